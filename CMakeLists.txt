@@ -1,0 +1,33 @@
+cmake_minimum_required(VERSION 3.18)
+project(tilewright VERSION 0.1.0 LANGUAGES C)
+
+if(NOT CMAKE_BUILD_TYPE AND CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_options(-Wall -Wextra -Wshadow)
+find_package(Threads REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
+add_library(tilewright_objects OBJECT ${sources})
+target_include_directories(tilewright_objects PUBLIC include src kernels/host kernels)
+target_compile_definitions(tilewright_objects PUBLIC _GNU_SOURCE)
+
+# Parts with build rules of their own: instruction sets, and the embedding of kernels/.
+file(GLOB parts CONFIGURE_DEPENDS src/*/build.cmake)
+foreach(part ${parts})
+  include(${part})
+endforeach()
+
+add_library(tilewright SHARED $<TARGET_OBJECTS:tilewright_objects>)
+add_library(tilewright_static STATIC $<TARGET_OBJECTS:tilewright_objects>)
+set_target_properties(tilewright PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+set_target_properties(tilewright_static PROPERTIES OUTPUT_NAME tilewright)
+foreach(library tilewright tilewright_static)
+  target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_link_libraries(${library} PRIVATE Threads::Threads ${CMAKE_DL_LIBS} m)
+endforeach()

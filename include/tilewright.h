@@ -1,0 +1,287 @@
+/** tilewright: matrix products and convolutions with fused epilogues, on GPUs and CPUs.
+ *
+ *     tw_matmul(&(tw_args){.a = &a, .b = &b, .out = &out, .bias = &bias, .epilogue = "gelu(acc + bias)"});
+ *
+ * Arguments come in structs made for designated initializers: a field left out means its default.
+ * A call that can fail returns a tw_status, and tw_last_error() then names the cause. The library never
+ * aborts or prints, and writes nothing before its checks pass. Any function may be called from any thread. */
+#ifndef TILEWRIGHT_H
+#define TILEWRIGHT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define TW_API __attribute__((visibility("default")))
+
+#define TW_VERSION "0.1.0"
+
+/** The version of the library that is loaded, which may be later than TW_VERSION. */
+TW_API const char *tw_version(void);
+
+/* ---- Errors ---- */
+
+typedef enum tw_status {
+    TW_OK,
+    TW_ERR_ARGUMENT,    /**< a null pointer or a value out of range */
+    TW_ERR_TYPE,        /**< an element type that is unknown, or not allowed there */
+    TW_ERR_SHAPE,       /**< shapes that do not match, or that are too large to address */
+    TW_ERR_OVERLAP,     /**< an output that shares elements with itself or with what is read */
+    TW_ERR_EXPRESSION,  /**< an epilogue or prologue that does not parse, or a name unknown or unused */
+    TW_ERR_BLUEPRINT,   /**< a forced blueprint that does not parse, fit the device or serve the problem */
+    TW_ERR_UNSUPPORTED, /**< a valid request that this device cannot serve */
+    TW_ERR_NO_DEVICE,   /**< no such device, or its driver or compiler is not installed */
+    TW_ERR_COMPILE,     /**< a kernel did not compile */
+    TW_ERR_DEVICE,      /**< the device or its driver reported a fault */
+    TW_ERR_NO_MEMORY,
+    TW_ERR_FILE /**< a stored file is damaged or cannot be written */
+} tw_status;
+
+/** Why this thread's last failed call failed. The text lasts until its next failure. */
+TW_API const char *tw_last_error(void);
+
+/* ---- Types and scalars ---- */
+
+/** TW_TF32 and TW_FLEX32 are f32 in memory and may be multiplied more coarsely: with 10 bits of fraction,
+ * or as a 16-bit float. The 4- and 6-bit floats take the low bits of one byte each. */
+typedef enum tw_type {
+    TW_NONE,
+    TW_F16,
+    TW_BF16,
+    TW_F32,
+    TW_F64,
+    TW_TF32,
+    TW_FLEX32,
+    TW_E4M3,
+    TW_E5M2,
+    TW_E2M1,
+    TW_E2M3,
+    TW_E3M2,
+    TW_UE8M0,
+    TW_I8,
+    TW_I16,
+    TW_I32,
+    TW_I64,
+    TW_U8,
+    TW_U16,
+    TW_U32,
+    TW_U64
+} tw_type;
+
+/** "f16", "e4m3" and so on; NULL for a value that is no type. */
+TW_API const char *tw_type_name(tw_type type);
+/** The bytes that one element takes; 0 for a value that is no type. */
+TW_API size_t tw_type_size(tw_type type);
+/** The type that the product of `a` and `b` has unless the caller wants another; TW_NONE if either is no
+ * type. */
+TW_API tw_type tw_result_type(tw_type a, tw_type b);
+
+/** A value known only at run time. Its type is part of a kernel's identity and its value is not, so a new
+ * value never compiles anything. This struct never grows. */
+typedef struct tw_scalar {
+    uint64_t bits; /**< the value's code, in the low bits */
+    tw_type type;
+} tw_scalar;
+
+/** These round `value` to `type`, to nearest even. A value outside the type's range is TW_ERR_ARGUMENT. */
+TW_API tw_status tw_scalar_from_double(tw_type type, double value, tw_scalar *scalar);
+TW_API tw_status tw_scalar_from_int(tw_type type, int64_t value, tw_scalar *scalar);
+TW_API tw_status tw_scalar_from_uint(tw_type type, uint64_t value, tw_scalar *scalar);
+
+/** Scalars that cannot fail, for use inside an initializer. */
+TW_API tw_scalar tw_f32(float value);
+TW_API tw_scalar tw_f64(double value);
+TW_API tw_scalar tw_i64(int64_t value);
+
+/* ---- Devices ---- */
+
+/** A device lasts as long as the process. Wherever one is asked for, NULL means the CPU.
+ *
+ * A `stream` is a CUstream (or cudaStream_t) on CUDA and an in-order cl_command_queue on OpenCL; NULL is the
+ * device's default. The CPU and the simulator ignore it: their work is done when the call returns. */
+typedef struct tw_device tw_device;
+
+/** Finds "cpu", "cuda:N", "opencl:N" (":0" may be left out), "sim:sm_80", "sim:sm_90", or "offline:sm_NN",
+ * which plans and compiles for a chip that need not be present and runs nothing. A failure says what to
+ * install. */
+TW_API tw_status tw_device_find(const char *name, tw_device **device);
+/** Walks the real devices present, the CPU first; NULL past the last. */
+TW_API tw_device *tw_device_at(int index);
+/** The device that works on the caller's own cl_context and cl_device_id, which it retains. */
+TW_API tw_status tw_device_from_opencl(void *context, void *device_id, tw_device **device);
+/** What tw_device_find() takes, such as "cuda:0". */
+TW_API const char *tw_device_name(const tw_device *device);
+/** One line for people, such as "NVIDIA H100, sm_90, 132 SMs". */
+TW_API const char *tw_device_description(const tw_device *device);
+
+/** Device memory, for programs that have no allocator of their own. Both calls act in stream order. */
+TW_API tw_status tw_allocate(tw_device *device, void *stream, size_t size, void **buffer);
+TW_API void tw_release(tw_device *device, void *stream, void *buffer);
+/** Copy `size` bytes to or from `offset` bytes into a buffer, after the stream's earlier work, and wait. */
+TW_API tw_status tw_upload(tw_device *device, void *stream, void *buffer, size_t offset, const void *from,
+                           size_t size);
+TW_API tw_status tw_download(tw_device *device, void *stream, void *to, const void *buffer, size_t offset,
+                             size_t size);
+/** Waits for the stream's work, and reports a fault in it. */
+TW_API tw_status tw_synchronize(tw_device *device, void *stream);
+
+/* ---- Tensors and the arguments of a product ---- */
+
+enum {
+    TW_MAX_RANK = 32,  /**< axes of a tensor */
+    TW_MAX_INPUTS = 32 /**< named inputs of one call */
+};
+
+/** The caller's memory, described. Nothing is copied or kept. */
+typedef struct tw_tensor {
+    void *data; /**< a pointer aligned to the element; on OpenCL, a cl_mem. May be NULL if the tensor is empty
+                 */
+    tw_type type;
+    int rank;
+    const int64_t *shape;
+    const int64_t *strides; /**< in elements, of any sign; NULL means contiguous, last axis fastest */
+    int64_t offset;         /**< bytes from `data` to the element whose indices are all 0 */
+} tw_tensor;
+
+/** A name that expressions may use. Set `tensor` or `scalar`. */
+typedef struct tw_input {
+    const char *name;
+    const tw_tensor
+        *tensor; /**< broadcasts to the output (in a prologue, to the operand); may be `out` itself */
+    tw_scalar scalar;
+} tw_input;
+
+typedef enum tw_precision {
+    TW_PRECISION_EXACT, /**< operands are multiplied as their types say */
+    TW_PRECISION_TF32,  /**< f32 operands count as TW_TF32 */
+    TW_PRECISION_FAST   /**< f32 operands count as TW_FLEX32, and fp8 sums may stay in the tensor core */
+} tw_precision;
+
+/** What `a`, `b` and `out` are in a convolution. Shapes are PyTorch's, with 1 to 3 spatial axes and any
+ * strides: x is [n, c_in, ...], y is [n, c_out, ...], and w is [c_out, c_in / groups, ...]. */
+typedef enum tw_conv_pass {
+    TW_CONV_FORWARD,        /**< x, w, y */
+    TW_CONV_TRANSPOSED,     /**< x, w, y, where w is [c_in, c_out / groups, ...] */
+    TW_CONV_BACKWARD_DATA,  /**< dy, w, dx */
+    TW_CONV_BACKWARD_WEIGHT /**< x, dy, dw */
+} tw_conv_pass;
+
+/** Each array has an entry for each spatial axis, in the tensors' order. */
+typedef struct tw_convolution {
+    tw_conv_pass pass;
+    const int64_t *stride;         /**< default 1 */
+    const int64_t *dilation;       /**< default 1 */
+    const int64_t *padding;        /**< zeros before each axis; default 0 */
+    const int64_t *padding_after;  /**< zeros after it; by default as many as before */
+    const int64_t *output_padding; /**< TW_CONV_TRANSPOSED only; default 0 */
+    int64_t groups;                /**< default 1 */
+    bool same_padding; /**< instead of `padding`: makes each side ceil(side / stride), the odd zero going
+                          after */
+} tw_convolution;
+
+/** out = epilogue(a x b). Only `a`, `b` and `out` are required; their types may differ. */
+typedef struct tw_args {
+    const tw_tensor *a, *b, *out;
+    const tw_convolution *conv; /**< makes the product a convolution */
+
+    /** One expression over `acc` (the sum) and the inputs. By default `bias` and `c` are added to `acc`. */
+    const char *epilogue;
+    const tw_tensor *bias, *c; /**< short for inputs with these names */
+    const tw_input *inputs;
+    int input_count;
+
+    const tw_tensor *out2; /**< a second output, of out's shape */
+    const char *epilogue2; /**< its expression; by default "acc" */
+    /** Expressions over `a` or `b` (one element) and the inputs, applied before a matrix product. */
+    const char *prologue_a, *prologue_b;
+
+    tw_precision precision;
+    bool batch_invariant; /**< a row's bits do not depend on how many other rows come with it */
+
+    tw_device *device;
+    void *stream;
+    bool host_memory; /**< the tensors are in host memory: copy them to the device and back, and wait */
+    /** "key=value ...": forces how the product is computed. Keys left out are inferred. */
+    const char *blueprint;
+
+    /** Device memory for the call's own use, aligned to 256 bytes; tw_plan_scratch_size() says how much. If
+     * none is offered, `get_scratch` is asked for it (NULL is a failure), and failing that it is allocated in
+     * stream order. Either way it must last until the stream has done the work. */
+    void *scratch;
+    size_t scratch_size;
+    void *(*get_scratch)(void *context, size_t size);
+    void *scratch_context;
+} tw_args;
+
+/* ---- Products ---- */
+
+/** The sizes of the structs in the header that a program was compiled with. The macros at the end of this
+ * file pass them along, so that a later library can add fields: C and C++ callers leave this argument out. */
+typedef const uint32_t *tw_sizes;
+
+/** A matrix product, with shapes as numpy.matmul: leading axes are batches and broadcast, and a 1-D operand
+ * is a row
+ * (`a`) or a column (`b`). Any extent may be 0; when k is, `acc` is 0.
+ *
+ * The work is queued on the stream: the call never waits for it, and can be captured in a CUDA graph. The
+ * first call of a kind compiles a kernel or reads it from the disk cache. */
+TW_API tw_status tw_matmul(const tw_args *args, tw_sizes sizes);
+
+/** A convolution, run as tw_matmul() is. Without `conv` it is a forward pass with every default.
+ * A 1-D input runs along the output's channels. */
+TW_API tw_status tw_conv(const tw_args *args, tw_sizes sizes);
+
+/** Writes the rank and shape that `out` must have; `out` is not read. Not for the backward passes, whose
+ * shapes the operands do not determine. */
+TW_API tw_status tw_result_shape(const tw_args *args, int *rank, int64_t shape[TW_MAX_RANK], tw_sizes sizes);
+
+/* ---- Plans ---- */
+
+/** A product that has been checked, decided and compiled. Calls keep their own plans in a cache; holding one
+ * guarantees that running it compiles nothing. */
+typedef struct tw_plan tw_plan;
+
+/** Plans a matrix product, or a convolution if `conv` is set. No tensor's memory is touched, and `data` may
+ * be NULL, which counts as aligned to 256 bytes. */
+TW_API tw_status tw_plan_create(const tw_args *args, tw_plan **plan, tw_sizes sizes);
+/** `args` must be those planned, except for addresses (aligned at least as well), scalar values, stream and
+ * scratch. */
+TW_API tw_status tw_plan_run(const tw_plan *plan, const tw_args *args, tw_sizes sizes);
+TW_API size_t tw_plan_scratch_size(const tw_plan *plan);
+/** Work that is already queued or captured stays valid. */
+TW_API void tw_plan_destroy(tw_plan *plan);
+
+typedef enum tw_topic {
+    TW_TOPIC_BLUEPRINT,   /**< one line for each problem in the plan, as `blueprint` takes it */
+    TW_TOPIC_EXPLANATION, /**< why it won, its memory, and a drawing of its stage */
+    TW_TOPIC_CANDIDATES,  /**< the blueprints that could serve, one a line, the most promising first */
+    TW_TOPIC_SOURCE,      /**< the kernels' source */
+    TW_TOPIC_COMPILER_LOG /**< what the compiler said of them: registers, spills, warnings */
+} tw_topic;
+
+/** `*text` is yours to free(). */
+TW_API tw_status tw_plan_describe(const tw_plan *plan, tw_topic topic, char **text);
+
+/* ---- Struct sizes ---- */
+
+static inline tw_sizes tw_header_sizes(void) {
+    /* How many sizes follow, then each struct that can grow. Entries are only ever appended. */
+    static const uint32_t sizes[] = {4, sizeof(tw_tensor), sizeof(tw_input), sizeof(tw_convolution),
+                                     sizeof(tw_args)};
+    return sizes;
+}
+
+#define tw_matmul(...) tw_matmul(__VA_ARGS__, tw_header_sizes())
+#define tw_conv(...) tw_conv(__VA_ARGS__, tw_header_sizes())
+#define tw_result_shape(...) tw_result_shape(__VA_ARGS__, tw_header_sizes())
+#define tw_plan_create(...) tw_plan_create(__VA_ARGS__, tw_header_sizes())
+#define tw_plan_run(...) tw_plan_run(__VA_ARGS__, tw_header_sizes())
+
+#ifdef __cplusplus
+}
+#endif
+#endif

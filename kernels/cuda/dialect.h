@@ -1,0 +1,64 @@
+/* The dialect under NVRTC. Every driver has a header of this name that gives these names these meanings. */
+#pragma once
+
+typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned u32;
+typedef unsigned long long u64;
+typedef float f32;
+typedef double f64;
+
+/* ARCH is NVIDIA's number for the chip, and 0 where its instructions cannot be used. */
+#define ARCH (__CUDA_ARCH__ / 10)
+#define HAS_F64 1
+#define HAS_SHUFFLE 1
+
+#define FN static __device__ __forceinline__
+/* Starts a kernel that runs in blocks of `threads`, with registers left for `resident` blocks a processor. */
+#define KERNEL(threads, resident) extern "C" __global__ __launch_bounds__(threads, resident) void
+#define GLOBAL
+#define SHARED
+/* Qualifies a struct passed by value whose address is taken, so that it is not copied. */
+#define UNIFORM const __grid_constant__
+/* Declares the block's shared memory as `SHARED u8 *name`, aligned to 1024 bytes. In a kernel's outermost
+ * scope only. */
+#define SHARED_ARENA(name) extern __shared__ __align__(1024) u8 name[]
+#define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
+
+FN int thread_id(void) { return threadIdx.x; }
+FN int block_id(int axis) { return axis == 0 ? blockIdx.x : axis == 1 ? blockIdx.y : blockIdx.z; }
+FN int block_count(int axis) { return axis == 0 ? gridDim.x : axis == 1 ? gridDim.y : gridDim.z; }
+FN int lane_id(void) { return threadIdx.x % 32; }
+/* The shuffle tells the compiler that the whole warp agrees, so all of it must call this. */
+FN int warp_id(void) { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
+
+FN void sync_block(void) { __syncthreads(); }
+/* Only with HAS_SHUFFLE. */
+FN void sync_warp(void) { __syncwarp(); }
+FN u32 shuffle(u32 value, int lane) { return __shfl_sync(~0u, value, lane); }
+
+/* Returns the value before the addition. */
+FN u32 atomic_add_u32(GLOBAL u32 *counter, u32 amount) { return atomicAdd(counter, amount); }
+
+/* Comes before a kernel's first access to global memory if it is launched to overlap those before it. */
+FN void await_earlier_kernels(void) {
+#if ARCH >= 90
+    asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+/* Units of aligned access, with members x, y and x, y, z, w. */
+typedef uint2 u32x2;
+typedef uint4 u32x4;
+
+FN u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
+FN u32 f32_bits(f32 x) { return __float_as_uint(x); }
+FN f32 bits_f32(u32 bits) { return __uint_as_float(bits); }
+FN u64 f64_bits(f64 x) { return __double_as_longlong(x); }
+FN f64 bits_f64(u64 bits) { return __longlong_as_double(bits); }
+
+/* C's mathematics is there under its own names: fmaf, expf, erf and so on. */

@@ -1,0 +1,32 @@
+#include "core/base.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static _Thread_local char last_error[4096];
+
+const char *tw_version(void) { return TW_VERSION; }
+
+const char *tw_last_error(void) { return last_error; }
+
+void tw_set_error(const char *format, ...) {
+    char message[sizeof last_error];
+    va_list values;
+    va_start(values, format);
+    vsnprintf(message, sizeof message, format, values);
+    va_end(values);
+    memcpy(last_error, message, strlen(message) + 1);
+}
+
+void tw_log(const char *format, ...) {
+    const char *setting = getenv("TILEWRIGHT_LOG");
+    if (!setting || strcmp(setting, "1") != 0) return;
+    char line[1024];
+    va_list values;
+    va_start(values, format);
+    vsnprintf(line, sizeof line, format, values);
+    va_end(values);
+    fprintf(stderr, "%s\n", line);
+}

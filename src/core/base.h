@@ -1,0 +1,26 @@
+/* Errors, logging and the arithmetic that every part uses. */
+#pragma once
+#include "tilewright.h"
+
+#define TW_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define TW_PRINTF(at) __attribute__((format(printf, at, (at) + 1)))
+
+/* Returns from the caller if `call` fails. */
+#define TW_TRY(call)                                                                                         \
+    do {                                                                                                     \
+        const tw_status tried = (call);                                                                      \
+        if (tried != TW_OK) return tried;                                                                    \
+    } while (0)
+
+/* Sets this thread's message. An argument may be tw_last_error() itself. */
+TW_PRINTF(1) void tw_set_error(const char *format, ...);
+/* Sets the message and yields `status`. A macro, so that analysers see which value comes back. */
+#define tw_fail(status, ...) (tw_set_error(__VA_ARGS__), (status))
+
+/* A line on stderr if TILEWRIGHT_LOG=1. */
+TW_PRINTF(1) void tw_log(const char *format, ...);
+
+static inline int64_t tw_min(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t tw_max(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t tw_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+static inline int64_t tw_round_up(int64_t a, int64_t b) { return tw_ceil_div(a, b) * b; }

@@ -1,0 +1,47 @@
+/* The one table of functions through which ops and plan reach a device. */
+#pragma once
+#include "core/problem.h"
+#include "core/text.h"
+
+/* A problem made ready to run. Each device extends it with what it decided, and never changes it afterwards.
+ */
+typedef struct tw_step {
+    tw_device *device;
+    size_t scratch_size;
+    tw_problem problem;
+} tw_step;
+
+typedef struct tw_device_ops {
+    /* Decides and compiles. `blueprint` is "" or the keys that are forced. */
+    tw_status (*prepare)(tw_device *device, const tw_problem *problem, const char *blueprint, tw_step **step);
+    /* `bindings` has an entry for each view. Several threads may run one step at once. */
+    tw_status (*run)(const tw_step *step, const tw_binding *bindings, void *scratch, void *stream);
+    tw_status (*describe)(const tw_step *step, tw_topic topic, tw_text *text);
+    void (*discard)(tw_step *step);
+
+    /* As the public functions of the same names. */
+    tw_status (*allocate)(tw_device *device, void *stream, size_t size, void **buffer);
+    void (*release)(tw_device *device, void *stream, void *buffer);
+    tw_status (*upload)(tw_device *device, void *stream, tw_address to, const void *from, size_t size);
+    tw_status (*download)(tw_device *device, void *stream, void *to, tw_address from, size_t size);
+    tw_status (*synchronize)(tw_device *device, void *stream);
+
+    /* Whether the stream is recording a graph. NULL where there are none. */
+    bool (*is_capturing)(tw_device *device, void *stream);
+    /* Device seconds for one call of `work`, which queues on `stream`. NULL where the host's clock will do.
+     */
+    tw_status (*time)(tw_device *device, tw_status (*work)(void *context, void *stream), void *context,
+                      double *seconds);
+    /* Turns a tensor's address into the memory that it really names (an OpenCL sub-buffer into its parent),
+     * and gives that memory's size. NULL where buffers are plain pointers. */
+    tw_status (*resolve)(tw_device *device, tw_address *address, size_t *size);
+} tw_device_ops;
+
+struct tw_device {
+    const tw_device_ops *ops;
+    char name[32];
+    char description[160]; /* the same for all devices on which the same blueprint is the best */
+};
+
+/* The CPU, which a NULL device stands for. */
+tw_device *tw_cpu(void);

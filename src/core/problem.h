@@ -1,0 +1,97 @@
+/* What every operation lowers to:
+ *
+ *     out[b, m, n] = epilogue(sum over k of A(b, m, k) * B(b, k, n))
+ *
+ * A problem holds no address and no scalar's value, so it is the key of a plan. A binding holds those. */
+#pragma once
+#include "core/base.h"
+
+/* Each of b, m and k is a number in a mixed radix whose digits are axes, the fastest first. A matrix product
+ * uses axis 0 of m and k alone. A convolution gives one of the two the axes (1, x, y, z, image) of its
+ * pixels, and the other the axes (channel, x, y, z, 1) of its filter; its groups are the batch. An unused
+ * axis has extent 1, and an axis of extent 1 has stride 0 in every view. */
+enum { TW_BATCH_AXES = 3, TW_AXES = 5, TW_WINDOW_AXES = 3 };
+
+/* A problem's tensors and scalars. Inputs follow TW_OUT2, which is absent if its type is TW_NONE. */
+enum { TW_A, TW_B, TW_OUT, TW_OUT2, TW_FIRST_INPUT, TW_MAX_SLOTS = TW_FIRST_INPUT + TW_MAX_INPUTS };
+
+/* A map from coordinates to memory: the sum of each digit times its stride, in elements. Rows and columns are
+ * m and k for A, k and n for B, m and n for outputs; an input has those of the thing whose expression reads
+ * it. */
+typedef struct tw_view {
+    tw_type type;
+    uint16_t alignment; /* of the address, in bytes: a power of two, at most 16 */
+    uint16_t is_scalar; /* then there is no memory, and the binding has the value */
+    int64_t batch[TW_BATCH_AXES], row[TW_AXES], col[TW_AXES];
+} tw_view;
+
+/* Makes A the patches of an image. Window i joins axis i + 1 of m and of k, for which A's own strides are 0:
+ *     position = start + m digit * m_step + k digit * k_step
+ * A is zero unless 0 <= position < size, and otherwise lies position * stride elements further on. */
+typedef struct tw_window {
+    int64_t size, stride, start, m_step, k_step;
+} tw_window;
+
+/* One operation of an expression; src/expr gives the fields their meaning. Arguments come before their user.
+ */
+typedef struct tw_node {
+    uint8_t op, type;
+    uint16_t arguments[3];
+    uint64_t value; /* a constant's bits, or an input's slot */
+} tw_node;
+
+enum { TW_MAX_NODES = 512 };
+
+/* A run of the problem's nodes whose last is the result. With none, the value passes through unchanged. */
+typedef struct tw_expr {
+    uint16_t first, count;
+} tw_expr;
+
+/* Two problems are the same if the bytes before `views`, the views in use and the nodes in use are. So all of
+ * those start zeroed, and the rest need never be touched. */
+typedef struct tw_problem {
+    int64_t batches, m, n, k; /* only k may be 0 */
+    int64_t batch_axes[TW_BATCH_AXES], m_axes[TW_AXES], k_axes[TW_AXES];
+    tw_window window[TW_WINDOW_AXES]; /* zero unless `windowed`; an unused one has size 1 */
+    tw_expr exprs[TW_FIRST_INPUT];    /* by slot: the prologues of A and B, the epilogues of the outputs */
+    tw_type sum_type;                 /* TW_F32, TW_F64, TW_I32 or TW_I64 */
+    bool windowed, fast, batch_invariant;
+    bool reads_output; /* an input is one of the outputs, so they must not hold partial sums */
+    int view_count, node_count;
+    tw_view views[TW_MAX_SLOTS];
+    tw_node nodes[TW_MAX_NODES];
+} tw_problem;
+
+/* Where a view's element (0, 0, 0) is. `buffer` is a pointer, or a cl_mem to which nothing can be added. */
+typedef struct tw_address {
+    void *buffer;
+    int64_t offset; /* bytes */
+} tw_address;
+
+typedef union tw_binding {
+    tw_address address;
+    uint64_t bits; /* a scalar's code */
+} tw_binding;
+
+/* Elements from digit 0 of every axis to `index`. */
+static inline int64_t tw_offset(int64_t index, int axes, const int64_t *extents, const int64_t *strides) {
+    int64_t offset = 0;
+    for (int i = 0; i < axes && index != 0; i++) {
+        if (index < extents[i]) return offset + index * strides[i];
+        offset += index % extents[i] * strides[i];
+        index /= extents[i];
+    }
+    return offset;
+}
+
+/* Whether tw_offset() is index * stride for one `stride`, which is then written. */
+static inline bool tw_is_flat(int axes, const int64_t *extents, const int64_t *strides, int64_t *stride) {
+    int64_t inside = 1;
+    *stride = 0;
+    for (int i = 0; i < axes; inside *= extents[i++]) {
+        if (extents[i] <= 1) continue;
+        if (inside <= 1) *stride = strides[i];
+        if (strides[i] != (int64_t)((uint64_t)*stride * (uint64_t)inside)) return false;
+    }
+    return true;
+}

@@ -1,0 +1,43 @@
+#include "core/text.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Grows the text by `size` bytes and returns where they start, or NULL. */
+static char *extend(tw_text *text, size_t size) {
+    if (text->out_of_memory) return NULL;
+    if (text->size + size >= text->capacity) {
+        const size_t capacity = 2 * (text->size + size) + 64;
+        char *data = realloc(text->data, capacity);
+        text->out_of_memory = !data;
+        if (!data) return NULL;
+        text->data = data;
+        text->capacity = capacity;
+    }
+    text->size += size;
+    text->data[text->size] = 0;
+    return text->data + text->size - size;
+}
+
+void tw_append(tw_text *text, const void *bytes, size_t size) {
+    char *end = extend(text, size);
+    if (end && size) memcpy(end, bytes, size);
+}
+
+void tw_print(tw_text *text, const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    const size_t size = (size_t)vsnprintf(NULL, 0, format, values);
+    va_end(values);
+    char *end = extend(text, size);
+    if (!end) return;
+    va_start(values, format);
+    vsnprintf(end, size + 1, format, values);
+    va_end(values);
+}
+
+tw_status tw_text_status(const tw_text *text) {
+    return text->out_of_memory ? tw_fail(TW_ERR_NO_MEMORY, "out of host memory while building text") : TW_OK;
+}

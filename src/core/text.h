@@ -1,0 +1,14 @@
+/* A growing string. Start from {0}. Appending cannot fail: running out of memory is remembered, and asked
+ * once. */
+#pragma once
+#include "core/base.h"
+
+typedef struct tw_text {
+    char *data; /* ends in a zero byte; NULL until something is appended; the owner frees it */
+    size_t size, capacity;
+    bool out_of_memory;
+} tw_text;
+
+void tw_append(tw_text *text, const void *bytes, size_t size);
+TW_PRINTF(2) void tw_print(tw_text *text, const char *format, ...);
+tw_status tw_text_status(const tw_text *text);

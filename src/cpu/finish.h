@@ -1,0 +1,21 @@
+/* The elementwise ends of a product on the CPU: conversions, prologues and epilogues, vectorized. */
+#pragma once
+#include "core/problem.h"
+
+/* A block of one batch's rows and columns. */
+typedef struct tw_block {
+    int64_t batch, row, col, rows, cols;
+} tw_block;
+
+/* Converts `count` elements, rounding as a store does. Strides are in elements. */
+void tw_cpu_convert(tw_type to_type, void *to, int64_t to_stride, tw_type from_type, const void *from,
+                    int64_t from_stride, int64_t count);
+
+/* Applies the epilogues to a block of sums, whose rows are `pitch` elements apart, and stores the outputs.
+ * `sums` may be the block of TW_OUT itself. */
+void tw_cpu_finish(const tw_problem *problem, const tw_binding *bindings, tw_block block, const void *sums,
+                   int64_t pitch);
+
+/* Writes a block of operand TW_A or TW_B, which has no window, through its prologue as `sum_type`. */
+void tw_cpu_prologue(const tw_problem *problem, const tw_binding *bindings, int slot, tw_block block,
+                     void *values, int64_t pitch);

@@ -1,0 +1,37 @@
+/* The epilogue language: parse and type an expression, and print it as C for a kernel. */
+#pragma once
+#include "core/problem.h"
+#include "core/text.h"
+
+/* What an expression's names mean. */
+typedef struct tw_scope {
+    const char *argument; /* the expression's own name, for messages: "epilogue" */
+    const char *self;     /* the name of the value that it transforms: "acc", "a" or "b" */
+    tw_type self_type;
+    bool has_coordinates; /* `row` and `col` exist */
+    int input_count;
+    const char *const *input_names;
+    /* Called for each use of input i. Gives its slot, whose view's type and is_scalar are then set. */
+    tw_status (*use_input)(void *context, int i, int *slot);
+    void *context;
+} tw_scope;
+
+/* Appends the nodes of `text` to a problem whose sum_type is set. `self` alone gives an empty expression. */
+tw_status tw_expr_parse(const char *text, const tw_scope *scope, tw_problem *problem, tw_expr *expr);
+
+/* Whether `name` could not be an input's: it is no identifier, or is a function, `acc`, `row` or `col`. */
+bool tw_expr_is_reserved(const char *name);
+
+/* TW_F32, TW_F64, TW_I32 or TW_I64: the type of the result. That of an empty expression is `sum_type`. */
+tw_type tw_expr_type(const tw_problem *problem, tw_expr expr);
+bool tw_expr_uses_coordinates(const tw_problem *problem, tw_expr expr);
+/* Bit s is set if it reads slot s. */
+uint64_t tw_expr_slots(const tw_problem *problem, tw_expr expr);
+/* About how many GPU instructions one element takes. */
+int tw_expr_cost(const tw_problem *problem, tw_expr expr, bool approximate);
+
+/* Prints one C expression of tw_expr_type(), for a kernel that includes kernels/functions.h and has in scope
+ * `acc` (the value transformed, of `sum_type`), `i64 row, col` and `u64 in[]`, the code of each slot's
+ * element or scalar. `approximate` allows the hardware's approximations, which suit outputs of 16 bits or
+ * fewer. */
+void tw_expr_print(const tw_problem *problem, tw_expr expr, bool approximate, tw_text *text);

@@ -1,0 +1,72 @@
+/* What a GPU-like device must provide, beyond memory: properties, a compiler and launches. */
+#pragma once
+#include "core/device.h"
+
+/* All that choosing a blueprint may depend on. */
+typedef struct tw_chip {
+    int arch;       /* NVIDIA's 75, 80, ... 120, whose instructions kernels may use; 0 for plain OpenCL C */
+    int processors; /* SMs or compute units */
+    int max_threads, shared_per_block, shared_per_processor;
+    int64_t l2_bytes;
+    double clock_hz, bytes_per_second;
+    bool has_f64;
+    bool is_cpu; /* a block's threads take turns on one core */
+} tw_chip;
+
+/* The Tensor Memory Accelerator's description of a tensor. Axes come fastest first. */
+typedef struct tw_map_layout {
+    tw_address address;
+    tw_type type;                   /* TW_TF32 rounds while loading; of any other only the size matters */
+    int rank, swizzle;              /* swizzle is 0, 32, 64 or 128 bytes */
+    int64_t extents[5], strides[5]; /* strides in bytes; strides[0] is not used */
+    int box[5];
+    /* If `pixels` is not 0 this is an im2col map over (channel, x, y, z, image) less the unused spatial axes:
+     * a box is `pixels` pixels of box[0] channels, which step by `steps` from the lower corner to the upper.
+     */
+    int pixels, lower[3], upper[3], steps[3];
+} tw_map_layout;
+
+typedef struct tw_tensor_map {
+    _Alignas(128) uint64_t opaque[16];
+} tw_tensor_map;
+
+/* A kernel's argument. With `is_buffer`, `value` points at a tw_address's `buffer`, which may be NULL. */
+typedef struct tw_argument {
+    const void *value;
+    size_t size;
+    bool is_buffer;
+} tw_argument;
+
+typedef struct tw_launch_shape {
+    int64_t blocks[3];
+    int threads;      /* in a block */
+    int cluster;      /* blocks along axis 0 that run together; 0 or 1 for none */
+    int shared_bytes; /* the arena's size */
+    bool overlaps;    /* the kernel calls await_earlier_kernels() first, so it may start before they end */
+} tw_launch_shape;
+
+typedef struct tw_gpu tw_gpu;
+
+typedef struct tw_driver {
+    const char *dialect; /* the folder of kernels/ that holds its headers */
+    /* Appends a binary to `binary` and the compiler's words to `log`. `source` includes nothing. */
+    tw_status (*compile)(tw_gpu *gpu, const char *source, const char *entry, tw_text *binary, tw_text *log);
+    tw_status (*load)(tw_gpu *gpu, const tw_text *binary, const char *entry, void **function);
+    tw_status (*launch)(tw_gpu *gpu, void *function, const tw_launch_shape *shape,
+                        const tw_argument *arguments, int count, void *stream);
+    /* Only where arch is 90. */
+    tw_status (*encode_map)(tw_gpu *gpu, const tw_map_layout *layout, tw_tensor_map *map);
+} tw_driver;
+
+/* Each driver extends this. */
+struct tw_gpu {
+    tw_device device;
+    const tw_driver *driver;
+    tw_chip chip;
+};
+
+/* The entries of tw_device_ops that all drivers share. */
+tw_status tw_gpu_prepare(tw_device *device, const tw_problem *problem, const char *blueprint, tw_step **step);
+tw_status tw_gpu_run(const tw_step *step, const tw_binding *bindings, void *scratch, void *stream);
+tw_status tw_gpu_describe(const tw_step *step, tw_topic topic, tw_text *text);
+void tw_gpu_discard(tw_step *step);
