@@ -1,0 +1,21 @@
+# One cmocka program for each test_*.c, linked statically so that it can reach internal functions.
+find_path(CMOCKA_INCLUDE_DIR cmocka.h)
+find_library(CMOCKA_LIBRARY cmocka)
+if(NOT CMOCKA_INCLUDE_DIR OR NOT CMOCKA_LIBRARY)
+  message(STATUS "cmocka was not found: the C tests are left out")
+  return()
+endif()
+
+file(GLOB programs CONFIGURE_DEPENDS test_*.c)
+foreach(program ${programs})
+  get_filename_component(name ${program} NAME_WE)
+  add_executable(${name} ${program})
+  target_include_directories(${name} PRIVATE ${CMOCKA_INCLUDE_DIR}
+                             $<TARGET_PROPERTY:tilewright_objects,INTERFACE_INCLUDE_DIRECTORIES>)
+  target_compile_definitions(${name} PRIVATE $<TARGET_PROPERTY:tilewright_objects,INTERFACE_COMPILE_DEFINITIONS>)
+  target_link_libraries(${name} PRIVATE tilewright_static ${CMOCKA_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS} m)
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600)
+  # A test that needs more (link options, definitions) says so in a test_<topic>.cmake beside it.
+  include(${CMAKE_CURRENT_SOURCE_DIR}/${name}.cmake OPTIONAL)
+endforeach()
