@@ -1,0 +1,31 @@
+/* The cache folder, which holds compiled kernels and tuning results, and whole-file reads and writes. */
+#pragma once
+#include <sys/stat.h>
+
+#include "core/text.h"
+
+enum { TW_MAX_PATH = 4096 };
+
+/* The path of `name` in the cache folder, or of the folder if `name` is "". The folder is
+ * TILEWRIGHT_CACHE_DIR, or else tilewright/ in XDG_CACHE_HOME or HOME/.cache. TW_ERR_FILE if there is none,
+ * or if it is not private: it belongs to neither this user nor root, or everyone may write in it. Creates
+ * nothing. */
+tw_status tw_cache_path(const char *name, char path[TW_MAX_PATH]);
+
+/* Appends a file to `contents`. A file that does not exist is TW_OK, and leaves `contents->data` as it was.
+ */
+tw_status tw_read_file(const char *path, tw_text *contents);
+
+/* Replaces a file in one step, so that readers find the old one or the new, whole. Missing folders are made,
+ * for this user alone. A process killed on the way leaves a file named `path`.XXXXXX.part. */
+tw_status tw_publish_file(const char *path, const void *bytes, size_t size);
+
+/* Calls `visit` for each regular file in the cache folder whose name ends in `suffix`, until one call fails.
+ */
+typedef tw_status tw_file_visitor(void *context, const char *path, const struct stat *info);
+tw_status tw_visit_cache(const char *suffix, tw_file_visitor *visit, void *context);
+
+/* How the names of the cache's files end. */
+#define TW_KERNEL_SUFFIX ".kernel"
+#define TW_TUNING_SUFFIX ".tuning"
+#define TW_PARTIAL_SUFFIX ".part"
