@@ -1,0 +1,18 @@
+# A file named *_<isa>.c is compiled for that instruction set, and left out on other architectures.
+function(tw_instruction_set name processors)
+  file(GLOB files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cpu/*_${name}.c ${PROJECT_SOURCE_DIR}/src/cpu/*/*_${name}.c)
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(${processors})$")
+    set_property(SOURCE ${files} APPEND PROPERTY COMPILE_OPTIONS ${ARGN})
+  else()
+    set_property(SOURCE ${files} PROPERTY HEADER_FILE_ONLY ON)
+  endif()
+endfunction()
+
+set(avx2 -mavx2 -mfma -mf16c)
+set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+tw_instruction_set(avx2 "x86_64|AMD64|amd64" ${avx2})
+tw_instruction_set(avx512 "x86_64|AMD64|amd64" ${avx512})
+tw_instruction_set(vnni "x86_64|AMD64|amd64" ${avx512} -mavx512vnni)
+tw_instruction_set(amx "x86_64|AMD64|amd64" ${avx512} -mamx-tile -mamx-bf16 -mamx-int8)
+tw_instruction_set(neon "aarch64|arm64")
+tw_instruction_set(dotprod "aarch64|arm64" -march=armv8.2-a+dotprod)
