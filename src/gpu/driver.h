@@ -37,6 +37,8 @@ typedef struct tw_argument {
     bool is_buffer;
 } tw_argument;
 
+enum { TW_MAX_ARGUMENTS = 256 };
+
 typedef struct tw_launch_shape {
     int64_t blocks[3];
     int threads;      /* in a block */
@@ -49,6 +51,10 @@ typedef struct tw_gpu tw_gpu;
 
 typedef struct tw_driver {
     const char *dialect; /* the folder of kernels/ that holds its headers */
+    /* Appends, for the disk cache, what a binary depends on besides its source: to `target` all that decides
+     * where it runs, with the options; to `compiler` the compiler's version, or nothing if none is installed.
+     * NULL keeps binaries off the disk. */
+    void (*identify)(tw_gpu *gpu, tw_text *target, tw_text *compiler);
     /* Appends a binary to `binary` and the compiler's words to `log`. `source` includes nothing. */
     tw_status (*compile)(tw_gpu *gpu, const char *source, const char *entry, tw_text *binary, tw_text *log);
     tw_status (*load)(tw_gpu *gpu, const tw_text *binary, const char *entry, void **function);

@@ -1,0 +1,26 @@
+# Embeds every file under kernels/ in the library. The build runs this same file as a script to write them as C.
+if(CMAKE_SCRIPT_MODE_FILE)
+  file(GLOB_RECURSE names RELATIVE "${KERNELS}" "${KERNELS}/*.[ch]")
+  set(code "#include \"gpu/source.h\"\n\nconst tw_kernel_file tw_kernel_files[] = {\n")
+  foreach(name ${names})
+    file(READ "${KERNELS}/${name}" bytes HEX)
+    string(REGEX REPLACE "(..)" "\\\\x\\1" bytes "${bytes}")
+    string(APPEND code "    {\"${name}\", \"${bytes}\"},\n")
+  endforeach()
+  list(LENGTH names count)
+  file(WRITE "${OUTPUT}" "${code}};\nconst int tw_kernel_file_count = ${count};\n")
+  return()
+endif()
+
+file(GLOB_RECURSE kernel_files CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/kernels/*.[ch]")
+# The list changes only when a file comes or goes, which no file's own date would show.
+file(CONFIGURE OUTPUT kernel_files.txt CONTENT "${kernel_files}" @ONLY)
+set(embedded "${CMAKE_CURRENT_BINARY_DIR}/kernel_files.c")
+add_custom_command(
+  OUTPUT "${embedded}"
+  COMMAND "${CMAKE_COMMAND}" "-DKERNELS=${PROJECT_SOURCE_DIR}/kernels" "-DOUTPUT=${embedded}"
+          -P "${CMAKE_CURRENT_LIST_FILE}"
+  DEPENDS ${kernel_files} "${CMAKE_CURRENT_BINARY_DIR}/kernel_files.txt" "${CMAKE_CURRENT_LIST_FILE}"
+  COMMENT "Embedding kernels/"
+  VERBATIM)
+target_sources(tilewright_objects PRIVATE "${embedded}")

@@ -1,0 +1,68 @@
+#include "gpu/cuda/context.h"
+
+#include <pthread.h>
+#include <stdio.h>
+
+tw_cuda_api tw_cu;
+
+static int driver_version;
+static char start_failure[512]; /* empty if the driver works */
+
+tw_status tw_cuda_failure(CUresult result, const char *function) {
+    const char *meaning = NULL;
+    tw_cu.cuGetErrorString(result, &meaning);
+    return tw_fail(result == CUDA_ERROR_OUT_OF_MEMORY ? TW_ERR_NO_MEMORY : TW_ERR_DEVICE,
+                   "CUDA's %s failed with error %u: %s", function, result, meaning ? meaning : "unknown");
+}
+
+static tw_status open_driver(void) {
+    static const char advice[] = "install NVIDIA's driver, release 525 or later";
+    void *library = dlopen("libcuda.so.1", RTLD_NOW);
+    if (!library) return tw_fail(TW_ERR_NO_DEVICE, "there is no CUDA driver (%s): %s", dlerror(), advice);
+    const char *missing = tw_find_symbols(library, TW_CUDA_FUNCTIONS(TW_SYMBOL_NAME), &tw_cu);
+    if (missing)
+        return tw_fail(TW_ERR_NO_DEVICE, "the CUDA driver is too old to have %s: %s", missing, advice);
+
+    const CUresult result = tw_cu.cuInit(0);
+    if (result == CUDA_ERROR_STUB_LIBRARY)
+        return tw_fail(TW_ERR_NO_DEVICE,
+                       "libcuda.so.1 is the toolkit's stub, which only serves linking: %s, "
+                       "and keep the stubs folder out of LD_LIBRARY_PATH",
+                       advice);
+    if (result == CUDA_ERROR_NO_DEVICE)
+        return tw_fail(TW_ERR_NO_DEVICE,
+                       "the CUDA driver sees no GPU: check nvidia-smi and CUDA_VISIBLE_DEVICES");
+    TW_TRY(tw_cuda_check(result, "cuInit"));
+    return TW_CU(cuDriverGetVersion, &driver_version);
+}
+
+static void start(void) {
+    if (open_driver() != TW_OK) snprintf(start_failure, sizeof start_failure, "%s", tw_last_error());
+}
+
+tw_status tw_cuda_start(int *version) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start);
+    *version = driver_version;
+    return *start_failure ? tw_fail(TW_ERR_NO_DEVICE, "%s", start_failure) : TW_OK;
+}
+
+tw_status tw_cuda_enter(tw_cuda_gpu *cuda, tw_cuda_visit *visit) {
+    CUcontext own = cuda->context, current = NULL;
+    if (!own) { /* Threads that race here get the same context, which is never released. */
+        TW_TRY(TW_CU(cuDevicePrimaryCtxRetain, &own, cuda->handle));
+        cuda->context = own;
+    }
+    TW_TRY(TW_CU(cuCtxGetCurrent, &current));
+    *visit = (tw_cuda_visit){.pushed = current != own, .capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED};
+    if (visit->pushed) TW_TRY(TW_CU(cuCtxPushCurrent_v2, own));
+    tw_cu.cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
+    return TW_OK;
+}
+
+tw_status tw_cuda_leave(tw_cuda_visit *visit, tw_status status) {
+    CUcontext own;
+    tw_cu.cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
+    if (visit->pushed) tw_cu.cuCtxPopCurrent_v2(&own);
+    return status;
+}

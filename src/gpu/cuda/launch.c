@@ -1,0 +1,97 @@
+/* Loading and launching kernels, and the tensor maps that they take. */
+#include "gpu/cuda/context.h"
+
+/* A kernel must opt in to more than 48 KiB of shared memory and to clusters of more than 8 blocks. */
+static tw_status lift_limits(const tw_chip *chip, CUfunction function) {
+    int declared;
+    TW_TRY(TW_CU(cuFuncGetAttribute, &declared, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function));
+    TW_TRY(TW_CU(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                 chip->shared_per_block - declared));
+    if (chip->arch != 90) return TW_OK;
+    return TW_CU(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
+}
+
+static tw_status load(const tw_gpu *gpu, const tw_text *binary, const char *entry, CUfunction *function) {
+    CUmodule module;
+    TW_TRY(TW_CU(cuModuleLoadData, &module, binary->data));
+    tw_status status = TW_CU(cuModuleGetFunction, function, module, entry);
+    if (status == TW_OK) status = lift_limits(&gpu->chip, *function);
+    if (status != TW_OK) tw_cu.cuModuleUnload(module);
+    return status;
+}
+
+tw_status tw_cuda_load(tw_gpu *gpu, const tw_text *binary, const char *entry, void **function) {
+    tw_cuda_visit visit;
+    TW_TRY(tw_cuda_enter((tw_cuda_gpu *)gpu, &visit));
+    return tw_cuda_leave(&visit, load(gpu, binary, entry, function));
+}
+
+tw_status tw_cuda_launch(tw_gpu *gpu, void *function, const tw_launch_shape *shape,
+                         const tw_argument *arguments, int count, void *stream) {
+    tw_cu_launch_attribute attributes[2];
+    tw_cu_launch_config config = {.block = {(unsigned)shape->threads, 1, 1},
+                                  .shared_bytes = (unsigned)shape->shared_bytes,
+                                  .stream = stream,
+                                  .attributes = attributes};
+    for (int axis = 0; axis < 3; axis++) {
+        const int limit = axis == 0 ? INT32_MAX : UINT16_MAX;
+        if (shape->blocks[axis] > limit)
+            return tw_fail(TW_ERR_SHAPE, "a launch has %lld blocks along axis %d; CUDA allows %d",
+                           (long long)shape->blocks[axis], axis, limit);
+        config.grid[axis] = (unsigned)shape->blocks[axis];
+    }
+    if (shape->cluster > 1)
+        attributes[config.attribute_count++] =
+            (tw_cu_launch_attribute){CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, {(unsigned)shape->cluster, 1, 1}};
+    if (shape->overlaps && gpu->chip.arch >= 90)
+        attributes[config.attribute_count++] =
+            (tw_cu_launch_attribute){CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
+
+    void *values[TW_MAX_ARGUMENTS];
+    for (int i = 0; i < count; i++) values[i] = (void *)arguments[i].value;
+    tw_cuda_visit visit;
+    TW_TRY(tw_cuda_enter((tw_cuda_gpu *)gpu, &visit));
+    return tw_cuda_leave(&visit, TW_CU(cuLaunchKernelEx, &config, function, values, NULL));
+}
+
+static unsigned map_type(tw_type type) {
+    if (type == TW_TF32) return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
+    switch (tw_type_size(type)) {
+    case 1: return CU_TENSOR_MAP_DATA_TYPE_UINT8;
+    case 2: return CU_TENSOR_MAP_DATA_TYPE_UINT16;
+    case 4: return CU_TENSOR_MAP_DATA_TYPE_UINT32;
+    default: return CU_TENSOR_MAP_DATA_TYPE_UINT64;
+    }
+}
+
+static unsigned map_swizzle(int bytes) {
+    switch (bytes) {
+    case 32: return CU_TENSOR_MAP_SWIZZLE_32B;
+    case 64: return CU_TENSOR_MAP_SWIZZLE_64B;
+    case 128: return CU_TENSOR_MAP_SWIZZLE_128B;
+    default: return CU_TENSOR_MAP_SWIZZLE_NONE;
+    }
+}
+
+static tw_status encode_map(const tw_map_layout *layout, tw_tensor_map *map) {
+    void *address = (char *)layout->address.buffer + layout->address.offset;
+    const unsigned type = map_type(layout->type), swizzle = map_swizzle(layout->swizzle);
+    const uint32_t rank = (uint32_t)layout->rank, *box = (const uint32_t *)layout->box;
+    const uint64_t *extents = (const uint64_t *)layout->extents,
+                   *strides = (const uint64_t *)layout->strides + 1;
+    uint32_t steps[5] = {1, 1, 1, 1, 1};
+    if (!layout->pixels)
+        return TW_CU(cuTensorMapEncodeTiled, map, type, rank, address, extents, strides, box, steps,
+                     CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+                     CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    for (int axis = 0; axis < layout->rank - 2; axis++) steps[axis + 1] = (uint32_t)layout->steps[axis];
+    return TW_CU(cuTensorMapEncodeIm2col, map, type, rank, address, extents, strides, layout->lower,
+                 layout->upper, box[0], (uint32_t)layout->pixels, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                 swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+}
+
+tw_status tw_cuda_encode_map(tw_gpu *gpu, const tw_map_layout *layout, tw_tensor_map *map) {
+    tw_cuda_visit visit;
+    TW_TRY(tw_cuda_enter((tw_cuda_gpu *)gpu, &visit));
+    return tw_cuda_leave(&visit, encode_map(layout, map));
+}

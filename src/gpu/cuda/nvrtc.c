@@ -1,0 +1,120 @@
+#include "gpu/cuda/nvrtc.h"
+
+#include "gpu/symbols.h"
+
+#include <limits.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+typedef struct nvrtc_api {
+    TW_NVRTC_FUNCTIONS(TW_SYMBOL_POINTER)
+} nvrtc_api;
+
+typedef struct nvrtc {
+    nvrtc_api api;
+    int major, minor;
+    int archs[64], arch_count; /* no architectures until it is open */
+} nvrtc;
+
+enum { OPTION_COUNT = 4 };
+
+typedef struct options {
+    char arch[32];
+    const char *list[OPTION_COUNT];
+} options;
+
+static void choose_options(int arch, options *chosen) {
+    *chosen = (options){.list = {chosen->arch, "-std=c++20", "-default-device", "--ptxas-options=-v"}};
+    snprintf(chosen->arch, sizeof chosen->arch, "-arch=sm_%d%s", arch, arch == 90 ? "a" : "");
+}
+
+/* NVRTC opens this companion by its bare name, which fails off the loader's path unless it is open already.
+ */
+static void open_builtins(const nvrtc *compiler, void *library) {
+    char folder[PATH_MAX], path[PATH_MAX + 64];
+    if (dlinfo(library, RTLD_DI_ORIGIN, folder) != 0) return;
+    snprintf(path, sizeof path, "%s/libnvrtc-builtins.so.%d.%d", folder, compiler->major, compiler->minor);
+    dlopen(path, RTLD_NOW);
+}
+
+static void open_compiler(nvrtc *compiler, int major) {
+    void *library = tw_open_nvrtc(major);
+    const nvrtc_api *api = &compiler->api;
+    int count = 0;
+    if (!library || tw_find_symbols(library, TW_NVRTC_FUNCTIONS(TW_SYMBOL_NAME), &compiler->api) ||
+        api->nvrtcVersion(&compiler->major, &compiler->minor) || api->nvrtcGetNumSupportedArchs(&count) ||
+        count > (int)TW_COUNT(compiler->archs) || api->nvrtcGetSupportedArchs(compiler->archs))
+        return;
+    open_builtins(compiler, library);
+    compiler->arch_count = count;
+}
+
+/* One that is missing is sought again each time: a package may have been imported or installed since. */
+static const nvrtc *find_compiler(int arch, int newest) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static nvrtc compilers[TW_NEWEST_NVRTC - TW_OLDEST_NVRTC + 1];
+    const nvrtc *found = NULL;
+    pthread_mutex_lock(&lock);
+    for (int major = (int)tw_min(newest, TW_NEWEST_NVRTC); major >= TW_OLDEST_NVRTC && !found; major--) {
+        nvrtc *compiler = &compilers[major - TW_OLDEST_NVRTC];
+        if (!compiler->arch_count) open_compiler(compiler, major);
+        for (int i = 0; i < compiler->arch_count; i++)
+            if (compiler->archs[i] == arch) found = compiler;
+    }
+    pthread_mutex_unlock(&lock);
+    return found;
+}
+
+static tw_status report_missing(int arch, int newest) {
+    const char *folder = secure_getenv("TILEWRIGHT_NVRTC_DIR");
+    const bool chosen = folder && *folder, any = newest >= TW_NEWEST_NVRTC;
+    return tw_fail(
+        TW_ERR_NO_DEVICE,
+        "a kernel is not in the cache, and no NVRTC %s that knows sm_%d was found%s%s: `pip install %s`, "
+        "or install the CUDA toolkit, or set TILEWRIGHT_NVRTC_DIR to the folder that holds libnvrtc.so.%d",
+        any ? "12 or 13" : "12 (this driver is too old for 13)", arch, chosen ? " in " : "",
+        chosen ? folder : "", any ? "nvidia-cuda-nvrtc" : "nvidia-cuda-nvrtc-cu12",
+        any ? TW_NEWEST_NVRTC : TW_OLDEST_NVRTC);
+}
+
+void tw_nvrtc_identify(int arch, int newest, tw_text *target, tw_text *compiler) {
+    options chosen;
+    choose_options(arch, &chosen);
+    for (int i = 0; i < OPTION_COUNT; i++) tw_print(target, "%s ", chosen.list[i]);
+    const nvrtc *found = find_compiler(arch, newest);
+    if (found) tw_print(compiler, "NVRTC %d.%d", found->major, found->minor);
+}
+
+/* Appends one of a program's products, less its last `trim` bytes. */
+static void fetch(nvrtcProgram program, nvrtcResult (*get_size)(nvrtcProgram, size_t *),
+                  nvrtcResult (*get)(nvrtcProgram, char *), size_t trim, tw_text *text) {
+    size_t size = 0;
+    if (get_size(program, &size) || size <= trim) return;
+    char *bytes = malloc(size);
+    if (bytes && !get(program, bytes))
+        tw_append(text, bytes, size - trim);
+    else
+        text->out_of_memory = true;
+    free(bytes);
+}
+
+tw_status tw_nvrtc_compile(int arch, int newest, const char *source, tw_text *binary, tw_text *log) {
+    const nvrtc *compiler = find_compiler(arch, newest);
+    if (!compiler) return report_missing(arch, newest);
+    const nvrtc_api *api = &compiler->api;
+    options chosen;
+    choose_options(arch, &chosen);
+    nvrtcProgram program;
+    nvrtcResult result = api->nvrtcCreateProgram(&program, source, "kernel", 0, NULL, NULL);
+    if (!result) {
+        result = api->nvrtcCompileProgram(program, OPTION_COUNT, chosen.list);
+        fetch(program, api->nvrtcGetProgramLogSize, api->nvrtcGetProgramLog, 1, log);
+        if (!result) fetch(program, api->nvrtcGetCUBINSize, api->nvrtcGetCUBIN, 0, binary);
+        api->nvrtcDestroyProgram(&program);
+    }
+    if (!result) return TW_OK;
+    return tw_fail(result == TW_NVRTC_OUT_OF_MEMORY ? TW_ERR_NO_MEMORY : TW_ERR_COMPILE,
+                   "NVRTC %d.%d failed: %s", compiler->major, compiler->minor,
+                   api->nvrtcGetErrorString(result));
+}

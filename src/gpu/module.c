@@ -1,0 +1,92 @@
+#include "gpu/module.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+/* A kernel that was asked for. Slots are never freed; one whose build failed is tried again next time. */
+typedef struct slot {
+    struct slot *next;
+    tw_gpu *gpu;
+    pthread_mutex_t building;
+    tw_module module; /* built once it has a log */
+    const char *entry;
+    char text[]; /* followed by the entry's name */
+} slot;
+
+static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
+static slot *table[256];
+
+static slot **bucket_of(const char *text) {
+    size_t hash = 0;
+    while (*text) hash = hash * 31 + (unsigned char)*text++;
+    return &table[hash % TW_COUNT(table)];
+}
+
+static slot *new_slot(tw_gpu *gpu, const char *text, const char *entry, slot *next) {
+    const size_t text_size = strlen(text) + 1, entry_size = strlen(entry) + 1;
+    slot *made = malloc(sizeof *made + text_size + entry_size);
+    if (!made) return NULL;
+    *made = (slot){.next = next, .gpu = gpu, .building = PTHREAD_MUTEX_INITIALIZER};
+    memcpy(made->text, text, text_size);
+    made->entry = memcpy(made->text + text_size, entry, entry_size);
+    return made;
+}
+
+static slot *find_or_add(tw_gpu *gpu, const char *text, const char *entry) {
+    slot **bucket = bucket_of(text);
+    pthread_mutex_lock(&table_lock);
+    slot *at = *bucket;
+    while (at && (at->gpu != gpu || strcmp(at->text, text) != 0 || strcmp(at->entry, entry) != 0))
+        at = at->next;
+    if (!at) {
+        at = new_slot(gpu, text, entry, *bucket);
+        if (at) *bucket = at;
+    }
+    pthread_mutex_unlock(&table_lock);
+    return at;
+}
+
+static double seconds_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+static tw_status compile(tw_gpu *gpu, const char *source, const char *entry, tw_text *binary, tw_text *log) {
+    const double start = seconds_now();
+    const tw_status status = gpu->driver->compile(gpu, source, entry, binary, log);
+    tw_append(log, "", 0);
+    if (status == TW_ERR_COMPILE && log->size)
+        return tw_fail(status, "kernel %s did not compile for %s:\n%s", entry, gpu->device.name, log->data);
+    TW_TRY(status);
+    TW_TRY(tw_text_status(binary));
+    tw_log("compile %s for %s in %.2f s", entry, gpu->device.name, seconds_now() - start);
+    return tw_text_status(log);
+}
+
+static tw_status build(slot *kernel) {
+    tw_gpu *gpu = kernel->gpu;
+    tw_text source = {0}, binary = {0}, log = {0};
+    tw_status status = tw_expand_source(gpu, kernel->text, &source);
+    if (status == TW_OK) status = compile(gpu, source.data, kernel->entry, &binary, &log);
+    if (status == TW_OK) status = gpu->driver->load(gpu, &binary, kernel->entry, &kernel->module.function);
+    if (status == TW_OK)
+        kernel->module.log = log.data;
+    else
+        free(log.data);
+    free(binary.data);
+    free(source.data);
+    return status;
+}
+
+tw_status tw_get_module(tw_gpu *gpu, const char *text, const char *entry, const tw_module **module) {
+    slot *kernel = find_or_add(gpu, text, entry);
+    if (!kernel) return tw_fail(TW_ERR_NO_MEMORY, "out of host memory for kernel %s", entry);
+    pthread_mutex_lock(&kernel->building);
+    const tw_status status = kernel->module.log ? TW_OK : build(kernel);
+    pthread_mutex_unlock(&kernel->building);
+    if (status == TW_OK) *module = &kernel->module;
+    return status;
+}
