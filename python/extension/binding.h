@@ -1,0 +1,81 @@
+/* What the files of the extension share. A function that returns false or NULL has set a Python exception. */
+#pragma once
+#include <Python.h>
+
+#include "dlpack_abi.h"
+#include "tilewright.h"
+
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define FASTCALL(name, function)                                                                             \
+    { name, (PyCFunction)(void (*)(void))(function), METH_FASTCALL, NULL }
+/* Raises, and yields false. */
+#define REFUSE(exception, ...) (PyErr_Format(exception, __VA_ARGS__), false)
+
+/* ---- values.c: plain Python values ---- */
+
+bool tw_py_init_values(void);
+/* Raises the exception for a status other than TW_OK, unless a callback has raised its own. */
+bool tw_py_check(tw_status status);
+bool tw_py_count(Py_ssize_t given, Py_ssize_t wanted);
+/* In these, `name` is what a message calls the argument. The text lasts as long as `object`. */
+bool tw_py_text(PyObject *object, const char *name, const char **text);
+bool tw_py_integer(PyObject *object, const char *name, int64_t *value);
+bool tw_py_integers(PyObject *sequence, const char *name, int *count, int64_t values[TW_MAX_RANK]);
+bool tw_py_type(PyObject *dtype, const char *name, tw_type *type);
+bool tw_py_device(PyObject *object, tw_device **device);
+/* Borrowed. */
+PyObject *tw_py_type_name(tw_type type);
+PyObject *tw_py_tuple(int count, const int64_t *values);
+/* An attribute of a module of this package. */
+PyObject *tw_py_import(const char *module, const char *attribute);
+
+/* ---- arrays.c: the arrays of one call ---- */
+
+enum { ON_HOST = -1, NOWHERE = -2, MAX_ARRAYS = 72 };
+
+typedef struct tw_py_array {
+    tw_tensor tensor;
+    int64_t shape[TW_MAX_RANK], strides[TW_MAX_RANK];
+    int place; /* a CUDA device's number, ON_HOST, or NOWHERE for shapes and types alone */
+    bool read_only;
+    PyObject *object, *exported; /* owned, like `view`; each may be NULL */
+    Py_buffer view;
+} tw_py_array;
+
+/* The first array read is the leader: its framework allocates, and gives the device and the stream. */
+typedef struct tw_py_call {
+    PyObject *framework;
+    const dl_exchange *exchange; /* the leader's, if it has one */
+    bool dry;                    /* no memory will be touched, so a Spec will do */
+    tw_device *device;
+    void *stream;
+    bool host_memory, must_wait;
+    PyThreadState *thread; /* while the GIL is released */
+    int count;
+    tw_py_array arrays[MAX_ARRAYS];
+} tw_py_call;
+
+bool tw_py_init_arrays(void);
+void tw_py_begin(tw_py_call *call, bool dry);
+/* Lets go of the arrays. */
+void tw_py_end(tw_py_call *call);
+
+tw_py_array *tw_py_read(tw_py_call *call, PyObject *object, const char *name);
+tw_py_array *tw_py_read_output(tw_py_call *call, PyObject *object, const char *name);
+/* A number or a 0-d array on the host becomes a scalar, and anything else a tensor. */
+bool tw_py_read_input(tw_py_call *call, PyObject *object, tw_input *input);
+/* A new array of the leader's kind, on its device. */
+tw_py_array *tw_py_allocate(tw_py_call *call, tw_type type, int rank, const int64_t *shape,
+                            bool channels_last);
+
+/* Sets `device`, `stream` and `host_memory` from the leader and the caller's choice, which may be NULL. */
+bool tw_py_place(tw_py_call *call, PyObject *device);
+/* These go round the work. The second takes its status. */
+void tw_py_release_gil(tw_py_call *call);
+bool tw_py_finish(tw_py_call *call, tw_status status);
+/* For tw_args.get_scratch, with the call as context. */
+void *tw_py_get_scratch(void *context, size_t size);
+
+/* ---- The module's functions, a table from each file ---- */
+
+extern PyMethodDef tw_py_product_functions[];

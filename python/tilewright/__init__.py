@@ -1,0 +1,32 @@
+"""Matrix products and convolutions with fused epilogues, on GPUs and CPUs.
+
+>>> import numpy as np, tilewright as tw
+>>> tw.matmul(np.ones((1, 3)), np.ones((3, 2)), epilogue="relu(acc + bias)", bias=np.array([1.0, -9.0]))
+array([[4., 0.]])
+"""
+
+from ._core import version as __version__
+from ._devices import Device, devices
+from ._errors import CompileError, DeviceError, NoDeviceError, OverlapError, UnsupportedError
+from ._explain import Explanation, explain
+from ._products import conv, conv_backward_data, conv_backward_weight, conv_transpose, matmul
+from ._types import Spec
+
+__all__ = [
+    "CompileError",
+    "Device",
+    "DeviceError",
+    "Explanation",
+    "NoDeviceError",
+    "OverlapError",
+    "Spec",
+    "UnsupportedError",
+    "__version__",
+    "conv",
+    "conv_backward_data",
+    "conv_backward_weight",
+    "conv_transpose",
+    "devices",
+    "explain",
+    "matmul",
+]

@@ -1,0 +1,28 @@
+"""Finding devices."""
+
+import itertools
+from typing import Self
+
+from . import _core
+
+
+class Device(str):
+    """A device's name, such as "cuda:0". Making one checks that it exists, and says what to install if not."""
+
+    description: str
+
+    def __new__(cls, name: object) -> Self:
+        full_name, description = _core.find_device(name)
+        device = super().__new__(cls, full_name)
+        device.description = description
+        return device
+
+
+def devices() -> list[Device]:
+    """The real devices present, the CPU first."""
+    found: list[Device] = []
+    for index in itertools.count():
+        if (entry := _core.device_at(index)) is None:
+            break
+        found.append(Device(entry[0]))
+    return found

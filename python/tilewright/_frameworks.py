@@ -1,0 +1,145 @@
+"""What differs between array libraries: how to allocate, which stream is current, how to hand an array over.
+
+The first operand's framework serves the whole call. None is imported here: each is already loaded by the
+time that one of its arrays turns up.
+"""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from ._types import LONG_NAMES
+
+Shape = tuple[int, ...]
+
+_NUMPY_TYPES = {short: np.dtype(long) for short, long in LONG_NAMES.items()}
+_DLPACK_CUDA = (2, 13)
+_LEGACY_STREAM = 1  # DLPack's name for CUDA's default stream
+
+
+def _channels_to_end(shape: Shape) -> Shape:
+    return (shape[0], *shape[2:], shape[1])
+
+
+class NumPy:
+    """NumPy, and the defaults for the others."""
+
+    def empty(self, like: Any, shape: Shape, dtype: str, channels_last: bool) -> Any:
+        """A new array on the device of `like`."""
+        if channels_last:
+            return np.moveaxis(np.empty(_channels_to_end(shape), _NUMPY_TYPES[dtype]), -1, 1)
+        return np.empty(shape, _NUMPY_TYPES[dtype])
+
+    def copy(self, array: Any) -> Any:
+        return np.copy(array) if isinstance(array, np.ndarray) else array
+
+    def stream(self, like: Any) -> int | None:
+        """The current CUDA stream. If it is not known, the call uses the default one and waits for it."""
+        return None
+
+    def exportable(self, array: Any, name: str, writes: bool) -> Any:
+        """One of this framework's arrays, in a state in which `__dlpack__` tells the truth about it."""
+        return array
+
+    def export(self, array: Any, name: str, like: Any, writes: bool) -> Any:
+        """A DLPack capsule or a regular NumPy array, for any framework's array that C could not read."""
+        if isinstance(array, np.ndarray | np.generic | list | tuple | int | float):
+            if writes:
+                raise ValueError(f"{name} must be an array whose elements are aligned, in native byte order")
+            array = np.asarray(array)
+            return array.astype(array.dtype.newbyteorder("="))
+        if not hasattr(array, "__dlpack__"):
+            raise TypeError(f"{name} is a {type(array).__name__}; it must be a NumPy array or have DLPack")
+        array = BY_TYPE[type(array)].exportable(array, name, writes)
+        stream = None
+        if array.__dlpack_device__()[0] in _DLPACK_CUDA:
+            stream = self.stream(like) or _LEGACY_STREAM
+        try:
+            try:
+                return array.__dlpack__(stream=stream, max_version=(1, 1))
+            except TypeError:  # a producer from before DLPack 1.0
+                return array.__dlpack__(stream=stream)
+        except BufferError as error:
+            raise TypeError(f"{name} cannot be read through DLPack: {error}") from None
+
+
+class PyTorch(NumPy):
+    def __init__(self) -> None:
+        self.torch = torch = sys.modules["torch"]
+        self.types = {short: getattr(torch, long) for short, long in LONG_NAMES.items() if hasattr(torch, long)}
+
+    def empty(self, like: Any, shape: Shape, dtype: str, channels_last: bool) -> Any:
+        if dtype not in self.types:
+            raise TypeError(f"the result has type {dtype}, which PyTorch lacks; name another out_dtype")
+        if not channels_last:
+            return like.new_empty(shape, dtype=self.types[dtype])
+        strides = [max(shape[1], 1)]
+        for extent in shape[:1:-1]:
+            strides.append(strides[-1] * max(extent, 1))
+        return like.new_empty_strided(shape, (strides[-1], 1, *strides[-2::-1]), dtype=self.types[dtype])
+
+    def copy(self, array: Any) -> Any:
+        return array.detach().clone()
+
+    def stream(self, like: Any) -> int | None:
+        return self.torch.cuda.current_stream(like.device).cuda_stream if like.is_cuda else None
+
+    def exportable(self, array: Any, name: str, writes: bool) -> Any:
+        if array.device.type not in ("cpu", "cuda") or array.layout != self.torch.strided:
+            raise TypeError(f"{name} is {array.layout} on {array.device}; it must be dense, on a CPU or CUDA")
+        if writes and array.is_neg():
+            raise ValueError(f"{name} is a negated view, which cannot be written")
+        return array.detach().resolve_neg()
+
+
+class CuPy(NumPy):
+    def __init__(self) -> None:
+        self.cupy = sys.modules["cupy"]
+
+    def empty(self, like: Any, shape: Shape, dtype: str, channels_last: bool) -> Any:
+        with like.device:
+            array = self.cupy.empty(_channels_to_end(shape) if channels_last else shape, _NUMPY_TYPES[dtype])
+        return self.cupy.moveaxis(array, -1, 1) if channels_last else array
+
+    def copy(self, array: Any) -> Any:
+        return array.copy(order="K")
+
+    def stream(self, like: Any) -> int | None:
+        return int(self.cupy.cuda.get_current_stream(like.device.id).ptr)
+
+
+class ArrayApi(NumPy):
+    """Any library of the array API standard. It has no strides to choose, and no stream to name."""
+
+    def empty(self, like: Any, shape: Shape, dtype: str, channels_last: bool) -> Any:
+        namespace = like.__array_namespace__()
+        if not hasattr(namespace, LONG_NAMES[dtype]):
+            raise TypeError(f"the result has type {dtype}, which {namespace.__name__} lacks")
+        return namespace.empty(shape, dtype=getattr(namespace, LONG_NAMES[dtype]), device=like.device)
+
+    def copy(self, array: Any) -> Any:
+        return array.__array_namespace__().asarray(array, copy=True)
+
+
+class Jax(ArrayApi):
+    """A result is filled before anyone else can see it, so JAX's arrays stay immutable."""
+
+    def exportable(self, array: Any, name: str, writes: bool) -> Any:
+        if writes:
+            raise TypeError(f"{name} is a JAX array, which is immutable; leave it out and use the result")
+        return array
+
+
+class _ByType(dict[type, NumPy]):
+    def __missing__(self, kind: type) -> NumPy:
+        packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
+        framework: type[NumPy] = ArrayApi if hasattr(kind, "__array_namespace__") else NumPy
+        for package, known in ("numpy", NumPy), ("torch", PyTorch), ("cupy", CuPy), ("jaxlib", Jax), ("jax", Jax):
+            if package in packages:
+                framework = known
+        self[kind] = framework()
+        return self[kind]
+
+
+BY_TYPE = _ByType()
