@@ -2,6 +2,9 @@
 #pragma once
 #include <Python.h>
 
+#include <stdlib.h>
+#include <string.h>
+
 #include "dlpack_abi.h"
 #include "tilewright.h"
 

@@ -67,7 +67,9 @@ class NumPy:
 class PyTorch(NumPy):
     def __init__(self) -> None:
         self.torch = torch = sys.modules["torch"]
-        self.types = {short: getattr(torch, long) for short, long in LONG_NAMES.items() if hasattr(torch, long)}
+        self.types = {
+            short: getattr(torch, long) for short, long in LONG_NAMES.items() if hasattr(torch, long)
+        }
 
     def empty(self, like: Any, shape: Shape, dtype: str, channels_last: bool) -> Any:
         if dtype not in self.types:
@@ -135,7 +137,13 @@ class _ByType(dict[type, NumPy]):
     def __missing__(self, kind: type) -> NumPy:
         packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
         framework: type[NumPy] = ArrayApi if hasattr(kind, "__array_namespace__") else NumPy
-        for package, known in ("numpy", NumPy), ("torch", PyTorch), ("cupy", CuPy), ("jaxlib", Jax), ("jax", Jax):
+        for package, known in (
+            ("numpy", NumPy),
+            ("torch", PyTorch),
+            ("cupy", CuPy),
+            ("jaxlib", Jax),
+            ("jax", Jax),
+        ):
             if package in packages:
                 framework = known
         self[kind] = framework()
