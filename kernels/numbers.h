@@ -132,6 +132,18 @@ FN i64 decode_i64(int type, u64 code) {
     return TYPE_BYTES(type) == 8 ? (i64)code : type == U32 ? (i64)(u32)code : (i64)decode_i32(type, code);
 }
 
+/* An f64's code as an f32, for a device without f64: the significand rounds as an integer and is scaled. */
+FN f32 narrow_f64(u64 code) {
+    const int exponent = (int)(code >> 52 & 0x7ff) - 1023;
+    const u64 fraction = code & 0xfffffffffffff;
+    const f32 significand = (f32)(fraction | 0x10000000000000) * power_of_two(-52);
+    const f32 x = exponent > 127 ? bits_f32(exponent == 1024 && fraction ? F32_NAN : F32_INFINITY)
+                  : exponent < -150
+                      ? 0
+                      : significand * power_of_two(exponent / 2) * power_of_two(exponent - exponent / 2);
+    return code >> 63 ? -x : x;
+}
+
 FN f32 decode_f32(int type, u64 code) {
     if (TYPE_IS_F32(type)) return bits_f32((u32)code);
     if (type == BF16) return bits_f32((u32)code << 16);
@@ -148,6 +160,8 @@ FN f32 decode_f32(int type, u64 code) {
 #endif
 #if HAS_F64
     if (type == F64) return (f32)bits_f64(code);
+#else
+    if (type == F64) return narrow_f64(code);
 #endif
     if (type == U64) return (f32)code;
     if (type == I64 || type == U32) return (f32)decode_i64(type, code);

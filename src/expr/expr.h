@@ -8,6 +8,7 @@ typedef struct tw_scope {
     const char *argument; /* the expression's own name, for messages: "epilogue" */
     const char *self;     /* the name of the value that it transforms: "acc", "a" or "b" */
     tw_type self_type;
+    tw_type stored_type; /* an epilogue's output's type, which needs the views of A and B set; else TW_NONE */
     bool has_coordinates; /* `row` and `col` exist */
     int input_count;
     const char *const *input_names;

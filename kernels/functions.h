@@ -1,0 +1,101 @@
+/* The epilogue language's operations, as op_<name>_<type>, with PyTorch's meanings: a NaN argument gives a
+ * NaN, in min and max too, and gelu and silu of minus infinity are NaN. Integers wrap. */
+#pragma once
+#include "numbers.h"
+
+#define INTEGER_OPERATIONS(T, U)                                                                             \
+    FN T op_add_##T(T x, T y) { return (T)((U)x + (U)y); }                                                   \
+    FN T op_subtract_##T(T x, T y) { return (T)((U)x - (U)y); }                                              \
+    FN T op_multiply_##T(T x, T y) { return (T)((U)x * (U)y); }                                              \
+    FN T op_negate_##T(T x) { return op_subtract_##T(0, x); }                                                \
+    FN T op_abs_##T(T x) { return x < 0 ? op_negate_##T(x) : x; }                                            \
+    FN T op_min_##T(T x, T y) { return x < y ? x : y; }                                                      \
+    FN T op_max_##T(T x, T y) { return x > y ? x : y; }
+
+INTEGER_OPERATIONS(i32, u32)
+INTEGER_OPERATIONS(i64, u64)
+
+/* `f` is the suffix of the type's literals and of its functions in C. Both forms of gelu avoid 1 + erf and
+ * 1 + tanh, which cancel in the negative tail. */
+#define FLOAT_OPERATIONS(T, f)                                                                               \
+    FN T op_negate_##T(T x) { return -x; }                                                                   \
+    FN T op_abs_##T(T x) { return fabs##f(x); }                                                              \
+    FN T op_round_##T(T x) { return rint##f(x); }                                                            \
+    FN T op_divide_##T(T x, T y) { return x / y; }                                                           \
+    FN T op_exp_##T(T x) { return exp##f(x); }                                                               \
+    FN T op_log_##T(T x) { return log##f(x); }                                                               \
+    FN T op_sqrt_##T(T x) { return sqrt##f(x); }                                                             \
+    FN T op_rsqrt_##T(T x) { return 1 / sqrt##f(x); }                                                        \
+    FN T op_tanh_##T(T x) { return tanh##f(x); }                                                             \
+    FN T op_erf_##T(T x) { return erf##f(x); }                                                               \
+    FN T op_sigmoid_##T(T x) { return 1 / (1 + exp##f(-x)); }                                                \
+    FN T op_silu_##T(T x) { return x / (1 + exp##f(-x)); }                                                   \
+    FN T op_gelu_##T(T x) { return x * 0.5##f * erfc##f(x * -0.70710678118654752##f); }                      \
+    FN T op_gelu_tanh_##T(T x) {                                                                             \
+        return x / (1 + exp##f(x * (-1.5957691216057307##f - 0.071354816272600249##f * x * x)));             \
+    }
+
+FLOAT_OPERATIONS(f32, f)
+
+#if HAS_F64
+FLOAT_OPERATIONS(f64, )
+FN f64 op_min_f64(f64 x, f64 y) { return x < y || x != x ? x : y; }
+FN f64 op_max_f64(f64 x, f64 y) { return x > y || x != x ? x : y; }
+#endif
+
+/* Each of these is one instruction on NVIDIA's chips, and `otherwise` elsewhere. */
+#ifdef __CUDA_ARCH__
+#define UNARY_INSTRUCTION(name, instruction, otherwise)                                                      \
+    FN f32 name(f32 x) {                                                                                     \
+        asm(instruction " %0, %0;" : "+f"(x));                                                               \
+        return x;                                                                                            \
+    }
+#define BINARY_INSTRUCTION(name, instruction, otherwise)                                                     \
+    FN f32 name(f32 x, f32 y) {                                                                              \
+        asm(instruction " %0, %0, %1;" : "+f"(x) : "f"(y));                                                  \
+        return x;                                                                                            \
+    }
+#else
+#define UNARY_INSTRUCTION(name, instruction, otherwise)                                                      \
+    FN f32 name(f32 x) { return otherwise; }
+#define BINARY_INSTRUCTION(name, instruction, otherwise)                                                     \
+    FN f32 name(f32 x, f32 y) { return otherwise; }
+#endif
+
+#if ARCH == 75
+FN f32 op_min_f32(f32 x, f32 y) { return x < y || x != x ? x : y; }
+FN f32 op_max_f32(f32 x, f32 y) { return x > y || x != x ? x : y; }
+#else
+BINARY_INSTRUCTION(op_min_f32, "min.NaN.f32", x < y || x != x ? x : y)
+BINARY_INSTRUCTION(op_max_f32, "max.NaN.f32", x > y || x != x ? x : y)
+#endif
+
+/* ---- For outputs of 16 bits or fewer: within 2^-10 of the larger of the argument and the result ---- */
+
+UNARY_INSTRUCTION(op_tanh_approximate, "tanh.approx.f32", tanhf(x))
+UNARY_INSTRUCTION(op_sqrt_approximate, "sqrt.approx.f32", sqrtf(x))
+UNARY_INSTRUCTION(op_rsqrt_approximate, "rsqrt.approx.f32", 1 / sqrtf(x))
+UNARY_INSTRUCTION(exp2_approximate, "ex2.approx.ftz.f32", expf(x * 0.693147181f))
+UNARY_INSTRUCTION(log2_approximate, "lg2.approx.f32", logf(x) * 1.44269504f)
+BINARY_INSTRUCTION(op_divide_approximate, "div.full.f32", x / y)
+
+FN f32 op_exp_approximate(f32 x) { return exp2_approximate(x * 1.44269504f); }
+FN f32 op_log_approximate(f32 x) { return log2_approximate(x) * 0.693147181f; }
+
+/* x * (1 + tanh(u)) / 2 */
+FN f32 gated_by_tanh(f32 x, f32 u) { return 0.5f * x * op_tanh_approximate(u) + 0.5f * x; }
+
+/* atanh(erf(scale * x)), by a fit that puts erf within 4e-5. The cap keeps it from turning back. */
+FN f32 atanh_of_erf(f32 x, f32 scale) {
+    const f32 squared = scale * scale, s = op_min_f32(x * x, 25 / squared);
+    return x * (1.12814307f * scale +
+                s * (0.104082517f * scale * squared - 0.00178727496f * scale * squared * squared * s));
+}
+
+FN f32 op_erf_approximate(f32 x) { return op_tanh_approximate(atanh_of_erf(x, 1)); }
+FN f32 op_sigmoid_approximate(f32 x) { return gated_by_tanh(1, 0.5f * x); }
+FN f32 op_silu_approximate(f32 x) { return gated_by_tanh(x, 0.5f * x); }
+FN f32 op_gelu_approximate(f32 x) { return gated_by_tanh(x, atanh_of_erf(x, 0.707106781f)); }
+FN f32 op_gelu_tanh_approximate(f32 x) {
+    return gated_by_tanh(x, x * (0.797884561f + 0.0356774081f * (x * x)));
+}

@@ -1,0 +1,85 @@
+/* The typing rules. A value is one of these, and an operation works in the last kind among its arguments:
+ *
+ *     a truth, 0 or 1    TW_I32, made by a comparison
+ *     an index           TW_I64: coordinates, integer literals and integer inputs
+ *     an integer sum     TW_I32 or TW_I64
+ *     a float            the builder's `real` */
+#include "expr/build.h"
+
+#include "core/types.h"
+#include "numbers.h"
+
+static int append(tw_builder *builder, tw_node node) {
+    if (builder->count == builder->capacity) {
+        builder->is_too_long = true;
+        return builder->first;
+    }
+    int64_t depth = 0;
+    for (int i = 0; i < tw_op_arity(node.op); i++)
+        depth = tw_max(depth, builder->depths[node.arguments[i] - builder->first] + 1);
+    builder->is_too_deep |= depth > TW_MAX_EXPR_DEPTH;
+    builder->has_floats |= tw_is_float(node.type);
+    builder->depths[builder->count - builder->first] = (uint8_t)depth;
+    builder->nodes[builder->count] = node;
+    return builder->count++;
+}
+
+int tw_build_leaf(tw_builder *builder, tw_op op, tw_type type, uint64_t value) {
+    return append(builder, (tw_node){.op = op, .type = type, .value = value});
+}
+
+/* `how` is TW_OP_CONVERT or TW_OP_WRAP. A leaf needs no node for it, if it can be read as the new type. */
+static int convert(tw_builder *builder, int x, tw_type type, tw_op how) {
+    tw_node *node = &builder->nodes[x];
+    if (node->type == type) return x;
+    if (node->op == TW_OP_CONSTANT)
+        node->value = how == TW_OP_WRAP ? (u32)node->value : encode_i64(type, (i64)node->value);
+    else if (node->op != TW_OP_INPUT || (type == TW_I32 && how == TW_OP_CONVERT))
+        return append(builder, (tw_node){.op = how, .type = type, .arguments = {x}});
+    node->type = type;
+    return x;
+}
+
+static tw_type working_type(const tw_builder *builder, tw_op op, const int *values, int count) {
+    tw_type type = tw_op_needs_floats(op) ? builder->real : TW_I64;
+    for (int i = 0; i < count; i++) {
+        const tw_node *node = &builder->nodes[values[i]];
+        if (tw_is_float(node->type)) return node->type;
+        /* A comparison has nothing to wrap, so it stays wide and exact. */
+        if (type == TW_I64 && !tw_op_compares(node->op) && !tw_op_compares(op)) type = node->type;
+    }
+    return type;
+}
+
+static int against_zero(tw_builder *builder, tw_op op, int x) {
+    return tw_build(builder, op, (const int[3]){x, tw_build_leaf(builder, TW_OP_CONSTANT, TW_I64, 0)});
+}
+
+int tw_build_relu(tw_builder *builder, int x) { return against_zero(builder, TW_OP_MAX, x); }
+
+static uint64_t negated(const tw_node *constant) {
+    if (constant->type == TW_I64) return 0 - constant->value;
+    return constant->value ^ (u64)1 << (8 * TYPE_BYTES(constant->type) - 1);
+}
+
+int tw_build(tw_builder *builder, tw_op op, const int *arguments) {
+    tw_node *first = &builder->nodes[arguments[0]];
+    if (op == TW_OP_ROUND && tw_is_integer(first->type)) return arguments[0];
+    if (op == TW_OP_NEGATE && first->op == TW_OP_CONSTANT) {
+        first->value = negated(first);
+        return arguments[0];
+    }
+
+    tw_node node = {.op = op};
+    const int start = op == TW_OP_WHERE, end = tw_op_arity(op);
+    if (op == TW_OP_WHERE)
+        node.arguments[0] =
+            tw_op_compares(first->op) ? arguments[0] : against_zero(builder, TW_OP_NOT_EQUAL, arguments[0]);
+    const tw_type type = working_type(builder, op, arguments + start, end - start);
+    /* Arithmetic on an i32 sum wraps. A bound or an alternative that is too wide for it saturates. */
+    const bool wraps = type == TW_I32 && op >= TW_OP_ADD && op <= TW_OP_MULTIPLY;
+    for (int i = start; i < end; i++)
+        node.arguments[i] = convert(builder, arguments[i], type, wraps ? TW_OP_WRAP : TW_OP_CONVERT);
+    node.type = tw_op_compares(op) ? TW_I32 : type;
+    return append(builder, node);
+}

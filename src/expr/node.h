@@ -1,0 +1,54 @@
+/* What a tw_node means, for those who make, print and evaluate them.
+ *
+ * An expression is a tree, and `arguments` index the problem's nodes. A node's type is TW_F32, TW_F64, TW_I32
+ * or TW_I64, and its arguments have that type too, except as noted. */
+#pragma once
+#include "core/problem.h"
+
+/* The most nodes in one expression, and the longest path through them. */
+enum { TW_MAX_EXPR_NODES = 256, TW_MAX_EXPR_DEPTH = 100 };
+
+typedef enum tw_op {
+    /* Leaves, each converted to the node's type. */
+    TW_OP_SELF,     /* `value` is the type whose code it is: `sum_type`, or TW_U64 for an unsigned sum */
+    TW_OP_INPUT,    /* `value` is the slot */
+    TW_OP_CONSTANT, /* `value` is its code in the node's type */
+    TW_OP_ROW,
+    TW_OP_COL,
+    /* One argument. */
+    TW_OP_CONVERT, /* from an integer type, as a store would */
+    TW_OP_WRAP,    /* the low half of a TW_I64 */
+    TW_OP_NEGATE,
+    TW_OP_ABS,
+    TW_OP_ROUND, /* from here to TW_OP_DIVIDE, floats only */
+    TW_OP_EXP,
+    TW_OP_LOG,
+    TW_OP_SQRT,
+    TW_OP_RSQRT,
+    TW_OP_TANH,
+    TW_OP_ERF,
+    TW_OP_SIGMOID,
+    TW_OP_GELU,
+    TW_OP_GELU_TANH,
+    TW_OP_SILU,
+    /* Two arguments. */
+    TW_OP_DIVIDE,
+    TW_OP_ADD,
+    TW_OP_SUBTRACT,
+    TW_OP_MULTIPLY,
+    TW_OP_MIN,
+    TW_OP_MAX,
+    TW_OP_LESS, /* comparisons take any one type, and give 0 or 1 as TW_I32 */
+    TW_OP_LESS_EQUAL,
+    TW_OP_EQUAL,
+    TW_OP_NOT_EQUAL,
+    /* Three, of which the first is a comparison. */
+    TW_OP_WHERE,
+    TW_OP_COUNT
+} tw_op;
+
+static inline int tw_op_arity(tw_op op) {
+    return op < TW_OP_CONVERT ? 0 : op < TW_OP_DIVIDE ? 1 : op < TW_OP_WHERE ? 2 : 3;
+}
+static inline bool tw_op_needs_floats(tw_op op) { return op >= TW_OP_ROUND && op <= TW_OP_DIVIDE; }
+static inline bool tw_op_compares(tw_op op) { return op >= TW_OP_LESS && op <= TW_OP_NOT_EQUAL; }

@@ -1,0 +1,369 @@
+/*     expression = sum [("<" | "<=" | ">" | ">=" | "==" | "!=") sum]
+ *     sum        = product {("+" | "-") product}
+ *     product    = factor {("*" | "/") factor}
+ *     factor     = ("+" | "-") factor | number | name | name "(" expression {"," expression} ")"
+ *                | "(" expression ")" */
+#include "core/types.h"
+#include "expr/build.h"
+#include "expr/expr.h"
+#include "numbers.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_TEXT = 4096, MAX_DIGITS = 100, EXCERPT = 60 };
+
+/* Functions that are spelt in terms of other operations. */
+enum { RELU = TW_OP_COUNT, CLAMP };
+
+typedef struct function {
+    char name[10];
+    uint8_t op, arity;
+} function;
+
+static const function functions[] = {
+    {"where", TW_OP_WHERE, 3},     {"min", TW_OP_MIN, 2},
+    {"max", TW_OP_MAX, 2},         {"clamp", CLAMP, 3},
+    {"abs", TW_OP_ABS, 1},         {"round", TW_OP_ROUND, 1},
+    {"exp", TW_OP_EXP, 1},         {"log", TW_OP_LOG, 1},
+    {"sqrt", TW_OP_SQRT, 1},       {"rsqrt", TW_OP_RSQRT, 1},
+    {"tanh", TW_OP_TANH, 1},       {"erf", TW_OP_ERF, 1},
+    {"sigmoid", TW_OP_SIGMOID, 1}, {"relu", RELU, 1},
+    {"gelu", TW_OP_GELU, 1},       {"gelu_tanh", TW_OP_GELU_TANH, 1},
+    {"silu", TW_OP_SILU, 1},
+};
+
+typedef struct parser {
+    const char *text, *at; /* `at` is never on a space */
+    const tw_scope *scope;
+    const tw_problem *problem;
+    tw_type self_source, self_type; /* what `self` is read from, and as */
+    int nesting;
+    tw_builder builder;
+} parser;
+
+/* ---- Characters, whatever the locale ---- */
+
+static bool is_digit(char c) { return c >= '0' && c <= '9'; }
+static bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_'; }
+static bool is_space(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
+
+static int word_length(const char *word) {
+    int length = 0;
+    while (is_letter(word[length]) || is_digit(word[length])) length++;
+    return length;
+}
+
+static bool is_word(const char *word, int length, const char *name) {
+    return word[0] == name[0] && strncmp(word, name, (size_t)length) == 0 && name[length] == 0;
+}
+
+static const function *find_function(const char *word, int length) {
+    for (size_t i = 0; i < TW_COUNT(functions); i++)
+        if (is_word(word, length, functions[i].name)) return &functions[i];
+    return NULL;
+}
+
+static void advance(parser *p, int length) {
+    p->at += length;
+    while (is_space(*p->at)) p->at++;
+}
+
+static bool accept(parser *p, char symbol) {
+    if (*p->at != symbol) return false;
+    advance(p, 1);
+    return true;
+}
+
+/* ---- Errors ---- */
+
+/* Sets a message that shows the text around `place`, with a caret under it. */
+TW_PRINTF(3) static void point_at(const parser *p, const char *place, const char *format, ...) {
+    char reason[2048], excerpt[2 * EXCERPT + 1] = {0};
+    va_list values;
+    va_start(values, format);
+    vsnprintf(reason, sizeof reason, format, values);
+    va_end(values);
+    const int before = (int)tw_min(place - p->text, EXCERPT);
+    for (int i = 0; i < 2 * EXCERPT && place[i - before]; i++) {
+        const char c = place[i - before];
+        excerpt[i] = (char)(is_space(c) ? ' ' : c > ' ' && c <= '~' ? c : '?');
+    }
+    tw_set_error("%s, column %d: %s\n    %s\n    %*s^", p->scope->argument, (int)(place - p->text) + 1,
+                 reason, excerpt, before, "");
+}
+
+#define fail_at(...) (point_at(__VA_ARGS__), TW_ERR_EXPRESSION)
+
+typedef struct name_list {
+    char text[1024];
+} name_list;
+
+static void list_name(name_list *list, const char *name) {
+    const size_t used = strlen(list->text);
+    snprintf(list->text + used, sizeof list->text - used, "%s%s", used ? ", " : "", name);
+}
+
+static tw_status fail_unknown_name(const parser *p, const char *word, int length) {
+    if (find_function(word, length))
+        return fail_at(p, word, "\"%.*s\" is a function; expected \"(\" after it", length, word);
+    name_list known = {0};
+    list_name(&known, p->scope->self);
+    if (p->scope->has_coordinates) list_name(&known, "row, col");
+    for (int i = 0; i < p->scope->input_count; i++) list_name(&known, p->scope->input_names[i]);
+    return fail_at(p, word, "unknown name \"%.*s\"; the names here are %s", length, word, known.text);
+}
+
+static tw_status fail_unknown_function(const parser *p, const char *word, int length) {
+    name_list known = {0};
+    for (size_t i = 0; i < TW_COUNT(functions); i++) list_name(&known, functions[i].name);
+    return fail_at(p, word, "unknown function \"%.*s\"; the functions are %s", length, word, known.text);
+}
+
+/* ---- Leaves ---- */
+
+/* A literal, as digits times a power of ten. Without a decimal point, strtod reads it in any locale. */
+typedef struct decimal {
+    char digits[MAX_DIGITS + 16];
+    int count, exponent;
+    bool is_integer;
+} decimal;
+
+/* Returns where the number ends. */
+static const char *scan_decimal(const char *at, decimal *number) {
+    bool has_point = false;
+    for (; (is_digit(*at) && number->count < MAX_DIGITS) || (*at == '.' && !has_point); at++) {
+        if (*at != '.') number->digits[number->count++] = *at;
+        number->exponent -= has_point;
+        has_point |= *at == '.';
+    }
+    number->is_integer = !has_point;
+    if (*at != 'e' && *at != 'E') return at;
+    const char *digit = at + 1 + (at[1] == '+' || at[1] == '-');
+    if (!is_digit(*digit)) return at;
+    int64_t power = 0;
+    for (; is_digit(*digit); digit++) power = tw_min(power * 10 + (*digit - '0'), 9999);
+    number->exponent += (int)(at[1] == '-' ? -power : power);
+    number->is_integer = false;
+    return digit;
+}
+
+static bool fits_i64(const decimal *number, int64_t *value) {
+    *value = 0;
+    for (int i = 0; i < number->count; i++)
+        if (__builtin_mul_overflow(*value, 10, value) ||
+            __builtin_add_overflow(*value, number->digits[i] - '0', value))
+            return false;
+    return number->is_integer;
+}
+
+static tw_status parse_number(parser *p, int *node) {
+    decimal number = {0};
+    const char *end = scan_decimal(p->at, &number);
+    if (word_length(end) > 0 || *end == '.')
+        return fail_at(p, end, "expected a number such as 2, 0.5 or 1e-3, of at most %d digits", MAX_DIGITS);
+    advance(p, (int)(end - p->at));
+    int64_t integer;
+    if (fits_i64(&number, &integer)) {
+        *node = tw_build_leaf(&p->builder, TW_OP_CONSTANT, TW_I64, (u64)integer);
+        return TW_OK;
+    }
+    snprintf(number.digits + number.count, sizeof number.digits - (size_t)number.count, "e%d",
+             number.exponent);
+    const tw_type real = p->builder.real;
+    const u64 code =
+        real == TW_F32 ? f32_bits(strtof(number.digits, NULL)) : f64_bits(strtod(number.digits, NULL));
+    *node = tw_build_leaf(&p->builder, TW_OP_CONSTANT, real, code);
+    return TW_OK;
+}
+
+static tw_status parse_name(parser *p, const char *word, int length, int *node) {
+    const tw_scope *scope = p->scope;
+    tw_builder *builder = &p->builder;
+    if (is_word(word, length, scope->self)) {
+        *node = tw_build_leaf(builder, TW_OP_SELF, p->self_type, p->self_source);
+        return TW_OK;
+    }
+    for (int i = 0; i < scope->input_count; i++) {
+        if (!is_word(word, length, scope->input_names[i])) continue;
+        int slot;
+        TW_TRY(scope->use_input(scope->context, i, &slot));
+        const tw_type type = tw_is_float(p->problem->views[slot].type) ? builder->real : TW_I64;
+        *node = tw_build_leaf(builder, TW_OP_INPUT, type, (u64)slot);
+        return TW_OK;
+    }
+    if (scope->has_coordinates && (is_word(word, length, "row") || is_word(word, length, "col")))
+        *node = tw_build_leaf(builder, *word == 'r' ? TW_OP_ROW : TW_OP_COL, TW_I64, 0);
+    else if (is_word(word, length, "inf") || is_word(word, length, "nan"))
+        *node = tw_build_leaf(builder, TW_OP_CONSTANT, builder->real,
+                              encode_f32(builder->real, *word == 'i' ? INFINITY : NAN));
+    else
+        return fail_unknown_name(p, word, length);
+    return TW_OK;
+}
+
+/* ---- The grammar ---- */
+
+static tw_status parse_expression(parser *p, int *node);
+
+static int build_pair(parser *p, tw_op op, int left, int right) {
+    return tw_build(&p->builder, op, (const int[3]){left, right});
+}
+
+static tw_status parse_call(parser *p, const char *word, int length, int *node) {
+    const function *called = find_function(word, length);
+    if (!called) return fail_unknown_function(p, word, length);
+    int arguments[3] = {0};
+    for (int i = 0; i < called->arity; i++) {
+        TW_TRY(parse_expression(p, &arguments[i]));
+        const char wanted = i + 1 < called->arity ? ',' : ')';
+        if (!accept(p, wanted))
+            return fail_at(p, p->at, "expected \"%c\": %s takes %d argument%s", wanted, called->name,
+                           called->arity, called->arity > 1 ? "s" : "");
+    }
+    if (called->op == RELU)
+        *node = tw_build_relu(&p->builder, arguments[0]);
+    else if (called->op == CLAMP)
+        *node = build_pair(p, TW_OP_MIN, tw_build(&p->builder, TW_OP_MAX, arguments), arguments[2]);
+    else
+        *node = tw_build(&p->builder, called->op, arguments);
+    return TW_OK;
+}
+
+static tw_status parse_primary(parser *p, int *node) {
+    const char *word = p->at;
+    if (accept(p, '(')) {
+        TW_TRY(parse_expression(p, node));
+        return accept(p, ')') ? TW_OK : fail_at(p, p->at, "expected an operator or \")\"");
+    }
+    if (is_digit(word[0]) || (word[0] == '.' && is_digit(word[1]))) return parse_number(p, node);
+    if (!is_letter(*word)) return fail_at(p, word, "expected a number, a name or \"(\"");
+    const int length = word_length(word);
+    advance(p, length);
+    return accept(p, '(') ? parse_call(p, word, length, node) : parse_name(p, word, length, node);
+}
+
+static tw_status check_limits(const parser *p) {
+    if (p->builder.is_too_long)
+        return fail_at(p, p->at, "too long; the limit is %d values and operations, and %d in all of a call",
+                       TW_MAX_EXPR_NODES, TW_MAX_NODES);
+    if (p->builder.is_too_deep || p->nesting > TW_MAX_EXPR_DEPTH)
+        return fail_at(p, p->at, "nested too deeply; the limit is %d levels", TW_MAX_EXPR_DEPTH);
+    return TW_OK;
+}
+
+static tw_status parse_factor(parser *p, int *node) {
+    TW_TRY(check_limits(p));
+    p->nesting++;
+    const char sign = *p->at;
+    TW_TRY(accept(p, '-') || accept(p, '+') ? parse_factor(p, node) : parse_primary(p, node));
+    if (sign == '-') *node = build_pair(p, TW_OP_NEGATE, *node, 0);
+    p->nesting--;
+    return TW_OK;
+}
+
+static tw_status parse_product(parser *p, int *node) {
+    TW_TRY(parse_factor(p, node));
+    for (char symbol = *p->at; accept(p, '*') || accept(p, '/'); symbol = *p->at) {
+        int right;
+        TW_TRY(parse_factor(p, &right));
+        *node = build_pair(p, symbol == '*' ? TW_OP_MULTIPLY : TW_OP_DIVIDE, *node, right);
+    }
+    return TW_OK;
+}
+
+static tw_status parse_sum(parser *p, int *node) {
+    TW_TRY(parse_product(p, node));
+    for (char symbol = *p->at; accept(p, '+') || accept(p, '-'); symbol = *p->at) {
+        int right;
+        TW_TRY(parse_product(p, &right));
+        *node = build_pair(p, symbol == '+' ? TW_OP_ADD : TW_OP_SUBTRACT, *node, right);
+    }
+    return TW_OK;
+}
+
+static int comparison_length(const char *at) {
+    if (*at == '<' || *at == '>') return at[1] == '=' ? 2 : 1;
+    return (*at == '=' || *at == '!') && at[1] == '=' ? 2 : 0;
+}
+
+static tw_status parse_expression(parser *p, int *node) {
+    TW_TRY(parse_sum(p, node));
+    const char symbol = *p->at;
+    const int length = comparison_length(p->at);
+    if (length == 0) return TW_OK;
+    advance(p, length);
+    int right;
+    TW_TRY(parse_sum(p, &right));
+    if (comparison_length(p->at))
+        return fail_at(p, p->at, "comparisons do not chain; multiply them, as in (a < x) * (x < b)");
+    const tw_op order = length == 2 ? TW_OP_LESS_EQUAL : TW_OP_LESS;
+    const tw_op op = symbol == '=' ? TW_OP_EQUAL : symbol == '!' ? TW_OP_NOT_EQUAL : order;
+    *node = symbol == '>' ? build_pair(p, op, right, *node) : build_pair(p, op, *node, right);
+    return TW_OK;
+}
+
+/* ---- The whole text ---- */
+
+static tw_status parse_text(parser *p, int *root) {
+    p->builder.count = p->builder.first;
+    p->at = p->text;
+    advance(p, 0);
+    TW_TRY(parse_expression(p, root));
+    return *p->at ? fail_at(p, p->at, "expected an operator or the end") : TW_OK;
+}
+
+/* An i64 sum of wide unsigned operands may have wrapped past 2^63 and still be right as a u64. */
+static bool is_unsigned_sum(const tw_problem *problem) {
+    const tw_type a = problem->views[TW_A].type, b = problem->views[TW_B].type;
+    return tw_is_unsigned(a) && tw_is_unsigned(b) && TYPE_BYTES(a) + TYPE_BYTES(b) >= 8;
+}
+
+static tw_status parse_typed(parser *p) {
+    const tw_type stored = p->scope->stored_type, real = p->builder.real;
+    const bool is_unsigned = stored != TW_NONE && p->self_type == TW_I64 && is_unsigned_sum(p->problem);
+    int root;
+    TW_TRY(parse_text(p, &root));
+    const bool needs_floats = p->builder.has_floats || (is_unsigned && stored != TW_I64 && stored != TW_U64);
+    if (needs_floats && p->self_type != real) {
+        p->self_type = real;
+        if (is_unsigned) p->self_source = TW_U64;
+        TW_TRY(parse_text(p, &root));
+    }
+    /* A u64 output takes an i64's bits as they are, so a signed result is saturated here. */
+    if (stored == TW_U64 && !is_unsigned && p->builder.nodes[root].type == TW_I64)
+        tw_build_relu(&p->builder, root);
+    return check_limits(p);
+}
+
+tw_status tw_expr_parse(const char *text, const tw_scope *scope, tw_problem *problem, tw_expr *expr) {
+    if (strnlen(text, MAX_TEXT + 1) > MAX_TEXT)
+        return tw_fail(TW_ERR_EXPRESSION, "%s is too long; the limit is %d characters", scope->argument,
+                       MAX_TEXT);
+    const tw_type sum_type = problem->sum_type;
+    const int first = problem->node_count;
+    parser p = {.text = text,
+                .scope = scope,
+                .problem = problem,
+                .self_source = sum_type,
+                .self_type = sum_type,
+                .builder = {.nodes = problem->nodes,
+                            .first = first,
+                            .capacity = (int)tw_min(first + TW_MAX_EXPR_NODES, TW_MAX_NODES),
+                            .real = TYPE_BYTES(sum_type) == 8 ? TW_F64 : TW_F32,
+                            .is_too_long = first == TW_MAX_NODES}};
+    TW_TRY(parse_typed(&p));
+    const tw_node *root = &problem->nodes[p.builder.count - 1];
+    const bool is_empty = root->op == TW_OP_SELF && root->type == sum_type;
+    *expr = is_empty ? (tw_expr){0} : (tw_expr){(uint16_t)first, (uint16_t)(p.builder.count - first)};
+    problem->node_count += expr->count;
+    return TW_OK;
+}
+
+bool tw_expr_is_reserved(const char *name) {
+    const int length = word_length(name);
+    return !is_letter(*name) || name[length] != 0 || find_function(name, length) ||
+           is_word(name, length, "acc") || is_word(name, length, "row") || is_word(name, length, "col");
+}
