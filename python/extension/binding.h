@@ -2,6 +2,7 @@
 #pragma once
 #include <Python.h>
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 

@@ -7,7 +7,7 @@ from . import _core
 
 
 class Device(str):
-    """A device's name, such as "cuda:0". Making one checks that it exists, and says what to install if not."""
+    """A device's name, such as "cuda:0". Making one checks that it exists, or says what to install."""
 
     description: str
 

@@ -97,8 +97,8 @@ def conv(
 ) -> Array:
     """Convolves x [n, c_in, ...] with w [c_out, c_in / groups, ...], over 1 to 3 spatial axes.
 
-    `padding` is "same", "valid", an integer, or for each axis an integer or a pair (before, after). The result
-    is channels-last if x is. The options are `matmul`'s; a 1-D input runs along the output's channels.
+    `padding` is "same", "valid", an integer, or for each axis an integer or a pair (before, after). The
+    result is channels-last if x is. The options are `matmul`'s; a 1-D input runs along the output's channels.
     """
     return _product(x, w, (_FORWARD, stride, dilation, *_sides(padding), None, groups, None), options)
 
