@@ -1,0 +1,1 @@
+"""Races tilewright against the strongest peer. `python -m bench --help` says how."""

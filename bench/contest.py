@@ -1,0 +1,182 @@
+"""Runs one row: enters the contenders, checks each one's result, and races those that are right."""
+
+import math
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import clocks, opencl
+from .case import Binder, Case, Operands, UnavailableError
+from .conv import ConvCase
+from .matmul import MatmulCase
+from .report import INVARIANT, OURS, Result
+from .rows import Row, Settings, matches
+
+Announce = Callable[[str, float], None]  # who runs next, and the seconds after which it counts as hung
+
+COMPILE_SECONDS, RUN_SECONDS = 240.0, 8.0
+MAX_SETS = 256  # so problems of a few hundred kilobytes stay in the last cache, for every contender alike
+PEER_SLACK = 8  # peers may round between steps, and sum in 16 bits
+HEAT_ROUNDS = 3
+
+
+def make_case(row: Row, settings: Settings) -> Case:
+    return ConvCase(row, settings) if "pass" in row else MatmulCase(row, settings)
+
+
+def variants(case: Case, operands: Operands) -> dict[str, dict[str, Any]]:
+    """The ways to call tilewright on a row, by name."""
+    blueprints = list(case.settings.blueprints)
+    if case.settings.candidates:
+        with suppress(Exception):  # the default will fail in the same way, and be reported
+            blueprints += case.plan(operands).candidates[: case.settings.candidates]
+    options: dict[str, dict[str, Any]] = {OURS: {}}
+    if case.settings.invariant:
+        options[INVARIANT] = {"batch_invariant": True}
+    return options | {blueprint: {"blueprint": blueprint} for blueprint in blueprints}
+
+
+def compile_ahead(rows: list[Row], settings: Settings) -> None:
+    """Fills the kernel cache on every core. What fails here fails again in its row, and is reported there."""
+
+    def plans(row: Row) -> list[Callable[[], Any]]:
+        with suppress(Exception):
+            case = make_case(row, settings)
+            operands = case.blank()
+            return [partial(case.plan, operands, **forced) for forced in variants(case, operands).values()]
+        return []
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for row_plans in pool.map(plans, rows):
+            for plan in row_plans:
+                pool.submit(plan)
+
+
+def describe(error: Exception) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"
+
+
+class Contest:
+    def __init__(self, case: Case, announce: Announce) -> None:
+        self.case, self.announce = case, announce
+        self.on_gpu = case.device.type == "cuda"
+        self.patience = RUN_SECONDS if self.on_gpu else COMPILE_SECONDS
+        torch.manual_seed(0)
+        first = case.random()
+        self.bytes = case.traffic(first)
+        wanted = math.ceil((4 if self.on_gpu else 2) * clocks.cache_bytes(case.device) / self.bytes)
+        self.sets = [first] + [case.copy(first) for _ in range(min(max(wanted, 2), MAX_SETS) - 1)]
+        self.expected = case.reference(first)
+        self.scale = self.expected.abs() + self.expected.square().mean().sqrt()
+
+    def check(self, result: Any, slack: int) -> None:
+        errors = (torch.as_tensor(result).to(self.expected.device) - self.expected).abs_().div_(self.scale)
+        limit = slack * self.case.tolerance
+        if not float(errors.max()) <= limit:  # a NaN fails too
+            wrong = ~(errors <= limit)
+            first = torch.unravel_index(wrong.flatten().to(torch.uint8).argmax().cpu(), wrong.shape)
+            raise ArithmeticError(
+                f"WRONG RESULT in {int(wrong.sum())} of {wrong.numel()} elements, first at "
+                f"{[int(i) for i in first]}; worst error {float(errors.max()):.2g}, limit {limit:.2g}"
+            )
+
+    def laps(self) -> int:
+        """How often a graph goes round the sets, so that a replay lasts a millisecond on a fast card."""
+        least_seconds = max(self.case.flops / 8e14, self.bytes / 3e12, 5e-6)
+        return math.ceil(1e-3 / (least_seconds * len(self.sets)))
+
+    def enter(self, name: str, bind: Binder, slack: int) -> clocks.Timer:
+        self.announce(name, COMPILE_SECONDS)
+        calls = [bind(operands) for operands in self.sets]
+        poison(self.sets[0]["out"])
+        result = calls[0]()
+        self.announce(name, self.patience)
+        if isinstance(result, opencl.Buffer):
+            self.check(result.fetch(), slack)
+            return clocks.wall_timer(calls, result.queue.finish)
+        if not self.on_gpu:
+            self.check(result, slack)
+            return clocks.wall_timer(calls)
+        torch.cuda.synchronize()
+        timer, result = clocks.graph_timer(calls, self.laps())
+        poison(result)
+        timer()
+        self.check(result, slack)  # what is checked is what is timed: the replay
+        return timer
+
+    def contenders(self, result: Result) -> tuple[dict[str, Binder], dict[str, Binder]]:
+        case, settings = self.case, self.case.settings
+        self.announce(OURS, COMPILE_SECONDS)
+        peers = case.peers()
+        if settings.device.startswith("opencl"):
+            queue = opencl.queue_of(settings.device)
+            ours = {OURS: partial(queue.tilewright, None)}
+            ours |= {blueprint: partial(queue.tilewright, blueprint) for blueprint in settings.blueprints}
+            peers = {"clblast": queue.clblast} | (peers if self.on_gpu else {})
+        else:
+            ours = {OURS: case.ours}
+            if OURS not in result.errors:
+                ours = {name: partial(case.ours, **x) for name, x in variants(case, self.sets[0]).items()}
+                with suppress(Exception):
+                    result.blueprint = case.plan(self.sets[0]).blueprint
+        return ours, {name: bind for name, bind in peers.items() if matches(name, settings.peers)}
+
+    def run(self, result: Result) -> None:
+        ours, peers = self.contenders(result)
+        timers = {}
+        for name, bind in (ours | peers).items():
+            if name in result.errors:
+                continue
+            try:
+                timers[name] = self.enter(name, bind, 1 if name in ours else PEER_SLACK)
+            except Exception as error:
+                result.errors[name] = describe(error)
+                if self.on_gpu:
+                    self.raise_if_device_lost(error)
+        self.race(timers, set(peers), result)
+
+    def raise_if_device_lost(self, cause: Exception) -> None:
+        try:
+            torch.cuda.synchronize()
+            torch.rand(1, device="cuda")  # a broken capture leaves the generator unusable
+        except RuntimeError:
+            raise cause from None
+
+    def race(self, timers: dict[str, clocks.Timer], peers: set[str], result: Result) -> None:
+        """Everyone runs in the heats. The ratio comes from a final, so the best peer is not the luckiest."""
+        rounds = self.case.settings.rounds
+        race = partial(clocks.race, before=lambda name: self.announce(name, self.patience))
+        crowded = len(timers) > 3
+        times = race(timers, min(rounds, HEAT_ROUNDS) if crowded else rounds)
+        result.variants = {name: time for name, time in times.items() if name not in peers}
+        result.peers = {name: time for name, time in times.items() if name in peers}
+        finalists = sorted(result.peers, key=times.__getitem__)[:2]
+        if crowded:
+            times = race({name: timers[name] for name in (OURS, *finalists) if name in timers}, rounds)
+        result.us = times.get(OURS)
+        if finalists:
+            result.peer = min(finalists, key=times.__getitem__)
+            result.peer_us = times[result.peer]
+
+
+def poison(tensor: Tensor) -> None:
+    tensor.fill_(math.nan if tensor.is_floating_point() else torch.iinfo(tensor.dtype).min)
+
+
+def measure(row: Row, settings: Settings, faults: dict[str, str], announce: Announce) -> Result:
+    """`faults` names the contenders that have already crashed or hung on this row."""
+    result = Result(row, errors=dict(faults))
+    try:
+        contest = Contest(make_case(row, settings), announce)
+    except UnavailableError as reason:
+        result.skipped = str(reason)
+        return result
+    result.flops, result.bytes = contest.case.flops, contest.bytes
+    contest.run(result)
+    return result

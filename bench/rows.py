@@ -1,0 +1,53 @@
+"""The workload tables, and the settings of one run."""
+
+import csv
+import math
+import random
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+
+TABLES = Path(__file__).parent / "workloads"
+
+Row = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Settings:
+    device: str
+    rounds: int = 9
+    quick: bool = False
+    peers: tuple[str, ...] = ("*",)
+    blueprints: tuple[str, ...] = ()
+    candidates: int = 0
+    invariant: bool = False
+    precision: str = "exact"
+    channels_first: bool = False
+
+
+def matches(name: str, patterns: tuple[str, ...] | list[str]) -> bool:
+    return any(fnmatch(name, pattern) for pattern in patterns)
+
+
+def random_rows(seed: int, count: int = 100) -> list[Row]:
+    """Log-uniform sides up to 16384: m from 1, and n and k from 64 in multiples of 8."""
+    generator = random.Random(seed)
+
+    def side(least: int, step: int) -> int:
+        return step * round(2 ** generator.uniform(math.log2(least), 14) / step)
+
+    common = {"group": "random", "a": "bf16", "b": "bf16", "out": "bf16", "batch": "1", "layout": "nt"}
+    shapes = [(side(1, 1), side(64, 8), side(64, 8)) for _ in range(count)]
+    return [
+        {**common, "name": f"{m}x{n}x{k}", "m": str(m), "n": str(n), "k": str(k), "epilogue": ""}
+        for m, n, k in shapes
+    ]
+
+
+def read_table(table: str, seed: int) -> list[Row]:
+    """`table` is "random", the name of a file in workloads/, or the path of a CSV file like them."""
+    if table == "random":
+        return random_rows(seed)
+    path = Path(table) if table.endswith(".csv") else TABLES / f"{table}.csv"
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))

@@ -1,0 +1,98 @@
+"""Measures rows in a child process, so that a contender that crashes or hangs costs only its own place."""
+
+import multiprocessing
+import os
+from collections.abc import Iterator
+from multiprocessing.connection import Connection
+
+import torch
+
+import tilewright as tw
+
+from . import contest
+from .report import Result
+from .rows import Row, Settings
+
+STARTUP, AHEAD, SETUP = "start-up", "compiling ahead", "set-up"
+MAX_FAULTS = 4  # in one row
+
+
+def machine(settings: Settings) -> str:
+    description = tw.Device(settings.device).description
+    return f"{description}; PyTorch {torch.__version__}, {torch.get_num_threads()} threads"
+
+
+def work(pipe: Connection, rows: list[Row], settings: Settings, faults: dict[str, str], ahead: bool) -> None:
+    def announce(name: str, seconds: float) -> None:
+        pipe.send(("running", (name, seconds)))
+
+    try:
+        pipe.send(("machine", machine(settings)))
+        on_gpu = settings.device != "cpu" and torch.cuda.is_available()
+        if on_gpu:
+            torch.cuda.set_stream(torch.cuda.Stream())  # the default stream cannot be captured
+        if ahead:
+            announce(AHEAD, 2 * contest.COMPILE_SECONDS)
+            contest.compile_ahead(rows, settings)
+        for row in rows:
+            announce(SETUP, contest.COMPILE_SECONDS)
+            if on_gpu:
+                torch.cuda.empty_cache()
+            pipe.send(("result", contest.measure(row, settings, faults, announce)))
+            faults = {}
+    except Exception as error:
+        pipe.send(("fault", contest.describe(error)))
+    os._exit(0)  # tearing down a lost device can hang
+
+
+class Supervisor:
+    def __init__(self, rows: list[Row], settings: Settings) -> None:
+        self.rows, self.settings = list(rows), settings
+        self.machine = ""
+        self.faults: dict[str, str] = {}
+        self.ahead = settings.device == "cuda"
+
+    def results(self) -> Iterator[Result]:
+        while self.rows:
+            yield from self.run_worker()
+
+    def run_worker(self) -> Iterator[Result]:
+        """Forking spares each worker the import of PyTorch; this process must never touch the GPU."""
+        pipe, far_end = multiprocessing.Pipe(duplex=False)
+        arguments = (far_end, self.rows, self.settings, self.faults, self.ahead)
+        worker = multiprocessing.get_context("fork").Process(target=work, args=arguments)
+        worker.start()
+        far_end.close()
+        self.ahead = False
+        name, seconds = STARTUP, contest.COMPILE_SECONDS
+        try:
+            while self.rows:
+                try:
+                    kind, content = pipe.recv() if pipe.poll(seconds) else ("fault", f"hung for {seconds} s")
+                except EOFError:
+                    worker.join()
+                    kind, content = "fault", f"crashed with status {worker.exitcode}"
+                if kind == "fault":
+                    yield from self.blame(name, content)
+                    return
+                if kind == "running":
+                    name, seconds = content
+                elif kind == "machine":
+                    self.machine = content
+                else:
+                    yield self.finish_row(content)
+        finally:
+            worker.kill()
+            worker.join()
+
+    def blame(self, name: str, reason: str) -> Iterator[Result]:
+        if name == STARTUP:
+            raise SystemExit(reason)
+        hopeless = name == SETUP or name in self.faults or len(self.faults) == MAX_FAULTS
+        self.faults[name] = reason
+        if hopeless:
+            yield self.finish_row(Result(self.rows[0], errors=self.faults))
+
+    def finish_row(self, result: Result) -> Result:
+        self.rows, self.faults = self.rows[1:], {}
+        return result

@@ -1,0 +1,53 @@
+"""The benchmark harness, on small rows on the CPU. No speed is asserted."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("torch")
+
+ROOT = Path(__file__).parents[1]
+MATMUL = """group,name,a,b,out,batch,m,n,k,layout,epilogue
+plain,batch,f32,f32,f32,3,33,20,17,tn,
+fused,gelu,f32,f32,f32,1,33,20,17,nt,gelu(acc + bias) * residual
+"""
+CONV = """group,name,pass,dtype,n,c_in,c_out,size,kernel,stride,pad,dilation,groups,epilogue
+forward,line,forward,f32,2,4,6,19,3,2,1,1,2,relu(acc + bias + residual)
+backward,data,data,f32,2,4,6,9x8,3x3,2,1,1,1,
+backward,weight,weight,f32,2,4,6,9x8,3x3,1,2,2,1,
+"""
+
+
+def run(*arguments):
+    command = [sys.executable, "-m", *map(str, arguments)]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=200, check=True).stdout
+
+
+@pytest.mark.parametrize("table", [MATMUL, CONV], ids=["matmul", "conv"])
+def test_every_row_gets_a_ratio_and_a_refusal_stops_nothing(table, tmp_path):
+    path, output = tmp_path / "rows-cpu.csv", tmp_path / "results.json"
+    path.write_text(table)
+    run("bench", path, "--rounds", 1, "--blueprint", "nonsense=1", "-o", output)
+    results = json.loads(output.read_text())["results"]
+    assert len(results) == table.count("\n") - 1
+    tables = run("bench.report", output)
+    for result in results:
+        assert list(result["errors"]) == ["nonsense=1"]
+        assert f"| {result['peer_us'] / result['us']:.2f} | {result['peer']} |" in tables
+
+
+@pytest.mark.parametrize("wrong", [float("nan"), 0.01])
+def test_one_wrong_element_is_caught(wrong, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    from bench import contest, rows
+
+    row = next(row for row in rows.read_table("matmul-cpu", 0) if row["name"] == "one-64")
+    race = contest.Contest(contest.make_case(row, rows.Settings("cpu")), lambda *_: None)
+    result = race.expected.float()
+    race.check(result, 1)
+    result[5, 7] += wrong
+    with pytest.raises(ArithmeticError, match=r"1 of 4096 elements, first at \[5, 7\]"):
+        race.check(result, 1)
