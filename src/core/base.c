@@ -20,9 +20,13 @@ void tw_set_error(const char *format, ...) {
     memcpy(last_error, message, strlen(message) + 1);
 }
 
-void tw_log(const char *format, ...) {
+bool tw_is_logging(void) {
     const char *setting = getenv("TILEWRIGHT_LOG");
-    if (!setting || strcmp(setting, "1") != 0) return;
+    return setting && strcmp(setting, "1") == 0;
+}
+
+void tw_log(const char *format, ...) {
+    if (!tw_is_logging()) return;
     char line[1024];
     va_list values;
     va_start(values, format);

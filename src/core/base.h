@@ -1,5 +1,7 @@
 /* Errors, logging and the arithmetic that every part uses. */
 #pragma once
+#include <inttypes.h>
+
 #include "tilewright.h"
 
 #define TW_COUNT(array) (sizeof(array) / sizeof((array)[0]))
@@ -17,10 +19,24 @@ TW_PRINTF(1) void tw_set_error(const char *format, ...);
 /* Sets the message and yields `status`. A macro, so that analysers see which value comes back. */
 #define tw_fail(status, ...) (tw_set_error(__VA_ARGS__), (status))
 
+static inline tw_status tw_require(const char *name, const void *pointer) {
+    return pointer ? TW_OK : tw_fail(TW_ERR_ARGUMENT, "%s is NULL; it is required", name);
+}
+
 /* A line on stderr if TILEWRIGHT_LOG=1. */
 TW_PRINTF(1) void tw_log(const char *format, ...);
+bool tw_is_logging(void);
 
 static inline int64_t tw_min(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t tw_max(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t tw_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 static inline int64_t tw_round_up(int64_t a, int64_t b) { return tw_ceil_div(a, b) * b; }
+
+static inline int64_t tw_gcd(int64_t a, int64_t b) {
+    while (b != 0) {
+        const int64_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a;
+}

@@ -45,3 +45,7 @@ struct tw_device {
 
 /* The CPU, which a NULL device stands for. */
 tw_device *tw_cpu(void);
+
+static inline bool tw_is_capturing(tw_device *device, void *stream) {
+    return device->ops->is_capturing && device->ops->is_capturing(device, stream);
+}

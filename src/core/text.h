@@ -12,3 +12,5 @@ typedef struct tw_text {
 void tw_append(tw_text *text, const void *bytes, size_t size);
 TW_PRINTF(2) void tw_print(tw_text *text, const char *format, ...);
 tw_status tw_text_status(const tw_text *text);
+/* Gives the string to `*owner` if `status` is TW_OK, and otherwise frees it. Returns `status`. */
+tw_status tw_text_hand_over(tw_status status, tw_text *text, char **owner);

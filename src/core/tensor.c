@@ -1,0 +1,65 @@
+#include "core/tensor.h"
+
+#include <stdio.h>
+
+#include "core/types.h"
+
+tw_shape_text tw_show_shape(int rank, const int64_t *shape) {
+    tw_shape_text shown = {"["};
+    size_t at = 1;
+    for (int i = 0; i < rank; i++)
+        at +=
+            (size_t)snprintf(shown.text + at, sizeof shown.text - at, "%s%" PRId64, i ? ", " : "", shape[i]);
+    shown.text[at] = ']';
+    return shown;
+}
+
+/* Also gives the array the strides of a contiguous one. Extents of 0 do not excuse the others from the limit.
+ */
+static tw_status check_shape(const char *name, const tw_tensor *tensor, tw_array *array) {
+    int64_t inside = 1;
+    array->count = 1;
+    for (int i = tensor->rank - 1; i >= 0; i--) {
+        const int64_t extent = array->shape[i] = tensor->shape[i];
+        array->strides[i] = inside;
+        if (extent < 0)
+            return tw_fail(TW_ERR_SHAPE, "%s is %s; extents must be at least 0", name,
+                           tw_show_shape(tensor->rank, tensor->shape).text);
+        if (__builtin_mul_overflow(inside, tw_max(extent, 1), &inside) || inside > TW_MAX_SIZE)
+            return tw_fail(TW_ERR_SHAPE, "%s is %s, which is too large: the limit is 2^56 elements", name,
+                           tw_show_shape(tensor->rank, tensor->shape).text);
+        array->count *= extent;
+    }
+    return TW_OK;
+}
+
+/* False if the span would be too large. */
+static bool measure_span(tw_array *array) {
+    const int64_t size = (int64_t)tw_type_size(array->type);
+    array->span = (tw_span){0, array->count ? size : 0};
+    for (int i = 0; i < array->rank; i++) {
+        int64_t reach;
+        if (__builtin_mul_overflow(array->strides[i], (array->shape[i] - 1) * size, &reach)) return false;
+        if (reach < -TW_MAX_SIZE || reach > TW_MAX_SIZE) return false;
+        *(reach < 0 ? &array->span.begin : &array->span.end) += reach;
+    }
+    return array->span.end - array->span.begin <= TW_MAX_SIZE;
+}
+
+tw_status tw_check_tensor(const char *name, const tw_tensor *tensor, tw_array *array) {
+    if (!tw_is_type(tensor->type))
+        return tw_fail(TW_ERR_TYPE, "%s has type %d; it must be a tw_type from TW_F16 to TW_U64", name,
+                       (int)tensor->type);
+    TW_TRY(tw_check_rank(name, tensor));
+    array->type = tensor->type;
+    array->rank = tensor->rank;
+    TW_TRY(check_shape(name, tensor, array));
+    for (int i = 0; i < array->rank; i++) {
+        if (tensor->strides) array->strides[i] = tensor->strides[i];
+        if (array->count == 0 || array->shape[i] == 1) array->strides[i] = 0;
+    }
+    if (measure_span(array)) return TW_OK;
+    return tw_fail(TW_ERR_SHAPE, "%s is %s with strides %s, which is too large: the limit is 2^56 bytes",
+                   name, tw_show_shape(array->rank, array->shape).text,
+                   tw_show_shape(array->rank, array->strides).text);
+}

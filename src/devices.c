@@ -1,0 +1,61 @@
+/* Finds devices by name. This is the one file that knows every kind, and so it lies above them all. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "gpu/cuda/cuda.h"
+
+tw_status tw_opencl_device(int index, tw_device **device);
+tw_status tw_sim_device(int arch, tw_device **device);
+
+/* A device's name is its kind's prefix and a number. */
+static const struct kind {
+    const char *prefix;
+    const char *first; /* a short name for number 0, if these devices are real and counted from there */
+    tw_status (*find)(int number, tw_device **device);
+} kinds[] = {
+    {"cuda:", "cuda", tw_cuda_device},
+    {"opencl:", "opencl", tw_opencl_device},
+    {"sim:sm_", NULL, tw_sim_device},
+    {"offline:sm_", NULL, tw_offline_device},
+};
+
+enum { MAX_DIGITS = 4, MAX_OF_A_KIND = 64 };
+
+/* Negative if `name` is not of this kind. */
+static int number_in(const char *name, const struct kind *kind) {
+    if (kind->first && strcmp(name, kind->first) == 0) return 0;
+    if (strncmp(name, kind->prefix, strlen(kind->prefix)) != 0) return -1;
+    const char *digits = name + strlen(kind->prefix);
+    const size_t count = strspn(digits, "0123456789");
+    return count > 0 && count <= MAX_DIGITS && !digits[count] ? (int)strtol(digits, NULL, 10) : -1;
+}
+
+tw_status tw_device_find(const char *name, tw_device **device) {
+    TW_TRY(tw_require("device", device));
+    *device = NULL;
+    TW_TRY(tw_require("name", name));
+    if (strcmp(name, "cpu") == 0) {
+        *device = tw_cpu();
+        return TW_OK;
+    }
+    for (size_t i = 0; i < TW_COUNT(kinds); i++) {
+        const int number = number_in(name, &kinds[i]);
+        if (number >= 0) return kinds[i].find(number, device);
+    }
+    return tw_fail(
+        TW_ERR_NO_DEVICE,
+        "there is no device '%.100s'; names look like cpu, cuda:0, opencl:0, sim:sm_90 and offline:sm_90",
+        name);
+}
+
+/* A device that cannot be used (an old GPU, say) does not hide those after it. */
+tw_device *tw_device_at(int index) {
+    if (index <= 0) return index == 0 ? tw_cpu() : NULL;
+    for (size_t i = 0; i < TW_COUNT(kinds); i++) {
+        for (int number = 0; kinds[i].first && number < MAX_OF_A_KIND; number++) {
+            tw_device *device;
+            if (kinds[i].find(number, &device) == TW_OK && --index == 0) return device;
+        }
+    }
+    return NULL;
+}

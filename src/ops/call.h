@@ -1,0 +1,51 @@
+/* A call's arguments, read from the caller's structs.
+ *
+ * Every call comes this way, so reading checks only what it must to be safe. The rest is checked when the
+ * call is lowered, which happens once for each key. */
+#pragma once
+#include "core/tensor.h"
+
+/* A tensor or a scalar. An absent one has no name. */
+typedef struct tw_value {
+    const char *name;
+    tw_tensor tensor; /* of rank 0 for a scalar */
+    bool is_scalar;
+    int alignment;
+    tw_place place;
+} tw_value;
+
+typedef struct tw_call {
+    tw_args args; /* `device` is never NULL, and `conv` is NULL or points below */
+    tw_convolution conv;
+    bool reads_output; /* an input is one of the outputs */
+    int count;
+    tw_value values[TW_MAX_SLOTS]; /* a, b, out and out2, then the inputs, `bias` and `c` among them */
+    tw_binding bindings[TW_MAX_SLOTS];
+} tw_call;
+
+/* Reads all but the outputs and the inputs. */
+tw_status tw_read_operands(const tw_args *args, tw_sizes sizes, tw_call *call);
+tw_status tw_read_call(const tw_args *args, tw_sizes sizes, tw_call *call);
+
+/* The output (TW_OUT or TW_OUT2) that is the same as value `input`, element for element, or else 0. */
+int tw_output_behind(const tw_call *call, int input);
+
+/* What lowering learns of a call's memory. */
+typedef struct tw_footprint {
+    tw_span spans[TW_MAX_SLOTS];
+    uint64_t multiplied; /* bit i: value i is an operand or feeds a prologue, so it cannot be an output too */
+} tw_footprint;
+
+/* The checks that depend on addresses. */
+tw_status tw_check_addresses(const tw_call *call, const tw_footprint *footprint);
+
+/* The bytes of a call's expressions, names and blueprint together. */
+enum { TW_MAX_TEXT = 20000 };
+
+/* All that lowering depends on: a call less its addresses, scalar values, stream and scratch. */
+typedef struct tw_key {
+    size_t count;
+    uint64_t words[TW_MAX_SLOTS * (2 * TW_MAX_RANK + 2) + 64 + TW_MAX_TEXT / 8];
+} tw_key;
+
+tw_status tw_make_key(const tw_call *call, tw_key *key);

@@ -1,0 +1,39 @@
+/* What the operations share while they lower a call. An operation fills in extents, views and loops. */
+#pragma once
+#include "ops/lower.h"
+
+typedef struct tw_draft {
+    const tw_call *call;
+    tw_array arrays[TW_MAX_SLOTS]; /* by value */
+
+    /* By slot: the tensor (TW_A, TW_B or TW_OUT) whose coordinates it has, and its strides along that one's
+     * axes. So an operation maps three tensors to views, and the inputs follow. */
+    int roles[TW_MAX_SLOTS];
+    int64_t strides[TW_MAX_SLOTS][TW_MAX_RANK];
+
+    tw_problem problem;
+    tw_placement placement; /* counts elements until the problem is emitted */
+    tw_loop loops[TW_MAX_RANK];
+
+    tw_problem_sink *sink;
+    void *context;
+} tw_draft;
+
+/* Parses the expressions, and gives a slot to each input that they use. */
+tw_status tw_draft_expressions(tw_draft *draft);
+
+/* Starts a problem: every extent is 1, and there are no strides, offsets or loops. */
+void tw_draft_begin(tw_draft *draft);
+/* Adds a loop with no strides yet. */
+tw_loop *tw_draft_loop(tw_draft *draft, int64_t extent);
+/* Moves as many of the loops so far as it can into the problem, as rows or as batch axes. */
+void tw_draft_batch(tw_draft *draft);
+/* Brings the problem into the form that core/problem.h describes, and hands it over. */
+tw_status tw_draft_emit(tw_draft *draft);
+
+/* Each operation checks its operands and gives the shape of `out`, and then makes its problems. */
+tw_status tw_matmul_shape(const tw_array *a, const tw_array *b, tw_array *out);
+tw_status tw_matmul_lower(tw_draft *draft);
+/* For a backward pass `out` is read, and checked. */
+tw_status tw_conv_shape(const tw_convolution *conv, const tw_array *a, const tw_array *b, tw_array *out);
+tw_status tw_conv_lower(tw_draft *draft);

@@ -1,0 +1,133 @@
+/* A call's expressions, and the views of the inputs that they name. */
+#include <string.h>
+
+#include "core/types.h"
+#include "expr/expr.h"
+#include "ops/draft.h"
+
+/* The expression being parsed. */
+typedef struct user {
+    tw_draft *draft;
+    int role;
+} user;
+
+/* The axis of `target` that the first of an input's axes lines up with. */
+static int first_axis(const tw_call *call, const tw_array *input, const tw_array *target) {
+    if (!call->args.conv || input->rank != 1) return target->rank - input->rank;
+    return call->args.conv->pass == TW_CONV_BACKWARD_WEIGHT ? 0 : 1;
+}
+
+static tw_status broadcast(tw_draft *draft, int source, int role, int64_t *strides) {
+    const tw_call *call = draft->call;
+    const tw_array *input = &draft->arrays[source], *target = &draft->arrays[role];
+    const int first = first_axis(call, input, target);
+    bool fits = first >= 0;
+    for (int i = 0; fits && i < input->rank; i++) {
+        fits = input->shape[i] == 1 || input->shape[i] == target->shape[first + i];
+        strides[first + i] = input->strides[i];
+    }
+    if (fits) return TW_OK;
+    return tw_fail(TW_ERR_SHAPE, "%s is %s, which does not broadcast to %s%s, %s", call->values[source].name,
+                   tw_show_shape(input->rank, input->shape).text,
+                   call->args.conv && input->rank == 1 ? "the channels of " : "", call->values[role].name,
+                   tw_show_shape(target->rank, target->shape).text);
+}
+
+/* A tensor takes a slot for each role in which it is read. */
+static tw_status use_input(void *context, int input, int *slot) {
+    const user *by = context;
+    tw_draft *draft = by->draft;
+    tw_problem *problem = &draft->problem;
+    const int source = TW_FIRST_INPUT + input;
+    const bool is_scalar = draft->call->values[source].is_scalar;
+    for (*slot = TW_FIRST_INPUT; *slot < problem->view_count; ++*slot)
+        if (draft->placement.sources[*slot] == source && (is_scalar || draft->roles[*slot] == by->role))
+            return TW_OK;
+    if (*slot == TW_MAX_SLOTS)
+        return tw_fail(TW_ERR_EXPRESSION,
+                       "%s is one input too many: the limit is %d, and each prologue's count apart",
+                       draft->call->values[source].name, TW_MAX_INPUTS);
+    problem->view_count++;
+    problem->views[*slot] =
+        (tw_view){.type = tw_storage_type(draft->arrays[source].type), .is_scalar = is_scalar};
+    draft->placement.sources[*slot] = source;
+    draft->roles[*slot] = by->role;
+    return broadcast(draft, source, by->role, draft->strides[*slot]);
+}
+
+static bool is_among(const char *name, const char *const *names, int count) {
+    for (int i = 0; i < count; i++)
+        if (strcmp(names[i], name) == 0) return true;
+    return false;
+}
+
+static tw_status check_names(const char *const *names, int count) {
+    for (int i = 0; i < count; i++) {
+        if (tw_expr_is_reserved(names[i]))
+            return tw_fail(
+                TW_ERR_EXPRESSION,
+                "an input is named '%s'; a name must be an identifier, and not a function, acc, row or col",
+                names[i]);
+        if (is_among(names[i], names, i))
+            return tw_fail(TW_ERR_EXPRESSION, "two inputs are named '%s'", names[i]);
+    }
+    return TW_OK;
+}
+
+static const char *default_epilogue(const char *const *names, int count) {
+    static const char *const sums[2][2] = {{NULL, "acc + c"}, {"acc + bias", "acc + bias + c"}};
+    return sums[is_among("bias", names, count)][is_among("c", names, count)];
+}
+
+static tw_status check_all_used(const tw_draft *draft) {
+    uint64_t used = 0;
+    for (int slot = 0; slot < draft->problem.view_count; slot++)
+        used |= (uint64_t)1 << draft->placement.sources[slot];
+    for (int i = TW_FIRST_INPUT; i < draft->call->count; i++)
+        if (!(used >> i & 1))
+            return tw_fail(TW_ERR_EXPRESSION,
+                           "the input '%s' is unused; name it in an expression, or leave it out",
+                           draft->call->values[i].name);
+    return TW_OK;
+}
+
+static tw_status parse(tw_draft *draft, int slot, const char *text, const char *const *names) {
+    static const char *const arguments[] = {"prologue_a", "prologue_b", "epilogue", "epilogue2"};
+    static const char *const selves[] = {"a", "b", "acc", "acc"};
+    const tw_call *call = draft->call;
+    tw_problem *problem = &draft->problem;
+    if (!call->values[slot].name) return tw_fail(TW_ERR_ARGUMENT, "epilogue2 is set, and out2 is NULL");
+    if (slot < TW_OUT && call->args.conv)
+        return tw_fail(TW_ERR_ARGUMENT, "%s is set; a convolution takes no prologue", arguments[slot]);
+    const tw_scope scope = {.argument = arguments[slot],
+                            .self = selves[slot],
+                            .stored_type = slot >= TW_OUT ? problem->views[slot].type : TW_NONE,
+                            .has_coordinates = !call->args.conv,
+                            .input_count = call->count - TW_FIRST_INPUT,
+                            .input_names = names,
+                            .use_input = use_input,
+                            .context = &(user){draft, draft->roles[slot]}};
+    TW_TRY(tw_expr_parse(text, &scope, problem, &problem->exprs[slot]));
+    if (slot < TW_OUT && tw_is_integer(problem->sum_type) &&
+        tw_is_float(tw_expr_type(problem, problem->exprs[slot])))
+        return tw_fail(
+            TW_ERR_TYPE,
+            "%s gives a float, but two integer operands are summed as integers; scale in the epilogue",
+            arguments[slot]);
+    return TW_OK;
+}
+
+tw_status tw_draft_expressions(tw_draft *draft) {
+    const tw_call *call = draft->call;
+    const tw_args *args = &call->args;
+    const int count = call->count - TW_FIRST_INPUT;
+    const char *names[TW_MAX_INPUTS] = {0};
+    for (int i = 0; i < count; i++) names[i] = call->values[TW_FIRST_INPUT + i].name;
+    TW_TRY(check_names(names, count));
+    const char *const texts[] = {args->prologue_a, args->prologue_b,
+                                 args->epilogue ? args->epilogue : default_epilogue(names, count),
+                                 args->epilogue2};
+    for (int slot = 0; slot < TW_FIRST_INPUT; slot++)
+        if (texts[slot]) TW_TRY(parse(draft, slot, texts[slot], names));
+    return check_all_used(draft);
+}

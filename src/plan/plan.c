@@ -1,0 +1,149 @@
+#include "plan/plan.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static tw_status out_of_memory(void) {
+    return tw_fail(TW_ERR_NO_MEMORY, "out of host memory while making a plan");
+}
+
+typedef struct maker {
+    tw_plan *plan;
+    tw_device *device;
+    const char *blueprint; /* one line for all the problems, or a line for each */
+    int lines;
+} maker;
+
+static int count_lines(const char *text) {
+    int lines = *text != 0;
+    for (; *text; text++) lines += text[0] == '\n' && text[1] != 0;
+    return lines;
+}
+
+/* Empty past the last. */
+static char *copy_line(const char *text, int line) {
+    for (; *text && line > 0; text++) line -= *text == '\n';
+    tw_text copy = {0};
+    tw_append(&copy, text, strcspn(text, "\n"));
+    return copy.data;
+}
+
+static tw_status prepare(const maker *making, const tw_problem *problem, tw_step **step) {
+    tw_device *device = making->device;
+    if (making->lines == 0) return device->ops->prepare(device, problem, "", step);
+    char *line = copy_line(making->blueprint, making->lines > 1 ? making->plan->part_count : 0);
+    if (!line) return out_of_memory();
+    const tw_status status = device->ops->prepare(device, problem, line, step);
+    free(line);
+    return status;
+}
+
+static tw_status add_part(void *context, const tw_problem *problem, const tw_placement *placement) {
+    const maker *making = context;
+    tw_plan *plan = making->plan;
+    tw_part *parts = realloc(plan->parts, ((size_t)plan->part_count + 1) * sizeof *parts);
+    if (!parts) return out_of_memory();
+    plan->parts = parts;
+    tw_part *part = &parts[plan->part_count];
+    TW_TRY(prepare(making, problem, &part->step));
+    plan->part_count++;
+    if (part->step->scratch_size > plan->scratch_size) plan->scratch_size = part->step->scratch_size;
+    part->placement = *placement;
+    part->placement.loops = NULL;
+    if (placement->loop_count == 0) return TW_OK;
+    const size_t size = (size_t)placement->loop_count * sizeof(tw_loop);
+    part->placement.loops = malloc(size);
+    if (!part->placement.loops) return out_of_memory();
+    memcpy(part->placement.loops, placement->loops, size);
+    return TW_OK;
+}
+
+static void log_plan(const tw_plan *plan, const tw_call *call) {
+    if (!tw_is_logging()) return;
+    const tw_tensor *a = &call->values[TW_A].tensor, *b = &call->values[TW_B].tensor;
+    char *blueprint = NULL;
+    const char *first = tw_plan_describe(plan, TW_TOPIC_BLUEPRINT, &blueprint) == TW_OK ? blueprint : "";
+    tw_log("plan %s %s %s %s x %s %s: %.*s%s", call->args.device->name, call->args.conv ? "conv" : "matmul",
+           tw_type_name(a->type), tw_show_shape(a->rank, a->shape).text, tw_type_name(b->type),
+           tw_show_shape(b->rank, b->shape).text, (int)strcspn(first, "\n"), first,
+           plan->part_count > 1 ? " ..." : "");
+    free(blueprint);
+}
+
+static tw_status add_parts(tw_plan *plan, const tw_call *call) {
+    const char *blueprint = call->args.blueprint ? call->args.blueprint : "";
+    maker making = {plan, call->args.device, blueprint, count_lines(blueprint)};
+    TW_TRY(tw_lower(call, &plan->footprint, add_part, &making));
+    if (making.lines > 1 && making.lines != plan->part_count)
+        return tw_fail(TW_ERR_BLUEPRINT,
+                       "blueprint has %d lines; it must have one, or one for each of the call's %d problems",
+                       making.lines, plan->part_count);
+    log_plan(plan, call);
+    return TW_OK;
+}
+
+tw_status tw_plan_make(const tw_call *call, const tw_key *key, tw_plan **made) {
+    tw_plan *plan = calloc(1, sizeof *plan + key->count * sizeof *key->words);
+    if (!plan) return out_of_memory();
+    atomic_init(&plan->holders, 1);
+    plan->reads_output = call->reads_output;
+    plan->value_count = call->count;
+    for (int i = 0; i < call->count; i++)
+        plan->alignments[i] = call->values[i].name ? call->values[i].alignment : 1;
+    plan->key_count = key->count;
+    memcpy(plan->key, key->words, key->count * sizeof *key->words);
+    const tw_status status = add_parts(plan, call);
+    if (status == TW_OK) {
+        *made = plan;
+    } else {
+        tw_plan_destroy(plan);
+    }
+    return status;
+}
+
+bool tw_plan_has_key(const tw_plan *plan, const tw_key *key) {
+    return plan->key_count == key->count &&
+           memcmp(plan->key, key->words, key->count * sizeof *key->words) == 0;
+}
+
+tw_status(tw_plan_create)(const tw_args *args, tw_plan **plan, tw_sizes sizes) {
+    if (!plan) return tw_fail(TW_ERR_ARGUMENT, "plan is NULL; it is required");
+    *plan = NULL;
+    tw_call call;
+    TW_TRY(tw_read_call(args, sizes, &call));
+    return tw_plan_borrow(&call, plan);
+}
+
+size_t tw_plan_scratch_size(const tw_plan *plan) { return plan ? plan->scratch_size : 0; }
+
+void tw_plan_destroy(tw_plan *plan) {
+    if (!plan || atomic_fetch_sub(&plan->holders, 1) > 1) return;
+    for (int i = 0; i < plan->part_count; i++) {
+        tw_step *step = plan->parts[i].step;
+        step->device->ops->discard(step);
+        free(plan->parts[i].placement.loops);
+    }
+    free(plan->parts);
+    free(plan);
+}
+
+static tw_status describe_parts(const tw_plan *plan, tw_topic topic, tw_text *text) {
+    tw_append(text, "", 0);
+    for (int i = 0; i < plan->part_count; i++) {
+        const tw_step *step = plan->parts[i].step;
+        if (i > 0 && topic != TW_TOPIC_BLUEPRINT) tw_print(text, "\n");
+        const size_t before = text->size;
+        TW_TRY(step->device->ops->describe(step, topic, text));
+        if (text->size > before && text->data[text->size - 1] != '\n') tw_print(text, "\n");
+    }
+    return tw_text_status(text);
+}
+
+tw_status tw_plan_describe(const tw_plan *plan, tw_topic topic, char **text) {
+    if (!plan || !text) return tw_fail(TW_ERR_ARGUMENT, "%s is NULL; it is required", plan ? "text" : "plan");
+    *text = NULL;
+    if ((unsigned)topic > TW_TOPIC_COMPILER_LOG)
+        return tw_fail(TW_ERR_ARGUMENT, "topic is %d; it must be a tw_topic", (int)topic);
+    tw_text description = {0};
+    return tw_text_hand_over(describe_parts(plan, topic, &description), &description, text);
+}

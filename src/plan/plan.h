@@ -1,0 +1,40 @@
+/* A plan: the problems of one kind of call, each made ready by the device. */
+#pragma once
+#include <stdatomic.h>
+
+#include "ops/lower.h"
+
+typedef struct tw_part {
+    tw_step *step;
+    tw_placement placement;
+} tw_part;
+
+/* Only the atomic fields change once it is made. */
+struct tw_plan {
+    atomic_int holders;
+    atomic_bool is_cached;
+    size_t scratch_size;
+    int part_count;
+    tw_part *parts;
+    tw_footprint footprint;
+    bool reads_output;
+    int value_count, alignments[TW_MAX_SLOTS];
+    size_t key_count;
+    uint64_t key[];
+};
+
+/* The caller is its one holder, and lets go with tw_plan_destroy(). */
+tw_status tw_plan_make(const tw_call *call, const tw_key *key, tw_plan **plan);
+bool tw_plan_has_key(const tw_plan *plan, const tw_key *key);
+
+/* Finds the call's plan in the cache, or makes it and puts it there. It lasts until it is given back. */
+tw_status tw_plan_borrow(const tw_call *call, tw_plan **plan);
+void tw_plan_give_back(tw_plan *plan);
+/* Empties the cache. Plans in use live on. */
+void tw_forget_plans(void);
+
+/* Runs a step wherever the placement says. `bindings` are by value, in the device's memory. */
+tw_status tw_run_part(const tw_part *part, const tw_binding *bindings, void *scratch, void *stream);
+tw_status tw_run_parts(const tw_plan *plan, const tw_args *args, const tw_binding *bindings);
+/* For a call whose tensors are on the host. */
+tw_status tw_run_on_copies(const tw_plan *plan, const tw_call *call);

@@ -1,0 +1,117 @@
+/* Running a call: its plan's steps, on its addresses. */
+#include "plan/plan.h"
+
+enum { SCRATCH_ALIGNMENT = 256 };
+
+/* Steps through the loops' indices as an odometer does; false after the last. */
+static bool advance(const tw_part *part, int64_t *indices, tw_binding *bindings) {
+    const tw_problem *problem = &part->step->problem;
+    for (int i = 0; i < part->placement.loop_count; i++) {
+        const tw_loop *loop = &part->placement.loops[i];
+        const int64_t move = indices[i] + 1 < loop->extent ? 1 : -indices[i];
+        indices[i] += move;
+        for (int slot = 0; slot < problem->view_count; slot++)
+            bindings[slot].address.offset += move * loop->strides[slot];
+        if (move == 1) return true;
+    }
+    return false;
+}
+
+tw_status tw_run_part(const tw_part *part, const tw_binding *values, void *scratch, void *stream) {
+    const tw_step *step = part->step;
+    tw_binding bindings[TW_MAX_SLOTS];
+    for (int slot = 0; slot < step->problem.view_count; slot++) {
+        bindings[slot] = values[part->placement.sources[slot]];
+        bindings[slot].address.offset += part->placement.offsets[slot];
+    }
+    int64_t indices[TW_MAX_RANK];
+    for (int i = 0; i < part->placement.loop_count; i++) indices[i] = 0;
+    do {
+        TW_TRY(step->device->ops->run(step, bindings, scratch, stream));
+    } while (advance(part, indices, bindings));
+    return TW_OK;
+}
+
+static tw_status check_scratch(const tw_args *args, const void *scratch, size_t size, size_t needed) {
+    if (!scratch) return tw_fail(TW_ERR_NO_MEMORY, "get_scratch gave NULL for %zu bytes", needed);
+    if (size < needed)
+        return tw_fail(TW_ERR_ARGUMENT, "scratch_size is %zu; this call needs %zu bytes", size, needed);
+    if (!args->device->ops->resolve && (uintptr_t)scratch % SCRATCH_ALIGNMENT != 0)
+        return tw_fail(TW_ERR_ARGUMENT, "scratch is %p; it must be aligned to %d bytes", scratch,
+                       SCRATCH_ALIGNMENT);
+    return TW_OK;
+}
+
+tw_status tw_run_parts(const tw_plan *plan, const tw_args *args, const tw_binding *values) {
+    const size_t needed = plan->scratch_size;
+    const bool allocates = needed > 0 && !args->scratch && !args->get_scratch;
+    void *scratch = NULL;
+    if (allocates) {
+        TW_TRY(tw_allocate(args->device, args->stream, needed, &scratch));
+    } else if (needed > 0) {
+        scratch = args->scratch ? args->scratch : args->get_scratch(args->scratch_context, needed);
+        TW_TRY(check_scratch(args, scratch, args->scratch ? args->scratch_size : needed, needed));
+    }
+    tw_status status = TW_OK;
+    for (int i = 0; i < plan->part_count && status == TW_OK; i++)
+        status = tw_run_part(&plan->parts[i], values, scratch, args->stream);
+    if (allocates) tw_release(args->device, args->stream, scratch);
+    return status;
+}
+
+static tw_status run(const tw_plan *plan, const tw_call *call) {
+    TW_TRY(tw_check_addresses(call, &plan->footprint));
+    if (call->args.host_memory && call->args.device != tw_cpu()) return tw_run_on_copies(plan, call);
+    return tw_run_parts(plan, &call->args, call->bindings);
+}
+
+static tw_status plan_and_run(const tw_call *call) {
+    tw_plan *plan;
+    TW_TRY(tw_plan_borrow(call, &plan));
+    const tw_status status = run(plan, call);
+    tw_plan_give_back(plan);
+    return status;
+}
+
+tw_status(tw_matmul)(const tw_args *args, tw_sizes sizes) {
+    tw_call call;
+    TW_TRY(tw_read_call(args, sizes, &call));
+    return plan_and_run(&call);
+}
+
+tw_status(tw_conv)(const tw_args *args, tw_sizes sizes) {
+    static const tw_convolution defaults = {.pass = TW_CONV_FORWARD};
+    tw_call call;
+    TW_TRY(tw_read_call(args, sizes, &call));
+    if (!call.args.conv) call.args.conv = &defaults;
+    return plan_and_run(&call);
+}
+
+/* A plan also serves a call that asks less of it. Such a call is restated as the one that was planned. */
+static tw_status restate(tw_call *call, const tw_plan *plan) {
+    if (call->reads_output && !plan->reads_output)
+        return tw_fail(TW_ERR_OVERLAP,
+                       "an input is one of the outputs, which was not so when the plan was made");
+    call->reads_output = plan->reads_output;
+    for (int i = 0; i < call->count && i < plan->value_count; i++) {
+        tw_value *value = &call->values[i];
+        const tw_span span = plan->footprint.spans[i];
+        if (value->name && span.begin != span.end && value->alignment < plan->alignments[i])
+            return tw_fail(TW_ERR_ARGUMENT, "%s is aligned to %d bytes; the plan was made for %d",
+                           value->name, value->alignment, plan->alignments[i]);
+        value->alignment = plan->alignments[i];
+    }
+    return TW_OK;
+}
+
+tw_status(tw_plan_run)(const tw_plan *plan, const tw_args *args, tw_sizes sizes) {
+    if (!plan) return tw_fail(TW_ERR_ARGUMENT, "plan is NULL; it is required");
+    tw_call call;
+    tw_key key;
+    TW_TRY(tw_read_call(args, sizes, &call));
+    TW_TRY(restate(&call, plan));
+    TW_TRY(tw_make_key(&call, &key));
+    if (tw_plan_has_key(plan, &key)) return run(plan, &call);
+    return tw_fail(TW_ERR_ARGUMENT,
+                   "args differ from those planned; only addresses, scalar values, stream and scratch may");
+}
