@@ -5,6 +5,7 @@ A ratio is the peer's time over tilewright's. Each group ends with its geometric
 
 import argparse
 import dataclasses
+import math
 import os
 import sys
 import time
@@ -40,6 +41,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--channels-first", action="store_true", help="of convolutions; by default channels come last")
     add("--rounds", type=int, help="samples of each finalist; by default 9, or 5 on the CPU")
     add("--threads", type=int, help="for every contender; by default TILEWRIGHT_NUM_THREADS, or all cores")
+    add("--limit", type=float, default=math.inf, metavar="SECONDS", help="skip the rows not reached by then")
     add("--seed", type=int, default=0, help="of the random table")
     arguments = parser.parse_intermixed_args()
     arguments.device = arguments.device or ("cpu" if "-cpu" in arguments.table else "cuda")
@@ -75,7 +77,7 @@ def main() -> int:
     title = f"{Path(arguments.table).stem} on {settings.device}"
     title += f", {os.environ['TILEWRIGHT_ISA']}" if "TILEWRIGHT_ISA" in os.environ else ""
     title += ", channels first" if settings.channels_first else ""
-    supervisor, results = Supervisor(rows, settings), []
+    supervisor, results = Supervisor(rows, settings, started + arguments.limit), []
     print(report.HEADING, flush=True)
     for result in supervisor.results():
         results.append(result)

@@ -20,7 +20,7 @@ from .rows import Row, Settings, matches
 
 Announce = Callable[[str, float], None]  # who runs next, and the seconds after which it counts as hung
 
-COMPILE_SECONDS, RUN_SECONDS = 240.0, 8.0
+COMPILE_SECONDS, RUN_SECONDS = 240.0, 3.0
 MAX_SETS = 256  # so problems of a few hundred kilobytes stay in the last cache, for every contender alike
 PEER_SLACK = 8  # peers may round between steps, and sum in 16 bits
 HEAT_ROUNDS = 3
@@ -88,25 +88,31 @@ class Contest:
 
     def laps(self) -> int:
         """How often a graph goes round the sets, so that a replay lasts a millisecond on a fast card."""
-        least_seconds = max(self.case.flops / 8e14, self.bytes / 3e12, 5e-6)
+        slow_type = self.case.dtype.itemsize >= 4 and self.case.precision == "exact"
+        least_seconds = max(self.case.flops / (6e13 if slow_type else 8e14), self.bytes / 3e12, 5e-6)
         return math.ceil(1e-3 / (least_seconds * len(self.sets)))
+
+    def watch(self, name: str, wait: Callable[[], object]) -> None:
+        """A kernel that hangs is noticed sooner than a library that is slow to load."""
+        self.announce(name, self.patience)
+        wait()
+        self.announce(name, COMPILE_SECONDS)
 
     def enter(self, name: str, bind: Binder, slack: int) -> clocks.Timer:
         self.announce(name, COMPILE_SECONDS)
         calls = [bind(operands) for operands in self.sets]
         poison(self.sets[0]["out"])
         result = calls[0]()
-        self.announce(name, self.patience)
         if isinstance(result, opencl.Buffer):
             self.check(result.fetch(), slack)
             return clocks.wall_timer(calls, result.queue.finish)
         if not self.on_gpu:
             self.check(result, slack)
             return clocks.wall_timer(calls)
-        torch.cuda.synchronize()
+        self.watch(name, torch.cuda.synchronize)
         timer, result = clocks.graph_timer(calls, self.laps())
         poison(result)
-        timer()
+        self.watch(name, timer)
         self.check(result, slack)  # what is checked is what is timed: the replay
         return timer
 

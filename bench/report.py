@@ -62,15 +62,16 @@ def variant_lines(result: Result) -> list[str]:
 
 
 def row_lines(result: Result, verbose: bool) -> list[str]:
+    errors = [f"    ! {name}: {error}" for name, error in result.errors.items()]
     if result.skipped:
-        return [f"{result.name:26}skipped: {result.skipped}"]
+        return [f"{result.name:26}skipped: {result.skipped}", *errors]
     figures = "".join(x.rjust(n) for x, n in zip(result.figures(), (10, 9, 7, 10, 7), strict=True))
     lines = [f"{result.name:26}{figures}  {result.peer}"]
     if verbose or set(result.variants) - {OURS, INVARIANT}:
         lines += variant_lines(result)
     if verbose or "clblast" in result.peers:
         lines.append("    " + ", ".join(f"{name} {us:.1f}" for name, us in result.peers.items()))
-    return lines + [f"    ! {name}: {error}" for name, error in result.errors.items()]
+    return lines + errors
 
 
 def by_group(results: list[Result]) -> dict[str, list[Result]]:

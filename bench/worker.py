@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import time
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
 
@@ -46,15 +47,17 @@ def work(pipe: Connection, rows: list[Row], settings: Settings, faults: dict[str
 
 
 class Supervisor:
-    def __init__(self, rows: list[Row], settings: Settings) -> None:
-        self.rows, self.settings = list(rows), settings
+    def __init__(self, rows: list[Row], settings: Settings, deadline: float) -> None:
+        self.rows, self.settings, self.deadline = list(rows), settings, deadline
         self.machine = ""
         self.faults: dict[str, str] = {}
         self.ahead = settings.device == "cuda"
 
     def results(self) -> Iterator[Result]:
-        while self.rows:
+        while self.rows and time.monotonic() < self.deadline:
             yield from self.run_worker()
+        while self.rows:
+            yield self.finish_row(Result(self.rows[0], errors=self.faults, skipped="out of time"))
 
     def run_worker(self) -> Iterator[Result]:
         """Forking spares each worker the import of PyTorch; this process must never touch the GPU."""
@@ -67,8 +70,11 @@ class Supervisor:
         name, seconds = STARTUP, contest.COMPILE_SECONDS
         try:
             while self.rows:
+                spoke = pipe.poll(max(0.0, min(seconds, self.deadline - time.monotonic())))
+                if not spoke and time.monotonic() >= self.deadline:
+                    return
                 try:
-                    kind, content = pipe.recv() if pipe.poll(seconds) else ("fault", f"hung for {seconds} s")
+                    kind, content = pipe.recv() if spoke else ("fault", f"hung for {seconds} s")
                 except EOFError:
                     worker.join()
                     kind, content = "fault", f"crashed with status {worker.exitcode}"
