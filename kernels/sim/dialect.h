@@ -1,0 +1,83 @@
+/* The dialect on the simulator: the names of cuda/dialect.h with the same meanings, for the host's C
+ * compiler, which is given ARCH. */
+#pragma once
+#include "machine.h"
+#include <math.h>
+#include <stdbool.h>
+
+typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned u32;
+typedef unsigned long long u64;
+typedef float f32;
+typedef double f64;
+
+#define HAS_F64 1
+#define HAS_SHUFFLE 1
+
+#define FN static inline
+/* The driver defines this otherwise while it looks for a kernel's parameters. */
+#ifndef KERNEL
+#define KERNEL(threads, resident) __attribute__((noinline)) static void
+#endif
+#define GLOBAL
+#define SHARED
+#define UNIFORM const
+#define SHARED_ARENA(name) u8 *const name = sim_arena()
+#define UNROLLED(i, count) for (int i = 0; i < (count); i++)
+
+/* The simulator's own code, whose accesses are not checked. */
+#define SIM_UNCHECKED __attribute__((no_sanitize("thread", "undefined")))
+#define SIM_FN SIM_UNCHECKED static inline
+
+static sim_machine sim_host;
+
+SIM_FN u8 *sim_arena(void) { return sim_host.threads->place->arena; }
+SIM_FN int thread_id(void) { return sim_host.threads->place->thread; }
+SIM_FN int block_id(int axis) { return sim_host.threads->place->block[axis]; }
+SIM_FN int block_count(int axis) { return sim_host.threads->place->blocks[axis]; }
+SIM_FN int lane_id(void) { return thread_id() % 32; }
+
+SIM_FN void sync_block(void) { sim_host.threads->sync_block(); }
+SIM_FN void sync_warp(void) { sim_host.threads->sync_warp(); }
+SIM_FN u32 shuffle(u32 value, int lane) { return sim_host.threads->shuffle(value, lane); }
+SIM_FN int warp_id(void) { return (int)shuffle((u32)thread_id() / 32, 0); }
+
+/* Threads take turns, and none loses its turn in here. */
+FN u32 atomic_add_u32(u32 *counter, u32 amount) { return (*counter += amount) - amount; }
+
+FN void await_earlier_kernels(void) {}
+
+typedef struct __attribute__((aligned(8))) u32x2 {
+    u32 x, y;
+} u32x2;
+typedef struct __attribute__((aligned(16))) u32x4 {
+    u32 x, y, z, w;
+} u32x4;
+
+#define SIM_CAST(from, to, x)                                                                                \
+    (union {                                                                                                 \
+        from given;                                                                                          \
+        to wanted;                                                                                           \
+    }){x}                                                                                                    \
+        .wanted
+
+FN u32 multiply_high(u32 a, u32 b) { return (u32)((u64)a * b >> 32); }
+FN u32 f32_bits(f32 x) { return SIM_CAST(f32, u32, x); }
+FN f32 bits_f32(u32 bits) { return SIM_CAST(u32, f32, bits); }
+FN u64 f64_bits(f64 x) { return SIM_CAST(f64, u64, x); }
+FN f64 bits_f64(u64 bits) { return SIM_CAST(u64, f64, bits); }
+
+/* The driver appends this to a source. Arguments need not be aligned, so they are copied. */
+#define SIM_ENTRY(call, threads, count, ...)                                                                 \
+    SIM_UNCHECKED static void sim_call(void *const *sim_arguments) { call; }                                 \
+    static const unsigned long sim_sizes[] = {__VA_ARGS__};                                                  \
+    __attribute__((visibility("default")))                                                                   \
+    sim_kernel sim_entry = {&sim_host, sim_call, threads, count, sim_sizes};
+#define SIM_ARGUMENT(i) ((struct __attribute__((packed)) { sim_type##i value; } *)sim_arguments[i])->value
+
+#include "checks.h"

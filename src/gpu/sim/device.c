@@ -1,0 +1,137 @@
+/* The simulator as a device. It has no streams: all work is done before its call returns, one call at a time.
+ */
+#include "gpu/cuda/cuda.h"
+#include "gpu/sim/cluster.h"
+#include "gpu/sim/sim.h"
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { PROCESSORS = 4 }; /* so few that a persistent kernel's loop wraps on a small problem */
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+static tw_status unlock(tw_status status) {
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
+/* ---- Memory ---- */
+
+static tw_status allocate(tw_device *device, void *stream, size_t size, void **buffer) {
+    (void)device, (void)stream;
+    pthread_mutex_lock(&lock);
+    return unlock(tw_sim_allocate(size, buffer));
+}
+
+static void release(tw_device *device, void *stream, void *buffer) {
+    (void)device, (void)stream;
+    pthread_mutex_lock(&lock);
+    tw_sim_release(buffer);
+    pthread_mutex_unlock(&lock);
+}
+
+static tw_status copy(tw_address address, void *to, const void *from, size_t size) {
+    if (!size) return TW_OK;
+    pthread_mutex_lock(&lock);
+    if (!tw_sim_lies_within(address.buffer, (char *)address.buffer + address.offset, size))
+        return unlock(tw_fail(TW_ERR_DEVICE,
+                              "global access out of bounds: a copy of %zu bytes at offset %lld", size,
+                              (long long)address.offset));
+    memcpy(to, from, size);
+    return unlock(TW_OK);
+}
+
+static tw_status upload(tw_device *device, void *stream, tw_address to, const void *from, size_t size) {
+    (void)device, (void)stream;
+    return copy(to, (char *)to.buffer + to.offset, from, size);
+}
+
+static tw_status download(tw_device *device, void *stream, void *to, tw_address from, size_t size) {
+    (void)device, (void)stream;
+    return copy(from, to, (char *)from.buffer + from.offset, size);
+}
+
+static tw_status synchronize(tw_device *device, void *stream) {
+    (void)device, (void)stream;
+    return TW_OK;
+}
+
+/* ---- Launches ---- */
+
+static tw_status check_count(const char *name, int64_t value, int64_t least, int64_t most) {
+    if (value >= least && value <= most) return TW_OK;
+    return tw_fail(TW_ERR_DEVICE, "illegal launch: %lld %s; it must have %lld to %lld", (long long)value,
+                   name, (long long)least, (long long)most);
+}
+
+static tw_status check_shape(const tw_chip *chip, const sim_kernel *kernel, const tw_launch_shape *shape) {
+    TW_TRY(check_count("blocks along axis 0", shape->blocks[0], 1, INT32_MAX));
+    TW_TRY(check_count("blocks along axis 1", shape->blocks[1], 1, UINT16_MAX));
+    TW_TRY(check_count("blocks along axis 2", shape->blocks[2], 1, UINT16_MAX));
+    TW_TRY(check_count("threads a block", shape->threads, 1, tw_min(chip->max_threads, kernel->max_threads)));
+    TW_TRY(check_count("bytes of shared memory", shape->shared_bytes, 0, chip->shared_per_block));
+    TW_TRY(check_count("blocks a cluster", shape->cluster, 0, chip->arch >= 90 ? SIM_MAX_CLUSTER : 1));
+    if (!shape->cluster || shape->blocks[0] % shape->cluster == 0) return TW_OK;
+    return tw_fail(TW_ERR_DEVICE, "illegal launch: clusters of %d do not divide %lld blocks", shape->cluster,
+                   (long long)shape->blocks[0]);
+}
+
+static tw_status launch(tw_gpu *gpu, void *function, const tw_launch_shape *shape,
+                        const tw_argument *arguments, int count, void *stream) {
+    (void)stream;
+    const sim_kernel *kernel = function;
+    TW_TRY(check_shape(&gpu->chip, kernel, shape));
+    TW_TRY(check_count("arguments", count, kernel->count, kernel->count));
+    void *values[TW_MAX_ARGUMENTS];
+    for (int i = 0; i < count; i++) {
+        if (arguments[i].size != kernel->sizes[i])
+            return tw_fail(TW_ERR_DEVICE,
+                           "illegal launch: argument %d has %zu bytes, and the kernel takes %lu", i,
+                           arguments[i].size, kernel->sizes[i]);
+        values[i] = (void *)arguments[i].value;
+    }
+    pthread_mutex_lock(&lock);
+    tw_sim_note_buffers(arguments, count);
+    return unlock(tw_sim_run(kernel, shape, values));
+}
+
+/* ---- The devices ---- */
+
+static const tw_driver driver = {.dialect = "sim",
+                                 .identify = tw_sim_identify,
+                                 .compile = tw_sim_compile,
+                                 .load = tw_sim_load,
+                                 .launch = launch,
+                                 .encode_map = tw_sim_encode_map};
+
+static const tw_device_ops ops = {.prepare = tw_gpu_prepare,
+                                  .run = tw_gpu_run,
+                                  .describe = tw_gpu_describe,
+                                  .discard = tw_gpu_discard,
+                                  .allocate = allocate,
+                                  .release = release,
+                                  .upload = upload,
+                                  .download = download,
+                                  .synchronize = synchronize};
+
+static void make_gpu(int arch, tw_gpu *gpu) {
+    *gpu = (tw_gpu){.device.ops = &ops, .driver = &driver, .chip = *tw_typical_chip(arch)};
+    /* Each processor keeps its share of the bandwidth, so that blueprints are weighed as on the real chip. */
+    gpu->chip.bytes_per_second *= (double)PROCESSORS / gpu->chip.processors;
+    gpu->chip.processors = PROCESSORS;
+    (void)snprintf(gpu->device.name, sizeof gpu->device.name, "sim:sm_%d", arch);
+    (void)snprintf(gpu->device.description, sizeof gpu->device.description, "simulator, sm_%d, %d SMs", arch,
+                   PROCESSORS);
+}
+
+tw_status tw_sim_device(int arch, tw_device **device) {
+    static tw_gpu gpus[2];
+    if (arch != 80 && arch != 90)
+        return tw_fail(TW_ERR_NO_DEVICE, "there is no sim:sm_%d; the choices are 80 and 90", arch);
+    tw_gpu *gpu = &gpus[arch == 90];
+    pthread_mutex_lock(&lock);
+    if (!gpu->driver) make_gpu(arch, gpu);
+    *device = &gpu->device;
+    return unlock(TW_OK);
+}

@@ -1,0 +1,287 @@
+/* Runs a cluster's threads, and lets them meet. A warp runs until none of its lanes can, and so does a block:
+ * they drift as far apart as the kernel's own waits allow. */
+#include "gpu/sim/cluster.h"
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+sim_cluster tw_sim;
+
+static struct {
+    const sim_kernel *kernel;
+    void *const *arguments;
+    sim_thread *threads; /* SIM_MAX_THREADS for each block */
+    sim_place place;
+    sim_meeting all;
+    int first_block;
+    tw_fiber scheduler;
+    tw_status status;
+} run;
+
+static sim_thread *threads_of(int rank) { return run.threads + (size_t)rank * SIM_MAX_THREADS; }
+static void yield(void) { tw_switch_fiber(&tw_sim.self->fiber, &run.scheduler); }
+
+void tw_sim_fault(const char *format, ...) {
+    char what[512];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(what, sizeof what, format, arguments);
+    va_end(arguments);
+    const sim_place *at = &run.place;
+    run.status = tw_fail(TW_ERR_DEVICE, "%s (thread %d of block %d, %d, %d)", what, at->thread, at->block[0],
+                         at->block[1], at->block[2]);
+    yield();
+}
+
+static void fault_at(const char *what, const char *file, unsigned line) {
+    tw_sim_fault("%s at %s:%u", what, file, line);
+}
+
+/* ---- Queues ---- */
+
+sim_operation *tw_sim_enqueue(sim_queue *queue) {
+    if (queue->count == queue->capacity) {
+        const int capacity = 2 * queue->capacity + 8;
+        sim_operation *items = realloc(queue->items, (size_t)capacity * sizeof *items);
+        if (!items) {
+            run.status = tw_fail(TW_ERR_NO_MEMORY, "no memory for a simulated thread's operations");
+            for (;;) yield();
+        }
+        queue->items = items;
+        queue->capacity = capacity;
+    }
+    queue->items[queue->count].group = queue->group;
+    return &queue->items[queue->count++];
+}
+
+int tw_sim_due(const sim_queue *queue, int pending) {
+    int count = 0;
+    while (count < queue->count && queue->items[count].group < queue->group - pending) count++;
+    return count;
+}
+
+void tw_sim_dequeue(sim_queue *queue, int first, int count) {
+    if (!count) return;
+    queue->count -= count;
+    memmove(queue->items + first, queue->items + first + count,
+            (size_t)(queue->count - first) * sizeof *queue->items);
+}
+
+/* ---- Waiting and meeting ---- */
+
+void tw_sim_wait(const char *name, const unsigned *word, bool can_hurry) {
+    sim_thread *self = tw_sim.self;
+    self->waits_in = name;
+    self->watched = word;
+    self->seen = *word;
+    self->can_hurry = can_hurry;
+    yield();
+    self->watched = NULL;
+}
+
+void tw_sim_linger(void) {
+    static const unsigned constant;
+    tw_sim_wait("", &constant, true);
+}
+
+static bool settle(sim_meeting *meeting) {
+    if (!meeting->arrived || meeting->arrived < meeting->live) return false;
+    if (meeting->act) meeting->act(meeting);
+    meeting->arrived = 0;
+    meeting->round++;
+    return true;
+}
+
+void tw_sim_meet(sim_meeting *meeting, const char *name, void *operands, void (*act)(sim_meeting *)) {
+    if (meeting->arrived++ && meeting->name != name)
+        tw_sim_fault("divergence: this thread is in %s while others are in %s", name, meeting->name);
+    meeting->name = name;
+    meeting->act = act;
+    tw_sim.self->operands = operands;
+    if (!settle(meeting)) tw_sim_wait(name, &meeting->round, false);
+}
+
+typedef struct exchange {
+    unsigned value, lane, result;
+} exchange;
+
+static void exchange_values(sim_meeting *warp) {
+    for (const sim_thread *lane = warp->first; lane < warp->first + 32; lane++) {
+        if (!lane->is_live) continue;
+        exchange *own = lane->operands;
+        const sim_thread *source = warp->first + own->lane % 32;
+        own->result = source->is_live ? ((exchange *)source->operands)->value : ~0U;
+    }
+}
+
+static sim_meeting *own_warp(void) { return &tw_sim.self->block->warps[tw_sim.self->index / 32]; }
+
+static unsigned shuffle(unsigned value, int lane) {
+    exchange own = {value, (unsigned)lane, 0};
+    tw_sim_meet(own_warp(), "shuffle", &own, exchange_values);
+    return own.result;
+}
+
+static void sync_warp(void) { tw_sim_meet(own_warp(), "sync_warp", NULL, NULL); }
+static void sync_block(void) { tw_sim_meet(&tw_sim.self->block->all, "sync_block", NULL, NULL); }
+static void sync_cluster(void) { tw_sim_meet(&run.all, "sync_cluster", NULL, NULL); }
+
+static void sync_threads(int id, int threads) {
+    if (id < 1 || id > 15 || threads <= 0 || threads % 32)
+        tw_sim_fault("illegal instruction: sync_threads(%d, %d) needs an id from 1 to 15 and whole warps", id,
+                     threads);
+    sim_meeting *meeting = &tw_sim.self->block->named[id];
+    if (meeting->arrived && meeting->live != threads)
+        tw_sim_fault("divergence: sync_threads(%d, %d) while others wait there for %d", id, threads,
+                     meeting->live);
+    meeting->live = threads;
+    tw_sim_meet(meeting, "sync_threads", NULL, NULL);
+}
+
+const sim_threads tw_sim_threads = {&run.place, tw_sim_check_access, fault_at,     shuffle,
+                                    sync_warp,  sync_block,          sync_threads, sync_cluster};
+
+/* ---- A thread's life ---- */
+
+static void run_thread(void) {
+    run.kernel->call(run.arguments);
+    sim_thread *self = tw_sim.self;
+    sim_block *block = self->block;
+    if (self->products.count) tw_sim_fault("dropped wait: exit with a wgmma in flight");
+    if (self->stores.count)
+        tw_sim_fault("dropped wait: exit while a store_box has yet to read shared memory");
+    if (block->all.live == 1 && block->loads.count)
+        tw_sim_fault("dropped wait: the block exits with a load in flight to offset %u of its arena",
+                     block->loads.items[0].box.offset);
+    self->is_live = false;
+    sim_meeting *meetings[] = {own_warp(), &block->warpgroups[self->index / 128], &block->all, &run.all};
+    for (size_t i = 0; i < TW_COUNT(meetings); i++) {
+        meetings[i]->live--;
+        if (i == 1 && meetings[i]->arrived) tw_sim_fault("divergence: exit while others are in wgmma_wait");
+        settle(meetings[i]);
+    }
+    yield();
+}
+
+static tw_status start_block(int rank) {
+    sim_block *block = &tw_sim.blocks[rank];
+    sim_thread *threads = threads_of(rank);
+    block->rank = rank;
+    block->loads.count = 0;
+    block->all = (sim_meeting){.live = tw_sim.threads};
+    memset(block->named, 0, sizeof block->named);
+    for (int i = 0; i < tw_round_up(tw_sim.threads, 128); i++) {
+        sim_thread *thread = &threads[i];
+        if (i % 32 == 0) block->warps[i / 32] = (sim_meeting){.first = thread};
+        if (i % 128 == 0) block->warpgroups[i / 128] = (sim_meeting){.first = thread};
+        thread->is_live = i < tw_sim.threads;
+        if (!thread->is_live) continue;
+        block->warps[i / 32].live++;
+        block->warpgroups[i / 128].live++;
+        thread->index = i;
+        thread->block = block;
+        thread->watched = NULL;
+        thread->barrier = 0;
+        thread->copies.count = thread->stores.count = thread->products.count = 0;
+        TW_TRY(tw_start_fiber(&thread->fiber, run_thread));
+    }
+    return tw_sim_prepare_arena(block);
+}
+
+/* ---- Scheduling. Each level says whether anything ran. ---- */
+
+static bool run_warp(const sim_meeting *warp) {
+    bool ran = false;
+    for (int lane = 0, idle = 0; idle < 32 && warp->live && run.status == TW_OK;
+         lane = (lane + 1) % 32, idle++) {
+        sim_thread *thread = warp->first + lane;
+        if (!thread->is_live || (thread->watched && *thread->watched == thread->seen)) continue;
+        tw_sim.self = thread;
+        run.place.thread = thread->index;
+        tw_switch_fiber(&run.scheduler, &thread->fiber);
+        ran = true;
+        idle = 0;
+    }
+    return ran;
+}
+
+static bool run_block(const sim_block *block) {
+    const int warps = (tw_sim.threads + 31) / 32;
+    run.place.block[0] = run.first_block + block->rank;
+    run.place.arena = block->arena;
+    run.place.arena_address = (unsigned)block->rank << 24 | SIM_ARENA_START;
+    bool ran = false;
+    for (int warp = 0, idle = 0; idle < warps; warp = (warp + 1) % warps, idle++) {
+        if (!run_warp(&block->warps[warp])) continue;
+        ran = true;
+        idle = 0;
+    }
+    return ran;
+}
+
+/* Wakes the first thread that waits only for time to pass. */
+static bool hurry(void) {
+    for (int rank = 0; rank < tw_sim.size; rank++)
+        for (sim_thread *thread = threads_of(rank); thread < threads_of(rank) + tw_sim.threads; thread++) {
+            if (!thread->is_live || !thread->can_hurry) continue;
+            thread->watched = NULL;
+            return true;
+        }
+    return false;
+}
+
+static void describe_wait(const sim_thread *first, const sim_thread *last, tw_text *text) {
+    tw_print(text, "\n  block %d, threads %d-%d: %s", run.first_block + first->block->rank, first->index,
+             last->index, first->waits_in);
+    if (!first->barrier) return;
+    const unsigned offset = (first->barrier & 0xFFFFFF) - SIM_ARENA_START;
+    const sim_barrier *barrier = &first->block->barriers[offset / 8];
+    tw_print(text, " at arena offset %u, parity %d, lacking %d of %d arrivals and %d bytes", offset,
+             barrier->parity, barrier->missing, barrier->arrivals, barrier->bytes);
+}
+
+static tw_status report_deadlock(void) {
+    tw_text text = {0};
+    for (int rank = 0; rank < tw_sim.size; rank++) {
+        const sim_thread *end = threads_of(rank) + tw_sim.threads;
+        for (const sim_thread *first = threads_of(rank), *last = first; first < end; first = ++last) {
+            if (!first->is_live) continue;
+            while (last + 1 < end && last[1].is_live && last[1].watched == first->watched) last++;
+            describe_wait(first, last, &text);
+        }
+    }
+    tw_set_error("deadlock:%s", text.data ? text.data : "");
+    free(text.data);
+    return TW_ERR_DEVICE;
+}
+
+static tw_status run_cluster(void) {
+    run.all = (sim_meeting){.live = tw_sim.size * tw_sim.threads};
+    for (int rank = 0; rank < tw_sim.size; rank++) TW_TRY(start_block(rank));
+    for (run.status = TW_OK; run.all.live && run.status == TW_OK;) {
+        bool ran = false;
+        for (int rank = 0; rank < tw_sim.size; rank++) ran |= run_block(&tw_sim.blocks[rank]);
+        if (!ran && !hurry()) return report_deadlock();
+    }
+    return run.status;
+}
+
+tw_status tw_sim_run(const sim_kernel *kernel, const tw_launch_shape *shape, void *const *arguments) {
+    /* Kept for the next launch, with the stacks and queues that they point to. */
+    if (!tw_sim.blocks) tw_sim.blocks = calloc(SIM_MAX_CLUSTER, sizeof *tw_sim.blocks);
+    if (!run.threads) run.threads = calloc((size_t)SIM_MAX_CLUSTER * SIM_MAX_THREADS, sizeof *run.threads);
+    if (!tw_sim.blocks || !run.threads) return tw_fail(TW_ERR_NO_MEMORY, "no memory for the simulator");
+    run.kernel = kernel;
+    run.arguments = arguments;
+    tw_sim.size = shape->cluster ? shape->cluster : 1;
+    tw_sim.threads = shape->threads;
+    tw_sim.shared_bytes = shape->shared_bytes;
+    int *block = run.place.block, *blocks = run.place.blocks;
+    for (int axis = 0; axis < 3; axis++) blocks[axis] = (int)shape->blocks[axis];
+    for (block[2] = 0; block[2] < blocks[2]; block[2]++)
+        for (block[1] = 0; block[1] < blocks[1]; block[1]++)
+            for (run.first_block = 0; run.first_block < blocks[0]; run.first_block += tw_sim.size)
+                TW_TRY(run_cluster());
+    return TW_OK;
+}
