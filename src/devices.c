@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "gpu/cuda/cuda.h"
+#include "gpu/opencl/opencl.h"
 
-tw_status tw_opencl_device(int index, tw_device **device);
 tw_status tw_sim_device(int arch, tw_device **device);
 
 /* A device's name is its kind's prefix and a number. */

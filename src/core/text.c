@@ -5,8 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Grows the text by `size` bytes and returns where they start, or NULL. */
-static char *extend(tw_text *text, size_t size) {
+char *tw_extend(tw_text *text, size_t size) {
     if (text->out_of_memory) return NULL;
     if (text->size + size >= text->capacity) {
         const size_t capacity = 2 * (text->size + size) + 64;
@@ -22,7 +21,7 @@ static char *extend(tw_text *text, size_t size) {
 }
 
 void tw_append(tw_text *text, const void *bytes, size_t size) {
-    char *end = extend(text, size);
+    char *end = tw_extend(text, size);
     if (end && size) memcpy(end, bytes, size);
 }
 
@@ -31,7 +30,7 @@ void tw_print(tw_text *text, const char *format, ...) {
     va_start(values, format);
     const size_t size = (size_t)vsnprintf(NULL, 0, format, values);
     va_end(values);
-    char *end = extend(text, size);
+    char *end = tw_extend(text, size);
     if (!end) return;
     va_start(values, format);
     vsnprintf(end, size + 1, format, values);

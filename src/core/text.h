@@ -9,6 +9,8 @@ typedef struct tw_text {
     bool out_of_memory;
 } tw_text;
 
+/* Grows the text by `size` bytes, for the caller to fill, and returns where they start, or NULL. */
+char *tw_extend(tw_text *text, size_t size);
 void tw_append(tw_text *text, const void *bytes, size_t size);
 TW_PRINTF(2) void tw_print(tw_text *text, const char *format, ...);
 tw_status tw_text_status(const tw_text *text);

@@ -5,6 +5,8 @@
 #include <string.h>
 #include <time.h>
 
+#include "gpu/disk_cache.h"
+
 /* A kernel that was asked for. Slots are never freed; one whose build failed is tried again next time. */
 typedef struct slot {
     struct slot *next;
@@ -66,17 +68,29 @@ static tw_status compile(tw_gpu *gpu, const char *source, const char *entry, tw_
     return tw_text_status(log);
 }
 
-static tw_status build(slot *kernel) {
+/* Takes the binary from the disk cache, if `from_disk`, or else makes it and puts it there. */
+static tw_status load(slot *kernel, const char *source, const tw_kernel_key *key, bool from_disk) {
     tw_gpu *gpu = kernel->gpu;
-    tw_text source = {0}, binary = {0}, log = {0};
-    tw_status status = tw_expand_source(gpu, kernel->text, &source);
-    if (status == TW_OK) status = compile(gpu, source.data, kernel->entry, &binary, &log);
+    tw_text binary = {0}, log = {0};
+    tw_status status = TW_ERR_FILE;
+    if (!from_disk)
+        status = compile(gpu, source, kernel->entry, &binary, &log);
+    else if (tw_fetch_kernel(key, &binary, &log))
+        status = TW_OK;
     if (status == TW_OK) status = gpu->driver->load(gpu, &binary, kernel->entry, &kernel->module.function);
-    if (status == TW_OK)
-        kernel->module.log = log.data;
-    else
-        free(log.data);
+    if (status == TW_OK && !from_disk) tw_store_kernel(key, &binary, &log);
     free(binary.data);
+    return tw_text_hand_over(status, &log, &kernel->module.log);
+}
+
+/* A cached binary that the driver refuses is replaced, like one that is damaged. */
+static tw_status build(slot *kernel) {
+    tw_text source = {0};
+    tw_status status = tw_expand_source(kernel->gpu, kernel->text, &source);
+    if (status == TW_OK) {
+        const tw_kernel_key key = tw_make_kernel_key(kernel->gpu, source.data, kernel->entry);
+        if (load(kernel, source.data, &key, true) != TW_OK) status = load(kernel, source.data, &key, false);
+    }
     free(source.data);
     return status;
 }

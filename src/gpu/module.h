@@ -5,7 +5,7 @@
 /* A compiled kernel. It lasts as long as the process, since a captured graph may hold it. */
 typedef struct tw_module {
     void *function; /* for the driver's launch() */
-    const char *log;
+    char *log;
 } tw_module;
 
 /* The kernel `entry` of `text`, which is typically some #defines and one #include. Threads that ask for the

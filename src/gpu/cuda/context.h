@@ -15,7 +15,7 @@ tw_status tw_cuda_start(int *version);
 
 typedef struct tw_cuda_gpu {
     tw_gpu gpu;
-    int handle;
+    int handle, driver_version;
     _Atomic(CUcontext) context; /* retained at first use, since it takes hundreds of megabytes */
 } tw_cuda_gpu;
 

@@ -6,11 +6,10 @@
 #include <pthread.h>
 #include <stdio.h>
 
-enum { MAX_GPUS = 64, OLDEST_ARCH = 75 };
+enum { MAX_GPUS = 64, OLDEST_ARCH = 75, KEPT_BYTES = 1 << 30 };
 
 typedef struct cuda_device {
     tw_cuda_gpu cuda;
-    int driver_major;
     _Atomic(CUmemoryPool) pool;
 } cuda_device;
 
@@ -18,7 +17,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for setting up a dev
 static cuda_device devices[MAX_GPUS];
 
 /* The default pool gives its memory back at every wait, which makes the next allocation slow. Its settings
- * are the application's, so the library has a pool of its own. */
+ * are the application's, so the library has a pool of its own, which keeps up to KEPT_BYTES. */
 static tw_status create_pool(cuda_device *self) {
     const tw_cu_pool_properties properties = {.allocation_type = CU_MEM_ALLOCATION_TYPE_PINNED,
                                               .location_type = CU_MEM_LOCATION_TYPE_DEVICE,
@@ -26,7 +25,7 @@ static tw_status create_pool(cuda_device *self) {
     CUmemoryPool pool;
     TW_TRY(TW_CU(cuMemPoolCreate, &pool, &properties));
     self->pool = pool;
-    return TW_CU(cuMemPoolSetAttribute, pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &(uint64_t){UINT64_MAX});
+    return TW_CU(cuMemPoolSetAttribute, pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &(uint64_t){KEPT_BYTES});
 }
 
 static tw_status allocate_from_pool(cuda_device *self, void *stream, size_t size, void **buffer) {
@@ -93,12 +92,12 @@ static bool is_capturing(tw_device *device, void *stream) {
 }
 
 static void identify(tw_gpu *gpu, tw_text *target, tw_text *compiler) {
-    tw_nvrtc_identify(gpu->chip.arch, ((cuda_device *)gpu)->driver_major, target, compiler);
+    tw_nvrtc_identify(gpu->chip.arch, ((tw_cuda_gpu *)gpu)->driver_version / 1000, target, compiler);
 }
 
 static tw_status compile(tw_gpu *gpu, const char *source, const char *entry, tw_text *binary, tw_text *log) {
     (void)entry;
-    return tw_nvrtc_compile(gpu->chip.arch, ((cuda_device *)gpu)->driver_major, source, binary, log);
+    return tw_nvrtc_compile(gpu->chip.arch, ((tw_cuda_gpu *)gpu)->driver_version / 1000, source, binary, log);
 }
 
 static const tw_driver driver = {
@@ -164,7 +163,7 @@ static tw_status set_up(cuda_device *self, int index, int driver_version) {
     snprintf(gpu->device.name, sizeof gpu->device.name, "cuda:%d", index);
     snprintf(gpu->device.description, sizeof gpu->device.description, "%s, sm_%d, %d SMs", model,
              gpu->chip.arch, gpu->chip.processors);
-    self->driver_major = driver_version / 1000;
+    self->cuda.driver_version = driver_version;
     gpu->driver = &driver;
     gpu->device.ops = &ops;
     return TW_OK;

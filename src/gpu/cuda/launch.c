@@ -43,7 +43,8 @@ tw_status tw_cuda_launch(tw_gpu *gpu, void *function, const tw_launch_shape *sha
     if (shape->cluster > 1)
         attributes[config.attribute_count++] =
             (tw_cu_launch_attribute){CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, {(unsigned)shape->cluster, 1, 1}};
-    if (shape->overlaps && gpu->chip.arch >= 90)
+    /* Graphs can hold an overlap from CUDA 12.3 on. */
+    if (shape->overlaps && gpu->chip.arch >= 90 && ((tw_cuda_gpu *)gpu)->driver_version >= 12030)
         attributes[config.attribute_count++] =
             (tw_cu_launch_attribute){CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
 

@@ -86,17 +86,14 @@ void tw_nvrtc_identify(int arch, int newest, tw_text *target, tw_text *compiler)
     if (found) tw_print(compiler, "NVRTC %d.%d", found->major, found->minor);
 }
 
-/* Appends one of a program's products, less its last `trim` bytes. */
-static void fetch(nvrtcProgram program, nvrtcResult (*get_size)(nvrtcProgram, size_t *),
-                  nvrtcResult (*get)(nvrtcProgram, char *), size_t trim, tw_text *text) {
+/* Appends one of a program's products. */
+static nvrtcResult fetch(nvrtcProgram program, nvrtcResult (*get_size)(nvrtcProgram, size_t *),
+                         nvrtcResult (*get)(nvrtcProgram, char *), tw_text *text) {
     size_t size = 0;
-    if (get_size(program, &size) || size <= trim) return;
-    char *bytes = malloc(size);
-    if (bytes && !get(program, bytes))
-        tw_append(text, bytes, size - trim);
-    else
-        text->out_of_memory = true;
-    free(bytes);
+    const nvrtcResult result = get_size(program, &size);
+    if (result) return result;
+    char *bytes = tw_extend(text, size);
+    return bytes ? get(program, bytes) : TW_NVRTC_OUT_OF_MEMORY;
 }
 
 tw_status tw_nvrtc_compile(int arch, int newest, const char *source, tw_text *binary, tw_text *log) {
@@ -109,8 +106,9 @@ tw_status tw_nvrtc_compile(int arch, int newest, const char *source, tw_text *bi
     nvrtcResult result = api->nvrtcCreateProgram(&program, source, "kernel", 0, NULL, NULL);
     if (!result) {
         result = api->nvrtcCompileProgram(program, OPTION_COUNT, chosen.list);
-        fetch(program, api->nvrtcGetProgramLogSize, api->nvrtcGetProgramLog, 1, log);
-        if (!result) fetch(program, api->nvrtcGetCUBINSize, api->nvrtcGetCUBIN, 0, binary);
+        if (!fetch(program, api->nvrtcGetProgramLogSize, api->nvrtcGetProgramLog, log))
+            log->size = strlen(log->data);
+        if (!result) result = fetch(program, api->nvrtcGetCUBINSize, api->nvrtcGetCUBIN, binary);
         api->nvrtcDestroyProgram(&program);
     }
     if (!result) return TW_OK;

@@ -1,0 +1,76 @@
+/* The dialect in OpenCL C 1.2: the names of cuda/dialect.h with the same meanings. */
+#pragma once
+
+typedef char i8;
+typedef short i16;
+typedef int i32;
+typedef long i64;
+typedef uchar u8;
+typedef ushort u16;
+typedef uint u32;
+typedef ulong u64;
+typedef float f32;
+
+#define ARCH 0
+#define HAS_SHUFFLE 0
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#define HAS_F64 1
+typedef double f64;
+#else
+#define HAS_F64 0
+#endif
+
+#define FN static inline __attribute__((always_inline, unused))
+#define KERNEL(threads, resident) __kernel __attribute__((reqd_work_group_size(threads, 1, 1))) void
+#define GLOBAL __global
+#define SHARED __local
+#define UNIFORM const
+/* Here the arena's size, SHARED_BYTES, must be known to the compiler, and its alignment is only 128. */
+#define SHARED_ARENA(name) __local u8 name[SHARED_BYTES] __attribute__((aligned(128)))
+#define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
+
+FN int thread_id(void) { return (int)get_local_id(0); }
+FN int block_id(int axis) { return (int)get_group_id(axis); }
+FN int block_count(int axis) { return (int)get_num_groups(axis); }
+FN int lane_id(void) { return thread_id() % 32; }
+FN int warp_id(void) { return thread_id() / 32; }
+
+FN void sync_block(void) { barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE); }
+FN u32 atomic_add_u32(GLOBAL u32 *counter, u32 amount) { return atomic_add(counter, amount); }
+FN void await_earlier_kernels(void) {}
+
+typedef uint2 u32x2;
+typedef uint4 u32x4;
+
+FN u32 multiply_high(u32 a, u32 b) { return mul_hi(a, b); }
+FN u32 f32_bits(f32 x) { return as_uint(x); }
+FN f32 bits_f32(u32 bits) { return as_float(bits); }
+#if HAS_F64
+FN u64 f64_bits(f64 x) { return as_ulong(x); }
+FN f64 bits_f64(u64 bits) { return as_double(bits); }
+#endif
+
+/* OpenCL C overloads the names that C gives to the functions of f64. */
+#define fabsf(x) fabs((f32)(x))
+#define floorf(x) floor((f32)(x))
+#define ceilf(x) ceil((f32)(x))
+#define truncf(x) trunc((f32)(x))
+#define rintf(x) rint((f32)(x))
+#define sqrtf(x) sqrt((f32)(x))
+#define expf(x) exp((f32)(x))
+#define exp2f(x) exp2((f32)(x))
+#define expm1f(x) expm1((f32)(x))
+#define logf(x) log((f32)(x))
+#define log2f(x) log2((f32)(x))
+#define log1pf(x) log1p((f32)(x))
+#define sinf(x) sin((f32)(x))
+#define cosf(x) cos((f32)(x))
+#define tanhf(x) tanh((f32)(x))
+#define erff(x) erf((f32)(x))
+#define erfcf(x) erfc((f32)(x))
+#define powf(x, y) pow((f32)(x), (f32)(y))
+#define fminf(x, y) fmin((f32)(x), (f32)(y))
+#define fmaxf(x, y) fmax((f32)(x), (f32)(y))
+#define copysignf(x, y) copysign((f32)(x), (f32)(y))
+#define fmaf(x, y, z) fma((f32)(x), (f32)(y), (f32)(z))

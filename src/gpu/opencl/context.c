@@ -1,0 +1,69 @@
+#include "gpu/opencl/context.h"
+
+#include <pthread.h>
+#include <stdio.h>
+
+tw_opencl_api tw_cl;
+
+static char start_failure[512]; /* empty if the loader works */
+
+tw_status tw_opencl_failure(int result, const char *function) {
+    if (result == CL_MEM_OBJECT_ALLOCATION_FAILURE || result == CL_OUT_OF_HOST_MEMORY ||
+        result == CL_INVALID_BUFFER_SIZE)
+        return tw_fail(TW_ERR_NO_MEMORY, "OpenCL's %s failed with error %d: out of memory", function, result);
+    return tw_fail(TW_ERR_DEVICE, "OpenCL's %s failed with error %d", function, result);
+}
+
+static void start(void) {
+    void *library = dlopen("libOpenCL.so.1", RTLD_NOW);
+    const char *lacking =
+        library ? tw_find_symbols(library, TW_OPENCL_FUNCTIONS(TW_SYMBOL_NAME), &tw_cl) : dlerror();
+    if (lacking)
+        snprintf(start_failure, sizeof start_failure,
+                 "there is no loader for OpenCL 1.2 (%s): install one, such as Debian's ocl-icd-libopencl1",
+                 lacking);
+}
+
+tw_status tw_opencl_start(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start);
+    return *start_failure ? tw_fail(TW_ERR_NO_DEVICE, "%s", start_failure) : TW_OK;
+}
+
+static tw_status create_context_and_queue(tw_opencl_gpu *self) {
+    const intptr_t properties[] = {CL_CONTEXT_PLATFORM, (intptr_t)self->platform, 0};
+    int result = 0;
+    if (!self->context) self->context = tw_cl.clCreateContext(properties, 1, &self->id, NULL, NULL, &result);
+    TW_TRY(tw_opencl_check(result, "clCreateContext"));
+    self->queue = tw_cl.clCreateCommandQueue(self->context, self->id, 0, &result);
+    return tw_opencl_check(result, "clCreateCommandQueue");
+}
+
+tw_status tw_opencl_open(tw_opencl_gpu *self) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    if (self->queue) return TW_OK;
+    pthread_mutex_lock(&lock);
+    const tw_status status = self->queue ? TW_OK : create_context_and_queue(self);
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
+tw_status tw_opencl_queue(tw_opencl_gpu *self, void *stream, cl_command_queue *queue) {
+    TW_TRY(tw_opencl_open(self));
+    *queue = stream ? stream : self->queue;
+    if (!stream) return TW_OK;
+    cl_context context;
+    cl_device_id id;
+    uint64_t properties;
+    TW_TRY(TW_CL_GET(clGetCommandQueueInfo, stream, CL_QUEUE_CONTEXT, context));
+    TW_TRY(TW_CL_GET(clGetCommandQueueInfo, stream, CL_QUEUE_DEVICE, id));
+    TW_TRY(TW_CL_GET(clGetCommandQueueInfo, stream, CL_QUEUE_PROPERTIES, properties));
+    if (context != self->context || id != self->id)
+        return tw_fail(
+            TW_ERR_ARGUMENT,
+            "stream is a queue of another context or device than %s's; tw_device_from_opencl() gives the device for it",
+            self->gpu.device.name);
+    if (properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE)
+        return tw_fail(TW_ERR_ARGUMENT, "stream is an out-of-order queue; it must be in order");
+    return TW_OK;
+}

@@ -1,6 +1,0 @@
-/* Lets the library link until the driver is in. */
-#include "core/device.h"
-__attribute__((weak)) tw_status tw_opencl_device(int number, tw_device **device) {
-    *device = NULL;
-    return tw_fail(TW_ERR_NO_DEVICE, "there is no opencl device %d yet", number);
-}

@@ -1,0 +1,119 @@
+/* Compiling, loading and launching kernels. */
+#include "gpu/opencl/context.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+enum { MAX_CONTEXT_DEVICES = 64 };
+
+/* A kernel's arguments are part of its state, so one thread at a time sets them and launches. */
+typedef struct locked_kernel {
+    cl_kernel kernel;
+    pthread_mutex_t lock;
+} locked_kernel;
+
+static void identify(tw_gpu *gpu, tw_text *target, tw_text *compiler) {
+    const tw_opencl_gpu *self = (tw_opencl_gpu *)gpu;
+    char platform[1024] = "", driver[1024] = "";
+    tw_cl.clGetPlatformInfo(self->platform, CL_PLATFORM_VERSION, sizeof platform, platform, NULL);
+    tw_cl.clGetDeviceInfo(self->id, CL_DRIVER_VERSION, sizeof driver, driver, NULL);
+    tw_print(target, "%s %s", gpu->device.description, self->options);
+    tw_print(compiler, "%s, driver %s", platform, driver);
+}
+
+static void fetch_log(const tw_opencl_gpu *self, cl_program program, tw_text *log) {
+    size_t size = 0;
+    if (tw_cl.clGetProgramBuildInfo(program, self->id, CL_PROGRAM_BUILD_LOG, 0, NULL, &size) || !size) return;
+    char *words = tw_extend(log, size);
+    if (!words) return;
+    if (tw_cl.clGetProgramBuildInfo(program, self->id, CL_PROGRAM_BUILD_LOG, size, words, NULL)) *words = 0;
+    log->size = strlen(log->data);
+}
+
+/* A program has a binary for each device of its context, of which only ours is built and wanted. */
+static tw_status fetch_binary(const tw_opencl_gpu *self, cl_program program, tw_text *binary) {
+    cl_device_id ids[MAX_CONTEXT_DEVICES];
+    size_t sizes[MAX_CONTEXT_DEVICES];
+    char *places[MAX_CONTEXT_DEVICES] = {0};
+    unsigned count;
+    TW_TRY(TW_CL_GET(clGetProgramInfo, program, CL_PROGRAM_NUM_DEVICES, count));
+    TW_TRY(TW_CL_GET(clGetProgramInfo, program, CL_PROGRAM_DEVICES, ids));
+    TW_TRY(TW_CL_GET(clGetProgramInfo, program, CL_PROGRAM_BINARY_SIZES, sizes));
+    for (unsigned i = 0; i < count; i++)
+        if (ids[i] == self->id) places[i] = tw_extend(binary, sizes[i]);
+    TW_TRY(tw_text_status(binary));
+    return TW_CL(clGetProgramInfo, program, CL_PROGRAM_BINARIES, count * sizeof *places, (void *)places,
+                 NULL);
+}
+
+static tw_status build(const tw_opencl_gpu *self, cl_program program) {
+    const int result = tw_cl.clBuildProgram(program, 1, &self->id, self->options, NULL, NULL);
+    if (result == CL_BUILD_PROGRAM_FAILURE)
+        return tw_fail(TW_ERR_COMPILE, "%s could not build a kernel", self->gpu.device.name);
+    return tw_opencl_check(result, "clBuildProgram");
+}
+
+static tw_status compile(tw_gpu *gpu, const char *source, const char *entry, tw_text *binary, tw_text *log) {
+    (void)entry;
+    tw_opencl_gpu *self = (tw_opencl_gpu *)gpu;
+    TW_TRY(tw_opencl_open(self));
+    int result;
+    cl_program program = tw_cl.clCreateProgramWithSource(self->context, 1, &source, NULL, &result);
+    TW_TRY(tw_opencl_check(result, "clCreateProgramWithSource"));
+    tw_status status = build(self, program);
+    fetch_log(self, program, log);
+    if (status == TW_OK) status = fetch_binary(self, program, binary);
+    tw_cl.clReleaseProgram(program);
+    return status;
+}
+
+static tw_status create_kernel(cl_program program, const char *entry, void **function) {
+    locked_kernel *made = malloc(sizeof *made);
+    if (!made) return tw_fail(TW_ERR_NO_MEMORY, "out of host memory for kernel %s", entry);
+    int result;
+    *made = (locked_kernel){tw_cl.clCreateKernel(program, entry, &result), PTHREAD_MUTEX_INITIALIZER};
+    if (result) {
+        free(made);
+        return tw_opencl_failure(result, "clCreateKernel");
+    }
+    *function = made;
+    return TW_OK;
+}
+
+static tw_status load(tw_gpu *gpu, const tw_text *binary, const char *entry, void **function) {
+    tw_opencl_gpu *self = (tw_opencl_gpu *)gpu;
+    TW_TRY(tw_opencl_open(self));
+    const unsigned char *bytes = (const unsigned char *)binary->data;
+    int result;
+    cl_program program =
+        tw_cl.clCreateProgramWithBinary(self->context, 1, &self->id, &binary->size, &bytes, NULL, &result);
+    TW_TRY(tw_opencl_check(result, "clCreateProgramWithBinary"));
+    tw_status status = build(self, program);
+    if (status == TW_OK) status = create_kernel(program, entry, function);
+    tw_cl.clReleaseProgram(program); /* the kernel holds it */
+    return status;
+}
+
+static tw_status enqueue(cl_command_queue queue, cl_kernel kernel, const tw_launch_shape *shape,
+                         const tw_argument *arguments, int count) {
+    const size_t local[3] = {(size_t)shape->threads, 1, 1};
+    size_t global[3];
+    for (int axis = 0; axis < 3; axis++) global[axis] = (size_t)shape->blocks[axis] * local[axis];
+    for (int i = 0; i < count; i++)
+        TW_TRY(TW_CL(clSetKernelArg, kernel, (unsigned)i, arguments[i].size, arguments[i].value));
+    return TW_CL(clEnqueueNDRangeKernel, queue, kernel, 3, NULL, global, local, 0, NULL, NULL);
+}
+
+static tw_status launch(tw_gpu *gpu, void *function, const tw_launch_shape *shape,
+                        const tw_argument *arguments, int count, void *stream) {
+    locked_kernel *shared = function;
+    cl_command_queue queue;
+    TW_TRY(tw_opencl_queue((tw_opencl_gpu *)gpu, stream, &queue));
+    pthread_mutex_lock(&shared->lock);
+    const tw_status status = enqueue(queue, shared->kernel, shape, arguments, count);
+    pthread_mutex_unlock(&shared->lock);
+    return status;
+}
+
+const tw_driver tw_opencl_driver = {
+    .dialect = "opencl", .identify = identify, .compile = compile, .load = load, .launch = launch};
