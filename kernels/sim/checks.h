@@ -20,6 +20,7 @@
 #define SIM_CLANG(...) __VA_ARGS__
 #else
 #define SIM_CLANG(...)
+#pragma GCC diagnostic ignored "-Wbuiltin-declaration-mismatch"
 #endif
 
 SIM_ACCESSES(1)

@@ -59,6 +59,9 @@ SIM_FN void load_patches(u32 to, const tensor_map *map, int rank, const int at[5
                          u32 barrier, u64 policy) {
     sim_host.copies->load_box(to, map, rank, at, tap, barrier, 0);
 }
+SIM_FN void load_bytes(u32 to, const void *from, int bytes, u32 barrier, u64 policy) {
+    sim_host.copies->load_bytes(to, from, bytes, barrier);
+}
 SIM_FN void store_box(const tensor_map *map, int rank, const int at[5], u32 from, u64 policy) {
     sim_host.copies->store_box(map, rank, at, from);
 }

@@ -31,6 +31,7 @@ typedef struct sim_copies {
     /* `tap` is NULL for a tiled map. */
     void (*load_box)(unsigned to, const void *map, int rank, const int *at, const int *tap, unsigned barrier,
                      int blocks);
+    void (*load_bytes)(unsigned to, const void *from, int bytes, unsigned barrier);
     void (*store_box)(const void *map, int rank, const int *at, unsigned from);
     void (*await_box_stores)(int pending);
 } sim_copies;

@@ -106,18 +106,30 @@ static void barrier_wait(unsigned address, int parity) {
 
 /* ---- The Tensor Memory Accelerator ---- */
 
+static void start_load(sim_box box, sim_block *block, unsigned barrier) {
+    box.barrier = find_barrier(block, barrier, "a load");
+    if (!box.barrier->loads++) box.barrier->changes++; /* its waiters can now be hurried */
+    memset(block->arena + box.offset, SIM_POISON, (size_t)box.bytes);
+    tw_sim_enqueue(&block->loads)->box = box;
+}
+
 static void load_box(unsigned to, const void *map, int rank, const int *at, const int *tap, unsigned barrier,
                      int blocks) {
-    sim_box box = tw_sim_box(map, rank, at, tap, to, false);
+    const sim_box box = tw_sim_box(map, rank, at, tap, to, false);
     const unsigned mask = blocks ? (uint16_t)blocks : 1U << tw_sim.self->block->rank;
-    for (int peer = 0; peer < SIM_MAX_CLUSTER; peer++) {
-        if (!(mask >> peer & 1)) continue;
-        sim_block *block = tw_sim_peer(peer, "load_box");
-        box.barrier = find_barrier(block, barrier, "load_box");
-        if (!box.barrier->loads++) box.barrier->changes++; /* its waiters can now be hurried */
-        memset(block->arena + box.offset, SIM_POISON, (size_t)box.bytes);
-        tw_sim_enqueue(&block->loads)->box = box;
-    }
+    for (int peer = 0; peer < SIM_MAX_CLUSTER; peer++)
+        if (mask >> peer & 1) start_load(box, tw_sim_peer(peer, "load_box"), barrier);
+}
+
+static void load_bytes(unsigned to, const void *from, int bytes, unsigned barrier) {
+    sim_block *block = tw_sim.self->block;
+    if (bytes <= 0 || bytes % 16 || (uintptr_t)from % 16)
+        tw_sim_fault("misaligned access: load_bytes of %d bytes from %p needs multiples of 16", bytes, from);
+    tw_sim_check_access(from, (unsigned long)bytes, 0);
+    const unsigned offset = (unsigned)(tw_sim_shared(block, to, bytes, 16, "load_bytes") - block->arena);
+    const sim_map row = {
+        (void *)from, {bytes / 16}, .box = {(int16_t)(bytes / 16)}, .rank = 1, .element = 16};
+    start_load((sim_box){row, .bytes = bytes, .offset = offset}, block, barrier);
 }
 
 static void store_box(const void *map, int rank, const int *at, unsigned from) {
@@ -135,6 +147,6 @@ static void await_box_stores(int pending) {
     tw_sim_dequeue(queue, 0, due);
 }
 
-const sim_copies tw_sim_copies = {copy_async,   commit_copies,   await_copies, load_from_peer,
-                                  barrier_init, barrier_arrive,  barrier_wait, load_box,
-                                  store_box,    await_box_stores};
+const sim_copies tw_sim_copies = {copy_async,   commit_copies,  await_copies,    load_from_peer,
+                                  barrier_init, barrier_arrive, barrier_wait,    load_box,
+                                  load_bytes,   store_box,      await_box_stores};

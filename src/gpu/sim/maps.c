@@ -30,7 +30,7 @@ static tw_status check_window(const tw_map_layout *layout) {
 }
 
 static tw_status check_layout(const tw_map_layout *layout, uintptr_t base, int element) {
-    const int least_rank = layout->pixels ? 3 : 1, swizzle = layout->swizzle;
+    const int least_rank = layout->pixels ? 3 : 2, swizzle = layout->swizzle;
     if (!element) return tw_fail(TW_ERR_DEVICE, "illegal tensor map: %d is no type", (int)layout->type);
     if (layout->rank < least_rank || layout->rank > 5)
         return tw_fail(TW_ERR_DEVICE, "illegal tensor map: rank %d is not %d to 5", layout->rank, least_rank);

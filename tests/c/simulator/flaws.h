@@ -1,0 +1,24 @@
+/* Mistakes that the kernels of this folder make on request. */
+enum {
+    NO_FLAW,
+    WRONG_STRIDE,
+    WRONG_SWIZZLE,
+    FAR_DESCRIPTOR,
+    NO_LOAD_WAIT,
+    NO_PRODUCT_WAIT,
+    NO_STORE_WAIT,
+    NO_BLOCK_WAIT,
+    NO_CLUSTER_WAIT,
+    EARLY_RELEASE,
+    EARLY_REUSE,
+    EARLY_EXIT,
+    NO_RELEASE,
+    TOO_MANY_BYTES,
+    READ_PAST_BUFFER,
+    WRITE_PAST_BUFFER,
+    COPY_PAST_BUFFER,
+    PAST_ARENA,
+    PAST_ARRAY,
+    MISALIGNED,
+    DIVERGENT
+};
