@@ -1,0 +1,75 @@
+/* The contract between the loops and the code that is written for one instruction set (in simd/).
+ *
+ * A microkernel multiplies a few lines of a left operand by a few lines of a right one:
+ *
+ *     sums[i][j] = (accumulate ? sums[i][j] : 0) + (sum over p < depth of left(i, p) * right(j, p))
+ *
+ * A line is a row of A or a column of B: either can be on the left. A word is the `group` neighbours along k
+ * that together are as wide as a sum: one f32, two bf16, four bytes.
+ *
+ * - It serves any rows <= mr and cols <= nr, and touches no sum outside them. It reads no old sum unless
+ *   `accumulate`. A sum's bits depend on its two lines and its old value, and not on its place in the tile.
+ * - Depth is a multiple of `granule` and may be 0. Integers wrap. Nothing is aligned beyond its element.
+ * - It reads nothing outside the operands, unless its form says so. */
+#pragma once
+#include "cpu/isa.h"
+
+typedef enum tw_form {
+    TW_FORM_OUTER,  /* vectors run across the right operand's lines, so its `line` is one word: a panel */
+    TW_FORM_MATRIX, /* the same, and the left `step` is one word; all mr and nr lines are read */
+    TW_FORM_DOT,    /* vectors run along k, which is contiguous in both operands */
+} tw_form;
+
+/* Word w of line i is at data + i * line + w * step, in bytes. */
+typedef struct tw_lines {
+    const char *data;
+    int64_t line, step;
+} tw_lines;
+
+typedef struct tw_tile {
+    tw_lines left, right;
+    char *sums;
+    int64_t pitch; /* bytes between rows of sums */
+    int64_t rows, cols, depth;
+    bool accumulate;
+} tw_tile;
+
+/* Rows of contiguous bytes, `pitch` bytes apart. */
+typedef struct tw_rows {
+    char *data;
+    int64_t pitch;
+} tw_rows;
+
+/* The copies that packing is made of. Each reads `rows` x `cols` units of `size` bytes. */
+typedef void tw_move(tw_rows to, tw_rows from, int64_t rows, int64_t cols, int64_t size);
+typedef struct tw_moves {
+    tw_move *copy;
+    tw_move *transpose;  /* size is 4 or 8 */
+    tw_move *interleave; /* size is 1 or 2: each 4 / size rows become one row of 4-byte words */
+} tw_moves;
+
+typedef struct tw_microkernel {
+    const char *name;
+    tw_form form;
+    tw_type left, right, sum;
+    int mr, nr, granule;
+    int lanes; /* columns (for a dot product, elements of k) that cost as much as one */
+    int rate;  /* multiply-adds a cycle, at best */
+    void (*multiply)(const tw_tile *tile);
+} tw_microkernel;
+
+typedef struct tw_microkernel_set {
+    const tw_microkernel *microkernels;
+    int count;
+    const tw_moves *moves; /* NULL if those of the set before serve */
+    /* Called around a thread's run of TW_FORM_MATRIX tiles. */
+    void (*enter)(void), (*leave)(void);
+} tw_microkernel_set;
+
+extern const tw_microkernel_set tw_set_portable, tw_set_avx2, tw_set_avx512, tw_set_vnni, tw_set_amx,
+    tw_set_neon, tw_set_dotprod;
+
+const tw_microkernel_set *tw_microkernel_set_of(tw_isa isa);
+/* Walks the microkernels that may run here, the best instruction set first; NULL past the last. */
+const tw_microkernel *tw_microkernel_at(int index);
+const tw_moves *tw_best_moves(void);

@@ -1,0 +1,43 @@
+/* The verbs of AVX2. */
+#pragma once
+#define VECTOR_BYTES 32
+#include "cpu/simd/vector.h"
+
+#include <immintrin.h>
+
+enum { ROWS = 6, VECTORS = 2, DOT_ROWS = 3 };
+
+typedef __m256i part;
+
+INLINE part first_bytes(int64_t count) {
+    return _mm256_cmpgt_epi32(_mm256_set1_epi32((int)count), _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28));
+}
+INLINE vector load_part(const char *from, part some) { return _mm256_maskload_ps((const void *)from, some); }
+INLINE void store_part(char *to, part some, vector value) { _mm256_maskstore_ps((void *)to, some, value); }
+
+INLINE vector zip(int size, int half, vector a, vector b) {
+    const __m256i x = (__m256i)a, y = (__m256i)b;
+    const __m256i low = size == 4 ? _mm256_unpacklo_epi32(x, y) : _mm256_unpacklo_epi64(x, y);
+    const __m256i high = size == 4 ? _mm256_unpackhi_epi32(x, y) : _mm256_unpackhi_epi64(x, y);
+    return (vector)(half ? _mm256_permute2x128_si256(low, high, 0x31)
+                         : _mm256_permute2x128_si256(low, high, 0x20));
+}
+
+INLINE vector widen(tw_type type, const char *from) {
+    const __m128i codes = _mm_loadu_si128((const void *)from);
+    switch (type) {
+    case TW_F16: return _mm256_cvtph_ps(codes);
+    case TW_BF16: return (vector)_mm256_slli_epi32(_mm256_cvtepu16_epi32(codes), 16);
+    case TW_I8: return (vector)_mm256_cvtepi8_epi16(codes);
+    default: return (vector)_mm256_cvtepu8_epi16(codes);
+    }
+}
+
+INLINE vector multiply_add(tw_type left, tw_type right, vector a, vector b, vector sum) {
+    (void)right;
+    switch (left) {
+    case TW_F32: return _mm256_fmadd_ps(a, b, sum);
+    case TW_F64: return opaque((vector)_mm256_fmadd_pd((f64s)a, (f64s)b, (f64s)sum));
+    default: return opaque(add(TW_I32, sum, (vector)_mm256_madd_epi16((__m256i)a, (__m256i)b)));
+    }
+}

@@ -1,0 +1,76 @@
+/* tw_moves for any vector instruction set. Include it after the set's own verbs (see vector.h). */
+#pragma once
+#include "cpu/simd/vector.h"
+
+static void copy(tw_rows to, tw_rows from, int64_t rows, int64_t cols, int64_t size) {
+    const int64_t bytes = cols * size, whole = bytes / VECTOR_BYTES * VECTOR_BYTES, words = bytes / 4 * 4;
+    const part rest = first_bytes(words - whole);
+    for (; rows > 0; rows--, to.data += to.pitch, from.data += from.pitch) {
+        for (int64_t at = 0; at < whole; at += VECTOR_BYTES)
+            store(to.data + at, opaque(load(from.data + at)));
+        if (words > whole) store_part(to.data + whole, rest, load_part(from.data + whole, rest));
+        if (bytes & 2) memcpy(to.data + words, from.data + words, 2);
+        if (bytes & 1) to.data[bytes - 1] = from.data[bytes - 1];
+    }
+}
+
+/* A square of as many rows as a vector has lanes is transposed by log2(lanes) perfect shuffles. */
+INLINE void transpose_square(tw_rows to, tw_rows from, int64_t rows, int64_t cols, int size, bool ragged) {
+    const int lanes = VECTOR_BYTES / size;
+    const part read = first_bytes(cols * size), written = first_bytes(rows * size);
+    vector v[VECTOR_BYTES / 4], zipped[VECTOR_BYTES / 4];
+    UNROLLED_FOR(int i = 0; i < lanes; i++) {
+        v[i] = ragged ? load_part(from.data, read) : load(from.data);
+        if (!ragged || i + 1 < rows) from.data += from.pitch;
+    }
+    UNROLLED_FOR(int round = 0; round < __builtin_ctz((unsigned)lanes); round++) {
+        UNROLLED_FOR(int i = 0; i < lanes; i++) zipped[i] = zip(size, i % 2, v[i / 2], v[i / 2 + lanes / 2]);
+        UNROLLED_FOR(int i = 0; i < lanes; i++) v[i] = zipped[i];
+    }
+    UNROLLED_FOR(int i = 0; i < lanes; i++, to.data += to.pitch) {
+        if (!ragged)
+            store(to.data, v[i]);
+        else if (i < cols)
+            store_part(to.data, written, v[i]);
+    }
+}
+
+INLINE void transpose_units(tw_rows to, tw_rows from, int64_t rows, int64_t cols, int size) {
+    const int64_t lanes = VECTOR_BYTES / size;
+    for (int64_t i = 0; i < rows; i += lanes)
+        for (int64_t j = 0; j < cols; j += lanes) {
+            const tw_rows source = {from.data + i * from.pitch + j * size, from.pitch};
+            const tw_rows target = {to.data + j * to.pitch + i * size, to.pitch};
+            if (i + lanes <= rows && j + lanes <= cols)
+                transpose_square(target, source, lanes, lanes, size, false);
+            else
+                transpose_square(target, source, tw_min(lanes, rows - i), tw_min(lanes, cols - j), size,
+                                 true);
+        }
+}
+
+static void transpose(tw_rows to, tw_rows from, int64_t rows, int64_t cols, int64_t size) {
+    if (size == 4)
+        transpose_units(to, from, rows, cols, 4);
+    else
+        transpose_units(to, from, rows, cols, 8);
+}
+
+/* Plain loops, which compilers vectorize. */
+INLINE void interleave_row(char *restrict to, const char *restrict from, int64_t pitch, int64_t cols,
+                           int size) {
+    for (int64_t j = 0; j < cols; j++)
+        UNROLLED_FOR(int64_t i = 0; i < 4 / size; i++)
+            memcpy(to + j * 4 + i * size, from + i * pitch + j * size, (size_t)size);
+}
+
+static void interleave(tw_rows to, tw_rows from, int64_t rows, int64_t cols, int64_t size) {
+    for (int64_t i = 0; i < rows; i += 4 / size, to.data += to.pitch) {
+        if (size == 1)
+            interleave_row(to.data, from.data + i * from.pitch, from.pitch, cols, 1);
+        else
+            interleave_row(to.data, from.data + i * from.pitch, from.pitch, cols, 2);
+    }
+}
+
+static const tw_moves moves = {copy, transpose, interleave};

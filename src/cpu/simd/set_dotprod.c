@@ -1,0 +1,13 @@
+/* Arm's dot products multiply bytes of the same sign. */
+#include "cpu/simd/neon.h"
+
+#include "cpu/simd/products.h"
+
+#define MICROKERNELS(X)                                                                                      \
+    X(outer, i8_dotprod, TW_I8, TW_I8, TW_I32, 32)                                                           \
+    X(outer, u8_dotprod, TW_U8, TW_U8, TW_I32, 32)                                                           \
+    X(dot, i8_dot_dotprod, TW_I8, TW_I8, TW_I32, 32)
+
+MICROKERNELS(DEFINE_MICROKERNEL)
+static const tw_microkernel table[] = {MICROKERNELS(LIST_MICROKERNEL)};
+const tw_microkernel_set tw_set_dotprod = {.microkernels = table, .count = TW_COUNT(table)};

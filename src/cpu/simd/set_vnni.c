@@ -1,0 +1,15 @@
+/* VNNI multiplies unsigned by signed bytes. Bytes of the same sign are multiplied as i16. */
+#include "cpu/simd/avx512.h"
+
+#include "cpu/simd/products.h"
+
+#define MICROKERNELS(X)                                                                                      \
+    X(outer, u8_i8_vnni, TW_U8, TW_I8, TW_I32, 128)                                                          \
+    X(outer, i8_u8_vnni, TW_I8, TW_U8, TW_I32, 128)                                                          \
+    X(outer, i16_vnni, TW_I16, TW_I16, TW_I32, 64)                                                           \
+    X(dot, i8_dot_vnni, TW_I16, TW_I8, TW_I32, 48)                                                           \
+    X(dot, u8_dot_vnni, TW_I16, TW_U8, TW_I32, 48)
+
+MICROKERNELS(DEFINE_MICROKERNEL)
+static const tw_microkernel table[] = {MICROKERNELS(LIST_MICROKERNEL)};
+const tw_microkernel_set tw_set_vnni = {.microkernels = table, .count = TW_COUNT(table)};

@@ -1,0 +1,77 @@
+/* A vector register as plain bits, and the views of it. Define VECTOR_BYTES first.
+ *
+ * Each instruction set adds what C's vector operators cannot say:
+ *
+ *     part     first_bytes(int64_t count)               names the first `count` bytes, a multiple of 4
+ *     vector   load_part(const char *, part)            the other bytes are 0, and their memory is not
+ * touched void     store_part(char *, part, vector) vector   zip(int size, int half, vector, vector)
+ * alternates the 4- or 8-byte units of one half of each vector   widen(tw_type, const char *) loads f16 or
+ * bf16 as f32, and bytes as i16 vector   multiply_add(tw_type left, tw_type right, vector, vector, vector
+ * sum)     word by word
+ *
+ * Types and sizes are constants by the time these are inlined, so their branches cost nothing. */
+#pragma once
+#include "cpu/microkernel.h"
+
+#include <string.h>
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED_FOR(...) _Pragma("GCC unroll 16") for (__VA_ARGS__)
+
+typedef float vector __attribute__((vector_size(VECTOR_BYTES)));
+typedef double f64s __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint32_t u32s __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint64_t u64s __attribute__((vector_size(VECTOR_BYTES)));
+
+/* tw_type_size(), as a constant expression. */
+#define SIZE_OF(type)                                                                                        \
+    ((type) == TW_F64 || (type) == TW_I64   ? 8                                                              \
+     : (type) == TW_F32 || (type) == TW_I32 ? 4                                                              \
+     : (type) == TW_I8 || (type) == TW_U8   ? 1                                                              \
+                                            : 2)
+
+INLINE vector load(const char *from) {
+    vector value;
+    memcpy(&value, from, sizeof value);
+    return value;
+}
+
+INLINE void store(char *to, vector value) { memcpy(to, &value, sizeof value); }
+
+INLINE vector broadcast(int size, const char *from) {
+    if (size == 8) {
+        uint64_t word;
+        memcpy(&word, from, sizeof word);
+        return (vector)((u64s){0} + word);
+    }
+    uint32_t word;
+    memcpy(&word, from, sizeof word);
+    return (vector)((u32s){0} + word);
+}
+
+INLINE vector add(tw_type type, vector a, vector b) {
+    switch (type) {
+    case TW_F32: return a + b;
+    case TW_F64: return (vector)((f64s)a + (f64s)b);
+    case TW_I32: return (vector)((u32s)a + (u32s)b);
+    default: return (vector)((u64s)a + (u64s)b);
+    }
+}
+
+/* Moves every lane `bytes` towards lane 0, round the end. */
+INLINE vector shift_down(vector value, int bytes) {
+    vector shifted;
+    UNROLLED_FOR(int i = 0; i < VECTOR_BYTES / 4; i++)
+        shifted[i] = value[(i + bytes / 4) % (VECTOR_BYTES / 4)];
+    return shifted;
+}
+
+/* Hides a value's origin, so that the compiler keeps it in one register and a loop of copies stays a loop. */
+INLINE vector opaque(vector value) {
+#if defined(__x86_64__)
+    __asm__("" : "+v"(value));
+#elif defined(__aarch64__)
+    __asm__("" : "+w"(value));
+#endif
+    return value;
+}
