@@ -5,8 +5,13 @@
 
 #ifdef SIM_CHECKS
 #define SIM_HOOK SIM_UNCHECKED __attribute__((used))
+/* Most accesses are to the stack, and end here. */
 #define SIM_ACCESS(name, size, writes)                                                                       \
-    SIM_HOOK void __tsan_##name(void *at) { sim_host.threads->check_access(at, size, writes); }
+    SIM_HOOK void __tsan_##name(void *at) {                                                                  \
+        const sim_place *place = sim_host.threads->place;                                                    \
+        if ((unsigned long)at - place->stack >= place->stack_size)                                           \
+            sim_host.threads->check_access(at, size, writes);                                                \
+    }
 #define SIM_ACCESSES(size)                                                                                   \
     SIM_ACCESS(read##size, size, 0)                                                                          \
     SIM_ACCESS(write##size, size, 1)                                                                         \

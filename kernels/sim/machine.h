@@ -7,6 +7,7 @@ typedef struct sim_place {
     int thread, block[3], blocks[3];
     unsigned char *arena;
     unsigned arena_address;
+    unsigned long stack, stack_size;
 } sim_place;
 
 typedef struct sim_threads {

@@ -107,9 +107,9 @@ tw_status tw_sim_run(const sim_kernel *kernel, const tw_launch_shape *shape, voi
 /* Ends the launch, and says which thread was running. It never returns, but AddressSanitizer must not know.
  */
 #ifdef __clang_analyzer__
-_Noreturn
+__attribute__((analyzer_noreturn))
 #endif
-    TW_PRINTF(1) void tw_sim_fault(const char *format, ...);
+TW_PRINTF(1) void tw_sim_fault(const char *format, ...);
 
 /* Sleeps until `*word` changes or, with `can_hurry`, until nothing else can run. */
 void tw_sim_wait(const char *name, const unsigned *word, bool can_hurry);

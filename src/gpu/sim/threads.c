@@ -199,6 +199,7 @@ static bool run_warp(const sim_meeting *warp) {
         if (!thread->is_live || (thread->watched && *thread->watched == thread->seen)) continue;
         tw_sim.self = thread;
         run.place.thread = thread->index;
+        run.place.stack = (uintptr_t)thread->fiber.stack;
         tw_switch_fiber(&run.scheduler, &thread->fiber);
         ran = true;
         idle = 0;
@@ -273,6 +274,7 @@ tw_status tw_sim_run(const sim_kernel *kernel, const tw_launch_shape *shape, voi
     if (!run.threads) run.threads = calloc((size_t)SIM_MAX_CLUSTER * SIM_MAX_THREADS, sizeof *run.threads);
     if (!tw_sim.blocks || !run.threads) return tw_fail(TW_ERR_NO_MEMORY, "no memory for the simulator");
     run.kernel = kernel;
+    run.place.stack_size = TW_FIBER_STACK;
     run.arguments = arguments;
     tw_sim.size = shape->cluster ? shape->cluster : 1;
     tw_sim.threads = shape->threads;
