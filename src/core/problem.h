@@ -27,7 +27,9 @@ typedef struct tw_view {
 
 /* Makes A the patches of an image. Window i joins axis i + 1 of m and of k, for which A's own strides are 0:
  *     position = start + m digit * m_step + k digit * k_step
- * A is zero unless 0 <= position < size, and otherwise lies position * stride elements further on. */
+ * A is zero unless 0 <= position < size, and otherwise lies position * stride elements further on.
+ * Steps are never negative: a data gradient reverses its filter through B's strides.
+ * A problem without windows uses axis 0 of m and k alone. */
 typedef struct tw_window {
     int64_t size, stride, start, m_step, k_step;
 } tw_window;

@@ -1,6 +1,7 @@
 #include "core/tensor.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "core/types.h"
 
@@ -12,6 +13,10 @@ tw_shape_text tw_show_shape(int rank, const int64_t *shape) {
             (size_t)snprintf(shown.text + at, sizeof shown.text - at, "%s%" PRId64, i ? ", " : "", shape[i]);
     shown.text[at] = ']';
     return shown;
+}
+
+bool tw_same_shape(const tw_array *x, const tw_array *y) {
+    return x->rank == y->rank && memcmp(x->shape, y->shape, (size_t)x->rank * sizeof *x->shape) == 0;
 }
 
 /* Also gives the array the strides of a contiguous one. Extents of 0 do not excuse the others from the limit.

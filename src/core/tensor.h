@@ -30,6 +30,8 @@ static inline tw_status tw_check_rank(const char *name, const tw_tensor *tensor)
 /* Checks the type, the shape and the strides. */
 tw_status tw_check_tensor(const char *name, const tw_tensor *tensor, tw_array *array);
 
+bool tw_same_shape(const tw_array *x, const tw_array *y);
+
 /* For messages: tw_show_shape(rank, shape).text is "[2, 3]" until the end of the statement. */
 typedef struct tw_shape_text {
     char text[TW_MAX_RANK * 22 + 3];

@@ -1,6 +1,193 @@
+/* Convolutions as problems. In every pass A is an image seen through windows, the spatial axes of B are axes
+ * of k, those of the output are axes of m, and the groups are a batch. */
 #include "ops/draft.h"
-#pragma GCC diagnostic ignored "-Wunused-parameter"
-tw_status tw_conv_shape(const tw_convolution *conv, const tw_array *a, const tw_array *b, tw_array *out) {
-    return tw_fail(TW_ERR_UNSUPPORTED, "no convolutions yet");
+
+enum { CHANNEL = 0, IMAGE = TW_AXES - 1 };
+
+/* `count` indices along an axis of a tensor. */
+typedef struct slice {
+    int64_t count, first, step;
+} slice;
+
+/* What one problem does on one spatial axis. It stands for `repeats` neighbouring phases, each one element
+ * further on in the output and `b_shift` further in B. */
+typedef struct walk {
+    slice out, b;
+    int64_t start, m_step, k_step; /* of the window */
+    int64_t repeats, b_shift;
+} walk;
+
+/* Where a tensor's first two axes go: to a row or a column axis of its view. Groups split one of them. */
+typedef struct mapping {
+    struct {
+        bool is_col;
+        int axis;
+    } to[2];
+    int grouped;
+} mapping;
+
+#define ROW(axis)                                                                                            \
+    { false, axis }
+#define COL(axis)                                                                                            \
+    { true, axis }
+static const mapping forward[] = {[TW_A] = {{ROW(IMAGE), COL(CHANNEL)}, 1},
+                                  [TW_B] = {{COL(0), ROW(CHANNEL)}, 0},
+                                  [TW_OUT] = {{ROW(IMAGE), COL(0)}, 1}};
+static const mapping backward_data[] = {[TW_A] = {{ROW(IMAGE), COL(CHANNEL)}, 1},
+                                        [TW_B] = {{ROW(CHANNEL), COL(0)}, 0},
+                                        [TW_OUT] = {{ROW(IMAGE), COL(0)}, 1}};
+static const mapping backward_weight[] = {[TW_A] = {{COL(IMAGE), ROW(CHANNEL)}, 1},
+                                          [TW_B] = {{ROW(IMAGE), COL(0)}, 1},
+                                          [TW_OUT] = {{COL(0), ROW(CHANNEL)}, 0}};
+
+typedef struct lowering {
+    tw_draft *draft;
+    const mapping *mappings;    /* by role */
+    int rank;                   /* spatial */
+    walk walks[TW_WINDOW_AXES]; /* in the tensors' order */
+    int problems;
+    bool is_rehearsal; /* problems are only counted */
+} lowering;
+
+static void map_leading_axes(const lowering *conv, int slot, tw_loop *groups) {
+    tw_draft *draft = conv->draft;
+    tw_problem *problem = &draft->problem;
+    const int role = draft->roles[slot];
+    const mapping *map = &conv->mappings[role];
+    int64_t *const extents[][2] = {[TW_A] = {problem->m_axes, problem->k_axes},
+                                   [TW_B] = {problem->k_axes, &problem->n},
+                                   [TW_OUT] = {problem->m_axes, &problem->n}};
+    for (int i = 0; i < 2; i++) {
+        const int64_t extent = draft->arrays[role].shape[i] / (i == map->grouped ? groups->extent : 1);
+        tw_view *view = &problem->views[slot];
+        extents[role][map->to[i].is_col][map->to[i].axis] = extent;
+        (map->to[i].is_col ? view->col : view->row)[map->to[i].axis] = draft->strides[slot][i];
+        if (i == map->grouped) groups->strides[slot] = extent * draft->strides[slot][i];
+    }
 }
-tw_status tw_conv_lower(tw_draft *draft) { return TW_ERR_UNSUPPORTED; }
+
+static void map_spatial_axis(const lowering *conv, int index) {
+    tw_draft *draft = conv->draft;
+    tw_problem *problem = &draft->problem;
+    const walk *along = &conv->walks[index];
+    const int axis = conv->rank - index; /* a problem has its fastest axis first */
+    const tw_array *image = &draft->arrays[TW_A];
+    problem->m_axes[axis] = along->out.count;
+    problem->k_axes[axis] = along->b.count;
+    problem->window[axis - 1] = (tw_window){image->shape[2 + index], image->strides[2 + index], along->start,
+                                            along->m_step, along->k_step};
+    tw_loop *phases = tw_draft_loop(draft, along->repeats);
+    for (int slot = TW_B; slot < problem->view_count; slot++) {
+        const slice *taken = slot == TW_B ? &along->b : &along->out;
+        const int64_t stride = draft->strides[slot][2 + index];
+        problem->views[slot].row[axis] = taken->count > 1 ? taken->step * stride : 0;
+        draft->placement.offsets[slot] += taken->first * stride;
+        phases->strides[slot] = (slot == TW_B ? along->b_shift : 1) * stride;
+    }
+}
+
+static tw_status emit(lowering *conv) {
+    tw_draft *draft = conv->draft;
+    if (conv->is_rehearsal) {
+        if (++conv->problems <= TW_MAX_PHASES) return TW_OK;
+        return tw_fail(TW_ERR_SHAPE,
+                       "stride and dilation split this pass into too many products: the limit is %d",
+                       TW_MAX_PHASES);
+    }
+    tw_draft_begin(draft);
+    draft->problem.windowed = true;
+    tw_loop *groups = tw_draft_loop(draft, draft->geometry.groups);
+    for (int slot = 0; slot < draft->problem.view_count; slot++) map_leading_axes(conv, slot, groups);
+    for (int i = 0; i < conv->rank; i++) map_spatial_axis(conv, i);
+    for (int i = conv->rank; i < TW_WINDOW_AXES; i++) draft->problem.window[i].size = 1;
+    /* Devices have routines for depthwise convolutions, which they know by their windows. */
+    const int64_t channels = draft->arrays[TW_A].shape[1];
+    tw_draft_simplify_windows(draft, channels == 1 || channels != groups->extent);
+    tw_draft_batch(draft);
+    return tw_draft_emit(draft);
+}
+
+/* ---- The phases of a data gradient ----
+ *
+ * Element i = f + j * stride of dx gets a term from each tap for which the stride divides
+ * f + padding - tap * dilation, and that quotient plus j is the term's place in dy. So each f is a
+ * convolution of stride 1 with every `period`th tap, last tap first. */
+
+typedef struct phasing {
+    tw_conv_axis axis;
+    int64_t size, taps;
+    int64_t common, period; /* stride = common * period, and `common` divides the dilation */
+    int64_t inverse;        /* of dilation / common, modulo the period */
+} phasing;
+
+static phasing phasing_of(tw_conv_axis axis, int64_t size, int64_t taps) {
+    const int64_t common = tw_gcd(axis.stride, axis.dilation), period = axis.stride / common;
+    int64_t inverse = 0;
+    while ((inverse * (axis.dilation / common) - 1) % period != 0) inverse++;
+    return (phasing){axis, size, taps, common, period, inverse};
+}
+
+static walk phase(const phasing *of, int64_t f) {
+    const tw_conv_axis *axis = &of->axis;
+    walk along = {
+        .out = {tw_ceil_div(of->size - f, axis->stride), f, axis->stride}, .m_step = 1, .repeats = 1};
+    const int64_t shifted = f + axis->padding;
+    const int64_t first_tap = shifted / of->common % of->period * of->inverse % of->period;
+    if (shifted % of->common != 0 || first_tap >= of->taps) return along;
+    const int64_t count = tw_ceil_div(of->taps - first_tap, of->period);
+    along.b = (slice){count, first_tap + (count - 1) * of->period, -of->period};
+    along.start = (shifted - along.b.first * axis->dilation) / axis->stride;
+    along.k_step = axis->dilation / of->common;
+    return along;
+}
+
+/* Phase f, and those after it that differ only by a steady shift in B. */
+static walk run_of_phases(const phasing *of, int64_t f) {
+    walk run = phase(of, f);
+    for (; f + run.repeats < tw_min(of->axis.stride, of->size); run.repeats++) {
+        const walk next = phase(of, f + run.repeats);
+        if (next.out.count != run.out.count || next.b.count != run.b.count || next.start != run.start) break;
+        if (run.repeats == 1) run.b_shift = next.b.first - run.b.first;
+        if (next.b.first != run.b.first + run.repeats * run.b_shift) break;
+    }
+    return run;
+}
+
+/* Emits a problem for each way to walk the spatial axes from `index` on. */
+static tw_status walk_axes(lowering *conv, int index) {
+    if (index == conv->rank) return emit(conv);
+    const tw_conv_axis axis = conv->draft->geometry.axes[index];
+    const int64_t out_size = conv->draft->arrays[TW_OUT].shape[2 + index];
+    const int64_t b_size = conv->draft->arrays[TW_B].shape[2 + index];
+    walk *along = &conv->walks[index];
+    if (conv->mappings == backward_data) {
+        const phasing phases = phasing_of(axis, out_size, b_size);
+        for (int64_t f = 0; f < tw_min(axis.stride, out_size); f += along->repeats) {
+            *along = run_of_phases(&phases, f);
+            TW_TRY(walk_axes(conv, index + 1));
+        }
+        return TW_OK;
+    }
+    const bool is_forward = conv->mappings == forward;
+    *along = (walk){.out = {out_size, 0, 1},
+                    .b = {b_size, 0, 1},
+                    .start = -axis.padding,
+                    .m_step = is_forward ? axis.stride : axis.dilation,
+                    .k_step = is_forward ? axis.dilation : axis.stride,
+                    .repeats = 1};
+    return walk_axes(conv, index + 1);
+}
+
+tw_status tw_conv_lower(tw_draft *draft) {
+    static const mapping *const by_pass[] = {[TW_CONV_FORWARD] = forward,
+                                             [TW_CONV_TRANSPOSED] = backward_data,
+                                             [TW_CONV_BACKWARD_DATA] = backward_data,
+                                             [TW_CONV_BACKWARD_WEIGHT] = backward_weight};
+    lowering conv = {.draft = draft,
+                     .mappings = by_pass[draft->call->args.conv->pass],
+                     .rank = draft->arrays[TW_A].rank - 2,
+                     .is_rehearsal = true};
+    TW_TRY(walk_axes(&conv, 0));
+    conv.is_rehearsal = false;
+    return walk_axes(&conv, 0);
+}

@@ -26,16 +26,35 @@ tw_loop *tw_draft_loop(tw_draft *draft, int64_t extent) {
     return loop;
 }
 
-static void remove_loop(tw_draft *draft, tw_loop *loop) {
-    *loop = draft->loops[--draft->placement.loop_count];
-}
-
-/* Joins `outer` to `inner` if it carries on where that one ends, in every view. */
-static bool join_loops(const tw_draft *draft, tw_loop *inner, const tw_loop *outer) {
+static bool carries_on(const tw_draft *draft, const tw_loop *inner, const tw_loop *outer) {
     for (int slot = 0; slot < draft->problem.view_count; slot++)
         if (outer->strides[slot] != inner->extent * inner->strides[slot]) return false;
-    inner->extent *= outer->extent;
     return true;
+}
+
+/* Whether loop `outer` is no longer needed, because it is of extent 1 or has joined another. */
+static bool absorb(const tw_draft *draft, tw_loop *loops, int count, int outer) {
+    if (loops[outer].extent == 1) return true;
+    for (int inner = 0; inner < count; inner++) {
+        if (inner == outer || loops[inner].extent <= 1 || !carries_on(draft, &loops[inner], &loops[outer]))
+            continue;
+        loops[inner].extent *= loops[outer].extent;
+        return true;
+    }
+    return false;
+}
+
+int tw_merge_loops(const tw_draft *draft, tw_loop *loops, int count) {
+    for (int i = count - 1; i >= 0; i--) {
+        if (!absorb(draft, loops, count, i)) continue;
+        loops[i] = loops[--count];
+        i = count; /* a loop that has grown may take in one that was passed over */
+    }
+    return count;
+}
+
+static void remove_loop(tw_draft *draft, tw_loop *loop) {
+    *loop = draft->loops[--draft->placement.loop_count];
 }
 
 /* Joins `loop` to m if B is shared, and the rows carry on in every other view. */
@@ -56,23 +75,11 @@ static bool join_rows(tw_draft *draft, const tw_loop *loop) {
     return true;
 }
 
-/* Does away with one loop, if any can be. */
-static bool absorb_loop(tw_draft *draft) {
-    tw_loop *const end = draft->loops + draft->placement.loop_count;
-    for (tw_loop *loop = draft->loops; loop < end; loop++) {
-        bool absorbed = loop->extent == 1 || join_rows(draft, loop);
-        for (tw_loop *inner = draft->loops; inner < end && !absorbed; inner++)
-            absorbed = inner != loop && inner->extent > 1 && join_loops(draft, inner, loop);
-        if (!absorbed) continue;
-        remove_loop(draft, loop);
-        return true;
-    }
-    return false;
-}
-
 void tw_draft_batch(tw_draft *draft) {
     tw_problem *problem = &draft->problem;
-    while (absorb_loop(draft)) continue;
+    draft->placement.loop_count = tw_merge_loops(draft, draft->loops, draft->placement.loop_count);
+    for (int i = draft->placement.loop_count - 1; i >= 0; i--)
+        if (join_rows(draft, &draft->loops[i])) remove_loop(draft, &draft->loops[i]);
     /* The longest become batch axes, which leaves the fewest launches. */
     for (int axis = 0; axis < TW_BATCH_AXES && draft->placement.loop_count > 0; axis++) {
         tw_loop *longest = draft->loops;

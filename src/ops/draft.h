@@ -1,10 +1,12 @@
 /* What the operations share while they lower a call. An operation fills in extents, views and loops. */
 #pragma once
+#include "ops/conv.h"
 #include "ops/lower.h"
 
 typedef struct tw_draft {
     const tw_call *call;
     tw_array arrays[TW_MAX_SLOTS]; /* by value */
+    tw_conv_geometry geometry;
 
     /* By slot: the tensor (TW_A, TW_B or TW_OUT) whose coordinates it has, and its strides along that one's
      * axes. So an operation maps three tensors to views, and the inputs follow. */
@@ -26,14 +28,19 @@ tw_status tw_draft_expressions(tw_draft *draft);
 void tw_draft_begin(tw_draft *draft);
 /* Adds a loop with no strides yet. */
 tw_loop *tw_draft_loop(tw_draft *draft, int64_t extent);
+/* Joins each loop that carries on where another ends, in every view, and drops those of extent 1. Gives how
+ * many are left; with none, the first still has extent 1. */
+int tw_merge_loops(const tw_draft *draft, tw_loop *loops, int count);
+/* Finishes a problem that has windows. With `may_remove`, does away with them where it can. */
+void tw_draft_simplify_windows(tw_draft *draft, bool may_remove);
 /* Moves as many of the loops so far as it can into the problem, as rows or as batch axes. */
 void tw_draft_batch(tw_draft *draft);
 /* Brings the problem into the form that core/problem.h describes, and hands it over. */
 tw_status tw_draft_emit(tw_draft *draft);
 
-/* Each operation checks its operands and gives the shape of `out`, and then makes its problems. */
+/* Checks the operands and gives the shape of `out`. */
 tw_status tw_matmul_shape(const tw_array *a, const tw_array *b, tw_array *out);
+
+/* These make the problems of a call that has passed its checks. */
 tw_status tw_matmul_lower(tw_draft *draft);
-/* For a backward pass `out` is read, and checked. */
-tw_status tw_conv_shape(const tw_convolution *conv, const tw_array *a, const tw_array *b, tw_array *out);
 tw_status tw_conv_lower(tw_draft *draft);

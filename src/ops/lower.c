@@ -18,14 +18,15 @@ static tw_status check_values(tw_draft *draft) {
     return TW_OK;
 }
 
-static tw_status result_shape(const tw_call *call, const tw_array *operands, tw_array *out) {
-    if (call->args.conv) return tw_conv_shape(call->args.conv, &operands[TW_A], &operands[TW_B], out);
+static tw_status result_shape(const tw_call *call, const tw_array *operands, tw_array *out,
+                              tw_conv_geometry *geometry) {
+    if (call->args.conv)
+        return tw_conv_shape(call->args.conv, &operands[TW_A], &operands[TW_B], out, geometry);
     return tw_matmul_shape(&operands[TW_A], &operands[TW_B], out);
 }
 
 static tw_status check_output(const char *name, const tw_array *output, const tw_array *result) {
-    if (output->rank != result->rank ||
-        memcmp(output->shape, result->shape, (size_t)result->rank * sizeof(int64_t)) != 0)
+    if (!tw_same_shape(output, result))
         return tw_fail(TW_ERR_SHAPE, "%s is %s; the result is %s", name,
                        tw_show_shape(output->rank, output->shape).text,
                        tw_show_shape(result->rank, result->shape).text);
@@ -37,9 +38,9 @@ static tw_status check_output(const char *name, const tw_array *output, const tw
         tw_show_shape(output->rank, output->strides).text, answer == TW_YES ? "overlaps" : "may overlap");
 }
 
-static tw_status check_outputs(const tw_draft *draft) {
+static tw_status check_outputs(tw_draft *draft) {
     tw_array result = draft->arrays[TW_OUT];
-    TW_TRY(result_shape(draft->call, draft->arrays, &result));
+    TW_TRY(result_shape(draft->call, draft->arrays, &result, &draft->geometry));
     for (int i = TW_OUT; i <= TW_OUT2; i++)
         if (draft->call->values[i].name)
             TW_TRY(check_output(draft->call->values[i].name, &draft->arrays[i], &result));
@@ -110,7 +111,8 @@ tw_status(tw_result_shape)(const tw_args *args, int *rank, int64_t shape[TW_MAX_
     tw_array operands[2], result;
     for (int i = TW_A; i <= TW_B; i++)
         TW_TRY(tw_check_tensor(call.values[i].name, &call.values[i].tensor, &operands[i]));
-    TW_TRY(result_shape(&call, operands, &result));
+    tw_conv_geometry geometry;
+    TW_TRY(result_shape(&call, operands, &result, &geometry));
     const tw_tensor bytes = {.type = TW_U8, .rank = result.rank, .shape = result.shape};
     TW_TRY(tw_check_tensor("the result", &bytes, &result));
     *rank = result.rank;
