@@ -48,7 +48,7 @@ typedef struct tw_place {
     size_t capacity;    /* of `memory` */
 } tw_place;
 
-/* `device` is the one whose memory the tensor is in. */
+/* `device` is the one whose memory the tensor is in; NULL for the host. */
 static inline tw_status tw_locate(const char *name, const tw_tensor *tensor, tw_device *device,
                                   tw_address *address, tw_place *place) {
     if (tensor->offset < -TW_MAX_SIZE || tensor->offset > TW_MAX_SIZE)
@@ -56,7 +56,7 @@ static inline tw_status tw_locate(const char *name, const tw_tensor *tensor, tw_
                        tensor->offset);
     *address = (tw_address){tensor->data, tensor->offset};
     *place = (tw_place){.position = (int64_t)((uintptr_t)tensor->data + (uint64_t)tensor->offset)};
-    if (!device->ops->resolve || !tensor->data) return TW_OK;
+    if (!device || !device->ops->resolve || !tensor->data) return TW_OK;
     const tw_status status = device->ops->resolve(device, address, &place->capacity);
     place->memory = address->buffer;
     place->position = address->offset;

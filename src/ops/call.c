@@ -9,7 +9,7 @@ static tw_status read_tensor(tw_call *call, int index, const char *name, const t
     value->is_scalar = false;
     TW_TRY(tw_adopt(name, tensor, sizes, TW_SIZE_TENSOR, &value->tensor, sizeof value->tensor));
     TW_TRY(tw_check_rank(name, &value->tensor));
-    tw_device *holder = call->args.host_memory ? tw_cpu() : call->args.device;
+    tw_device *holder = call->args.host_memory ? NULL : call->args.device;
     TW_TRY(tw_locate(name, &value->tensor, holder, &call->bindings[index].address, &value->place));
     value->alignment = tw_alignment(value->place.position);
     return TW_OK;
