@@ -1,0 +1,52 @@
+/* out = epilogue(A), where A has no window and may come in parts to be added in order. This one kernel
+ * repacks operands, applies prologues and ends a K split. A block is THREADS / LANES rows of LANES vectors,
+ * REPEATS times. */
+#include "epilogue.h"
+#include "schedule.h"
+
+enum { ROWS = THREADS / LANES };
+
+FN void read_run(const problem *p, const GLOBAL u8 *part, int batch, int row, int col, sum *values) {
+    const i64 start = batch_offset(p, SLOT_A, batch) + row_offset(p, SLOT_A, A_FORM, row);
+    UNROLLED(vector, OUT_VECTOR / A_VECTOR) {
+        const int at = smaller(col + vector * A_VECTOR, p->shape->n - A_VECTOR);
+        u32 words[WORDS(A_TYPE, A_VECTOR)];
+        load_global(words, part + (start + col_offset(p, SLOT_A, A_FORM, at)) * TYPE_BYTES(A_TYPE),
+                    A_VECTOR * TYPE_BYTES(A_TYPE));
+        UNROLLED(e, A_VECTOR) {
+            values[vector * A_VECTOR + e] = PASTE(decode_, SUM)(A_TYPE, get_code(words, A_TYPE, e));
+        }
+    }
+}
+
+/* Parts are read several at a time, so that their latencies overlap. */
+FN void add_later_parts(const problem *p, int batch, int row, int col, sum *sums) {
+    enum { AT_ONCE = OUT_VECTOR == 1 ? 32 : 8 };
+    for (int first = 1; first < p->shape->parts; first += AT_ONCE) {
+        sum values[AT_ONCE][OUT_VECTOR];
+        UNROLLED(i, AT_ONCE) {
+            const i64 offset = (first + i) * p->shape->part_stride;
+            if (first + i < p->shape->parts)
+                read_run(p, p->data[SLOT_A] + offset * TYPE_BYTES(A_TYPE), batch, row, col, values[i]);
+        }
+        UNROLLED(i, AT_ONCE) {
+            if (first + i < p->shape->parts)
+                UNROLLED(e, OUT_VECTOR) sums[e] = add_sums(sums[e], values[i][e]);
+        }
+    }
+}
+
+KERNEL(THREADS, 1) elementwise(PROBLEM_PARAMETERS) {
+    OPEN_PROBLEM(p);
+    const tile at = tile_at(p, block_id(0), ROWS * REPEATS, LANES * OUT_VECTOR);
+    const int top = at.row + thread_id() / LANES, col = at.col + thread_id() % LANES * OUT_VECTOR;
+    await_earlier_kernels();
+
+    sum sums[REPEATS][OUT_VECTOR];
+    UNROLLED(i, REPEATS) {
+        const int row = smaller(top + i * ROWS, shape.m - 1);
+        read_run(p, p->data[SLOT_A], at.batch, row, col, sums[i]);
+        if (HAS_PARTS) add_later_parts(p, at.batch, row, col, sums[i]);
+    }
+    UNROLLED(i, REPEATS) finish_run(p, at.batch, top + i * ROWS, col, sums[i]);
+}

@@ -1,0 +1,64 @@
+/* What a kernel learns of its problem at run time, and the names of what it is told at compile time.
+ * The host includes this file too. src/core/problem.h explains axes, views and windows; here B is held as A
+ * is, with k along its columns. */
+#pragma once
+#include "dialect.h"
+
+#define SLOT_A 0
+#define SLOT_B 1
+#define SLOT_OUT 2
+#define SLOT_OUT2 3
+
+/* A view's form is a sum of these facts. Each about columns is twice its fellow about rows. */
+#define IS_SCALAR 1
+#define NESTED_ROWS 2 /* each axis has its own stride; otherwise row[0] serves the whole index */
+#define NESTED_COLS 4
+#define UNIT_ROWS 8 /* the stride is 1 */
+#define UNIT_COLS 16
+#define SAME_ROWS 32 /* the stride is 0; said of inputs only, like those below */
+#define SAME_COLS 64
+#define IN_VECTORS 128 /* runs of OUT_VECTOR columns are aligned, and lie wholly inside or outside */
+#define IS_PADDED 256  /* an output whose last run goes on past the edge, with zeros */
+
+/* Divides numbers below 2^31 by `value`, with a multiplication. */
+typedef struct divisor {
+    u32 value, multiplier, shift;
+} divisor;
+
+typedef struct view {
+    i64 start; /* bytes from the buffer to the first element, or a scalar's code */
+    i64 batch[3], row[5], col[5];
+} view;
+
+typedef struct window {
+    i64 stride;
+    i32 size, start, m_step, k_step;
+} window;
+
+/* A kernel's first argument. It passes only the first SLOTS views. */
+typedef struct geometry {
+    i32 m, n, k;
+    divisor batch_axes[3], m_axes[5], k_axes[5];
+    window windows[3];
+
+    /* The schedule: tiles are walked batch by batch, in bands of rows, and down each column of a band. */
+    i32 tiles;
+    divisor batch_tiles, band_tiles, band_rows, last_band_rows;
+    i32 full_bands;
+
+    /* The K split. The first `long_slices` have one step more than `slice_steps`. Each block of a cluster
+     * takes a slice; beyond a cluster, slices are batches that follow the problem's own `true_batches`. */
+    i32 cluster, slice_steps, long_slices;
+    divisor true_batches;
+    /* When partial sums are added up: how many there are, and how many elements apart. */
+    i32 parts;
+    i64 part_stride;
+
+    /* A ring of stages: how many, what the bulk copies of one bring, and the blocks that share its B. */
+    i32 stages, stage_bytes, multicast;
+    u32 streamed_slots; /* a bit for each view that L2 should not try to keep */
+    view views[SLOTS];
+} geometry;
+
+FN int smaller(int a, int b) { return a < b ? a : b; }
+FN u32 quotient(u32 x, divisor by) { return (multiply_high(x, by.multiplier) + x) >> by.shift; }

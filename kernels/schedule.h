@@ -1,0 +1,32 @@
+/* Which block takes which tile of the output, and which steps along k. */
+#pragma once
+#include "view.h"
+
+typedef struct tile {
+    int batch, row, col;
+} tile;
+
+/* Tile number `index`, of `rows` by `cols` elements. */
+FN tile tile_at(const problem *p, u32 index, int rows, int cols) {
+    const geometry *g = p->shape;
+    const u32 batch = quotient(index, g->batch_tiles), in_batch = index - batch * g->batch_tiles.value;
+    const u32 band = quotient(in_batch, g->band_tiles), in_band = in_batch - band * g->band_tiles.value;
+    const divisor height = (int)band < g->full_bands ? g->band_rows : g->last_band_rows;
+    const u32 col = quotient(in_band, height), row = band * g->band_rows.value + in_band - col * height.value;
+    const tile at = {(int)batch, (int)row * rows, (int)col * cols};
+    return at;
+}
+
+/* A run of steps, each of STAGE_K. */
+typedef struct slice {
+    int first, steps;
+} slice;
+
+/* `rank` is the block's place among those of its cluster that split k, or 0. */
+FN slice slice_of(const problem *p, tile at, int rank) {
+    const geometry *g = p->shape;
+    const int index = (int)quotient(at.batch, g->true_batches) * g->cluster + rank;
+    const slice part = {index * g->slice_steps + smaller(index, g->long_slices),
+                        g->slice_steps + (index < g->long_slices)};
+    return part;
+}

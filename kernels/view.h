@@ -1,0 +1,107 @@
+/* From coordinates to global memory. The host defines SLOTS and BUFFERS(X); the types and forms A_TYPE,
+ * A_FORM and so on; BATCH_RANK; M_AXES and K_AXES, with a bit for each axis in use; and WINDOW_RANK, which is
+ * 0 without a window. */
+#pragma once
+#include "geometry.h"
+
+typedef struct problem {
+    const geometry *shape;
+    GLOBAL u8 *data[SLOTS];
+} problem;
+
+/* A kernel's parameters start with these, and its body with OPEN_PROBLEM(p). */
+#define BUFFER_PARAMETER(slot) , GLOBAL u8 *buffer##slot
+#define PROBLEM_PARAMETERS UNIFORM geometry shape BUFFERS(BUFFER_PARAMETER)
+#define OPEN_BUFFER(slot) opened.data[slot] = buffer##slot + shape.views[slot].start;
+#define OPEN_PROBLEM(name)                                                                                   \
+    problem opened;                                                                                          \
+    opened.shape = &shape;                                                                                   \
+    BUFFERS(OPEN_BUFFER)                                                                                     \
+    const problem *const name = &opened
+
+/* Splits `index` over those of `count` axes that have a bit in `used`. The last of them takes all that is
+ * left. */
+FN void split_index(u32 index, const divisor *axes, int count, int used, int *digits) {
+    UNROLLED(i, count) {
+        const u32 rest = !(used >> i & 1) ? index : used >> (i + 1) ? quotient(index, axes[i]) : 0;
+        digits[i] = used >> i & 1 ? index - rest * axes[i].value : 0;
+        index = rest;
+    }
+}
+
+FN void batch_digits(const problem *p, int batch, int digits[3]) {
+    split_index(batch, p->shape->batch_axes, 3, (1 << BATCH_RANK) - 1, digits);
+}
+FN void m_digits(const problem *p, int m, int digits[5]) {
+    split_index(m, p->shape->m_axes, 5, M_AXES, digits);
+}
+FN void k_digits(const problem *p, int k, int digits[5]) {
+    split_index(k, p->shape->k_axes, 5, K_AXES, digits);
+}
+
+FN i64 dot_strides(const int *digits, const i64 *strides, int count) {
+    i64 offset = 0;
+    UNROLLED(i, count) offset += digits[i] * strides[i];
+    return offset;
+}
+
+/* An element's offset is the sum of these three. */
+FN i64 batch_offset(const problem *p, int slot, int batch) {
+    int digits[3];
+    batch_digits(p, batch, digits);
+    return dot_strides(digits, p->shape->views[slot].batch, 3);
+}
+
+FN i64 row_offset(const problem *p, int slot, int form, int row) {
+    const i64 *strides = p->shape->views[slot].row;
+    if (!(form & NESTED_ROWS)) return form & SAME_ROWS ? 0 : form & UNIT_ROWS ? row : row * strides[0];
+    int digits[5];
+    m_digits(p, row, digits);
+    return dot_strides(digits, strides, 5);
+}
+
+FN i64 col_offset(const problem *p, int slot, int form, int col) {
+    const i64 *strides = p->shape->views[slot].col;
+    if (!(form & NESTED_COLS)) return form & SAME_COLS ? 0 : form & UNIT_COLS ? col : col * strides[0];
+    int digits[5];
+    k_digits(p, col, digits);
+    return dot_strides(digits, strides, 5);
+}
+
+/* One row's or one column's share of an operand's offset, and of its position in the image if it has a
+ * window. A loader finds each once, and then pairs them. */
+typedef struct place {
+    i64 offset;
+    int position[3];
+} place;
+
+FN place row_place(const problem *p, int slot, int form, int row) {
+    place at = {row_offset(p, slot, form, row), {0, 0, 0}};
+    int digits[5];
+    m_digits(p, row, digits);
+    UNROLLED(i, slot == SLOT_A ? WINDOW_RANK : 0) {
+        at.position[i] = p->shape->windows[i].start + digits[i + 1] * p->shape->windows[i].m_step;
+        at.offset += at.position[i] * p->shape->windows[i].stride;
+    }
+    return at;
+}
+
+FN place col_place(const problem *p, int slot, int form, int col) {
+    place at = {col_offset(p, slot, form, col), {0, 0, 0}};
+    int digits[5];
+    k_digits(p, col, digits);
+    UNROLLED(i, slot == SLOT_A ? WINDOW_RANK : 0) {
+        at.position[i] = digits[i + 1] * p->shape->windows[i].k_step;
+        at.offset += at.position[i] * p->shape->windows[i].stride;
+    }
+    return at;
+}
+
+/* False where the element is the window's padding. The caller checks the row and the column themselves. */
+FN bool is_in_image(const problem *p, int slot, place row, place col) {
+    bool inside = true;
+    UNROLLED(i, slot == SLOT_A ? WINDOW_RANK : 0) {
+        inside &= (u32)(row.position[i] + col.position[i]) < (u32)p->shape->windows[i].size;
+    }
+    return inside;
+}

@@ -1,0 +1,81 @@
+#include "gpu/blueprint.h"
+
+#include <ctype.h>
+
+#define NAMES(function, ...)                                                                                 \
+    static const char *function(int value) { return (const char *const[]){__VA_ARGS__}[value]; }
+
+NAMES(tile_name, "fma", "mma", "wgmma")
+NAMES(major_name, "k", "mn")
+NAMES(loader_name, "plain", "async", "tma")
+NAMES(layout_name, "strided", "row_major", "col_major", "ordered", "tma")
+const char *tw_routine_name(int routine) {
+    return (const char *const[]){"tiled", "specialized", "skinny"}[routine];
+}
+static const char *type_name(int value) { return tw_type_name((tw_type)value); }
+
+#define AT(member) offsetof(tw_blueprint, member)
+
+/* clang-format off */
+#define SUPPLY_FIELDS(name, slot)                                                    \
+    {name ".type",    AT(of[slot].type),    TW_F16, TW_U64,       type_name},        \
+    {name ".major",   AT(of[slot].major),   0,      TW_MN_MAJOR,  major_name},       \
+    {name ".loader",  AT(of[slot].loader),  0,      TW_TMA,       loader_name},      \
+    {name ".layout",  AT(of[slot].layout),  0,      TW_TMA_ORDER, layout_name},      \
+    {name ".swizzle", AT(of[slot].swizzle), 0,      128,          NULL},             \
+    {name ".stages",  AT(of[slot].stages),  1,      32,           NULL},             \
+    {name ".vector",  AT(of[slot].vector),  1,      16,           NULL}
+
+/* The last RUN_TIME_FIELDS are not compiled into a routine's kernel. */
+enum { RUN_TIME_FIELDS = 7 };
+static const tw_field FIELDS[] = {
+    {"routine",    AT(routine),      0, TW_ROUTINES - 1, tw_routine_name},
+    {"tile",       AT(tile),         0, TW_WGMMA,        tile_name},
+    {"m",          AT(m),            1, 1024,            NULL},
+    {"n",          AT(n),            1, 1024,            NULL},
+    {"k",          AT(k),            1, 1024,            NULL},
+    {"warps_m",    AT(warps_m),      1, 32,              NULL},
+    {"warps_n",    AT(warps_n),      1, 32,              NULL},
+    {"ping_pong",  AT(ping_pong),    0, 1,               NULL},
+    SUPPLY_FIELDS("a", 0),
+    SUPPLY_FIELDS("b", 1),
+    {"out.vector", AT(out_vector),   1, 16,              NULL},
+    {"swap",       AT(swap),         0, 1,               NULL},
+    {"a.repack",   AT(of[0].repack), 0, 1,               NULL},
+    {"b.repack",   AT(of[1].repack), 0, 1,               NULL},
+    {"multicast",  AT(multicast),    1, 2,               NULL},
+    {"band",       AT(band),         1, 1 << 30,         NULL},
+    {"split",      AT(split),        1, 4096,            NULL},
+    {"cluster",    AT(cluster),      1, 16,              NULL},
+};
+/* clang-format on */
+
+tw_status tw_parse_blueprint(const char *line, tw_blueprint *blueprint) {
+    return tw_parse_fields(FIELDS, TW_COUNT(FIELDS), line, blueprint);
+}
+
+void tw_print_blueprint(const tw_blueprint *blueprint, tw_text *text) {
+    tw_print_fields(FIELDS, TW_COUNT(FIELDS), blueprint, text);
+}
+
+/* The key "a.stages" becomes PLAN_A_STAGES. */
+void tw_define_blueprint(const tw_blueprint *blueprint, tw_text *text) {
+    for (size_t i = 0; i < TW_COUNT(FIELDS) - RUN_TIME_FIELDS; i++) {
+        const int value = *tw_field_in(&FIELDS[i], blueprint);
+        if (value == TW_UNSET) continue;
+        tw_print(text, "#define PLAN_");
+        for (const char *letter = FIELDS[i].key; *letter; letter++)
+            tw_print(text, "%c", *letter == '.' ? '_' : toupper(*letter));
+        tw_print(text, " %d", value);
+        if (FIELDS[i].name) tw_print(text, " /* %s */", FIELDS[i].name(value));
+        tw_print(text, "\n");
+    }
+}
+
+const char *tw_ignored_key(const tw_blueprint *forced, const tw_blueprint *made) {
+    for (size_t i = 0; i < TW_COUNT(FIELDS); i++) {
+        const int wanted = *tw_field_in(&FIELDS[i], forced);
+        if (wanted != TW_UNSET && wanted != *tw_field_in(&FIELDS[i], made)) return FIELDS[i].key;
+    }
+    return NULL;
+}

@@ -1,0 +1,44 @@
+/* How a GPU computes a problem: a plain value that prints as one line and parses back. */
+#pragma once
+#include "core/fields.h"
+
+enum { TW_TILED, TW_SPECIALIZED, TW_SKINNY, TW_ROUTINES };
+enum { TW_FMA, TW_MMA, TW_WGMMA };
+enum { TW_K_MAJOR, TW_MN_MAJOR };
+enum { TW_PLAIN_LOADS, TW_ASYNC_COPIES, TW_TMA };
+enum { TW_STRIDED, TW_ROW_MAJOR, TW_COL_MAJOR, TW_ORDERED, TW_TMA_ORDER };
+
+/* How one operand gets to the tile. */
+typedef struct tw_supply {
+    int repack; /* it is first written to scratch, flat and aligned, with `type` and `major` */
+    int type;   /* of its elements in the stage */
+    int major;  /* which index is the fast one in the stage */
+    int loader, layout;
+    int swizzle; /* 0, 32, 64 or 128 bytes */
+    int stages;
+    int vector; /* elements in one load */
+} tw_supply;
+
+/* A field that the routine has no use for is TW_UNSET. */
+typedef struct tw_blueprint {
+    int routine;
+    int swap; /* compute the transposed product; the fields below then describe that */
+    int tile;
+    int m, n, k;          /* a block's share of the output, and of k in one stage */
+    int warps_m, warps_n; /* the warps that multiply one such share */
+    int ping_pong; /* two teams of them take turns, so that one's epilogue hides under the other's product */
+    int multicast; /* blocks along m that form a cluster and load B together */
+    int band;      /* rows of tiles walked together: 1 is row order, and all of them column order */
+    int split;     /* slices of k, added in order */
+    int cluster;   /* how many of them are added in shared memory; the rest meet in scratch */
+    tw_supply of[2]; /* by slot */
+    int out_vector;  /* elements in one store */
+} tw_blueprint;
+
+const char *tw_routine_name(int routine);
+tw_status tw_parse_blueprint(const char *line, tw_blueprint *blueprint);
+void tw_print_blueprint(const tw_blueprint *blueprint, tw_text *text);
+/* Prints a #define for each field that kernels need at compile time. */
+void tw_define_blueprint(const tw_blueprint *blueprint, tw_text *text);
+/* The key of a field that is set in `forced` and not in `made`, or NULL. */
+const char *tw_ignored_key(const tw_blueprint *forced, const tw_blueprint *made);

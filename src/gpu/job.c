@@ -1,0 +1,160 @@
+#include "gpu/job.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/types.h"
+#include "expr/expr.h"
+
+static void set_one_axis(int64_t axes[TW_AXES], int64_t first, int64_t rest) {
+    for (int i = 0; i < TW_AXES; i++) axes[i] = i == 0 ? first : rest;
+}
+
+static int window_rank(const tw_problem *problem) {
+    int rank = problem->windowed;
+    for (int i = 1; problem->windowed && i < TW_WINDOW_AXES; i++) {
+        const tw_window *window = &problem->window[i];
+        if (window->size != 1 || window->start != 0 || problem->m_axes[i + 1] != 1 ||
+            problem->k_axes[i + 1] != 1)
+            rank = i + 1;
+    }
+    return rank;
+}
+
+void tw_make_job(const tw_problem *problem, tw_job *job) {
+    *job = (tw_job){.problem = problem,
+                    .batches = problem->batches,
+                    .m = problem->m,
+                    .n = problem->n,
+                    .k = problem->k,
+                    .window_rank = window_rank(problem),
+                    .sum_type = problem->sum_type,
+                    .parts = 1};
+    memcpy(job->batch_axes, problem->batch_axes, sizeof job->batch_axes);
+    memcpy(job->m_axes, problem->m_axes, sizeof job->m_axes);
+    memcpy(job->k_axes, problem->k_axes, sizeof job->k_axes);
+    set_one_axis(job->n_axes, job->n, 1);
+    memcpy(job->window, problem->window, sizeof job->window);
+    memcpy(job->exprs, problem->exprs, sizeof job->exprs);
+    for (int slot = 0; slot < problem->view_count; slot++) {
+        job->views[slot] = problem->views[slot];
+        job->sources[slot].binding = slot;
+    }
+    tw_transpose_views(job, TW_B, TW_B);
+}
+
+void tw_transpose_views(tw_job *job, int first, int last) {
+    uint64_t slots = 0;
+    for (int slot = first; slot <= last; slot++) {
+        slots |= 1ull << slot | tw_expr_slots(job->problem, job->exprs[slot]);
+        job->is_transposed[slot] ^= true;
+    }
+    for (int slot = 0; slot < TW_MAX_SLOTS; slot++)
+        for (int i = 0; slots >> slot & 1 && i < TW_AXES; i++)
+            TW_EXCHANGE(job->views[slot].row[i], job->views[slot].col[i]);
+}
+
+bool tw_swap_job(tw_job *job) {
+    if (job->window_rank) return false;
+    const uint64_t along_m = 1u << TW_A | 1u << TW_OUT | 1u << TW_OUT2 | tw_input_slots(job) |
+                             tw_expr_slots(job->problem, job->exprs[TW_A]);
+    for (int slot = 0; slot < TW_MAX_SLOTS; slot++) {
+        int64_t stride;
+        if (!(along_m >> slot & 1)) continue;
+        if (!tw_side_is_flat(job, slot, TW_ROWS, &stride)) return false;
+        set_one_axis(job->views[slot].row, stride, 0);
+    }
+    tw_transpose_views(job, TW_OUT, TW_OUT2);
+    TW_EXCHANGE(job->m, job->n);
+    set_one_axis(job->m_axes, job->m, 1);
+    set_one_axis(job->n_axes, job->n, 1);
+    TW_EXCHANGE(job->views[TW_A], job->views[TW_B]);
+    TW_EXCHANGE(job->sources[TW_A], job->sources[TW_B]);
+    TW_EXCHANGE(job->exprs[TW_A], job->exprs[TW_B]);
+    TW_EXCHANGE(job->is_transposed[TW_A], job->is_transposed[TW_B]);
+    return true;
+}
+
+uint64_t tw_input_slots(const tw_job *job) {
+    return tw_expr_slots(job->problem, job->exprs[TW_OUT]) | tw_expr_slots(job->problem, job->exprs[TW_OUT2]);
+}
+
+const int64_t *tw_side_axes(const tw_job *job, int slot, int side) {
+    if (side == TW_ROWS) return slot == TW_B ? job->n_axes : job->m_axes;
+    return slot <= TW_B ? job->k_axes : job->n_axes;
+}
+
+bool tw_side_is_flat(const tw_job *job, int slot, int side, int64_t *stride) {
+    return tw_is_flat(TW_AXES, tw_side_axes(job, slot, side), tw_side_strides(job, slot, side), stride);
+}
+
+/* Elements between a side's first two; INT64_MAX if there is one alone. */
+static int64_t first_step(const tw_job *job, int slot, int side) {
+    const int64_t *axes = tw_side_axes(job, slot, side);
+    for (int i = 0; i < TW_AXES; i++) {
+        int64_t step = tw_side_strides(job, slot, side)[i];
+        if (slot == TW_A && i >= 1 && i <= job->window_rank) {
+            const tw_window *window = &job->window[i - 1];
+            step = window->stride * (side == TW_ROWS ? window->m_step : window->k_step);
+        }
+        if (axes[i] > 1 && step != 0) return llabs(step);
+    }
+    return INT64_MAX;
+}
+
+int tw_fast_side(const tw_job *job, int slot) {
+    return first_step(job, slot, TW_ROWS) < first_step(job, slot, TW_COLS) ? TW_ROWS : TW_COLS;
+}
+
+int tw_widest_vector(const tw_job *job, int slot, int side) {
+    const tw_view *view = &job->views[slot];
+    const int64_t *axes = tw_side_axes(job, slot, side), *strides = tw_side_strides(job, slot, side);
+    /* A power of two divides several numbers if it divides their bits put together. */
+    int64_t bits = view->alignment / (int64_t)tw_type_size(view->type), run = 1;
+    int axis = 0;
+    for (; axis < TW_AXES && (axes[axis] == 1 || strides[axis] == run); axis++) run *= axes[axis];
+    if (run == 1 || slot >= TW_FIRST_INPUT || !job->is_padded[slot] || axis < TW_AXES) bits |= run;
+    for (; axis < TW_AXES; axis++) bits |= strides[axis];
+    for (int i = 0; i < TW_AXES; i++) bits |= tw_side_strides(job, slot, !side)[i];
+    for (int i = 0; i < TW_BATCH_AXES; i++) bits |= view->batch[i];
+    for (int i = 0; slot == TW_A && i < job->window_rank; i++) bits |= job->window[i].stride;
+    return (int)(bits & -bits);
+}
+
+double tw_view_bytes(const tw_job *job, int slot) {
+    double bytes = (double)tw_type_size(job->views[slot].type);
+    for (int i = 0; i < TW_BATCH_AXES; i++)
+        bytes *= job->views[slot].batch[i] ? (double)job->batch_axes[i] : 1;
+    for (int side = 0; side < 2; side++)
+        for (int i = 0; i < TW_AXES; i++)
+            bytes *= tw_side_strides(job, slot, side)[i] ? (double)tw_side_axes(job, slot, side)[i] : 1;
+    for (int i = 0; slot == TW_A && i < job->window_rank; i++) bytes *= (double)job->window[i].size;
+    return bytes;
+}
+
+static bool is_half(tw_type type) { return type == TW_F16 || type == TW_BF16; }
+
+tw_type tw_operand_type(const tw_job *job, int slot) {
+    const tw_type own = job->views[slot].type, other = job->views[!slot].type;
+    if (job->exprs[slot].count == 0 || own == TW_TF32 || own == TW_FLEX32) return own;
+    return is_half(other) && tw_type_size(own) <= 2 && job->sum_type == TW_F32 ? other : job->sum_type;
+}
+
+/* `wide` is TW_F16, TW_BF16 or TW_TF32. */
+static bool holds(tw_type wide, tw_type type) {
+    if (tw_type_size(type) == 1) return type != TW_UE8M0 || wide != TW_F16;
+    return type == wide || (wide == TW_TF32 && (is_half(type) || type == TW_FLEX32));
+}
+
+bool tw_tensor_core_types(const tw_job *job, bool has_fp8, tw_type types[2]) {
+    const tw_type a = types[TW_A] = tw_operand_type(job, TW_A), b = types[TW_B] = tw_operand_type(job, TW_B);
+    if (job->sum_type == TW_I32) return tw_type_size(a) == 1 && tw_type_size(b) == 1;
+    if (job->sum_type != TW_F32) return false;
+    if (has_fp8 && (a == TW_E4M3 || a == TW_E5M2) && (b == TW_E4M3 || b == TW_E5M2)) return true;
+    static const tw_type WIDE[] = {TW_F16, TW_BF16, TW_TF32};
+    for (size_t i = 0; i < TW_COUNT(WIDE); i++) {
+        types[TW_A] = types[TW_B] = WIDE[i];
+        if (holds(WIDE[i], a) && holds(WIDE[i], b)) return true;
+    }
+    return false;
+}

@@ -1,0 +1,71 @@
+/* A problem as one kernel sees it. B is held as A is, with k along its columns, and a view may lie in
+ * scratch. */
+#pragma once
+#include "core/problem.h"
+#include "gpu/blueprint.h"
+
+#define TW_EXCHANGE(a, b)                                                                                    \
+    do {                                                                                                     \
+        const __typeof__(a) kept = (a);                                                                      \
+        (a) = (b);                                                                                           \
+        (b) = kept;                                                                                          \
+    } while (0)
+
+enum { TW_SCRATCH = -1 };
+
+/* Where a view's memory is: `offset` bytes past a binding's address, or into scratch. */
+typedef struct tw_source {
+    int binding;
+    int64_t offset;
+} tw_source;
+
+/* The views in use are the operands, the outputs and what the outputs' expressions read. */
+typedef struct tw_job {
+    const tw_problem *problem; /* has the expressions' nodes */
+    int64_t batches, m, n, k;
+    int64_t batch_axes[TW_BATCH_AXES], m_axes[TW_AXES], n_axes[TW_AXES], k_axes[TW_AXES];
+    tw_window window[TW_WINDOW_AXES];
+    int window_rank; /* 0 unless A is the patches of an image */
+    tw_expr exprs[TW_FIRST_INPUT];
+    bool is_transposed[TW_FIRST_INPUT]; /* its expression's `row` and `col` have changed places */
+    bool is_padded[TW_FIRST_INPUT];     /* its stride-1 runs go on with zeros to a multiple of 16 bytes */
+    tw_type sum_type;
+    int64_t parts, part_stride; /* A is the sum of this many views, this many elements apart */
+    tw_view views[TW_MAX_SLOTS];
+    tw_source sources[TW_MAX_SLOTS];
+} tw_job;
+
+void tw_make_job(const tw_problem *problem, tw_job *job);
+/* Turns a job into that of the transposed product. False if m has axes that cannot become n. */
+bool tw_swap_job(tw_job *job);
+/* Exchanges the rows and columns of each slot from `first` to `last`, and of the inputs that they read. */
+void tw_transpose_views(tw_job *job, int first, int last);
+
+/* A bit for each slot that the outputs' expressions read. */
+uint64_t tw_input_slots(const tw_job *job);
+static inline int tw_last_output(const tw_job *job) { return job->views[TW_OUT2].type ? TW_OUT2 : TW_OUT; }
+/* In a windowed job: whether k is the filter and m the pixels. In a weight gradient it is the other way
+ * round. */
+static inline bool tw_k_is_filter(const tw_job *job) { return job->m_axes[0] == 1 && job->k_axes[4] == 1; }
+
+/* A view's rows or its columns: `side` is TW_MN_MAJOR for the rows, and TW_K_MAJOR for the columns. */
+enum { TW_COLS = TW_K_MAJOR, TW_ROWS = TW_MN_MAJOR };
+const int64_t *tw_side_axes(const tw_job *job, int slot, int side);
+static inline const int64_t *tw_side_strides(const tw_job *job, int slot, int side) {
+    return side == TW_ROWS ? job->views[slot].row : job->views[slot].col;
+}
+/* Whether one stride, which is then written, serves the whole side. A window is not counted. */
+bool tw_side_is_flat(const tw_job *job, int slot, int side, int64_t *stride);
+/* The side along which neighbours are nearest in memory; the columns if neither is. */
+int tw_fast_side(const tw_job *job, int slot);
+/* The most elements, of 16 bytes at most, that one aligned access can move along a side, wherever it starts
+ * at a multiple of that number. */
+int tw_widest_vector(const tw_job *job, int slot, int side);
+/* The bytes of memory that a view covers, not counting broadcast copies. */
+double tw_view_bytes(const tw_job *job, int slot);
+
+/* The narrowest type that an operand may be held in, after its prologue. */
+tw_type tw_operand_type(const tw_job *job, int slot);
+/* The narrowest types that hold the operands and that tensor cores multiply: 8-bit pairs, f16, bf16 or tf32.
+ * False if there are none. */
+bool tw_tensor_core_types(const tw_job *job, bool has_fp8, tw_type types[2]);

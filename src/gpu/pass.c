@@ -1,0 +1,176 @@
+#include "gpu/pass.h"
+
+#include <string.h>
+
+#include "core/types.h"
+#include "expr/expr.h"
+
+divisor tw_divisor(int64_t value) {
+    const uint64_t d = (uint64_t)tw_min(tw_max(value, 1), INT32_MAX);
+    uint32_t shift = 0;
+    while (1ull << shift < d) shift++;
+    return (divisor){(uint32_t)d, (uint32_t)((((1ull << shift) - d) << 32) / d + 1), shift};
+}
+
+int tw_batch_rank(const tw_job *job) {
+    int rank = TW_BATCH_AXES;
+    while (rank > 1 && job->batch_axes[rank - 1] == 1) rank--;
+    return rank;
+}
+
+/* Copies a side's strides, and returns what is known of it as facts about columns. */
+static int take_side(const tw_job *job, int slot, int side, int64_t strides[TW_AXES]) {
+    if (tw_side_is_flat(job, slot, side, &strides[0]))
+        return strides[0] == 1 ? UNIT_COLS : strides[0] == 0 && slot >= TW_FIRST_INPUT ? SAME_COLS : 0;
+    memcpy(strides, tw_side_strides(job, slot, side), TW_AXES * sizeof *strides);
+    return NESTED_COLS;
+}
+
+/* Returns the view's form. */
+static int take_view(tw_pass *pass, const tw_job *job, int slot, int out_vector) {
+    if (job->views[slot].type == TW_NONE) return 0;
+    pass->slots = slot + 1;
+    pass->sources[slot] = job->sources[slot];
+    if (job->views[slot].is_scalar) {
+        pass->scalars |= 1ull << slot;
+        return IS_SCALAR;
+    }
+    pass->buffers |= 1ull << slot;
+    view *taken = &pass->geometry.views[slot];
+    memcpy(taken->batch, job->views[slot].batch, sizeof taken->batch);
+    int form = take_side(job, slot, TW_COLS, taken->col) | take_side(job, slot, TW_ROWS, taken->row) >> 1;
+    const int run = tw_widest_vector(job, slot, TW_COLS);
+    if (slot >= TW_FIRST_INPUT && run > 1 && job->n % out_vector == 0 &&
+        (run >= out_vector || run * tw_type_size(job->views[slot].type) == 16))
+        form |= IN_VECTORS;
+    return form | (slot == TW_OUT && job->is_padded[slot] && job->n % out_vector ? IS_PADDED : 0);
+}
+
+static int axes_in_use(const int64_t extents[TW_AXES], divisor axes[TW_AXES]) {
+    int used = 0;
+    for (int i = 0; i < TW_AXES; i++) {
+        axes[i] = tw_divisor(extents[i]);
+        used |= (extents[i] > 1) << i;
+    }
+    return used;
+}
+
+static void take_axes(tw_pass *pass, const tw_job *job) {
+    geometry *g = &pass->geometry;
+    g->m = (int32_t)job->m, g->n = (int32_t)job->n, g->k = (int32_t)job->k;
+    g->parts = (int32_t)job->parts, g->part_stride = job->part_stride;
+    for (int i = 0; i < TW_BATCH_AXES; i++) g->batch_axes[i] = tw_divisor(job->batch_axes[i]);
+    for (int i = 0; i < job->window_rank; i++) {
+        const tw_window *w = &job->window[i];
+        g->windows[i] =
+            (window){w->stride, (int32_t)w->size, (int32_t)w->start, (int32_t)w->m_step, (int32_t)w->k_step};
+    }
+    int m_axes = axes_in_use(job->m_axes, g->m_axes), k_axes = axes_in_use(job->k_axes, g->k_axes);
+    if (job->window_rank) { /* one kernel serves all sizes, 1 among them */
+        const int spatial = (2 << job->window_rank) - 2, pixels = spatial | 16, filter = spatial | 1;
+        m_axes |= tw_k_is_filter(job) ? pixels : filter;
+        k_axes |= tw_k_is_filter(job) ? filter : pixels;
+    }
+    tw_print(&pass->text,
+             "#define BATCH_RANK %d\n#define M_AXES %d\n#define K_AXES %d\n#define WINDOW_RANK %d\n",
+             tw_batch_rank(job), m_axes ? m_axes : 1, k_axes ? k_axes : 1, job->window_rank);
+}
+
+static void define_expression(tw_text *text, const char *name, const tw_job *job, int slot) {
+    const tw_expr expr = job->exprs[slot];
+    tw_print(text, "#define %s_VALUE %s\n#define %s_EXPRESSION ", name,
+             tw_type_name(expr.count ? tw_expr_type(job->problem, expr) : job->sum_type), name);
+    const tw_type type = job->views[slot].type;
+    tw_expr_print(job->problem, expr, tw_is_float(type) && tw_type_size(type) <= 2, text);
+    tw_print(text, "\n");
+}
+
+void tw_open_pass(tw_pass *pass, const char *kernel, const tw_job *job, int out_vector) {
+    static const char *const NAMES[] = {"A", "B", "OUT", "OUT2"};
+    tw_text *text = &pass->text;
+    pass->kernel = kernel;
+    pass->shape = (tw_launch_shape){.blocks = {1, 1, 1}, .overlaps = true};
+    take_axes(pass, job);
+    for (int slot = 0; slot < TW_FIRST_INPUT; slot++) {
+        const tw_type type = job->views[slot].type;
+        tw_print(text, "#define %s_TYPE %d /* %s */\n#define %s_FORM %d\n", NAMES[slot], type,
+                 type ? tw_type_name(type) : "none", NAMES[slot], take_view(pass, job, slot, out_vector));
+        if (slot >= TW_OUT && type) define_expression(text, NAMES[slot], job, slot);
+    }
+    const uint64_t inputs = tw_input_slots(job);
+    tw_print(text, "#define INPUTS(X)");
+    for (int slot = TW_FIRST_INPUT; slot < TW_MAX_SLOTS; slot++)
+        if (inputs >> slot & 1)
+            tw_print(text, " X(%d, %d, %d)", slot, job->views[slot].type,
+                     take_view(pass, job, slot, out_vector));
+    tw_print(text, "\n#define BUFFERS(X)");
+    for (int slot = 0; slot < pass->slots; slot++)
+        if (pass->buffers >> slot & 1) tw_print(text, " X(%d)", slot);
+    pass->slots = (int)tw_max(pass->slots, TW_FIRST_INPUT);
+    const bool has_coordinates = tw_expr_uses_coordinates(job->problem, job->exprs[TW_OUT]) ||
+                                 tw_expr_uses_coordinates(job->problem, job->exprs[TW_OUT2]);
+    tw_print(
+        text,
+        "\n#define SLOTS %d\n#define SUM %s\n#define SUM_TYPE %d\n#define OUT_VECTOR %d\n#define SWAPPED %d\n",
+        pass->slots, tw_type_name(job->sum_type), job->sum_type, out_vector,
+        has_coordinates && job->is_transposed[TW_OUT]);
+}
+
+int64_t tw_schedule_tiles(tw_pass *pass, const tw_job *job, int rows, int cols, int64_t band) {
+    geometry *g = &pass->geometry;
+    const int64_t down = tw_ceil_div(job->m, rows), across = tw_ceil_div(job->n, cols);
+    band = tw_min(band, down);
+    g->batch_tiles = tw_divisor(down * across);
+    g->band_tiles = tw_divisor(band * across);
+    g->band_rows = tw_divisor(band);
+    g->last_band_rows = tw_divisor(down % band);
+    g->full_bands = (int32_t)(down / band);
+    g->tiles = (int32_t)tw_min(job->batches * down * across, INT32_MAX);
+    return job->batches * down * across;
+}
+
+void tw_schedule_slices(tw_pass *pass, const tw_job *job, int64_t steps, int split, int cluster) {
+    geometry *g = &pass->geometry;
+    g->cluster = cluster;
+    g->slice_steps = (int32_t)(steps / split);
+    g->long_slices = (int32_t)(steps % split);
+    g->true_batches = tw_divisor(job->batches / (split / cluster));
+}
+
+tw_status tw_compile_pass(tw_gpu *gpu, tw_pass *pass) {
+    if (pass->geometry.tiles == INT32_MAX)
+        return tw_fail(TW_ERR_SHAPE, "the product has 2^31 tiles or more, which is past the limit on %s",
+                       gpu->device.name);
+    tw_print(&pass->text, "#include \"%s.c\"\n", pass->kernel);
+    TW_TRY(tw_text_status(&pass->text));
+    return tw_get_module(gpu, pass->text.data, pass->kernel, &pass->module);
+}
+
+tw_status tw_launch_pass(tw_gpu *gpu, const tw_pass *pass, const tw_binding *bindings, void *scratch,
+                         void *stream) {
+    geometry shape;
+    const size_t size = offsetof(geometry, views) + (size_t)pass->slots * sizeof(view);
+    memcpy(&shape, &pass->geometry, size);
+    tw_argument arguments[1 + TW_MAX_SLOTS + TW_FIRST_INPUT];
+    arguments[0] = (tw_argument){&shape, size, false};
+    int count = 1;
+
+    tw_address addresses[TW_MAX_SLOTS];
+    for (int slot = 0; slot < pass->slots; slot++) {
+        const tw_source source = pass->sources[slot];
+        if (pass->scalars >> slot & 1) shape.views[slot].start = (int64_t)bindings[source.binding].bits;
+        if (!(pass->buffers >> slot & 1)) continue;
+        addresses[slot] =
+            source.binding == TW_SCRATCH ? (tw_address){scratch, 0} : bindings[source.binding].address;
+        shape.views[slot].start = addresses[slot].offset += source.offset;
+        arguments[count++] = (tw_argument){&addresses[slot].buffer, sizeof(void *), true};
+    }
+    tw_tensor_map maps[TW_FIRST_INPUT];
+    for (int i = 0; i < pass->map_count; i++) {
+        tw_map_layout layout = pass->maps[i].layout;
+        layout.address = addresses[pass->maps[i].slot];
+        TW_TRY(gpu->driver->encode_map(gpu, &layout, &maps[i]));
+        arguments[count++] = (tw_argument){&maps[i], sizeof maps[i], false};
+    }
+    return gpu->driver->launch(gpu, pass->module->function, &pass->shape, arguments, count, stream);
+}

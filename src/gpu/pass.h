@@ -1,0 +1,40 @@
+/* One kernel launch of a step, with all that can be known of it before the addresses are. */
+#pragma once
+#include "gpu/job.h"
+#include "gpu/module.h"
+
+#define SLOTS TW_MAX_SLOTS
+#include "geometry.h"
+
+/* A view that the kernel reaches through a tensor map, whose address is filled in at the launch. */
+typedef struct tw_mapped {
+    int slot;
+    tw_map_layout layout;
+} tw_mapped;
+
+typedef struct tw_pass {
+    const char *kernel; /* the function, and with ".c" its file */
+    tw_text text;       /* the #defines that come before that file */
+    const tw_module *module;
+    tw_launch_shape shape;
+    geometry geometry;
+    int slots;
+    uint64_t buffers, scalars; /* a bit for each slot that is passed as one */
+    tw_source sources[TW_MAX_SLOTS];
+    int map_count;
+    tw_mapped maps[TW_FIRST_INPUT];
+} tw_pass;
+
+/* Fills in what the job alone decides, and prints the #defines of view.h and epilogue.h. */
+void tw_open_pass(tw_pass *pass, const char *kernel, const tw_job *job, int out_vector);
+/* Walks tiles of `rows` by `cols`, in bands of `band` of them. Returns their number. */
+int64_t tw_schedule_tiles(tw_pass *pass, const tw_job *job, int rows, int cols, int64_t band);
+/* Deals `steps` out to the `split` slices of k, of which `cluster` share a batch. */
+void tw_schedule_slices(tw_pass *pass, const tw_job *job, int64_t steps, int split, int cluster);
+divisor tw_divisor(int64_t value);
+/* The batch axes that kernels tell apart: at least one. */
+int tw_batch_rank(const tw_job *job);
+
+tw_status tw_compile_pass(tw_gpu *gpu, tw_pass *pass);
+tw_status tw_launch_pass(tw_gpu *gpu, const tw_pass *pass, const tw_binding *bindings, void *scratch,
+                         void *stream);

@@ -1,0 +1,44 @@
+/* The host's side of kernels/elementwise.c. */
+#include "gpu/routines/routine.h"
+
+static void transpose(tw_job *job) {
+    tw_transpose_views(job, TW_OUT, TW_OUT2);
+    TW_EXCHANGE(job->m, job->n);
+    job->k = job->n;
+    for (int i = 0; i < TW_AXES; i++) {
+        TW_EXCHANGE(job->views[TW_A].row[i], job->views[TW_A].col[i]);
+        TW_EXCHANGE(job->m_axes[i], job->n_axes[i]);
+        job->k_axes[i] = job->n_axes[i];
+    }
+}
+
+void tw_configure_elementwise(const tw_chip *chip, tw_job *job, tw_pass *pass) {
+    const bool is_copy = job->is_padded[TW_OUT];
+    /* Many parts are most of the traffic, so they are read as they lie. */
+    if (!is_copy && job->parts <= 4 && tw_fast_side(job, TW_OUT) == TW_ROWS) transpose(job);
+    int64_t vector = 16 / (int64_t)tw_type_size(job->views[TW_OUT].type);
+    for (int slot = TW_OUT; !is_copy && slot <= tw_last_output(job); slot++)
+        vector = tw_min(vector, tw_widest_vector(job, slot, TW_COLS));
+    /* A small sum of many parts waits on latency, and wants all the threads that it can get. */
+    const double elements = (double)job->batches * (double)job->m * (double)job->n;
+    if (!is_copy) vector = tw_min(vector, elements >= 1024.0 * chip->processors ? 4 : 1);
+
+    /* A warp that reads down rows and writes along columns covers 8 by 4, so that both use whole sectors. */
+    const int threads = chip->max_threads >= 256 ? 256 : chip->max_threads >= 32 ? 32 : 1;
+    const int64_t vectors = tw_ceil_div(job->n, vector);
+    const int64_t wanted = tw_fast_side(job, TW_A) == TW_ROWS || vectors <= 8 ? 4 : 32;
+    const int lanes = (int)tw_min(threads, vectors == 1 ? 1 : job->m < 8 ? threads : wanted);
+    const int repeats = is_copy && job->m >= 8 ? 4 : 1;
+
+    tw_open_pass(pass, "elementwise", job, (int)vector);
+    tw_print(
+        &pass->text,
+        "#define THREADS %d\n#define LANES %d\n#define REPEATS %d\n#define A_VECTOR %d\n#define HAS_PARTS %d\n",
+        threads, lanes, repeats, (int)tw_min(vector, tw_widest_vector(job, TW_A, TW_COLS)), job->parts > 1);
+    pass->shape.blocks[0] = tw_schedule_tiles(pass, job, threads / lanes * repeats, lanes * (int)vector, 1);
+    pass->shape.threads = threads;
+}
+
+double tw_elementwise_seconds(const tw_chip *chip, double bytes) {
+    return 2.5e-6 + bytes / (0.8 * chip->bytes_per_second);
+}

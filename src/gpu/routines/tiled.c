@@ -1,0 +1,8 @@
+#include "gpu/routines/routine.h"
+
+static bool decide(tw_search *search) {
+    TW_REQUIRE(search, false, "the tiled routine is not there");
+    return true;
+}
+
+const tw_routine tw_tiled = {decide, NULL};

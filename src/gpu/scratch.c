@@ -1,0 +1,141 @@
+#include "gpu/scratch.h"
+
+#include <string.h>
+
+#include "core/types.h"
+
+static int64_t saturated_product(int64_t a, int64_t b) {
+    return (double)a * (double)b > 0x1p56 ? 1ll << 56 : a * b;
+}
+
+/* Sets the strides of packed axes, of which the first is `stride` elements apart. Returns the elements in
+ * all. */
+static int64_t pack_axes(int count, const int64_t *extents, int64_t stride, int64_t *strides) {
+    for (int i = 0; i < count; i++) {
+        strides[i] = extents[i] > 1 ? stride : 0;
+        stride = saturated_product(stride, extents[i]);
+    }
+    return stride;
+}
+
+/* Gives a job an output in scratch, and returns its elements. Long rows start on cache lines. */
+static int64_t output_to_scratch(tw_job *job, tw_type type, int64_t *used) {
+    const int64_t size = (int64_t)tw_type_size(type);
+    tw_view *view = &job->views[TW_OUT];
+    *view = (tw_view){.type = type, .alignment = 16};
+    pack_axes(TW_AXES, job->n_axes, 1, view->col);
+    const int64_t pitch = tw_round_up(job->n, (job->n * size > 1024 ? 128 : 16) / size);
+    const int64_t matrix = pack_axes(TW_AXES, job->m_axes, pitch, view->row);
+    const int64_t elements = pack_axes(TW_BATCH_AXES, job->batch_axes, matrix, view->batch);
+    job->views[TW_OUT2].type = TW_NONE;
+    job->is_padded[TW_OUT] = true;
+    job->sources[TW_OUT] = (tw_source){TW_SCRATCH, *used};
+    *used += tw_round_up(elements * size, 256);
+    return elements;
+}
+
+static int64_t product_of(int count, const int64_t *extents) {
+    int64_t product = 1;
+    for (int i = 0; i < count; i++) product *= extents[i];
+    return product;
+}
+
+/* One axis of an operand, as its copy walks it, and where the product keeps its stride. */
+typedef struct copied_axis {
+    int64_t extent, *stride;
+} copied_axis;
+
+/* The axes of the copy's rows and columns, by side. A convolution's channels are columns on their own, so
+ * that each pixel or tap starts aligned. */
+static void find_axes(tw_job *product, int slot, int major, copied_axis axes[2][TW_AXES]) {
+    tw_view *view = &product->views[slot];
+    for (int i = 0; i < TW_AXES; i++) {
+        axes[major == TW_ROWS ? TW_COLS : TW_ROWS][i] =
+            (copied_axis){tw_side_axes(product, slot, TW_ROWS)[i], &view->row[i]};
+        axes[major == TW_ROWS ? TW_ROWS : TW_COLS][i] = (copied_axis){product->k_axes[i], &view->col[i]};
+    }
+    if (!product->window_rank) return;
+    const bool has_channels = slot == TW_A || (tw_k_is_filter(product) && major == TW_K_MAJOR);
+    for (int i = 1; has_channels && i <= product->window_rank; i++) {
+        tw_window *window = &product->window[i - 1];
+        axes[TW_ROWS][i] = slot == TW_A ? (copied_axis){window->size, &window->stride} : axes[TW_COLS][i];
+        axes[TW_COLS][i] = (copied_axis){1, NULL};
+    }
+}
+
+/* A plain copy moves codes as integers, since a conversion would make an e5m2 infinity finite. */
+static void copy_codes(tw_job *copy) {
+    const size_t size = tw_type_size(copy->views[TW_A].type);
+    copy->views[TW_A].type = copy->views[TW_OUT].type = size == 1   ? TW_I8
+                                                        : size == 2 ? TW_I16
+                                                        : size == 4 ? TW_I32
+                                                                    : TW_I64;
+    copy->sum_type = size == 8 ? TW_I64 : TW_I32;
+}
+
+void tw_repack(tw_job *product, int slot, const tw_supply *supply, int64_t *used, tw_job *copy) {
+    *copy = *product;
+    if (supply->major == TW_ROWS) tw_transpose_views(copy, slot, slot);
+    copy->views[TW_A] = product->views[slot];
+    copy->views[TW_B].type = TW_NONE;
+    copy->sources[TW_A] = product->sources[slot];
+    copy->exprs[TW_OUT] = product->exprs[slot];
+    copy->exprs[TW_OUT2].count = 0;
+    copy->is_transposed[TW_OUT] = copy->is_transposed[slot];
+    copy->is_padded[TW_A] = false;
+    copy->window_rank = 0;
+
+    copied_axis axes[2][TW_AXES];
+    find_axes(product, slot, supply->major, axes);
+    for (int i = 0; i < TW_AXES; i++) {
+        copy->m_axes[i] = axes[TW_ROWS][i].extent;
+        copy->n_axes[i] = copy->k_axes[i] = axes[TW_COLS][i].extent;
+        copy->views[TW_A].row[i] = *axes[TW_ROWS][i].stride;
+        copy->views[TW_A].col[i] = axes[TW_COLS][i].stride ? *axes[TW_COLS][i].stride : 0;
+    }
+    const uint64_t read = 1u << TW_A | tw_input_slots(copy);
+    for (int i = 0; i < TW_BATCH_AXES; i++) {
+        bool varies = false;
+        for (int other = 0; other < TW_MAX_SLOTS; other++)
+            varies |= read >> other & 1 && copy->views[other].batch[i];
+        if (!varies) copy->batch_axes[i] = 1;
+    }
+    copy->batches = product_of(TW_BATCH_AXES, copy->batch_axes);
+    copy->m = product_of(TW_AXES, copy->m_axes);
+    copy->n = copy->k = product_of(TW_AXES, copy->n_axes);
+    output_to_scratch(copy, (tw_type)supply->type, used);
+
+    const tw_view *written = &copy->views[TW_OUT];
+    for (int side = 0; side < 2; side++)
+        for (int i = 0; i < TW_AXES; i++)
+            if (axes[side][i].stride) *axes[side][i].stride = tw_side_strides(copy, TW_OUT, side)[i];
+    memcpy(product->views[slot].batch, written->batch, sizeof written->batch);
+    product->views[slot].type = written->type;
+    product->views[slot].alignment = written->alignment;
+    product->sources[slot] = copy->sources[TW_OUT];
+    product->is_padded[slot] = true;
+    product->exprs[slot].count = 0;
+    if (copy->exprs[TW_OUT].count == 0 &&
+        tw_storage_type(copy->views[TW_A].type) == tw_storage_type(written->type))
+        copy_codes(copy);
+}
+
+void tw_split(tw_job *product, int parts, int64_t *used, tw_job *reduce) {
+    *reduce = *product;
+    int axis = TW_BATCH_AXES - 1;
+    while (axis > 0 && product->batch_axes[axis - 1] == 1) axis--;
+    product->batch_axes[axis] = parts;
+    product->batches *= parts;
+    product->exprs[TW_OUT].count = product->exprs[TW_OUT2].count = 0;
+    reduce->part_stride = output_to_scratch(product, product->sum_type, used) / parts;
+    reduce->parts = parts;
+
+    reduce->views[TW_A] = product->views[TW_OUT];
+    reduce->views[TW_A].batch[axis] = 0;
+    reduce->views[TW_B].type = TW_NONE;
+    reduce->sources[TW_A] = product->sources[TW_OUT];
+    reduce->is_padded[TW_A] = false;
+    reduce->window_rank = 0;
+    reduce->k = reduce->n;
+    memcpy(reduce->k_axes, reduce->n_axes, sizeof reduce->k_axes);
+}

@@ -1,0 +1,15 @@
+/* The two detours through scratch. Each changes a product's job, and makes a job for the elementwise kernel.
+ */
+#pragma once
+#include "gpu/job.h"
+
+enum { TW_MOST_PARTIAL_BYTES = 64 << 20 };
+
+/* Makes `product` read an operand as `supply` wants it, from what `copy` writes. Of an image's patches, the
+ * image is written, channels last. `*used` is the scratch taken so far; a size that overflows saturates it.
+ */
+void tw_repack(tw_job *product, int slot, const tw_supply *supply, int64_t *used, tw_job *copy);
+
+/* Makes `product` write the sums of `parts` slices of k, as batches that follow its own, and `reduce` add
+ * them up and apply the epilogues. The product's last batch axis must be free. */
+void tw_split(tw_job *product, int parts, int64_t *used, tw_job *reduce);

@@ -1,0 +1,168 @@
+#include "gpu/search.h"
+
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "gpu/routines/routine.h"
+#include "gpu/scratch.h"
+
+int tw_next_option(tw_search *search, const int *options, int count) {
+    search->options[search->depth] = count;
+    return options[search->taken[search->depth++]];
+}
+
+/* Turns the odometer. False once it is back at the start. */
+static bool advance(tw_search *search) {
+    for (int wheel = search->depth - 1; wheel >= 0; wheel--) {
+        if (++search->taken[wheel] < search->options[wheel]) return true;
+        search->taken[wheel] = 0;
+    }
+    return false;
+}
+
+bool tw_refuse(tw_search *search, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(search->refusal, sizeof search->refusal, format, arguments);
+    va_end(arguments);
+    search->most_passed = search->passed;
+    return false;
+}
+
+static double partial_bytes(const tw_job *job, int parts) {
+    const double row = (double)tw_round_up(job->n * (int64_t)tw_type_size(job->sum_type), 128);
+    return parts > 1 ? row * (double)job->m * (double)job->batches * parts : 0;
+}
+
+bool tw_choose_split(tw_search *search, int64_t tiles, int64_t steps, int64_t slots) {
+    const tw_job *job = search->job;
+    const int cluster = search->made.cluster;
+    int splits[5] = {cluster}, count = 1;
+    for (int waves = 1; waves < (int)TW_COUNT(splits) && tiles < 2 * slots; waves++) {
+        const int64_t split = tw_min(tw_min(waves * slots / tiles, steps / 2), 1024) / cluster * cluster;
+        if (split > splits[count - 1]) splits[count++] = (int)split;
+    }
+    const int split = TW_CHOOSE_FROM(search, split, splits, count);
+    TW_REQUIRE(search, split == 1 || !job->problem->batch_invariant, "batch_invariant needs split=1, not %d",
+               split);
+    TW_REQUIRE(search, split % cluster == 0, "split=%d is no multiple of cluster=%d", split, cluster);
+    TW_REQUIRE(search, split <= tw_max(steps, 1), "split=%d is more than the %d steps along k", split,
+               (int)steps);
+    TW_REQUIRE(search, split == cluster || job->batch_axes[TW_BATCH_AXES - 1] == 1,
+               "split=%d needs a batch axis, and the problem uses all %d", split, TW_BATCH_AXES);
+    TW_REQUIRE(search, partial_bytes(job, split / cluster) <= TW_MOST_PARTIAL_BYTES,
+               "split=%d needs more than %d MiB for its partial sums", split, TW_MOST_PARTIAL_BYTES >> 20);
+    return true;
+}
+
+bool tw_infer_out_vector(tw_search *search, int most) {
+    const tw_job *job = search->job;
+    int64_t widest = most;
+    if (search->made.split > search->made.cluster)
+        widest = job->n > 1 ? tw_min(widest, 16 / (int64_t)tw_type_size(job->sum_type)) : 1;
+    else
+        for (int slot = TW_OUT; slot <= tw_last_output(job); slot++)
+            widest = tw_min(widest, tw_widest_vector(job, slot, TW_COLS));
+    const int vector = TW_INFER(search, out_vector, widest);
+    TW_REQUIRE(search, widest % vector == 0, "out.vector=%d does not divide %d, the widest store that serves",
+               vector, (int)widest);
+    return true;
+}
+
+void tw_infer_band(tw_search *search, int rows, int cols, int64_t slots) {
+    const int64_t down = tw_ceil_div(search->job->m, rows), across = tw_ceil_div(search->job->n, cols);
+    const int64_t square = llround(sqrt((double)slots * cols / rows));
+    const int64_t bands = tw_max(1, down / tw_max(tw_max(square, 1), slots / across));
+    TW_INFER(search, band, across == 1 ? 1 : tw_ceil_div(down, bands));
+}
+
+static double detour_seconds(const tw_search *search) {
+    const tw_job *job = search->job;
+    const tw_blueprint *made = &search->made;
+    double seconds = 0;
+    for (int slot = TW_A; slot <= TW_B; slot++) {
+        if (made->of[slot].repack != 1) continue;
+        const double growth =
+            (double)tw_type_size((tw_type)made->of[slot].type) / (double)tw_type_size(job->views[slot].type);
+        seconds += tw_elementwise_seconds(search->chip, tw_view_bytes(job, slot) * (1 + growth));
+    }
+    if (made->split > made->cluster)
+        seconds += tw_elementwise_seconds(search->chip, partial_bytes(job, made->split / made->cluster) +
+                                                            tw_view_bytes(job, TW_OUT));
+    return seconds;
+}
+
+static bool decide(tw_search *search, const tw_job jobs[2], bool can_swap) {
+    static const int ORDER[] = {0, 1, 2, 3, 4, 5, 6, 7};
+    const int routine = TW_CHOOSE_FROM(search, routine, ORDER, TW_ROUTINES);
+    const int swap = TW_CHOOSE_FROM(search, swap, ORDER, 1 + can_swap);
+    TW_REQUIRE(search, !swap || can_swap, "swap=1 needs a problem whose rows are evenly spaced");
+    search->job = &jobs[swap];
+    if (!tw_routines[routine]->decide(search)) return false;
+    const char *ignored = tw_ignored_key(&search->forced, &search->made);
+    TW_REQUIRE(search, !ignored, "the %s routine cannot take that value of %s", tw_routine_name(routine),
+               ignored);
+    return true;
+}
+
+/* Each kind of tile rounds its sums in its own way. So batch_invariant takes the best kind that serves, which
+ * does not depend on m, before it looks at the time. */
+static double rank_of(const tw_search *search, double seconds) {
+    const double tier = search->job->problem->batch_invariant ? TW_WGMMA - search->made.tile : 0;
+    return log(seconds) + (search->is_spare ? 0.1 : 0) + (search->made.swap ? 0.01 : 0) + 100 * tier;
+}
+
+static void insert(const tw_candidate *candidate, tw_candidate *best, int most, int *count) {
+    if (*count == most && best[most - 1].rank <= candidate->rank) return;
+    int at = *count < most ? (*count)++ : most - 1;
+    for (; at > 0 && best[at - 1].rank > candidate->rank; at--) best[at] = best[at - 1];
+    best[at] = *candidate;
+}
+
+/* Kernels count along each side in 32 bits, with room for a last tile that overhangs. */
+static tw_status check_limits(const tw_chip *chip, const tw_problem *problem) {
+    const int64_t most = INT32_MAX - (1 << 20);
+    int64_t longest = tw_max(tw_max(problem->batches, problem->m), tw_max(problem->n, problem->k));
+    for (int i = 0; problem->windowed && i < TW_WINDOW_AXES; i++) {
+        const tw_window *w = &problem->window[i];
+        const int64_t reach = llabs(w->start) + llabs(w->m_step) * (problem->m_axes[i + 1] - 1) +
+                              llabs(w->k_step) * (problem->k_axes[i + 1] - 1);
+        longest = tw_max(longest, tw_max(w->size, reach));
+    }
+    if (longest > most)
+        return tw_fail(TW_ERR_SHAPE, "the product has a side of %lld; on a GPU the limit is %lld",
+                       (long long)longest, (long long)most);
+    bool has_f64 = problem->sum_type == TW_F64 || problem->views[TW_OUT].type == TW_F64 ||
+                   problem->views[TW_OUT2].type == TW_F64;
+    for (int i = 0; i < problem->node_count; i++) has_f64 |= problem->nodes[i].type == TW_F64;
+    if (has_f64 && !chip->has_f64)
+        return tw_fail(TW_ERR_UNSUPPORTED, "the product needs f64, which this device lacks");
+    return TW_OK;
+}
+
+tw_status tw_find_candidates(const tw_chip *chip, const tw_problem *problem, const char *keys,
+                             tw_candidate *best, int most, int *count) {
+    TW_TRY(check_limits(chip, problem));
+    tw_search search = {.chip = chip, .most_passed = -1};
+    tw_blueprint blank;
+    TW_TRY(tw_parse_blueprint(keys, &search.forced));
+    TW_TRY(tw_parse_blueprint("", &blank));
+    tw_job jobs[2];
+    tw_make_job(problem, &jobs[0]);
+    jobs[1] = jobs[0];
+    const bool can_swap = tw_swap_job(&jobs[1]);
+    *count = 0;
+    do {
+        search.made = blank;
+        search.depth = search.passed = 0;
+        search.is_spare = false;
+        if (!decide(&search, jobs, can_swap)) continue;
+        const double seconds = search.seconds + detour_seconds(&search);
+        insert(&(tw_candidate){search.made, seconds, rank_of(&search, seconds)}, best, most, count);
+    } while (advance(&search));
+    if (*count > 0) return TW_OK;
+    if (*keys) return tw_fail(TW_ERR_BLUEPRINT, "the blueprint cannot serve: %s", search.refusal);
+    return tw_fail(TW_ERR_UNSUPPORTED, "no routine serves this product: %s", search.refusal);
+}

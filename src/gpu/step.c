@@ -1,0 +1,121 @@
+/* A problem on a GPU: repack the operands that need it, multiply, and end a K split. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "gpu/routines/routine.h"
+#include "gpu/scratch.h"
+
+typedef struct gpu_step {
+    tw_step step;
+    tw_candidate chosen;
+    const char *keys; /* those forced; they follow the passes */
+    int pass_count, product;
+    tw_pass passes[];
+} gpu_step;
+
+static void configure(gpu_step *made, const tw_chip *chip) {
+    const tw_blueprint *blueprint = &made->chosen.blueprint;
+    tw_job job, detour;
+    tw_make_job(&made->step.problem, &job);
+    if (blueprint->swap) tw_swap_job(&job);
+    int64_t scratch = 0;
+    for (int slot = TW_A; slot <= TW_B; slot++) {
+        if (blueprint->of[slot].repack != 1) continue;
+        tw_repack(&job, slot, &blueprint->of[slot], &scratch, &detour);
+        tw_configure_elementwise(chip, &detour, &made->passes[made->product++]);
+    }
+    if (blueprint->split > blueprint->cluster) {
+        tw_split(&job, blueprint->split / blueprint->cluster, &scratch, &detour);
+        tw_configure_elementwise(chip, &detour, &made->passes[made->product + 1]);
+    }
+    tw_routines[blueprint->routine]->configure(chip, &job, blueprint, &made->passes[made->product]);
+    made->step.scratch_size = (size_t)scratch;
+}
+
+tw_status tw_gpu_prepare(tw_device *device, const tw_problem *problem, const char *keys, tw_step **step) {
+    tw_gpu *gpu = (tw_gpu *)device;
+    tw_candidate best;
+    int found;
+    TW_TRY(tw_find_candidates(&gpu->chip, problem, keys, &best, 1, &found));
+    const tw_blueprint *blueprint = &best.blueprint;
+    const int passes = 1 + (blueprint->of[TW_A].repack == 1) + (blueprint->of[TW_B].repack == 1) +
+                       (blueprint->split > blueprint->cluster);
+    gpu_step *made = calloc(1, sizeof *made + (size_t)passes * sizeof(tw_pass) + strlen(keys) + 1);
+    if (!made) return tw_fail(TW_ERR_NO_MEMORY, "no memory for a plan");
+    made->step.device = device;
+    made->step.problem = *problem;
+    made->chosen = best;
+    made->keys = memcpy(&made->passes[passes], keys, strlen(keys));
+    made->pass_count = passes;
+    configure(made, &gpu->chip);
+
+    tw_status status = TW_OK;
+    for (int i = 0; i < passes && status == TW_OK; i++) status = tw_compile_pass(gpu, &made->passes[i]);
+    if (status == TW_OK)
+        *step = &made->step;
+    else
+        tw_gpu_discard(&made->step);
+    return status;
+}
+
+tw_status tw_gpu_run(const tw_step *step, const tw_binding *bindings, void *scratch, void *stream) {
+    const gpu_step *self = (const gpu_step *)step;
+    for (int i = 0; i < self->pass_count; i++)
+        TW_TRY(tw_launch_pass((tw_gpu *)step->device, &self->passes[i], bindings, scratch, stream));
+    return TW_OK;
+}
+
+void tw_gpu_discard(tw_step *step) {
+    gpu_step *self = (gpu_step *)step;
+    for (int i = 0; i < self->pass_count; i++) free(self->passes[i].text.data);
+    free(self);
+}
+
+static void print_line(const tw_blueprint *blueprint, tw_text *text) {
+    tw_print_blueprint(blueprint, text);
+    tw_print(text, "\n");
+}
+
+static tw_status list_candidates(const gpu_step *self, int most, bool with_times, tw_text *text) {
+    tw_candidate *best = malloc((size_t)most * sizeof *best);
+    if (!best) return tw_fail(TW_ERR_NO_MEMORY, "no memory for a plan's candidates");
+    int count = 0;
+    const tw_chip *chip = &((const tw_gpu *)self->step.device)->chip;
+    const tw_status status = tw_find_candidates(chip, &self->step.problem, self->keys, best, most, &count);
+    for (int i = 0; i < count; i++) {
+        if (with_times) tw_print(text, "%10.1f us  ", best[i].seconds * 1e6);
+        print_line(&best[i].blueprint, text);
+    }
+    free(best);
+    return status;
+}
+
+static tw_status explain(const gpu_step *self, tw_text *text) {
+    tw_print(text, "It comes first by the cost model%s:\n",
+             *self->keys ? ", among those that have the forced keys" : "");
+    TW_TRY(list_candidates(self, 4, true, text));
+    for (int i = 0; i < self->pass_count; i++) {
+        const tw_pass *pass = &self->passes[i];
+        tw_print(text, "Kernel %s: %lld blocks of %d threads, with %d bytes of shared memory each.\n",
+                 pass->kernel,
+                 (long long)(pass->shape.blocks[0] * pass->shape.blocks[1] * pass->shape.blocks[2]),
+                 pass->shape.threads, pass->shape.shared_bytes);
+    }
+    tw_print(text, "Scratch: %zu bytes.\n", self->step.scratch_size);
+    return TW_OK;
+}
+
+tw_status tw_gpu_describe(const tw_step *step, tw_topic topic, tw_text *text) {
+    const gpu_step *self = (const gpu_step *)step;
+    if (topic == TW_TOPIC_CANDIDATES) return list_candidates(self, 1024, false, text);
+    if (topic == TW_TOPIC_BLUEPRINT || topic == TW_TOPIC_EXPLANATION)
+        print_line(&self->chosen.blueprint, text);
+    if (topic == TW_TOPIC_EXPLANATION) return explain(self, text);
+    for (int i = 0; i < self->pass_count; i++) {
+        const tw_pass *pass = &self->passes[i];
+        if (topic == TW_TOPIC_SOURCE)
+            TW_TRY(tw_expand_source((const tw_gpu *)step->device, pass->text.data, text));
+        if (topic == TW_TOPIC_COMPILER_LOG) tw_print(text, "%s", pass->module->log);
+    }
+    return TW_OK;
+}
