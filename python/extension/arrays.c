@@ -203,6 +203,17 @@ static bool read_spec(tw_py_array *array, PyObject *spec, const char *name) {
     return ok;
 }
 
+static bool read_address(tw_py_array *array, PyObject *spec, const char *name) {
+    PyObject *address = PyObject_CallMethod(spec, "address", NULL);
+    const bool ok = address &&
+                    (address != Py_None ||
+                     REFUSE(PyExc_TypeError, "%s is a Spec, which has no values to compute with", name)) &&
+                    (array->tensor.data = tw_py_buffer(PyTuple_GetItem(address, 0))) &&
+                    tw_py_integer(PyTuple_GetItem(address, 1), name, &array->tensor.offset);
+    Py_XDECREF(address);
+    return ok;
+}
+
 static bool describe(tw_py_call *call, tw_py_array *array, const char *name, bool writes) {
     PyObject *object = array->object;
     const outcome direct = PyObject_TypeCheck(object, (PyTypeObject *)ndarray_type)
@@ -210,8 +221,7 @@ static bool describe(tw_py_call *call, tw_py_array *array, const char *name, boo
                                : read_exchanged(call, array, object, name);
     if (direct != NEEDS_EXPORT) return direct == DONE;
     if (PyObject_TypeCheck(object, (PyTypeObject *)spec_type))
-        return call->dry ? read_spec(array, object, name)
-                         : REFUSE(PyExc_TypeError, "%s is a Spec, which has no values to compute with", name);
+        return read_spec(array, object, name) && (call->dry || read_address(array, object, name));
     array->exported = PyObject_CallMethod(call->framework, "export", "OsOi", object, name,
                                           call->arrays->object, (int)writes);
     if (!array->exported) return false;
@@ -227,7 +237,7 @@ static tw_py_array *read_anywhere(tw_py_call *call, PyObject *object, const char
 }
 
 static const char *place_name(int place, char name[static 24]) {
-    if (place == ON_HOST) return "the host";
+    if (place < 0) return place == ON_HOST ? "the host" : "a buffer";
     snprintf(name, 24, "cuda:%d", place);
     return name;
 }

@@ -40,7 +40,7 @@ enum { ON_HOST = -1, NOWHERE = -2, MAX_ARRAYS = 72 };
 typedef struct tw_py_array {
     tw_tensor tensor;
     int64_t shape[TW_MAX_RANK], strides[TW_MAX_RANK];
-    int place; /* a CUDA device's number, ON_HOST, or NOWHERE for shapes and types alone */
+    int place; /* a CUDA device's number, ON_HOST, or NOWHERE for a Spec */
     bool read_only;
     PyObject *object, *exported; /* owned, like `view`; each may be NULL */
     Py_buffer view;
@@ -80,6 +80,10 @@ bool tw_py_finish(tw_py_call *call, tw_status status);
 /* For tw_args.get_scratch, with the call as context. */
 void *tw_py_get_scratch(void *context, size_t size);
 
+/* ---- buffers.c ---- */
+
+void *tw_py_buffer(PyObject *capsule);
+
 /* ---- The module's functions, a table from each file ---- */
 
-extern PyMethodDef tw_py_product_functions[];
+extern PyMethodDef tw_py_buffer_functions[], tw_py_product_functions[];

@@ -28,6 +28,7 @@ PyMODINIT_FUNC PyInit__core(void) {
     if (!tw_py_init_values() || !tw_py_init_arrays()) return NULL;
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddStringConstant(module, "version", tw_version()) < 0 ||
+                   PyModule_AddFunctions(module, tw_py_buffer_functions) < 0 ||
                    PyModule_AddFunctions(module, tw_py_product_functions) < 0))
         Py_CLEAR(module);
     return module;

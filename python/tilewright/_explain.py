@@ -27,8 +27,12 @@ class Explanation:
 
     @property
     def candidates(self) -> list[str]:
-        """The blueprints that could serve, the most promising first."""
-        return _core.describe(self._plan, _CANDIDATES).splitlines()
+        """The blueprints that could serve, the most promising first, each with a line for each problem."""
+        problems = [
+            text.strip().splitlines() for text in _core.describe(self._plan, _CANDIDATES).split("\n\n")
+        ]
+        ranks = range(max(map(len, problems)))
+        return ["\n".join(lines[rank % len(lines)] for lines in problems) for rank in ranks]
 
     @property
     def source(self) -> str:

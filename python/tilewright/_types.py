@@ -59,6 +59,10 @@ class Spec:
         packed = [math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
         return self.shape, self.dtype, packed if self.strides is None else self.strides
 
+    def address(self) -> tuple[object, int] | None:
+        """The buffer and the offset at which its values lie, if it has any."""
+        return None
+
     def transpose(self, *axes: int) -> "Spec":
         """The same memory with its axes in this order, as in NumPy."""
         shape, dtype, strides = self.fields()

@@ -1,0 +1,88 @@
+"""Chooses the devices. A test that takes `device` runs once on each."""
+
+import os
+
+import pytest
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # the oracles' thread pools would fight one another
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+pytest.register_assert_rewrite("harness")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", help="comma-separated; by default, all that are present and both simulators")
+    parser.addoption("--effort", type=float, default=1, help="multiplies the number of random cases")
+    parser.addoption("--seed", type=int, default=0, help="draws other random cases")
+
+
+def pytest_configure(config):
+    # The user's own tuning results must not decide what is tested.
+    os.environ.setdefault("TILEWRIGHT_CACHE_DIR", str(config.rootpath / "build" / "test-cache"))
+
+
+def chosen_devices(config):
+    import tilewright as tw
+
+    if names := config.getoption("device"):
+        return [tw.Device(name) for name in names.split(",")]
+    return [*tw.devices(), tw.Device("sim:sm_80"), tw.Device("sim:sm_90")]
+
+
+def pytest_generate_tests(metafunc):
+    """`@pytest.mark.draws(cpu, other)` repeats a test with that many values of `draw`, which seeds `rng`."""
+    marks = list(metafunc.definition.iter_markers("parametrize"))
+    if "device" not in metafunc.fixturenames or any("device" in mark.args[0] for mark in marks):
+        return
+    devices = chosen_devices(metafunc.config)
+    if only := metafunc.definition.get_closest_marker("only"):
+        devices = [device for device in devices if device.startswith(only.args)]
+    if draws := metafunc.definition.get_closest_marker("draws"):
+        effort = metafunc.config.getoption("effort")
+        cases = [(d, i) for d in devices for i in range(max(1, round(effort * draws.args[d != "cpu"])))]
+        metafunc.parametrize("device, draw", cases)
+    else:
+        metafunc.parametrize("device", devices)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each new kernel takes about a second to compile, so beyond the CPU only the smoke tests are quick."""
+    for item in items:
+        device = item.callspec.params.get("device", "cpu") if hasattr(item, "callspec") else "cpu"
+        if (
+            item.path.parent.name == "conformance"
+            and device != "cpu"
+            and not item.get_closest_marker("smoke")
+        ):
+            item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture
+def rng(request):
+    """Random numbers that depend on the test's name and on --seed alone."""
+    import numpy as np
+
+    return np.random.default_rng([request.config.getoption("seed"), *request.node.name.encode()])
+
+
+@pytest.fixture
+def for_all(request, device):
+    """`@for_all(cpu, other)` runs a function of Hypothesis's `data` at once, on that many examples."""
+    import hypothesis
+    from hypothesis import strategies as st
+
+    def run(*counts):
+        shrinks = [hypothesis.Phase.shrink] if device == "cpu" else []  # elsewhere each step would compile
+        settings = hypothesis.settings(
+            max_examples=max(2, round(request.config.getoption("effort") * counts[device != "cpu"])),
+            phases=[hypothesis.Phase.generate, *shrinks],
+            suppress_health_check=list(hypothesis.HealthCheck),
+            deadline=None,
+            database=None,
+            derandomize=False,
+            report_multiple_bugs=False,
+        )
+        seed = hypothesis.seed(f"{request.config.getoption('seed')} {request.node.name}")
+        return lambda check: seed(settings(hypothesis.given(st.data())(check)))()
+
+    return run

@@ -1,0 +1,277 @@
+"""Lays arrays out in guarded memory, runs a product on a device, and holds the result against an oracle's."""
+
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+
+import tilewright as tw
+from tilewright._buffers import Buffer, Window
+
+TYPES = {
+    "f16": np.float16,
+    "bf16": ml_dtypes.bfloat16,
+    "f32": np.float32,
+    "f64": np.float64,
+    "e4m3": ml_dtypes.float8_e4m3fn,
+    "e5m2": ml_dtypes.float8_e5m2,
+    "e2m1": ml_dtypes.float4_e2m1fn,
+    "e2m3": ml_dtypes.float6_e2m3fn,
+    "e3m2": ml_dtypes.float6_e3m2fn,
+    "ue8m0": ml_dtypes.float8_e8m0fnu,
+    **{f"i{bits}": np.dtype(f"int{bits}").type for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": np.dtype(f"uint{bits}").type for bits in (8, 16, 32, 64)},
+}
+GUARD = 512  # bytes on each side of an array
+POISON = 0xFF  # a NaN in every float that has one
+
+
+def is_emulated(device):
+    """Whether a CPU stands in for a GPU, so that large products would take minutes."""
+    return device.startswith("sim") or any(
+        word in device.description.lower() for word in ("pocl", "pthread", "portable")
+    )
+
+
+# ---- Values ----
+
+
+def pick(rng, choices):
+    return choices[rng.integers(len(choices))]
+
+
+def small_integers(rng, shape, kind):
+    """Values that every type holds, and whose sums are exact, so that no wrong index hides in a tolerance."""
+    if kind == "ue8m0":
+        return (2.0 ** rng.integers(0, 3, shape)).astype(TYPES[kind])
+    return np.asarray(rng.integers(0 if kind[0] == "u" else -3, 4, shape, np.int8)).astype(TYPES[kind])
+
+
+def normal(rng, shape, kind):
+    return np.asarray(rng.standard_normal(shape)).astype(TYPES[kind])
+
+
+def wide(array):
+    return np.asarray(array).astype(np.float64)
+
+
+def stored(values, dtype):
+    """What a store makes of exact values: nearest even, saturating for integers and the narrowest floats."""
+    dtype, values = np.dtype(dtype), np.asarray(values)
+    with np.errstate(all="ignore"):
+        if dtype.kind not in "iu":
+            limit = float(ml_dtypes.finfo(dtype).max) if dtype.itemsize == 1 else np.inf
+            return np.asarray(np.clip(wide(values), -limit, limit)).astype(dtype)
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        if values.dtype.kind in "iu":
+            own = np.iinfo(values.dtype)
+            return np.asarray(np.clip(values, max(low, own.min), min(high, own.max))).astype(dtype)
+        return np.asarray(np.clip(np.rint(values), low, high)).astype(dtype)
+
+
+# ---- Layouts ----
+
+
+@dataclass(frozen=True)
+class Layout:
+    order: str | tuple[int, ...] = "rows"  #: "rows", "columns", "channels_last", or the axes, slowest first
+    align: int = 16  #: bytes that the fastest axis is padded to; 1 packs it
+    pad: int = 0  #: elements after that padding
+    step: int = 1  #: the fastest axis's stride
+    flips: tuple[int, ...] = ()  #: axes that run backwards
+    shift: int = 0  #: elements by which the address is misaligned
+
+    def axes(self, rank):
+        axes = list(range(rank))
+        if self.order == "columns":
+            return axes[:-2] + axes[-2:][::-1]
+        if self.order == "channels_last":
+            return axes[:1] + axes[2:] + axes[1:2]
+        return axes if self.order == "rows" else list(self.order)
+
+
+ROWS, COLUMNS, PACKED = Layout(), Layout("columns"), Layout(align=1)
+CHANNELS_LAST = Layout("channels_last", align=1)
+
+
+def any_layout(rng, rank):
+    return Layout(
+        order=tuple(rng.permutation(rank).tolist()),
+        align=pick(rng, [1, 4, 16]),
+        pad=pick(rng, [0, 0, 1, 8]),
+        step=pick(rng, [1, 1, 2, 3]),
+        flips=tuple(axis for axis in range(rank) if rng.random() < 0.2),
+        shift=pick(rng, [0, 0, 1, 2]),
+    )
+
+
+def poisoned(shape, kind, layout=ROWS):
+    """An array of poison, with more in its gaps and on both sides."""
+    dtype = np.dtype(TYPES.get(kind, kind))
+    strides, size = [0] * len(shape), dtype.itemsize * layout.step
+    for depth, axis in enumerate(reversed(layout.axes(len(shape)))):
+        strides[axis] = size
+        size *= max(shape[axis], 1)
+        if depth == 0:
+            size += -size % layout.align + layout.pad * dtype.itemsize
+    start = GUARD + layout.shift * dtype.itemsize
+    array = np.ndarray(shape, dtype, np.full(start + size + GUARD, POISON, np.uint8), start, strides)
+    return np.flip(array, layout.flips) if layout.flips else array
+
+
+def place(values, layout=ROWS):
+    array = poisoned(values.shape, values.dtype, layout)
+    array[...] = values
+    return array
+
+
+def memory_of(array):
+    """All the bytes that `poisoned` made for this array, or for the one that it is a view of."""
+    while array.base is not None:
+        array = array.base
+    assert array.dtype == np.uint8 and array.ndim == 1, "arrays must come from place() or poisoned()"
+    return array
+
+
+def same_place_in(memory, array):
+    offset = array.ctypes.data - memory_of(array).ctypes.data
+    return np.ndarray(array.shape, array.dtype, memory, offset, array.strides)
+
+
+# ---- Running ----
+
+
+def assert_same(got, want, tolerance=0, note=""):
+    """NaN equals NaN and nothing else. `tolerance` is absolute, and may differ by element."""
+    assert got.shape == want.shape, note
+    if got.dtype.kind not in "iu":
+        got, want = wide(got), wide(want)
+    with np.errstate(invalid="ignore"):
+        right = (got == want) | ((got != got) & (want != want))
+        if np.any(tolerance):
+            right |= np.isfinite(want) & (np.abs(wide(got) - want) <= tolerance)
+    if not right.all():
+        wrong = np.argwhere(~np.atleast_1d(right))
+        got, want = np.atleast_1d(got), np.atleast_1d(want)
+        firsts = "; ".join(f"{at.tolist()} is {got[*at]}, not {want[*at]}" for at in wrong[:4])
+        box = f"from {wrong.min(0).tolist()} to {wrong.max(0).tolist()}"
+        raise AssertionError(f"{len(wrong)} of {got.size} elements are wrong, {box}: {firsts}\n{note}")
+
+
+def kind_of(blueprint):
+    """The keys that choose between whole paths of code, as opposed to their sizes."""
+    fields = dict(field.split("=") for field in blueprint.partition("\n")[0].split())
+    return " ".join(f"{key}={fields[key]}" for key in ("routine", "tile") if key in fields)
+
+
+class Case:
+    """One call, `operation(*arguments, **options)`, and the exact values of `out` and of any `out2`.
+
+    The arrays come from `place` or `poisoned`. Each run works on fresh copies of their whole memory."""
+
+    def __init__(self, operation, *arguments, want=None, want2=None, tolerance=0, **options):
+        self.operation, self.arguments, self.options = operation, arguments, options
+        self.wants, self.tolerance = {"out": want, "out2": want2}, tolerance
+
+    def call(self, function, convert, **more):
+        def visit(value):
+            if isinstance(value, dict):
+                return {name: visit(entry) for name, entry in value.items()}
+            return convert(value) if isinstance(value, np.ndarray) else value
+
+        return function(*map(visit, self.arguments), **visit(self.options) | more)
+
+    def describe(self, device, blueprint):
+        def show(array):
+            strides = [stride // array.itemsize for stride in array.strides]
+            return f"{array.dtype}{list(array.shape)} strides {strides} at +{array.ctypes.data % 16}"
+
+        call = self.call(lambda *arguments, **options: f"{arguments} {options}", show)
+        blueprint = blueprint or self.explain(device).blueprint
+        return f"{self.operation.__name__} on {device}: {call}\nblueprint: {blueprint}"
+
+    def run(self, device, blueprint=None):
+        """The outputs by name. Fails if any other byte has changed."""
+        buffers = {}
+
+        def upload(array):
+            memory = memory_of(array)
+            if id(memory) not in buffers:
+                buffers[id(memory)] = memory, Buffer(device, memory.size)
+                buffers[id(memory)][1].write(memory)
+            strides = [stride // array.itemsize for stride in array.strides]
+            offset = array.ctypes.data - memory.ctypes.data
+            return Window(array.shape, array.dtype, strides, buffer=buffers[id(memory)][1], offset=offset)
+
+        try:
+            self.call(self.operation, upload, device=device, blueprint=blueprint)
+            after = {key: buffer.read(memory.size) for key, (memory, buffer) in buffers.items()}
+        except tw.DeviceError as error:
+            error.add_note(self.describe(device, blueprint))
+            raise
+        results = {}
+        for name in {"out", "out2"} & self.options.keys():
+            output = self.options[name]
+            written = same_place_in(after[id(memory_of(output))], output)
+            results[name] = written.copy()
+            written[...] = output
+        for key, (memory, _) in buffers.items():
+            stray = np.flatnonzero(after[key] != memory) - GUARD
+            assert stray.size == 0, f"bytes {stray} are no output's\n{self.describe(device, blueprint)}"
+        return results
+
+    def check(self, device, blueprint=None):
+        for name, got in self.run(device, blueprint).items():
+            want = np.broadcast_to(self.wants[name], got.shape)
+            try:
+                assert_same(got, want if np.any(self.tolerance) else stored(want, got.dtype), self.tolerance)
+            except AssertionError as error:
+                raise AssertionError(f"{name}: {error}{self.describe(device, blueprint)}") from None
+
+    def explain(self, device):
+        return self.call(lambda *a, **o: tw.explain(self.operation, *a, **o), lambda x: x, device=device)
+
+    def candidates_by_routine(self, device):
+        groups = {}
+        for blueprint in self.explain(device).candidates:
+            groups.setdefault(kind_of(blueprint), []).append(blueprint)
+        return groups
+
+    def every_routine(self, device):
+        """The most promising blueprint of each routine that can serve."""
+        return [group[0] for group in self.candidates_by_routine(device).values()] or [None]
+
+    def check_every_routine(self, device):
+        for blueprint in self.every_routine(device):
+            self.check(device, blueprint)
+
+    def check_random_blueprints(self, device, rng, count):
+        """Draws a routine first, so that one with few candidates is met as often as any."""
+        groups = list(self.candidates_by_routine(device).values())
+        self.check(device)
+        for turn in range(count if groups else 0):
+            self.check(device, pick(rng, groups[0] if turn == 0 else pick(rng, groups)))
+
+
+# ---- Matrix products ----
+
+
+def operands(rng, m, n, k, kinds, layouts="nt", batch=()):
+    """`kinds` is "f16" or "u8 i8". In `layouts`, n is row-major and t column-major."""
+    kinds = kinds.split()
+    layouts = [{"n": ROWS, "t": COLUMNS}.get(layout, layout) for layout in layouts]
+    return (
+        place(small_integers(rng, (*batch, m, k), kinds[0]), layouts[0]),
+        place(small_integers(rng, (*batch, k, n), kinds[-1]), layouts[1]),
+    )
+
+
+def exact_product(a, b):
+    with np.errstate(invalid="ignore"):
+        return np.matmul(wide(a), wide(b))
+
+
+def product(a, b, kind=None, layout=ROWS, epilogue_oracle=lambda acc: acc, **options):
+    """The case of `a @ b`, whose sums must be exact. By default the result has a's type."""
+    want = epilogue_oracle(exact_product(a, b))
+    return Case(tw.matmul, a, b, out=poisoned(np.shape(want), kind or a.dtype, layout), want=want, **options)
