@@ -130,13 +130,15 @@ def test_scalars_of_every_type(device, rng):
     a, b = operands(rng, 40, 48, 32, "f16")
     for value in (2, 4):
         inputs = {kind: dtype(value) for kind, dtype in TYPES.items()} | {"int": -value, "float": value / 8}
-        product(
+        want = exact_product(a, b) + sum(map(float, inputs.values()))
+        Case(
+            tw.matmul,
             a,
             b,
-            "f32",
+            out=poisoned((40, 48), "f32"),
+            want=want,
             inputs=inputs,
             epilogue=" + ".join(["acc", *inputs]),
-            epilogue_oracle=lambda acc, total=sum(map(float, inputs.values())): acc + total,
         ).check(device)
 
 
