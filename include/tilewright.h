@@ -266,12 +266,50 @@ typedef enum tw_topic {
 /** `*text` is yours to free(). */
 TW_API tw_status tw_plan_describe(const tw_plan *plan, tw_topic topic, char **text);
 
+/* ---- Your own kernels (docs/kernels.md) ---- */
+
+/** Every thread calls the function `name` of `source` with the block's shared memory, the inputs and the
+ * outputs:
+ *
+ *     FN void scale(SHARED u8 *shared, tensor x, scalar factor, tensor y) { ... }
+ *
+ * Types, ranks, constants, `threads` and `shared_bytes` are compiled in. Shapes, strides, addresses, scalar
+ * values and `blocks` are not. */
+typedef struct tw_kernel_args {
+    const char *source, *name;
+    const char *file; /**< what compile errors call the source; by default "source" */
+
+    /** Integer scalars, each of which becomes a macro of its name. */
+    const tw_input *constants;
+    /** Tensors and scalars that are only read, and tensors that may be written too and so must share no
+     * element with another argument. There are at most TW_MAX_INPUTS in all. Their names are for messages. */
+    const tw_input *inputs, *outputs;
+    int constant_count, input_count, output_count;
+
+    int threads;       /**< in a block */
+    int shared_bytes;  /**< for each block */
+    int block_axes;    /**< how many entries of `blocks` count; by default 1 */
+    int64_t blocks[3]; /**< along each axis. With no block, the kernel is only compiled */
+
+    /** As in tw_args. The device may be any but the CPU, for which there are the simulator and OpenCL. */
+    tw_device *device;
+    void *stream;
+    bool host_memory;
+} tw_kernel_args;
+
+/** Launches a kernel, as tw_matmul() does its own and through the same caches. */
+TW_API tw_status tw_kernel(const tw_kernel_args *args, tw_sizes sizes);
+
 /* ---- Struct sizes ---- */
 
 static inline tw_sizes tw_header_sizes(void) {
     /* How many sizes follow, then each struct that can grow. Entries are only ever appended. */
-    static const uint32_t sizes[] = {4, sizeof(tw_tensor), sizeof(tw_input), sizeof(tw_convolution),
-                                     sizeof(tw_args)};
+    static const uint32_t sizes[] = {5,
+                                     sizeof(tw_tensor),
+                                     sizeof(tw_input),
+                                     sizeof(tw_convolution),
+                                     sizeof(tw_args),
+                                     sizeof(tw_kernel_args)};
     return sizes;
 }
 
@@ -280,6 +318,7 @@ static inline tw_sizes tw_header_sizes(void) {
 #define tw_result_shape(...) tw_result_shape(__VA_ARGS__, tw_header_sizes())
 #define tw_plan_create(...) tw_plan_create(__VA_ARGS__, tw_header_sizes())
 #define tw_plan_run(...) tw_plan_run(__VA_ARGS__, tw_header_sizes())
+#define tw_kernel(...) tw_kernel(__VA_ARGS__, tw_header_sizes())
 
 #ifdef __cplusplus
 }

@@ -86,4 +86,4 @@ void *tw_py_buffer(PyObject *capsule);
 
 /* ---- The module's functions, a table from each file ---- */
 
-extern PyMethodDef tw_py_buffer_functions[], tw_py_product_functions[];
+extern PyMethodDef tw_py_buffer_functions[], tw_py_kernel_functions[], tw_py_product_functions[];

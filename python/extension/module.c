@@ -29,7 +29,8 @@ PyMODINIT_FUNC PyInit__core(void) {
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddStringConstant(module, "version", tw_version()) < 0 ||
                    PyModule_AddFunctions(module, tw_py_buffer_functions) < 0 ||
-                   PyModule_AddFunctions(module, tw_py_product_functions) < 0))
+                   PyModule_AddFunctions(module, tw_py_product_functions) < 0 ||
+                   PyModule_AddFunctions(module, tw_py_kernel_functions) < 0))
         Py_CLEAR(module);
     return module;
 }

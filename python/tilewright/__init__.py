@@ -9,6 +9,7 @@ from ._core import version as __version__
 from ._devices import Device, devices
 from ._errors import CompileError, DeviceError, NoDeviceError, OverlapError, UnsupportedError
 from ._explain import Explanation, explain
+from ._kernels import Kernel, kernel
 from ._products import conv, conv_backward_data, conv_backward_weight, conv_transpose, matmul
 from ._types import Spec
 
@@ -17,6 +18,7 @@ __all__ = [
     "Device",
     "DeviceError",
     "Explanation",
+    "Kernel",
     "NoDeviceError",
     "OverlapError",
     "Spec",
@@ -28,5 +30,6 @@ __all__ = [
     "conv_transpose",
     "devices",
     "explain",
+    "kernel",
     "matmul",
 ]

@@ -7,7 +7,13 @@
 #include "core/base.h"
 
 /* Positions in tw_sizes. */
-typedef enum tw_struct { TW_SIZE_TENSOR = 1, TW_SIZE_INPUT, TW_SIZE_CONVOLUTION, TW_SIZE_ARGS } tw_struct;
+typedef enum tw_struct {
+    TW_SIZE_TENSOR = 1,
+    TW_SIZE_INPUT,
+    TW_SIZE_CONVOLUTION,
+    TW_SIZE_ARGS,
+    TW_SIZE_KERNEL_ARGS
+} tw_struct;
 
 /* The caller's sizeof, which is also the stride of its arrays; 0 if its header had no such struct. */
 static inline size_t tw_caller_size(tw_sizes sizes, tw_struct which) {

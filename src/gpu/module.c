@@ -17,13 +17,19 @@ typedef struct slot {
     char text[]; /* followed by the entry's name */
 } slot;
 
-static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
-static slot *table[256];
+enum { TABLE_BITS = 10 };
 
+static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
+static slot *table[1 << TABLE_BITS];
+
+/* A word at a time, since a user's kernel is looked up at every launch. */
 static slot **bucket_of(const char *text) {
-    size_t hash = 0;
-    while (*text) hash = hash * 31 + (unsigned char)*text++;
-    return &table[hash % TW_COUNT(table)];
+    uint64_t hash = 0, word;
+    for (size_t left = strlen(text); left >= sizeof word; left -= sizeof word, text += sizeof word) {
+        memcpy(&word, text, sizeof word);
+        hash = (hash ^ word) * 0x9e3779b97f4a7c15u;
+    }
+    return &table[hash >> (64 - TABLE_BITS)];
 }
 
 static slot *new_slot(tw_gpu *gpu, const char *text, const char *entry, slot *next) {

@@ -1,0 +1,120 @@
+/* Wraps a user's function in a kernel, and launches that. kernels/user.h is the other side. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/copy.h"
+#include "core/types.h"
+#include "gpu/module.h"
+#include "gpu/user/call.h"
+
+static void print_constant(const tw_input *constant, tw_text *text) {
+    const int unused = 64 - 8 * (int)tw_type_size(constant->scalar.type);
+    const uint64_t raised = constant->scalar.bits << unused;
+    const uint64_t natural = raised >> unused;
+    const int64_t value = (int64_t)raised >> unused;
+    /* Each is written so that #if can read it, and has the narrowest of C's types that holds it. */
+    if (tw_is_unsigned(constant->scalar.type) || value >= 0)
+        tw_print(text, "#define %s %" PRIu64 "%s\n", constant->name, natural, natural > INT64_MAX ? "u" : "");
+    else
+        tw_print(text, "#define %s (-%" PRId64 " - 1)\n", constant->name, ~value);
+}
+
+static void print_line_mark(const char *file, tw_text *text) {
+    const size_t start = text->size + strlen("#line 1 \"");
+    tw_print(text, "#line 1 \"%s\"\n", file);
+    for (size_t i = start; !text->out_of_memory && i < text->size - 2; i++)
+        if (text->data[i] == '"' || text->data[i] == '\\' || (unsigned char)text->data[i] < ' ')
+            text->data[i] = '_';
+}
+
+static void print_wrapper(const tw_kernel_call *call, const char *entry, tw_text *text) {
+    int words = 0;
+    for (int i = 0; i < call->count; i++) words += tw_words_of(&call->values[i]);
+    tw_print(text,
+             "\n\n#line 1 \"the call of %s with its inputs and outputs\"\n"
+             "typedef struct tw_words { i64 tw_at[%d]; } tw_words;\n"
+             "KERNEL(THREADS, 1) %s(UNIFORM tw_words tw_given",
+             call->args.name, words, entry);
+    for (int i = 0; i < call->count; i++)
+        if (!call->values[i].is_scalar) tw_print(text, ", GLOBAL u8 *tw_buffer%d", i);
+    tw_print(text, ") {\n%s\n%s(tw_shared",
+             call->shape.shared_bytes ? "SHARED_ARENA(tw_shared);" : "SHARED u8 *tw_shared = 0;",
+             call->args.name);
+    for (int i = 0, at = 0; i < call->count; at += tw_words_of(&call->values[i++])) {
+        const tw_array *array = &call->values[i].array;
+        if (call->values[i].is_scalar)
+            tw_print(text, ", tw_scalar(%d, tw_given.tw_at[%d])", array->type, at);
+        else
+            tw_print(text, ", tw_tensor(%d, %d, tw_buffer%d, tw_given.tw_at + %d)", array->type, array->rank,
+                     i, at);
+    }
+    tw_print(text, ");\n}\n");
+}
+
+static tw_status find_module(const tw_kernel_call *call, const tw_module **module) {
+    const tw_kernel_args *args = &call->args;
+    int64_t rank_limit = 4;
+    for (int i = 0; i < call->count; i++) rank_limit = tw_max(rank_limit, call->values[i].array.rank);
+    char entry[TW_MAX_KERNEL_NAME + sizeof "_kernel"];
+    memcpy(stpcpy(entry, args->name), "_kernel", sizeof "_kernel");
+
+    tw_text text = {0};
+    tw_print(&text,
+             "#define THREADS %d\n#define SHARED_BYTES %d\n#define TW_RANK_LIMIT %d\n#include \"user.h\"\n",
+             args->threads, args->shared_bytes, (int)rank_limit);
+    for (int i = 0; i < args->constant_count; i++) print_constant(&call->constants[i], &text);
+    print_line_mark(args->file, &text);
+    tw_append(&text, args->source, strlen(args->source));
+    print_wrapper(call, entry, &text);
+    tw_status status = tw_text_status(&text);
+    if (status == TW_OK) status = tw_get_module(call->gpu, text.data, entry, module);
+    free(text.data);
+    return status;
+}
+
+static tw_status launch(const tw_kernel_call *call, const tw_module *module) {
+    int64_t words[TW_MAX_KERNEL_WORDS], *word = words;
+    tw_argument arguments[1 + TW_MAX_INPUTS];
+    int count = 1;
+    for (const tw_kernel_value *value = call->values; value < call->values + call->count; value++) {
+        *word++ = value->is_scalar ? (int64_t)value->bits : value->address.offset;
+        for (int i = 0; i < value->array.rank; i++) *word++ = value->array.shape[i];
+        for (int i = 0; i < value->array.rank; i++) *word++ = value->array.strides[i];
+        if (!value->is_scalar)
+            arguments[count++] = (tw_argument){&value->address.buffer, sizeof(void *), true};
+    }
+    arguments[0] = (tw_argument){words, (size_t)(word - words) * sizeof *word, false};
+    return call->gpu->driver->launch(call->gpu, module->function, &call->shape, arguments, count,
+                                     call->args.stream);
+}
+
+static tw_status copy_and_launch(tw_kernel_call *call, const tw_module *module, void **buffers) {
+    tw_device *device = call->args.device;
+    void *stream = call->args.stream;
+    TW_TRY(tw_check_may_copy(device, stream));
+    for (int i = 0; i < call->count; i++) {
+        tw_kernel_value *value = &call->values[i];
+        value->address = (tw_address){0};
+        if (!value->is_scalar && value->array.count)
+            TW_TRY(
+                tw_copy_in(device, stream, &value->tensor, value->array.span, &buffers[i], &value->address));
+    }
+    TW_TRY(launch(call, module));
+    TW_TRY(tw_synchronize(device, stream));
+    for (int i = call->args.input_count; i < call->count; i++)
+        if (buffers[i]) TW_TRY(tw_copy_out(device, stream, &call->values[i].tensor, call->values[i].address));
+    return TW_OK;
+}
+
+tw_status(tw_kernel)(const tw_kernel_args *args, tw_sizes sizes) {
+    tw_kernel_call call;
+    const tw_module *module;
+    TW_TRY(tw_read_kernel_call(args, sizes, &call));
+    TW_TRY(find_module(&call, &module));
+    if (!tw_has_blocks(&call.shape)) return TW_OK;
+    if (!call.args.host_memory) return launch(&call, module);
+    void *buffers[TW_MAX_INPUTS] = {0};
+    const tw_status status = copy_and_launch(&call, module, buffers);
+    for (int i = 0; i < call.count; i++) tw_release(call.args.device, call.args.stream, buffers[i]);
+    return status;
+}
