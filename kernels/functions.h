@@ -18,6 +18,9 @@ INTEGER_OPERATIONS(i64, u64)
 /* `f` is the suffix of the type's literals and of its functions in C. Both forms of gelu avoid 1 + erf and
  * 1 + tanh, which cancel in the negative tail. */
 #define FLOAT_OPERATIONS(T, f)                                                                               \
+    FN T op_add_##T(T x, T y) { return x + y; }                                                              \
+    FN T op_subtract_##T(T x, T y) { return x - y; }                                                         \
+    FN T op_multiply_##T(T x, T y) { return x * y; }                                                         \
     FN T op_negate_##T(T x) { return -x; }                                                                   \
     FN T op_abs_##T(T x) { return fabs##f(x); }                                                              \
     FN T op_round_##T(T x) { return rint##f(x); }                                                            \

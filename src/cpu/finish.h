@@ -5,6 +5,7 @@
 /* A block of one batch's rows and columns. */
 typedef struct tw_block {
     int64_t batch, row, col, rows, cols;
+    bool transposed; /* its sums or values lie column by column, and `pitch` is between columns */
 } tw_block;
 
 /* Converts `count` elements, rounding as a store does. Strides are in elements. */
