@@ -1,0 +1,140 @@
+"""Arrays that live on a CUDA device: each framework's stream and allocator, and CUDA graphs."""
+
+import os
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+
+pytestmark = pytest.mark.only("cuda")
+DELAY = 100_000_000  # cycles; long enough that work on the wrong stream would run first
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+def test_a_first_call_under_capture(device, torch):
+    def capture():
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=stream):
+            return graph, tw.matmul(x, x, epilogue="acc + 0 * 7919")  # no other test has planned this
+
+    x, stream = torch.ones(32, 32, device=device), torch.cuda.Stream(device)
+    (graph, y), other = capture(), capture()
+    graph.replay()
+    assert (y == 32).all()
+    del other
+    x.fill_(2)
+    graph.replay()
+    assert (y == 128).all()
+
+
+def test_scratch_under_capture_belongs_to_the_graph(device, torch):
+    a, b = (torch.ones(1001, 1001, dtype=torch.bfloat16, device=device) for _ in range(2))
+    assert tw.explain(tw.matmul, a, b, out_dtype="f32").scratch_size > 0
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = tw.matmul(a, b, out_dtype="f32")
+    bystanders = [torch.zeros(2**21, dtype=torch.uint8, device=device) for _ in range(8)]
+    a.fill_(2)
+    graph.replay()
+    assert (y == 2002).all()
+    assert not any(tensor.any() for tensor in bystanders)
+
+
+def test_a_chain_of_products_is_ordered(device, torch):
+    """Each reads what the last wrote and overwrites what it read, so one that starts early shows."""
+    x = torch.arange(512, dtype=torch.float16, device=device).repeat(512, 1)
+    y, shift = torch.empty_like(x), torch.eye(512, dtype=torch.float16, device=device).roll(1, 1)
+    want = x.roll(200, 1)
+    for _ in range(100):
+        tw.matmul(x, shift, out=y)
+        tw.matmul(y, shift, out=x)
+    assert torch.equal(x, want)
+
+
+def test_pytorchs_current_stream_is_used_and_not_waited_for(device, torch):
+    x, w = torch.zeros(1, 128, device=device).half(), torch.ones(128, 64, device=device).half()
+    tw.matmul(x, w), x.fill_(0)  # loading a kernel may wait
+    torch.cuda.synchronize(device)
+    with torch.cuda.stream(stream := torch.cuda.Stream(device)):
+        y = torch.empty(1, 64, dtype=x.dtype, device=device)
+        torch.cuda._sleep(DELAY)
+        x.fill_(2)
+        tw.matmul(x, w, out=y)
+        assert not stream.query()
+        assert (y == 256).all()
+
+
+def test_another_device_than_the_current_one(device, torch):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    x = torch.ones(64, 64, device=device)
+    with torch.cuda.device(other := int(x.device.index == 0)):
+        y = tw.matmul(x, x)
+        assert torch.cuda.current_device() == other
+    assert y.device == x.device and (y == 64).all()
+
+
+def test_a_thread_that_has_never_used_cuda(device, torch):
+    from concurrent.futures import ThreadPoolExecutor
+
+    x, y = torch.ones(64, 64, device=device).half(), torch.zeros(64, 64, device=device).half()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(tw.matmul, x, x, out=y).result()
+    assert (y == 64).all()
+
+
+def test_arrays_on_two_devices_are_refused(device, torch):
+    x = torch.ones(8, 8, device=device)
+    with pytest.raises(ValueError, match=f"b is on the host and the first operand is on {device}"):
+        tw.matmul(x, x.cpu())
+    with pytest.raises(ValueError, match="only host arrays are copied"):
+        tw.matmul(x, x, device="cpu")
+
+
+def test_scalars_may_be_on_either_side(device, torch):
+    x = torch.ones(8, 8, device=device)
+    y = tw.matmul(x, x, epilogue="acc * s + t", inputs={"s": torch.tensor(2.0), "t": x[0, 0]})
+    assert (y == 17).all()
+
+
+def test_cupys_current_stream_is_used(device, torch):
+    cupy = pytest.importorskip("cupy")
+    x, w = cupy.asarray(np.zeros((4, 128), np.float16)), cupy.asarray(np.ones((128, 64), np.float16))
+    tw.matmul(x, w)
+    with (
+        cupy.cuda.Stream(non_blocking=True) as stream,
+        torch.cuda.stream(torch.cuda.ExternalStream(stream.ptr)),
+    ):
+        torch.cuda._sleep(DELAY)
+        torch.from_dlpack(x).fill_(2)
+        y = tw.matmul(x, w)
+        assert isinstance(y, cupy.ndarray) and (y.get() == 256).all()
+
+
+def test_another_frameworks_operand_is_waited_for(device, torch):
+    cupy = pytest.importorskip("cupy")
+    x, w = cupy.asarray(np.ones((4, 128), np.float16)), torch.zeros(128, 64, device=device).half()
+    tw.matmul(x, w)
+    torch.cuda.synchronize(device)
+    with cupy.cuda.Stream(non_blocking=True), torch.cuda.stream(torch.cuda.Stream(device)):
+        torch.cuda._sleep(DELAY)
+        w.fill_(2)
+        assert (tw.matmul(x, w).get() == 256).all()
+
+
+def test_jax_arrays_are_ready_when_read_and_when_returned(device):
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    jax = pytest.importorskip("jax")
+    if jax.default_backend() != "gpu":
+        pytest.skip("this JAX has no CUDA")
+    slow = jax.jit(lambda x: jax.lax.fori_loop(0, 2000, lambda _, x: x + 1, x) / 1000)
+    w = jax.numpy.ones((1024, 64), "bfloat16")
+    for _ in range(2):  # the first round compiles, which hides any race
+        y = tw.matmul(slow(jax.numpy.zeros((1024, 1024))).astype("bfloat16"), w)
+        assert isinstance(y, jax.Array) and y.devices() == w.devices()
+        assert (np.asarray(y, np.float32) == 2048).all()
