@@ -41,7 +41,7 @@ typedef enum tw_status {
     TW_ERR_FILE /**< a stored file is damaged or cannot be written */
 } tw_status;
 
-/** Why this thread's last failed call failed. The text lasts until its next failure. */
+/** Why this thread's last failed call failed. The text lasts until the thread's next call. */
 TW_API const char *tw_last_error(void);
 
 /* ---- Types and scalars ---- */
@@ -300,16 +300,60 @@ typedef struct tw_kernel_args {
 /** Launches a kernel, as tw_matmul() does its own and through the same caches. */
 TW_API tw_status tw_kernel(const tw_kernel_args *args, tw_sizes sizes);
 
+/* ---- Tuning and the cache folder ---- */
+
+/** What became of one blueprint. A call that is several problems has trials for each. The library owns this
+ * struct, which later releases may extend, and it lasts until the callback returns. */
+typedef struct tw_trial {
+    int tried, count; /**< trials so far, with this one; and in all, if time allows */
+    const char *blueprint;
+    const char
+        *failure;   /**< why it was not timed: it was refused, needs too much memory, or was wrong; or NULL */
+    double seconds; /**< of one run of it; 0 after a failure */
+    double best_seconds, default_seconds; /**< of the whole call: with the best found so far, and untuned */
+} tw_trial;
+
+typedef struct tw_tuning {
+    double seconds; /**< once this long has passed no further candidate is started; default 30 */
+    size_t memory;  /**< the most bytes of the device's memory to allocate; default 8 GiB */
+    /** Called after each trial. Returning false ends the search, and the best so far is stored. */
+    bool (*progress)(void *context, const tw_trial *trial);
+    void *context;
+} tw_tuning;
+
+/** Finds the fastest blueprint for a call, read as tw_plan_create() reads it, and stores it in the cache
+ * folder. From then on it serves, in any process, calls with the same types, shapes, strides, alignments and
+ * options on a device with the same description.
+ *
+ * It works on tensors of its own, and checks each candidate's result against the default's before timing it.
+ * It waits for the device, so it is refused while the stream is capturing a graph. `tuning` may be NULL.
+ * If the call's stored result is damaged, TW_ERR_FILE names the file, which is left as it is. */
+TW_API tw_status tw_tune(const tw_args *args, const tw_tuning *tuning, tw_sizes sizes);
+
+/** For people: where the cache folder is, how many kernels it holds, each tuning result, and the name of each
+ * tuning file that is damaged. `*text` is yours to free(). */
+TW_API tw_status tw_cache_describe(char **text);
+
+typedef enum tw_cache_contents {
+    TW_CACHE_KERNELS = 1,
+    TW_CACHE_TUNING = 2,
+    TW_CACHE_ALL = 3
+} tw_cache_contents;
+
+/** Removes the library's own files from the cache folder. Plans that are held stay valid. */
+TW_API tw_status tw_cache_clear(tw_cache_contents contents);
+
 /* ---- Struct sizes ---- */
 
 static inline tw_sizes tw_header_sizes(void) {
     /* How many sizes follow, then each struct that can grow. Entries are only ever appended. */
-    static const uint32_t sizes[] = {5,
+    static const uint32_t sizes[] = {6,
                                      sizeof(tw_tensor),
                                      sizeof(tw_input),
                                      sizeof(tw_convolution),
                                      sizeof(tw_args),
-                                     sizeof(tw_kernel_args)};
+                                     sizeof(tw_kernel_args),
+                                     sizeof(tw_tuning)};
     return sizes;
 }
 
@@ -318,6 +362,7 @@ static inline tw_sizes tw_header_sizes(void) {
 #define tw_result_shape(...) tw_result_shape(__VA_ARGS__, tw_header_sizes())
 #define tw_plan_create(...) tw_plan_create(__VA_ARGS__, tw_header_sizes())
 #define tw_plan_run(...) tw_plan_run(__VA_ARGS__, tw_header_sizes())
+#define tw_tune(...) tw_tune(__VA_ARGS__, tw_header_sizes())
 #define tw_kernel(...) tw_kernel(__VA_ARGS__, tw_header_sizes())
 
 #ifdef __cplusplus

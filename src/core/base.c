@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 static _Thread_local char last_error[4096];
 
@@ -33,4 +34,10 @@ void tw_log(const char *format, ...) {
     vsnprintf(line, sizeof line, format, values);
     va_end(values);
     fprintf(stderr, "%s\n", line);
+}
+
+double tw_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }

@@ -27,6 +27,9 @@ static inline tw_status tw_require(const char *name, const void *pointer) {
 TW_PRINTF(1) void tw_log(const char *format, ...);
 bool tw_is_logging(void);
 
+/* A clock that never goes back. */
+double tw_seconds(void);
+
 static inline int64_t tw_min(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t tw_max(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t tw_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }

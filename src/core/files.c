@@ -8,6 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/digest.h"
+
 static tw_status fail_on(const char *action, const char *path) {
     return tw_fail(errno == ENOMEM ? TW_ERR_NO_MEMORY : TW_ERR_FILE, "cannot %s %s: %s", action, path,
                    strerror(errno));
@@ -95,7 +97,8 @@ tw_status tw_visit_cache(const char *suffix, tw_file_visitor *visit, void *conte
     if (!listing) return errno == ENOENT ? TW_OK : fail_on("list", folder);
     tw_status status = TW_OK;
     for (const struct dirent *entry; status == TW_OK && (entry = readdir(listing));) {
-        if (!ends_in(entry->d_name, suffix)) continue;
+        if (strspn(entry->d_name, "0123456789abcdef") != TW_DIGEST_DIGITS || !ends_in(entry->d_name, suffix))
+            continue;
         char path[TW_MAX_PATH];
         struct stat info;
         status = join(folder, "/", entry->d_name, path);

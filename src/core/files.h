@@ -20,8 +20,8 @@ tw_status tw_read_file(const char *path, tw_text *contents);
  * for this user alone. A process killed on the way leaves a file named `path`.XXXXXX.part. */
 tw_status tw_publish_file(const char *path, const void *bytes, size_t size);
 
-/* Calls `visit` for each regular file in the cache folder whose name ends in `suffix`, until one call fails.
- */
+/* Calls `visit` for each regular file in the cache folder whose name starts with a digest and ends in
+ * `suffix`, until one call fails. The user may keep other files there. */
 typedef tw_status tw_file_visitor(void *context, const char *path, const struct stat *info);
 tw_status tw_visit_cache(const char *suffix, tw_file_visitor *visit, void *context);
 

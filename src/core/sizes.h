@@ -12,7 +12,8 @@ typedef enum tw_struct {
     TW_SIZE_INPUT,
     TW_SIZE_CONVOLUTION,
     TW_SIZE_ARGS,
-    TW_SIZE_KERNEL_ARGS
+    TW_SIZE_KERNEL_ARGS,
+    TW_SIZE_TUNING
 } tw_struct;
 
 /* The caller's sizeof, which is also the stride of its arrays; 0 if its header had no such struct. */

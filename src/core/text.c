@@ -47,3 +47,15 @@ tw_status tw_text_hand_over(tw_status status, tw_text *text, char **owner) {
     *text = (tw_text){0};
     return status;
 }
+
+const char *tw_line(const char *lines, int line) {
+    for (; *lines && line > 0; lines++) line -= *lines == '\n';
+    return lines;
+}
+
+char *tw_copy_line(const char *lines, int line) {
+    const char *start = tw_line(lines, line);
+    tw_text copy = {0};
+    tw_append(&copy, start, strcspn(start, "\n"));
+    return copy.data;
+}

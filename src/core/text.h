@@ -16,3 +16,8 @@ TW_PRINTF(2) void tw_print(tw_text *text, const char *format, ...);
 tw_status tw_text_status(const tw_text *text);
 /* Gives the string to `*owner` if `status` is TW_OK, and otherwise frees it. Returns `status`. */
 tw_status tw_text_hand_over(tw_status status, tw_text *text, char **owner);
+
+/* Where line number `line` of a string starts; past the last, where the string ends. */
+const char *tw_line(const char *lines, int line);
+/* That line, less its newline, for the caller to free; NULL if memory runs out. */
+char *tw_copy_line(const char *lines, int line);

@@ -8,9 +8,10 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "core/digest.h"
 #include "core/files.h"
 
-enum { DIGITS = 32, KEY_LENGTH = 2 * DIGITS + 1, ABANDONED_SECONDS = 3600 };
+enum { DIGITS = TW_DIGEST_DIGITS, KEY_LENGTH = 2 * DIGITS + 1, ABANDONED_SECONDS = 3600 };
 
 typedef struct header {
     char checksum[DIGITS]; /* of the kernel's key and of all that follows this field */
@@ -20,32 +21,17 @@ typedef struct header {
 /* It is part of every key, so no release ever reads another's entries. */
 static const char format[] = "tilewright " TW_VERSION ", kernel format 1";
 
-/* ---- Digests: FNV-1a in 128 bits, which guards against accidents. The folder's privacy does the rest. ----
- */
+static tw_digest mix_text(tw_digest sum, const char *text) { return tw_mix(sum, text, strlen(text) + 1); }
 
-typedef unsigned __int128 digest;
-
-static digest mix(digest sum, const void *bytes, size_t size) {
-    const digest prime = (digest)1 << 88 | 0x13b;
-    for (size_t i = 0; i < size; i++) sum = (sum ^ ((const unsigned char *)bytes)[i]) * prime;
-    return sum;
-}
-
-static digest mix_text(digest sum, const char *text) { return mix(sum, text, strlen(text) + 1); }
-
-static digest start_digest(const char *text) { return mix_text(mix_text(0, format), text); }
-
-static void write_digest(digest sum, char digits[DIGITS]) {
-    for (int i = 0; i < DIGITS; i++, sum >>= 4) digits[i] = "0123456789abcdef"[sum & 15];
-}
+static tw_digest start_digest(const char *text) { return mix_text(mix_text(0, format), text); }
 
 tw_kernel_key tw_make_kernel_key(tw_gpu *gpu, const char *source, const char *entry) {
     tw_kernel_key key = {0};
     tw_text target = {0}, compiler = {0};
     if (gpu->driver->identify) gpu->driver->identify(gpu, &target, &compiler);
     if (target.data && !target.out_of_memory && !compiler.out_of_memory) {
-        write_digest(mix_text(mix_text(start_digest(target.data), entry), source), key.kernel);
-        if (compiler.data) write_digest(start_digest(compiler.data), key.compiler);
+        tw_write_digest(mix_text(mix_text(start_digest(target.data), entry), source), key.kernel);
+        if (compiler.data) tw_write_digest(start_digest(compiler.data), key.compiler);
     }
     free(target.data);
     free(compiler.data);
@@ -53,7 +39,7 @@ tw_kernel_key tw_make_kernel_key(tw_gpu *gpu, const char *source, const char *en
 }
 
 static void compute_checksum(const tw_kernel_key *key, const tw_text *file, char digits[DIGITS]) {
-    write_digest(mix(start_digest(key->kernel), file->data + DIGITS, file->size - DIGITS), digits);
+    tw_write_digest(tw_mix(start_digest(key->kernel), file->data + DIGITS, file->size - DIGITS), digits);
 }
 
 static tw_status entry_path(const tw_kernel_key *key, char path[TW_MAX_PATH]) {

@@ -3,7 +3,6 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "gpu/disk_cache.h"
 
@@ -56,21 +55,15 @@ static slot *find_or_add(tw_gpu *gpu, const char *text, const char *entry) {
     return at;
 }
 
-static double seconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
-
 static tw_status compile(tw_gpu *gpu, const char *source, const char *entry, tw_text *binary, tw_text *log) {
-    const double start = seconds_now();
+    const double start = tw_seconds();
     const tw_status status = gpu->driver->compile(gpu, source, entry, binary, log);
     tw_append(log, "", 0);
     if (status == TW_ERR_COMPILE && log->size)
         return tw_fail(status, "kernel %s did not compile for %s:\n%s", entry, gpu->device.name, log->data);
     TW_TRY(status);
     TW_TRY(tw_text_status(binary));
-    tw_log("compile %s for %s in %.2f s", entry, gpu->device.name, seconds_now() - start);
+    tw_log("compile %s for %s in %.2f s", entry, gpu->device.name, tw_seconds() - start);
     return tw_text_status(log);
 }
 

@@ -2,6 +2,8 @@
 
 #include "core/sizes.h"
 
+const char *const tw_expression_names[] = {"prologue_a", "prologue_b", "epilogue", "epilogue2"};
+
 static tw_status read_tensor(tw_call *call, int index, const char *name, const tw_tensor *tensor,
                              tw_sizes sizes) {
     tw_value *value = &call->values[index];

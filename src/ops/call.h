@@ -27,6 +27,18 @@ typedef struct tw_call {
 tw_status tw_read_operands(const tw_args *args, tw_sizes sizes, tw_call *call);
 tw_status tw_read_call(const tw_args *args, tw_sizes sizes, tw_call *call);
 
+/* The expression that belongs to an operand or an output, or NULL; and the argument's name. */
+static inline const char *tw_expression(const tw_args *args, int slot) {
+    return (const char *[]){args->prologue_a, args->prologue_b, args->epilogue, args->epilogue2}[slot];
+}
+extern const char *const tw_expression_names[TW_FIRST_INPUT];
+
+/* How long the arrays in `conv` are; 0 with ranks that lowering will refuse. */
+static inline int tw_spatial_axes(const tw_call *call) {
+    const int rank = call->values[TW_A].tensor.rank;
+    return rank == call->values[TW_B].tensor.rank && rank > 2 && rank <= 2 + TW_WINDOW_AXES ? rank - 2 : 0;
+}
+
 /* The output (TW_OUT or TW_OUT2) that is the same as value `input`, element for element, or else 0. */
 int tw_output_behind(const tw_call *call, int input);
 

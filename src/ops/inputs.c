@@ -92,14 +92,14 @@ static tw_status check_all_used(const tw_draft *draft) {
 }
 
 static tw_status parse(tw_draft *draft, int slot, const char *text, const char *const *names) {
-    static const char *const arguments[] = {"prologue_a", "prologue_b", "epilogue", "epilogue2"};
     static const char *const selves[] = {"a", "b", "acc", "acc"};
     const tw_call *call = draft->call;
     tw_problem *problem = &draft->problem;
     if (!call->values[slot].name) return tw_fail(TW_ERR_ARGUMENT, "epilogue2 is set, and out2 is NULL");
     if (slot < TW_OUT && call->args.conv)
-        return tw_fail(TW_ERR_ARGUMENT, "%s is set; a convolution takes no prologue", arguments[slot]);
-    const tw_scope scope = {.argument = arguments[slot],
+        return tw_fail(TW_ERR_ARGUMENT, "%s is set; a convolution takes no prologue",
+                       tw_expression_names[slot]);
+    const tw_scope scope = {.argument = tw_expression_names[slot],
                             .self = selves[slot],
                             .stored_type = slot >= TW_OUT ? problem->views[slot].type : TW_NONE,
                             .has_coordinates = !call->args.conv,
@@ -113,7 +113,7 @@ static tw_status parse(tw_draft *draft, int slot, const char *text, const char *
         return tw_fail(
             TW_ERR_TYPE,
             "%s gives a float, but two integer operands are summed as integers; scale in the epilogue",
-            arguments[slot]);
+            tw_expression_names[slot]);
     return TW_OK;
 }
 
@@ -124,10 +124,10 @@ tw_status tw_draft_expressions(tw_draft *draft) {
     const char *names[TW_MAX_INPUTS] = {0};
     for (int i = 0; i < count; i++) names[i] = call->values[TW_FIRST_INPUT + i].name;
     TW_TRY(check_names(names, count));
-    const char *const texts[] = {args->prologue_a, args->prologue_b,
-                                 args->epilogue ? args->epilogue : default_epilogue(names, count),
-                                 args->epilogue2};
-    for (int slot = 0; slot < TW_FIRST_INPUT; slot++)
-        if (texts[slot]) TW_TRY(parse(draft, slot, texts[slot], names));
+    for (int slot = 0; slot < TW_FIRST_INPUT; slot++) {
+        const char *text =
+            slot == TW_OUT && !args->epilogue ? default_epilogue(names, count) : tw_expression(args, slot);
+        if (text) TW_TRY(parse(draft, slot, text, names));
+    }
     return check_all_used(draft);
 }

@@ -17,9 +17,7 @@ static uint64_t *put_value(uint64_t *at, const tw_value *value) {
 
 static uint64_t *put_convolution(uint64_t *at, const tw_call *call) {
     const tw_convolution *conv = call->args.conv;
-    const int rank = call->values[TW_A].tensor.rank;
-    /* With ranks that lowering will refuse, the arrays' length is not known. */
-    const int axes = rank == call->values[TW_B].tensor.rank && rank <= 2 + TW_WINDOW_AXES ? rank - 2 : 0;
+    const int axes = tw_spatial_axes(call);
     const int64_t *arrays[] = {conv->stride, conv->dilation, conv->padding, conv->padding_after,
                                conv->output_padding};
     *at++ = (uint64_t)conv->pass << 1 | conv->same_padding;

@@ -81,7 +81,7 @@ tw_status tw_plan_borrow(const tw_call *call, tw_plan **plan) {
     if (*plan) return TW_OK;
     /* Compiling takes long, so no lock is held; if two threads race, the first to finish wins. */
     tw_plan *fresh;
-    TW_TRY(tw_plan_make(call, &key, &fresh));
+    TW_TRY(tw_plan_choose(call, &key, &fresh));
     *plan = promote(&key, fresh);
     tw_plan_destroy(fresh);
     return TW_OK;

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "plan/tuning_file.h"
+
 static tw_status out_of_memory(void) {
     return tw_fail(TW_ERR_NO_MEMORY, "out of host memory while making a plan");
 }
@@ -20,18 +22,10 @@ static int count_lines(const char *text) {
     return lines;
 }
 
-/* Empty past the last. */
-static char *copy_line(const char *text, int line) {
-    for (; *text && line > 0; text++) line -= *text == '\n';
-    tw_text copy = {0};
-    tw_append(&copy, text, strcspn(text, "\n"));
-    return copy.data;
-}
-
 static tw_status prepare(const maker *making, const tw_problem *problem, tw_step **step) {
     tw_device *device = making->device;
     if (making->lines == 0) return device->ops->prepare(device, problem, "", step);
-    char *line = copy_line(making->blueprint, making->lines > 1 ? making->plan->part_count : 0);
+    char *line = tw_copy_line(making->blueprint, making->lines > 1 ? making->plan->part_count : 0);
     if (!line) return out_of_memory();
     const tw_status status = device->ops->prepare(device, problem, line, step);
     free(line);
@@ -70,8 +64,7 @@ static void log_plan(const tw_plan *plan, const tw_call *call) {
     free(blueprint);
 }
 
-static tw_status add_parts(tw_plan *plan, const tw_call *call) {
-    const char *blueprint = call->args.blueprint ? call->args.blueprint : "";
+static tw_status add_parts(tw_plan *plan, const tw_call *call, const char *blueprint) {
     maker making = {plan, call->args.device, blueprint, count_lines(blueprint)};
     TW_TRY(tw_lower(call, &plan->footprint, add_part, &making));
     if (making.lines > 1 && making.lines != plan->part_count)
@@ -82,7 +75,7 @@ static tw_status add_parts(tw_plan *plan, const tw_call *call) {
     return TW_OK;
 }
 
-tw_status tw_plan_make(const tw_call *call, const tw_key *key, tw_plan **made) {
+tw_status tw_plan_make(const tw_call *call, const tw_key *key, const char *blueprint, tw_plan **made) {
     tw_plan *plan = calloc(1, sizeof *plan + key->count * sizeof *key->words);
     if (!plan) return out_of_memory();
     atomic_init(&plan->holders, 1);
@@ -92,7 +85,7 @@ tw_status tw_plan_make(const tw_call *call, const tw_key *key, tw_plan **made) {
         plan->alignments[i] = call->values[i].name ? call->values[i].alignment : 1;
     plan->key_count = key->count;
     memcpy(plan->key, key->words, key->count * sizeof *key->words);
-    const tw_status status = add_parts(plan, call);
+    const tw_status status = add_parts(plan, call, blueprint);
     if (status == TW_OK) {
         *made = plan;
     } else {
@@ -101,13 +94,31 @@ tw_status tw_plan_make(const tw_call *call, const tw_key *key, tw_plan **made) {
     return status;
 }
 
+/* A stored result that is damaged, or that this release cannot follow, costs speed and nothing more. */
+tw_status tw_plan_choose(const tw_call *call, const tw_key *key, tw_plan **plan) {
+    const char *forced = call->args.blueprint;
+    if (forced && *forced) return tw_plan_make(call, key, forced, plan);
+    tw_tuned tuned = {0};
+    tw_status status = tw_find_tuned(call, &tuned);
+    const bool is_tuned = tuned.blueprint != NULL;
+    if (is_tuned) status = tw_plan_make(call, key, tuned.blueprint, plan);
+    free(tuned.file.data);
+    if (is_tuned && status == TW_OK) {
+        (*plan)->is_tuned = true;
+        return TW_OK;
+    }
+    if (status == TW_ERR_NO_MEMORY) return status;
+    if (is_tuned || status == TW_ERR_FILE) tw_log("cache: no tuning result was used: %s", tw_last_error());
+    return tw_plan_make(call, key, "", plan);
+}
+
 bool tw_plan_has_key(const tw_plan *plan, const tw_key *key) {
     return plan->key_count == key->count &&
            memcmp(plan->key, key->words, key->count * sizeof *key->words) == 0;
 }
 
 tw_status(tw_plan_create)(const tw_args *args, tw_plan **plan, tw_sizes sizes) {
-    if (!plan) return tw_fail(TW_ERR_ARGUMENT, "plan is NULL; it is required");
+    TW_TRY(tw_require("plan", plan));
     *plan = NULL;
     tw_call call;
     TW_TRY(tw_read_call(args, sizes, &call));
@@ -129,6 +140,8 @@ void tw_plan_destroy(tw_plan *plan) {
 
 static tw_status describe_parts(const tw_plan *plan, tw_topic topic, tw_text *text) {
     tw_append(text, "", 0);
+    if (topic == TW_TOPIC_EXPLANATION && plan->is_tuned)
+        tw_print(text, "The blueprint is a stored result of tuning.\n");
     for (int i = 0; i < plan->part_count; i++) {
         const tw_step *step = plan->parts[i].step;
         if (i > 0 && topic != TW_TOPIC_BLUEPRINT) tw_print(text, "\n");

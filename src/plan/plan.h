@@ -17,14 +17,16 @@ struct tw_plan {
     int part_count;
     tw_part *parts;
     tw_footprint footprint;
-    bool reads_output;
+    bool reads_output, is_tuned;
     int value_count, alignments[TW_MAX_SLOTS];
     size_t key_count;
     uint64_t key[];
 };
 
 /* The caller is its one holder, and lets go with tw_plan_destroy(). */
-tw_status tw_plan_make(const tw_call *call, const tw_key *key, tw_plan **plan);
+tw_status tw_plan_make(const tw_call *call, const tw_key *key, const char *blueprint, tw_plan **plan);
+/* The same with the blueprint that the caller forces, or else the one that tuning stored, or else none. */
+tw_status tw_plan_choose(const tw_call *call, const tw_key *key, tw_plan **plan);
 bool tw_plan_has_key(const tw_plan *plan, const tw_key *key);
 
 /* Finds the call's plan in the cache, or makes it and puts it there. It lasts until it is given back. */

@@ -105,7 +105,7 @@ static tw_status restate(tw_call *call, const tw_plan *plan) {
 }
 
 tw_status(tw_plan_run)(const tw_plan *plan, const tw_args *args, tw_sizes sizes) {
-    if (!plan) return tw_fail(TW_ERR_ARGUMENT, "plan is NULL; it is required");
+    TW_TRY(tw_require("plan", plan));
     tw_call call;
     tw_key key;
     TW_TRY(tw_read_call(args, sizes, &call));

@@ -1,0 +1,159 @@
+#include "plan/sample.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "numbers.h"
+
+enum {
+    BLOCK_ELEMENTS = 131071, /* a prime, so that no layout lines up with the repeats */
+    BUFFER_ALIGNMENT = 256,
+    MAX_COPIES = 8,
+    COLD_BYTES = 128 << 20 /* more than a cache holds */
+};
+
+/* An input that is an output shares its buffer. */
+static int owner_of(const tw_sample *sample, int index) {
+    const int output = index >= TW_FIRST_INPUT ? tw_output_behind(sample->call, index) : 0;
+    return output ? output : index;
+}
+
+/* Bytes from the start of a copy to its element 0. */
+static int64_t lead_in(const tw_sample *sample, int index) {
+    return tw_round_up(-sample->spans[index].begin, BUFFER_ALIGNMENT) +
+           sample->call->values[index].alignment % 16;
+}
+
+static size_t copy_size(const tw_sample *sample, int index) {
+    const tw_span span = sample->spans[index];
+    if (span.begin == span.end || owner_of(sample, index) != index) return 0;
+    return (size_t)tw_round_up(lead_in(sample, index) + span.end, BUFFER_ALIGNMENT);
+}
+
+void tw_bind_sample(const tw_sample *sample, int copy, tw_binding *bindings) {
+    for (int i = 0; i < sample->call->count; i++) {
+        const int owner = owner_of(sample, i);
+        bindings[i] = (tw_binding){.address = {0}};
+        if (sample->buffers[owner])
+            bindings[i].address = (tw_address){
+                sample->buffers[owner], copy * (int64_t)copy_size(sample, owner) + lead_in(sample, owner)};
+        else if (i >= TW_FIRST_INPUT && sample->call->values[i].is_scalar)
+            bindings[i] = sample->call->bindings[i];
+    }
+}
+
+/* Small integers give the same sums in any order. But batch_invariant is a promise about the order, which
+ * only fractions bring to light. */
+static void fill_block(const tw_sample *sample, int index) {
+    const tw_type type = sample->call->values[index].tensor.type;
+    uint64_t state = (uint64_t)index;
+    for (int i = 0; i < BLOCK_ELEMENTS; i++) {
+        state = state * 6364136223846793005U + 1442695040888963407U;
+        const double value = (double)(state >> 11) * 0x1p-51 - 2;
+        const double taken = sample->call->args.batch_invariant ? value : rint(value);
+        store_code(type, sample->block, i, encode_f64(type, type == TW_UE8M0 ? exp2(taken) : taken));
+    }
+}
+
+static size_t block_size(const tw_sample *sample, int index) {
+    return BLOCK_ELEMENTS * tw_type_size(sample->call->values[index].tensor.type);
+}
+
+static tw_status upload_blocks(const tw_sample *sample, int index, size_t size) {
+    const tw_args *args = &sample->call->args;
+    const size_t step = block_size(sample, index);
+    for (size_t at = 0; at < size; at += step)
+        TW_TRY(tw_upload(args->device, args->stream, sample->buffers[index], at, sample->block,
+                         size - at < step ? size - at : step));
+    return TW_OK;
+}
+
+tw_status tw_make_sample(const tw_call *call, const tw_plan *plan, size_t memory, size_t spare,
+                         tw_sample *sample) {
+    sample->call = call;
+    sample->spans = plan->footprint.spans;
+    size_t size = 0;
+    for (int i = 0; i < call->count; i++) size += copy_size(sample, i);
+    if (size == 0 || size + spare > memory)
+        return tw_fail(TW_ERR_NO_MEMORY,
+                       "tuning this call takes %zu bytes of the device's memory; its budget is %zu",
+                       size + spare, memory);
+    const size_t affordable = (memory - spare) / 2 / size; /* the other half is for candidates' scratch */
+    sample->copies =
+        (int)tw_max(1, tw_min((int64_t)affordable, tw_min(MAX_COPIES, 1 + (int64_t)(COLD_BYTES / size))));
+    sample->size = size * (size_t)sample->copies;
+    sample->block = malloc(BLOCK_ELEMENTS * sizeof(uint64_t));
+    if (!sample->block) return tw_fail(TW_ERR_NO_MEMORY, "out of host memory while tuning");
+    for (int i = 0; i < call->count; i++) {
+        const size_t bytes = copy_size(sample, i) * (size_t)sample->copies;
+        if (bytes == 0) continue;
+        TW_TRY(tw_allocate(call->args.device, call->args.stream, bytes, &sample->buffers[i]));
+        fill_block(sample, i);
+        TW_TRY(upload_blocks(sample, i, bytes));
+    }
+    return TW_OK;
+}
+
+void tw_free_sample(tw_sample *sample) {
+    for (int i = 0; sample->call && i < sample->call->count; i++)
+        tw_release(sample->call->args.device, sample->call->args.stream, sample->buffers[i]);
+    free(sample->block);
+    free(sample->expected[0]);
+    free(sample->expected[1]);
+}
+
+/* An output that is not also read starts as bytes that no right result is likely to be. */
+tw_status tw_reset_outputs(const tw_sample *sample) {
+    for (int i = TW_OUT; i <= TW_OUT2 && sample->buffers[i]; i++) {
+        if (sample->call->reads_output)
+            fill_block(sample, i);
+        else
+            memset(sample->block, 0x7b, block_size(sample, i));
+        TW_TRY(upload_blocks(sample, i, copy_size(sample, i)));
+    }
+    return TW_OK;
+}
+
+/* Sums are exact unless a prologue or `fast` rounds their terms, so this is tight enough to show one lost
+ * term among the smaller elements. */
+static bool agrees(const tw_sample *sample, double got, double wanted) {
+    if (got == wanted || (isnan(got) && isnan(wanted))) return true;
+    return !sample->call->args.batch_invariant && isfinite(wanted) &&
+           fabs(got - wanted) <= 0x1p-6 * fabs(wanted) + 0x1p-4;
+}
+
+static tw_status compare(const tw_sample *sample, int index, const uint8_t *expected, size_t size) {
+    const tw_value *output = &sample->call->values[index];
+    const tw_type type = output->tensor.type;
+    if (memcmp(sample->block, expected, size) == 0) return TW_OK;
+    for (int64_t i = 0; i < (int64_t)(size / tw_type_size(type)); i++) {
+        const double got = decode_f64(type, load_code(type, sample->block, i));
+        const double wanted = decode_f64(type, load_code(type, expected, i));
+        if (!agrees(sample, got, wanted))
+            return tw_fail(TW_ERR_DEVICE, "wrong result: %s holds %.9g where the default gives %.9g",
+                           output->name, got, wanted);
+    }
+    return TW_OK;
+}
+
+static tw_status check_output(tw_sample *sample, int index) {
+    const tw_args *args = &sample->call->args;
+    const size_t size = copy_size(sample, index), step = block_size(sample, index);
+    void **expected = &sample->expected[index - TW_OUT];
+    if (!*expected) {
+        *expected = malloc(size);
+        if (!*expected) return tw_fail(TW_ERR_NO_MEMORY, "out of host memory for a copy of %zu bytes", size);
+        return tw_download(args->device, args->stream, *expected, sample->buffers[index], 0, size);
+    }
+    for (size_t at = 0; at < size; at += step) {
+        const size_t part = size - at < step ? size - at : step;
+        TW_TRY(tw_download(args->device, args->stream, sample->block, sample->buffers[index], at, part));
+        TW_TRY(compare(sample, index, (const uint8_t *)*expected + at, part));
+    }
+    return TW_OK;
+}
+
+tw_status tw_check_outputs(tw_sample *sample) {
+    for (int i = TW_OUT; i <= TW_OUT2 && sample->buffers[i]; i++) TW_TRY(check_output(sample, i));
+    return TW_OK;
+}

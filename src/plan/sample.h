@@ -1,0 +1,26 @@
+/* Stand-ins for a call's tensors, on which the tuner checks and times. They have the call's layouts and
+ * alignments, and values of their own. */
+#pragma once
+#include "plan/plan.h"
+
+/* Start from {0}. */
+typedef struct tw_sample {
+    const tw_call *call;
+    const tw_span *spans;
+    size_t size; /* of all the buffers */
+    int copies; /* of every tensor: timing takes them in turn, as a real program would not find them cached */
+    void *buffers[TW_MAX_SLOTS];
+    void *block;       /* on the host, for moving data */
+    void *expected[2]; /* on the host: what the outputs should hold */
+} tw_sample;
+
+/* Takes at most `memory` bytes of the device's, and leaves `spare` of them free. */
+tw_status tw_make_sample(const tw_call *call, const tw_plan *plan, size_t memory, size_t spare,
+                         tw_sample *sample);
+void tw_free_sample(tw_sample *sample);
+
+void tw_bind_sample(const tw_sample *sample, int copy, tw_binding *bindings);
+/* These act on copy 0. */
+tw_status tw_reset_outputs(const tw_sample *sample);
+/* The first call records the outputs. Later ones fail if the outputs differ from that record. */
+tw_status tw_check_outputs(tw_sample *sample);

@@ -1,0 +1,255 @@
+/* The tuner. It owns a plan, and puts each candidate into it in turn; a faster one that is right stays. */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/sizes.h"
+#include "plan/sample.h"
+#include "plan/tuning_file.h"
+
+static const double DEFAULT_SECONDS = 30;
+static const size_t DEFAULT_MEMORY = (size_t)8 << 30;
+static const double LEAST_GAIN = 0.02; /* anything less may be noise */
+
+/* The search for one problem's blueprint. */
+typedef struct contest {
+    tw_text candidates; /* a line each: the default, the stored result, and then the device's order */
+    int count;
+    double seconds, default_seconds;
+} contest;
+
+typedef struct tuner {
+    tw_tuning options;
+    tw_call call;
+    tw_tuned stored;
+    tw_plan *plan;
+    tw_sample sample;
+    contest *contests; /* by part */
+    tw_trial trial;
+    double deadline;
+    bool is_stopped;
+
+    /* What is being run. */
+    int part, turn;
+    void *scratch;
+} tuner;
+
+static tw_status out_of_memory(void) { return tw_fail(TW_ERR_NO_MEMORY, "out of host memory while tuning"); }
+
+/* ---- Measuring ---- */
+
+static tw_status run_once(void *context, void *stream) {
+    tuner *self = context;
+    tw_binding bindings[TW_MAX_SLOTS];
+    tw_bind_sample(&self->sample, self->turn, bindings);
+    self->turn = (self->turn + 1) % self->sample.copies;
+    return tw_run_part(&self->plan->parts[self->part], bindings, self->scratch, stream);
+}
+
+/* The best of a few rounds, each long beside the clock's resolution. */
+static tw_status time_on_host(tuner *self, double *seconds) {
+    const tw_args *args = &self->call.args;
+    *seconds = INFINITY;
+    for (int round = 0, calls = 1; round < 5 && (round < 2 || *seconds < 0.05);) {
+        const double start = tw_seconds();
+        for (int i = 0; i < calls; i++) TW_TRY(run_once(self, args->stream));
+        TW_TRY(tw_synchronize(args->device, args->stream));
+        const double taken = tw_seconds() - start;
+        *seconds = fmin(*seconds, taken / calls);
+        if (taken < 1e-3)
+            calls *= 2;
+        else
+            round++;
+    }
+    return TW_OK;
+}
+
+static tw_status time_part(tuner *self, double *seconds) {
+    tw_device *device = self->call.args.device;
+    return device->ops->time ? device->ops->time(device, run_once, self, seconds)
+                             : time_on_host(self, seconds);
+}
+
+static tw_status check_and_time(tuner *self, double *seconds) {
+    const tw_args *args = &self->call.args;
+    tw_binding bindings[TW_MAX_SLOTS];
+    tw_bind_sample(&self->sample, 0, bindings);
+    TW_TRY(tw_reset_outputs(&self->sample));
+    for (int i = 0; i < self->plan->part_count; i++)
+        TW_TRY(tw_run_part(&self->plan->parts[i], bindings, self->scratch, args->stream));
+    TW_TRY(tw_check_outputs(&self->sample));
+    TW_TRY(time_part(self, seconds));
+    if (*seconds >= self->contests[self->part].seconds) return TW_OK;
+    /* What looks like a winner must be one twice. */
+    double again;
+    TW_TRY(time_part(self, &again));
+    *seconds = self->contests[self->part].default_seconds ? fmax(*seconds, again) : fmin(*seconds, again);
+    return TW_OK;
+}
+
+static tw_status measure(tuner *self, double *seconds) {
+    const tw_args *args = &self->call.args;
+    size_t size = 0;
+    for (int i = 0; i < self->plan->part_count; i++)
+        if (self->plan->parts[i].step->scratch_size > size) size = self->plan->parts[i].step->scratch_size;
+    if (size > self->options.memory - self->sample.size)
+        return tw_fail(TW_ERR_NO_MEMORY, "its %zu bytes of scratch are over the memory budget", size);
+    TW_TRY(tw_allocate(args->device, args->stream, size, &self->scratch));
+    const tw_status status = check_and_time(self, seconds);
+    tw_release(args->device, args->stream, self->scratch);
+    return status;
+}
+
+/* ---- Searching ---- */
+
+static tw_status try_default(tuner *self) {
+    contest *part = &self->contests[self->part];
+    TW_TRY(measure(self, &self->trial.seconds));
+    part->seconds = part->default_seconds = self->trial.seconds;
+    return TW_OK;
+}
+
+static tw_status try_candidate(tuner *self, const char *blueprint) {
+    tw_device *device = self->call.args.device;
+    tw_step **step = &self->plan->parts[self->part].step, *best = *step, *candidate;
+    TW_TRY(device->ops->prepare(device, &best->problem, blueprint, &candidate));
+    *step = candidate;
+    const tw_status status = measure(self, &self->trial.seconds);
+    const bool wins =
+        status == TW_OK && self->trial.seconds < (1 - LEAST_GAIN) * self->contests[self->part].seconds;
+    if (wins) self->contests[self->part].seconds = self->trial.seconds;
+    *step = wins ? candidate : best;
+    device->ops->discard(wins ? best : candidate);
+    return status;
+}
+
+static void report(tuner *self, const char *blueprint, tw_status status) {
+    tw_trial *trial = &self->trial;
+    char failure[512];
+    snprintf(failure, sizeof failure, "%s", tw_last_error());
+    trial->tried++;
+    trial->blueprint = blueprint;
+    trial->failure = status == TW_OK ? NULL : failure;
+    if (trial->failure) trial->seconds = 0;
+    trial->best_seconds = trial->default_seconds = 0;
+    for (int i = 0; i < self->plan->part_count; i++) {
+        if (!self->contests[i].default_seconds) continue;
+        trial->best_seconds += self->contests[i].seconds;
+        trial->default_seconds += self->contests[i].default_seconds;
+    }
+    if (self->options.progress && !self->is_stopped)
+        self->is_stopped = !self->options.progress(self->options.context, trial);
+    trial->blueprint = trial->failure = NULL;
+}
+
+/* Only the default's failure is the tuner's. */
+static tw_status hold_trial(tuner *self, int rank) {
+    char *blueprint = tw_copy_line(self->contests[self->part].candidates.data, rank);
+    if (!blueprint) return out_of_memory();
+    const tw_status status = rank == 0 ? try_default(self) : try_candidate(self, blueprint);
+    if (rank > 0 || status == TW_OK) report(self, blueprint, status);
+    free(blueprint);
+    return rank == 0 ? status : TW_OK;
+}
+
+/* The problems take turns, and so share the time. However short that is, a stored result gets its trial. */
+static tw_status search(tuner *self) {
+    const int sure_ranks = self->stored.blueprint ? 2 : 1;
+    for (int rank = 0; self->trial.tried < self->trial.count; rank++) {
+        for (self->part = 0; self->part < self->plan->part_count; self->part++) {
+            if (rank >= sure_ranks && (self->is_stopped || tw_seconds() > self->deadline)) return TW_OK;
+            if (rank < self->contests[self->part].count) TW_TRY(hold_trial(self, rank));
+        }
+    }
+    return TW_OK;
+}
+
+static bool has_line(const tw_text *text, const char *line, size_t length) {
+    for (size_t at = 0; at < text->size; at += strcspn(text->data + at, "\n") + 1)
+        if (strncmp(text->data + at, line, length) == 0 && text->data[at + length] == '\n') return true;
+    return false;
+}
+
+static void enter(contest *part, const char *line) {
+    const size_t length = strcspn(line, "\n");
+    if (part->count > 0 && (length == 0 || has_line(&part->candidates, line, length))) return;
+    tw_print(&part->candidates, "%.*s\n", (int)length, line);
+    part->count++;
+}
+
+static tw_status list_candidates(tuner *self, int index, tw_text *lines) {
+    const tw_step *step = self->plan->parts[index].step;
+    contest *part = &self->contests[index];
+    part->seconds = INFINITY;
+    TW_TRY(step->device->ops->describe(step, TW_TOPIC_BLUEPRINT, lines));
+    tw_print(lines, "\n");
+    if (self->stored.blueprint) {
+        const char *stored = tw_line(self->stored.blueprint, index);
+        tw_print(lines, "%.*s\n", (int)strcspn(stored, "\n"), stored);
+    }
+    TW_TRY(step->device->ops->describe(step, TW_TOPIC_CANDIDATES, lines));
+    TW_TRY(tw_text_status(lines));
+    for (const char *line = lines->data; *line; line = tw_line(line, 1)) enter(part, line);
+    self->trial.count += part->count;
+    return tw_text_status(&part->candidates);
+}
+
+static tw_status set_up(tuner *self) {
+    self->contests = calloc((size_t)self->plan->part_count, sizeof *self->contests);
+    if (!self->contests) return out_of_memory();
+    for (int i = 0; i < self->plan->part_count; i++) {
+        tw_text lines = {0};
+        const tw_status status = list_candidates(self, i, &lines);
+        free(lines.data);
+        TW_TRY(status);
+    }
+    return tw_make_sample(&self->call, self->plan, self->options.memory, self->plan->scratch_size,
+                          &self->sample);
+}
+
+static tw_status store(const tuner *self) {
+    char *blueprint;
+    TW_TRY(tw_plan_describe(self->plan, TW_TOPIC_BLUEPRINT, &blueprint));
+    const tw_status status =
+        tw_store_tuned(&self->call, blueprint, self->trial.best_seconds, self->trial.default_seconds);
+    free(blueprint);
+    if (status == TW_OK) tw_forget_plans();
+    return status;
+}
+
+static tw_status tune(tuner *self) {
+    const tw_args *args = &self->call.args;
+    if (args->blueprint && *args->blueprint)
+        return tw_fail(TW_ERR_ARGUMENT, "blueprint is set; tuning chooses one, so leave it out");
+    if (tw_is_capturing(args->device, args->stream))
+        return tw_fail(TW_ERR_UNSUPPORTED, "the stream is capturing a graph; tune before the capture starts");
+    tw_key key;
+    TW_TRY(tw_make_key(&self->call, &key));
+    TW_TRY(tw_plan_make(&self->call, &key, "", &self->plan));
+    if (self->plan->part_count == 0) return TW_OK;
+    TW_TRY(tw_find_tuned(&self->call, &self->stored));
+    TW_TRY(set_up(self));
+    TW_TRY(search(self));
+    TW_TRY(
+        tw_synchronize(args->device, args->stream)); /* a candidate's fault may have been the device's end */
+    return store(self);
+}
+
+tw_status(tw_tune)(const tw_args *args, const tw_tuning *tuning, tw_sizes sizes) {
+    tuner self = {0};
+    tw_tuning *options = &self.options;
+    if (tuning) TW_TRY(tw_adopt("tuning", tuning, sizes, TW_SIZE_TUNING, options, sizeof *options));
+    if (!(options->seconds >= 0))
+        return tw_fail(TW_ERR_ARGUMENT, "seconds is %g; it must be at least 0", options->seconds);
+    if (options->memory == 0) options->memory = DEFAULT_MEMORY;
+    self.deadline = tw_seconds() + (options->seconds > 0 ? options->seconds : DEFAULT_SECONDS);
+    TW_TRY(tw_read_call(args, sizes, &self.call));
+    const tw_status status = tune(&self);
+    tw_free_sample(&self.sample);
+    for (int i = 0; self.contests && i < self.plan->part_count; i++) free(self.contests[i].candidates.data);
+    free(self.contests);
+    free(self.stored.file.data);
+    tw_plan_destroy(self.plan);
+    return status;
+}

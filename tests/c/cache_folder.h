@@ -1,0 +1,20 @@
+/* An empty cache folder for each test: cmocka_unit_test_setup_teardown(test, make_folder, remove_folder). */
+#pragma once
+#include <unistd.h>
+
+#include "core/files.h"
+#include "plain_device.h"
+
+static char folder[64];
+
+static inline int make_folder(void **state) {
+    (void)state;
+    snprintf(folder, sizeof folder, "/tmp/tilewright-test-XXXXXX");
+    return !mkdtemp(folder) || setenv("TILEWRIGHT_CACHE_DIR", folder, 1) != 0;
+}
+
+static inline int remove_folder(void **state) {
+    (void)state;
+    setenv("TILEWRIGHT_CACHE_DIR", folder, 1);
+    return tw_cache_clear(TW_CACHE_ALL) != TW_OK || rmdir(folder) != 0;
+}
