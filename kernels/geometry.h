@@ -48,8 +48,8 @@ typedef struct geometry {
 
     /* The K split. The first `long_slices` have one step more than `slice_steps`. Each block of a cluster
      * takes a slice; beyond a cluster, slices are batches that follow the problem's own `true_batches`. */
-    i32 cluster, slice_steps, long_slices;
-    divisor true_batches;
+    i32 slice_steps, long_slices;
+    divisor cluster, true_batches;
     /* When partial sums are added up: how many there are, and how many elements apart. */
     i32 parts;
     i64 part_stride;

@@ -25,7 +25,7 @@ typedef struct slice {
 /* `rank` is the block's place among those of its cluster that split k, or 0. */
 FN slice slice_of(const problem *p, tile at, int rank) {
     const geometry *g = p->shape;
-    const int index = (int)quotient(at.batch, g->true_batches) * g->cluster + rank;
+    const int index = (int)quotient(at.batch, g->true_batches) * g->cluster.value + rank;
     const slice part = {index * g->slice_steps + smaller(index, g->long_slices),
                         g->slice_steps + (index < g->long_slices)};
     return part;

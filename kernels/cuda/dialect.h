@@ -28,6 +28,7 @@ typedef double f64;
  * scope only. */
 #define SHARED_ARENA(name) extern __shared__ __align__(1024) u8 name[]
 #define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
+#define ROLLED(i, count) _Pragma("unroll 1") for (int i = 0; i < (count); i++)
 
 FN int thread_id(void) { return threadIdx.x; }
 FN int block_id(int axis) { return axis == 0 ? blockIdx.x : axis == 1 ? blockIdx.y : blockIdx.z; }

@@ -29,6 +29,7 @@ typedef double f64;
 /* Here the arena's size, SHARED_BYTES, must be known to the compiler, and its alignment is only 128. */
 #define SHARED_ARENA(name) __local u8 name[SHARED_BYTES] __attribute__((aligned(128)))
 #define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
+#define ROLLED(i, count) _Pragma("unroll 1") for (int i = 0; i < (count); i++)
 
 FN int thread_id(void) { return (int)get_local_id(0); }
 FN int block_id(int axis) { return (int)get_group_id(axis); }

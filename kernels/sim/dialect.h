@@ -29,6 +29,7 @@ typedef double f64;
 #define UNIFORM const
 #define SHARED_ARENA(name) u8 *const name = sim_arena()
 #define UNROLLED(i, count) for (int i = 0; i < (count); i++)
+#define ROLLED(i, count) for (int i = 0; i < (count); i++)
 
 /* The simulator's own code, whose accesses are not checked. */
 #define SIM_UNCHECKED __attribute__((no_sanitize("thread", "undefined")))

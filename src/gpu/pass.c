@@ -20,10 +20,11 @@ int tw_batch_rank(const tw_job *job) {
 
 /* Copies a side's strides, and returns what is known of it as facts about columns. */
 static int take_side(const tw_job *job, int slot, int side, int64_t strides[TW_AXES]) {
-    if (tw_side_is_flat(job, slot, side, &strides[0]))
-        return strides[0] == 1 ? UNIT_COLS : strides[0] == 0 && slot >= TW_FIRST_INPUT ? SAME_COLS : 0;
+    int64_t stride;
     memcpy(strides, tw_side_strides(job, slot, side), TW_AXES * sizeof *strides);
-    return NESTED_COLS;
+    if (!tw_side_is_flat(job, slot, side, &stride)) return NESTED_COLS;
+    strides[0] = stride;
+    return stride == 1 ? UNIT_COLS : stride == 0 && slot >= TW_FIRST_INPUT ? SAME_COLS : 0;
 }
 
 /* Returns the view's form. */
@@ -131,7 +132,7 @@ int64_t tw_schedule_tiles(tw_pass *pass, const tw_job *job, int rows, int cols, 
 
 void tw_schedule_slices(tw_pass *pass, const tw_job *job, int64_t steps, int split, int cluster) {
     geometry *g = &pass->geometry;
-    g->cluster = cluster;
+    g->cluster = tw_divisor(cluster);
     g->slice_steps = (int32_t)(steps / split);
     g->long_slices = (int32_t)(steps % split);
     g->true_batches = tw_divisor(job->batches / (split / cluster));
@@ -168,7 +169,8 @@ tw_status tw_launch_pass(tw_gpu *gpu, const tw_pass *pass, const tw_binding *bin
     tw_tensor_map maps[TW_FIRST_INPUT];
     for (int i = 0; i < pass->map_count; i++) {
         tw_map_layout layout = pass->maps[i].layout;
-        layout.address = addresses[pass->maps[i].slot];
+        layout.address.buffer = addresses[pass->maps[i].slot].buffer;
+        layout.address.offset += addresses[pass->maps[i].slot].offset;
         TW_TRY(gpu->driver->encode_map(gpu, &layout, &maps[i]));
         arguments[count++] = (tw_argument){&maps[i], sizeof maps[i], false};
     }

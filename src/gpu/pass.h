@@ -6,7 +6,7 @@
 #define SLOTS TW_MAX_SLOTS
 #include "geometry.h"
 
-/* A view that the kernel reaches through a tensor map, whose address is filled in at the launch. */
+/* A view that the kernel reaches through a tensor map, whose address is an offset from the view's own. */
 typedef struct tw_mapped {
     int slot;
     tw_map_layout layout;

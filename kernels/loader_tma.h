@@ -1,0 +1,85 @@
+/* The producer: one thread that fills the ring through tensor maps.
+ *
+ * In a stage, an operand lies from its OFFSET as BOXES boxes of BOX_BYTES, side by side along its fast index.
+ * A box's lines are WIDTH bytes. The host defines these for A and B, and K_IS_FILTER for a convolution that
+ * is no weight gradient. */
+#pragma once
+#include "numbers.h"
+#include "ring.h"
+#include "schedule.h"
+
+#define OF(slot, name) ((slot) == SLOT_A ? A_##name : B_##name)
+#define IS_MN_MAJOR(slot) ((slot) == SLOT_A ? PLAN_A_MAJOR : PLAN_B_MAJOR)
+#define BOX_ELEMENTS(slot) (OF(slot, WIDTH) / TYPE_BYTES(OF(slot, TYPE)))
+
+FN u64 cache_policy(const problem *p, int slot) {
+    return p->shape->streamed_slots >> slot & 1 ? EVICT_FIRST : KEEP_NORMALLY;
+}
+
+/* A map's coordinates after the first two. It gives an axis along which the view is broadcast one element. */
+FN void batch_coordinates(const problem *p, int slot, int batch, int at[3]) {
+    batch_digits(p, batch, at);
+    UNROLLED(i, BATCH_RANK) at[i] = p->shape->views[slot].batch[i] ? at[i] : 0;
+}
+
+/* A box of A's patches is a run of pixels by a run of one tap's channels. The map counts taps from whichever
+ * lies first in the image. */
+FN void load_image_box(const problem *p, const tensor_map *map, u32 to, u32 barrier, int row, int k) {
+    int along_m[5], along_k[5], at[5] = {0, 0, 0, 0, 0}, tap[3] = {0, 0, 0};
+    m_digits(p, K_IS_FILTER ? row : smaller(row, p->shape->m - BOX_ELEMENTS(SLOT_A)), along_m);
+    k_digits(p, k, along_k);
+    const int *pixel = K_IS_FILTER ? along_m : along_k, *filter = K_IS_FILTER ? along_k : along_m;
+    at[0] = filter[0];
+    UNROLLED(i, WINDOW_RANK) {
+        const window *w = &p->shape->windows[i];
+        const int taps = (K_IS_FILTER ? p->shape->k_axes : p->shape->m_axes)[i + 1].value;
+        const int tap_step = K_IS_FILTER ? w->k_step : w->m_step, first = smaller(0, (taps - 1) * tap_step);
+        at[i + 1] = w->start + first + pixel[i + 1] * (K_IS_FILTER ? w->m_step : w->k_step);
+        tap[i] = filter[i + 1] * tap_step - first;
+    }
+    at[WINDOW_RANK + 1] = pixel[4];
+    load_patches(to, map, WINDOW_RANK + 2, at, tap, barrier, KEEP_NORMALLY);
+}
+
+/* With two peers, each loads half of every box's lines for both. */
+FN void load_operand(const problem *p, const tensor_map *map, int slot, u32 stage, u32 barrier, int batch,
+                     int row, int k, int peers, int rank) {
+    const int skipped = peers > 1 ? rank * (OF(slot, BOX_BYTES) / OF(slot, WIDTH) / 2) : 0;
+    UNROLLED(box, OF(slot, BOXES)) {
+        const u32 to = stage + OF(slot, OFFSET) + box * OF(slot, BOX_BYTES) + skipped * OF(slot, WIDTH);
+        const int box_row = row + (IS_MN_MAJOR(slot) ? box * BOX_ELEMENTS(slot) : skipped);
+        int box_k = k + (IS_MN_MAJOR(slot) ? skipped : box * BOX_ELEMENTS(slot)), at[5];
+        if (WINDOW_RANK && slot == SLOT_A) {
+            load_image_box(p, map, to, barrier, box_row, box_k);
+            continue;
+        }
+        if (K_IS_FILTER) { /* a filter's taps are axes of its map, so that channels past the last read as
+                              zeros */
+            int digits[5];
+            k_digits(p, box_k, digits);
+            box_k = digits[0];
+            UNROLLED(i, 3) {
+                const bool is_reversed = p->shape->views[slot].col[i + 1] < 0;
+                at[i + 2] = is_reversed ? p->shape->k_axes[i + 1].value - 1 - digits[i + 1] : digits[i + 1];
+            }
+        } else {
+            batch_coordinates(p, slot, batch, at + 2);
+        }
+        at[0] = IS_MN_MAJOR(slot) ? box_row : box_k;
+        at[1] = IS_MN_MAJOR(slot) ? box_k : box_row;
+        load_box(to, map, 2 + (K_IS_FILTER ? WINDOW_RANK : BATCH_RANK), at, barrier, peers > 1 ? 3 : 0,
+                 cache_policy(p, slot));
+    }
+}
+
+/* `rank` is the block's place among the ring's peers. */
+FN void load_slice(const problem *p, ring *r, const tensor_map *a, const tensor_map *b, tile at, slice part,
+                   int rank) {
+    ROLLED(step, part.steps) {
+        const int k = (part.first + step) * PLAN_K;
+        const u32 barrier = claim_stage(r, p->shape->stage_bytes), stage = r->arena + stage_offset(r);
+        load_operand(p, b, SLOT_B, stage, barrier, at.batch, at.col, k, r->peers, rank);
+        load_operand(p, a, SLOT_A, stage, barrier, at.batch, at.row, k, 1, 0);
+        next_stage(r);
+    }
+}
