@@ -343,6 +343,17 @@ typedef enum tw_cache_contents {
 /** Removes the library's own files from the cache folder. Plans that are held stay valid. */
 TW_API tw_status tw_cache_clear(tw_cache_contents contents);
 
+/* ---- The CPU's threads (docs/cpu.md) ---- */
+
+/** Must call task(context, i) once for each i < count, on any threads, and return when all have returned. */
+typedef void tw_parallel_for(void *pool, int count, void (*task)(void *context, int index), void *context);
+
+/** Later products on the CPU use at most `count` threads, the caller's among them. 0 is the default:
+ * TILEWRIGHT_NUM_THREADS, or else the cores that affinity and the cgroup's quota allow. The threads are the
+ * library's own if `parallel_for` is NULL. No result depends on any of this. */
+TW_API tw_status tw_set_threads(int count, tw_parallel_for *parallel_for, void *pool);
+TW_API int tw_thread_count(void);
+
 /* ---- Struct sizes ---- */
 
 static inline tw_sizes tw_header_sizes(void) {

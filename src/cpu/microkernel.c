@@ -10,7 +10,11 @@ static const tw_microkernel_set *const sets[TW_ISA_COUNT] = {
 #endif
 };
 
-const tw_microkernel_set *tw_microkernel_set_of(tw_isa isa) { return sets[isa]; }
+int tw_microkernel_count(void) {
+    int count = 0;
+    for (int isa = (int)tw_cpu_isa(); isa >= 0; isa--) count += sets[isa]->count;
+    return count;
+}
 
 const tw_microkernel *tw_microkernel_at(int index) {
     for (int isa = (int)tw_cpu_isa(); isa >= 0; index -= sets[isa--]->count)

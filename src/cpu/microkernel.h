@@ -26,12 +26,31 @@ typedef struct tw_lines {
     int64_t line, step;
 } tw_lines;
 
+/* Memory that will soon be wanted: `rows` runs of `bytes`, the first of them fetched as far as `at`. */
+typedef struct tw_region {
+    const char *data;
+    int64_t pitch, rows, bytes, at;
+} tw_region;
+
+/* Microkernels prefetch a little of the first unfinished region every hundred cycles or so, which hides the
+ * memory's latency behind their arithmetic. */
+typedef struct tw_ahead {
+    tw_region regions[2];
+} tw_ahead;
+
+static inline tw_region tw_region_of(const char *data, int64_t pitch, int64_t rows, int64_t bytes) {
+    if (pitch >= 0 && pitch <= bytes) return (tw_region){data, 0, 1, (rows - 1) * pitch + bytes, 0};
+    /* A run that starts inside a cache line may end in one more. */
+    return (tw_region){data, pitch, rows, ((uintptr_t)data | (uintptr_t)pitch) % 64 ? bytes + 63 : bytes, 0};
+}
+
 typedef struct tw_tile {
     tw_lines left, right;
     char *sums;
     int64_t pitch; /* bytes between rows of sums */
     int64_t rows, cols, depth;
     bool accumulate;
+    tw_ahead *ahead;
 } tw_tile;
 
 /* Rows of contiguous bytes, `pitch` bytes apart. */
@@ -46,6 +65,8 @@ typedef struct tw_moves {
     tw_move *copy;
     tw_move *transpose;  /* size is 4 or 8 */
     tw_move *interleave; /* size is 1 or 2: each 4 / size rows become one row of 4-byte words */
+    /* to += from, for sums of `type` */
+    void (*add)(tw_rows to, tw_rows from, int64_t rows, int64_t cols, tw_type type);
 } tw_moves;
 
 typedef struct tw_microkernel {
@@ -56,20 +77,20 @@ typedef struct tw_microkernel {
     int lanes; /* columns (for a dot product, elements of k) that cost as much as one */
     int rate;  /* multiply-adds a cycle, at best */
     void (*multiply)(const tw_tile *tile);
+    void (*enter)(void), (*leave)(void); /* if not NULL, called round a thread's run of tiles */
 } tw_microkernel;
 
 typedef struct tw_microkernel_set {
     const tw_microkernel *microkernels;
     int count;
     const tw_moves *moves; /* NULL if those of the set before serve */
-    /* Called around a thread's run of TW_FORM_MATRIX tiles. */
-    void (*enter)(void), (*leave)(void);
+
 } tw_microkernel_set;
 
 extern const tw_microkernel_set tw_set_portable, tw_set_avx2, tw_set_avx512, tw_set_vnni, tw_set_amx,
     tw_set_neon, tw_set_dotprod;
 
-const tw_microkernel_set *tw_microkernel_set_of(tw_isa isa);
+int tw_microkernel_count(void);
 /* Walks the microkernels that may run here, the best instruction set first; NULL past the last. */
 const tw_microkernel *tw_microkernel_at(int index);
 const tw_moves *tw_best_moves(void);

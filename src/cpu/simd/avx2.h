@@ -5,8 +5,6 @@
 
 #include <immintrin.h>
 
-enum { ROWS = 6, VECTORS = 2, DOT_ROWS = 3 };
-
 typedef __m256i part;
 
 INLINE part first_bytes(int64_t count) {

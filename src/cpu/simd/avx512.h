@@ -5,8 +5,6 @@
 
 #include <immintrin.h>
 
-enum { ROWS = 8, VECTORS = 3, DOT_ROWS = 4 };
-
 typedef __mmask16 part;
 
 INLINE part first_bytes(int64_t count) { return (part)((1U << count / 4) - 1); }

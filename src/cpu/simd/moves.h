@@ -73,4 +73,16 @@ static void interleave(tw_rows to, tw_rows from, int64_t rows, int64_t cols, int
     }
 }
 
-static const tw_moves moves = {copy, transpose, interleave};
+static void add_rows(tw_rows to, tw_rows from, int64_t rows, int64_t cols, tw_type type) {
+    const int64_t bytes = cols * SIZE_OF(type), whole = bytes / VECTOR_BYTES * VECTOR_BYTES;
+    const part rest = first_bytes(bytes - whole);
+    for (; rows > 0; rows--, to.data += to.pitch, from.data += from.pitch) {
+        for (int64_t at = 0; at < whole; at += VECTOR_BYTES)
+            store(to.data + at, add(type, load(to.data + at), load(from.data + at)));
+        if (bytes > whole)
+            store_part(to.data + whole, rest,
+                       add(type, load_part(to.data + whole, rest), load_part(from.data + whole, rest)));
+    }
+}
+
+static const tw_moves moves = {copy, transpose, interleave, add_rows};

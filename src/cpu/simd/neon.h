@@ -6,8 +6,6 @@
 
 #include <arm_neon.h>
 
-enum { ROWS = 6, VECTORS = 4, DOT_ROWS = 4 };
-
 INLINE vector zip(int size, int half, vector a, vector b) {
     if (size == 4) return half ? vzip2q_f32(a, b) : vzip1q_f32(a, b);
     return (vector)(half ? vzip2q_f64((f64s)a, (f64s)b) : vzip1q_f64((f64s)a, (f64s)b));

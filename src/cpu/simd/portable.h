@@ -3,8 +3,6 @@
 #define VECTOR_BYTES 16
 #include "cpu/simd/parts.h"
 
-enum { ROWS = 6, VECTORS = 2, DOT_ROWS = 2 };
-
 INLINE vector zip(int size, int half, vector a, vector b) {
     const int i = 2 * half;
     const u32s x = (u32s)a, y = (u32s)b;

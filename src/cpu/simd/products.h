@@ -1,15 +1,17 @@
 /* The microkernels that every vector instruction set shares. Include it after the set's own verbs (see
- * vector.h) and the shapes of its register tiles: ROWS x VECTORS, and DOT_ROWS. */
+ * vector.h). */
 #pragma once
 #include "cpu/simd/vector.h"
 
 #include <assert.h>
 
-enum { DOT_COLS = 4 };
+enum { MOST_ROWS = 8, MOST_VECTORS = 4, DOT_ROWS = 4, DOT_COLS = 4 };
 
-typedef struct types {
+/* Constants, once inlined. A dot product has DOT_COLS columns where an outer one has `vectors`. */
+typedef struct recipe {
     tw_type left, right, sum;
-} types;
+    int rows, vectors;
+} recipe;
 
 /* Lines past the last repeat it: their sums are computed and dropped. */
 INLINE const char *line_at(tw_lines lines, int64_t index, int64_t count) {
@@ -18,28 +20,36 @@ INLINE const char *line_at(tw_lines lines, int64_t index, int64_t count) {
 
 /* ---- Outer products: each word of the left operand is broadcast against vectors of the right one ---- */
 
-INLINE void outer_tile(const tw_tile *tile, types t, int rows, int vectors, bool ragged) {
+INLINE void outer_tile(const tw_tile *tile, recipe t, int rows, int vectors, bool ragged) {
     const int word = SIZE_OF(t.sum);
     const part last = first_bytes(tile->cols * word - (int64_t)(vectors - 1) * VECTOR_BYTES);
-    const int64_t left_step = tile->left.step, right_step = tile->right.step;
-    const char *left[ROWS], *right = tile->right.data;
-    vector sums[ROWS][VECTORS], b[VECTORS];
+    const int64_t left_step = tile->left.step, right_step = tile->right.step, lead = 8 * right_step;
+    const char *left[MOST_ROWS], *right = tile->right.data;
+    vector sums[MOST_ROWS][MOST_VECTORS];
     UNROLLED_FOR(int i = 0; i < rows; i++) {
         left[i] = line_at(tile->left, i, tile->rows);
         UNROLLED_FOR(int64_t j = 0; j < vectors; j++) sums[i][j] = (vector){0};
+        UNROLLED_FOR(int64_t j = 0; j < vectors * VECTOR_BYTES; j += 64)
+            if (i < tile->rows) __builtin_prefetch(tile->sums + i * tile->pitch + j, 1);
     }
     int64_t at = 0;
-    for (int64_t words = tile->depth / (word / SIZE_OF(t.left)); words > 0; words--) {
-        UNROLLED_FOR(int64_t j = 0; j < vectors; j++) {
-            const char *from = right + j * VECTOR_BYTES;
-            b[j] = ragged && j == vectors - 1 ? load_part(from, last) : load(from);
+    for (int64_t words = tile->depth / (word / SIZE_OF(t.left)); words > 0; words -= 16) {
+        fetch_ahead(tile->ahead);
+        int64_t count = tw_min(words, 16);
+        _Pragma("GCC unroll 2") for (; count > 0; count--) {
+            vector b[MOST_VECTORS];
+            UNROLLED_FOR(int64_t j = 0; j < vectors; j++) {
+                const char *from = right + j * VECTOR_BYTES;
+                b[j] = ragged && j == vectors - 1 ? load_part(from, last) : load(from);
+                if (!ragged && j * VECTOR_BYTES % 64 == 0) __builtin_prefetch(from + lead);
+            }
+            UNROLLED_FOR(int i = 0; i < rows; i++) {
+                const vector a = broadcast(word, left[i] + at);
+                UNROLLED_FOR(int j = 0; j < vectors; j++)
+                    sums[i][j] = multiply_add(t.left, t.right, a, b[j], sums[i][j]);
+            }
+            at += left_step, right += right_step;
         }
-        UNROLLED_FOR(int i = 0; i < rows; i++) {
-            const vector a = broadcast(word, left[i] + at);
-            UNROLLED_FOR(int j = 0; j < vectors; j++)
-                sums[i][j] = multiply_add(t.left, t.right, a, b[j], sums[i][j]);
-        }
-        at += left_step, right += right_step;
     }
     const tw_tile out = *tile;
     UNROLLED_FOR(int i = 0; i < rows; i++) {
@@ -55,20 +65,20 @@ INLINE void outer_tile(const tw_tile *tile, types t, int rows, int vectors, bool
     }
 }
 
-INLINE void outer_rows(const tw_tile *tile, types t, int rows) {
+INLINE void outer_rows(const tw_tile *tile, recipe t, int rows) {
     const int64_t bytes = tile->cols * SIZE_OF(t.sum);
-    if (bytes == (int64_t)VECTORS * VECTOR_BYTES) {
-        outer_tile(tile, t, rows, VECTORS, false);
+    if (bytes == (int64_t)t.vectors * VECTOR_BYTES) {
+        outer_tile(tile, t, rows, t.vectors, false);
         return;
     }
-    UNROLLED_FOR(int vectors = 1; vectors <= VECTORS; vectors++)
+    UNROLLED_FOR(int vectors = 1; vectors <= t.vectors; vectors++)
         if (tw_ceil_div(bytes, VECTOR_BYTES) == vectors) outer_tile(tile, t, rows, vectors, true);
 }
 
-INLINE void outer(const tw_tile *tile, types t) {
-    assert(tile->rows <= ROWS && tile->cols * SIZE_OF(t.sum) <= (int64_t)VECTORS * VECTOR_BYTES);
+INLINE void outer(const tw_tile *tile, recipe t) {
+    assert(tile->rows <= t.rows && tile->cols * SIZE_OF(t.sum) <= (int64_t)t.vectors * VECTOR_BYTES);
     if (tile->rows > 4)
-        outer_rows(tile, t, ROWS);
+        outer_rows(tile, t, t.rows);
     else if (tile->rows > 1)
         outer_rows(tile, t, 4);
     else
@@ -81,7 +91,7 @@ INLINE vector load_as(tw_type type, tw_type stored, const char *from) {
     return stored == type ? load(from) : widen(stored, from);
 }
 
-INLINE void dot_step(types t, int rows, const char *const *left, const char *const *right, int64_t at,
+INLINE void dot_step(recipe t, int rows, const char *const *left, const char *const *right, int64_t at,
                      vector sums[DOT_ROWS][DOT_COLS]) {
     vector a[DOT_ROWS];
     UNROLLED_FOR(int i = 0; i < rows; i++) a[i] = load(left[i] + at * SIZE_OF(t.left));
@@ -116,7 +126,7 @@ INLINE void add_across(tw_type type, const vector sums[DOT_COLS], vector totals[
         totals[0] = add(type, totals[0], shift_down(totals[0], bytes));
 }
 
-INLINE void dot_tile(const tw_tile *tile, types t, int rows) {
+INLINE void dot_tile(const tw_tile *tile, recipe t, int rows) {
     const int64_t lanes = VECTOR_BYTES / SIZE_OF(t.left), tail = tile->depth % lanes,
                   whole = tile->depth - tail;
     const char *left[DOT_ROWS], *right[DOT_COLS];
@@ -147,28 +157,28 @@ INLINE void dot_tile(const tw_tile *tile, types t, int rows) {
     }
 }
 
-INLINE void dot(const tw_tile *tile, types t) {
-    assert(tile->rows <= DOT_ROWS && tile->cols <= DOT_COLS);
-    if (tile->rows > 4 && DOT_ROWS > 4)
-        dot_tile(tile, t, DOT_ROWS);
-    else if (tile->rows > 2 && DOT_ROWS > 2)
-        dot_tile(tile, t, DOT_ROWS < 4 ? DOT_ROWS : 4);
+INLINE void dot(const tw_tile *tile, recipe t) {
+    assert(tile->rows <= t.rows && tile->cols <= DOT_COLS);
+    if (tile->rows > 2)
+        dot_tile(tile, t, t.rows);
     else if (tile->rows > 1)
         dot_tile(tile, t, 2);
     else
         dot_tile(tile, t, 1);
 }
 
-/* ---- The table. A set lists its microkernels once, as X(form, name, left, right, sum, rate) ---- */
+/* ---- The table. A set lists its microkernels once, as X(form, name, left, right, sum, rows, vectors, rate)
+ * ---- */
 
-#define DEFINE_MICROKERNEL(form, name, left, right, sum, rate)                                               \
-    static void name(const tw_tile *tile) { form(tile, (types){left, right, sum}); }
+#define DEFINE_MICROKERNEL(form, name, left, right, sum, rows, vectors, rate)                                \
+    static void name(const tw_tile *tile) { form(tile, (recipe){left, right, sum, rows, vectors}); }
 
-#define LIST_MICROKERNEL(form, name, left, right, sum, rate)                                                 \
-    {#name, FORM_OF_##form, left, right, sum, SHAPE_OF_##form(left, sum), rate, name},
+#define LIST_MICROKERNEL(form, name, left, right, sum, rows, vectors, rate)                                  \
+    {#name, FORM_OF_##form, left, right, sum, rows, SHAPE_OF_##form(left, sum, vectors),                     \
+     rate,  name,           NULL, NULL},
 
 #define FORM_OF_outer TW_FORM_OUTER
 #define FORM_OF_dot TW_FORM_DOT
-#define SHAPE_OF_outer(left, sum)                                                                            \
-    ROWS, (VECTORS * VECTOR_BYTES) / SIZE_OF(sum), SIZE_OF(sum) / SIZE_OF(left), VECTOR_BYTES / SIZE_OF(sum)
-#define SHAPE_OF_dot(left, sum) DOT_ROWS, DOT_COLS, 1, VECTOR_BYTES / SIZE_OF(left)
+#define SHAPE_OF_outer(left, sum, vectors)                                                                   \
+    (vectors) * VECTOR_BYTES / SIZE_OF(sum), SIZE_OF(sum) / SIZE_OF(left), VECTOR_BYTES / SIZE_OF(sum)
+#define SHAPE_OF_dot(left, sum, vectors) DOT_COLS, 1, VECTOR_BYTES / SIZE_OF(left)

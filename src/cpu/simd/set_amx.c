@@ -57,6 +57,7 @@ INLINE void whole_tile(const tw_tile *tile, tw_type left, tw_type right, char *s
         _tile_loadd(5, a + HALF * line, line);
         MULTIPLY(2, 5, 6);
         MULTIPLY(3, 5, 7);
+        fetch_ahead(tile->ahead);
         a += ROW_BYTES, b += HALF * step;
     }
     _tile_stored(0, sums, pitch);
@@ -86,10 +87,10 @@ static void u8_i8(const tw_tile *tile) { matrix(tile, TW_U8, TW_I8); }
 static void u8_u8(const tw_tile *tile) { matrix(tile, TW_U8, TW_U8); }
 
 static const tw_microkernel table[] = {
-    {"bf16_amx", TW_FORM_MATRIX, TW_BF16, TW_BF16, TW_F32, SIDE, SIDE, 32, SIDE, 384, bf16},
-    {"i8_amx", TW_FORM_MATRIX, TW_I8, TW_I8, TW_I32, SIDE, SIDE, 64, SIDE, 768, i8_i8},
-    {"i8_u8_amx", TW_FORM_MATRIX, TW_I8, TW_U8, TW_I32, SIDE, SIDE, 64, SIDE, 768, i8_u8},
-    {"u8_i8_amx", TW_FORM_MATRIX, TW_U8, TW_I8, TW_I32, SIDE, SIDE, 64, SIDE, 768, u8_i8},
-    {"u8_amx", TW_FORM_MATRIX, TW_U8, TW_U8, TW_I32, SIDE, SIDE, 64, SIDE, 768, u8_u8},
+    {"bf16_amx", TW_FORM_MATRIX, TW_BF16, TW_BF16, TW_F32, SIDE, SIDE, 32, SIDE, 384, bf16, enter, leave},
+    {"i8_amx", TW_FORM_MATRIX, TW_I8, TW_I8, TW_I32, SIDE, SIDE, 64, SIDE, 768, i8_i8, enter, leave},
+    {"i8_u8_amx", TW_FORM_MATRIX, TW_I8, TW_U8, TW_I32, SIDE, SIDE, 64, SIDE, 768, i8_u8, enter, leave},
+    {"u8_i8_amx", TW_FORM_MATRIX, TW_U8, TW_I8, TW_I32, SIDE, SIDE, 64, SIDE, 768, u8_i8, enter, leave},
+    {"u8_amx", TW_FORM_MATRIX, TW_U8, TW_U8, TW_I32, SIDE, SIDE, 64, SIDE, 768, u8_u8, enter, leave},
 };
-const tw_microkernel_set tw_set_amx = {table, TW_COUNT(table), NULL, enter, leave};
+const tw_microkernel_set tw_set_amx = {.microkernels = table, .count = TW_COUNT(table)};

@@ -6,15 +6,15 @@
 #include "cpu/simd/products.h"
 
 #define MICROKERNELS(X)                                                                                      \
-    X(outer, f32_avx2, TW_F32, TW_F32, TW_F32, 16)                                                           \
-    X(outer, f64_avx2, TW_F64, TW_F64, TW_F64, 8)                                                            \
-    X(outer, i16_avx2, TW_I16, TW_I16, TW_I32, 24)                                                           \
-    X(dot, f32_dot_avx2, TW_F32, TW_F32, TW_F32, 16)                                                         \
-    X(dot, f16_dot_avx2, TW_F32, TW_F16, TW_F32, 12)                                                         \
-    X(dot, bf16_dot_avx2, TW_F32, TW_BF16, TW_F32, 12)                                                       \
-    X(dot, f64_dot_avx2, TW_F64, TW_F64, TW_F64, 8)                                                          \
-    X(dot, i8_dot_avx2, TW_I16, TW_I8, TW_I32, 20)                                                           \
-    X(dot, u8_dot_avx2, TW_I16, TW_U8, TW_I32, 20)
+    X(outer, f32_avx2, TW_F32, TW_F32, TW_F32, 6, 2, 16)                                                     \
+    X(outer, f64_avx2, TW_F64, TW_F64, TW_F64, 6, 2, 8)                                                      \
+    X(outer, i16_avx2, TW_I16, TW_I16, TW_I32, 6, 2, 24)                                                     \
+    X(dot, f32_dot_avx2, TW_F32, TW_F32, TW_F32, 3, 0, 16)                                                   \
+    X(dot, f16_dot_avx2, TW_F32, TW_F16, TW_F32, 3, 0, 12)                                                   \
+    X(dot, bf16_dot_avx2, TW_F32, TW_BF16, TW_F32, 3, 0, 12)                                                 \
+    X(dot, f64_dot_avx2, TW_F64, TW_F64, TW_F64, 3, 0, 8)                                                    \
+    X(dot, i8_dot_avx2, TW_I16, TW_I8, TW_I32, 3, 0, 20)                                                     \
+    X(dot, u8_dot_avx2, TW_I16, TW_U8, TW_I32, 3, 0, 20)
 
 MICROKERNELS(DEFINE_MICROKERNEL)
 static const tw_microkernel table[] = {MICROKERNELS(LIST_MICROKERNEL)};

@@ -4,13 +4,15 @@
 #include "cpu/simd/products.h"
 
 #define MICROKERNELS(X)                                                                                      \
-    X(outer, f32_avx512, TW_F32, TW_F32, TW_F32, 32)                                                         \
-    X(outer, f64_avx512, TW_F64, TW_F64, TW_F64, 16)                                                         \
-    X(outer, i16_avx512, TW_I16, TW_I16, TW_I32, 32)                                                         \
-    X(dot, f32_dot_avx512, TW_F32, TW_F32, TW_F32, 32)                                                       \
-    X(dot, f16_dot_avx512, TW_F32, TW_F16, TW_F32, 24)                                                       \
-    X(dot, bf16_dot_avx512, TW_F32, TW_BF16, TW_F32, 22)                                                     \
-    X(dot, f64_dot_avx512, TW_F64, TW_F64, TW_F64, 16)
+    X(outer, f32_avx512, TW_F32, TW_F32, TW_F32, 6, 4, 32)                                                   \
+    X(outer, f32_tall_avx512, TW_F32, TW_F32, TW_F32, 8, 3, 32)                                              \
+    X(outer, f64_tall_avx512, TW_F64, TW_F64, TW_F64, 8, 3, 16)                                              \
+    X(outer, f64_avx512, TW_F64, TW_F64, TW_F64, 6, 4, 16)                                                   \
+    X(outer, i16_avx512, TW_I16, TW_I16, TW_I32, 6, 4, 32)                                                   \
+    X(dot, f32_dot_avx512, TW_F32, TW_F32, TW_F32, 4, 0, 32)                                                 \
+    X(dot, f16_dot_avx512, TW_F32, TW_F16, TW_F32, 4, 0, 24)                                                 \
+    X(dot, bf16_dot_avx512, TW_F32, TW_BF16, TW_F32, 4, 0, 22)                                               \
+    X(dot, f64_dot_avx512, TW_F64, TW_F64, TW_F64, 4, 0, 16)
 
 MICROKERNELS(DEFINE_MICROKERNEL)
 static const tw_microkernel table[] = {MICROKERNELS(LIST_MICROKERNEL)};

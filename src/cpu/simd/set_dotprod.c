@@ -4,9 +4,9 @@
 #include "cpu/simd/products.h"
 
 #define MICROKERNELS(X)                                                                                      \
-    X(outer, i8_dotprod, TW_I8, TW_I8, TW_I32, 32)                                                           \
-    X(outer, u8_dotprod, TW_U8, TW_U8, TW_I32, 32)                                                           \
-    X(dot, i8_dot_dotprod, TW_I8, TW_I8, TW_I32, 32)
+    X(outer, i8_dotprod, TW_I8, TW_I8, TW_I32, 6, 4, 32)                                                     \
+    X(outer, u8_dotprod, TW_U8, TW_U8, TW_I32, 6, 4, 32)                                                     \
+    X(dot, i8_dot_dotprod, TW_I8, TW_I8, TW_I32, 4, 0, 32)
 
 MICROKERNELS(DEFINE_MICROKERNEL)
 static const tw_microkernel table[] = {MICROKERNELS(LIST_MICROKERNEL)};

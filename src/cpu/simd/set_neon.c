@@ -4,15 +4,15 @@
 #include "cpu/simd/products.h"
 
 #define MICROKERNELS(X)                                                                                      \
-    X(outer, f32_neon, TW_F32, TW_F32, TW_F32, 8)                                                            \
-    X(outer, f64_neon, TW_F64, TW_F64, TW_F64, 4)                                                            \
-    X(outer, i16_neon, TW_I16, TW_I16, TW_I32, 4)                                                            \
-    X(dot, f32_dot_neon, TW_F32, TW_F32, TW_F32, 8)                                                          \
-    X(dot, f16_dot_neon, TW_F32, TW_F16, TW_F32, 6)                                                          \
-    X(dot, bf16_dot_neon, TW_F32, TW_BF16, TW_F32, 6)                                                        \
-    X(dot, f64_dot_neon, TW_F64, TW_F64, TW_F64, 4)                                                          \
-    X(dot, i8_dot_neon, TW_I16, TW_I8, TW_I32, 4)                                                            \
-    X(dot, u8_dot_neon, TW_I16, TW_U8, TW_I32, 4)
+    X(outer, f32_neon, TW_F32, TW_F32, TW_F32, 6, 4, 8)                                                      \
+    X(outer, f64_neon, TW_F64, TW_F64, TW_F64, 6, 4, 4)                                                      \
+    X(outer, i16_neon, TW_I16, TW_I16, TW_I32, 6, 4, 4)                                                      \
+    X(dot, f32_dot_neon, TW_F32, TW_F32, TW_F32, 4, 0, 8)                                                    \
+    X(dot, f16_dot_neon, TW_F32, TW_F16, TW_F32, 4, 0, 6)                                                    \
+    X(dot, bf16_dot_neon, TW_F32, TW_BF16, TW_F32, 4, 0, 6)                                                  \
+    X(dot, f64_dot_neon, TW_F64, TW_F64, TW_F64, 4, 0, 4)                                                    \
+    X(dot, i8_dot_neon, TW_I16, TW_I8, TW_I32, 4, 0, 4)                                                      \
+    X(dot, u8_dot_neon, TW_I16, TW_U8, TW_I32, 4, 0, 4)
 
 MICROKERNELS(DEFINE_MICROKERNEL)
 static const tw_microkernel table[] = {MICROKERNELS(LIST_MICROKERNEL)};

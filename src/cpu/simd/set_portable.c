@@ -5,13 +5,13 @@
 #include "cpu/simd/products.h"
 
 #define MICROKERNELS(X)                                                                                      \
-    X(outer, f32_portable, TW_F32, TW_F32, TW_F32, 4)                                                        \
-    X(outer, f64_portable, TW_F64, TW_F64, TW_F64, 2)                                                        \
-    X(outer, i32_portable, TW_I32, TW_I32, TW_I32, 2)                                                        \
-    X(outer, i64_portable, TW_I64, TW_I64, TW_I64, 1)                                                        \
-    X(dot, f32_dot_portable, TW_F32, TW_F32, TW_F32, 4)                                                      \
-    X(dot, bf16_dot_portable, TW_F32, TW_BF16, TW_F32, 3)                                                    \
-    X(dot, f64_dot_portable, TW_F64, TW_F64, TW_F64, 2)
+    X(outer, f32_portable, TW_F32, TW_F32, TW_F32, 6, 2, 4)                                                  \
+    X(outer, f64_portable, TW_F64, TW_F64, TW_F64, 6, 2, 2)                                                  \
+    X(outer, i32_portable, TW_I32, TW_I32, TW_I32, 6, 2, 2)                                                  \
+    X(outer, i64_portable, TW_I64, TW_I64, TW_I64, 6, 2, 1)                                                  \
+    X(dot, f32_dot_portable, TW_F32, TW_F32, TW_F32, 2, 0, 4)                                                \
+    X(dot, bf16_dot_portable, TW_F32, TW_BF16, TW_F32, 2, 0, 3)                                              \
+    X(dot, f64_dot_portable, TW_F64, TW_F64, TW_F64, 2, 0, 2)
 
 MICROKERNELS(DEFINE_MICROKERNEL)
 static const tw_microkernel table[] = {MICROKERNELS(LIST_MICROKERNEL)};

@@ -4,11 +4,11 @@
 #include "cpu/simd/products.h"
 
 #define MICROKERNELS(X)                                                                                      \
-    X(outer, u8_i8_vnni, TW_U8, TW_I8, TW_I32, 128)                                                          \
-    X(outer, i8_u8_vnni, TW_I8, TW_U8, TW_I32, 128)                                                          \
-    X(outer, i16_vnni, TW_I16, TW_I16, TW_I32, 64)                                                           \
-    X(dot, i8_dot_vnni, TW_I16, TW_I8, TW_I32, 48)                                                           \
-    X(dot, u8_dot_vnni, TW_I16, TW_U8, TW_I32, 48)
+    X(outer, u8_i8_vnni, TW_U8, TW_I8, TW_I32, 6, 4, 128)                                                    \
+    X(outer, i8_u8_vnni, TW_I8, TW_U8, TW_I32, 6, 4, 128)                                                    \
+    X(outer, i16_vnni, TW_I16, TW_I16, TW_I32, 6, 4, 64)                                                     \
+    X(dot, i8_dot_vnni, TW_I16, TW_I8, TW_I32, 4, 0, 48)                                                     \
+    X(dot, u8_dot_vnni, TW_I16, TW_U8, TW_I32, 4, 0, 48)
 
 MICROKERNELS(DEFINE_MICROKERNEL)
 static const tw_microkernel table[] = {MICROKERNELS(LIST_MICROKERNEL)};

@@ -75,3 +75,13 @@ INLINE vector opaque(vector value) {
 #endif
     return value;
 }
+
+/* Asks for the next few cache lines that the loops will want, as far as L2. */
+INLINE void fetch_ahead(tw_ahead *ahead) {
+    tw_region *region = ahead->regions;
+    if (region->rows == 0 && (++region)->rows == 0) return;
+    const int64_t end = tw_min(region->at + 512, region->bytes);
+    for (int64_t at = region->at; at < end; at += 64) __builtin_prefetch(region->data + at, 0, 2);
+    region->at = end;
+    if (end == region->bytes && --region->rows > 0) region->at = 0, region->data += region->pitch;
+}

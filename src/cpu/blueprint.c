@@ -1,0 +1,181 @@
+/* Blueprints as text, and what follows from one. */
+#include <limits.h>
+#include <stdlib.h>
+
+#include "core/fields.h"
+#include "core/types.h"
+#include "cpu/pack.h"
+#include "cpu/step.h"
+#include "cpu/tasks.h"
+
+static const char *kernel_name(int index) { return tw_microkernel_at(index)->name; }
+
+#define FIELD(key, least, most)                                                                              \
+    { #key, offsetof(tw_cpu_blueprint, key), least, most, NULL }
+#define FIELDS                                                                                               \
+    {                                                                                                        \
+        {"kernel", offsetof(tw_cpu_blueprint, kernel), 0, tw_microkernel_count() - 1, kernel_name},          \
+            FIELD(kc, 1, 1 << 16), FIELD(split, 1, 64), FIELD(swap, 0, 1), FIELD(mc, 1, 1 << 24),            \
+            FIELD(nc, 1, 1 << 16), FIELD(bc, 1, 1 << 24), FIELD(strip, 1, 1 << 10), FIELD(pack_left, 0, 1),  \
+            FIELD(pack_right, 0, 1), FIELD(prefetch, 0, 1)                                                   \
+    }
+
+tw_status tw_cpu_parse_blueprint(const char *line, tw_cpu_blueprint *blueprint) {
+    const tw_field fields[] = FIELDS;
+    return tw_parse_fields(fields, TW_COUNT(fields), line, blueprint);
+}
+
+void tw_cpu_print_blueprint(const tw_cpu_blueprint *blueprint, tw_text *text) {
+    const tw_field fields[] = FIELDS;
+    tw_print_fields(fields, TW_COUNT(fields), blueprint, text);
+}
+
+/* ---- Which microkernels can serve ---- */
+
+/* Whether an operand may be multiplied as `type`. */
+static bool fits(const tw_problem *problem, const tw_operand *operand, tw_type type) {
+    const tw_type own = problem->views[operand->slot].type;
+    if (type == problem->sum_type) return true;
+    if (operand->has_prologue) return false;
+    if (type == TW_BF16 && own != TW_UE8M0 && (operand->size == 1 || own == TW_FLEX32)) return true;
+    return type == own || (type == TW_I16 && operand->size == 1);
+}
+
+static int64_t k_stride(const tw_operand *operand) { return operand->along.axes[0].stride; }
+static int64_t line_stride(const tw_operand *operand) { return operand->across.axes[0].stride; }
+
+static bool left_can_stay(const tw_cpu_step *step, const tw_microkernel *kernel, const tw_operand *left) {
+    if (!tw_lies_as(left, kernel->left) || step->base.problem.k % kernel->granule != 0) return false;
+    if (kernel->form == TW_FORM_MATRIX && left->lines % kernel->mr != 0) return false;
+    return k_stride(left) == 1 || (kernel->form == TW_FORM_OUTER && kernel->granule == 1);
+}
+
+static bool right_can_stay(const tw_microkernel *kernel, const tw_operand *right) {
+    if (!tw_lies_as(right, kernel->right)) return false;
+    return kernel->form == TW_FORM_DOT ? k_stride(right) == 1
+                                       : kernel->granule == 1 && line_stride(right) == 1;
+}
+
+const char *tw_cpu_kernel_refusal(const tw_cpu_step *step, const tw_microkernel *kernel, bool swap) {
+    const tw_problem *problem = &step->base.problem;
+    const tw_operand *left = &step->operands[swap], *right = &step->operands[!swap];
+    if (kernel->sum != problem->sum_type || !fits(problem, left, kernel->left) ||
+        !fits(problem, right, kernel->right))
+        return "the kernel's types do not hold the operands";
+    if (kernel->form == TW_FORM_DOT && !right_can_stay(kernel, right))
+        return "a dot kernel needs a right operand of its own type, contiguous along k";
+    return NULL;
+}
+
+/* ---- Packing ---- */
+
+/* Lines that are far apart along k land on few cache sets and many pages. */
+static bool is_compact(const tw_operand *operand, int64_t kc) {
+    const int64_t step = llabs(k_stride(operand)) * operand->size;
+    return step <= 256 || step * kc <= tw_cache_size(1);
+}
+
+static bool left_should_stay(const tw_cpu_layout *layout) {
+    const tw_cpu_blueprint *plan = &layout->blueprint;
+    if (layout->kernel->form == TW_FORM_MATRIX) return plan->nc <= 2 * layout->kernel->nr;
+    return is_compact(layout->left, plan->kc);
+}
+
+static bool right_should_stay(const tw_cpu_layout *layout) {
+    const tw_cpu_blueprint *plan = &layout->blueprint;
+    return layout->kernel->form == TW_FORM_DOT || is_compact(layout->right, plan->kc) ||
+           (plan->kc <= 32 && plan->mc <= 4 * layout->kernel->mr);
+}
+
+/* An odd number of cache lines, so that neighbouring rows fall on different sets. */
+static int64_t padded_pitch(int64_t bytes) { return tw_round_up(bytes, 64) | 64; }
+
+static const char *decide_packing(const tw_cpu_step *step, tw_cpu_layout *layout) {
+    tw_cpu_blueprint *plan = &layout->blueprint;
+    const tw_microkernel *kernel = layout->kernel;
+    const bool left_stays = left_can_stay(step, kernel, layout->left) &&
+                            (kernel->form != TW_FORM_MATRIX || plan->mc % kernel->mr == 0);
+    const bool right_stays = right_can_stay(kernel, layout->right);
+    if (plan->pack_left == TW_UNSET) plan->pack_left = !left_stays || !left_should_stay(layout);
+    if (plan->pack_right == TW_UNSET) plan->pack_right = !right_stays || !right_should_stay(layout);
+    if (!plan->pack_left && !left_stays) return "the kernel cannot read the left operand as it lies";
+    if (plan->pack_right && kernel->form == TW_FORM_DOT)
+        return "a dot kernel reads the right operand as it lies";
+    if (!plan->pack_right && !right_stays) return "the kernel cannot read the right operand as it lies";
+    layout->left_pitch = padded_pitch(plan->kc * (int64_t)tw_type_size(kernel->left));
+    layout->right_pitch = plan->kc * (int64_t)tw_type_size(kernel->right);
+    layout->width = tw_min(kernel->nr, tw_round_up(plan->nc, kernel->lanes));
+    return NULL;
+}
+
+/* ---- Sums ---- */
+
+static void place_sums(const tw_cpu_step *step, tw_cpu_layout *layout) {
+    const tw_problem *problem = &step->base.problem;
+    const tw_view *out = &problem->views[TW_OUT];
+    int64_t strides[2] = {0, out->col[0]}; /* by the slot whose lines they follow */
+    const bool is_flat = tw_is_flat(TW_AXES, problem->m_axes, out->row, &strides[TW_A]);
+    const int64_t across = strides[layout->right->slot], down = strides[layout->left->slot];
+    const bool runs_across = across == 1 || layout->right->lines == 1;
+    const bool is_plain = out->type == problem->sum_type && problem->exprs[TW_OUT].count == 0 &&
+                          problem->views[TW_OUT2].type == TW_NONE;
+    layout->sums_in_output = is_plain && is_flat && runs_across && layout->blueprint.split == 1;
+    layout->transposes_sums = !layout->sums_in_output && across != 1 && down == 1;
+    layout->sums_pitch = layout->sums_in_output        ? down * layout->word
+                         : layout->blueprint.split > 1 ? layout->right->lines * layout->word
+                                                       : padded_pitch(layout->blueprint.nc * layout->word);
+}
+
+static const char *share_workspace(const tw_cpu_step *step, tw_cpu_layout *layout) {
+    const tw_cpu_blueprint *plan = &layout->blueprint;
+    const int64_t right_lines = tw_round_up(plan->nc, layout->width);
+    const int64_t sums_rows = step->base.problem.k > plan->kc ? plan->mc : plan->strip;
+    const bool holds_sums = !layout->sums_in_output && plan->split == 1;
+    layout->left_at = TW_STAGE_BYTES;
+    layout->right_at = layout->left_at + (plan->pack_left ? plan->strip * layout->left_pitch : 0);
+    layout->sums_at =
+        layout->right_at + (plan->pack_right ? tw_round_up(right_lines * layout->right_pitch, 64) : 0);
+    layout->workspace_bytes = layout->sums_at + (holds_sums ? sums_rows * layout->sums_pitch : 0);
+    return layout->workspace_bytes > TW_WORKSPACE_BYTES ? "its blocks do not fit a thread's workspace" : NULL;
+}
+
+static const char *cut_tasks(const tw_cpu_step *step, tw_cpu_layout *layout) {
+    enum { MOST_PARTIAL_BYTES = 16 << 20 };
+    const tw_problem *problem = &step->base.problem;
+    const tw_cpu_blueprint *plan = &layout->blueprint;
+    const double outputs = (double)problem->batches * (double)problem->m * (double)problem->n;
+    if (plan->kc % layout->kernel->granule != 0) return "kc is no multiple of the kernel's granule";
+    if (plan->strip % layout->kernel->mr != 0) return "strip is no multiple of the kernel's rows";
+    if (plan->split > 1 && outputs * plan->split * (double)layout->word > MOST_PARTIAL_BYTES)
+        return "the output is too large to keep a copy for each slice";
+    layout->slice = tw_round_up(tw_ceil_div(problem->k, plan->split), plan->kc);
+    layout->row_blocks = tw_ceil_div(layout->left->lines, plan->mc);
+    layout->col_blocks = tw_ceil_div(layout->right->lines, plan->nc);
+    layout->tasks =
+        tw_ceil_div(problem->batches, plan->bc) * plan->split * layout->row_blocks * layout->col_blocks;
+    return NULL;
+}
+
+const char *tw_cpu_lay_out(const tw_cpu_step *step, const tw_cpu_blueprint *blueprint,
+                           tw_cpu_layout *layout) {
+    const tw_microkernel *kernel = tw_microkernel_at(blueprint->kernel);
+    *layout = (tw_cpu_layout){
+        .blueprint = *blueprint,
+        .kernel = kernel,
+        .left = &step->operands[blueprint->swap],
+        .right = &step->operands[!blueprint->swap],
+        .word = (int64_t)tw_type_size(kernel->sum),
+    };
+    tw_cpu_blueprint *plan = &layout->blueprint;
+    place_sums(step, layout);
+    /* Transposes want whole vectors of lines, and a gathered strip should stay in L1. */
+    const bool is_gathered =
+        !layout->left->is_matrix && layout->left->reads_along_k && !layout->transposes_sums;
+    if (plan->strip == TW_UNSET) plan->strip = (int)tw_round_up(is_gathered ? 24 : 48, kernel->mr);
+    const char *refusal = cut_tasks(step, layout);
+    if (!refusal) refusal = decide_packing(step, layout);
+    if (plan->prefetch == TW_UNSET)
+        plan->prefetch = step->base.problem.batches * (layout->left->lines + layout->right->lines) >
+                         16384 / tw_max(step->base.problem.k, 1);
+    return refusal ? refusal : share_workspace(step, layout);
+}

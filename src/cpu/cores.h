@@ -1,0 +1,13 @@
+/* How many threads this process can keep busy. */
+#pragma once
+#include "core/base.h"
+
+enum { TW_MAX_THREADS = 256 };
+
+/* TILEWRIGHT_NUM_THREADS, or else the smaller of the affinity mask and the cgroup's quota. Fails if the
+ * variable is no count. */
+tw_status tw_default_threads(int *threads);
+
+/* The least CPU quota, in whole cores and at least 1, of the groups that the file `membership`
+ * (/proc/self/cgroup) names under `root` (/sys/fs/cgroup) and of their ancestors. TW_MAX_THREADS if none. */
+int tw_cgroup_cores(const char *membership, const char *root);

@@ -1,0 +1,99 @@
+/* A model of a core, in cycles. It has only to rank blueprints. */
+#include <math.h>
+
+#include "core/types.h"
+#include "cpu/pack.h"
+#include "cpu/step.h"
+
+static const double CALL = 30, WAKE = 4000;    /* a microkernel's call, and sharing a job */
+static const double FETCH = 0.12, COPY = 0.04; /* a byte from beyond L2, and a byte within it */
+static const double TRANSPOSE = 0.4, SCALAR = 1.5, CONVERT = 0.2; /* an element */
+
+static double tile_cycles(const tw_microkernel *kernel, int64_t rows, int64_t cols, int64_t depth) {
+    if (rows == 0 || cols == 0) return 0;
+    const double per_vector = (double)kernel->lanes / kernel->rate;
+    if (kernel->form == TW_FORM_MATRIX) {
+        const bool is_edge = rows < kernel->mr || cols < kernel->nr;
+        return (is_edge ? 300 : 150) +
+               (double)(kernel->mr * tw_round_up(depth, kernel->granule)) * per_vector;
+    }
+    /* A step is bound by its products, its loads, or the latency of a sum. */
+    const bool is_dot = kernel->form == TW_FORM_DOT;
+    const int64_t across = is_dot ? kernel->nr : tw_ceil_div(cols, kernel->lanes);
+    const int64_t down = is_dot ? (rows > 2 ? kernel->mr : rows) : rows > 4 ? kernel->mr : rows > 1 ? 4 : 1;
+    const int64_t steps = is_dot ? tw_ceil_div(depth, kernel->lanes) : depth;
+    const double step = (double)tw_max(8, down * across) + 0.25 * (double)(down + across * (is_dot ? 4 : 1));
+    const double ending =
+        is_dot ? 12.0 * (double)rows + (depth % kernel->lanes ? 100 : 0) : (double)(rows * across);
+    return CALL + ending + (double)steps * step * per_vector;
+}
+
+static double block_cycles(const tw_microkernel *kernel, int64_t rows, int64_t cols, int64_t depth) {
+    const int64_t down[2] = {rows / kernel->mr, 1}, heights[2] = {kernel->mr, rows % kernel->mr};
+    const int64_t across[2] = {cols / kernel->nr, 1}, widths[2] = {kernel->nr, cols % kernel->nr};
+    double cycles = 0;
+    for (int i = 0; i < 2; i++)
+        for (int j = 0; j < 2; j++)
+            if (down[i] && across[j])
+                cycles += (double)(down[i] * across[j]) * tile_cycles(kernel, heights[i], widths[j], depth);
+    return cycles;
+}
+
+/* For one element. Patches overlap, so most of theirs are in cache already. */
+static double packing_cycles(const tw_operand *operand, tw_type type, bool to_rows) {
+    const tw_axis *inner = operand->reads_along_k ? operand->along.axes : operand->across.axes;
+    const double size = (double)tw_type_size(type);
+    const bool is_staged = !tw_lies_as(operand, type) || inner->stride != 1,
+               is_direct = to_rows && operand->reads_along_k;
+    double cycles = is_direct && is_staged              ? 0
+                    : operand->reads_along_k == to_rows ? COPY * size
+                                                        : TRANSPOSE * fmin(size / 4, 2);
+    if (is_staged)
+        cycles += (inner->stride != 1      ? SCALAR
+                   : type != operand->type ? CONVERT
+                                           : COPY * size) +
+                  8 / (double)inner->extent;
+    return cycles;
+}
+
+/* For one element, which is read in runs of `run` bytes. The hardware prefetches only long ones. */
+static double fetching_cycles(const tw_operand *operand, int64_t lines, int64_t depth) {
+    const tw_walk *outer = operand->reads_along_k ? &operand->across : &operand->along;
+    const int64_t inner = operand->reads_along_k ? depth : lines;
+    const double run = outer->axes[0].stride == inner ? INFINITY : (double)(tw_max(inner, 1) * operand->size);
+    return FETCH * (double)operand->size * (operand->is_matrix ? 1 + 256 / run : 0.5);
+}
+
+static double finishing_cycles(const tw_cpu_layout *layout) {
+    if (layout->sums_in_output) return 0;
+    return COPY * 2 * (double)layout->word + (layout->transposes_sums ? TRANSPOSE : 0);
+}
+
+double tw_cpu_cycles(const tw_cpu_step *step, const tw_cpu_layout *layout, int threads) {
+    const tw_problem *problem = &step->base.problem;
+    const tw_cpu_blueprint *plan = &layout->blueprint;
+    const tw_microkernel *kernel = layout->kernel;
+    const int64_t rows = tw_min(plan->mc, layout->left->lines), cols = tw_min(plan->nc, layout->right->lines);
+    const int64_t slice = tw_max(1, tw_min(layout->slice, problem->k)), depth = tw_min(plan->kc, slice);
+    double left = fetching_cycles(layout->left, rows, depth),
+           right = fetching_cycles(layout->right, cols, depth);
+    if (plan->pack_left) left += packing_cycles(layout->left, kernel->left, true);
+    if (plan->pack_right) right += packing_cycles(layout->right, kernel->right, false);
+    const double calls = 2 * CALL + (plan->pack_left ? 4 * CALL : 0) + (plan->pack_right ? 6 * CALL : 0);
+    const double pass = calls + block_cycles(kernel, rows, cols, depth) +
+                        (double)depth * ((double)rows * left + (double)cols * right);
+    const double finishing =
+        finishing_cycles(layout) + FETCH * (double)layout->word * 64 / (double)(cols * layout->word);
+    const double batch = pass * (double)slice / (double)depth + finishing * (double)(rows * cols) +
+                         (layout->sums_in_output ? 0 : 5 * CALL);
+    const double task = batch * (double)tw_min(plan->bc, problem->batches) + 10 * CALL;
+    /* Threads never run quite alike, which small tasks even out. */
+    double cycles = threads == 1 ? task * (double)layout->tasks
+                                 : WAKE + task * ((double)tw_ceil_div(layout->tasks, threads) + 0.04);
+    if (plan->split > 1) {
+        const double partials =
+            (double)(problem->batches * problem->m * problem->n * plan->split * layout->word);
+        cycles += WAKE + 2 * FETCH * partials / threads;
+    }
+    return cycles;
+}

@@ -1,0 +1,121 @@
+/* The CPU as a device. */
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cpu/step.h"
+#include "cpu/tasks.h"
+
+static tw_status prepare(tw_device *device, const tw_problem *problem, const char *blueprint,
+                         tw_step **made) {
+    int threads;
+    tw_cpu_blueprint forced;
+    TW_TRY(tw_check_isa_setting());
+    TW_TRY(tw_threads_in_use(&threads));
+    TW_TRY(tw_cpu_parse_blueprint(blueprint, &forced));
+    tw_cpu_step *step = malloc(sizeof *step);
+    if (!step) return tw_fail(TW_ERR_NO_MEMORY, "out of memory for a plan");
+    step->base.device = device, step->base.problem = *problem;
+    step->moves = tw_best_moves(), step->forced = forced, step->threads = threads;
+    for (int slot = TW_A; slot <= TW_B; slot++) tw_describe_operand(problem, slot, &step->operands[slot]);
+    const tw_status status = tw_cpu_choose(step, threads, &step->layout);
+    if (status != TW_OK) {
+        free(step);
+        return status;
+    }
+    const int split = step->layout.blueprint.split;
+    step->base.scratch_size =
+        split > 1 ? (size_t)(split * problem->batches * problem->m * problem->n * step->layout.word) : 0;
+    *made = &step->base;
+    return TW_OK;
+}
+
+static tw_status run(const tw_step *base, const tw_binding *bindings, void *scratch, void *stream) {
+    const tw_cpu_step *step = (const tw_cpu_step *)base;
+    const int threads = tw_thread_count();
+    (void)stream;
+    if (threads == step->threads) return tw_cpu_multiply(step, &step->layout, bindings, scratch);
+    tw_cpu_layout layout;
+    TW_TRY(tw_cpu_choose(step, threads, &layout));
+    return tw_cpu_multiply(step, &layout, bindings, scratch);
+}
+
+static void explain(const tw_cpu_step *step, tw_text *text) {
+    const tw_cpu_layout *layout = &step->layout;
+    const tw_cpu_blueprint *plan = &layout->blueprint;
+    const char *names[] = {"A", "B"}, *ways[] = {"read where it lies", "packed"};
+    tw_print(text, "%s makes tiles of %d lines of %s (%s) by %d lines of %s (%s), %d deep.\n",
+             layout->kernel->name, layout->kernel->mr, names[plan->swap], ways[plan->pack_left],
+             layout->kernel->nr, names[!plan->swap], ways[plan->pack_right], plan->kc);
+    tw_print(text, "tasks: %lld, of %d x %d lines; slices of k: %d; threads: %d\n", (long long)layout->tasks,
+             plan->mc, plan->nc, plan->split, layout->threads);
+    tw_print(text, "memory: %lld bytes of each thread's workspace, and %zu of scratch\n",
+             (long long)layout->workspace_bytes, step->base.scratch_size);
+    tw_print(text, "The model expects %.3g cycles.\n", layout->cycles);
+}
+
+/* Nothing is compiled at run time, so there is no source and no log. */
+static tw_status describe(const tw_step *base, tw_topic topic, tw_text *text) {
+    const tw_cpu_step *step = (const tw_cpu_step *)base;
+    if (topic == TW_TOPIC_BLUEPRINT) tw_cpu_print_blueprint(&step->layout.blueprint, text);
+    if (topic == TW_TOPIC_EXPLANATION) explain(step, text);
+    if (topic == TW_TOPIC_CANDIDATES) tw_cpu_print_candidates(step, text);
+    return tw_text_status(text);
+}
+
+static void discard(tw_step *step) { free(step); }
+
+static tw_status allocate(tw_device *device, void *stream, size_t size, void **buffer) {
+    enum { ALIGNMENT = 256 };
+    (void)device, (void)stream;
+    *buffer = size <= PTRDIFF_MAX - ALIGNMENT
+                  ? aligned_alloc(ALIGNMENT, (size_t)tw_round_up((int64_t)size, ALIGNMENT))
+                  : NULL;
+    return *buffer ? TW_OK : tw_fail(TW_ERR_NO_MEMORY, "out of memory for %zu bytes", size);
+}
+
+static void release(tw_device *device, void *stream, void *buffer) {
+    (void)device, (void)stream;
+    free(buffer);
+}
+
+static tw_status upload(tw_device *device, void *stream, tw_address to, const void *from, size_t size) {
+    (void)device, (void)stream;
+    memmove((char *)to.buffer + to.offset, from, size);
+    return TW_OK;
+}
+
+static tw_status download(tw_device *device, void *stream, void *to, tw_address from, size_t size) {
+    (void)device, (void)stream;
+    memmove(to, (char *)from.buffer + from.offset, size);
+    return TW_OK;
+}
+
+static tw_status synchronize(tw_device *device, void *stream) {
+    (void)device, (void)stream;
+    return TW_OK;
+}
+
+static const tw_device_ops ops = {.prepare = prepare,
+                                  .run = run,
+                                  .describe = describe,
+                                  .discard = discard,
+                                  .allocate = allocate,
+                                  .release = release,
+                                  .upload = upload,
+                                  .download = download,
+                                  .synchronize = synchronize};
+
+static tw_device cpu = {.ops = &ops, .name = "cpu"};
+
+static void examine(void) {
+    (void)snprintf(cpu.description, sizeof cpu.description, "%s, %d KiB of L2, %d threads",
+                   tw_isa_name(tw_cpu_isa()), (int)(tw_cache_size(2) >> 10), tw_thread_count());
+}
+
+tw_device *tw_cpu(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, examine);
+    return &cpu;
+}

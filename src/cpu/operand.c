@@ -1,0 +1,195 @@
+#include "cpu/operand.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/types.h"
+#include "cpu/finish.h"
+
+/* ---- Walks ---- */
+
+static bool meets_padding(const tw_problem *problem, int index) {
+    const tw_window *window = &problem->window[index];
+    const int64_t by_m = (problem->m_axes[index + 1] - 1) * window->m_step;
+    const int64_t by_k = (problem->k_axes[index + 1] - 1) * window->k_step;
+    return tw_is_padding(window, tw_min(by_m, 0) + tw_min(by_k, 0)) ||
+           tw_is_padding(window, tw_max(by_m, 0) + tw_max(by_k, 0));
+}
+
+/* A window's axis can join a plain one inside it, as the taps of a row do the channels. */
+static void add_axis(tw_walk *walk, tw_axis axis) {
+    tw_axis *last = &walk->axes[tw_max(walk->count - 1, 0)];
+    if (axis.extent == 1) return;
+    if (walk->count > 0 && last->window == TW_NO_WINDOW && axis.stride == last->extent * last->stride) {
+        *last = (tw_axis){last->extent * axis.extent, last->stride, axis.step, last->extent, axis.window};
+    } else {
+        walk->axes[walk->count++] = axis;
+    }
+}
+
+static tw_walk walk_of(const tw_problem *problem, const int64_t *extents, const int64_t *strides,
+                       bool windowed) {
+    tw_walk walk = {.axes = {{.extent = 1, .stride = 1, .unit = 1, .window = TW_NO_WINDOW}}};
+    for (int i = 0; i < TW_AXES && problem->k > 0; i++) {
+        tw_axis axis = {.extent = extents[i], .stride = strides[i], .unit = 1, .window = TW_NO_WINDOW};
+        if (windowed && i >= 1 && i <= TW_WINDOW_AXES && axis.extent > 1) {
+            const tw_window *window = &problem->window[i - 1];
+            axis.step = extents == problem->m_axes ? window->m_step : window->k_step;
+            axis.stride += axis.step * window->stride;
+            if (meets_padding(problem, i - 1)) axis.window = i - 1;
+        }
+        add_axis(&walk, axis);
+    }
+    walk.count = (int)tw_max(walk.count, 1);
+    return walk;
+}
+
+/* How well a walk suits the inner loop: long contiguous runs are best, and short strides next. */
+static int64_t merit(const tw_walk *walk) {
+    const tw_axis *axis = &walk->axes[0];
+    if (axis->extent == 1) return INT64_MIN;
+    return axis->stride == 1 ? tw_min(axis->extent, 16) : -llabs(axis->stride);
+}
+
+void tw_describe_operand(const tw_problem *problem, int slot, tw_operand *operand) {
+    const tw_view *view = &problem->views[slot];
+    const bool is_a = slot == TW_A, windowed = is_a && problem->windowed;
+    const int64_t n_axes[TW_AXES] = {problem->n, 1, 1, 1, 1};
+    *operand = (tw_operand){
+        .slot = slot,
+        .type = tw_storage_type(view->type),
+        .size = (int64_t)tw_type_size(view->type),
+        .lines = is_a ? problem->m : problem->n,
+        .across = walk_of(problem, is_a ? problem->m_axes : n_axes, is_a ? view->row : view->col, windowed),
+        .along = walk_of(problem, problem->k_axes, is_a ? view->col : view->row, windowed),
+        .has_prologue = problem->exprs[slot].count > 0,
+    };
+    operand->is_matrix = problem->k > 0 && operand->across.count == 1 && operand->along.count == 1;
+    for (int i = 0; i < TW_WINDOW_AXES && windowed; i++) {
+        operand->origin += problem->window[i].start * problem->window[i].stride;
+        if (meets_padding(problem, i)) operand->is_matrix = false;
+    }
+    operand->reads_along_k = operand->has_prologue ? is_a : merit(&operand->along) >= merit(&operand->across);
+}
+
+static int64_t units_in(const tw_axis *axis, int64_t digits) {
+    return axis->unit == 1 ? digits : digits / axis->unit;
+}
+
+tw_run tw_run_at(const tw_walk *walk, int64_t index, int64_t limit) {
+    tw_run run = {.axis = walk->axes, .count = tw_min(limit, walk->axes[0].extent)};
+    for (const tw_axis *axis = walk->axes; index > 0; axis++) {
+        const int64_t rest = index < axis->extent ? 0 : index / axis->extent,
+                      digit = index - rest * axis->extent;
+        if (axis == walk->axes) run.count = tw_min(limit, axis->extent - digit);
+        run.offset += digit * axis->stride;
+        index = rest;
+        if (axis->window == TW_NO_WINDOW) continue;
+        const int64_t units = units_in(axis, digit);
+        run.position[axis->window] = units * axis->step;
+        if (axis == walk->axes) run.phase = digit - units * axis->unit;
+    }
+    return run;
+}
+
+/* ---- Gathering: two runs span a rectangle, which is one strided copy but for rows that meet padding ---- */
+
+typedef struct rectangle {
+    const tw_source *source;
+    tw_run outer, inner;
+    tw_type type;
+    int64_t size;
+    tw_rows to;
+} rectangle;
+
+/* The columns of a row that are not padding. */
+static tw_range clip(const rectangle *area, int64_t row) {
+    const tw_run *outer = &area->outer, *inner = &area->inner;
+    tw_range inside = {0, inner->count};
+    for (int i = 0; i < TW_WINDOW_AXES; i++) {
+        const tw_window *window = &area->source->problem->window[i];
+        int64_t position = outer->position[i] + inner->position[i];
+        if (i == outer->axis->window)
+            position += units_in(outer->axis, outer->phase + row) * outer->axis->step;
+        if (i != inner->axis->window) {
+            if (tw_is_padding(window, position)) return (tw_range){0, 0};
+            continue;
+        }
+        const int64_t step = inner->axis->step, unit = inner->axis->unit;
+        int64_t first = 0, last = units_in(inner->axis, inner->phase + inner->count - 1);
+        while (first <= last && tw_is_padding(window, position + first * step)) first++;
+        while (first <= last && tw_is_padding(window, position + last * step)) last--;
+        if (first > last) return (tw_range){0, 0};
+        inside.first = tw_max(0, first * unit - inner->phase);
+        inside.count = tw_min(inner->count, (last + 1) * unit - inner->phase) - inside.first;
+    }
+    return inside;
+}
+
+static void copy_part(const rectangle *area, tw_range rows, tw_range cols) {
+    if (rows.count == 0 || cols.count == 0) return;
+    const tw_operand *operand = area->source->operand;
+    const int64_t down = area->outer.axis->stride, across = area->inner.axis->stride, pitch = area->to.pitch;
+    const int64_t offset =
+        operand->origin + area->outer.offset + area->inner.offset + rows.first * down + cols.first * across;
+    const char *from = area->source->data + offset * operand->size;
+    char *to = area->to.data + rows.first * pitch + cols.first * area->size;
+    if (area->type == operand->type && across == 1) {
+        area->source->moves->copy((tw_rows){to, pitch}, (tw_rows){(char *)from, down * operand->size},
+                                  rows.count, cols.count, area->size);
+    } else if (cols.count < tw_min(rows.count, 8)) {
+        for (int64_t j = 0; j < cols.count; j++)
+            tw_cpu_convert(area->type, to + j * area->size, pitch / area->size, operand->type,
+                           from + j * across * operand->size, down, rows.count);
+    } else {
+        for (int64_t i = 0; i < rows.count; i++)
+            tw_cpu_convert(area->type, to + i * pitch, 1, operand->type, from + i * down * operand->size,
+                           across, cols.count);
+    }
+}
+
+/* Copies a row and returns true, unless it is clear of the padding. */
+static bool copy_if_clipped(const rectangle *area, int64_t row) {
+    const tw_range inside = clip(area, row);
+    if (inside.count == area->inner.count) return false;
+    memset(area->to.data + row * area->to.pitch, 0, (size_t)(area->inner.count * area->size));
+    copy_part(area, (tw_range){row, 1}, inside);
+    return true;
+}
+
+/* Positions move one way, so the rows between two clear ones are clear. */
+static void copy_rectangle(const rectangle *area) {
+    int64_t first = 0, end = area->outer.count;
+    if (area->source->operand->slot == TW_A && area->source->problem->windowed) {
+        while (first < end && copy_if_clipped(area, first)) first++;
+        while (first + 1 < end && copy_if_clipped(area, end - 1)) end--;
+    }
+    copy_part(area, (tw_range){first, end - first}, (tw_range){0, area->inner.count});
+}
+
+void tw_gather(const tw_source *source, tw_range lines, tw_range depth, tw_type type, tw_rows to) {
+    const tw_operand *operand = source->operand;
+    const tw_range rows = operand->reads_along_k ? lines : depth,
+                   cols = operand->reads_along_k ? depth : lines;
+    const tw_walk *outer = operand->reads_along_k ? &operand->across : &operand->along;
+    const tw_walk *inner = operand->reads_along_k ? &operand->along : &operand->across;
+    rectangle area = {.source = source, .type = type, .size = (int64_t)tw_type_size(type)};
+    if (operand->has_prologue) {
+        const tw_block block = {.batch = source->batch,
+                                .row = rows.first,
+                                .col = cols.first,
+                                .rows = rows.count,
+                                .cols = cols.count};
+        tw_cpu_prologue(source->problem, source->bindings, operand->slot, block, to.data,
+                        to.pitch / area.size);
+        return;
+    }
+    for (int64_t i = 0; i < rows.count; i += area.outer.count) {
+        area.outer = tw_run_at(outer, rows.first + i, rows.count - i);
+        for (int64_t j = 0; j < cols.count; j += area.inner.count) {
+            area.inner = tw_run_at(inner, cols.first + j, cols.count - j);
+            area.to = (tw_rows){to.data + i * to.pitch + j * area.size, to.pitch};
+            copy_rectangle(&area);
+        }
+    }
+}

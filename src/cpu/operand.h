@@ -1,0 +1,65 @@
+/* A or B as the loops see it: lines (the rows of A, the columns of B) that run along k. */
+#pragma once
+#include "core/problem.h"
+#include "cpu/microkernel.h"
+
+enum { TW_NO_WINDOW = -1 };
+
+/* On a window, each `unit` digits move its position by `step`. The stride includes that move. */
+typedef struct tw_axis {
+    int64_t extent, stride, step, unit;
+    int window;
+} tw_axis;
+
+/* The axes of one index, the fastest first, with neighbours joined where memory carries on. */
+typedef struct tw_walk {
+    int count; /* at least 1 */
+    tw_axis axes[TW_AXES];
+} tw_walk;
+
+typedef struct tw_operand {
+    int slot;
+    tw_type type;
+    int64_t size;          /* of an element */
+    int64_t lines;         /* m or n */
+    int64_t origin;        /* elements from the view's address to index 0, which may lie in the padding */
+    tw_walk across, along; /* from line to line, and along k */
+    bool is_matrix;        /* each walk is one axis, and nothing is padding */
+    bool has_prologue;
+    bool reads_along_k; /* memory is better read along k than across the lines */
+} tw_operand;
+
+/* Digits that follow each other on a walk's first axis. */
+typedef struct tw_run {
+    const tw_axis *axis;
+    int64_t count, offset;
+    int64_t phase; /* the first digit's place in its unit */
+    int64_t position[TW_WINDOW_AXES];
+} tw_run;
+
+/* An operand in one batch of a running problem. */
+typedef struct tw_source {
+    const tw_operand *operand;
+    const tw_problem *problem;
+    const tw_binding *bindings;
+    const tw_moves *moves;
+    int64_t batch;
+    const char *data; /* the batch's address */
+} tw_source;
+
+typedef struct tw_range {
+    int64_t first, count;
+} tw_range;
+
+void tw_describe_operand(const tw_problem *problem, int slot, tw_operand *operand);
+
+/* The longest run that starts at `index`, up to `limit` digits. */
+tw_run tw_run_at(const tw_walk *walk, int64_t index, int64_t limit);
+
+/* Writes a block as `type`, through any prologue and with zeros for padding. A row of `to` is a line if the
+ * operand reads along k, and otherwise a value of k. */
+void tw_gather(const tw_source *source, tw_range lines, tw_range depth, tw_type type, tw_rows to);
+
+static inline bool tw_is_padding(const tw_window *window, int64_t position) {
+    return (uint64_t)(window->start + position) >= (uint64_t)window->size;
+}

@@ -1,0 +1,31 @@
+/* Copies of an operand in the type and order that a microkernel wants. */
+#pragma once
+#include "cpu/operand.h"
+
+/* Bytes of `stage` that packing may use. */
+enum { TW_STAGE_BYTES = 64 << 10 };
+
+/* Where a block goes. Word w of line i lands, with `width` lines to a panel, at
+ *     data + i * pitch + w * word                                     if width is 0: rows
+ *     data + (i - i % width) * pitch + (w * width + i % width) * word otherwise: panels */
+typedef struct tw_packing {
+    char *data;
+    tw_type type;
+    int64_t size, word; /* bytes of an element and of a word */
+    int64_t pitch, width;
+    int64_t granule; /* zeros follow the last element, up to a multiple of this many */
+} tw_packing;
+
+void tw_pack(const tw_source *source, tw_range lines, tw_range depth, const tw_packing *to, char *stage);
+
+/* Whether the operand's own memory holds it as a matrix of `type`. */
+static inline bool tw_lies_as(const tw_operand *operand, tw_type type) {
+    return operand->is_matrix && !operand->has_prologue && operand->type == type;
+}
+
+/* The address of an element of a matrix. */
+static inline char *tw_element(const tw_source *source, int64_t line, int64_t k) {
+    const tw_operand *operand = source->operand;
+    const int64_t offset = line * operand->across.axes[0].stride + k * operand->along.axes[0].stride;
+    return (char *)source->data + (operand->origin + offset) * operand->size;
+}

@@ -1,0 +1,203 @@
+/* Finding the blueprint that the model likes best.
+ *
+ * What decides the bits is chosen first, as if for a fixed number of threads. The rest is then chosen for the
+ * threads that there are. */
+#include <math.h>
+#include <string.h>
+
+#include "core/fields.h"
+#include "core/types.h"
+#include "cpu/step.h"
+
+enum { NOMINAL_THREADS = 16, MOST_CANDIDATES = 24 };
+enum { STREAMING_KC = 16 };         /* as many rows of memory as a prefetcher follows at once */
+enum { SERIAL_PRODUCTS = 1 << 16 }; /* fewer are done before another thread could start */
+
+typedef struct search {
+    const tw_cpu_step *step;
+    int threads;
+    const char *refusal;
+    int count, capacity;
+    tw_cpu_layout *best; /* the fastest first, and one for each kernel, swap, kc and split */
+} search;
+
+static int either(int forced, int64_t inferred) { return forced == TW_UNSET ? (int)inferred : forced; }
+
+/* The size of the fewest equal parts of `total` that are at most `most`, in whole `unit`s. */
+static int64_t even_part(int64_t total, int64_t parts, int64_t unit) {
+    return tw_round_up(tw_ceil_div(tw_max(total, 1), parts), unit);
+}
+
+static void consider(search *state, const tw_cpu_blueprint *blueprint, int threads, tw_cpu_layout *best) {
+    tw_cpu_layout layout;
+    const char *refusal = tw_cpu_lay_out(state->step, blueprint, &layout);
+    if (refusal) {
+        state->refusal = refusal;
+        return;
+    }
+    layout.threads = (int)tw_min(threads, layout.tasks);
+    layout.cycles = tw_cpu_cycles(state->step, &layout, layout.threads);
+    if (layout.cycles < best->cycles) *best = layout;
+}
+
+/* Tries grids of blocks that give each thread the same number of tasks. */
+static void try_grids(search *state, tw_cpu_blueprint forced, int threads, tw_cpu_layout *best) {
+    const tw_problem *problem = &state->step->base.problem;
+    const tw_microkernel *kernel = tw_microkernel_at(forced.kernel);
+    const int64_t rows = state->step->operands[forced.swap].lines,
+                  cols = state->step->operands[!forced.swap].lines;
+    /* A packed block of the right operand takes half of L2, and a block of sums at most 1 MiB. */
+    const int64_t line_bytes = forced.kc * (int64_t)tw_type_size(kernel->right),
+                  word = (int64_t)tw_type_size(kernel->sum);
+    const int64_t unit = kernel->form == TW_FORM_DOT ? 16 : kernel->lanes;
+    const int64_t widest = kernel->form == TW_FORM_DOT
+                               ? 1024
+                               : tw_max(kernel->nr, tw_min(4096, tw_cache_size(2) / 2 / line_bytes));
+    const int64_t others = problem->batches * forced.split;
+    for (int64_t factor = 1, before = 0; factor <= threads; factor++) {
+        if (threads % factor != 0) continue;
+        tw_cpu_blueprint blueprint = forced;
+        blueprint.nc =
+            either(forced.nc, even_part(cols, tw_round_up(tw_ceil_div(cols, widest), factor), unit));
+        if (blueprint.nc == before) continue;
+        before = blueprint.nc;
+        const int64_t tallest =
+            problem->k > forced.kc ? tw_max(64, (1 << 20) / word / blueprint.nc) : 1 << 20;
+        const int64_t least = tw_ceil_div(rows, tallest), beside = others * tw_ceil_div(cols, blueprint.nc);
+        const int64_t waves = tw_ceil_div(least * beside, threads);
+        const int64_t parts[] = {least, waves * threads / beside, 2 * waves * threads / beside};
+        for (size_t i = 0; i < TW_COUNT(parts); i++) {
+            if (i > 0 && (parts[i] == parts[i - 1] || threads == 1)) continue;
+            blueprint.mc = either(forced.mc, even_part(rows, parts[i], kernel->mr));
+            const bool is_whole = blueprint.mc >= rows && blueprint.nc >= cols;
+            blueprint.bc = either(
+                forced.bc,
+                is_whole ? tw_min(1 << 20, tw_ceil_div(problem->batches, threads == 1 ? 1 : 4 * threads))
+                         : 1);
+            consider(state, &blueprint, threads, best);
+        }
+    }
+}
+
+static void try_blocks(search *state, tw_cpu_blueprint forced) {
+    tw_cpu_layout best = {.cycles = INFINITY};
+    for (int threads = state->threads; threads > 0;
+         threads = threads > 1 && best.cycles < 20000 ? (threads + 3) / 4 : 0)
+        try_grids(state, forced, threads, &best);
+    if (best.cycles == INFINITY) return;
+    int place = state->count;
+    if (state->count < state->capacity) state->count++;
+    for (; place > 0 && best.cycles < state->best[place - 1].cycles; place--)
+        if (place < state->capacity) state->best[place] = state->best[place - 1];
+    if (place < state->capacity) state->best[place] = best;
+}
+
+/* The left lines of one tile stay in L1 while the right ones pass through it. */
+static int64_t usual_kc(const tw_microkernel *kernel) {
+    const int64_t size = (int64_t)tw_type_size(kernel->left);
+    if (kernel->form == TW_FORM_DOT) return 16384 / size;
+    if (kernel->form == TW_FORM_MATRIX) return 2048 / size;
+    return (tw_cache_size(2) >= 1 << 20 ? 2048 : size == 8 ? 2048 : 1024) / size;
+}
+
+static void try_depths(search *state, tw_cpu_blueprint forced) {
+    const tw_problem *problem = &state->step->base.problem;
+    const tw_microkernel *kernel = tw_microkernel_at(forced.kernel);
+    const tw_operand *left = &state->step->operands[forced.swap],
+                     *right = &state->step->operands[!forced.swap];
+    int64_t deepest = usual_kc(kernel);
+    /* With one tile's width, no left line is used twice. With a few tiles' height, a copy would hardly be. */
+    if (!problem->batch_invariant && kernel->form != TW_FORM_DOT) {
+        if (right->lines <= kernel->nr && left->is_matrix && left->reads_along_k)
+            deepest =
+                tw_max(deepest, tw_min(4096, tw_cache_size(2) / 4 / tw_round_up(right->lines, kernel->lanes) /
+                                                 (int64_t)tw_type_size(kernel->right)));
+        else if (left->lines <= 2 * (int64_t)kernel->mr && right->lines > 256 && right->is_matrix &&
+                 !right->reads_along_k)
+            deepest = STREAMING_KC * tw_min(kernel->granule, 4);
+    }
+    const bool may_split = forced.split == TW_UNSET && !problem->batch_invariant && state->threads > 1;
+    for (int split = 1; split == 1 || (may_split && split <= 64 && problem->k / split >= 256); split *= 2) {
+        tw_cpu_blueprint blueprint = forced;
+        blueprint.split = either(forced.split, split);
+        const int64_t slice = tw_max(1, tw_ceil_div(problem->k, blueprint.split));
+        const int64_t unit =
+            slice <= deepest && blueprint.split == 1 ? kernel->granule : tw_max(kernel->granule, 16);
+        blueprint.kc = either(forced.kc, even_part(slice, tw_ceil_div(slice, deepest), unit));
+        try_blocks(state, blueprint);
+    }
+}
+
+/* Of kernels that do the same, those of the best instruction set hide the others. */
+static bool is_outclassed(const tw_cpu_step *step, int index, bool swap) {
+    const tw_microkernel *kernel = tw_microkernel_at(index);
+    for (int i = 0; i < index; i++) {
+        const tw_microkernel *other = tw_microkernel_at(i);
+        if (other->form == kernel->form && other->rate > kernel->rate &&
+            !tw_cpu_kernel_refusal(step, other, swap))
+            return true;
+    }
+    return false;
+}
+
+/* The fastest kernel for large products, which the types alone decide. */
+static int invariant_kernel(const tw_cpu_step *step) {
+    int best = TW_UNSET;
+    for (int i = 0; i < tw_microkernel_count(); i++) {
+        const tw_microkernel *kernel = tw_microkernel_at(i);
+        if (kernel->form == TW_FORM_DOT || tw_cpu_kernel_refusal(step, kernel, false)) continue;
+        if (best == TW_UNSET || kernel->rate > tw_microkernel_at(best)->rate) best = i;
+    }
+    return best;
+}
+
+static void try_kernels(search *state, tw_cpu_blueprint forced) {
+    const tw_cpu_step *step = state->step;
+    if (forced.kernel == TW_UNSET && step->base.problem.batch_invariant)
+        forced.kernel = invariant_kernel(step);
+    const int end = forced.kernel == TW_UNSET ? tw_microkernel_count() : forced.kernel + 1;
+    for (int kernel = either(forced.kernel, 0); kernel < end; kernel++)
+        for (int swap = either(forced.swap, 0); swap <= either(forced.swap, 1); swap++) {
+            const char *refusal = tw_cpu_kernel_refusal(step, tw_microkernel_at(kernel), swap);
+            if (!state->refusal) state->refusal = refusal;
+            if (refusal || (forced.kernel == TW_UNSET && is_outclassed(step, kernel, swap))) continue;
+            tw_cpu_blueprint blueprint = forced;
+            blueprint.kernel = kernel, blueprint.swap = swap;
+            try_depths(state, blueprint);
+        }
+}
+
+static bool is_serial(const tw_problem *problem) {
+    return (double)problem->batches * (double)problem->m * (double)problem->n *
+               (double)tw_max(problem->k, 1) <
+           SERIAL_PRODUCTS;
+}
+
+tw_status tw_cpu_choose(const tw_cpu_step *step, int threads, tw_cpu_layout *layout) {
+    const bool serial = is_serial(&step->base.problem);
+    tw_cpu_blueprint forced = step->forced;
+    search state = {.step = step, .threads = serial ? 1 : NOMINAL_THREADS, .capacity = 1, .best = layout};
+    try_kernels(&state, forced);
+    if (state.count == 0) return tw_fail(TW_ERR_BLUEPRINT, "blueprint: %s", state.refusal);
+    if (serial || threads == NOMINAL_THREADS) return TW_OK;
+    forced.kernel = layout->blueprint.kernel, forced.kc = layout->blueprint.kc,
+    forced.split = layout->blueprint.split;
+    layout->threads = (int)tw_min(threads, layout->tasks); /* it stands if nothing else serves */
+    state.threads = threads, state.count = 0;
+    try_kernels(&state, forced);
+    return TW_OK;
+}
+
+/* Under batch_invariant they all give the same bits. */
+void tw_cpu_print_candidates(const tw_cpu_step *step, tw_text *text) {
+    tw_cpu_layout best[MOST_CANDIDATES];
+    search state = {.step = step, .threads = step->threads, .capacity = MOST_CANDIDATES, .best = best};
+    try_kernels(&state, step->forced);
+    tw_cpu_print_blueprint(&step->layout.blueprint, text);
+    tw_print(text, "\n");
+    for (int i = 0; i < state.count; i++) {
+        if (memcmp(&best[i].blueprint, &step->layout.blueprint, sizeof(tw_cpu_blueprint)) == 0) continue;
+        tw_cpu_print_blueprint(&best[i].blueprint, text);
+        tw_print(text, "\n");
+    }
+}

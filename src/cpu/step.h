@@ -1,0 +1,65 @@
+/* What the CPU decides about a problem.
+ *
+ * The output is cut into blocks of mc left lines by nc right lines, and k into `split` slices. One slice of
+ * one block, in each of bc batches, is a task, which shares nothing with the others. */
+#pragma once
+#include "core/device.h"
+#include "cpu/operand.h"
+
+/* Only the first three decide the bits of a result, and they never depend on the number of threads. */
+typedef struct tw_cpu_blueprint {
+    int kernel; /* for tw_microkernel_at() */
+    int kc;     /* a microkernel's depth */
+    int split;
+    int swap; /* B is the left operand */
+    int mc, nc, bc;
+    int strip; /* left lines that are packed, multiplied and finished together */
+    int pack_left, pack_right;
+    int prefetch;
+} tw_cpu_blueprint;
+
+/* A blueprint, and what follows from it. */
+typedef struct tw_cpu_layout {
+    tw_cpu_blueprint blueprint;
+    const tw_microkernel *kernel;
+    const tw_operand *left, *right;
+    int threads;
+    int64_t word;  /* bytes of a sum */
+    int64_t slice; /* elements of k */
+    int64_t row_blocks, col_blocks, tasks;
+    int64_t left_pitch, right_pitch;                     /* bytes of a packed line */
+    int64_t width;                                       /* lines in a packed panel of the right operand */
+    int64_t sums_pitch;                                  /* bytes between the sums of two left lines */
+    bool sums_in_output;                                 /* there is nothing to finish */
+    bool transposes_sums;                                /* the output runs along the left lines */
+    int64_t left_at, right_at, sums_at, workspace_bytes; /* the workspace starts with the packer's stage */
+    double cycles;
+} tw_cpu_layout;
+
+typedef struct tw_cpu_step {
+    tw_step base;
+    tw_operand operands[2]; /* by slot */
+    const tw_moves *moves;
+    tw_cpu_blueprint forced;
+    int threads; /* those in use when `layout` was chosen */
+    tw_cpu_layout layout;
+} tw_cpu_step;
+
+/* blueprint.c */
+tw_status tw_cpu_parse_blueprint(const char *line, tw_cpu_blueprint *blueprint);
+void tw_cpu_print_blueprint(const tw_cpu_blueprint *blueprint, tw_text *text);
+/* Completes a blueprint whose kernel, swap, kc, split, mc, nc and bc are set. Gives the reason if it cannot
+ * serve, and otherwise NULL. */
+const char *tw_cpu_lay_out(const tw_cpu_step *step, const tw_cpu_blueprint *blueprint, tw_cpu_layout *layout);
+const char *tw_cpu_kernel_refusal(const tw_cpu_step *step, const tw_microkernel *kernel, bool swap);
+
+/* cost.c: cycles from start to end on `threads` threads. */
+double tw_cpu_cycles(const tw_cpu_step *step, const tw_cpu_layout *layout, int threads);
+
+/* search.c */
+tw_status tw_cpu_choose(const tw_cpu_step *step, int threads, tw_cpu_layout *layout);
+void tw_cpu_print_candidates(const tw_cpu_step *step, tw_text *text);
+
+/* loops.c */
+tw_status tw_cpu_multiply(const tw_cpu_step *step, const tw_cpu_layout *layout, const tw_binding *bindings,
+                          void *scratch);

@@ -1,0 +1,125 @@
+#include "cpu/tasks.h"
+
+#include <fenv.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "cpu/cores.h"
+#include "cpu/pool.h"
+
+/* ---- Whose threads, and how many ---- */
+
+static atomic_int thread_count; /* 0 until the default is needed */
+
+/* The caller's parallel-for and its argument change together: `version` is odd meanwhile. */
+static struct {
+    atomic_uint version;
+    _Atomic(tw_parallel_for *) function;
+    _Atomic(void *) pool;
+} borrowed;
+
+tw_status tw_threads_in_use(int *threads) {
+    *threads = atomic_load_explicit(&thread_count, memory_order_relaxed);
+    if (*threads) return TW_OK;
+    TW_TRY(tw_default_threads(threads));
+    atomic_compare_exchange_strong(&thread_count, &(int){0}, *threads);
+    return TW_OK;
+}
+
+int tw_thread_count(void) {
+    int threads;
+    return tw_threads_in_use(&threads) == TW_OK ? threads : 1;
+}
+
+tw_status tw_set_threads(int count, tw_parallel_for *parallel_for, void *pool) {
+    if (count < 0)
+        return tw_fail(TW_ERR_ARGUMENT, "count is %d; it must be at least 1, or 0 for the default", count);
+    unsigned even;
+    do {
+        even = borrowed.version & ~1U;
+    } while (!atomic_compare_exchange_weak(&borrowed.version, &even, even + 1));
+    borrowed.function = parallel_for;
+    borrowed.pool = pool;
+    thread_count = (int)tw_min(count, TW_MAX_THREADS);
+    borrowed.version++;
+    return TW_OK;
+}
+
+/* ---- Workspaces ---- */
+
+static pthread_key_t workspace_key;
+static bool has_key;
+static void make_key(void) { has_key = pthread_key_create(&workspace_key, free) == 0; }
+
+static char *own_workspace(void) {
+    enum { HUGE_PAGE = 2 << 20 };
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, make_key);
+    if (!has_key) return NULL;
+    char *workspace = pthread_getspecific(workspace_key);
+    if (workspace) return workspace;
+    workspace = aligned_alloc(HUGE_PAGE, TW_WORKSPACE_BYTES);
+    if (!workspace || pthread_setspecific(workspace_key, workspace) != 0) {
+        free(workspace);
+        return NULL;
+    }
+    /* In one huge page, a packed block falls evenly on the cache's sets. */
+    madvise(workspace, TW_WORKSPACE_BYTES, MADV_HUGEPAGE);
+    return workspace;
+}
+
+/* ---- Jobs ---- */
+
+typedef struct job {
+    tw_task *task;
+    const void *context;
+    int64_t count;
+    fenv_t modes;
+    _Alignas(128) _Atomic int64_t next;
+} job;
+
+/* A helper without a workspace leaves the tasks to the others. */
+static void take_tasks(void *argument) {
+    job *work = argument;
+    char *workspace = own_workspace();
+    if (!workspace) return;
+    fenv_t own;
+    (void)fegetenv(&own), (void)fesetenv(&work->modes);
+    for (int64_t i; (i = atomic_fetch_add_explicit(&work->next, 1, memory_order_relaxed)) < work->count;)
+        work->task(work->context, i, workspace);
+    (void)fesetenv(&own);
+}
+
+static void take_tasks_as(void *argument, int index) {
+    (void)index;
+    take_tasks(argument);
+}
+
+static void share(int threads, job *work) {
+    const unsigned version = borrowed.version;
+    tw_parallel_for *parallel_for = borrowed.function;
+    void *pool = borrowed.pool;
+    if (version % 2 == 0 && version == borrowed.version) {
+        if (parallel_for)
+            parallel_for(pool, threads, take_tasks_as, work);
+        else
+            tw_pool_share(threads - 1, take_tasks, work);
+    }
+    if (work->next < work->count) take_tasks(work);
+}
+
+tw_status tw_run_tasks(int threads, int64_t count, tw_task *task, const void *context) {
+    char *workspace = own_workspace();
+    if (!workspace)
+        return tw_fail(TW_ERR_NO_MEMORY, "out of memory for a workspace of %d bytes", TW_WORKSPACE_BYTES);
+    if (threads == 1 || count == 1) {
+        for (int64_t i = 0; i < count; i++) task(context, i, workspace);
+        return TW_OK;
+    }
+    job work = {.task = task, .context = context, .count = count};
+    (void)fegetenv(&work.modes);
+    share((int)tw_min(threads, count), &work);
+    return TW_OK;
+}
