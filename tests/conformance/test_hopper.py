@@ -1,0 +1,89 @@
+"""Each path of Hopper's routines, forced. The sizes leave partial tiles and make the ring wrap."""
+
+import numpy as np
+import pytest
+from test_convolutions import Layer
+
+from harness import CHANNELS_LAST, COLUMNS, PACKED, ROWS, operands, place, poisoned, product, small_integers, wide
+
+pytestmark = pytest.mark.only("sim:sm_90", "cuda")
+
+
+@pytest.fixture(autouse=True)
+def hopper_only(device):
+    if "sm_90" not in device + device.description:
+        pytest.skip("these routines need sm_90")
+
+
+@pytest.mark.parametrize(
+    "kinds, layouts, blueprint",
+    [
+        ("bf16", "nt", "routine=specialized m=128 n=256 multicast=2 a.stages=2"),
+        ("f16", "tn", "routine=specialized m=64 n=144 ping_pong=1 multicast=2 a.stages=3"),
+        ("f16", "tn", "routine=specialized m=256 n=96 a.swizzle=32 split=2"),
+        ("bf16", "nt", "routine=specialized m=128 n=64 ping_pong=1 a.swizzle=0 b.swizzle=64 split=3"),
+        ("bf16", "tn", "routine=specialized m=128 n=32 k=32 a.swizzle=0 b.swizzle=0"),
+        ("bf16", "nn", "routine=specialized m=128 n=128 k=128 a.swizzle=32 swap=1"),
+        ("e4m3 e5m2", "nn", "routine=specialized m=256 n=128"),
+        ("u8 i8", "tt", "routine=specialized m=128 n=160 ping_pong=1"),
+        ("f16 bf16", "nn", "routine=specialized m=128 n=128 multicast=2"),
+        ("bf16", "nt", "routine=skinny m=24 n=64 cluster=3 split=3"),
+        ("f16", "tn", "routine=skinny m=8 n=128 k=64 cluster=2 split=4 a.stages=2"),
+        ("f16", "nn", "routine=skinny m=128 n=128 swap=1 cluster=1 split=1 a.stages=2"),
+        ("i8", "nt", "routine=skinny m=64 n=256 cluster=2 split=2"),
+        ("e4m3", "nt", "routine=skinny m=32 n=64 cluster=1 split=2"),
+    ],
+)
+def test_operands(device, rng, kinds, layouts, blueprint):
+    a, b = operands(rng, 264, 296, 328, kinds, layouts, (2,))
+    product(a, b, "i32" if kinds[0] in "iu" else "f32").check(device, blueprint)
+
+
+@pytest.mark.parametrize(
+    "kind, kind2, n, layout, blueprint",
+    [
+        ("bf16", None, 296, ROWS, "routine=specialized m=128 n=256"),
+        ("bf16", None, 296, ROWS, "routine=specialized m=128 n=160 ping_pong=1"),
+        ("f16", "f32", 200, ROWS, "routine=specialized m=64 n=112 ping_pong=1"),
+        ("e4m3", "f64", 208, ROWS, "routine=specialized m=128 n=64"),
+        ("f16", None, 201, PACKED, "routine=specialized m=128 n=128"),
+        ("bf16", "bf16", 200, COLUMNS, "routine=specialized m=128 n=64 swap=0"),
+        ("bf16", None, 200, ROWS, "routine=specialized m=128 n=64 swap=1 split=2"),
+        ("f16", "i8", 202, PACKED, "routine=skinny cluster=2 split=2"),
+    ],
+)
+def test_outputs_and_inputs(device, rng, kind, kind2, n, layout, blueprint):
+    m = 300
+    a, b = operands(rng, m, n, 136, "bf16")
+    shapes = {"bias": (n,), "residual": (m, n), "gain": (m, 1)}
+    inputs = {name: place(small_integers(rng, shape, "bf16")) for name, shape in shapes.items()}
+    bias, residual, gain = map(wide, inputs.values())
+    case = product(
+        a,
+        b,
+        kind,
+        layout,
+        lambda acc: acc * gain + bias + residual + np.arange(m)[:, None],
+        epilogue="acc * gain + bias + residual + row",
+        inputs=inputs,
+    )
+    if kind2:
+        case.options |= {"out2": poisoned((m, n), kind2, layout), "epilogue2": "acc - bias"}
+        case.wants["out2"] = wide(a) @ wide(b) - bias
+    case.check(device, blueprint)
+
+
+@pytest.mark.parametrize("which", ["forward", "backward_data", "backward_weight"])
+@pytest.mark.parametrize(
+    "layer, layout, blueprint",
+    [
+        (Layer(3, 72, 40, (9, 14), (2, 3), (1, 2), ((0, 2), (2, 1)), (3, 1)), CHANNELS_LAST, "routine=specialized"),
+        (Layer(2, 64, 96, (11, 8), 3, padding=1), CHANNELS_LAST, "routine=skinny cluster=2 split=2"),
+        (Layer(2, 32, 48, (7, 10), 3, padding=1), PACKED, "routine=specialized split=2"),
+        (Layer(2, 80, 64, (75,), 5, stride=2, padding=((2, 0),)), CHANNELS_LAST, "routine=specialized"),
+        (Layer(2, 16, 24, (4, 6, 7), (2, 3, 4), padding=(1, 0, 2)), CHANNELS_LAST, "routine=specialized"),
+    ],
+    ids=str,
+)
+def test_convolutions(device, rng, which, layer, layout, blueprint):
+    layer.case(rng, which, "f16", (layout,) * 3).check(device, blueprint)
