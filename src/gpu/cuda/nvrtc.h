@@ -12,7 +12,7 @@ tw_status tw_nvrtc_compile(int arch, int newest, const char *source, tw_text *bi
 /* The handle of libnvrtc.so.`major`, or NULL. If TILEWRIGHT_NVRTC_DIR is set, it is sought there alone. */
 void *tw_open_nvrtc(int major);
 
-/* The part of its API that is used, which tests/c/test_vendor_headers.c holds against NVIDIA's header. */
+/* The part of its API that is used, which tests/c/drivers/vendor_headers.c holds against NVIDIA's header. */
 #ifndef __NVRTC_H__
 typedef unsigned nvrtcResult;
 typedef void *nvrtcProgram;

@@ -1,5 +1,5 @@
-/* The part of OpenCL 1.2's API that is used. tests/c/test_vendor_headers.c includes Khronos's header first,
- * and so holds all of this against it. */
+/* The part of OpenCL 1.2's API that is used. tests/c/drivers/vendor_headers.c includes Khronos's header
+ * first, and so holds all of this against it. */
 #pragma once
 #include <stddef.h>
 #include <stdint.h>

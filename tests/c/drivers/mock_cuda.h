@@ -1,0 +1,49 @@
+/* A stand-in for libcuda and libnvrtc that runs nothing, and refuses what NVIDIA's documentation says they
+ * refuse. */
+#pragma once
+#include <stdbool.h>
+
+#include "gpu/cuda/api.h"
+
+enum { MOCK_GPUS = 2, MOCK_SHARED_BYTES = 227 << 10 };
+
+typedef struct mock_stream {
+    bool is_capturing;
+} mock_stream;
+
+typedef struct mock_launch {
+    tw_cu_launch_config config;
+    int gpu, cluster;
+    bool overlaps;
+} mock_launch;
+
+typedef struct mock_map {
+    unsigned type, rank, swizzle, pixels;
+    void *address;
+    uint64_t extents[5], strides[4];
+    uint32_t box[5], steps[5];
+    int lower[3], upper[3];
+} mock_map;
+
+typedef struct mock_state {
+    /* Settings. */
+    unsigned init_result;
+    int driver_version, arch;
+    int fail_in; /* if not 0, the call that many from now that takes a resource finds none */
+
+    /* The calling thread. Contexts are the numbers of GPUs, plus 1. */
+    uintptr_t contexts[8];
+    int depth;
+    unsigned capture_mode;
+    int captures; /* while there is one, only the relaxed mode may load or make a pool */
+
+    /* What has happened. */
+    int calls, compiles, launches, waits, retained_contexts, pools, modules, buffers, others;
+    uint64_t release_threshold;
+    double graph_launch_ms;
+    void *buffer_stream;
+    mock_launch launch;
+    mock_map map;
+} mock_state;
+
+extern __attribute__((visibility("default"))) mock_state mock;

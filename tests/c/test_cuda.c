@@ -1,0 +1,256 @@
+/* The CUDA driver, against drivers/mock_cuda.c. Each test has a process and a cache folder of its own. */
+#include <math.h>
+
+#include "drivers/mock_cuda.h"
+#include "drivers/processes.h"
+#include "gpu/module.h"
+
+static tw_device *find(const char *name) {
+    tw_device *device;
+    OK(tw_device_find(name, &device));
+    return device;
+}
+
+static tw_status run_kernel(tw_device *device, void *stream, bool host_memory) {
+    static float values[2][4];
+    const tw_tensor x = {.data = values[0], .type = TW_F32, .rank = 1, .shape = (int64_t[]){4}};
+    const tw_tensor y = {.data = values[1], .type = TW_F32, .rank = 1, .shape = (int64_t[]){4}};
+    return tw_kernel(&(tw_kernel_args){.source = "FN void idle(SHARED u8 *shared, tensor x, tensor y) {}",
+                                       .name = "idle",
+                                       .inputs = &(tw_input){.name = "x", .tensor = &x},
+                                       .input_count = 1,
+                                       .outputs = &(tw_input){.name = "y", .tensor = &y},
+                                       .output_count = 1,
+                                       .threads = 96,
+                                       .shared_bytes = MOCK_SHARED_BYTES,
+                                       .blocks = {5, 6, 7},
+                                       .block_axes = 3,
+                                       .device = device,
+                                       .stream = stream,
+                                       .host_memory = host_memory});
+}
+
+static tw_status launch(const tw_launch_shape *shape) {
+    tw_gpu *gpu = (tw_gpu *)find("cuda");
+    const tw_module *module;
+    OK(tw_get_module(gpu, "KERNEL(32, 1) bare(void) {}", "bare", &module));
+    return gpu->driver->launch(gpu, module->function, shape, NULL, 0, NULL);
+}
+
+static void assert_thread_as_it_was(int depth) {
+    assert_int_equal(mock.depth, depth);
+    assert_int_equal(mock.capture_mode, 0);
+}
+
+/* ---- Devices, contexts and streams ---- */
+
+static void finding_a_device_makes_no_context(void) {
+    tw_device *device = find("cuda:1");
+    assert_string_equal(tw_device_description(device), "Mock, sm_90, 132 SMs");
+    assert_true(fabs(((tw_gpu *)device)->chip.bytes_per_second - 3352e9) < 1e9);
+    assert_ptr_equal(tw_device_at(2), device);
+    assert_status(tw_device_find("cuda:2", &device), TW_ERR_NO_DEVICE, "number of CUDA devices is 2");
+    assert_int_equal(mock.retained_contexts, 0);
+}
+
+static void a_stub_driver_is_named(void) {
+    mock.init_result = CUDA_ERROR_STUB_LIBRARY;
+    assert_status(tw_device_find("cuda", &(tw_device *){0}), TW_ERR_NO_DEVICE, "stub");
+    assert_status(tw_device_find("cuda", &(tw_device *){0}), TW_ERR_NO_DEVICE, "install NVIDIA's driver");
+}
+
+static void a_hidden_gpu_is_explained(void) {
+    mock.init_result = CUDA_ERROR_NO_DEVICE;
+    assert_status(tw_device_find("cuda", &(tw_device *){0}), TW_ERR_NO_DEVICE, "CUDA_VISIBLE_DEVICES");
+}
+
+static void an_old_gpu_is_sent_to_opencl(void) {
+    mock.arch = 70;
+    assert_status(tw_device_find("cuda", &(tw_device *){0}), TW_ERR_NO_DEVICE, "through opencl");
+}
+
+static void a_launch_takes_its_own_device_and_the_callers_stream(void) {
+    mock_stream stream = {0};
+    OK(run_kernel(find("cuda:0"), NULL, false));
+    assert_thread_as_it_was(0);
+    mock.contexts[mock.depth++] = 1;
+    OK(run_kernel(find("cuda:1"), &stream, false));
+    assert_thread_as_it_was(1);
+    assert_int_equal(mock.contexts[0], 1);
+    assert_int_equal(mock.launch.gpu, 1);
+    assert_ptr_equal(mock.launch.config.stream, &stream);
+    assert_memory_equal(mock.launch.config.grid, ((unsigned[]){5, 6, 7}), 3 * sizeof(unsigned));
+    assert_memory_equal(mock.launch.config.block, ((unsigned[]){96, 1, 1}), 3 * sizeof(unsigned));
+    assert_int_equal(mock.waits, 0);
+    assert_int_equal(mock.compiles, 1); /* the second GPU is served from the disk */
+}
+
+static void the_first_call_can_be_captured(void) {
+    mock_stream stream = {.is_capturing = true};
+    mock.captures = 1;
+    void *scratch;
+    OK(run_kernel(find("cuda"), &stream, false));
+    OK(tw_allocate(find("cuda"), &stream, 100, &scratch));
+    tw_release(find("cuda"), &stream, scratch);
+    assert_status(run_kernel(find("cuda"), &stream, true), TW_ERR_UNSUPPORTED, "cannot be captured");
+    assert_int_equal(mock.launches, 1);
+    assert_thread_as_it_was(0);
+}
+
+static void memory_comes_in_stream_order_from_a_pool_that_keeps_it(void) {
+    mock_stream streams[2] = {0};
+    for (int i = 0; i < 2; i++) {
+        char back[4] = "";
+        void *buffer;
+        OK(tw_allocate(find("cuda:1"), &streams[0], 100, &buffer));
+        assert_ptr_equal(mock.buffer_stream, &streams[0]);
+        OK(tw_upload(find("cuda:1"), NULL, buffer, 10, "abcde", 6));
+        OK(tw_download(find("cuda:1"), NULL, back, buffer, 12, 4));
+        assert_string_equal(back, "cde");
+        tw_release(find("cuda:1"), &streams[1], buffer);
+        assert_ptr_equal(mock.buffer_stream, &streams[1]);
+    }
+    assert_int_equal(mock.pools, 1);
+    assert_int_equal(mock.buffers, 0);
+    assert_true(mock.release_threshold >= 256 << 20);
+}
+
+/* ---- Clusters, overlaps and tensor maps ---- */
+
+static void clusters_and_overlaps_are_asked_for(void) {
+    OK(launch(&(tw_launch_shape){.blocks = {32, 1, 1}, .threads = 32, .cluster = 16, .overlaps = true}));
+    assert_true(mock.launch.cluster == 16 && mock.launch.overlaps);
+    OK(launch(&(tw_launch_shape){.blocks = {3, 1, 1}, .threads = 32}));
+    assert_int_equal(mock.launch.config.attribute_count, 0);
+    assert_status(launch(&(tw_launch_shape){.blocks = {3, 1, 1}, .threads = 32, .cluster = 2}), TW_ERR_DEVICE,
+                  "cuLaunchKernelEx");
+    assert_status(launch(&(tw_launch_shape){.blocks = {1ll << 32 | 1, 1, 1}, .threads = 32}), TW_ERR_SHAPE,
+                  "4294967297 blocks");
+    assert_thread_as_it_was(0);
+}
+
+static void an_older_chip_does_not_overlap(void) {
+    mock.arch = 80;
+    OK(launch(&(tw_launch_shape){.blocks = {1, 1, 1}, .threads = 32, .overlaps = true}));
+    assert_false(mock.launch.overlaps);
+}
+
+static void tensor_maps_are_described_as_the_driver_wants(void) {
+    tw_gpu *gpu = (tw_gpu *)find("cuda");
+    tw_tensor_map map;
+    tw_map_layout layout = {.address = {(void *)4096, 32},
+                            .type = TW_BF16,
+                            .rank = 4,
+                            .swizzle = 128,
+                            .extents = {64, 7, 9, 3},
+                            .strides = {2, 128, 1024, 16384},
+                            .box = {64, 2, 1, 1}};
+    OK(gpu->driver->encode_map(gpu, &layout, &map));
+    assert_true(mock.map.type == CU_TENSOR_MAP_DATA_TYPE_UINT16 &&
+                mock.map.swizzle == CU_TENSOR_MAP_SWIZZLE_128B);
+    assert_ptr_equal(mock.map.address, 4128);
+    assert_memory_equal(mock.map.extents, layout.extents, sizeof layout.extents);
+    assert_memory_equal(mock.map.strides, ((uint64_t[]){128, 1024, 16384}), 3 * sizeof(uint64_t));
+    assert_memory_equal(mock.map.box, layout.box, sizeof layout.box);
+
+    layout.pixels = 128;
+    layout.lower[1] = -2, layout.upper[0] = -1, layout.steps[0] = 2, layout.steps[1] = 3;
+    OK(gpu->driver->encode_map(gpu, &layout, &map));
+    assert_true(mock.map.pixels == 128 && mock.map.box[0] == 64 && mock.map.lower[1] == -2 &&
+                mock.map.upper[0] == -1);
+    assert_memory_equal(mock.map.steps, ((uint32_t[]){1, 2, 3, 1}), 4 * sizeof(uint32_t));
+}
+
+/* ---- Timing, and running out of resources ---- */
+
+static tw_status timed_work(void *device, void *stream) { return run_kernel(device, stream, false); }
+
+static tw_status time_kernel(double *seconds) {
+    tw_device *device = find("cuda");
+    return device->ops->time(device, timed_work, device, seconds);
+}
+
+static void the_timer_gives_the_time_of_one_call(void) {
+    for (int i = 0; i < 4; i++) {
+        double seconds;
+        mock.graph_launch_ms = 1e-3 * pow(20, i);
+        OK(time_kernel(&seconds));
+        assert_true(fabs(1e3 * seconds / mock.graph_launch_ms - 1) < 1e-5);
+    }
+}
+
+static int failing_step;
+
+/* Exits with 1 once there are too few steps for one to fail. */
+static void fail_once(void) {
+    double seconds;
+    mock.fail_in = failing_step;
+    tw_status status = run_kernel(find("cuda"), NULL, true);
+    if (status == TW_OK) status = time_kernel(&seconds);
+    if (mock.fail_in) _exit(1);
+    assert_status(status, TW_ERR_NO_MEMORY, "a mock's refusal");
+    assert_thread_as_it_was(0);
+    OK(run_kernel(find("cuda"), NULL, true));
+    assert_true(mock.buffers == 0 && mock.others == 0 && mock.modules == 1 && mock.pools == 1);
+}
+
+static void each_resource_may_run_out(void) {
+    setenv("TILEWRIGHT_CACHE_DIR", "/dev/null/none", 1);
+    int outcome = 0;
+    while (outcome == 0) failing_step++, outcome = outcome_of(start_process(fail_once));
+    assert_true(WIFEXITED(outcome) && WEXITSTATUS(outcome) == 1 && failing_step > 12);
+}
+
+/* ---- NVRTC ---- */
+
+static void compile_offline(void) {
+    assert_status(run_kernel(find("offline:sm_90"), NULL, false), TW_ERR_UNSUPPORTED, "runs nothing");
+    assert_int_equal(mock.compiles, 1);
+}
+
+static void a_warm_cache_is_enough_without_nvrtc(void) {
+    setenv("TILEWRIGHT_NVRTC_DIR", cache_folder, 1);
+    assert_status(run_kernel(find("cuda"), NULL, false), TW_ERR_NO_DEVICE, "`pip install nvidia-cuda-nvrtc`");
+    setenv("TILEWRIGHT_NVRTC_DIR", MOCK_FOLDER, 1);
+    in_new_process(compile_offline);
+    setenv("TILEWRIGHT_NVRTC_DIR", cache_folder, 1);
+    OK(run_kernel(find("cuda"), NULL, false));
+    assert_true(mock.compiles == 0 && mock.launches == 1);
+}
+
+static void an_older_driver_asks_for_its_own_nvrtc(void) {
+    mock.driver_version = 12040;
+    assert_status(run_kernel(find("cuda"), NULL, false), TW_ERR_NO_DEVICE, "nvidia-cuda-nvrtc-cu12");
+}
+
+static void a_chip_that_nvrtc_does_not_know_is_named(void) {
+    mock.arch = 130;
+    assert_status(run_kernel(find("cuda"), NULL, false), TW_ERR_NO_DEVICE, "knows sm_130");
+}
+
+static void run_alone(void **state) { in_new_process((void (*)(void)) * state); }
+
+#define ALONE(test)                                                                                          \
+    { #test, run_alone, make_cache_folder, remove_cache_folder, (void *)(test) }
+
+int main(void) {
+    setenv("TILEWRIGHT_NVRTC_DIR", MOCK_FOLDER, 1);
+    const struct CMUnitTest tests[] = {
+        ALONE(finding_a_device_makes_no_context),
+        ALONE(a_stub_driver_is_named),
+        ALONE(a_hidden_gpu_is_explained),
+        ALONE(an_old_gpu_is_sent_to_opencl),
+        ALONE(a_launch_takes_its_own_device_and_the_callers_stream),
+        ALONE(the_first_call_can_be_captured),
+        ALONE(memory_comes_in_stream_order_from_a_pool_that_keeps_it),
+        ALONE(clusters_and_overlaps_are_asked_for),
+        ALONE(an_older_chip_does_not_overlap),
+        ALONE(tensor_maps_are_described_as_the_driver_wants),
+        ALONE(the_timer_gives_the_time_of_one_call),
+        ALONE(each_resource_may_run_out),
+        ALONE(a_warm_cache_is_enough_without_nvrtc),
+        ALONE(an_older_driver_asks_for_its_own_nvrtc),
+        ALONE(a_chip_that_nvrtc_does_not_know_is_named),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

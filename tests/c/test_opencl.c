@@ -1,0 +1,167 @@
+/* The OpenCL driver and tw_kernel(), on the caller's own context, queues and buffers. */
+#include <pthread.h>
+
+#include "drivers/processes.h"
+#include "gpu/opencl/context.h"
+
+enum { COUNT = 1024, HALF_BYTES = COUNT / 2 * sizeof(int32_t), THREADS = 4, LAUNCHES = 50 };
+
+static tw_device *listed, *adopted;
+static cl_device_id id;
+static cl_context context;
+
+static cl_command_queue new_queue(uint64_t properties) {
+    cl_command_queue queue = tw_cl.clCreateCommandQueue(context, id, properties, NULL);
+    if (!queue) skip(); /* the device has no such queues */
+    return queue;
+}
+
+static void *vendor_function(const char *name) { return dlsym(dlopen("libOpenCL.so.1", RTLD_NOW), name); }
+
+static void release_queue(cl_command_queue queue) {
+    ((int (*)(cl_command_queue))vendor_function("clReleaseCommandQueue"))(queue);
+}
+
+static cl_mem counting_buffer(void) {
+    int32_t values[COUNT];
+    for (int i = 0; i < COUNT; i++) values[i] = i;
+    cl_mem buffer = tw_cl.clCreateBuffer(context, CL_MEM_READ_WRITE, sizeof values, NULL, NULL);
+    OK(tw_upload(adopted, NULL, buffer, 0, values, sizeof values));
+    return buffer;
+}
+
+static int32_t element(void *stream, cl_mem buffer, int index) {
+    int32_t value;
+    OK(tw_download(adopted, stream, &value, buffer, index * sizeof value, sizeof value));
+    return value;
+}
+
+static tw_tensor half_of(cl_mem buffer, int64_t offset) {
+    static const int64_t shape[] = {COUNT / 2};
+    return (tw_tensor){.data = buffer, .type = TW_I32, .rank = 1, .shape = shape, .offset = offset};
+}
+
+/* y += 3 * factor * x */
+static tw_status add(tw_device *device, void *stream, tw_tensor x, int factor, tw_tensor y) {
+    return tw_kernel(&(tw_kernel_args){
+        .source = "FN void add(SHARED u8 *shared, tensor x, scalar factor, tensor y) {\n"
+                  "    const int i = block_id(0) * THREADS + thread_id();\n"
+                  "    store_i64(y, i, load_i64(y, i) - GAIN * scalar_i64(factor) * load_i64(x, i));\n"
+                  "}",
+        .name = "add",
+        .constants = &(tw_input){.name = "GAIN", .scalar = {0xfd, TW_I8}},
+        .constant_count = 1,
+        .inputs = (tw_input[]){{.name = "x", .tensor = &x}, {.name = "factor", .scalar = tw_i64(factor)}},
+        .input_count = 2,
+        .outputs = &(tw_input){.name = "y", .tensor = &y},
+        .output_count = 1,
+        .threads = 32,
+        .blocks = {COUNT / 2 / 32},
+        .device = device,
+        .stream = stream});
+}
+
+static void a_context_is_adopted_once(void **state) {
+    (void)state;
+    tw_device *again;
+    OK(tw_device_from_opencl(context, id, &again));
+    assert_ptr_equal(again, adopted);
+    assert_ptr_not_equal(again, listed);
+    assert_string_equal(tw_device_description(adopted), tw_device_description(listed));
+    assert_status(tw_device_from_opencl(NULL, id, &again), TW_ERR_ARGUMENT, "context is NULL");
+    assert_status(tw_device_from_opencl(context, NULL, &again), TW_ERR_ARGUMENT, "device_id is NULL");
+    assert_status(tw_device_find("opencl:999", &again), TW_ERR_NO_DEVICE, "no opencl:999");
+}
+
+static void a_sub_buffer_is_seen_as_part_of_its_parent(void **state) {
+    (void)state;
+    enum { REGION = 0x1220 };
+    cl_mem (*create_sub_buffer)(cl_mem, uint64_t, unsigned, const void *, int *) =
+        vendor_function("clCreateSubBuffer");
+    cl_mem buffer = counting_buffer();
+    cl_mem upper =
+        create_sub_buffer(buffer, CL_MEM_READ_WRITE, REGION, (size_t[]){HALF_BYTES, HALF_BYTES}, NULL);
+    OK(add(adopted, NULL, half_of(upper, 0), 2, half_of(buffer, 0)));
+    assert_int_equal(element(NULL, buffer, 5), 5 + 6 * (COUNT / 2 + 5));
+    assert_status(add(adopted, NULL, half_of(upper, 0), 2, half_of(buffer, 4)), TW_ERR_OVERLAP,
+                  "y shares elements with x");
+    tw_release(adopted, NULL, upper);
+    tw_release(adopted, NULL, buffer);
+}
+
+static void foreign_and_short_buffers_and_queues_are_refused(void **state) {
+    (void)state;
+    cl_mem buffer = counting_buffer();
+    cl_command_queue queue = new_queue(0);
+    const tw_tensor x = half_of(buffer, 0), y = half_of(buffer, HALF_BYTES);
+    assert_status(add(listed, NULL, x, 1, y), TW_ERR_ARGUMENT, "x: the buffer is of another context");
+    assert_status(tw_synchronize(listed, queue), TW_ERR_ARGUMENT, "stream is a queue of another context");
+    assert_status(add(adopted, NULL, x, 1, half_of(buffer, HALF_BYTES + 4)), TW_ERR_SHAPE,
+                  "to 4100 of a buffer that has 4096");
+    assert_status(add(adopted, NULL, half_of(buffer, 2), 1, y), TW_ERR_ARGUMENT, "x is aligned to 2");
+    assert_status(add(adopted, NULL, half_of(NULL, 0), 1, y), TW_ERR_ARGUMENT, "data is NULL");
+    assert_status(tw_allocate(adopted, NULL, (size_t)1 << 55, &(void *){0}), TW_ERR_NO_MEMORY,
+                  "could not allocate");
+    assert_int_equal(element(NULL, buffer, COUNT - 1), COUNT - 1);
+    release_queue(queue);
+    tw_release(adopted, NULL, buffer);
+}
+
+static void an_out_of_order_queue_is_refused(void **state) {
+    (void)state;
+    cl_command_queue queue = new_queue(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
+    assert_status(tw_synchronize(adopted, queue), TW_ERR_ARGUMENT, "must be in order");
+    release_queue(queue);
+}
+
+typedef struct worker {
+    pthread_t thread;
+    cl_command_queue queue;
+    cl_mem buffer;
+    int factor;
+} worker;
+
+static void *work(void *given) {
+    const worker *self = given;
+    for (int i = 0; i < LAUNCHES; i++)
+        OK(add(adopted, self->queue, half_of(self->buffer, 0), self->factor,
+               half_of(self->buffer, HALF_BYTES)));
+    return NULL;
+}
+
+static void threads_launch_one_kernel_on_their_own_queues(void **state) {
+    (void)state;
+    worker workers[THREADS];
+    for (int i = 0; i < THREADS; i++)
+        workers[i] = (worker){.queue = new_queue(0), .buffer = counting_buffer(), .factor = i + 1};
+    for (int i = 0; i < THREADS; i++)
+        assert_int_equal(pthread_create(&workers[i].thread, NULL, work, &workers[i]), 0);
+    for (worker *self = workers; self < workers + THREADS; self++) {
+        pthread_join(self->thread, NULL);
+        assert_int_equal(element(self->queue, self->buffer, COUNT / 2 + 7),
+                         COUNT / 2 + 7 + LAUNCHES * 3 * self->factor * 7);
+        tw_release(adopted, self->queue, self->buffer);
+        release_queue(self->queue);
+    }
+}
+
+static int set_up(void **state) {
+    if (make_cache_folder(state) != 0) return -1;
+    setenv("POCL_CACHE_DIR", cache_folder, 1);
+    OK(tw_device_find("opencl", &listed));
+    id = ((tw_opencl_gpu *)listed)->id;
+    context = tw_cl.clCreateContext(NULL, 1, &id, NULL, NULL, NULL);
+    OK(tw_device_from_opencl(context, id, &adopted));
+    return 0;
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_context_is_adopted_once),
+        cmocka_unit_test(a_sub_buffer_is_seen_as_part_of_its_parent),
+        cmocka_unit_test(foreign_and_short_buffers_and_queues_are_refused),
+        cmocka_unit_test(an_out_of_order_queue_is_refused),
+        cmocka_unit_test(threads_launch_one_kernel_on_their_own_queues),
+    };
+    return cmocka_run_group_tests(tests, set_up, remove_cache_folder);
+}

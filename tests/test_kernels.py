@@ -1,0 +1,226 @@
+"""Users' own kernels, on every device that compiles them."""
+
+import os
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import tilewright as tw
+
+pytestmark = pytest.mark.only("cuda", "opencl", "sim:sm_90")
+
+EXAMPLE = Path(__file__).parents[1] / "examples" / "row_softmax.py"
+SIM = "sim:sm_90"
+
+BYTE_FLOATS = {
+    ml_dtypes.float8_e4m3fn: 8,
+    ml_dtypes.float8_e5m2: 8,
+    ml_dtypes.float8_e8m0fnu: 8,
+    ml_dtypes.float6_e2m3fn: 6,
+    ml_dtypes.float6_e3m2fn: 6,
+    ml_dtypes.float4_e2m1fn: 4,
+}
+INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
+
+
+def values_of(dtype, codes):
+    return np.asarray(codes, np.uint64).astype(f"u{np.dtype(dtype).itemsize}").view(dtype)
+
+
+def assert_same_bits(got, expected):
+    """NaNs may differ in their payloads."""
+    with np.errstate(invalid="ignore"):
+        is_nan = np.isnan(expected)
+        np.testing.assert_array_equal(np.isnan(got), is_nan)
+    codes = f"u{got.itemsize}"
+    np.testing.assert_array_equal(got.view(codes)[~is_nan], expected.view(codes)[~is_nan])
+
+
+def check_scalars(device, columns):
+    """Passes a row of `columns` at each launch, and compares what the kernel read with NumPy's casts."""
+    names = range(len(columns))
+    read = tw.kernel(
+        f"""FN void read_all(SHARED u8 *shared, {"".join(f"scalar s{i}, " for i in names)} tensor single, tensor wide) {{
+            {"".join(f"store_f32(single, {i}, scalar_f32(s{i})); store_f64(wide, {i}, scalar_f64(s{i}));" for i in names)}
+        }}""",
+        "read_all",
+        threads=1,
+    )
+    results = [np.zeros((len(columns[0]), len(columns)), dtype) for dtype in (np.float32, np.float64)]
+    for row, single, wide in zip(zip(*columns, strict=True), *results, strict=True):
+        read(*row, out=(single, wide), blocks=1, device=device)
+    for result in results:
+        for got, column in zip(result.T, columns, strict=True):
+            with np.errstate(invalid="ignore", over="ignore"):
+                assert_same_bits(got, column.astype(result.dtype))
+
+
+def test_scalars_of_every_type_and_every_code_of_8_bits_or_fewer(device, rng):
+    columns = [values_of(dtype, np.arange(256) % 2**bits) for dtype, bits in BYTE_FLOATS.items()]
+    for dtype in [*INTEGERS, np.float16, ml_dtypes.bfloat16, np.float32, np.float64]:
+        bits = 8 * np.dtype(dtype).itemsize
+        edges = np.array([0, 1, 2 ** (bits - 1) - 1, 2 ** (bits - 1), 2**bits - 1], np.uint64)
+        codes = np.concatenate([edges, rng.integers(0, 2**bits, 256 - len(edges), np.uint64)])
+        columns.append(values_of(dtype, np.arange(256) if bits == 8 else codes))
+    check_scalars(device, columns)
+
+
+@pytest.mark.slow
+def test_scalars_of_every_16_bit_float_code(device):
+    codes = (np.arange(15 * 4370) % 2**16).reshape(15, -1)
+    check_scalars(
+        device, [values_of(dtype, part) for dtype in (np.float16, ml_dtypes.bfloat16) for part in codes]
+    )
+
+
+GATHER = """
+FN i64 offset_of(tensor t, i64 i, i64 j, i64 k) { return i * t.strides[0] + j * t.strides[1] + k * t.strides[2]; }
+
+FN void gather(SHARED u8 *shared, tensor x, tensor unused, scalar shift, tensor y, tensor count) {
+    const i64 i = block_id(0), j = block_id(1), k = block_id(2) * THREADS + thread_id();
+    if (k >= y.shape[2] || block_count(1) != y.shape[1]) return;
+#if GAIN < 0 && BIG == 1 << 40
+    store_i64(y, offset_of(y, i, j, k), GAIN * load_i64(x, offset_of(x, i, j, k)) + scalar_i64(shift));
+#endif
+    if (x.type == F16 && x.rank == 3) atomic_add_u32((GLOBAL u32 *)count.data, 1);
+}
+"""
+gather = tw.kernel(GATHER, "gather", threads=4, constants={"GAIN": -3, "BIG": 2**40})
+
+
+def test_tensors_keep_their_shapes_strides_and_types(device, rng):
+    x = rng.normal(0, 30, (9, 6, 2)).astype(np.float16).T[:, ::-2]
+    whole, count = np.full((2, 3, 20), 99, np.int8), np.full((), 1000, np.uint32)
+    y = whole[:, :, 1:19:2]
+    assert gather(x, np.empty(0), 7, out=(y, count), blocks=(2, 3, 3), device=device)[0] is y
+    expected = np.full_like(whole, 99)
+    expected[:, :, 1:19:2] = np.clip(-3 * np.rint(x) + 7, -128, 127)
+    np.testing.assert_array_equal(whole, expected)
+    assert count == 1000 + x.size
+
+    gather(x, np.empty(0), 7, out=(y, count), blocks=(2, 0, 3), device=device)
+    assert count == 1000 + x.size
+
+
+def test_the_softmax_example(device, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["row_softmax.py", device])
+    runpy.run_path(str(EXAMPLE), run_name="__main__")
+    assert "the largest relative error" in capsys.readouterr().out
+
+
+def test_the_manuals_mathematics_is_there(device):
+    unary = "fabs floor ceil trunc rint sqrt exp exp2 expm1 log log2 log1p sin cos tanh".split()
+    calls = {f"{name}f(x)": getattr(np, name)(2.25) for name in unary}
+    calls |= {"erff(x)": 0.998537283, "erfcf(x)": 0.001462717, "powf(x, 2)": 5.0625, "fmaf(x, 2, 1)": 5.5}
+    calls |= {"fminf(x, NAN)": 2.25, "fmaxf(x, INFINITY)": np.inf, "copysignf(x, -1)": -2.25}
+    body = "".join(f"store_f32(y, {i}, {call});" for i, call in enumerate(calls))
+    source = f"FN void apply(SHARED u8 *shared, scalar s, tensor y) {{ const f32 x = scalar_f32(s); {body} }}"
+    y = tw.kernel(source, "apply", threads=1)(2.25, out=np.zeros(len(calls)), blocks=1, device=device)
+    np.testing.assert_allclose(y, list(calls.values()), rtol=2e-6)
+
+
+FILL = "FN void fill(SHARED u8 *shared, scalar value, tensor y) { store_f32(y, block_id(0), scalar_f32(value)); }"
+
+
+def test_only_a_new_type_or_constant_compiles(device, monkeypatch, capfd, tmp_path):
+    monkeypatch.setenv("TILEWRIGHT_LOG", "1")
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path))
+
+    def compiles(value, size, constant=0):
+        fill = tw.kernel(FILL, "fill", threads=1, constants={"ONLY_HERE": constant})
+        assert (fill(value, out=np.zeros(size, np.float32), blocks=size, device=device) == value).all()
+        return sum(line.startswith("compile") for line in capfd.readouterr().err.splitlines())
+
+    assert [compiles(1.5, 3), compiles(-2.0, 3), compiles(8.0, 70)] == [1, 0, 0]
+    assert [compiles(np.float16(1.5), 3), compiles(1.5, 3, constant=1)] == [1, 1]
+
+
+def test_a_second_process_compiles_nothing(device, tmp_path):
+    def log():
+        environment = os.environ | {"TILEWRIGHT_LOG": "1", "TILEWRIGHT_CACHE_DIR": str(tmp_path)}
+        return subprocess.run(
+            [sys.executable, EXAMPLE, device], env=environment, capture_output=True, check=True
+        ).stderr
+
+    assert b"compile row_softmax" in log()
+    assert b"compile" not in log()
+
+
+@pytest.mark.parametrize("device", ["opencl", SIM, "offline:sm_90"])
+def test_a_compile_error_has_the_users_file_and_line(device, tmp_path):
+    path = tmp_path / 'my "é".h'
+    path.write_bytes(
+        b"\xef\xbb\xbf// one\r\nFN void bad(SHARED u8 *shared, tensor y) {\r\n  misspelt = 1;\r\n} // end"
+    )
+    try:
+        with pytest.raises(tw.CompileError, match=r"my _.*_\.h[:(]3\b.*misspelt"):
+            tw.kernel(path, "bad", threads=1, constants={"A": 1})(out=np.zeros(1), blocks=0, device=device)
+        with pytest.raises(tw.CompileError, match="the call of fill with its inputs and outputs"):
+            tw.kernel(FILL, "fill", threads=1)(np.zeros(1), out=np.zeros(1), blocks=0, device=device)
+    except tw.NoDeviceError as error:
+        pytest.skip(str(error))
+
+
+def test_a_fault_on_the_simulator_leaves_the_output_untouched():
+    y = np.zeros(4, np.float32)
+    with pytest.raises(tw.DeviceError, match="out of bounds"):
+        tw.kernel(FILL, "fill", threads=1)(1.0, out=y, blocks=5, device=SIM)
+    assert not y.any()
+
+
+Y = np.zeros(4, np.float32)
+REFUSALS = [
+    ({"name": "fill()"}, {}, ValueError, r"name is 'fill\(\)'; it must be a C identifier"),
+    ({"name": "f" * 129}, {}, ValueError, "at most 128"),
+    ({"source": b"FN"}, {}, TypeError, "source"),
+    ({"source": "FN\0"}, {}, ValueError, "null character"),
+    ({"threads": 0}, {}, ValueError, "threads is 0; it must be 1 to 1024"),
+    ({"threads": 2**32 + 1}, {}, ValueError, "threads is 4294967297"),
+    ({"shared_bytes": 2**20}, {}, ValueError, "shared_bytes is 1048576"),
+    ({"constants": {"1A": 1}}, {}, ValueError, "'1A'"),
+    ({"constants": {"A": 0.5}}, {}, TypeError, "A has 0.5"),
+    ({"constants": {"THREADS": 2}}, {}, ValueError, "THREADS is already defined"),
+    ({"constants": {f"A{i}": i for i in range(33)}}, {}, ValueError, "33 constants"),
+    ({}, {"blocks": -1}, ValueError, r"blocks\[0\] is -1"),
+    ({}, {"blocks": (1, 65536)}, ValueError, r"blocks\[1\] is 65536"),
+    ({}, {"blocks": (1, 1, 1, 1)}, ValueError, "1 to 3 entries"),
+    ({}, {"blocks": 1.0}, TypeError, "blocks"),
+    ({}, {"device": None}, tw.UnsupportedError, "device is cpu"),
+    ({}, {"out": ()}, ValueError, "needs an output"),
+    ({}, {"out": [0.0]}, ValueError, "output 0 must be an array"),
+    ({}, {"out": np.broadcast_to(Y, (2, 4))}, ValueError, "output 0 is read-only"),
+    ({}, {"out": np.lib.stride_tricks.as_strided(Y, (2,), (0,))}, tw.OverlapError, "must be distinct"),
+    ({}, {"out": (Y[:3], Y[2:])}, tw.OverlapError, "output 1 shares elements with output 0"),
+    ({}, {"inputs": [Y]}, tw.OverlapError, "output 0 shares elements with input 0"),
+    ({}, {"inputs": ["1"]}, TypeError, "input 0"),
+    ({}, {"inputs": [1] * 32}, ValueError, "takes 32 in all"),
+    ({}, {"inputs": [np.ones((1,) * 32)] * 8}, ValueError, "257 axes in all"),
+]
+
+
+@pytest.mark.parametrize("definition, call, error, words", REFUSALS, ids=[row[3] for row in REFUSALS])
+def test_bad_arguments_are_refused(definition, call, error, words):
+    fill = tw.kernel(**{"source": FILL, "name": "fill", "threads": 1} | definition)
+    call = {"inputs": [1.0], "out": Y, "blocks": 1, "device": SIM} | call
+    with pytest.raises(error, match=words):
+        fill(*call.pop("inputs"), **call)
+    assert not Y.any()
+
+
+@pytest.mark.only("cuda")
+def test_pytorchs_tensors_stream_and_graph(device):
+    torch = pytest.importorskip("torch")
+    softmax = runpy.run_path(str(EXAMPLE))["softmax"]
+    x = torch.zeros(8, 300, dtype=torch.bfloat16, device=device)
+    y, graph = torch.zeros(x.shape, device=device), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        softmax(x, 2, out=y, blocks=len(x))
+    assert not y.any()
+    x.normal_()
+    graph.replay()
+    torch.testing.assert_close(y, torch.softmax(2 * x.float(), 1))
