@@ -43,14 +43,11 @@ def assert_same_bits(got, expected):
 
 def check_scalars(device, columns):
     """Passes a row of `columns` at each launch, and compares what the kernel read with NumPy's casts."""
-    names = range(len(columns))
-    read = tw.kernel(
-        f"""FN void read_all(SHARED u8 *shared, {"".join(f"scalar s{i}, " for i in names)} tensor single, tensor wide) {{
-            {"".join(f"store_f32(single, {i}, scalar_f32(s{i})); store_f64(wide, {i}, scalar_f64(s{i}));" for i in names)}
-        }}""",
-        "read_all",
-        threads=1,
-    )
+    source = "FN void read_all(SHARED u8 *shared, "
+    source += "".join(f"scalar s{i}, " for i in range(len(columns))) + "tensor single, tensor wide) {"
+    for i in range(len(columns)):
+        source += f"store_f32(single, {i}, scalar_f32(s{i})); store_f64(wide, {i}, scalar_f64(s{i}));"
+    read = tw.kernel(source + "}", "read_all", threads=1)
     results = [np.zeros((len(columns[0]), len(columns)), dtype) for dtype in (np.float32, np.float64)]
     for row, single, wide in zip(zip(*columns, strict=True), *results, strict=True):
         read(*row, out=(single, wide), blocks=1, device=device)
@@ -79,7 +76,9 @@ def test_scalars_of_every_16_bit_float_code(device):
 
 
 GATHER = """
-FN i64 offset_of(tensor t, i64 i, i64 j, i64 k) { return i * t.strides[0] + j * t.strides[1] + k * t.strides[2]; }
+FN i64 offset_of(tensor t, i64 i, i64 j, i64 k) {
+    return i * t.strides[0] + j * t.strides[1] + k * t.strides[2];
+}
 
 FN void gather(SHARED u8 *shared, tensor x, tensor unused, scalar shift, tensor y, tensor count) {
     const i64 i = block_id(0), j = block_id(1), k = block_id(2) * THREADS + thread_id();
@@ -124,7 +123,7 @@ def test_the_manuals_mathematics_is_there(device):
     np.testing.assert_allclose(y, list(calls.values()), rtol=2e-6)
 
 
-FILL = "FN void fill(SHARED u8 *shared, scalar value, tensor y) { store_f32(y, block_id(0), scalar_f32(value)); }"
+FILL = "FN void fill(SHARED u8 *shared, scalar s, tensor y) { store_f32(y, block_id(0), scalar_f32(s)); }"
 
 
 def test_only_a_new_type_or_constant_compiles(device, monkeypatch, capfd, tmp_path):
