@@ -80,13 +80,8 @@ FN GLOBAL u8 *output_address(const problem *p, int output, int batch, int row, i
                                 col_offset(p, slot, form, col));
 }
 
-/* Applies the epilogues to the OUT_VECTOR sums from (row, col) on and stores them, unless that is past the
- * edge. */
-FN void finish_run(const problem *p, int batch, int row, int col, const sum *sums) {
-    if (row >= p->shape->m || col >= p->shape->n) return;
-    inputs in[OUT_VECTOR];
-#define READ_RUN(slot, type, form) read_inputs(p, slot, type, form, batch, row, col, OUT_VECTOR, in);
-    INPUTS(READ_RUN)
+/* Applies the epilogues to the OUT_VECTOR sums from (row, col) on, and stores them. */
+FN void store_run(const problem *p, int batch, int row, int col, const sum *sums, const inputs *in) {
     UNROLLED(output, OUTPUTS) {
         u32 words[2 * OUT_VECTOR];
         UNROLLED(pair, (OUT_VECTOR + 1) / 2) {
@@ -101,4 +96,13 @@ FN void finish_run(const problem *p, int batch, int row, int col, const sum *sum
         store_global(output_address(p, output, batch, row, col), words,
                      OUT_VECTOR * TYPE_BYTES(TYPE_OF_OUTPUT(output)));
     }
+}
+
+/* The same with inputs read from memory, unless the run is past the edge. */
+FN void finish_run(const problem *p, int batch, int row, int col, const sum *sums) {
+    if (row >= p->shape->m || col >= p->shape->n) return;
+    inputs in[OUT_VECTOR];
+#define READ_RUN(slot, type, form) read_inputs(p, slot, type, form, batch, row, col, OUT_VECTOR, in);
+    INPUTS(READ_RUN)
+    store_run(p, batch, row, col, sums, in);
 }

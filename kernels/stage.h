@@ -1,9 +1,68 @@
-/* Where a tile lies in shared memory. */
+/* Where an element lies in shared memory. The host includes this file too.
+ *
+ * An operand's stages are one grid of tiles, with k along A's columns and down B's rows. A tile has 8 lines
+ * of 16 bytes, or of the swizzle's width. */
 #pragma once
 #include "dialect.h"
+
+/* The values of a blueprint's `layout`. In all but the first, each tile is one run of memory. */
+#define LAYOUT_STRIDED 0
+#define LAYOUT_ROW_MAJOR 1
+#define LAYOUT_COL_MAJOR 2
+#define LAYOUT_ORDERED 3
+#define LAYOUT_TMA 4
 
 /* Permutes the 16-byte pieces of each row of `width` bytes, so that a column of them lies in all the banks.
  */
 FN u32 swizzled(u32 offset, int width) {
     return width <= 16 ? offset : offset ^ (offset >> 3 & (u32)(width - 16));
+}
+
+typedef struct grid_cell {
+    u32 row, col;
+} grid_cell;
+
+/* Every order walks bands of rows, and down each column of a band. A band is one row in row-major order, all
+ * of them in column-major order, and a warp's in the order called ordered. */
+FN u32 band_height(int layout, bool data_is_row_major, u32 rows, u32 warps) {
+    if (layout == LAYOUT_TMA) return data_is_row_major ? rows : 1;
+    return layout == LAYOUT_COL_MAJOR ? rows : layout == LAYOUT_ORDERED ? rows / warps : 1;
+}
+
+FN u32 tile_number(u32 row, u32 col, u32 cols, u32 band) {
+    return row / band * band * cols + col * band + row % band;
+}
+
+FN grid_cell numbered_tile(u32 number, u32 cols, u32 band) {
+    const grid_cell cell = {number / (band * cols) * band + number % band, number / band % cols};
+    return cell;
+}
+
+/* The host works this out from a blueprint. A line is a row or a column of elements that are neighbours. */
+typedef struct stage_map {
+    u32 is_right, k_is_fast, element_bytes, swizzle;
+    u32 tile_lines, tile_length; /* a tile's lines, and the elements in each */
+    u32 pitch;                   /* bytes from line to line */
+    u32 cols, band;              /* of the grid; `band` is 0 if the layout is strided */
+} stage_map;
+
+/* Bytes to an element before the swizzle. `k` runs on through the stages. Where all extents are powers of
+ * two, the offsets of coordinates that share no bit add up to the offset of their sum. */
+FN u32 unswizzled_offset(const stage_map *map, u32 mn, u32 k) {
+    const u32 line = map->k_is_fast ? mn : k, along = map->k_is_fast ? k : mn;
+    if (!map->band) return line * map->pitch + along * map->element_bytes;
+    const u32 slow = line / map->tile_lines, fast = along / map->tile_length;
+    const u32 tile = map->k_is_fast == map->is_right ? tile_number(fast, slow, map->cols, map->band)
+                                                     : tile_number(slow, fast, map->cols, map->band);
+    return (tile * map->tile_lines + line % map->tile_lines) * map->pitch +
+           along % map->tile_length * map->element_bytes;
+}
+
+/* swizzled(own + step + stage * stride, width), where `step` and `stride` are constants. The swizzle repeats
+ * every 8 rows, so whole periods are added after it, where they cost neither a register nor an instruction.
+ */
+FN u32 swizzled_sum(u32 own, u32 step, u32 stage, u32 stride, u32 width) {
+    const u32 low = width ? 8 * width - 1 : 0;
+    return swizzled(own + (step & low) + stage * (stride & low), (int)width) + (step & ~low) +
+           stage * (stride & ~low);
 }

@@ -4,6 +4,7 @@
 
 #include "gpu/routines/routine.h"
 #include "gpu/scratch.h"
+#include "gpu/staging.h"
 
 typedef struct gpu_step {
     tw_step step;
@@ -102,6 +103,7 @@ static tw_status explain(const gpu_step *self, tw_text *text) {
                  pass->shape.threads, pass->shape.shared_bytes);
     }
     tw_print(text, "Scratch: %zu bytes.\n", self->step.scratch_size);
+    tw_draw_stages(&self->chosen.blueprint, text);
     return TW_OK;
 }
 

@@ -1,8 +1,347 @@
-#include "gpu/routines/routine.h"
+/* The host's side of kernels/tiled.c. */
+#include <math.h>
+#include <stdlib.h>
 
-static bool decide(tw_search *search) {
-    TW_REQUIRE(search, false, "the tiled routine is not there");
+#include "core/types.h"
+#include "gpu/routines/routine.h"
+#include "gpu/scratch.h"
+#include "gpu/staging.h"
+
+enum { MOST_REGISTERS = 255, REGISTER_FILE = 65536 };
+
+/* How an operand lies in memory when the kernel reads it. */
+typedef struct origin {
+    int side, widest, size;
+    bool converts;
+} origin;
+
+static int size_of(int type) { return (int)tw_type_size((tw_type)type); }
+static bool is_power_of_two(int x) { return (x & (x - 1)) == 0; }
+static int extent_of(const tw_blueprint *made, int slot, int side) {
+    return side == TW_K_MAJOR ? made->k : slot == TW_A ? made->m : made->n;
+}
+static int threads_of(const tw_blueprint *made) { return 32 * made->warps_m * made->warps_n; }
+
+static origin origin_of(const tw_job *job, int slot, int stage_type) {
+    const tw_type type = job->views[slot].type;
+    const int side = tw_fast_side(job, slot);
+    return (origin){side, tw_widest_vector(job, slot, side), size_of(type),
+                    tw_storage_type(type) != tw_storage_type((tw_type)stage_type)};
+}
+
+/* ---- What a block takes ---- */
+
+/* The first input that varies along n alone, or 0. */
+static int bias_slot(const tw_job *job) {
+    const uint64_t inputs = tw_input_slots(job);
+    for (int slot = TW_FIRST_INPUT; inputs >> slot; slot++) {
+        int64_t stride;
+        if (inputs >> slot & 1 && job->views[slot].col[0] && tw_side_is_flat(job, slot, TW_ROWS, &stride) &&
+            stride == 0)
+            return slot;
+    }
+    return 0;
+}
+
+static int strip_pitch(const tw_job *job, const tw_blueprint *made) {
+    return (made->n + 8) * size_of(job->sum_type);
+}
+
+/* The arena holds the rings, and later the strips of sums in their place; then a row for the bias. */
+static int bias_start(const tw_job *job, const tw_blueprint *made) {
+    return (int)tw_max(tw_ring_bytes(made, TW_A) + tw_ring_bytes(made, TW_B),
+                       16 * made->warps_m * strip_pitch(job, made));
+}
+
+static int shared_bytes(const tw_job *job, const tw_blueprint *made) {
+    const int slot = bias_slot(job);
+    return bias_start(job, made) + (slot ? made->n * size_of(job->views[slot].type) : 0);
+}
+
+/* One thread's loads in a step. */
+static int loads_of(const tw_blueprint *made, int slot) {
+    return (int)tw_ceil_div(extent_of(made, slot, TW_MN_MAJOR) * made->k,
+                            threads_of(made) * made->of[slot].vector);
+}
+
+/* An estimate: sums, two fragments of each operand, each row's place, and loads on their way. */
+static int registers_of(const tw_job *job, const tw_blueprint *made, const origin from[2]) {
+    const int rows = made->m / made->warps_m, cols = made->n / made->warps_n;
+    const int words = size_of(job->sum_type) / 4;
+    int count = 24 + rows * cols / 32 * words +
+                (made->tile == TW_MMA ? (rows + cols) / 2 : (rows / 2 + cols / 4) * words);
+    for (int slot = TW_A; slot <= TW_B; slot++) {
+        const int loads = loads_of(made, slot), place = 2 + (slot == TW_A ? job->window_rank : 0);
+        count += place * (from[slot].side == TW_K_MAJOR ? loads : 1);
+        if (made->of[slot].loader == TW_PLAIN_LOADS)
+            count += loads * (int)tw_ceil_div(made->of[slot].vector * from[slot].size, 4);
+    }
+    return count;
+}
+
+/* The blocks that one processor runs at once. */
+static int resident_blocks(const tw_chip *chip, const tw_job *job, const tw_blueprint *made, int registers) {
+    const int64_t by_registers = REGISTER_FILE / (tw_min(registers + 8, MOST_REGISTERS) * threads_of(made));
+    const int64_t by_memory = chip->shared_per_processor / (shared_bytes(job, made) + 1024);
+    return chip->is_cpu ? 1
+                        : (int)tw_max(1, tw_min(tw_min(by_registers, by_memory), 1024 / threads_of(made)));
+}
+
+/* ---- Choices ---- */
+
+static bool has_mma(const tw_chip *chip, const tw_job *job, tw_type types[2]) {
+    types[TW_A] = types[TW_B] = TW_F64;
+    if (job->sum_type != TW_F64 && !tw_tensor_core_types(job, false, types)) return false;
+    return chip->arch >= (types[TW_A] == TW_F16 ? 75 : 80);
+}
+
+static bool choose_tile(tw_search *search) {
+    const tw_job *job = search->job;
+    tw_type types[2];
+    const bool can_mma = has_mma(search->chip, job, types);
+    const int tile = can_mma ? TW_CHOOSE(search, tile, TW_MMA, TW_FMA) : TW_INFER(search, tile, TW_FMA);
+    TW_REQUIRE(search, tile != TW_WGMMA, "the tiled routine takes tile=fma or tile=mma, not wgmma");
+    TW_REQUIRE(search, tile == TW_FMA || can_mma, "tile=mma: this device has no mma.sync for %s times %s",
+               tw_type_name(tw_operand_type(job, TW_A)), tw_type_name(tw_operand_type(job, TW_B)));
+    search->is_spare = tile == TW_FMA && can_mma;
+    for (int slot = TW_A; slot <= TW_B; slot++) {
+        const tw_type usual = tile == TW_MMA ? types[slot] : job->sum_type, own = tw_operand_type(job, slot);
+        const tw_type type = (tw_type)TW_INFER(search, of[slot].type, usual);
+        const tw_type other = tile == TW_MMA || own == TW_UE8M0 ? usual : own;
+        TW_REQUIRE(search, type == usual || type == other, "%c.type=%s cannot serve; this tile takes %s%s%s",
+                   "ab"[slot], tw_type_name(type), tw_type_name(usual), other != usual ? " or " : "",
+                   other != usual ? tw_type_name(other) : "");
+    }
     return true;
 }
 
-const tw_routine tw_tiled = {decide, NULL};
+/* Decides whether an operand is repacked, and which way its stage lies. */
+static bool choose_origin(tw_search *search, int slot, origin *from) {
+    const tw_job *job = search->job;
+    tw_supply *supply = &search->made.of[slot];
+    const bool is_mma = search->made.tile == TW_MMA, wants_k = is_mma && size_of(supply->type) == 1;
+    *from = origin_of(job, slot, supply->type);
+    /* Loaders pad with the code 0, which in ue8m0 is not zero. */
+    const bool must = job->exprs[slot].count > 0 || job->views[slot].type == TW_UE8M0;
+    const bool is_slow =
+        from->converts || from->widest * from->size < 16 || (wants_k && from->side != TW_K_MAJOR);
+    const int repack = is_mma && is_slow && !must ? TW_CHOOSE(search, of[slot].repack, 0, 1)
+                                                  : TW_INFER(search, of[slot].repack, must);
+    TW_REQUIRE(search, repack || !must, "%c.repack=0 cannot serve a prologue or ue8m0", "ab"[slot]);
+    int side = from->side;
+    if (repack && job->window_rank)
+        side = tw_k_is_filter(job) ? TW_K_MAJOR : slot == TW_A ? TW_MN_MAJOR : side;
+    const int major = TW_INFER(search, of[slot].major, !is_mma ? TW_MN_MAJOR : wants_k ? TW_K_MAJOR : side);
+    TW_REQUIRE(search, !repack || slot == TW_B || !job->window_rank || !is_mma || major == side || wants_k,
+               "a.major must follow the channels of an image that is repacked");
+    if (repack) {
+        tw_job repacked = *job, copy;
+        int64_t scratch = 0;
+        tw_repack(&repacked, slot, supply, &scratch, &copy);
+        *from = origin_of(&repacked, slot, supply->type);
+    }
+    return true;
+}
+
+static bool choose_sizes(tw_search *search, const origin from[2]) {
+    const tw_job *job = search->job;
+    const bool is_mma = search->made.tile == TW_MMA, is_wide = size_of(job->sum_type) == 8;
+    const int m = TW_CHOOSE(search, m, 64, 16, 128);
+    const int n = m < 64    ? TW_INFER(search, n, 64)
+                  : m == 64 ? TW_INFER(search, n, job->n <= 16 && job->window_rank ? 16 : 64)
+                  : is_wide ? TW_CHOOSE(search, n, 128, 64)
+                            : TW_CHOOSE(search, n, 128, 64, 256);
+    /* A thread has 128 words of sums at most. */
+    const int least = (int)tw_max(m * n * size_of(job->sum_type) >> 14, 1);
+    const int usual =
+        (int)tw_min(tw_max(least, 4), tw_max(tw_min(m * n / 256, search->chip->max_threads / 32), 1));
+    const bool has_choice =
+        least == 4 && search->forced.warps_m == TW_UNSET && search->forced.warps_n == TW_UNSET;
+    const int warps = has_choice ? tw_next_option(search, (const int[]){4, 8}, 2) : usual;
+    const int down = (int)tw_max(tw_min(m >= 4 * n ? 4 : 2, m / 16), 1);
+    const int warps_m = TW_INFER(search, warps_m, tw_min(down, warps));
+    const int warps_n = TW_INFER(search, warps_n, tw_max(tw_min(warps / warps_m, n / 16), 1));
+
+    /* Narrow loads are many, so their steps are short. */
+    const int size = size_of(search->made.of[TW_A].type);
+    const bool is_narrow = from[TW_A].widest * from[TW_A].size < 8 || from[TW_B].widest * from[TW_B].size < 8;
+    const int k = !is_mma     ? TW_CHOOSE(search, k, 8, 16)
+                  : is_narrow ? TW_INFER(search, k, 32 / size)
+                              : TW_CHOOSE(search, k, 64 / size, 128 / size);
+    TW_REQUIRE(search,
+               is_power_of_two(m) && is_power_of_two(n) && is_power_of_two(k) && is_power_of_two(warps_m) &&
+                   is_power_of_two(warps_n),
+               "m=%d, n=%d, k=%d, warps_m=%d and warps_n=%d must be powers of two", m, n, k, warps_m,
+               warps_n);
+    TW_REQUIRE(search, m >= 16 * warps_m && n >= 16 * warps_n,
+               "m=%d and n=%d leave less than 16 x 16 for each of %d x %d warps", m, n, warps_m, warps_n);
+    TW_REQUIRE(search, is_mma ? k * size >= 32 && k * size <= 512 : k <= 64,
+               "k=%d must be %d to %d for this tile", k, is_mma ? 32 / size : 1, is_mma ? 512 / size : 64);
+    TW_REQUIRE(search, threads_of(&search->made) <= search->chip->max_threads,
+               "%d x %d warps are more than the device's %d threads a block", warps_m, warps_n,
+               search->chip->max_threads);
+    return true;
+}
+
+static bool infer_loader(tw_search *search, int slot, origin from) {
+    const tw_blueprint *made = &search->made;
+    const char name = "ab"[slot];
+    const int widest = (int)tw_min(from.widest, extent_of(made, slot, from.side));
+    const bool transposes = from.side != made->of[slot].major;
+    /* A copy cannot scatter its elements, so it transposes them one at a time. */
+    const bool wants_one = transposes && search->forced.of[slot].loader == TW_ASYNC_COPIES;
+    const int vector = TW_INFER(search, of[slot].vector, wants_one ? 1 : widest);
+    TW_REQUIRE(search, widest % vector == 0, "%c.vector=%d does not divide %d, the widest load that serves",
+               name, vector, widest);
+    const char *obstacle = search->chip->arch < 80    ? "needs sm_80 or later"
+                           : from.converts            ? "cannot convert elements"
+                           : vector * from.size < 4   ? "needs vectors of 4 bytes or more"
+                           : transposes && vector > 1 ? "cannot transpose a vector"
+                                                      : NULL;
+    const int loader = TW_INFER(search, of[slot].loader, obstacle ? TW_PLAIN_LOADS : TW_ASYNC_COPIES);
+    TW_REQUIRE(search, loader != TW_TMA, "the tiled routine takes %c.loader=plain or async, not tma", name);
+    TW_REQUIRE(search, loader == TW_PLAIN_LOADS || !obstacle, "%c.loader=async %s", name, obstacle);
+    return true;
+}
+
+static bool infer_stages(tw_search *search, int slot) {
+    const tw_blueprint *made = &search->made;
+    const tw_supply *supply = &made->of[slot];
+    const char name = "ab"[slot];
+    const int size = size_of(supply->type), line = extent_of(made, slot, supply->major) * size;
+    const bool by_matrices = made->tile == TW_MMA && (size == 2 || (size < 8 && supply->major == TW_K_MAJOR));
+    const int layout = TW_INFER(search, of[slot].layout, by_matrices ? TW_TMA_ORDER : TW_STRIDED);
+    const int swizzle =
+        TW_INFER(search, of[slot].swizzle, by_matrices && layout != TW_STRIDED ? tw_min(line, 128) : 0);
+    const int step_bytes = (made->m + made->n) * made->k * size;
+    const int deepest = supply->loader == TW_PLAIN_LOADS ? 2 : made->k * size >= 128 ? 3 : 4;
+    TW_INFER(search, of[slot].stages,
+             tw_max(1, tw_min(deepest, search->chip->shared_per_block * 7 / 8 / step_bytes)));
+    TW_REQUIRE(search, swizzle == 0 || (swizzle >= 32 && is_power_of_two(swizzle)),
+               "%c.swizzle=%d must be 0, 32, 64 or 128", name, swizzle);
+    TW_REQUIRE(search, swizzle <= line, "%c.swizzle=%d is wider than a stage's lines of %d bytes", name,
+               swizzle, line);
+    if (layout != TW_ORDERED) return true;
+    TW_REQUIRE(search, slot == TW_A, "b.layout=ordered cannot serve: it is for the left operand alone");
+    TW_REQUIRE(search, tw_stage_map(made, slot).band > 0,
+               "a.layout=ordered needs whole tiles for each warp, and a tile has more than a warp's %d rows",
+               made->m / made->warps_m);
+    return true;
+}
+
+/* ---- The estimate ---- */
+
+/* Multiply-adds that one processor does in a clock. */
+static double rate_of(const tw_chip *chip, const tw_job *job, const tw_blueprint *made) {
+    const int arch = chip->arch;
+    const bool is_mma = made->tile == TW_MMA;
+    if (chip->is_cpu) return 2;
+    if (job->sum_type == TW_F64)
+        return arch == 90 ? 64 << is_mma : arch == 80 ? 32 << is_mma : arch == 100 ? 64 : arch ? 2 : 16;
+    if (!is_mma) return job->sum_type == TW_I64 ? 16 : job->sum_type == TW_I32 || arch <= 80 ? 64 : 128;
+    const double halves = arch == 90 || arch == 100 ? 1150 : arch == 80 ? 1024 : 512;
+    return halves * 2 / size_of(made->of[TW_A].type);
+}
+
+/* Clocks for which one step keeps a processor busy: its arithmetic, its shared memory or its share of L2. */
+static double step_clocks(const tw_search *search, const origin from[2]) {
+    const tw_blueprint *made = &search->made;
+    const double threads = threads_of(made), k = made->k;
+    const double math = made->m * made->n * k / rate_of(search->chip, search->job, made);
+    double issue = threads / 32 * 12 / 4, shared = 0, fetched = 0;
+    for (int slot = TW_A; slot <= TW_B; slot++) {
+        const tw_supply *supply = &made->of[slot];
+        const double elements = extent_of(made, slot, TW_MN_MAJOR) * k,
+                     bytes = elements * size_of(supply->type);
+        const double readers = slot == TW_A ? made->warps_n : made->warps_m;
+        const double reads = readers * bytes / (made->tile == TW_MMA ? 512 : slot == TW_A ? 64 : 128);
+        const double loads = elements / supply->vector / 32;
+        const double stores = supply->loader != TW_PLAIN_LOADS   ? 0
+                              : from[slot].side != supply->major ? elements / 32
+                                                                 : loads;
+        const double per_load = 4 + (slot == TW_A ? 4 * search->job->window_rank : 0);
+        issue += (reads + loads * per_load + stores + (from[slot].converts ? elements / 16 : 0)) / 4;
+        shared += reads * (made->tile == TW_MMA ? 4 : 2) + fmax(bytes / 128, stores) + loads;
+        /* An element with no neighbour in memory brings a sector of its own. */
+        int64_t stride;
+        const bool is_sparse = tw_side_is_flat(search->job, slot, from[slot].side, &stride) &&
+                               llabs(stride) > 2 && !supply->repack;
+        fetched += elements * (is_sparse ? 16 : from[slot].size) / 32;
+    }
+    if (search->chip->is_cpu) return math + 128 * issue;
+    return fmax(made->tile == TW_FMA ? 1.1 * (math + issue) : math + issue / 2, fmax(shared, fetched));
+}
+
+static double estimate(const tw_search *search, const origin from[2], int64_t tiles, int resident) {
+    const tw_chip *chip = search->chip;
+    const tw_job *job = search->job;
+    const tw_blueprint *made = &search->made;
+    const int64_t blocks = tw_ceil_div(tiles * made->split, chip->processors); /* on the busiest processor */
+    const double together = (double)tw_min(resident, blocks), warps = together * threads_of(made) / 32;
+    const double steps = (double)tw_ceil_div(tw_ceil_div(job->k, made->k), made->split);
+    const int lead = (int)tw_max(tw_min(made->of[TW_A].stages, made->of[TW_B].stages) - 1, 1);
+    /* A few warps cannot hide each other's waits, and a short step cannot hide memory's. */
+    const double latency = chip->is_cpu ? 0 : 700;
+    const double step = fmax(step_clocks(search, from) * (1 + 0.6 / warps), latency / lead / together);
+    const double ends =
+        (2 * latency + 60.0 * made->m * made->n / made->out_vector / threads_of(made)) / together;
+    const double computing = (double)blocks * (steps * step + ends) / chip->clock_hz;
+    const double bytes = tw_view_bytes(job, TW_A) + tw_view_bytes(job, TW_B) + tw_view_bytes(job, TW_OUT);
+    return 2e-6 + hypot(computing, 0.5 * bytes / chip->bytes_per_second) +
+           fmax(0, bytes / (0.85 * chip->bytes_per_second) - computing);
+}
+
+static bool decide(tw_search *search) {
+    const tw_chip *chip = search->chip;
+    const tw_job *job = search->job;
+    tw_blueprint *made = &search->made;
+    origin from[2];
+    if (!choose_tile(search) || !choose_origin(search, TW_A, &from[TW_A]) ||
+        !choose_origin(search, TW_B, &from[TW_B]) || !choose_sizes(search, from))
+        return false;
+    for (int slot = TW_A; slot <= TW_B; slot++)
+        if (!infer_loader(search, slot, from[slot]) || !infer_stages(search, slot)) return false;
+    TW_REQUIRE(search, shared_bytes(job, made) <= chip->shared_per_block,
+               "it needs %d bytes of shared memory, and the device has %d", shared_bytes(job, made),
+               chip->shared_per_block);
+    const int registers = registers_of(job, made, from);
+    const int available = (int)tw_min(MOST_REGISTERS, REGISTER_FILE / threads_of(made));
+    TW_REQUIRE(search, registers <= available + 16, "it needs about %d registers a thread, and there are %d",
+               registers, available);
+
+    const int resident = resident_blocks(chip, job, made, registers);
+    const int64_t slots = (int64_t)resident * chip->processors;
+    const int64_t tiles = job->batches * tw_ceil_div(job->m, made->m) * tw_ceil_div(job->n, made->n);
+    made->cluster = 1;
+    if (!tw_choose_split(search, tiles, tw_ceil_div(job->k, made->k), slots)) return false;
+    if (!tw_infer_out_vector(search, 8)) return false;
+    tw_infer_band(search, made->m, made->n, slots);
+    search->seconds = estimate(search, from, tiles, resident);
+    return true;
+}
+
+static void configure(const tw_chip *chip, const tw_job *job, const tw_blueprint *made, tw_pass *pass) {
+    tw_text *text = &pass->text;
+    tw_open_pass(pass, "tiled", job, made->out_vector);
+    tw_define_blueprint(made, text);
+    origin from[2];
+    for (int slot = TW_A; slot <= TW_B; slot++) {
+        from[slot] = origin_of(job, slot, made->of[slot].type);
+        tw_define_stage_map(made, slot, text);
+        tw_print(text, "#define %c_ALONG_K %d\n", "AB"[slot], from[slot].side == TW_K_MAJOR);
+    }
+    tw_print(text, "#define MMA mma_%s", tw_type_name((tw_type)made->of[TW_A].type));
+    if (job->sum_type == TW_I32) tw_print(text, "_%s", tw_type_name((tw_type)made->of[TW_B].type));
+    pass->shape.threads = threads_of(made);
+    pass->shape.shared_bytes = shared_bytes(job, made);
+    tw_print(text,
+             "\n#define B_START %d\n#define BIAS_SLOT %d\n#define BIAS_START %d\n#define SHARED_BYTES %d\n"
+             "#define STRIP_PITCH %d\n#define OUT_ALONG_M %d\n#define RESIDENT %d\n",
+             tw_ring_bytes(made, TW_A), bias_slot(job), bias_start(job, made), pass->shape.shared_bytes,
+             strip_pitch(job, made), tw_fast_side(job, TW_OUT) == TW_ROWS,
+             resident_blocks(chip, job, made, registers_of(job, made, from)));
+    pass->shape.blocks[0] = tw_schedule_tiles(pass, job, made->m, made->n, made->band);
+    tw_schedule_slices(pass, job, tw_ceil_div(job->k, made->k), made->split, 1);
+}
+
+const tw_routine tw_tiled = {decide, configure};

@@ -1,0 +1,27 @@
+/* Arithmetic on sums, and their passage through shared memory. */
+#pragma once
+#include "epilogue.h"
+
+/* One rounding, whatever the compiler would contract; integers wrap. */
+FN sum multiply_add(sum a, sum b, sum c) {
+#if SUM_TYPE == F32
+    return fmaf(a, b, c);
+#elif SUM_TYPE == F64
+    return fma(a, b, c);
+#else
+    return (sum)((u64)a * (u64)b + (u64)c);
+#endif
+}
+
+/* `count` is a power of two, and the address is a multiple of their size or of 16. */
+FN void store_sums(SHARED u8 *to, const sum *sums, int count) {
+    u32 words[32];
+    UNROLLED(e, count) put_code(words, SUM_TYPE, e, PASTE(encode_, SUM)(SUM_TYPE, sums[e]));
+    store_shared(to, words, count * sizeof(sum));
+}
+
+FN void load_sums(sum *sums, const SHARED u8 *from, int count) {
+    u32 words[32];
+    load_shared(words, from, count * sizeof(sum));
+    UNROLLED(e, count) sums[e] = PASTE(decode_, SUM)(SUM_TYPE, get_code(words, SUM_TYPE, e));
+}

@@ -1,0 +1,13 @@
+/* The host's side of kernels/stage.h. */
+#pragma once
+#include "gpu/blueprint.h"
+#include "stage.h"
+
+/* The map of an operand's stages, from the blueprint's sizes and that operand's supply. */
+stage_map tw_stage_map(const tw_blueprint *blueprint, int slot);
+/* The shared memory that they take: a multiple of 128 bytes. */
+int tw_ring_bytes(const tw_blueprint *blueprint, int slot);
+/* Prints the operand's MAP and STAGE_STRIDE for kernels/cursor.h. */
+void tw_define_stage_map(const tw_blueprint *blueprint, int slot, tw_text *text);
+/* Draws the first stage of each operand that has one. */
+void tw_draw_stages(const tw_blueprint *blueprint, tw_text *text);
