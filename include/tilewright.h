@@ -246,7 +246,8 @@ TW_API tw_status tw_result_shape(const tw_args *args, int *rank, int64_t shape[T
 typedef struct tw_plan tw_plan;
 
 /** Plans a matrix product, or a convolution if `conv` is set. No tensor's memory is touched, and `data` may
- * be NULL, which counts as aligned to 256 bytes. */
+ * be NULL, which counts as aligned to 256 bytes; an input is then taken for an output only if both point to
+ * one tw_tensor. */
 TW_API tw_status tw_plan_create(const tw_args *args, tw_plan **plan, tw_sizes sizes);
 /** `args` must be those planned, except for addresses (aligned at least as well), scalar values, stream and
  * scratch. */

@@ -8,6 +8,7 @@ static tw_status read_tensor(tw_call *call, int index, const char *name, const t
                              tw_sizes sizes) {
     tw_value *value = &call->values[index];
     value->name = name;
+    value->theirs = tensor;
     value->is_scalar = false;
     TW_TRY(tw_adopt(name, tensor, sizes, TW_SIZE_TENSOR, &value->tensor, sizeof value->tensor));
     TW_TRY(tw_check_rank(name, &value->tensor));
@@ -94,8 +95,10 @@ int tw_output_behind(const tw_call *call, int input) {
     const tw_value *value = &call->values[input];
     for (int i = TW_OUT; i <= TW_OUT2 && !value->is_scalar; i++) {
         const tw_value *output = &call->values[i];
-        if (output->name && output->place.position == value->place.position &&
-            output->place.memory == value->place.memory && same_layout(&output->tensor, &value->tensor))
+        /* With no address, as when planning, only the caller's pointers can tell. */
+        if (!output->name || (!value->tensor.data && value->theirs != output->theirs)) continue;
+        if (output->place.position == value->place.position && output->place.memory == value->place.memory &&
+            same_layout(&output->tensor, &value->tensor))
             return i;
     }
     return 0;

@@ -8,6 +8,7 @@
 /* A tensor or a scalar. An absent one has no name. */
 typedef struct tw_value {
     const char *name;
+    const tw_tensor *theirs;
     tw_tensor tensor; /* of rank 0 for a scalar */
     bool is_scalar;
     int alignment;
