@@ -1,4 +1,4 @@
-/* out = epilogue(A), where A has no window and may come in parts to be added in order. This one kernel
+/* out = epilogue(A), where A may come in parts to be added in order. This one kernel
  * repacks operands, applies prologues and ends a K split. A block is THREADS / LANES rows of LANES vectors,
  * REPEATS times. */
 #include "epilogue.h"
@@ -7,12 +7,14 @@
 enum { ROWS = THREADS / LANES };
 
 FN void read_run(const problem *p, const GLOBAL u8 *part, int batch, int row, int col, sum *values) {
-    const i64 start = batch_offset(p, SLOT_A, batch) + row_offset(p, SLOT_A, A_FORM, row);
+    const place line = row_place(p, SLOT_A, A_FORM, row);
     UNROLLED(vector, OUT_VECTOR / A_VECTOR) {
-        const int at = smaller(col + vector * A_VECTOR, p->shape->n - A_VECTOR);
-        u32 words[WORDS(A_TYPE, A_VECTOR)];
-        load_global(words, part + (start + col_offset(p, SLOT_A, A_FORM, at)) * TYPE_BYTES(A_TYPE),
-                    A_VECTOR * TYPE_BYTES(A_TYPE));
+        const int first = col + vector * A_VECTOR;
+        const place at = col_place(p, SLOT_A, A_FORM, first);
+        const i64 offset = batch_offset(p, SLOT_A, batch) + line.offset + at.offset;
+        u32 words[WORDS(A_TYPE, A_VECTOR)] = {0};
+        if (first < p->shape->n && is_in_image(p, SLOT_A, line, at))
+            load_global(words, part + offset * TYPE_BYTES(A_TYPE), A_VECTOR * TYPE_BYTES(A_TYPE));
         UNROLLED(e, A_VECTOR) {
             values[vector * A_VECTOR + e] = PASTE(decode_, SUM)(A_TYPE, get_code(words, A_TYPE, e));
         }
@@ -36,7 +38,7 @@ FN void add_later_parts(const problem *p, int batch, int row, int col, sum *sums
     }
 }
 
-KERNEL(THREADS, 1) elementwise(PROBLEM_PARAMETERS) {
+KERNEL(THREADS, 2) elementwise(PROBLEM_PARAMETERS) {
     OPEN_PROBLEM(p);
     const tile at = tile_at(p, block_id(0), ROWS * REPEATS, LANES * OUT_VECTOR);
     const int top = at.row + thread_id() / LANES, col = at.col + thread_id() % LANES * OUT_VECTOR;

@@ -27,7 +27,7 @@ static const char *type_name(int value) { return tw_type_name((tw_type)value); }
     {name ".vector",  AT(of[slot].vector),  1,      16,           NULL}
 
 /* The last RUN_TIME_FIELDS are not compiled into a routine's kernel. */
-enum { RUN_TIME_FIELDS = 7 };
+enum { RUN_TIME_FIELDS = 8 };
 static const tw_field FIELDS[] = {
     {"routine",    AT(routine),      0, TW_ROUTINES - 1, tw_routine_name},
     {"tile",       AT(tile),         0, TW_WGMMA,        tile_name},
@@ -41,6 +41,7 @@ static const tw_field FIELDS[] = {
     SUPPLY_FIELDS("b", 1),
     {"out.vector", AT(out_vector),   1, 16,              NULL},
     {"swap",       AT(swap),         0, 1,               NULL},
+    {"fold",       AT(fold),         0, 1,               NULL},
     {"a.repack",   AT(of[0].repack), 0, 1,               NULL},
     {"b.repack",   AT(of[1].repack), 0, 1,               NULL},
     {"multicast",  AT(multicast),    1, 2,               NULL},

@@ -23,6 +23,7 @@ typedef struct tw_supply {
 typedef struct tw_blueprint {
     int routine;
     int swap; /* compute the transposed product; the fields below then describe that */
+    int fold; /* merge a convolution's taps along x into its channels, in scratch; likewise */
     int tile;
     int m, n, k;          /* a block's share of the output, and of k in one stage */
     int warps_m, warps_n; /* the warps that multiply one such share */

@@ -18,14 +18,21 @@ static int64_t pack_axes(int count, const int64_t *extents, int64_t stride, int6
     return stride;
 }
 
-/* Gives a job an output in scratch, and returns its elements. Long rows start on cache lines. */
-static int64_t output_to_scratch(tw_job *job, tw_type type, int64_t *used) {
+/* The pitch of rows of `n` elements. Long ones start on cache lines. */
+static int64_t aligned_pitch(int64_t n, tw_type type) {
+    const int64_t size = (int64_t)tw_type_size(type);
+    return tw_round_up(n, (n * size > 1024 ? 128 : 16) / size);
+}
+
+/* Gives a job an output in scratch, and returns its elements. Whatever the pitch, an image's lines start
+ * aligned. */
+static int64_t output_to_scratch(tw_job *job, tw_type type, int64_t pitch, int64_t *used) {
     const int64_t size = (int64_t)tw_type_size(type);
     tw_view *view = &job->views[TW_OUT];
     *view = (tw_view){.type = type, .alignment = 16};
     pack_axes(TW_AXES, job->n_axes, 1, view->col);
-    const int64_t pitch = tw_round_up(job->n, (job->n * size > 1024 ? 128 : 16) / size);
-    const int64_t matrix = pack_axes(TW_AXES, job->m_axes, pitch, view->row);
+    const int64_t line = tw_round_up(pack_axes(2, job->m_axes, pitch, view->row), 16 / size);
+    const int64_t matrix = pack_axes(TW_AXES - 2, job->m_axes + 2, line, view->row + 2);
     const int64_t elements = pack_axes(TW_BATCH_AXES, job->batch_axes, matrix, view->batch);
     job->views[TW_OUT2].type = TW_NONE;
     job->is_padded[TW_OUT] = true;
@@ -56,6 +63,7 @@ static void find_axes(tw_job *product, int slot, int major, copied_axis axes[2][
     }
     if (!product->window_rank) return;
     const bool has_channels = slot == TW_A || (tw_k_is_filter(product) && major == TW_K_MAJOR);
+    if (has_channels && slot == TW_B) TW_EXCHANGE(axes[TW_ROWS][0], axes[TW_ROWS][4]);
     for (int i = 1; has_channels && i <= product->window_rank; i++) {
         tw_window *window = &product->window[i - 1];
         axes[TW_ROWS][i] = slot == TW_A ? (copied_axis){window->size, &window->stride} : axes[TW_COLS][i];
@@ -73,9 +81,11 @@ static void copy_codes(tw_job *copy) {
     copy->sum_type = size == 8 ? TW_I64 : TW_I32;
 }
 
-void tw_repack(tw_job *product, int slot, const tw_supply *supply, int64_t *used, tw_job *copy) {
+/* Makes all of a copy's job but its output. */
+static void start_copy(const tw_job *product, int slot, int major, copied_axis axes[2][TW_AXES],
+                       tw_job *copy) {
     *copy = *product;
-    if (supply->major == TW_ROWS) tw_transpose_views(copy, slot, slot);
+    if (major == TW_ROWS) tw_transpose_views(copy, slot, slot);
     copy->views[TW_A] = product->views[slot];
     copy->views[TW_B].type = TW_NONE;
     copy->sources[TW_A] = product->sources[slot];
@@ -85,8 +95,6 @@ void tw_repack(tw_job *product, int slot, const tw_supply *supply, int64_t *used
     copy->is_padded[TW_A] = false;
     copy->window_rank = 0;
 
-    copied_axis axes[2][TW_AXES];
-    find_axes(product, slot, supply->major, axes);
     for (int i = 0; i < TW_AXES; i++) {
         copy->m_axes[i] = axes[TW_ROWS][i].extent;
         copy->n_axes[i] = copy->k_axes[i] = axes[TW_COLS][i].extent;
@@ -103,8 +111,10 @@ void tw_repack(tw_job *product, int slot, const tw_supply *supply, int64_t *used
     copy->batches = product_of(TW_BATCH_AXES, copy->batch_axes);
     copy->m = product_of(TW_AXES, copy->m_axes);
     copy->n = copy->k = product_of(TW_AXES, copy->n_axes);
-    output_to_scratch(copy, (tw_type)supply->type, used);
+}
 
+/* Makes the product read what the copy, which now has its output, writes. */
+static void read_copy(tw_job *product, int slot, copied_axis axes[2][TW_AXES], tw_job *copy) {
     const tw_view *written = &copy->views[TW_OUT];
     for (int side = 0; side < 2; side++)
         for (int i = 0; i < TW_AXES; i++)
@@ -120,6 +130,49 @@ void tw_repack(tw_job *product, int slot, const tw_supply *supply, int64_t *used
         copy_codes(copy);
 }
 
+void tw_repack(tw_job *product, int slot, const tw_supply *supply, int64_t *used, tw_job *copy) {
+    const tw_type type = (tw_type)supply->type;
+    copied_axis axes[2][TW_AXES];
+    find_axes(product, slot, supply->major, axes);
+    start_copy(product, slot, supply->major, axes, copy);
+    output_to_scratch(copy, type, aligned_pitch(copy->n, type), used);
+    read_copy(product, slot, axes, copy);
+}
+
+bool tw_can_fold(const tw_job *job) {
+    const size_t size = tw_type_size(job->views[TW_A].type);
+    return job->window_rank && tw_k_is_filter(job) && job->batches == 1 && job->k > 0 && job->k_axes[1] > 1 &&
+           job->window[0].k_step == 1 && job->k_axes[0] * (int64_t)size < 32 &&
+           size == tw_type_size(job->views[TW_B].type);
+}
+
+void tw_fold(tw_job *product, int64_t *used, tw_job copies[2]) {
+    const tw_window x = product->window[0];
+    const int64_t size = (int64_t)tw_type_size(product->views[TW_A].type), pixels = product->m_axes[1];
+    const int64_t pitch = tw_round_up(product->k_axes[0], 16 / tw_gcd(16, x.m_step * size));
+    for (int slot = TW_A; slot <= TW_B; slot++) {
+        copied_axis axes[2][TW_AXES];
+        find_axes(product, slot, TW_K_MAJOR, axes);
+        if (slot == TW_A)
+            axes[TW_ROWS][1] =
+                (copied_axis){(pixels - 1) * x.m_step + product->k_axes[1], &product->views[TW_A].row[1]};
+        start_copy(product, slot, TW_K_MAJOR, axes, &copies[slot]);
+        output_to_scratch(&copies[slot], product->views[slot].type, pitch, used);
+        read_copy(product, slot, axes, &copies[slot]);
+        product->views[slot].col[0] = 1;
+        product->is_padded[slot] = false;
+    }
+    copies[TW_A].window_rank = 1;
+    copies[TW_A].window[0] = (tw_window){.size = x.size, .stride = x.stride, .start = x.start, .m_step = 1};
+
+    product->views[TW_A].row[1] = product->views[TW_B].col[1] = 0;
+    product->window[0] =
+        (tw_window){.size = pixels, .stride = pixels > 1 ? x.m_step * pitch : 0, .m_step = 1};
+    product->k_axes[0] = product->k_axes[1] * pitch;
+    product->k_axes[1] = 1;
+    product->k = product_of(TW_AXES, product->k_axes);
+}
+
 void tw_split(tw_job *product, int parts, int64_t *used, tw_job *reduce) {
     *reduce = *product;
     int axis = TW_BATCH_AXES - 1;
@@ -127,7 +180,9 @@ void tw_split(tw_job *product, int parts, int64_t *used, tw_job *reduce) {
     product->batch_axes[axis] = parts;
     product->batches *= parts;
     product->exprs[TW_OUT].count = product->exprs[TW_OUT2].count = 0;
-    reduce->part_stride = output_to_scratch(product, product->sum_type, used) / parts;
+    reduce->part_stride =
+        output_to_scratch(product, product->sum_type, aligned_pitch(product->n, product->sum_type), used) /
+        parts;
     reduce->parts = parts;
 
     reduce->views[TW_A] = product->views[TW_OUT];

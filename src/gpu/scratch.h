@@ -1,4 +1,4 @@
-/* The two detours through scratch. Each changes a product's job, and makes a job for the elementwise kernel.
+/* The detours through scratch. Each changes a product's job, and makes jobs for the elementwise kernel.
  */
 #pragma once
 #include "gpu/job.h"
@@ -9,6 +9,11 @@ enum { TW_MOST_PARTIAL_BYTES = 64 << 20 };
  * image is written, channels last. `*used` is the scratch taken so far; a size that overflows saturates it.
  */
 void tw_repack(tw_job *product, int slot, const tw_supply *supply, int64_t *used, tw_job *copy);
+
+/* A convolution over a few channels has runs of k too short to load well. Folding copies the image, with its
+ * padding along x, and the filter, so that a whole row of taps is one aligned run of channels. */
+bool tw_can_fold(const tw_job *job);
+void tw_fold(tw_job *product, int64_t *used, tw_job copies[2]);
 
 /* Makes `product` write the sums of `parts` slices of k, as batches that follow its own, and `reduce` add
  * them up and apply the epilogues. The product's last batch axis must be free. */

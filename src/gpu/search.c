@@ -78,11 +78,29 @@ void tw_infer_band(tw_search *search, int rows, int cols, int64_t slots) {
     TW_INFER(search, band, across == 1 ? 1 : tw_ceil_div(down, bands));
 }
 
-static double detour_seconds(const tw_search *search) {
+/* The problem as it stands, and swapped or folded: a convolution is never swapped. */
+typedef struct forms {
+    tw_job plain, other;
+    bool can_swap, can_fold;
+} forms;
+
+static void make_forms(const tw_problem *problem, forms *made) {
+    tw_make_job(problem, &made->plain);
+    made->other = made->plain;
+    made->can_fold = tw_can_fold(&made->plain);
+    made->can_swap = tw_swap_job(&made->other);
+    if (!made->can_fold) return;
+    tw_job copies[2];
+    tw_fold(&made->other, &(int64_t){0}, copies);
+}
+
+static double detour_seconds(const tw_search *search, const forms *jobs) {
     const tw_job *job = search->job;
     const tw_blueprint *made = &search->made;
     double seconds = 0;
     for (int slot = TW_A; slot <= TW_B; slot++) {
+        if (made->fold == 1)
+            seconds += tw_elementwise_seconds(search->chip, 2.5 * tw_view_bytes(&jobs->plain, slot));
         if (made->of[slot].repack != 1) continue;
         const double growth =
             (double)tw_type_size((tw_type)made->of[slot].type) / (double)tw_type_size(job->views[slot].type);
@@ -94,12 +112,16 @@ static double detour_seconds(const tw_search *search) {
     return seconds;
 }
 
-static bool decide(tw_search *search, const tw_job jobs[2], bool can_swap) {
+static bool decide(tw_search *search, const forms *jobs) {
     static const int ORDER[] = {0, 1, 2, 3, 4, 5, 6, 7};
     const int routine = TW_CHOOSE_FROM(search, routine, ORDER, TW_ROUTINES);
-    const int swap = TW_CHOOSE_FROM(search, swap, ORDER, 1 + can_swap);
-    TW_REQUIRE(search, !swap || can_swap, "swap=1 needs a problem whose rows are evenly spaced");
-    search->job = &jobs[swap];
+    const int swap = TW_CHOOSE_FROM(search, swap, ORDER, 1 + jobs->can_swap);
+    TW_REQUIRE(search, !swap || jobs->can_swap, "swap=1 needs a problem whose rows are evenly spaced");
+    if (jobs->plain.window_rank) TW_CHOOSE_FROM(search, fold, ORDER, 1 + jobs->can_fold);
+    const bool folds = search->made.fold == 1;
+    TW_REQUIRE(search, !folds || jobs->can_fold,
+               "fold=1 needs an ungrouped convolution of a few channels, with neighbouring taps");
+    search->job = swap || folds ? &jobs->other : &jobs->plain;
     if (!tw_routines[routine]->decide(search)) return false;
     const char *ignored = tw_ignored_key(&search->forced, &search->made);
     TW_REQUIRE(search, !ignored, "the %s routine cannot take that value of %s", tw_routine_name(routine),
@@ -149,17 +171,15 @@ tw_status tw_find_candidates(const tw_chip *chip, const tw_problem *problem, con
     tw_blueprint blank;
     TW_TRY(tw_parse_blueprint(keys, &search.forced));
     TW_TRY(tw_parse_blueprint("", &blank));
-    tw_job jobs[2];
-    tw_make_job(problem, &jobs[0]);
-    jobs[1] = jobs[0];
-    const bool can_swap = tw_swap_job(&jobs[1]);
+    forms jobs;
+    make_forms(problem, &jobs);
     *count = 0;
     do {
         search.made = blank;
         search.depth = search.passed = 0;
         search.is_spare = false;
-        if (!decide(&search, jobs, can_swap)) continue;
-        const double seconds = search.seconds + detour_seconds(&search);
+        if (!decide(&search, &jobs)) continue;
+        const double seconds = search.seconds + detour_seconds(&search, &jobs);
         insert(&(tw_candidate){search.made, seconds, rank_of(&search, seconds)}, best, most, count);
     } while (advance(&search));
     if (*count > 0) return TW_OK;

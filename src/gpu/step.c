@@ -1,4 +1,4 @@
-/* A problem on a GPU: repack the operands that need it, multiply, and end a K split. */
+/* A problem on a GPU: fold or repack the operands that need it, multiply, and end a K split. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,18 +16,23 @@ typedef struct gpu_step {
 
 static void configure(gpu_step *made, const tw_chip *chip) {
     const tw_blueprint *blueprint = &made->chosen.blueprint;
-    tw_job job, detour;
+    tw_job job, detours[2];
     tw_make_job(&made->step.problem, &job);
     if (blueprint->swap) tw_swap_job(&job);
     int64_t scratch = 0;
+    if (blueprint->fold == 1) {
+        tw_fold(&job, &scratch, detours);
+        for (int slot = TW_A; slot <= TW_B; slot++)
+            tw_configure_elementwise(chip, &detours[slot], &made->passes[made->product++]);
+    }
     for (int slot = TW_A; slot <= TW_B; slot++) {
         if (blueprint->of[slot].repack != 1) continue;
-        tw_repack(&job, slot, &blueprint->of[slot], &scratch, &detour);
-        tw_configure_elementwise(chip, &detour, &made->passes[made->product++]);
+        tw_repack(&job, slot, &blueprint->of[slot], &scratch, detours);
+        tw_configure_elementwise(chip, detours, &made->passes[made->product++]);
     }
     if (blueprint->split > blueprint->cluster) {
-        tw_split(&job, blueprint->split / blueprint->cluster, &scratch, &detour);
-        tw_configure_elementwise(chip, &detour, &made->passes[made->product + 1]);
+        tw_split(&job, blueprint->split / blueprint->cluster, &scratch, detours);
+        tw_configure_elementwise(chip, detours, &made->passes[made->product + 1]);
     }
     tw_routines[blueprint->routine]->configure(chip, &job, blueprint, &made->passes[made->product]);
     made->step.scratch_size = (size_t)scratch;
@@ -39,8 +44,8 @@ tw_status tw_gpu_prepare(tw_device *device, const tw_problem *problem, const cha
     int found;
     TW_TRY(tw_find_candidates(&gpu->chip, problem, keys, &best, 1, &found));
     const tw_blueprint *blueprint = &best.blueprint;
-    const int passes = 1 + (blueprint->of[TW_A].repack == 1) + (blueprint->of[TW_B].repack == 1) +
-                       (blueprint->split > blueprint->cluster);
+    const int passes = 1 + 2 * (blueprint->fold == 1) + (blueprint->of[TW_A].repack == 1) +
+                       (blueprint->of[TW_B].repack == 1) + (blueprint->split > blueprint->cluster);
     gpu_step *made = calloc(1, sizeof *made + (size_t)passes * sizeof(tw_pass) + strlen(keys) + 1);
     if (!made) return tw_fail(TW_ERR_NO_MEMORY, "no memory for a plan");
     made->step.device = device;

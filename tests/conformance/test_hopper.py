@@ -87,3 +87,18 @@ def test_outputs_and_inputs(device, rng, kind, kind2, n, layout, blueprint):
 )
 def test_convolutions(device, rng, which, layer, layout, blueprint):
     layer.case(rng, which, "f16", (layout,) * 3).check(device, blueprint)
+
+
+@pytest.mark.parametrize("routine", ["specialized", "tiled"])
+@pytest.mark.parametrize(
+    "layer, layout",
+    [
+        (Layer(2, 3, 64, (22, 26), 7, stride=2, padding=3), CHANNELS_LAST),
+        (Layer(2, 1, 24, (9, 13), (2, 3), padding=((1, 0), (0, 2))), PACKED),
+        (Layer(3, 3, 40, (16, 32), (8, 16), stride=(8, 16)), PACKED),
+        (Layer(1, 5, 16, (61,), 4, stride=8, padding=5), CHANNELS_LAST),
+    ],
+    ids=str,
+)
+def test_folded_stems(device, rng, layer, layout, routine):
+    layer.case(rng, "forward", "f16", (layout,) * 3).check(device, f"routine={routine} fold=1")

@@ -17,6 +17,7 @@ void tw_configure_elementwise(const tw_chip *chip, tw_job *job, tw_pass *pass) {
     /* Many parts are most of the traffic, so they are read as they lie. */
     if (!is_copy && job->parts <= 4 && tw_fast_side(job, TW_OUT) == TW_ROWS) transpose(job);
     int64_t vector = 16 / (int64_t)tw_type_size(job->views[TW_OUT].type);
+    for (int i = 0; is_copy && i < TW_AXES; i++) vector = tw_gcd(vector, job->views[TW_OUT].row[i]);
     for (int slot = TW_OUT; !is_copy && slot <= tw_last_output(job); slot++)
         vector = tw_min(vector, tw_widest_vector(job, slot, TW_COLS));
     /* A small sum of many parts waits on latency, and wants all the threads that it can get. */
