@@ -1,0 +1,26 @@
+"""The entry point for `torch.compile(model, backend="tilewright")`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import fx
+
+
+def backend(
+    graph: fx.GraphModule,
+    inputs: Sequence[Any],
+    mode: str | None = None,
+    options: dict[str, Any] | None = None,
+) -> Any:
+    """Gives tilewright each product with the elementwise operations after it, and Inductor the rest.
+
+    `mode` and `options` are Inductor's, so mode="reduce-overhead" adds CUDA graphs.
+    """
+    from torch._inductor import list_mode_options
+    from torch._inductor.compile_fx import compile_fx
+
+    from ._lowering import TakeProducts
+
+    # Inductor's padding of odd sizes would only add copies: tilewright reads such operands as they lie.
+    settings = {"shape_padding": False, **list_mode_options(mode or "default"), **(options or {})}
+    return compile_fx(graph, inputs, config_patches=settings | {"post_grad_custom_pre_pass": TakeProducts()})

@@ -1,0 +1,193 @@
+"""The custom operators, with their rules for autograd, fake tensors and autocast, and a way round them.
+
+PyTorch's dispatcher costs more than a small product does, so `run` skips it when nobody is watching.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import _C, Tensor
+from torch.autograd import forward_ad
+
+from . import _formula
+from ._product import Conv, Form, Matmul, Product
+
+_SCHEMA = (
+    "Tensor a, Tensor b, Tensor[] tensors, Scalar[] scalars, str names, str epilogue, str epilogue2, "
+    "ScalarType? dtype, str precision"
+)
+_FORMS: dict[type[Form], tuple[str, str]] = {
+    Matmul: ("matmul", ""),
+    Conv: (
+        "conv",
+        ", str kind, int[] stride, int[] before, int[] after, int[] output_padding, int[] dilation, "
+        "int groups, SymInt[] shape, bool channels_last",
+    ),
+}
+_SHARED_ARGUMENTS = len(Product._fields) - 1
+_PLAIN = (Tensor, torch.nn.Parameter)
+
+OPERATORS: dict[tuple[type[Form], bool], Any] = {}  # by form, and by whether there are two outputs
+
+
+def operator_call(p: Product) -> tuple[Any, tuple[Any, ...]]:
+    arguments = (p.a, p.b, list(p.tensors), list(p.scalars), *p[5:], *p.form)
+    return OPERATORS[type(p.form), p.epilogue2 != ""], arguments
+
+
+def product_of(form: type[Form], arguments: Sequence[Any]) -> Product:
+    return Product(form(*arguments[_SHARED_ARGUMENTS:]), *arguments[:_SHARED_ARGUMENTS])
+
+
+def _dispatch(p: Product) -> Any:
+    operator, arguments = operator_call(p)
+    return operator(*arguments)
+
+
+def _needs_dispatcher(p: Product) -> bool:
+    if (
+        torch.compiler.is_compiling()
+        or _C._is_any_autocast_enabled()
+        or _C._len_torch_dispatch_stack()
+        or p.a.is_meta
+    ):
+        return True
+    for tensor in (p.a, p.b, *p.tensors):
+        if type(tensor) not in _PLAIN:
+            return True
+    return False
+
+
+def _needs_gradient(p: Product) -> bool:
+    return torch.is_grad_enabled() and _C._any_requires_grad(p.a, p.b, *p.tensors)
+
+
+def run(p: Product) -> Any:
+    if forward_ad._current_level >= 0 or _C._are_functorch_transforms_active() or torch.jit.is_tracing():
+        raise NotImplementedError(
+            "tilewright has no rules for forward-mode autograd, torch.func or torch.jit"
+        )
+    if _needs_dispatcher(p):
+        return _dispatch(p)
+    return _record(p) if _needs_gradient(p) else p.compute()
+
+
+# ---- Autograd ----
+
+
+def _below_autograd(p: Product) -> Any:
+    with _C._AutoDispatchBelowAutograd():
+        return _dispatch(p)
+
+
+def _record(p: Product) -> Any:
+    """An epilogue's derivative needs the sums. They leave as a second output, if that is free."""
+    if p.epilogue2 or _formula.is_sum(p.epilogue):
+        return _Differentiable.apply(p, p.a, p.b, *p.tensors)
+    return _record(p._replace(epilogue2="acc"))[0]
+
+
+def _aligned(p: Product, tensor: Tensor) -> Tensor:
+    """An input as PyTorch would broadcast it: in a convolution, a vector runs along the channels."""
+    if isinstance(p.form, Conv) and tensor.ndim == 1:
+        return tensor.view(-1, *[1] * (p.a.ndim - 2))
+    return tensor
+
+
+def _through_sum(p: Product, grad: Tensor, needed: Sequence[bool]) -> list[Tensor | None]:
+    return [grad] + [
+        grad.sum_to_size(_aligned(p, tensor).shape).view(tensor.shape) if wanted else None
+        for tensor, wanted in zip(p.tensors, needed, strict=True)
+    ]
+
+
+def _through_epilogues(p: Product, acc: Tensor, grads: Sequence[Any], needed: Sequence[bool]) -> list[Any]:
+    """The gradients of the sums and then of each tensor input."""
+    twice = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Each is a new alias, so that autograd stops there and follows no path between them.
+        acc, *tensors = leaves = [
+            x.view_as(x) if twice and x.requires_grad else x.detach().requires_grad_(wanted)
+            for x, wanted in zip((acc, *p.tensors), (True, *needed), strict=True)
+        ]
+        inputs = p._replace(tensors=[_aligned(p, x) for x in tensors]).inputs()
+        outputs, seeds = [acc], [grads[1] if p.epilogue2 == "acc" else None]
+        for text, grad in zip((p.epilogue, p.epilogue2), grads[: 2 - (p.epilogue2 == "acc")], strict=False):
+            outputs.append(_formula.evaluate(text, acc, inputs).expand_as(acc))
+            seeds.append(grad)
+    live = [(x, seed) for x, seed in zip(outputs, seeds, strict=True) if seed is not None and x.requires_grad]
+    if not live:
+        return [None] * len(leaves)
+    wanted = [x for x in leaves if x.requires_grad]
+    outputs, seeds = [x for x, _ in live], [seed for _, seed in live]
+    found = iter(torch.autograd.grad(outputs, wanted, seeds, create_graph=twice, allow_unused=True))
+    return [next(found) if x.requires_grad else None for x in leaves]
+
+
+class _Differentiable(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, p: Product, *tensors: Tensor) -> Any:
+        result = _below_autograd(p) if _needs_dispatcher(p) else p.compute()
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*tensors, result[1] if p.epilogue2 == "acc" else None)
+        ctx.form, ctx.settings = p.form, p[4:]
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        a, b, *tensors, acc = ctx.saved_tensors
+        p = Product(ctx.form, a, b, tensors, *ctx.settings)
+        needed = ctx.needs_input_grad[1:]
+
+        def multiply(form: Form, left: Tensor, right: Tensor) -> Any:
+            return run(Product(form, left, right, precision=p.precision))
+
+        if all(grad is None for grad in grads):
+            return (None,) * len(ctx.needs_input_grad)
+        if p.epilogue2:
+            acc = multiply(p.form, a, b) if acc is None else acc
+            grad, *of_inputs = _through_epilogues(p, acc, grads, needed[2:])
+        else:
+            grad, *of_inputs = _through_sum(p, grads[0], needed[2:])
+        of_operands = [
+            p.form.gradient(of_b, grad, a, b, multiply) if needed[of_b] and grad is not None else None
+            for of_b in (False, True)
+        ]
+        return None, *of_operands, *of_inputs
+
+
+# ---- Registration ----
+
+
+def _autograd(p: Product) -> Any:
+    return _record(p) if _needs_gradient(p) else _below_autograd(p)
+
+
+def _autocast(device: str, p: Product) -> Any:
+    dtype = torch.get_autocast_dtype(device)
+    a, b = (x.to(dtype) if x.is_floating_point() and x.dtype != torch.float64 else x for x in (p.a, p.b))
+    with _C._ExcludeDispatchKeyGuard(_C.DispatchKeySet(getattr(_C.DispatchKey, f"Autocast{device.upper()}"))):
+        return _dispatch(p._replace(a=a, b=b))
+
+
+def _define(form: type[Form], pair: bool) -> None:
+    def kernel(rule: Any) -> Any:
+        return lambda *arguments: rule(product_of(form, arguments))
+
+    base, own_schema = _FORMS[form]
+    name, returns = (f"{base}.pair", "(Tensor, Tensor)") if pair else (base, "Tensor")
+    _LIBRARY.define(f"{name}({_SCHEMA}{own_schema}) -> {returns}", tags=torch.Tag.pt2_compliant_tag)
+    torch.library.register_fake(f"tilewright::{name}", kernel(Product.empty), lib=_LIBRARY)
+    _LIBRARY.impl(name, kernel(_autograd), "Autograd")
+    for device in ("cpu", "cuda"):
+        _LIBRARY.impl(name, kernel(Product.compute), device.upper())
+        _LIBRARY.impl(name, kernel(partial(_autocast, device)), f"Autocast{device.upper()}")
+    OPERATORS[form, pair] = getattr(getattr(torch.ops.tilewright, base), "pair" if pair else "default")
+
+
+_LIBRARY = torch.library.Library("tilewright", "DEF")
+for _form in _FORMS:
+    _define(_form, pair=False)
+    _define(_form, pair=True)

@@ -1,0 +1,132 @@
+"""One call as a value, and the forms that it takes. Each form knows how to run, and how to run backward."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+import tilewright as tw
+
+Sides = Sequence[int]
+Multiply = Callable[[Any, Tensor, Tensor], Tensor]  # a plain, differentiable product of some form
+
+
+class Matmul(NamedTuple):
+    def empty(self, a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
+        depth = b.shape[-2] if b.ndim > 1 else b.shape[0]
+        torch._check_value(
+            a.shape[-1] == depth, lambda: f"a has {a.shape[-1]} columns and b has {depth} rows"
+        )
+        batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        return a.new_empty((*batch, *a.shape[-2:-1], *b.shape[1:][-1:]), dtype=dtype)
+
+    def compute(self, p: "Product", options: dict[str, Any]) -> Any:
+        return tw.matmul(p.a, p.b, **options)
+
+    def gradient(self, of_b: bool, grad: Tensor, a: Tensor, b: Tensor, multiply: Multiply) -> Tensor:
+        if b.ndim == 1:
+            result = self.gradient(of_b, grad.unsqueeze(-1), a, b.unsqueeze(-1), multiply)
+            return result.squeeze(-1) if of_b else result
+        if a.ndim == 1:
+            result = self.gradient(of_b, grad.unsqueeze(-2), a.unsqueeze(0), b, multiply)
+            return result if of_b else result.squeeze(0)
+        if not of_b:
+            return multiply(self, grad, b.mT).sum_to_size(a.shape)
+        if b.ndim == 2:  # the sum over the batch joins the product's own
+            a, grad = a.flatten(0, -2), grad.flatten(0, -2)
+        # A gradient that lies as its tensor does is not copied again.
+        result = multiply(self, grad.mT, a).mT if b.stride(-1) > 1 else multiply(self, a.mT, grad)
+        return result.sum_to_size(b.shape)
+
+
+def is_channels_last(x: Tensor) -> bool:
+    strides = x.stride()
+    return 0 < strides[1] < strides[-1] <= strides[-2 if len(strides) > 3 else -1]
+
+
+class Conv(NamedTuple):
+    kind: str  # "forward", "transposed", "data" or "weight": tw_conv_pass says what a and b are in each
+    stride: Sides
+    before: Sides  # the padding
+    after: Sides
+    output_padding: Sides
+    dilation: Sides
+    groups: int
+    shape: Sides  # the result's
+    channels_last: bool  # likewise
+
+    def empty(self, a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
+        axes = range(len(self.shape))
+        order = (0, *axes[2:], 1) if self.channels_last else tuple(axes)
+        return torch.empty_permuted(self.shape, order, dtype=dtype, device=a.device)
+
+    def compute(self, p: "Product", options: dict[str, Any]) -> Any:
+        for name in ("out", "out2") if p.epilogue2 else ("out",):
+            options[name] = self.empty(p.a, p.b, p.result_type())
+        options["stride"], options["dilation"], options["groups"] = self.stride, self.dilation, self.groups
+        options["padding"] = list(zip(self.before, self.after, strict=True))
+        if self.kind == "forward":
+            return tw.conv(p.a, p.b, **options)
+        if self.kind == "transposed":
+            return tw.conv_transpose(p.a, p.b, output_padding=self.output_padding, **options)
+        backward = {"data": tw.conv_backward_data, "weight": tw.conv_backward_weight}[self.kind]
+        return backward(p.a, p.b, self.shape, **options)
+
+    def gradient(self, of_b: bool, grad: Tensor, a: Tensor, b: Tensor, multiply: Multiply) -> Tensor:
+        # An output padding of a whole stride or more reaches as far as further positions of x would.
+        extra = [padding // stride for padding, stride in zip(self.output_padding, self.stride, strict=True)]
+        if self.kind == "transposed" and any(extra):
+            longer = torch.nn.functional.pad(a, [side for count in extra[::-1] for side in (0, count)])
+            result = self._replace(kind="data").gradient(of_b, grad, longer, b, multiply)
+            return result if of_b else result[tuple(slice(side) for side in a.shape)]
+        kind, left, right = {
+            "forward": (("data", grad, b), ("weight", a, grad)),
+            "transposed": (("forward", grad, b), ("weight", grad, a)),
+            "data": (("forward", grad, b), ("weight", grad, a)),
+            "weight": (("data", b, grad), ("forward", a, grad)),
+        }[self.kind][of_b]
+        like = b if of_b else a
+        form = self._replace(kind=kind, shape=list(like.shape), channels_last=is_channels_last(like))
+        return multiply(form, left, right)
+
+
+Form = Matmul | Conv
+MATMUL = Matmul()
+
+
+class Product(NamedTuple):
+    """The fields after `form`, and then the form's own, are an operator's arguments."""
+
+    form: Form
+    a: Tensor
+    b: Tensor
+    tensors: Sequence[Tensor] = ()
+    scalars: Sequence[float] = ()
+    names: str = ""  # of the tensors and then the scalars, with spaces between
+    epilogue: str = "acc"
+    epilogue2: str = ""  # if not empty, there is a second output
+    dtype: torch.dtype | None = None  # of both outputs
+    precision: str = "exact"
+
+    def inputs(self) -> dict[str, Any]:
+        return dict(zip(self.names.split(), (*self.tensors, *self.scalars), strict=True))
+
+    def result_type(self) -> torch.dtype:
+        return self.dtype or torch.promote_types(self.a.dtype, self.b.dtype)
+
+    def empty(self) -> Any:
+        outputs = [
+            self.form.empty(self.a, self.b, self.result_type()) for _ in range(1 + bool(self.epilogue2))
+        ]
+        return tuple(outputs) if self.epilogue2 else outputs[0]
+
+    def compute(self) -> Any:
+        options: dict[str, Any] = {"epilogue": self.epilogue, "precision": self.precision}
+        if self.names:
+            options["inputs"] = self.inputs()
+        if self.epilogue2:
+            options["epilogue2"] = self.epilogue2
+        if self.dtype:
+            options["out_dtype"] = self.dtype
+        return self.form.compute(self, options)

@@ -1,0 +1,169 @@
+import copy
+import inspect
+import pickle
+
+import pytest
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from tilewright.torch import UnservedWarning, accelerate
+
+pytestmark = pytest.mark.filterwarnings("error::tilewright.torch.UnservedWarning")
+
+
+class Handmade(nn.Module):
+    """Products that no layer of PyTorch's makes."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(torch.randn(8, 8) / 3), nn.Parameter(torch.randn(8))
+
+    def forward(self, x, scale=0.5):
+        y = torch.addmm(self.bias, x.flatten(0, 1), self.weight, alpha=scale, beta=2).view_as(x)
+        return torch.einsum("bij,bkj->bki", y, x).softmax(-1) @ y
+
+
+class Weightless(nn.Module):
+    def forward(self, x):
+        return x.bmm(x.mT)
+
+
+class Recomputed(nn.Sequential):
+    def forward(self, x):
+        return checkpoint(super().forward, x, use_reentrant=False)
+
+
+MODELS = {
+    "mlp": (lambda: nn.Sequential(nn.Linear(8, 5), nn.GELU(), nn.Linear(5, 3, bias=False)), (2, 3, 8)),
+    "handmade": (lambda: nn.Sequential(Handmade(), Weightless()), (2, 3, 8)),
+    "checkpoint": (lambda: Recomputed(nn.Linear(8, 8), Handmade(), Weightless()), (2, 3, 8)),
+    "transformer": (lambda: nn.TransformerEncoderLayer(8, 2, 16, dropout=0, batch_first=True), (2, 5, 8)),
+    "parametrized": (lambda: nn.utils.parametrizations.weight_norm(nn.Conv1d(3, 4, 3)), (3, 9)),
+    "images": (
+        lambda: nn.Sequential(
+            nn.Conv2d(3, 4, 3, stride=2, padding=1),
+            nn.BatchNorm2d(4),
+            nn.Conv2d(4, 4, 3, padding="same", groups=4, padding_mode="reflect"),
+            nn.ConvTranspose2d(4, 2, 3, stride=2, output_padding=1),
+        ),
+        (2, 3, 9, 8),
+    ),
+}
+
+
+def step(model, x):
+    y = model(x)
+    return y, torch.autograd.grad((y * y.detach().cos()).sum(), [x, *model.parameters()])
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_same_numbers_with_no_product_left(place, name, left_to_pytorch):
+    make, shape = MODELS[name]
+    original = make().to(place)
+    model, x = accelerate(copy.deepcopy(original)), torch.randn(shape, device=place, requires_grad=True)
+    for _ in range(2):  # modules without products are let go after the first call
+        with left_to_pytorch() as before:
+            expected = step(original, x)
+        with left_to_pytorch() as after:
+            found = step(model, x)
+        torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+        assert before and not after
+    with torch.inference_mode(), left_to_pytorch() as after:
+        found = model.eval()(x)
+    torch.testing.assert_close(found, original.eval()(x), atol=1e-4, rtol=1e-4)
+    assert not after
+
+
+@pytest.mark.parametrize("model_last", [False, True])
+@pytest.mark.parametrize("input_last", [False, True])
+def test_the_layout_is_pytorchs(model_last, input_last):
+    formats = [torch.contiguous_format, torch.channels_last]
+    conv = nn.Conv2d(3, 4, 3).to(memory_format=formats[model_last])
+    x = torch.randn(2, 3, 6, 5).to(memory_format=formats[input_last])
+    assert conv(x).stride() == accelerate(conv)(x).stride()
+
+
+def test_autocast(place):
+    model, x = nn.Sequential(nn.Linear(8, 8), Handmade()).to(place), torch.randn(2, 3, 8, device=place)
+    with torch.autocast(place, torch.bfloat16):
+        torch.testing.assert_close(model(x), accelerate(model)(x), atol=0.1, rtol=0.05)
+
+
+def test_the_model_keeps_what_it_had(left_to_pytorch):
+    model = nn.Sequential(nn.Embedding(6, 8), Handmade(), nn.ReLU(), nn.Linear(8, 6, bias=False))
+    model[3].weight = model[0].weight
+    seen, tokens = [], torch.tensor([[1, 2, 3]])
+    hook = model[3].register_forward_hook(lambda *_: seen.append(1))
+    parameters, keys, expected = dict(model.named_parameters()), list(model.state_dict()), model(tokens)
+
+    assert accelerate(accelerate(model)) is model
+    torch.testing.assert_close(model(tokens), expected)
+    assert (
+        all(x is parameters[name] for name, x in model.named_parameters())
+        and list(model.state_dict()) == keys
+    )
+    assert model[3].weight is model[0].weight and len(seen) == 2
+    assert list(inspect.signature(model[1].forward).parameters) == ["x", "scale"]
+    assert "forward" not in vars(model[2])
+
+    hook.remove()
+    for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        nn.init.zeros_(twin[3].weight)
+        with left_to_pytorch() as left:
+            assert not twin(tokens).any() and model(tokens).any()
+        assert not left
+
+
+def test_it_says_what_stays_and_why():
+    layers = {"memory": nn.LSTM(4, 4), "phase": nn.Linear(4, 4, dtype=torch.cfloat), "plain": nn.Linear(4, 4)}
+    with pytest.warns(UnservedWarning) as caught:
+        accelerate(nn.ModuleDict(layers))
+    memory, phase = (str(warning.message) for warning in caught)
+    assert "memory (LSTM)" in memory and "phase (Linear)" in phase and "complex64" in phase
+    assert layers["phase"](torch.ones(4, dtype=torch.cfloat)).is_complex()
+
+    with pytest.warns(UnservedWarning, match="Weightless.*int64"):
+        assert accelerate(Weightless())(torch.ones(1, 1, 3, dtype=torch.int64)).item() == 3
+    with pytest.warns(UnservedWarning, match="torch.func"):
+        torch.testing.assert_close(torch.func.jacrev(layers["plain"])(torch.ones(4)), layers["plain"].weight)
+
+
+def test_a_wrong_call_gets_pytorchs_error():
+    linear = accelerate(nn.Linear(4, 4))
+    for x, says in ((torch.ones(2, 5), "cannot be multiplied"), (torch.ones(2, 4).double(), "same dtype")):
+        with pytest.raises(RuntimeError, match=says):
+            linear(x)
+    with pytest.raises(TypeError, match="model is a function"):
+        accelerate(step)
+
+
+@pytest.mark.slow
+def test_distilgpt2_writes_and_learns_as_before(left_to_pytorch):
+    transformers = pytest.importorskip("transformers")
+    name = "distilbert/distilgpt2"
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    original = transformers.AutoModelForCausalLM.from_pretrained(name).eval()
+    model = accelerate(copy.deepcopy(original))
+    prompt = tokenizer("The lighthouse keeper opened the door and", return_tensors="pt")
+    story = "The tide came in at noon, and the boats that had lain on the mud since dawn rose one by one."
+    tokens = tokenizer(story, return_tensors="pt").input_ids
+
+    def write_and_learn(model):
+        text = tokenizer.decode(model.generate(**prompt, max_new_tokens=24, do_sample=False)[0])
+        optimizer, losses = torch.optim.SGD(model.parameters(), lr=1e-3), []
+        for _ in range(20):
+            optimizer.zero_grad()
+            loss = model(tokens, labels=tokens).loss
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.item())
+        return text, losses
+
+    expected_text, expected_losses = write_and_learn(original)
+    text, losses = write_and_learn(model)
+    assert text == expected_text
+    assert losses == pytest.approx(expected_losses, rel=1e-3) and losses[-1] < losses[0] / 2
+    with left_to_pytorch() as left:
+        model(tokens, labels=tokens).loss.backward()
+    assert not left
