@@ -15,7 +15,7 @@
     } while (0)
 
 /* Sets this thread's message. An argument may be tw_last_error() itself. */
-TW_PRINTF(1) void tw_set_error(const char *format, ...);
+TW_PRINTF(1) __attribute__((cold)) void tw_set_error(const char *format, ...);
 /* Sets the message and yields `status`. A macro, so that analysers see which value comes back. */
 #define tw_fail(status, ...) (tw_set_error(__VA_ARGS__), (status))
 

@@ -12,7 +12,11 @@ static uint64_t *put_value(uint64_t *at, const tw_value *value) {
     const tw_tensor *tensor = &value->tensor;
     *at++ = (uint64_t)tensor->type << 32 | (uint64_t)(tensor->rank << 16 | value->alignment << 8 |
                                                       value->is_scalar << 1 | (tensor->strides != NULL));
-    return put_numbers(put_numbers(at, tensor->shape, tensor->rank), tensor->strides, tensor->rank);
+    for (int i = 0; i < tensor->rank; i++) {
+        *at++ = (uint64_t)tensor->shape[i];
+        if (tensor->strides) *at++ = (uint64_t)tensor->strides[i];
+    }
+    return at;
 }
 
 static uint64_t *put_convolution(uint64_t *at, const tw_call *call) {
