@@ -26,10 +26,15 @@ void tw_append(tw_text *text, const void *bytes, size_t size) {
 }
 
 void tw_print(tw_text *text, const char *format, ...) {
+    char line[256]; /* most fit, and are formatted once */
     va_list values;
     va_start(values, format);
-    const size_t size = (size_t)vsnprintf(NULL, 0, format, values);
+    const size_t size = (size_t)vsnprintf(line, sizeof line, format, values);
     va_end(values);
+    if (size < sizeof line) {
+        tw_append(text, line, size);
+        return;
+    }
     char *end = tw_extend(text, size);
     if (!end) return;
     va_start(values, format);

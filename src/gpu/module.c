@@ -84,12 +84,16 @@ static tw_status load(slot *kernel, const char *source, const tw_kernel_key *key
 
 /* A cached binary that the driver refuses is replaced, like one that is damaged. */
 static tw_status build(slot *kernel) {
-    tw_text source = {0};
+    tw_text source = {0}, earlier_error = {0};
+    tw_print(&earlier_error, "%s", tw_last_error());
     tw_status status = tw_expand_source(kernel->gpu, kernel->text, &source);
     if (status == TW_OK) {
         const tw_kernel_key key = tw_make_kernel_key(kernel->gpu, source.data, kernel->entry);
         if (load(kernel, source.data, &key, true) != TW_OK) status = load(kernel, source.data, &key, false);
     }
+    if (status == TW_OK && earlier_error.data)
+        tw_set_error("%s", earlier_error.data); /* the cache's faults are not the call's */
+    free(earlier_error.data);
     free(source.data);
     return status;
 }

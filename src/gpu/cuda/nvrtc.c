@@ -17,7 +17,7 @@ typedef struct nvrtc {
     int archs[64], arch_count; /* no architectures until it is open */
 } nvrtc;
 
-enum { OPTION_COUNT = 4 };
+enum { OPTION_COUNT = 5 };
 
 typedef struct options {
     char arch[32];
@@ -25,7 +25,9 @@ typedef struct options {
 } options;
 
 static void choose_options(int arch, options *chosen) {
-    *chosen = (options){.list = {chosen->arch, "-std=c++20", "-default-device", "--ptxas-options=-v"}};
+    /* The warnings left out are of unused variables, which any one blueprint leaves. */
+    *chosen = (options){.list = {chosen->arch, "-std=c++20", "-default-device", "-diag-suppress=177,550",
+                                 "--ptxas-options=-v"}};
     snprintf(chosen->arch, sizeof chosen->arch, "-arch=sm_%d%s", arch, arch == 90 ? "a" : "");
 }
 
