@@ -7,6 +7,7 @@ project(tilewright VERSION ${version} LANGUAGES C
 string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" top_level)
 option(TILEWRIGHT_PYTHON "Build the Python package, if Python's headers are found" ${top_level})
 option(TILEWRIGHT_TESTS "Build the C tests, examples and benchmarks" ${top_level})
+option(TILEWRIGHT_FUZZ "Build the fuzzers, which needs clang and a sanitizer" OFF)
 option(TILEWRIGHT_INSTALL "Add the rules for cmake --install" ${top_level})
 
 # Unoptimized microkernels are many times slower, so that is never the default.
@@ -46,11 +47,13 @@ foreach(library tilewright tilewright_static)
   target_link_libraries(${library} PRIVATE Threads::Threads ${CMAKE_DL_LIBS} m)
 endforeach()
 
-foreach(client blas cli)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${client}/CMakeLists.txt)
-    add_subdirectory(${client})
-  endif()
-endforeach()
+# The CPU's threads outlive dlclose(), so the code that they run must stay.
+target_link_options(tilewright PRIVATE LINKER:-z,nodelete)
+
+if(EXISTS ${PROJECT_SOURCE_DIR}/blas/CMakeLists.txt)
+  add_subdirectory(blas)
+endif()
+add_subdirectory(cli)
 if(TILEWRIGHT_PYTHON)
   add_subdirectory(python)
 endif()
@@ -65,6 +68,10 @@ if(TILEWRIGHT_TESTS)
     add_executable(${name} ${program})
     target_link_libraries(${name} PRIVATE tilewright m)
   endforeach()
+  # Tests link statically and see src/, so that they can reach internal functions.
+  add_library(tilewright_internals INTERFACE)
+  target_link_libraries(tilewright_internals INTERFACE tilewright_static tilewright_objects)
   enable_testing()
   add_subdirectory(tests/c)
+  add_subdirectory(tests/fuzz)
 endif()

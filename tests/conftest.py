@@ -16,6 +16,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")  # or PoCL compiles each kernel twice
+    os.environ.setdefault("POCL_CACHE_DIR", str(config.rootpath / "build" / "pocl-cache"))
     # The user's own tuning results must not decide what is tested.
     os.environ.setdefault("TILEWRIGHT_CACHE_DIR", str(config.rootpath / "build" / "test-cache"))
 
@@ -36,6 +38,7 @@ def pytest_generate_tests(metafunc):
     devices = chosen_devices(metafunc.config)
     if only := metafunc.definition.get_closest_marker("only"):
         devices = [device for device in devices if device.startswith(only.args)]
+        devices = devices or [pytest.param(None, marks=pytest.mark.skip(f"needs {' or '.join(only.args)}"))]
     if draws := metafunc.definition.get_closest_marker("draws"):
         effort = metafunc.config.getoption("effort")
         cases = [(d, i) for d in devices for i in range(max(1, round(effort * draws.args[d != "cpu"])))]

@@ -161,7 +161,7 @@ def assert_same(got, want, tolerance=0, note=""):
 def kind_of(blueprint):
     """The keys that choose between whole paths of code, as opposed to their sizes."""
     fields = dict(field.split("=") for field in blueprint.partition("\n")[0].split())
-    return " ".join(f"{key}={fields[key]}" for key in ("routine", "tile") if key in fields)
+    return " ".join(f"{key}={fields[key]}" for key in ("routine", "tile", "kernel") if key in fields)
 
 
 class Case:

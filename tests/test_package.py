@@ -186,3 +186,21 @@ def test_the_dlpack_declarations_match_the_published_header(torch):
     folders = [Path(torch.__file__).parent / "include", Path(__file__).parents[1] / "python" / "extension"]
     command = ["c++", "-fsyntax-only", "-xc++", "-", *(f"-I{folder}" for folder in folders)]
     subprocess.run(command, input=source, text=True, check=True)
+
+
+def test_tuning(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path))
+    a, out = np.ones((61, 61), np.float32), np.zeros((61, 61), np.float32)
+    tuning = tw.tune(tw.matmul, a, a, out=out, seconds=0.2, progress=True)
+    assert not out.any() and "] 1/" in capsys.readouterr().err
+    assert 0 < tuning.seconds <= tuning.default_seconds
+    assert tuning.blueprint in [trial.blueprint for trial in tuning.trials]
+    assert tuning.blueprint in tw.describe_cache()
+    tw.clear_cache("tuning")
+    assert tuning.blueprint not in tw.describe_cache()
+
+
+def test_an_exception_in_the_callback_ends_tuning(tmp_path, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path))
+    with pytest.raises(ZeroDivisionError):
+        tw.tune(tw.matmul, A, B, progress=lambda trial: 1 / 0)

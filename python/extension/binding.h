@@ -29,6 +29,8 @@ bool tw_py_type(PyObject *dtype, const char *name, tw_type *type);
 bool tw_py_device(PyObject *object, tw_device **device);
 /* Borrowed. */
 PyObject *tw_py_type_name(tw_type type);
+/* The outcome of a call that hands over text, which is freed. */
+PyObject *tw_py_take_text(tw_status status, char *text);
 PyObject *tw_py_tuple(int count, const int64_t *values);
 /* An attribute of a module of this package. */
 PyObject *tw_py_import(const char *module, const char *attribute);

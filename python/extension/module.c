@@ -1,4 +1,4 @@
-/* The module tilewright._core, and its functions about the library and its devices. */
+/* The module tilewright._core, and its functions about the library, its devices and its cache. */
 #include "binding.h"
 
 static PyObject *name_and_description(const tw_device *device) {
@@ -19,8 +19,37 @@ static PyObject *find_device(PyObject *Py_UNUSED(module), PyObject *name) {
     return tw_py_device(name, &device) ? name_and_description(device) : NULL;
 }
 
-static PyMethodDef functions[] = {
-    {"device_at", device_at, METH_O, NULL}, {"find_device", find_device, METH_O, NULL}, {0}};
+static PyObject *describe_cache(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    char *text = NULL;
+    const tw_status status = tw_cache_describe(&text);
+    return tw_py_take_text(status, text);
+}
+
+static PyObject *clear_cache(PyObject *Py_UNUSED(module), PyObject *part) {
+    int64_t contents;
+    const bool cleared =
+        tw_py_integer(part, "part", &contents) && tw_py_check(tw_cache_clear((tw_cache_contents)contents));
+    return cleared ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *set_threads(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    int count;
+    const bool set =
+        PyArg_ParseTuple(arguments, "i", &count) && tw_py_check(tw_set_threads(count, NULL, NULL));
+    return set ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *thread_count(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    return PyLong_FromLong(tw_thread_count());
+}
+
+static PyMethodDef functions[] = {{"device_at", device_at, METH_O, NULL},
+                                  {"find_device", find_device, METH_O, NULL},
+                                  {"describe_cache", describe_cache, METH_NOARGS, NULL},
+                                  {"clear_cache", clear_cache, METH_O, NULL},
+                                  {"set_threads", set_threads, METH_VARARGS, NULL},
+                                  {"thread_count", thread_count, METH_NOARGS, NULL},
+                                  {0}};
 
 PyMODINIT_FUNC PyInit__core(void) {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tilewright._core", .m_size = -1,

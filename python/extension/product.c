@@ -277,15 +277,49 @@ static PyObject *describe(PyObject *Py_UNUSED(module), PyObject *const *argument
     if (!tw_py_count(count, 2) || !tw_py_integer(arguments[1], "topic", &topic)) return NULL;
     const tw_plan *plan = PyCapsule_GetPointer(arguments[0], plan_capsule);
     if (!plan) return NULL;
-    char *text;
+    char *text = NULL;
     PyThreadState *thread = PyEval_SaveThread();
     const tw_status status = tw_plan_describe(plan, (tw_topic)topic, &text);
     PyEval_RestoreThread(thread);
-    if (!tw_py_check(status)) return NULL;
-    PyObject *result = PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
-    free(text);
-    return result;
+    return tw_py_take_text(status, text);
 }
 
-PyMethodDef tw_py_product_functions[] = {
-    FASTCALL("run", run), FASTCALL("plan", make_plan), FASTCALL("describe", describe), {0}};
+/* ---- Tuning ---- */
+
+typedef struct listener {
+    tw_py_call *call;
+    PyObject *function;
+} listener;
+
+static bool report_trial(void *context, const tw_trial *trial) {
+    const listener *to = context;
+    PyEval_RestoreThread(to->call->thread);
+    PyObject *result =
+        PyObject_CallFunction(to->function, "iizzddd", trial->tried, trial->count, trial->blueprint,
+                              trial->failure, trial->seconds, trial->best_seconds, trial->default_seconds);
+    Py_XDECREF(result);
+    tw_py_release_gil(to->call);
+    return result != NULL;
+}
+
+/* Its last argument is (seconds, memory, a function of a trial's fields). */
+static PyObject *tune(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
+    product p;
+    listener to = {.call = &p.call};
+    tw_tuning tuning = {.progress = report_trial, .context = &to};
+    Py_ssize_t memory;
+    if (!tw_py_count(count, 5) ||
+        !PyArg_ParseTuple(arguments[4], "dnO", &tuning.seconds, &memory, &to.function))
+        return NULL;
+    tuning.memory = (size_t)memory;
+    if (!read_product(&p, arguments, 4, true)) return end_product(&p, NULL);
+    tw_py_release_gil(&p.call);
+    const bool tuned = tw_py_finish(&p.call, tw_tune(&p.args, &tuning)) && !PyErr_Occurred();
+    return end_product(&p, tuned ? Py_NewRef(Py_None) : NULL);
+}
+
+PyMethodDef tw_py_product_functions[] = {FASTCALL("run", run),
+                                         FASTCALL("plan", make_plan),
+                                         FASTCALL("describe", describe),
+                                         FASTCALL("tune", tune),
+                                         {0}};

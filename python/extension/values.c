@@ -97,6 +97,13 @@ bool tw_py_device(PyObject *object, tw_device **device) {
     return found;
 }
 
+PyObject *tw_py_take_text(tw_status status, char *text) {
+    if (!tw_py_check(status)) return NULL;
+    PyObject *result = PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
+    free(text);
+    return result;
+}
+
 PyObject *tw_py_tuple(int count, const int64_t *values) {
     PyObject *tuple = PyTuple_New(count);
     for (int i = 0; tuple && i < count; i++) {

@@ -6,11 +6,12 @@ array([[4., 0.]])
 """
 
 from ._core import version as __version__
-from ._devices import Device, devices
+from ._devices import Device, devices, set_threads, thread_count
 from ._errors import CompileError, DeviceError, NoDeviceError, OverlapError, UnsupportedError
 from ._explain import Explanation, explain
 from ._kernels import Kernel, kernel
 from ._products import conv, conv_backward_data, conv_backward_weight, conv_transpose, matmul
+from ._tuning import Trial, Tuning, clear_cache, describe_cache, tune
 from ._types import Spec
 
 __all__ = [
@@ -22,14 +23,21 @@ __all__ = [
     "NoDeviceError",
     "OverlapError",
     "Spec",
+    "Trial",
+    "Tuning",
     "UnsupportedError",
     "__version__",
+    "clear_cache",
     "conv",
     "conv_backward_data",
     "conv_backward_weight",
     "conv_transpose",
+    "describe_cache",
     "devices",
     "explain",
     "kernel",
     "matmul",
+    "set_threads",
+    "thread_count",
+    "tune",
 ]

@@ -1,4 +1,4 @@
-"""Finding devices."""
+"""Finding devices, and the CPU's threads."""
 
 import itertools
 from typing import Self
@@ -26,3 +26,13 @@ def devices() -> list[Device]:
             break
         found.append(Device(entry[0]))
     return found
+
+
+def set_threads(count: int) -> None:
+    """Limits the CPU's threads; 0 restores the default. No result depends on it."""
+    _core.set_threads(count)
+
+
+def thread_count() -> int:
+    """The most threads that a product on the CPU uses."""
+    return _core.thread_count()

@@ -1,4 +1,4 @@
-# One cmocka program for each test_*.c, linked statically so that it can reach internal functions.
+# One cmocka program for each test_*.c.
 find_path(CMOCKA_INCLUDE_DIR cmocka.h)
 find_library(CMOCKA_LIBRARY cmocka)
 if(NOT CMOCKA_INCLUDE_DIR OR NOT CMOCKA_LIBRARY)
@@ -10,10 +10,8 @@ file(GLOB programs CONFIGURE_DEPENDS test_*.c)
 foreach(program ${programs})
   get_filename_component(name ${program} NAME_WE)
   add_executable(${name} ${program})
-  target_include_directories(${name} PRIVATE ${CMOCKA_INCLUDE_DIR}
-                             $<TARGET_PROPERTY:tilewright_objects,INTERFACE_INCLUDE_DIRECTORIES>)
-  target_compile_definitions(${name} PRIVATE $<TARGET_PROPERTY:tilewright_objects,INTERFACE_COMPILE_DEFINITIONS>)
-  target_link_libraries(${name} PRIVATE tilewright_static ${CMOCKA_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS} m)
+  target_include_directories(${name} PRIVATE ${CMOCKA_INCLUDE_DIR})
+  target_link_libraries(${name} PRIVATE tilewright_internals ${CMOCKA_LIBRARY})
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 600)
   # A test that needs more (link options, definitions) says so in a test_<topic>.cmake beside it.

@@ -151,3 +151,17 @@ def test_batch_invariant_rows(device, rng, kind, n, k, layout):
     assert_same(whole, exact_product(rows, b), 1e-2)
     for start, count in [(0, 1), (0, 2), (200, 1), (5, 17), (120, 70)]:
         assert_same(multiply(rows[start : start + count]), whole[start : start + count], note=f"{count} rows")
+
+
+@pytest.mark.parametrize("m, n, k", [(300, 310, 320), (3, 700, 900), (24, 24, 30000)])
+def test_the_number_of_threads_changes_no_bit(rng, m, n, k):
+    a, b = normal(rng, (m, k), "f32"), normal(rng, (k, n), "f32")
+    results = []
+    try:
+        for count in (1, 2, 16):
+            tw.set_threads(count)
+            assert tw.thread_count() == count
+            results.append(tw.matmul(a, b).tobytes())
+    finally:
+        tw.set_threads(0)
+    assert len(set(results)) == 1

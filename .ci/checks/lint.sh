@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# apt: clang-format clang-tidy git
+# minutes: 20
+# clang-format, clang-tidy and ruff on all code, and mypy on the package.
+set -uo pipefail
+status=0
+
+git ls-files -z '*.[ch]' | xargs -0 clang-format --dry-run --Werror || status=1
+"$PYTHON" -m ruff format --check . || status=1
+"$PYTHON" -m ruff check . || status=1
+"$PYTHON" -m mypy || status=1
+
+# Every file that the build compiles, and through them the headers.
+git ls-files '*.c' | while read -r file; do
+    grep -qF "\"file\": \"$PWD/$file\"" build/compile_commands.json && echo "$file"
+done | xargs -P "$JOBS" -n 4 clang-tidy -p build --quiet --extra-arg=-Wno-unknown-warning-option 2>&1 |
+    grep -v ' generated\.$'
+((PIPESTATUS[2] == 0)) || status=1
+exit $status

@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# apt: clang libclang-rt-dev
+# minutes: 25
+# Under ASan and UBSan: the C tests, a short seeded pass of each fuzzer, the command, and the Python tests that
+# need no kernel. Under TSan: the C tests.
+set -euo pipefail
+
+build_and_test() {
+    CC=clang cmake -S . -B "$1" -G Ninja -DCMAKE_BUILD_TYPE=Sanitized -DPython_EXECUTABLE="$PYTHON" \
+        -DCMAKE_C_FLAGS="-O1 -g1 -fno-omit-frame-pointer -fno-sanitize-recover=all -fsanitize=$2" "${@:3}" >/dev/null
+    cmake --build "$1" -j "$JOBS" -- --quiet
+    (cd "$1" && ctest -j "$JOBS" --output-on-failure --no-tests=error)
+}
+
+export ASAN_OPTIONS=allocator_may_return_null=1 TSAN_OPTIONS=allocator_may_return_null=1
+build_and_test build-asan address,undefined -DTILEWRIGHT_FUZZ=ON
+
+for source in tests/fuzz/*.c; do
+    name=$(basename "$source" .c)
+    corpus=$(mktemp -d "build-asan/corpus-$name.XXX")
+    [[ ! -d tests/fuzz/$name ]] || cp "tests/fuzz/$name"/* "$corpus"
+    "build-asan/tests/fuzz/fuzz_$name" -seed=1 -runs=100000 -max_total_time=15 -artifact_prefix=build-asan/ \
+        "$corpus" 2>"$corpus.log" || { tail -n 60 "$corpus.log" && exit 1; }
+    echo "fuzz_$name: $(tail -n 1 "$corpus.log")"
+done
+
+TILEWRIGHT_BUILD=build-asan "$PYTHON" -m pytest -q -n "$JOBS" tests/test_command.py --device cpu
+# Python was built without ASan, so its runtime has to come first; and Python frees little at exit.
+LD_PRELOAD="$(clang -print-file-name="libclang_rt.asan-$(uname -m).so") libstdc++.so.6" \
+    ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 PYTHONMALLOC=malloc PYTHONPATH=$PWD/build-asan/python \
+    "$PYTHON" -m pytest -q -n "$JOBS" --capture=sys tests/conformance tests/test_package.py --device cpu --effort 0.3
+
+build_and_test build-tsan thread -DTILEWRIGHT_PYTHON=OFF

@@ -1,0 +1,98 @@
+/* The tilewright command. It exits with 0, or with 1 after a message on stderr. */
+#include <errno.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "product.h"
+
+static const char USAGE[] =
+    "usage: tilewright devices\n"
+    "       tilewright matmul A B -o C.npy [options]\n"
+    "       tilewright conv X W -o Y.npy [options]\n"
+    "       tilewright explain [matmul | conv] A B [options]\n"
+    "       tilewright tune [matmul | conv] A B [options]\n"
+    "       tilewright cache [list | clear [kernels | tuning]]\n"
+    "       tilewright --version\n"
+    "\n"
+    "An array is a .npy file. TYPE:FILE names a type that NumPy saves as plain bytes, such as bf16.\n"
+    "To explain or tune, TYPE:SHAPE will do: bf16:4096x4096, with :t or :channels-last after it.\n"
+    "\n";
+
+void complain(const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    fputs("tilewright: ", stderr);
+    vfprintf(stderr, format, values);
+    fputc('\n', stderr);
+    va_end(values);
+}
+
+static bool is(const char *word, const char *text) { return word && strcmp(word, text) == 0; }
+
+static bool no_more(char **words) { return !*words || FAIL("'%s' is one argument too many", *words); }
+
+/* A CUDA device is found without its compiler, so a kernel is compiled to see if that is there too. */
+static bool list_devices(void) {
+    static const char *const drivers[] = {"cuda", "opencl"};
+    tw_device *device;
+    for (int i = 0; (device = tw_device_at(i)); i++)
+        printf("%-9s %s\n", tw_device_name(device), tw_device_description(device));
+    for (size_t i = 0; i < COUNT(drivers); i++) {
+        tw_kernel_args idle = {.source = "FN void idle(SHARED u8 *shared) {}", .name = "idle", .threads = 1};
+        if (tw_device_find(drivers[i], &idle.device) != TW_OK || (i == 0 && tw_kernel(&idle) != TW_OK))
+            printf("(%s is not available: %s)\n", drivers[i], tw_last_error());
+    }
+    return true;
+}
+
+static bool cache(char **words) {
+    static const char *const actions[] = {"list", "clear", NULL};
+    static const char *const parts[] = {"kernels", "tuning", "all", NULL};
+    int clears = false, part = TW_CACHE_ALL - 1;
+    if (*words && !read_choice("cache's action", *words++, actions, &clears)) return false;
+    if (*words && clears && !read_choice("what to clear", *words++, parts, &part)) return false;
+    char *text;
+    if (!no_more(words) || (clears && !SUCCEEDS(tw_cache_clear((tw_cache_contents)(part + 1)))) ||
+        !SUCCEEDS(tw_cache_describe(&text)))
+        return false;
+    fputs(text, stdout);
+    free(text);
+    return true;
+}
+
+static bool with_product(char **words, int verb, bool (*command)(const options *, product *)) {
+    const int asked = verb | (is(*words, "conv") ? CONV : MATMUL);
+    options given;
+    product p;
+    if (!read_options(words + (is(*words, "conv") || is(*words, "matmul")), asked, &given)) return false;
+    const bool ok = read_product(&given, asked, &p) && command(&given, &p);
+    free_product(&p);
+    return ok;
+}
+
+static bool help(FILE *to) {
+    fputs(USAGE, to);
+    print_options(to);
+    return to == stdout;
+}
+
+static bool dispatch(char **words) {
+    if (!*words) return help(stderr);
+    for (char **word = words; *word && !is(*word, "--"); word++)
+        if (is(*word, "--help") || is(*word, "-h") || is(*words, "help")) return help(stdout);
+    if (is(*words, "--version")) return printf("tilewright %s\n", tw_version()) > 0;
+    if (is(*words, "devices")) return no_more(words + 1) && list_devices();
+    if (is(*words, "matmul") || is(*words, "conv")) return with_product(words, RUN, run_product);
+    if (is(*words, "explain")) return with_product(words + 1, EXPLAIN, explain_product);
+    if (is(*words, "tune")) return with_product(words + 1, TUNE, tune_product);
+    if (is(*words, "cache")) return cache(words + 1);
+    return FAIL("there is no command '%s'; tilewright --help lists them", *words);
+}
+
+int main(int count, char **words) {
+    signal(SIGXFSZ, SIG_IGN); /* so that a write past a size limit fails, and is cleaned up */
+    return !(count > 0 && dispatch(words + 1) &&
+             ((fflush(stdout) == 0 && !ferror(stdout)) || FAIL("cannot print: %s", strerror(errno))));
+}

@@ -1,0 +1,287 @@
+"""The tilewright command, run as a user runs it. TILEWRIGHT_BUILD names another build folder than build/."""
+
+import gzip
+import io
+import os
+import pickle
+import pty
+import resource
+import subprocess
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import tilewright as tw
+from harness import assert_same, exact_product, small_integers
+
+COMMAND = Path(__file__).parents[1] / os.environ.get("TILEWRIGHT_BUILD", "build") / "tilewright"
+A, B = np.arange(6, dtype=np.float32).reshape(2, 3), np.arange(12, dtype=np.float32).reshape(3, 4)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("a.npy", A)
+    np.save("b.npy", B)
+
+
+def run(*words, **options):
+    done = subprocess.run([COMMAND, *words], capture_output=True, text=True, errors="replace", **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def refusal(*words, **options):
+    """The message. The folder must be as it was."""
+    Path("c.npy").write_text("an earlier result")
+    before = sorted(os.listdir())
+    done = subprocess.run([COMMAND, *words], capture_output=True, text=True, errors="replace", **options)
+    assert (done.returncode, done.stdout) == (1, "") and done.stderr.startswith("tilewright: "), done.stderr
+    assert Path("c.npy").read_text() == "an earlier result" and sorted(os.listdir()) == before
+    return done.stderr
+
+
+def result(*words):
+    run(*words, "-o", "c.npy")
+    return np.load("c.npy")
+
+
+def saved(array, version=None):
+    np.lib.format.write_array(file := io.BytesIO(), np.asanyarray(array), version)
+    return file.getvalue()
+
+
+def with_header(text, data=b""):
+    return b"\x93NUMPY\1\0" + len(text).to_bytes(2, "little") + text.encode() + data
+
+
+def test_devices_version_and_help():
+    listing = run("devices")
+    assert [line.split()[0] for line in listing.splitlines() if line[:1] not in "( "] == tw.devices()
+    assert "cuda" in listing and "opencl" in listing
+    assert run("--version") == f"tilewright {tw.__version__}\n"
+    assert "--epilogue" in run("matmul", "--help")
+
+
+def test_matmul_with_an_epilogue(device):
+    np.save("bias.npy", np.float32([1, 2, -40, 4]))
+    np.save("two.npy", 2)
+    inputs = ["--input", "bias=bias.npy", "--input", "s=0.5", "--input=two=two.npy", "--input", "n=-3"]
+    c = result(
+        "matmul",
+        "a.npy",
+        "b.npy",
+        "--device",
+        device,
+        "--epilogue",
+        "relu(acc + bias) * s + two * n",
+        *inputs,
+    )
+    assert c.dtype == np.float32
+    assert_same(c, np.maximum(A @ B + [1, 2, -40, 4], 0) / 2 - 6)
+
+
+def test_prologues_types_and_time():
+    words = [
+        "--prologue-a",
+        "-a",
+        "--prologue-b",
+        "b + 1",
+        "--type",
+        "i16",
+        "--batch-invariant",
+        "--precision",
+        "tf32",
+    ]
+    c = result("matmul", "a.npy", "b.npy", *words)
+    assert c.dtype == np.int16
+    assert_same(c, -A @ (B + 1))
+    assert "GFLOP/s on cpu" in run("matmul", "a.npy", "b.npy", "--time")
+
+
+def test_every_pass_of_a_convolution(rng):
+    x, w = small_integers(rng, (2, 4, 7, 8), "f32"), small_integers(rng, (6, 2, 3, 2), "f32")
+    geometry = {"stride": 2, "dilation": (1, 2), "padding": ((0, 1), 2), "groups": 2}
+    words = ["--stride", "2", "--dilation", "1,2", "--padding", "0:1,2", "--groups", "2"]
+    y = tw.conv(x, w, **geometry)
+    for name, array in {"x": x, "w": w, "y": y}.items():
+        np.save(name, array)
+    for more, want in {
+        "x.npy w.npy": y,
+        "y.npy w.npy --pass transposed --output-padding 0,1": tw.conv_transpose(
+            y, w, output_padding=(0, 1), **geometry
+        ),
+        "y.npy w.npy --pass backward-data --shape 2x4x7x8": tw.conv_backward_data(y, w, x.shape, **geometry),
+        "x.npy y.npy --pass backward-weight --shape 6x2x3x2": tw.conv_backward_weight(
+            x, y, w.shape, **geometry
+        ),
+    }.items():
+        assert_same(result("conv", *more.split(), *words), want)
+    assert result("conv", "x.npy", "w.npy", "--groups", "2", "--padding", "same").shape == (2, 6, 7, 8)
+
+
+FORMS = {
+    "Fortran order": (np.asfortranarray(A), None),
+    "Fortran order in a batch": (np.asfortranarray([A, -A]), None),
+    "big-endian": (A.astype(">f4"), None),
+    "big-endian integers": (A.astype(">i8"), None),
+    "half": (A.astype(np.float16), None),
+    "version 2": (A, (2, 0)),
+    "version 3": (A, (3, 0)),
+    "booleans": (A > 1, None),
+    "bytes": (A.astype(np.uint8), None),
+    "a vector": (A[1], None),
+    "empty": (A[:0], None),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_files_as_numpy_saves_them(form):
+    Path("é ü:1.npy").write_bytes(saved(*FORMS[form]))
+    assert_same(result("matmul", "é ü:1.npy", "b.npy"), exact_product(FORMS[form][0], B))
+
+
+def test_a_header_from_another_writer():
+    Path("-a").write_bytes(with_header('{"shape":(2L,3L),"fortran_order":False,"descr":"f4"}', A.tobytes()))
+    run("matmul", "-o", "c.npy", "--", "-a", "b.npy")
+    assert_same(np.load("c.npy"), A @ B)
+
+
+def test_a_result_with_no_axes():
+    np.save("v.npy", A[1])
+    assert_same(result("matmul", "v.npy", "v.npy"), np.array(50.0))
+
+
+@pytest.mark.parametrize(
+    "name, dtype",
+    [("bf16", ml_dtypes.bfloat16), ("e4m3", ml_dtypes.float8_e4m3fn), ("e5m2", ml_dtypes.float8_e5m2)],
+)
+def test_types_that_numpy_saves_as_plain_bytes(name, dtype):
+    np.save("a.npy", A.astype(dtype))
+    assert "names no type" in refusal("matmul", "a.npy", "b.npy", "-o", "c.npy")
+    assert_same(result("matmul", f"{name}:a.npy", "b.npy", "--type", "bf16").view(ml_dtypes.bfloat16), A @ B)
+
+
+def test_pipes():
+    done = subprocess.run(
+        [COMMAND, "matmul", "/dev/stdin", "b.npy", "-o", "/dev/stdout"],
+        input=saved(A),
+        capture_output=True,
+        check=True,
+    )
+    assert_same(np.load(io.BytesIO(done.stdout)), A @ B)
+
+
+def test_an_output_keeps_its_link_and_its_mode():
+    os.chmod("a.npy", 0o640)
+    os.symlink("a.npy", "c.npy")
+    result("matmul", "a.npy", "b.npy")
+    assert os.path.islink("c.npy") and os.stat("a.npy").st_mode & 0o777 == 0o640
+    assert_same(np.load("a.npy"), A @ B)
+
+
+def zipped(array):
+    np.savez(file := io.BytesIO(), array)
+    return file.getvalue()
+
+
+BAD_FILES = {
+    "empty": b"",
+    "text": b"1,2,3\n4,5,6\n",
+    ".npz": zipped(A),
+    "gzip": gzip.compress(saved(A)),
+    "a pickle": pickle.dumps(A),
+    "pickled": saved(A.astype(object)),
+    "records": saved(np.zeros(3, [("é", "f4")]), (3, 0)),
+    "'<c8'": saved(A.astype(np.complex64)),
+    "'<U1'": saved([["x"]]),
+    "version 4": b"\x93NUMPY\4\0" + saved(A)[8:],
+    "lacks 'shape'": with_header("{'descr': '<f4', 'fortran_order': False}"),
+    "damaged": with_header("{'descr': '<f4', 'fortran_order': False, 'shape': (-2, 3)}"),
+    "too large": with_header(f"{{'descr': '<f4', 'fortran_order': False, 'shape': {2**40, 2**40}}}"),
+    "cut short": with_header(f"{{'descr': '<f4', 'fortran_order': False, 'shape': {2**20, 2**30}}}"),
+    "more than 32 axes": saved(np.ones([1] * 33)),
+    "rank 0": saved(1.0),
+    "must match": saved(A.T),
+}
+
+
+@pytest.mark.parametrize("cause", BAD_FILES)
+def test_a_bad_file_is_named_with_the_cause(cause):
+    Path("bad.npy").write_bytes(BAD_FILES[cause])
+    message = refusal("matmul", "bad.npy", "b.npy", "-o", "c.npy")
+    assert "bad.npy" in message and cause in message
+
+
+def test_a_file_cut_anywhere():
+    for size in [3, 6, 7, 9, 40, 127, 128, 151]:
+        Path("cut.npy").write_bytes(saved(A)[:size])
+        assert "cut.npy: the file is cut short" in refusal("matmul", "cut.npy", "b.npy", "-o", "c.npy")
+
+
+@pytest.mark.parametrize(
+    "line, says",
+    [
+        ("multiply", "no command 'multiply'"),
+        ("matmul a.npy -o c.npy", "two operands"),
+        ("matmul a.npy b.npy c.npy", "'c.npy' is one too many"),
+        ("matmul a.npy b.npy", "-o"),
+        ("matmul a.npy b.npy -o", "needs a value"),
+        ("matmul a.npy missing.npy -o c.npy", "missing.npy: No such file"),
+        ("matmul a.npy . -o c.npy", ".: Is a directory"),
+        ("matmul a.npy b.npy -o nowhere/c.npy", "nowhere/c.npy: cannot write"),
+        ("matmul a.npy b.npy -o /dev/full", "No space left"),
+        ("matmul a.npy f32:3x4 -o c.npy", "no values"),
+        ("matmul bf16:a.npy b.npy -o c.npy", "not bf16"),
+        ("matmul a.npy b.npy -o c.npy --fast", "no option --fast"),
+        ("matmul a.npy b.npy -o c.npy --stride 2", "--stride does not go"),
+        ("matmul a.npy b.npy -o c.npy --type f33", "'f33'"),
+        ("matmul a.npy b.npy -o c.npy --precision high", "exact tf32 fast"),
+        ("matmul a.npy b.npy -o c.npy --device tpu", "'tpu'"),
+        ("matmul a.npy b.npy -o c.npy --input bias", "NAME=FILE"),
+        ("matmul a.npy b.npy -o c.npy --epilogue rellu(acc)", "rellu"),
+        ("matmul a.npy b.npy -o c.npy --blueprint colour=red", "colour"),
+        ("explain conv f32:1x1x4x4 f32:1x1x3x3 --stride 1,2,3", "2 spatial axes"),
+        ("explain conv f32:1x1x4x4 f32:1x1x3x3 --stride 0", "stride[0] is 0"),
+        ("explain conv f32:1x1x4x4 f32:1x1x3x3 --padding 1:", "--padding is '1:'"),
+        ("explain conv f32:1x1x4x4 f32:1x1x3x3 --pass backward-data", "--shape"),
+        ("explain f32:4x4 f32:4x4:sideways", "channels-last"),
+        ("tune f32:4x4 f32:4x4 --seconds soon", "'soon'"),
+        ("cache clear everything", "kernels tuning all"),
+    ],
+)
+def test_a_bad_command_line(line, says):
+    assert says in refusal(*line.split())
+
+
+def test_a_write_that_fails_half_way_leaves_the_earlier_output():
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (140, 140))
+
+    assert "c.npy: cannot write" in refusal("matmul", "a.npy", "b.npy", "-o", "c.npy", preexec_fn=limit)
+
+
+def test_explain_agrees_with_python():
+    plan = tw.explain(tw.matmul, tw.Spec((5, 600), "bf16"), tw.Spec((700, 600), "bf16").T)
+    assert run("explain", "bf16:5x600", "bf16:600x700:t") == str(plan)
+    assert (
+        run("explain", "matmul", "bf16:5x600", "bf16:600x700:t", "--show", "candidates").splitlines()
+        == plan.candidates
+    )
+
+
+def test_tuning_draws_a_bar_and_its_result_is_listed_used_and_cleared(monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", os.path.abspath("cache"))
+    empty, product = run("cache"), ["f32:64x64", "f32:64x64"]
+    terminal, stderr = pty.openpty()
+    printed = subprocess.check_output(
+        [COMMAND, "tune", *product, "--seconds", "0.2"], stderr=stderr, text=True
+    )
+    assert b"] 1/" in os.read(terminal, 4096)
+    os.close(terminal), os.close(stderr)
+    blueprint = printed.splitlines()[1]
+    assert blueprint in run("cache", "clear", "kernels")
+    assert run("explain", *product, "--show", "blueprint").strip() == blueprint
+    assert run("cache", "clear") == empty
