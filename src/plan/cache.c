@@ -100,6 +100,7 @@ void tw_plan_give_back(tw_plan *plan) {
 
 void tw_forget_plans(void) {
     pthread_once(&once, start);
+    tw_plan_give_back(NULL);
     for (size_t i = 0; i < TW_COUNT(sets); i++) {
         tw_plan *dropped[WAYS];
         lock();

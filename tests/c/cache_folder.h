@@ -1,4 +1,4 @@
-/* An empty cache folder for each test: cmocka_unit_test_setup_teardown(test, make_folder, remove_folder). */
+/* An empty cache folder for each test. */
 #pragma once
 #include <unistd.h>
 
@@ -18,3 +18,5 @@ static inline int remove_folder(void **state) {
     setenv("TILEWRIGHT_CACHE_DIR", folder, 1);
     return tw_cache_clear(TW_CACHE_ALL) != TW_OK || rmdir(folder) != 0;
 }
+
+#define IN_FOLDER(test) cmocka_unit_test_setup_teardown(test, make_folder, remove_folder)

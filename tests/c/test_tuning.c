@@ -234,8 +234,6 @@ static void the_cpu_tunes_and_follows_its_result(void **state) {
     tw_plan_destroy(plan);
 }
 
-#define IN_FOLDER(test) cmocka_unit_test_setup_teardown(test, make_folder, remove_folder)
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         IN_FOLDER(the_fastest_right_candidate_wins),

@@ -1,0 +1,249 @@
+/* Allocations that fail, and a plan cache under strain. The linker sends the library's allocations here. */
+#include <errno.h>
+#include <malloc.h>
+#include <pthread.h>
+#include <sys/wait.h>
+
+#include "cache_folder.h"
+#include "plan/plan.h"
+#include "tensors.h"
+
+static atomic_long countdown; /* the allocation that takes it from 1 to 0 fails */
+static atomic_long live_bytes;
+
+void *__real_malloc(size_t size);
+void *__real_calloc(size_t count, size_t size);
+void *__real_realloc(void *old, size_t size);
+void *__real_aligned_alloc(size_t alignment, size_t size);
+void __real_free(void *memory);
+
+static bool fails(void) { return countdown > 0 && countdown-- == 1; }
+
+static void *counted(void *memory) {
+    live_bytes += (long)malloc_usable_size(memory);
+    return memory;
+}
+
+void *__wrap_malloc(size_t size) { return fails() ? NULL : counted(__real_malloc(size)); }
+void *__wrap_calloc(size_t count, size_t size) {
+    return fails() ? NULL : counted(__real_calloc(count, size));
+}
+
+void *__wrap_aligned_alloc(size_t alignment, size_t size) {
+    return fails() ? NULL : counted(__real_aligned_alloc(alignment, size));
+}
+
+int __real_posix_memalign(void **memory, size_t alignment, size_t size);
+int __wrap_posix_memalign(void **memory, size_t alignment, size_t size) {
+    const int error = fails() ? ENOMEM : __real_posix_memalign(memory, alignment, size);
+    if (!error) counted(*memory);
+    return error;
+}
+
+void *__wrap_realloc(void *old, size_t size) {
+    if (fails()) return NULL;
+    live_bytes -= (long)malloc_usable_size(old);
+    return counted(__real_realloc(old, size));
+}
+
+void __wrap_free(void *memory) {
+    live_bytes -= (long)malloc_usable_size(memory);
+    __real_free(memory);
+}
+
+/* ---- Failing the Nth allocation ---- */
+
+enum { COUNT = 1 << 15, UNTOUCHED = -7 };
+static float ones[COUNT], result[COUNT];
+
+typedef struct scene {
+    tw_status (*call)(const tw_args *args);
+    tw_args args;
+    float first; /* of the result */
+} scene;
+
+static tw_status multiply(const tw_args *args) { return tw_matmul(args); }
+
+static tw_status tune_and_list(const tw_args *args) {
+    char *text;
+    plain.candidates = "hungry\nfast\n";
+    TW_TRY(tw_tune(args, NULL));
+    TW_TRY(tw_cache_describe(&text));
+    free(text);
+    return TW_OK;
+}
+
+static tw_status explain(const tw_args *args) {
+    tw_plan *plan;
+    tw_status status = tw_plan_create(args, &plan);
+    for (tw_topic topic = TW_TOPIC_BLUEPRINT; topic <= TW_TOPIC_COMPILER_LOG && status == TW_OK; topic++) {
+        char *text;
+        status = tw_plan_describe(plan, topic, &text);
+        free(text);
+    }
+    tw_plan_destroy(plan);
+    return status;
+}
+
+/* Whether allocation `nth` came. If the call could do without it, its result must be right. */
+static bool fail_allocation(const scene *at, long nth) {
+    for (int i = 0; i < COUNT; i++) ones[i] = 1, result[i] = UNTOUCHED;
+    countdown = nth;
+    const tw_status status = at->call(&at->args);
+    const bool came = atomic_exchange(&countdown, 0) == 0;
+    if (status == TW_OK) {
+        assert_true(result[0] == at->first);
+    } else {
+        if (!came) fail_msg("%s", tw_last_error());
+        assert_fails(status, TW_ERR_NO_MEMORY, "");
+        for (int i = 0; i < COUNT; i++) assert_true(result[i] == UNTOUCHED);
+    }
+    tw_forget_plans();
+    return came;
+}
+
+/* The first sweep meets what a device sets up once and keeps. In the second, nothing may be kept. */
+static void sweep(const scene *at) {
+    for (long nth = 1; fail_allocation(at, nth);) nth++;
+    const long before = live_bytes;
+    long nth = 1;
+    for (; fail_allocation(at, nth); nth++) assert_int_equal(live_bytes, before);
+    assert_true(nth > 3);
+}
+
+static void sweep_device(tw_device *device) {
+    const tw_args product = {F32(ones, SHAPE(48, 64)),
+                             F32(ones, SHAPE(64, 40)),
+                             F32(result, SHAPE(48, 40), .strides = LIST(44, 1)),
+                             .bias = F32(ones, SHAPE(40)),
+                             .device = device,
+                             .host_memory = true};
+    sweep(&(scene){multiply, product, 65});
+    plain.candidates = "fast\n";
+    sweep(&(scene){explain, product, UNTOUCHED});
+    sweep(&(scene){multiply,
+                   {F32(ones, SHAPE(1, 4, 9)), F32(ones, SHAPE(4, 5, 3)), F32(result, SHAPE(1, 5, 19)),
+                    &(tw_convolution){TW_CONV_TRANSPOSED, .stride = LIST(2)}, .device = device,
+                    .host_memory = true},
+                   4});
+}
+
+static void any_allocation_may_fail_in_the_core(void **state) {
+    (void)state;
+    sweep_device(&plain_device);
+    /* Five batch axes that do not merge, and scratch. */
+    tw_args args = {F32(ones, SHAPE(2, 1, 2, 1, 2, 3, 3)), F32(ones, SHAPE(2, 1, 2, 1, 3, 3)),
+                    F32(result, SHAPE(2, 2, 2, 2, 2, 3, 3)), .device = &plain_device, .blueprint = "hungry"};
+    sweep(&(scene){multiply, args, 3});
+    args.blueprint = NULL;
+    sweep(&(scene){tune_and_list, args, UNTOUCHED});
+    sweep(&(scene){multiply, args, 3});
+}
+
+static void any_allocation_may_fail_on_the_cpu(void **state) {
+    (void)state;
+    sweep_device(NULL);
+}
+
+static void any_allocation_may_fail_on_a_gpu(void **state) {
+    (void)state;
+    tw_device *device;
+    assert_ok(tw_device_find("sim:sm_80", &device));
+    sweep_device(device);
+}
+
+/* ---- The plan cache ---- */
+
+/* Each `number` is a shape of its own. */
+static tw_status multiply_shape(int64_t number, tw_device *device, float *y) {
+    const float x[] = {2, 3};
+    return tw_matmul(&(tw_args){F32((void *)x, SHAPE(1, 2), .strides = LIST(number, 1)),
+                                F32((void *)x, SHAPE(2)), F32(y, SHAPE(1)), .device = device});
+}
+
+static void memory_is_flat_over_many_shapes(void **state) {
+    (void)state;
+    const long empty = live_bytes;
+    long full = 0;
+    for (int64_t i = 0; i < 100000; i++) {
+        tw_plan *plan;
+        const int64_t m = 1 + i % 317, n = 1 + i / 317;
+        assert_ok(tw_plan_create(
+            &(tw_args){.a = F32(NULL, SHAPE(m, 8)), F32(NULL, SHAPE(8, n)), F32(NULL, SHAPE(m, n))}, &plan));
+        tw_plan_destroy(plan);
+        if (i == 10000) full = live_bytes - empty;
+    }
+    assert_in_range(live_bytes - empty, 0, full + full / 100);
+    assert_in_range(full, 1, 32 << 20);
+}
+
+static void a_models_worth_of_shapes_stays_cached(void **state) {
+    (void)state;
+    float y;
+    for (int round = 0; round < 2; round++) {
+        plain.prepared = 0;
+        for (int i = 0; i < 256; i++) assert_ok(multiply_shape(64 * i, &plain_device, &y));
+    }
+    assert_int_equal(plain.prepared, 0);
+}
+
+static atomic_int wrong_results;
+
+static void *churn(void *number) {
+    for (int i = 0; i < 4000; i++) {
+        float y = 0;
+        const int64_t shape = i % 3 ? i / 16 % 5 : i * 7 + (intptr_t)number;
+        wrong_results += multiply_shape(shape, &plain_device, &y) != TW_OK || y != 13;
+        if (i % 1500 == 500 * (intptr_t)number) tw_forget_plans();
+    }
+    return NULL;
+}
+
+/* A plan freed too early shows under the sanitizers; one never freed, in the count of steps. */
+static void eviction_spares_what_other_threads_use(void **state) {
+    (void)state;
+    pthread_t threads[4];
+    for (intptr_t i = 0; i < 4; i++) assert_int_equal(pthread_create(&threads[i], NULL, churn, (void *)i), 0);
+    for (int i = 0; i < 4; i++) pthread_join(threads[i], NULL);
+    tw_forget_plans();
+    assert_int_equal(wrong_results, 0);
+    assert_int_equal(plain.live_steps, 0);
+}
+
+static void *forget_until_told(void *done) {
+    while (!*(atomic_bool *)done) tw_forget_plans();
+    return NULL;
+}
+
+static void a_child_finds_the_cache_unlocked(void **state) {
+    (void)state;
+    atomic_bool done = false;
+    pthread_t thread;
+    int failures = 0;
+    float y = 0;
+    assert_ok(multiply_shape(0, &plain_device, &y));
+    assert_int_equal(pthread_create(&thread, NULL, forget_until_told, &done), 0);
+    for (int i = 1; i < 20; i++) {
+        const pid_t child = fork();
+        if (child == 0) {
+            alarm(20);
+            _exit(multiply_shape(i, &plain_device, &y) != TW_OK || y != 13);
+        }
+        int status = -1;
+        waitpid(child, &status, 0);
+        failures += status != 0;
+    }
+    done = true;
+    pthread_join(thread, NULL);
+    assert_int_equal(failures, 0);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        IN_FOLDER(a_child_finds_the_cache_unlocked),       IN_FOLDER(any_allocation_may_fail_in_the_core),
+        IN_FOLDER(any_allocation_may_fail_on_the_cpu),     IN_FOLDER(any_allocation_may_fail_on_a_gpu),
+        IN_FOLDER(memory_is_flat_over_many_shapes),        IN_FOLDER(a_models_worth_of_shapes_stays_cached),
+        IN_FOLDER(eviction_spares_what_other_threads_use),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
