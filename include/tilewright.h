@@ -145,6 +145,12 @@ typedef struct tw_tensor {
     const int64_t *shape;
     const int64_t *strides; /**< in elements, of any sign; NULL means contiguous, last axis fastest */
     int64_t offset;         /**< bytes from `data` to the element whose indices are all 0 */
+
+    /** Makes the tensor quantized, along its last axis: see "Quantized tensors". It then has no `type` and no
+     * `strides`, and its matrices lie one after another in `size` bytes. */
+    const char *format;
+    size_t size;
+    bool transposed; /**< it was quantized with the last two axes of `shape` exchanged, as weights are */
 } tw_tensor;
 
 /** A name that expressions may use. Set `tensor` or `scalar`. */
@@ -355,17 +361,83 @@ typedef void tw_parallel_for(void *pool, int count, void (*task)(void *context, 
 TW_API tw_status tw_set_threads(int count, tw_parallel_for *parallel_for, void *pool);
 TW_API int tw_thread_count(void);
 
+/* ---- Quantized tensors ---- */
+
+/* Either operand of tw_matmul() may be quantized. Its format is one of the names
+ *
+ *     q4g128  q8  nf4  mxfp4  mxfp8  nvfp4  fp8-block
+ *
+ * or keys such as "codes=i4 scale=f16 group=32", or a name and then keys, or a GGUF type such as "Q4_K",
+ * whose bytes are read as they lie in the file. Every format is read on every device, and by every later
+ * release. docs/quantization.md has the keys and the layouts. */
+
+enum {
+    TW_FORMAT_SIZE = 128, /**< bytes that hold any format, with its closing zero */
+    TW_HEADER_SIZE = 512  /**< bytes of a stored tensor's header */
+};
+
+/** Writes the format that holds the same values as `format`, in the order that `device` reads fastest. */
+TW_API tw_status tw_fastest_format(tw_device *device, const char *format, char fastest[TW_FORMAT_SIZE]);
+/** The `size` that a tensor of this format and shape has. Its memory must be aligned to 16 bytes, or to 2 in
+ * GGUF's own order. */
+TW_API tw_status tw_quantized_size(const tw_tensor *tensor, size_t *size, tw_sizes sizes);
+
+/** How the tensors given to tw_import() are laid out, for a matrix of n rows that is quantized along k. */
+typedef enum tw_convention {
+    /** Codes are bytes [n, k * bits / 8], the first code in the low bits. Scales and u8 zeros have an entry
+     * for each block. */
+    TW_FROM_ROWS,
+    /** `from` is qweight, i32 [k * bits / 32, n]; `zeros` is qzeros, i32 [groups, n * bits / 32]; scales are
+     * [groups, n]. Version 1, whose checkpoint_format is "gptq", stores each zero less 1. */
+    TW_FROM_GPTQ_V1,
+    TW_FROM_GPTQ_V2,
+    TW_FROM_AWQ /**< the GEMM layout: likewise, but qweight is [k, n / 8] */
+} tw_convention;
+
+typedef struct tw_quantize_args {
+    const tw_tensor *from, *to;
+
+    /** For tw_import() alone. Each tensor is given if the format has that part, and has to's batch axes. */
+    tw_convention convention;
+    const tw_tensor *scales, *zeros;
+    const tw_tensor *group_index;  /**< i32 [k]: each column's group */
+    const tw_tensor *tensor_scale; /**< one f32 for each matrix */
+
+    /** As in tw_args. */
+    tw_device *device;
+    void *stream;
+    bool host_memory;
+} tw_quantize_args;
+
+/** Rounds floats to the nearest values of to's format. It waits for the stream, to refuse a NaN or an
+ * infinity before it writes. `from` may also be quantized, in a format that differs only in order: nothing is
+ * lost. */
+TW_API tw_status tw_quantize(const tw_quantize_args *args, tw_sizes sizes);
+/** Writes the values of `from` as f32, f16 or bf16. */
+TW_API tw_status tw_dequantize(const tw_quantize_args *args, tw_sizes sizes);
+/** Gathers codes (`from`) and scales that were made elsewhere into `to`, without loss. It waits for the
+ * stream. */
+TW_API tw_status tw_import(const tw_quantize_args *args, tw_sizes sizes);
+
+/** A quantized tensor is stored as TW_HEADER_SIZE bytes that describe it, and then its `size` bytes. */
+TW_API tw_status tw_write_header(const tw_tensor *tensor, void *header, tw_sizes sizes);
+/** Describes the tensor that is stored at the start of `bytes`, such as a mapped file. Its `data`, `shape`
+ * and `format` point into them. They must be aligned to 16. Damage to the header, or a cut, is TW_ERR_FILE.
+ */
+TW_API tw_status tw_read_header(const void *bytes, size_t size, tw_tensor *tensor, tw_sizes sizes);
+
 /* ---- Struct sizes ---- */
 
 static inline tw_sizes tw_header_sizes(void) {
     /* How many sizes follow, then each struct that can grow. Entries are only ever appended. */
-    static const uint32_t sizes[] = {6,
+    static const uint32_t sizes[] = {7,
                                      sizeof(tw_tensor),
                                      sizeof(tw_input),
                                      sizeof(tw_convolution),
                                      sizeof(tw_args),
                                      sizeof(tw_kernel_args),
-                                     sizeof(tw_tuning)};
+                                     sizeof(tw_tuning),
+                                     sizeof(tw_quantize_args)};
     return sizes;
 }
 
@@ -376,6 +448,12 @@ static inline tw_sizes tw_header_sizes(void) {
 #define tw_plan_run(...) tw_plan_run(__VA_ARGS__, tw_header_sizes())
 #define tw_tune(...) tw_tune(__VA_ARGS__, tw_header_sizes())
 #define tw_kernel(...) tw_kernel(__VA_ARGS__, tw_header_sizes())
+#define tw_quantized_size(...) tw_quantized_size(__VA_ARGS__, tw_header_sizes())
+#define tw_quantize(...) tw_quantize(__VA_ARGS__, tw_header_sizes())
+#define tw_dequantize(...) tw_dequantize(__VA_ARGS__, tw_header_sizes())
+#define tw_import(...) tw_import(__VA_ARGS__, tw_header_sizes())
+#define tw_write_header(...) tw_write_header(__VA_ARGS__, tw_header_sizes())
+#define tw_read_header(...) tw_read_header(__VA_ARGS__, tw_header_sizes())
 
 #ifdef __cplusplus
 }

@@ -2,6 +2,7 @@
  * repacks operands, applies prologues and ends a K split. A block is THREADS / LANES rows of LANES vectors,
  * REPEATS times. */
 #include "epilogue.h"
+#include "quantized_view.h"
 #include "schedule.h"
 
 enum { ROWS = THREADS / LANES };
@@ -10,6 +11,12 @@ FN void read_run(const problem *p, const GLOBAL u8 *part, int batch, int row, in
     const place line = row_place(p, SLOT_A, A_FORM, row);
     UNROLLED(vector, OUT_VECTOR / A_VECTOR) {
         const int first = col + vector * A_VECTOR;
+#if A_FORM & (PACKED_ROWS | PACKED_COLS)
+        UNROLLED(e, A_VECTOR) values[vector * A_VECTOR + e] = 0;
+        if (first < p->shape->n)
+            decode_operand(p, SLOT_A, batch, row, first, A_VECTOR, values + vector * A_VECTOR);
+        continue;
+#endif
         const place at = col_place(p, SLOT_A, A_FORM, first);
         const i64 offset = batch_offset(p, SLOT_A, batch) + line.offset + at.offset;
         u32 words[WORDS(A_TYPE, A_VECTOR)] = {0};

@@ -17,8 +17,10 @@
 #define UNIT_COLS 16
 #define SAME_ROWS 32 /* the stride is 0; said of inputs only, like those below */
 #define SAME_COLS 64
-#define IN_VECTORS 128 /* runs of OUT_VECTOR columns are aligned, and lie wholly inside or outside */
-#define IS_PADDED 256  /* an output whose last run goes on past the edge, with zeros */
+#define IN_VECTORS 128   /* runs of OUT_VECTOR columns are aligned, and lie wholly inside or outside */
+#define IS_PADDED 256    /* an output whose last run goes on past the edge, with zeros */
+#define PACKED_ROWS 1024 /* it is quantized, and this is the side along which it is packed */
+#define PACKED_COLS 2048
 
 /* Divides numbers below 2^31 by `value`, with a multiplication. */
 typedef struct divisor {

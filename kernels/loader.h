@@ -3,11 +3,14 @@
  * The host defines A_ALONG_K and B_ALONG_K, which are 1 where vectors run along k. */
 #pragma once
 #include "cursor.h"
+#include "quantized_view.h"
 
 #define IS_ASYNC(slot) (PLAN_OF(slot, LOADER) == 1)
 #define ALONG_K(slot) ((slot) ? B_ALONG_K : A_ALONG_K)
-#define MEMORY_TYPE(slot) ((slot) ? B_TYPE : A_TYPE)
 #define MEMORY_FORM(slot) ((slot) ? B_FORM : A_FORM)
+/* A quantized operand is decoded as it is fetched. */
+#define IS_DECODED(slot) (MEMORY_FORM(slot) & (PACKED_ROWS | PACKED_COLS))
+#define MEMORY_TYPE(slot) (IS_DECODED(slot) ? STAGE_TYPE(slot) : (slot) ? B_TYPE : A_TYPE)
 
 /* One load of all the threads covers a patch of a stage, with neighbours side by side along the vectors. */
 #define VECTOR(slot) PLAN_OF(slot, VECTOR)
@@ -26,6 +29,7 @@ typedef struct loader {
     place rows[GREATER(PATCHES_MN(SLOT_A), PATCHES_MN(SLOT_B))];
     u32 held[GREATER(HELD_WORDS(SLOT_A), HELD_WORDS(SLOT_B))];
     int k, k_end; /* this thread's next k, and where zeros begin */
+    int batch;
     cursor to;
 } loader;
 
@@ -45,9 +49,16 @@ FN void open_loader(const problem *p, int slot, int batch, int first_row, int k,
         const int row = smaller(first_row + own_mn + i * PATCH_MN(slot), last);
         self->rows[i] = row_place(p, slot, MEMORY_FORM(slot), row);
         self->rows[i].offset += start;
+        if (IS_DECODED(slot)) self->rows[i].position[0] = row;
     }
-    self->k = k + own_k, self->k_end = k_end;
+    self->k = k + own_k, self->k_end = k_end, self->batch = batch;
     self->to.own = offset_of(slot, own_mn, own_k), self->to.stage = 0;
+}
+
+FN void fetch_decoded(const problem *p, int slot, int batch, int row, int k, u32 *words) {
+    f32 values[GREATER(VECTOR(SLOT_A), VECTOR(SLOT_B))];
+    decode_operand(p, slot, batch, row, k, VECTOR(slot), values);
+    UNROLLED(e, VECTOR(slot)) put_code(words, STAGE_TYPE(slot), e, encode_f32(STAGE_TYPE(slot), values[e]));
 }
 
 FN void fetch(const problem *p, int slot, SHARED u8 *arena, loader *self) {
@@ -68,6 +79,12 @@ FN void fetch(const problem *p, int slot, SHARED u8 *arena, loader *self) {
 #endif
             u32 *words = self->held + (j * PATCHES_MN(slot) + i) * VECTOR_WORDS(slot);
             UNROLLED(word, VECTOR_WORDS(slot)) words[word] = 0;
+#if IS_DECODED(SLOT_A) || IS_DECODED(SLOT_B)
+            if (IS_DECODED(slot)) {
+                if (exists) fetch_decoded(p, slot, self->batch, self->rows[i].position[0], k, words);
+                continue;
+            }
+#endif
             if (exists) load_global(words, from, VECTOR_BYTES(slot));
         }
     }

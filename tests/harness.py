@@ -177,6 +177,8 @@ class Case:
         def visit(value):
             if isinstance(value, dict):
                 return {name: visit(entry) for name, entry in value.items()}
+            if isinstance(value, tw.Quantized):
+                return tw.Quantized(convert(value.data), value.format, value.shape, value.transposed)
             return convert(value) if isinstance(value, np.ndarray) else value
 
         return function(*map(visit, self.arguments), **visit(self.options) | more)

@@ -86,6 +86,14 @@ void *tw_py_get_scratch(void *context, size_t size);
 
 void *tw_py_buffer(PyObject *capsule);
 
+/* ---- quantized.c ---- */
+
+bool tw_py_init_quantized(void);
+/* As tw_py_read() and tw_result_type(), for operands that may be quantized. */
+tw_py_array *tw_py_read_operand(tw_py_call *call, PyObject *object, const char *name);
+tw_type tw_py_result_type(const tw_tensor *a, const tw_tensor *b);
+
 /* ---- The module's functions, a table from each file ---- */
 
-extern PyMethodDef tw_py_buffer_functions[], tw_py_kernel_functions[], tw_py_product_functions[];
+extern PyMethodDef tw_py_buffer_functions[], tw_py_kernel_functions[], tw_py_product_functions[],
+    tw_py_quantized_functions[];

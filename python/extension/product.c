@@ -200,8 +200,7 @@ static bool read_outputs(product *p, const options *given, const char *shape_nam
     if (shape_name ? !check_result_shape(p, NULL, shape_name)
                    : allocates && !tw_py_check(tw_result_shape(&p->args, &p->result_rank, p->result_shape)))
         return false;
-    return read_output(p, 0, given->out, given->out_dtype,
-                       tw_result_type(p->args.a->type, p->args.b->type)) &&
+    return read_output(p, 0, given->out, given->out_dtype, tw_py_result_type(p->args.a, p->args.b)) &&
            (!shape_name || check_result_shape(p, p->args.out, shape_name)) &&
            (!second || read_output(p, 1, given->out2, given->out2_dtype, p->args.out->type));
 }
@@ -222,8 +221,8 @@ static bool read_product(product *p, PyObject *const *arguments, Py_ssize_t coun
     const char *const *names = (const char *const[]){"a", "b", NULL};
     if (geometry != Py_None && !read_geometry(p, geometry, &names)) return false;
 
-    const tw_py_array *a = tw_py_read(&p->call, arguments[0], names[0]);
-    const tw_py_array *b = a ? tw_py_read(&p->call, arguments[1], names[1]) : NULL;
+    const tw_py_array *a = tw_py_read_operand(&p->call, arguments[0], names[0]);
+    const tw_py_array *b = a ? tw_py_read_operand(&p->call, arguments[1], names[1]) : NULL;
     if (!b || !tw_py_place(&p->call, given.device)) return false;
     p->args.a = &a->tensor;
     p->args.b = &b->tensor;

@@ -11,10 +11,32 @@ from ._errors import CompileError, DeviceError, NoDeviceError, OverlapError, Uns
 from ._explain import Explanation, explain
 from ._kernels import Kernel, kernel
 from ._products import conv, conv_backward_data, conv_backward_weight, conv_transpose, matmul
+from ._quantize import (
+    dequantize,
+    from_awq,
+    from_codes,
+    from_gguf,
+    from_gptq,
+    load_quantized,
+    quantize,
+    repack,
+    save_quantized,
+)
+from ._quantized import Quantized
 from ._tuning import Trial, Tuning, clear_cache, describe_cache, tune
 from ._types import Spec
 
 __all__ = [
+    "dequantize",
+    "from_awq",
+    "from_codes",
+    "from_gguf",
+    "from_gptq",
+    "load_quantized",
+    "quantize",
+    "repack",
+    "save_quantized",
+    "Quantized",
     "CompileError",
     "Device",
     "DeviceError",

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypedDict, Unpack
 from . import _core
 from ._errors import OverlapError
 from ._frameworks import BY_TYPE
+from ._quantized import Quantized
 
 Array = Any  # NumPy's, or anything with DLPack
 PerAxis = int | Sequence[int]
@@ -43,6 +44,8 @@ def _product(a: Array, b: Array, geometry: tuple[Any, ...] | None, options: Any)
         pass
 
     def copy(array: Array) -> Array:
+        if isinstance(array, Quantized):
+            return Quantized(copy(array.data), array.format, array.shape, array.transposed)
         return BY_TYPE[type(array)].copy(array)
 
     # Copying what is read, and not what is written, leaves an output that overlaps itself an error.

@@ -11,6 +11,8 @@ typedef struct tw_step {
     tw_problem problem;
 } tw_step;
 
+typedef struct tw_recoding tw_recoding;
+
 typedef struct tw_device_ops {
     /* Decides and compiles. `blueprint` is "" or the keys that are forced. */
     tw_status (*prepare)(tw_device *device, const tw_problem *problem, const char *blueprint, tw_step **step);
@@ -18,6 +20,11 @@ typedef struct tw_device_ops {
     tw_status (*run)(const tw_step *step, const tw_binding *bindings, void *scratch, void *stream);
     tw_status (*describe)(const tw_step *step, tw_topic topic, tw_text *text);
     void (*discard)(tw_step *step);
+
+    /* Queues one pass of kernels/recode.h between two buffers. */
+    tw_status (*recode)(tw_device *device, const tw_recoding *job, void *from, void *to, void *stream);
+    /* Whether quantized weights are read fastest in TW_IN_TILES. NULL where they never are. */
+    bool (*prefers_tiles)(const tw_device *device);
 
     /* As the public functions of the same names. */
     tw_status (*allocate)(tw_device *device, void *stream, size_t size, void **buffer);

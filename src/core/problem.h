@@ -5,6 +5,7 @@
  * A problem holds no address and no scalar's value, so it is the key of a plan. A binding holds those. */
 #pragma once
 #include "core/base.h"
+#include "scheme.h"
 
 /* Each of b, m and k is a number in a mixed radix whose digits are axes, the fastest first. A matrix product
  * uses axis 0 of m and k alone. A convolution gives one of the two the axes (1, x, y, z, image) of its
@@ -23,6 +24,9 @@ typedef struct tw_view {
     uint16_t alignment; /* of the address, in bytes: a power of two, at most 16 */
     uint16_t is_scalar; /* then there is no memory, and the binding has the value */
     int64_t batch[TW_BATCH_AXES], row[TW_AXES], col[TW_AXES];
+    /* A or B of a matrix product is quantized if this has an order. Its type is then TW_U8, so that batch
+     * strides count bytes. row[0] and col[0] only tell its sides apart: the packed one has stride 1. */
+    tw_scheme scheme;
 } tw_view;
 
 /* Makes A the patches of an image. Window i joins axis i + 1 of m and of k, for which A's own strides are 0:

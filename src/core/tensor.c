@@ -52,12 +52,18 @@ static bool measure_span(tw_array *array) {
 }
 
 tw_status tw_check_tensor(const char *name, const tw_tensor *tensor, tw_array *array) {
+    if (tensor->format)
+        return tw_fail(TW_ERR_TYPE, "%s is quantized; only a and b of a matrix product may be", name);
+    if (tensor->transposed)
+        return tw_fail(TW_ERR_ARGUMENT, "%s sets transposed, which is for quantized tensors; use strides",
+                       name);
     if (!tw_is_type(tensor->type))
         return tw_fail(TW_ERR_TYPE, "%s has type %d; it must be a tw_type from TW_F16 to TW_U64", name,
                        (int)tensor->type);
     TW_TRY(tw_check_rank(name, tensor));
     array->type = tensor->type;
     array->rank = tensor->rank;
+    array->scheme = (tw_scheme){0};
     TW_TRY(check_shape(name, tensor, array));
     for (int i = 0; i < array->rank; i++) {
         if (tensor->strides) array->strides[i] = tensor->strides[i];

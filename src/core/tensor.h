@@ -16,6 +16,7 @@ typedef struct tw_array {
     int rank;
     int64_t count, shape[TW_MAX_RANK], strides[TW_MAX_RANK];
     tw_span span;
+    tw_scheme scheme; /* if it is quantized: see core/format.h */
 } tw_array;
 
 /* Checks just enough for `shape` and `strides` to be read. */
@@ -27,8 +28,16 @@ static inline tw_status tw_check_rank(const char *name, const tw_tensor *tensor)
     return TW_OK;
 }
 
-/* Checks the type, the shape and the strides. */
+/* Checks the type, the shape and the strides of a tensor that may not be quantized. */
 tw_status tw_check_tensor(const char *name, const tw_tensor *tensor, tw_array *array);
+
+/* A quantized tensor as its bytes, whose count lasts in `*size`; any other as it is. */
+static inline tw_tensor tw_as_plain(const tw_tensor *tensor, int64_t *size) {
+    *size = (int64_t)tensor->size;
+    if (!tensor->format) return *tensor;
+    return (tw_tensor){
+        .data = tensor->data, .type = TW_U8, .rank = 1, .shape = size, .offset = tensor->offset};
+}
 
 bool tw_same_shape(const tw_array *x, const tw_array *y);
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cpu/quantized/entry.h"
 #include "cpu/step.h"
 #include "cpu/tasks.h"
 
@@ -101,6 +102,7 @@ static const tw_device_ops ops = {.prepare = prepare,
                                   .run = run,
                                   .describe = describe,
                                   .discard = discard,
+                                  .recode = tw_cpu_recode,
                                   .allocate = allocate,
                                   .release = release,
                                   .upload = upload,

@@ -5,6 +5,7 @@
 
 #include "core/types.h"
 #include "cpu/finish.h"
+#include "cpu/quantized/entry.h"
 
 /* ---- Walks ---- */
 
@@ -63,13 +64,16 @@ void tw_describe_operand(const tw_problem *problem, int slot, tw_operand *operan
         .across = walk_of(problem, is_a ? problem->m_axes : n_axes, is_a ? view->row : view->col, windowed),
         .along = walk_of(problem, problem->k_axes, is_a ? view->col : view->row, windowed),
         .has_prologue = problem->exprs[slot].count > 0,
+        .is_quantized = view->scheme.order != 0,
     };
-    operand->is_matrix = problem->k > 0 && operand->across.count == 1 && operand->along.count == 1;
+    operand->is_matrix =
+        problem->k > 0 && !operand->is_quantized && operand->across.count == 1 && operand->along.count == 1;
     for (int i = 0; i < TW_WINDOW_AXES && windowed; i++) {
         operand->origin += problem->window[i].start * problem->window[i].stride;
         if (meets_padding(problem, i)) operand->is_matrix = false;
     }
     operand->reads_along_k = operand->has_prologue ? is_a : merit(&operand->along) >= merit(&operand->across);
+    if (operand->is_quantized) operand->reads_along_k = (is_a ? view->col[0] : view->row[0]) == 1;
 }
 
 static int64_t units_in(const tw_axis *axis, int64_t digits) {
@@ -174,6 +178,10 @@ void tw_gather(const tw_source *source, tw_range lines, tw_range depth, tw_type 
     const tw_walk *outer = operand->reads_along_k ? &operand->across : &operand->along;
     const tw_walk *inner = operand->reads_along_k ? &operand->along : &operand->across;
     rectangle area = {.source = source, .type = type, .size = (int64_t)tw_type_size(type)};
+    if (operand->is_quantized) {
+        tw_gather_quantized(source, rows, cols, type, to);
+        return;
+    }
     if (operand->has_prologue) {
         const tw_block block = {.batch = source->batch,
                                 .row = rows.first,

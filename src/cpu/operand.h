@@ -25,7 +25,7 @@ typedef struct tw_operand {
     int64_t origin;        /* elements from the view's address to index 0, which may lie in the padding */
     tw_walk across, along; /* from line to line, and along k */
     bool is_matrix;        /* each walk is one axis, and nothing is padding */
-    bool has_prologue;
+    bool has_prologue, is_quantized;
     bool reads_along_k; /* memory is better read along k than across the lines */
 } tw_operand;
 

@@ -76,3 +76,5 @@ tw_status tw_gpu_prepare(tw_device *device, const tw_problem *problem, const cha
 tw_status tw_gpu_run(const tw_step *step, const tw_binding *bindings, void *scratch, void *stream);
 tw_status tw_gpu_describe(const tw_step *step, tw_topic topic, tw_text *text);
 void tw_gpu_discard(tw_step *step);
+tw_status tw_gpu_recode(tw_device *device, const tw_recoding *job, void *from, void *to, void *stream);
+bool tw_gpu_prefers_tiles(const tw_device *device);

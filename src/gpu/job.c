@@ -60,7 +60,7 @@ bool tw_swap_job(tw_job *job) {
                              tw_expr_slots(job->problem, job->exprs[TW_A]);
     for (int slot = 0; slot < TW_MAX_SLOTS; slot++) {
         int64_t stride;
-        if (!(along_m >> slot & 1)) continue;
+        if (!(along_m >> slot & 1) || job->views[slot].scheme.order) continue;
         if (!tw_side_is_flat(job, slot, TW_ROWS, &stride)) return false;
         set_one_axis(job->views[slot].row, stride, 0);
     }
@@ -103,12 +103,14 @@ static int64_t first_step(const tw_job *job, int slot, int side) {
 }
 
 int tw_fast_side(const tw_job *job, int slot) {
+    if (job->views[slot].scheme.order) return job->views[slot].col[0] == 1 ? TW_COLS : TW_ROWS;
     return first_step(job, slot, TW_ROWS) < first_step(job, slot, TW_COLS) ? TW_ROWS : TW_COLS;
 }
 
 int tw_widest_vector(const tw_job *job, int slot, int side) {
     const tw_view *view = &job->views[slot];
     const int64_t *axes = tw_side_axes(job, slot, side), *strides = tw_side_strides(job, slot, side);
+    if (view->scheme.order) return side == tw_fast_side(job, slot) ? (int)tw_gcd(axes[0], 8) : 1;
     /* A power of two divides several numbers if it divides their bits put together. */
     int64_t bits = view->alignment / (int64_t)tw_type_size(view->type), run = 1;
     int axis = 0;
@@ -136,6 +138,8 @@ static bool is_half(tw_type type) { return type == TW_F16 || type == TW_BF16; }
 
 tw_type tw_operand_type(const tw_job *job, int slot) {
     const tw_type own = job->views[slot].type, other = job->views[!slot].type;
+    if (job->views[slot].scheme.order)
+        return tw_type_size(other) == 1 ? TW_BF16 : tw_is_float(other) && other != TW_F64 ? other : TW_F32;
     if (job->exprs[slot].count == 0 || own == TW_TF32 || own == TW_FLEX32) return own;
     return is_half(other) && tw_type_size(own) <= 2 && job->sum_type == TW_F32 ? other : job->sum_type;
 }

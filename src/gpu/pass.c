@@ -39,6 +39,7 @@ static int take_view(tw_pass *pass, const tw_job *job, int slot, int out_vector)
     pass->buffers |= 1ull << slot;
     view *taken = &pass->geometry.views[slot];
     memcpy(taken->batch, job->views[slot].batch, sizeof taken->batch);
+    if (job->views[slot].scheme.order) return job->views[slot].col[0] == 1 ? PACKED_COLS : PACKED_ROWS;
     int form = take_side(job, slot, TW_COLS, taken->col) | take_side(job, slot, TW_ROWS, taken->row) >> 1;
     const int run = tw_widest_vector(job, slot, TW_COLS);
     if (slot >= TW_FIRST_INPUT && run > 1 && job->n % out_vector == 0 &&
@@ -86,6 +87,14 @@ static void define_expression(tw_text *text, const char *name, const tw_job *job
     tw_print(text, "\n");
 }
 
+static void define_scheme(tw_text *text, const char *name, const tw_scheme *scheme) {
+    tw_print(text, "#define %s_SCHEME {%d", name, scheme->block_rows);
+    if (scheme->order) tw_print(text, ", %d", scheme->block_cols);
+    for (size_t i = offsetof(tw_scheme, order); scheme->order && i < offsetof(tw_scheme, unused); i++)
+        tw_print(text, ", %d", ((const uint8_t *)scheme)[i]);
+    tw_print(text, "}\n");
+}
+
 void tw_open_pass(tw_pass *pass, const char *kernel, const tw_job *job, int out_vector) {
     static const char *const NAMES[] = {"A", "B", "OUT", "OUT2"};
     tw_text *text = &pass->text;
@@ -96,6 +105,7 @@ void tw_open_pass(tw_pass *pass, const char *kernel, const tw_job *job, int out_
         const tw_type type = job->views[slot].type;
         tw_print(text, "#define %s_TYPE %d /* %s */\n#define %s_FORM %d\n", NAMES[slot], type,
                  type ? tw_type_name(type) : "none", NAMES[slot], take_view(pass, job, slot, out_vector));
+        if (slot < TW_OUT) define_scheme(text, NAMES[slot], &job->views[slot].scheme);
         if (slot >= TW_OUT && type) define_expression(text, NAMES[slot], job, slot);
     }
     const uint64_t inputs = tw_input_slots(job);

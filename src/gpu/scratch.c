@@ -123,6 +123,7 @@ static void read_copy(tw_job *product, int slot, copied_axis axes[2][TW_AXES], t
     product->views[slot].type = written->type;
     product->views[slot].alignment = written->alignment;
     product->sources[slot] = copy->sources[TW_OUT];
+    product->views[slot].scheme = written->scheme;
     product->is_padded[slot] = true;
     product->exprs[slot].count = 0;
     if (copy->exprs[TW_OUT].count == 0 &&

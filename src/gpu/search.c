@@ -129,11 +129,19 @@ static bool decide(tw_search *search, const forms *jobs) {
     return true;
 }
 
+/* Quantized weights, which are B if both operands are quantized, are expanded in memory only on request. */
+static bool expands_weights(const tw_search *search) {
+    const tw_view *views = search->job->problem->views;
+    const int weights = views[TW_B].scheme.order ? TW_B : TW_A;
+    return views[weights].scheme.order && search->made.of[weights ^ search->made.swap].repack == 1;
+}
+
 /* Each kind of tile rounds its sums in its own way. So batch_invariant takes the best kind that serves, which
  * does not depend on m, before it looks at the time. */
 static double rank_of(const tw_search *search, double seconds) {
     const double tier = search->job->problem->batch_invariant ? TW_WGMMA - search->made.tile : 0;
-    return log(seconds) + (search->is_spare ? 0.1 : 0) + (search->made.swap ? 0.01 : 0) + 100 * tier;
+    return log(seconds) + 1000 * expands_weights(search) + (search->is_spare ? 0.1 : 0) +
+           (search->made.swap ? 0.01 : 0) + 100 * tier;
 }
 
 static void insert(const tw_candidate *candidate, tw_candidate *best, int most, int *count) {

@@ -107,7 +107,9 @@ int tw_output_behind(const tw_call *call, int input) {
 static tw_status check_elements_apart(const tw_value *output, const tw_value *other, int64_t distance) {
     tw_array x, y;
     TW_TRY(tw_check_tensor(output->name, &output->tensor, &x));
-    TW_TRY(tw_check_tensor(other->name, &other->tensor, &y));
+    int64_t size;
+    const tw_tensor plain = tw_as_plain(&other->tensor, &size);
+    TW_TRY(tw_check_tensor(other->name, &plain, &y));
     const tw_answer answer = tw_overlaps(&x, &y, distance);
     if (answer == TW_NO) return TW_OK;
     return tw_fail(TW_ERR_OVERLAP,

@@ -58,7 +58,7 @@ enum { TW_MAX_TEXT = 20000 };
 /* All that lowering depends on: a call less its addresses, scalar values, stream and scratch. */
 typedef struct tw_key {
     size_t count;
-    uint64_t words[TW_MAX_SLOTS * (2 * TW_MAX_RANK + 2) + 64 + TW_MAX_TEXT / 8];
+    uint64_t words[TW_MAX_SLOTS * (2 * TW_MAX_RANK + 2) + 72 + TW_MAX_TEXT / 8];
 } tw_key;
 
 tw_status tw_make_key(const tw_call *call, tw_key *key);

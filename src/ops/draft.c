@@ -13,7 +13,7 @@ void tw_draft_begin(tw_draft *draft) {
     memset(problem->window, 0, sizeof problem->window);
     for (int slot = 0; slot < problem->view_count; slot++) {
         tw_view *view = &problem->views[slot];
-        *view = (tw_view){.type = view->type, .is_scalar = view->is_scalar};
+        *view = (tw_view){.type = view->type, .is_scalar = view->is_scalar, .scheme = view->scheme};
         draft->placement.offsets[slot] = 0;
     }
     draft->placement.loops = draft->loops;
@@ -61,7 +61,7 @@ static void remove_loop(tw_draft *draft, tw_loop *loop) {
 static bool join_rows(tw_draft *draft, const tw_loop *loop) {
     tw_problem *problem = &draft->problem;
     const int64_t m = problem->m_axes[0];
-    if (problem->windowed) return false;
+    if (problem->windowed || problem->views[TW_A].scheme.order) return false;
     for (int slot = TW_A; slot <= TW_OUT2; slot++)
         if (slot != TW_B && tw_expr_uses_coordinates(problem, problem->exprs[slot])) return false;
     for (int slot = 0; slot < problem->view_count; slot++) {
@@ -109,11 +109,10 @@ static void finish_view(tw_draft *draft, int slot) {
     tw_view *view = &draft->problem.views[slot];
     if (view->type == TW_NONE) return;
     const int role = draft->roles[slot];
-    clear_idle_strides(TW_AXES, role == TW_B ? problem->k_axes : problem->m_axes, view->row);
-    if (role == TW_A) {
-        clear_idle_strides(TW_AXES, problem->k_axes, view->col);
-    } else {
-        clear_idle_strides(1, &problem->n, view->col);
+    if (!view->scheme.order) {
+        clear_idle_strides(TW_AXES, role == TW_B ? problem->k_axes : problem->m_axes, view->row);
+        clear_idle_strides(role == TW_A ? TW_AXES : 1, role == TW_A ? problem->k_axes : &problem->n,
+                           view->col);
     }
     const int64_t size = (int64_t)tw_type_size(view->type);
     int64_t moves = placement->offsets[slot] *= size;

@@ -10,8 +10,9 @@ static uint64_t *put_numbers(uint64_t *at, const int64_t *numbers, int count) {
 
 static uint64_t *put_value(uint64_t *at, const tw_value *value) {
     const tw_tensor *tensor = &value->tensor;
-    *at++ = (uint64_t)tensor->type << 32 | (uint64_t)(tensor->rank << 16 | value->alignment << 8 |
-                                                      value->is_scalar << 1 | (tensor->strides != NULL));
+    *at++ = (uint64_t)tensor->type << 32 |
+            (uint64_t)(tensor->rank << 16 | value->alignment << 8 | (tensor->format != NULL) << 3 |
+                       tensor->transposed << 2 | value->is_scalar << 1 | (tensor->strides != NULL));
     for (int i = 0; i < tensor->rank; i++) {
         *at++ = (uint64_t)tensor->shape[i];
         if (tensor->strides) *at++ = (uint64_t)tensor->strides[i];
@@ -54,6 +55,11 @@ tw_status tw_make_key(const tw_call *call, tw_key *key) {
         if (call->values[i].name) at = put_value(at, &call->values[i]);
     if (args->conv) at = put_convolution(at, call);
     int64_t room = TW_MAX_TEXT;
+    for (int i = TW_A; i <= TW_B; i++) {
+        if (!call->values[i].tensor.format) continue;
+        *at++ = call->values[i].tensor.size;
+        at = put_text(at, call->values[i].tensor.format, &room);
+    }
     for (int i = TW_FIRST_INPUT; i < call->count; i++) at = put_text(at, call->values[i].name, &room);
     for (size_t i = 0; i < TW_COUNT(texts); i++) {
         flags = flags << 1 | !!texts[i];

@@ -1,19 +1,27 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/format.h"
 #include "core/types.h"
 #include "ops/draft.h"
+
+static tw_status check_value(const tw_call *call, int index, tw_array *array) {
+    const tw_value *value = &call->values[index];
+    if (index > TW_B || call->args.conv || !value->tensor.format)
+        return tw_check_tensor(value->name, &value->tensor, array);
+    if (index == TW_A ? call->args.prologue_a : call->args.prologue_b)
+        return tw_fail(TW_ERR_ARGUMENT, "%s is quantized, so it takes no prologue_%s", value->name,
+                       value->name);
+    return tw_check_quantized(value->name, &value->tensor, array);
+}
 
 static tw_status check_values(tw_draft *draft) {
     for (int i = 0; i < draft->call->count; i++) {
         const tw_value *value = &draft->call->values[i];
         tw_array *array = &draft->arrays[i];
         if (!value->name) continue;
-        TW_TRY(tw_check_tensor(value->name, &value->tensor, array));
-        if (array->count > 0 && (size_t)value->alignment < tw_type_size(array->type))
-            return tw_fail(TW_ERR_ARGUMENT, "%s lies at 0x%" PRIx64 "; %s must be aligned to %zu bytes",
-                           value->name, (uint64_t)value->place.position, tw_type_name(array->type),
-                           tw_type_size(array->type));
+        TW_TRY(check_value(draft->call, i, array));
+        TW_TRY(tw_check_aligned(value->name, array, value->place.position));
     }
     return TW_OK;
 }
@@ -55,7 +63,8 @@ static tw_status start_problem(tw_draft *draft) {
     tw_problem *problem = &draft->problem;
     if ((size_t)args->precision >= TW_COUNT(f32_as))
         return tw_fail(TW_ERR_ARGUMENT, "precision is %d; it must be a tw_precision", (int)args->precision);
-    problem->sum_type = tw_sum_type(draft->arrays[TW_A].type, draft->arrays[TW_B].type);
+    const tw_array *a = &draft->arrays[TW_A], *b = &draft->arrays[TW_B];
+    problem->sum_type = a->scheme.order || b->scheme.order ? TW_F32 : tw_sum_type(a->type, b->type);
     problem->fast = args->precision == TW_PRECISION_FAST;
     problem->batch_invariant = args->batch_invariant;
     problem->reads_output = draft->call->reads_output;
@@ -66,6 +75,7 @@ static tw_status start_problem(tw_draft *draft) {
         problem->views[slot].type = !may_round       ? tw_storage_type(type)
                                     : type == TW_F32 ? f32_as[args->precision]
                                                      : type;
+        problem->views[slot].scheme = draft->arrays[slot].scheme;
         draft->placement.sources[slot] = slot;
         draft->roles[slot] = slot == TW_OUT2 ? TW_OUT : slot;
         memcpy(draft->strides[slot], draft->arrays[slot].strides, sizeof draft->strides[slot]);
@@ -109,8 +119,7 @@ tw_status(tw_result_shape)(const tw_args *args, int *rank, int64_t shape[TW_MAX_
         return tw_fail(TW_ERR_ARGUMENT,
                        "conv.pass is a backward pass, whose operands do not determine its shape");
     tw_array operands[2], result;
-    for (int i = TW_A; i <= TW_B; i++)
-        TW_TRY(tw_check_tensor(call.values[i].name, &call.values[i].tensor, &operands[i]));
+    for (int i = TW_A; i <= TW_B; i++) TW_TRY(check_value(&call, i, &operands[i]));
     tw_conv_geometry geometry;
     TW_TRY(result_shape(&call, operands, &result, &geometry));
     const tw_tensor bytes = {.type = TW_U8, .rank = result.rank, .shape = result.shape};

@@ -51,12 +51,14 @@ static void fill_block(const tw_sample *sample, int index) {
         state = state * 6364136223846793005U + 1442695040888963407U;
         const double value = (double)(state >> 11) * 0x1p-51 - 2;
         const double taken = sample->call->args.batch_invariant ? value : rint(value);
-        store_code(type, sample->block, i, encode_f64(type, type == TW_UE8M0 ? exp2(taken) : taken));
+        /* A quantized tensor has no type. Bytes of 0 and 64 are short, finite numbers in every part of it. */
+        store_code(type, sample->block, i,
+                   !type ? state >> 63 << 6 : encode_f64(type, type == TW_UE8M0 ? exp2(taken) : taken));
     }
 }
 
 static size_t block_size(const tw_sample *sample, int index) {
-    return BLOCK_ELEMENTS * tw_type_size(sample->call->values[index].tensor.type);
+    return BLOCK_ELEMENTS * (size_t)tw_max(1, (int64_t)tw_type_size(sample->call->values[index].tensor.type));
 }
 
 static tw_status upload_blocks(const tw_sample *sample, int index, size_t size) {

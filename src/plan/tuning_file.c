@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/digest.h"
+#include "core/format.h"
 
 #define HEADING "tilewright tuning "
 #define FORMAT "1\n"
@@ -16,10 +17,11 @@ static void print_words(tw_text *text, const char *words) {
 
 static tw_status print_value(tw_text *text, const tw_value *value) {
     tw_array array;
-    TW_TRY(tw_check_tensor(value->name, &value->tensor, &array));
+    TW_TRY(tw_check_operand(value->name, &value->tensor, &array));
     tw_print(text, "; ");
     print_words(text, value->name);
-    tw_print(text, " %s", tw_type_name(array.type));
+    tw_print(text, " ");
+    print_words(text, value->tensor.format ? value->tensor.format : tw_type_name(array.type));
     if (value->is_scalar) return TW_OK;
     tw_print(text, " %s", tw_show_shape(array.rank, array.shape).text);
     tw_print(text, " strides %s", tw_show_shape(array.rank, array.strides).text);

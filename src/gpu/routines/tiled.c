@@ -25,6 +25,8 @@ static int threads_of(const tw_blueprint *made) { return 32 * made->warps_m * ma
 static origin origin_of(const tw_job *job, int slot, int stage_type) {
     const tw_type type = job->views[slot].type;
     const int side = tw_fast_side(job, slot);
+    if (job->views[slot].scheme.order)
+        return (origin){side, tw_widest_vector(job, slot, side), size_of(stage_type), true};
     return (origin){side, tw_widest_vector(job, slot, side), size_of(type),
                     tw_storage_type(type) != tw_storage_type((tw_type)stage_type)};
 }

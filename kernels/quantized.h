@@ -1,0 +1,259 @@
+/* Where each part of a quantized matrix lies, and the one decoder, for the host and every device.
+ * Where the scheme is a constant, all but its own case folds away. */
+#pragma once
+#include "numbers.h"
+#include "scheme.h"
+
+/* One matrix as it is stored. Its rows, padded, can be read in whole runs of 32 columns. */
+typedef struct quantized {
+    tw_scheme scheme;
+    GLOBAL u8 *data;
+    int rows, cols;
+} quantized;
+
+FN quantized open_quantized(tw_scheme scheme, GLOBAL u8 *data, int rows, int cols) {
+    quantized q;
+    q.scheme = scheme, q.data = data, q.rows = rows, q.cols = cols;
+    return q;
+}
+
+/* ---- Parts other than the codes ---- */
+
+enum { SCALES, MINS, ZEROS, STEPS, MIN_STEPS, PARTS };
+
+FN int part_bytes(tw_scheme s, int part) {
+    if (part == SCALES) return s.scale_type == TW_HALVED_UE8M0 ? 1 : TYPE_BYTES(s.scale_type);
+    if (part == MINS) return s.has_mins ? 2 : 0;
+    if (part == ZEROS) return s.has_zeros;
+    return s.step_cols && (part == STEPS || s.has_mins);
+}
+
+/* The columns that share one entry; 0 for all. */
+FN int part_cols(tw_scheme s, int part) { return part >= STEPS ? s.step_cols : s.block_cols; }
+
+FN int unit_of(int index, int side) { return side ? (int)((u32)index / (u32)side) : 0; }
+FN int units_in(int extent, int side) { return side ? unit_of(extent - 1 + side, side) : 1; }
+FN i64 padded_to_16(i64 bytes) { return (bytes + 15) & ~(i64)15; }
+
+/* ---- TW_IN_TILES. A record is its low codes, its high codes, and then each part, row by row. A part that
+ * serves more than one row or record is repeated in each. ---- */
+
+FN int entries_in_record(tw_scheme s, int part) {
+    const int cols = part_cols(s, part);
+    return cols == 0 || cols >= TW_RECORD_COLS ? 1 : TW_RECORD_COLS / cols;
+}
+
+FN int part_in_record(tw_scheme s, int part) {
+    int row_bytes = TW_RECORD_COLS / 8 * (s.bits + s.high_bits);
+    UNROLLED(earlier, PARTS)
+        row_bytes += earlier < part ? entries_in_record(s, earlier) * part_bytes(s, earlier) : 0;
+    return TW_RECORD_ROWS * row_bytes;
+}
+
+/* A multiple of 64. */
+FN int record_bytes(tw_scheme s) { return part_in_record(s, PARTS); }
+
+FN i64 record_offset(quantized q, int row, int col) {
+    return ((i64)unit_of(row, TW_RECORD_ROWS) * units_in(q.cols, TW_RECORD_COLS) +
+            unit_of(col, TW_RECORD_COLS)) *
+           record_bytes(q.scheme);
+}
+
+/* In these two, `row` and `col` count within the record. */
+FN int entry_in_record(tw_scheme s, int part, int row, int col) {
+    return part_in_record(s, part) +
+           (row * TW_RECORD_COLS + col) * entries_in_record(s, part) / TW_RECORD_COLS * part_bytes(s, part);
+}
+
+/* Of each 8 columns, thread t of a row's four takes the pair 2t and 2t + 1. Its pairs fill the two halves of
+ * its words from the bottom up. It has at most four words together, so 8-bit codes come in two pieces. */
+FN int bit_in_record(tw_scheme s, bool is_high, u32 row, u32 col) {
+    const u32 bits = is_high ? s.high_bits : s.bits, piece = bits == 8 ? 64 : TW_RECORD_COLS;
+    const u32 thread = (col / piece * TW_RECORD_ROWS + row) * 4 + col / 2 % 4, along = col % piece / 8 * bits;
+    const u32 start = is_high ? TW_RECORD_ROWS * TW_RECORD_COLS * s.bits : 0;
+    return (int)(start + thread * (piece / 4 * bits) + along / 16 * 32 + col % 2 * 16 + along % 16);
+}
+
+/* ---- TW_IN_BLOCKS and TW_IN_PLANES ---- */
+
+FN i64 row_bytes_of(quantized q) {
+    if (q.scheme.order == TW_IN_BLOCKS)
+        return (i64)unit_of(q.cols, q.scheme.block_cols) * q.scheme.block_bytes;
+    return (i64)units_in(q.cols, 32) * 4 * q.scheme.bits;
+}
+
+FN i64 block_offset(quantized q, int row, int col) {
+    return row * row_bytes_of(q) + (i64)unit_of(col, q.scheme.block_cols) * q.scheme.block_bytes;
+}
+
+FN int bit_in_block(tw_scheme s, bool is_high, u32 col) {
+    const u32 bits = is_high ? s.high_bits : s.bits, run = is_high ? s.high_run : s.run;
+    const u32 along = col / run * bits;
+    return (int)(((is_high ? s.high_at : s.codes_at) + along / 8 * run + col % run) * 8 + along % 8);
+}
+
+/* Planes hold scales and zeros alone, and each starts at a multiple of 16 bytes. */
+FN i64 plane_offset(quantized q, int part) {
+    const i64 entries = (i64)units_in(q.rows, q.scheme.block_rows) * units_in(q.cols, q.scheme.block_cols);
+    return padded_to_16(q.rows * row_bytes_of(q)) +
+           (part > SCALES ? padded_to_16(entries * part_bytes(q.scheme, SCALES)) : 0) +
+           (part > ZEROS ? padded_to_16(entries * part_bytes(q.scheme, ZEROS)) : 0);
+}
+
+/* ---- Any order: offsets from the matrix's first byte ---- */
+
+FN i64 tensor_scale_offset(quantized q) {
+    if (q.scheme.order == TW_IN_TILES) return record_offset(q, q.rows + TW_RECORD_ROWS - 1, 0);
+    return q.scheme.order == TW_IN_BLOCKS ? q.rows * row_bytes_of(q) : plane_offset(q, PARTS);
+}
+
+FN i64 index_offset(quantized q) { return tensor_scale_offset(q) + (q.scheme.has_tensor_scale ? 16 : 0); }
+
+FN i64 matrix_bytes(quantized q) {
+    if (q.rows == 0 || q.cols == 0) return 0;
+    return index_offset(q) + (q.scheme.is_indexed ? padded_to_16((i64)4 * q.cols) : 0);
+}
+
+/* In bits. A code never straddles bytes. */
+FN i64 code_position(quantized q, bool is_high, int row, int col) {
+    const tw_scheme s = q.scheme;
+    if (s.order == TW_IN_TILES)
+        return 8 * record_offset(q, row, col) +
+               bit_in_record(s, is_high, (u32)row % TW_RECORD_ROWS, (u32)col % TW_RECORD_COLS);
+    if (s.order == TW_IN_BLOCKS)
+        return 8 * block_offset(q, row, col) + bit_in_block(s, is_high, (u32)col % s.block_cols);
+    return 8 * (row * row_bytes_of(q)) + (i64)col * s.bits;
+}
+
+/* The index is data, so it is kept from leading outside the matrix. */
+FN int block_of_column(quantized q, int col) {
+    if (!q.scheme.is_indexed) return unit_of(col, q.scheme.block_cols);
+    const u32 named = (u32)load_code(U32, q.data + index_offset(q), col < q.cols ? col : 0);
+    return named < (u32)units_in(q.cols, q.scheme.block_cols) ? (int)named : 0;
+}
+
+/* For steps of 6 bits, it is where the block's 12 bytes start. */
+FN i64 entry_offset(quantized q, int part, int row, int col) {
+    const tw_scheme s = q.scheme;
+    if (s.order == TW_IN_TILES)
+        return record_offset(q, row, col) +
+               entry_in_record(s, part, row & (TW_RECORD_ROWS - 1), col & (TW_RECORD_COLS - 1));
+    if (s.order == TW_IN_PLANES)
+        return plane_offset(q, part) +
+               ((i64)unit_of(row, s.block_rows) * units_in(q.cols, s.block_cols) + block_of_column(q, col)) *
+                   part_bytes(s, part);
+    if (part < STEPS) return block_offset(q, row, col) + s.scale_at + (part == MINS ? 2 : 0);
+    return block_offset(q, row, col) + s.steps_at +
+           (s.has_mins ? 0 : unit_of(col % s.block_cols, s.step_cols));
+}
+
+/* ---- Reading ---- */
+
+/* Q4_K and Q5_K keep 8 steps and 8 negated min_steps in three words. This gives four of them as bytes. */
+FN u32 six_bit_steps(u32 first, u32 second, u32 third, bool of_mins, bool later) {
+    const u32 own = of_mins ? second : first;
+    return later ? (third >> (of_mins ? 4 : 0) & 0x0f0f0f0f) | (own >> 2 & 0x30303030) : own & 0x3f3f3f3f;
+}
+
+FN bool has_six_bit_steps(tw_scheme s) { return s.order == TW_IN_BLOCKS && s.step_cols && s.has_mins; }
+
+/* A part's code, or 0 if the scheme has no such part. */
+FN u32 read_entry(quantized q, int part, int row, int col) {
+    const int bytes = part_bytes(q.scheme, part);
+    if (bytes == 0) return 0;
+    const GLOBAL u8 *at = q.data + entry_offset(q, part, row, col);
+    if (part < STEPS || !has_six_bit_steps(q.scheme))
+        return (u32)load_code(bytes == 4 ? U32 : bytes == 2 ? U16 : U8, at, 0);
+    const u32 i = (u32)col / 32 % 4,
+              step_size = six_bit_steps(at[i], at[4 + i], at[8 + i], part == MIN_STEPS, col & 128) & 63;
+    return part == STEPS ? step_size : (u8)-step_size;
+}
+
+FN u32 read_bits(quantized q, bool is_high, int row, int col) {
+    const i64 position = code_position(q, is_high, row, col);
+    return q.data[position >> 3] >> (position & 7) &
+           ((1u << (is_high ? q.scheme.high_bits : q.scheme.bits)) - 1);
+}
+
+FN u32 read_code(quantized q, int row, int col) {
+    return read_bits(q, false, row, col) |
+           (q.scheme.high_bits ? read_bits(q, true, row, col) << q.scheme.bits : 0);
+}
+
+FN f32 read_tensor_scale(quantized q) {
+    return q.scheme.has_tensor_scale ? bits_f32((u32)load_code(U32, q.data + tensor_scale_offset(q), 0)) : 1;
+}
+
+/* ---- What the codes mean ---- */
+
+FN bool has_integer_codes(tw_scheme s) { return s.codes == TW_UNSIGNED_CODES || s.codes == TW_SIGNED_CODES; }
+
+/* Flipping this bit makes a signed code an unsigned one, whose zero is the scheme's. */
+FN u32 sign_flip(tw_scheme s) { return s.codes == TW_SIGNED_CODES ? s.zero : 0; }
+
+#define ONE_OF_4(code, a, b, c, d) ((code)&2 ? ((code)&1 ? (d) : (c)) : (code)&1 ? (b) : (a))
+
+/* The NormalFloat codebook of QLoRA (Dettmers et al., 2023). */
+FN f32 nf4_level(u32 code) {
+    return ONE_OF_4(code >> 2, ONE_OF_4(code, -1.0f, -0.696192801f, -0.525073051f, -0.394917488f),
+                    ONE_OF_4(code, -0.284441382f, -0.18477343f, -0.0910500363f, 0.0f),
+                    ONE_OF_4(code, 0.0795802996f, 0.160930201f, 0.246112302f, 0.337915242f),
+                    ONE_OF_4(code, 0.440709829f, 0.562617004f, 0.722956836f, 1.0f));
+}
+
+FN f32 level_of(tw_scheme s, u32 code) {
+    if (has_integer_codes(s)) return (f32)(i32)(code ^ sign_flip(s));
+    if (s.codes == TW_NF4_CODES) return nf4_level(code);
+    if (s.codes == TW_DOUBLED_E2M1) return 2 * decode_f32(E2M1, code);
+    return s.codes == E2M1   ? decode_f32(E2M1, code)
+           : s.codes == E4M3 ? decode_f32(E4M3, code)
+                             : decode_f32(E5M2, code);
+}
+
+FN f32 scale_of(tw_scheme s, u32 code) {
+    if (s.scale_type == TW_HALVED_UE8M0) return bits_f32(code < 2 ? 0x200000u << code : (code - 1) << 23);
+    if (s.scale_type == F16 || s.scale_type == BF16)
+        return s.scale_type == F16 ? decode_f32(F16, code) : decode_f32(BF16, code);
+    return s.scale_type == E4M3    ? decode_f32(E4M3, code)
+           : s.scale_type == UE8M0 ? decode_exponent(code)
+                                   : bits_f32(code);
+}
+
+/* element = (level - zero) * scale + least. In the schemes that have a `least` the product is exact, so it
+ * does not matter whether the two steps are fused. */
+typedef struct affine {
+    f32 zero, scale, least;
+} affine;
+
+FN affine affine_of(tw_scheme s, const u32 entries[PARTS]) {
+    affine map;
+    map.zero = s.has_zeros ? (f32)(i32)entries[ZEROS] : (f32)s.zero;
+    map.scale = scale_of(s, entries[SCALES]) * (s.step_cols ? (f32)(i8)entries[STEPS] : 1);
+    map.least =
+        s.has_mins ? decode_f32(F16, entries[MINS]) * (s.step_cols ? (f32)(i8)entries[MIN_STEPS] : 1) : 0;
+    return map;
+}
+
+FN affine read_affine(quantized q, int row, int col) {
+    u32 entries[PARTS];
+    UNROLLED(part, PARTS) entries[part] = read_entry(q, part, row, col);
+    return affine_of(q.scheme, entries);
+}
+
+FN f32 apply_affine(tw_scheme s, affine map, f32 level) {
+    const f32 scaled = (level - map.zero) * map.scale;
+    return s.has_mins ? scaled + map.least : scaled;
+}
+
+/* `count` is 1, 2, 4 or 8 and divides `col`, so the run shares its scale. It may reach into the row's
+ * padding. */
+FN void decode_run(quantized q, int row, int col, int count, f32 *values) {
+    const f32 tensor_scale = read_tensor_scale(q);
+    affine map = read_affine(q, row, col);
+    col &= -count;
+    UNROLLED(i, count) {
+        if (i > 0 && q.scheme.is_indexed) map = read_affine(q, row, col + i);
+        values[i] =
+            apply_affine(q.scheme, map, level_of(q.scheme, read_code(q, row, col | i))) * tensor_scale;
+    }
+}

@@ -1,0 +1,269 @@
+/* tw_quantize() and tw_dequantize(): the checks, and the passes of kernels/recode.h in their order. */
+#include "ops/quantize.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/copy.h"
+#include "core/sizes.h"
+#include "core/types.h"
+#include "recode.h"
+
+/* ---- Arguments ---- */
+
+tw_status tw_read_quantize_args(const tw_quantize_args *theirs, tw_sizes sizes, tw_quantize_args *args) {
+    TW_TRY(tw_adopt("args", theirs, sizes, TW_SIZE_QUANTIZE_ARGS, args, sizeof *args));
+    if (!args->device) args->device = tw_cpu();
+    args->host_memory &= args->device != tw_cpu();
+    return args->host_memory ? tw_check_may_copy(args->device, args->stream) : TW_OK;
+}
+
+tw_status tw_hold(const tw_quantize_args *args, const char *name, const tw_tensor *tensor, tw_sizes sizes,
+                  tw_held *held) {
+    TW_TRY(tw_adopt(name, tensor, sizes, TW_SIZE_TENSOR, &held->tensor, sizeof held->tensor));
+    TW_TRY(tw_check_operand(name, &held->tensor, &held->array));
+    TW_TRY(tw_locate(name, &held->tensor, args->host_memory ? NULL : args->device, &held->address,
+                     &held->place));
+    TW_TRY(tw_check_aligned(name, &held->array, held->place.position));
+    return tw_check_memory(name, &held->tensor, held->place, held->array.span);
+}
+
+static tw_status hold_both(const tw_quantize_args *args, tw_sizes sizes, tw_held *from, tw_held *to) {
+    if (args->convention || args->scales || args->zeros || args->group_index || args->tensor_scale)
+        return tw_fail(TW_ERR_ARGUMENT,
+                       "convention, scales, zeros, group_index and tensor_scale are for tw_import() alone");
+    TW_TRY(tw_hold(args, "from", args->from, sizes, from));
+    TW_TRY(tw_hold(args, "to", args->to, sizes, to));
+    if (!tw_same_shape(&from->array, &to->array))
+        return tw_fail(TW_ERR_SHAPE, "from is %s and to is %s; they must be the same",
+                       tw_show_shape(from->array.rank, from->array.shape).text,
+                       tw_show_shape(to->array.rank, to->array.shape).text);
+    const int64_t distance = (int64_t)((uint64_t)to->place.position - (uint64_t)from->place.position);
+    const tw_span x = from->array.span, y = to->array.span;
+    if (from->place.memory != to->place.memory || distance >= x.end - y.begin || distance <= x.begin - y.end)
+        return TW_OK;
+    return tw_fail(TW_ERR_OVERLAP, "to starts %" PRId64 " bytes after from, and overlaps it", distance);
+}
+
+int64_t tw_matrix_count(const tw_array *array) {
+    return array->count ? array->count / array->shape[array->rank - 1] / array->shape[array->rank - 2] : 0;
+}
+
+int64_t tw_matrix_offset(const tw_array *array, int64_t index) {
+    int64_t offset = 0;
+    for (int i = array->rank - 3; i >= 0; index /= array->shape[i--])
+        offset += index % array->shape[i] * array->strides[i];
+    return offset;
+}
+
+/* ---- Passes ---- */
+
+/* A job on the matrices of `packed`, whose other side is `plain` unless that is NULL. */
+static tw_recoding job_on(const tw_held *packed, const tw_held *plain) {
+    const int col = packed->array.rank - 1 - packed->tensor.transposed,
+              row = packed->array.rank - 2 + packed->tensor.transposed;
+    tw_recoding job = {.scheme = packed->array.scheme,
+                       .rows = (int)packed->array.shape[row],
+                       .cols = (int)packed->array.shape[col]};
+    if (!plain) return job;
+    job.plain_type = (int)plain->array.type;
+    job.row_stride = plain->array.strides[row];
+    job.col_stride = plain->array.strides[col];
+    return job;
+}
+
+static tw_address matrix_of(const tw_held *held, int64_t index) {
+    const int64_t offset = tw_matrix_offset(&held->array, index) * (int64_t)tw_type_size(held->array.type);
+    return (tw_address){held->address.buffer, held->address.offset + offset};
+}
+
+static tw_status run_pass(tw_device *device, void *stream, tw_recoding job, int pass, tw_address from,
+                          tw_address to) {
+    job.pass = pass;
+    job.from_start = from.offset;
+    job.to_start = to.offset;
+    return device->ops->recode(device, &job, from.buffer, to.buffer, stream);
+}
+
+tw_status tw_in_planes(const tw_held *quantized_tensor, tw_held *planes) {
+    char format[TW_FORMAT_SIZE];
+    *planes = *quantized_tensor;
+    TW_TRY(tw_fastest_format(NULL, quantized_tensor->tensor.format, format));
+    tw_tensor tensor = planes->tensor;
+    tensor.format = format;
+    planes->address = (tw_address){0};
+    return tw_measure_quantized("to", &tensor, &planes->array);
+}
+
+/* Only planes can share a scale between rows or records, so going to them keeps one of its copies. */
+tw_status tw_reorder(tw_device *device, void *stream, const tw_held *from, const tw_held *to) {
+    tw_recoding job = job_on(to, NULL);
+    job.source_order = from->array.scheme.order;
+    for (int64_t i = 0; i < tw_matrix_count(&to->array); i++) {
+        TW_TRY(run_pass(device, stream, job, CLEAR_BYTES, matrix_of(from, i), matrix_of(to, i)));
+        TW_TRY(run_pass(device, stream, job, REORDER, matrix_of(from, i), matrix_of(to, i)));
+    }
+    return TW_OK;
+}
+
+/* ---- Quantizing ---- */
+
+static tw_status measure(const tw_quantize_args *args, const tw_held *from, const tw_held *to,
+                         row_range *ranges) {
+    const tw_recoding job = job_on(to, from);
+    const int64_t count = tw_matrix_count(&to->array), bytes = job.rows * (int64_t)sizeof *ranges;
+    void *buffer = NULL;
+    tw_status status = tw_allocate(args->device, args->stream, (size_t)(count * bytes), &buffer);
+    for (int64_t i = 0; i < count && status == TW_OK; i++)
+        status = run_pass(args->device, args->stream, job, MEASURE_ROWS, matrix_of(from, i),
+                          (tw_address){buffer, i * bytes});
+    if (status == TW_OK)
+        status = tw_download(args->device, args->stream, ranges, buffer, 0, (size_t)(count * bytes));
+    tw_release(args->device, args->stream, buffer);
+    return status;
+}
+
+static tw_status fail_not_finite(const tw_held *to, int64_t matrix, int64_t row, int64_t col) {
+    const int rank = to->array.rank;
+    int64_t index[TW_MAX_RANK];
+    index[rank - 1 - to->tensor.transposed] = col;
+    index[rank - 2 + to->tensor.transposed] = row;
+    for (int i = rank - 3; i >= 0; matrix /= to->array.shape[i--]) index[i] = matrix % to->array.shape[i];
+    return tw_fail(TW_ERR_ARGUMENT,
+                   "element %s is NaN or infinite as an f32; only finite values can be quantized",
+                   tw_show_shape(rank, index).text);
+}
+
+/* Widens each matrix's first range to hold the others. */
+static tw_status check_ranges(const tw_held *to, row_range *ranges) {
+    const tw_recoding job = job_on(to, NULL);
+    for (int64_t i = 0; i < tw_matrix_count(&to->array); i++, ranges += job.rows) {
+        for (int row = 0; row < job.rows; row++) {
+            if (ranges[row].not_finite >= 0) return fail_not_finite(to, i, row, ranges[row].not_finite);
+            ranges->least = fminf(ranges->least, ranges[row].least);
+            ranges->greatest = fmaxf(ranges->greatest, ranges[row].greatest);
+        }
+        if (!job.scheme.has_tensor_scale &&
+            ideal_scale(job.scheme, ranges->least, ranges->greatest) > greatest_scale(job.scheme))
+            return tw_fail(
+                TW_ERR_ARGUMENT,
+                "values from %g to %g need a scale beyond the range of %s; add tensor_scale=1 to the format",
+                ranges->least, ranges->greatest, tw_type_name(job.scheme.scale_type));
+    }
+    return TW_OK;
+}
+
+static tw_status encode_planes(const tw_quantize_args *args, const tw_held *from, const tw_held *to,
+                               const row_range *ranges) {
+    tw_recoding job = job_on(to, from);
+    for (int64_t i = 0; i < tw_matrix_count(&to->array); i++) {
+        job.least = ranges[i * job.rows].least;
+        job.greatest = ranges[i * job.rows].greatest;
+        for (int pass = CLEAR_BYTES; pass <= CHOOSE_CODES; pass++)
+            TW_TRY(run_pass(args->device, args->stream, job, pass, matrix_of(from, i), matrix_of(to, i)));
+    }
+    return TW_OK;
+}
+
+static tw_status encode(const tw_quantize_args *args, const tw_held *from, const tw_held *to,
+                        const row_range *ranges) {
+    if (to->array.scheme.order == TW_IN_PLANES) return encode_planes(args, from, to, ranges);
+    tw_held planes;
+    TW_TRY(tw_in_planes(to, &planes));
+    TW_TRY(tw_allocate(args->device, args->stream, (size_t)planes.array.span.end, &planes.address.buffer));
+    tw_status status = encode_planes(args, from, &planes, ranges);
+    if (status == TW_OK) status = tw_reorder(args->device, args->stream, &planes, to);
+    tw_release(args->device, args->stream, planes.address.buffer);
+    return status;
+}
+
+static tw_status quantize(const tw_quantize_args *args, const tw_held *from, const tw_held *to) {
+    if (from->tensor.format) return tw_reorder(args->device, args->stream, from, to);
+    if (tw_is_capturing(args->device, args->stream))
+        return tw_fail(TW_ERR_UNSUPPORTED,
+                       "quantizing waits for its checks, so it cannot be captured in a graph");
+    row_range *ranges = calloc((size_t)(tw_matrix_count(&to->array) * job_on(to, NULL).rows), sizeof *ranges);
+    if (!ranges) return tw_fail(TW_ERR_NO_MEMORY, "out of host memory while quantizing");
+    tw_status status = measure(args, from, to, ranges);
+    if (status == TW_OK) status = check_ranges(to, ranges);
+    if (status == TW_OK) status = encode(args, from, to, ranges);
+    free(ranges);
+    return status;
+}
+
+static tw_status dequantize(const tw_quantize_args *args, const tw_held *from, const tw_held *to) {
+    for (int64_t i = 0; i < tw_matrix_count(&to->array); i++)
+        TW_TRY(run_pass(args->device, args->stream, job_on(from, to), DECODE, matrix_of(from, i),
+                        matrix_of(to, i)));
+    return TW_OK;
+}
+
+/* ---- The calls ---- */
+
+typedef tw_status work(const tw_quantize_args *args, const tw_held *from, const tw_held *to);
+
+static tw_status run_on_copies(work *run, const tw_quantize_args *args, tw_held *held, void **buffers) {
+    for (int i = 0; i < 2; i++)
+        TW_TRY(tw_copy_in(args->device, args->stream, &held[i].tensor, held[i].array.span, &buffers[i],
+                          &held[i].address));
+    TW_TRY(run(args, &held[0], &held[1]));
+    int64_t size;
+    const tw_tensor written = tw_as_plain(&held[1].tensor, &size);
+    return tw_copy_out(args->device, args->stream, &written, held[1].address);
+}
+
+static tw_status run_anywhere(work *run, const tw_quantize_args *args, tw_held held[2]) {
+    if (held[1].array.count == 0) return TW_OK;
+    if (!args->host_memory) return run(args, &held[0], &held[1]);
+    void *buffers[2] = {0};
+    const tw_status status = run_on_copies(run, args, held, buffers);
+    for (int i = 0; i < 2; i++) tw_release(args->device, args->stream, buffers[i]);
+    return status;
+}
+
+static tw_status check_source(const tw_held *from, const tw_held *to) {
+    const tw_scheme wanted = to->array.scheme;
+    tw_scheme given = from->array.scheme;
+    if (!to->tensor.format) return tw_fail(TW_ERR_TYPE, "to has no format; it must be quantized");
+    if (from->tensor.format) {
+        given.order = wanted.order;
+        if (memcmp(&given, &wanted, sizeof given) == 0 && from->tensor.transposed == to->tensor.transposed)
+            return TW_OK;
+        return tw_fail(
+            TW_ERR_TYPE,
+            "from is \"%s\" and to is \"%s\"; they may differ only in order, and be transposed alike",
+            from->tensor.format, to->tensor.format);
+    }
+    if (!tw_is_float(from->array.type))
+        return tw_fail(TW_ERR_TYPE, "the values to quantize are %s; they must be floats",
+                       tw_type_name(from->array.type));
+    if (!wanted.block_bytes && !wanted.is_indexed) return TW_OK;
+    return tw_fail(TW_ERR_UNSUPPORTED,
+                   "the format \"%s\" is for published weights: it can be read, but not quantized to",
+                   to->tensor.format);
+}
+
+tw_status(tw_quantize)(const tw_quantize_args *theirs, tw_sizes sizes) {
+    tw_quantize_args args;
+    tw_held held[2];
+    TW_TRY(tw_read_quantize_args(theirs, sizes, &args));
+    TW_TRY(hold_both(&args, sizes, &held[0], &held[1]));
+    TW_TRY(check_source(&held[0], &held[1]));
+    return run_anywhere(quantize, &args, held);
+}
+
+tw_status(tw_dequantize)(const tw_quantize_args *theirs, tw_sizes sizes) {
+    tw_quantize_args args;
+    tw_held held[2];
+    TW_TRY(tw_read_quantize_args(theirs, sizes, &args));
+    TW_TRY(hold_both(&args, sizes, &held[0], &held[1]));
+    const tw_type type = tw_storage_type(held[1].tensor.type);
+    if (!held[0].tensor.format) return tw_fail(TW_ERR_TYPE, "from has no format; it must be quantized");
+    if (type != TW_F32 && type != TW_F16 && type != TW_BF16)
+        return tw_fail(TW_ERR_TYPE, "to is %s; it must be f32, f16 or bf16",
+                       type ? tw_type_name(type) : "quantized");
+    if (tw_overlaps_itself(&held[1].array) != TW_NO)
+        return tw_fail(TW_ERR_OVERLAP, "to has strides %s, so it overlaps itself",
+                       tw_show_shape(held[1].array.rank, held[1].array.strides).text);
+    return run_anywhere(dequantize, &args, held);
+}

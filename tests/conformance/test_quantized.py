@@ -1,0 +1,374 @@
+"""Quantized operands: decoding against the gguf package and NumPy, products against the decoded values."""
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from harness import TYPES, Case, assert_same, normal, pick, place, poisoned, small_integers, wide
+
+smoke = pytest.mark.smoke
+
+# Elements and bytes of a block, and where its f16 fields are.
+GGUF = {
+    "Q4_0": (32, 18, [0]),
+    "Q4_1": (32, 20, [0, 2]),
+    "Q5_0": (32, 22, [0]),
+    "Q5_1": (32, 24, [0, 2]),
+    "Q8_0": (32, 34, [0]),
+    "Q4_K": (256, 144, [0, 2]),
+    "Q5_K": (256, 176, [0, 2]),
+    "Q6_K": (256, 210, [208]),
+    "MXFP4": (32, 17, []),
+}
+NAMES = ["q4g128", "q8", "nf4", "mxfp4", "mxfp8", "nvfp4", "fp8-block"]
+CODES = {"i8": 8, "i4": 4, "i2": 2, "u8": 8, "u4": 4, "u2": 2, "e4m3": 8, "e5m2": 8, "e2m1": 4, "nf4": 4}
+NF4 = [
+    *(-1.0, -0.6961928009986877, -0.5250730514526367, -0.39491748809814453, -0.28444138169288635),
+    *(-0.18477343022823334, -0.09105003625154495, 0.0, 0.07958029955625534, 0.16093020141124725),
+    *(0.24611230194568634, 0.33791524171829224, 0.44070982933044434, 0.5626170039176941),
+    *(0.7229568362236023, 1.0),
+]
+
+
+def random_gguf(rng, kind, shape):
+    """Random bytes, with scales that keep every value within f16's normal range."""
+    elements, size, halves = GGUF[kind]
+    blocks = rng.integers(0, 256, (np.prod(shape) // elements, size), np.uint8)
+    for at in halves:
+        scales = rng.uniform(0.01, 0.1, (len(blocks), 1)) * rng.choice([-1, 1], (len(blocks), 1))
+        blocks[:, at : at + 2] = scales.astype(np.float16).view(np.uint8)
+    if kind == "MXFP4":
+        blocks[:, 0] = rng.integers(122, 130, len(blocks))
+    return tw.from_gguf(blocks, kind, shape)
+
+
+def weights(rng, format, shape, device="cpu"):
+    """In the device's fastest order, unless the format names one. GGUF's k is rounded up to whole blocks."""
+    kind = format.split()[0]
+    if kind in GGUF:
+        q = random_gguf(rng, kind, (*shape[:-1], -(-shape[-1] // GGUF[kind][0]) * GGUF[kind][0]))
+    else:
+        q = tw.quantize(normal(rng, shape, "f32") * 2 ** rng.uniform(-1, 3, (*shape[:-1], 1)), format)
+    return tw.quantize(q, format) if "order=" in format else tw.repack(q, device=device)
+
+
+def levels_of(codes, kind):
+    if kind == "nf4":
+        return np.float32(NF4)[codes]
+    if kind[0] == "e":
+        return codes.view(TYPES[kind]).astype(np.float32)
+    half = 1 << CODES[kind] - 1
+    return (codes.astype(np.int32) ^ half) - half if kind[0] == "i" else codes.astype(np.int32)
+
+
+def packed(codes, bits, word=np.uint8):
+    """Along the last axis, the first code in the low bits."""
+    count = 8 * np.dtype(word).itemsize // bits
+    padded = np.pad(codes, [(0, 0)] * (codes.ndim - 1) + [(0, -codes.shape[-1] % count)]).astype(np.uint64)
+    runs = padded.reshape(*codes.shape[:-1], -1, count)
+    return (runs << np.arange(0, count * bits, bits, np.uint64)).sum(-1).astype(word)
+
+
+def random_scheme(rng, shape):
+    """Any general scheme, from random codes and scales, and its values as NumPy works them out."""
+    kind, scale = pick(rng, list(CODES)), pick(rng, ["f32", "f16", "bf16", "e4m3", "ue8m0"])
+    group, rows = pick(rng, [0, 8, 16, 32, 48, 128, 256]), pick(rng, [1, 1, 0, 5, 128])
+    *batch, n, k = shape
+    down, across = np.arange(n) // (rows or n), np.arange(k) // (group or k)
+    blocks = (*batch, down[-1] + 1, across[-1] + 1)
+    codes = rng.integers(0, 1 << CODES[kind], shape, np.uint8)
+    if kind in ("e4m3", "e5m2"):
+        codes = (normal(rng, shape, "f32") * 4).astype(TYPES[kind]).view(np.uint8)
+    scales = (2 ** rng.uniform(-4, 1, blocks)).astype(TYPES[scale])
+    format, parts = f"codes={kind} scale={scale} group={group} rows={rows}", {}
+    if rng.random() < 0.15:
+        across = rng.permutation(across)
+        format, parts["group_index"] = format + " indexed=1", np.broadcast_to(np.int32(across), (*batch, k))
+    elif group != 48:
+        format += pick(rng, [" order=rows", " order=tiles"])
+    levels = levels_of(codes, kind)
+    if kind[0] == "u":
+        parts["zeros"] = rng.integers(0, 1 << CODES[kind], blocks, np.uint8)
+        levels = levels - parts["zeros"][..., down, :][..., across]
+    values = levels.astype(np.float32) * scales.astype(np.float32)[..., down, :][..., across]
+    if rng.random() < 0.3:
+        format, parts["tensor_scale"] = format + " tensor_scale=1", np.float32(rng.uniform(0.5, 2, batch))
+        values = values * parts["tensor_scale"][..., None, None]
+    return tw.from_codes(packed(codes, CODES[kind]), scales, format, shape, **parts), values
+
+
+def product(a, b, kind="f32", **options):
+    """Each decoded value may be rounded once, to the other operand's type or to 16 bits."""
+    values = [wide(tw.dequantize(x) if isinstance(x, tw.Quantized) else x) for x in (a, b)]
+    plain = [x.dtype for x in (a, b) if not isinstance(x, tw.Quantized)]
+    rounding = {TYPES["f32"]: 2**-20, TYPES["f16"]: 2**-11}.get(plain[0].type, 2**-8) if plain else 2**-7
+    want, bound = values[0] @ values[1], np.abs(values[0]) @ np.abs(values[1])
+    if options.get("precision") == "fast":
+        rounding = 2**-6
+    if "bias" in options:
+        want = np.maximum(want + wide(options["bias"]), 0)
+        options["epilogue"] = "relu(acc + bias)"
+    tolerance = bound * (rounding + 2**-20) + np.abs(want) * 2**-22 + 1e-30
+    a, b = (
+        tw.Quantized(place(x.data.ravel()), x.format, x.shape, x.transposed)
+        if isinstance(x, tw.Quantized)
+        else x
+        for x in (a, b)
+    )
+    return Case(tw.matmul, a, b, out=poisoned(want.shape, kind), want=want, tolerance=tolerance, **options)
+
+
+def activations(rng, shape, kind):
+    return place(normal(rng, shape, kind))
+
+
+# ---- Decoding ----
+
+
+@smoke
+@pytest.mark.parametrize("kind", GGUF)
+def test_gguf_decodes_as_its_own_package_does(device, rng, kind):
+    gguf = pytest.importorskip("gguf", reason="the gguf package is the oracle")
+    raw = random_gguf(rng, kind, (2, 3, 512)).data
+    if kind == "MXFP4":
+        raw[:5, 0] = [0, 1, 2, 254, 255]
+    with np.errstate(over="ignore"):
+        want = gguf.quants.dequantize(raw, gguf.GGMLQuantizationType[kind]).reshape(2, 3, 512)
+    q = tw.from_gguf(raw, kind, want.shape)
+    assert q.data is raw
+    assert_same(tw.dequantize(q, device=device), want)
+    tiles = tw.quantize(q, f"{kind} order=tiles", device=device)
+    assert_same(tw.dequantize(tiles.T, device=device), want.swapaxes(1, 2))
+    assert tw.quantize(tiles, f"{kind} order=rows", device=device).data.tobytes() == raw.tobytes()
+
+
+@smoke
+@pytest.mark.draws(150, 8)
+def test_general_schemes_decode_as_numpy_does(device, draw, rng):
+    q, values = random_scheme(rng, (*pick(rng, [(), (2,)]), rng.integers(1, 140), rng.integers(1, 300)))
+    assert_same(tw.dequantize(q, device=device), values, note=q.format)
+    assert_same(
+        tw.dequantize(q.T, dtype="bf16", device=device), values.swapaxes(-1, -2).astype(TYPES["bf16"])
+    )
+
+
+# ---- Quantizing ----
+
+
+@smoke
+@pytest.mark.only("cuda", "opencl", "sim")
+@pytest.mark.parametrize("format", [*NAMES, "codes=u2 scale=f16 rows=0"])
+def test_every_device_quantizes_as_the_cpu_does(device, rng, format):
+    w = normal(rng, (2, 200, 70), "bf16").swapaxes(1, 2)
+    q = tw.quantize(w, format, device=device)
+    want = tw.quantize(w, q.format)
+    if device.startswith("opencl"):  # whose division need not round correctly
+        assert np.mean(np.isclose(tw.dequantize(q), tw.dequantize(want), rtol=1e-6)) > 0.99
+    else:
+        assert q.data.tobytes() == want.data.tobytes()
+
+
+@pytest.mark.parametrize("kind", ["i8", "i4", "i2", "u8", "u4", "u2"])
+@pytest.mark.parametrize(
+    "keys", ["scale=f32", "scale=bf16", "scale=f16", "scale=ue8m0", "scale=e4m3 tensor_scale=1"]
+)
+def test_integers_are_within_half_a_step(rng, kind, keys):
+    w = normal(rng, (9, 4, 24), "f32") * np.float32(2 ** rng.uniform(-2, 2, (9, 4, 1)))
+    w[0, 0], w[1, 1], w[2, 2] = 0, abs(w[1, 1]), -abs(w[2, 2])
+    got = tw.dequantize(tw.quantize(w.reshape(9, -1), f"codes={kind} group=24 {keys}")).reshape(w.shape)
+    low, high, bits = np.minimum(w.min(-1), 0), np.maximum(w.max(-1), 0), CODES[kind]
+    step = (high - low) / (2**bits - 1) if kind[0] == "u" else np.maximum(high, -low) / (2 ** (bits - 1) - 1)
+    growth = 2 if "ue8m0" in keys else 1.125 if "e4m3" in keys else 1.008
+    assert_same(got, w, step[..., None] / 2 * growth * 1.001)
+
+
+def saturated(values, kind):
+    greatest = {"e2m1": 6, "e4m3": 448}[kind]
+    return np.clip(values, -greatest, greatest).astype(TYPES[kind]).astype(np.float32)
+
+
+@pytest.mark.parametrize("format, kind, greatest_exponent", [("mxfp4", "e2m1", 2), ("mxfp8", "e4m3", 8)])
+def test_mx_follows_its_specification(rng, format, kind, greatest_exponent):
+    w = np.float32(normal(rng, (50, 32), "bf16") * 2.0 ** rng.integers(-60, 60, (50, 1)))
+    scale = np.float32(2 ** (np.floor(np.log2(wide(abs(w).max(1, keepdims=True)))) - greatest_exponent))
+    assert_same(tw.dequantize(tw.quantize(w, format)), saturated(w / scale, kind) * scale)
+
+
+def test_nvfp4_fp8_blocks_and_nf4_follow_their_recipes(rng):
+    w = normal(rng, (128, 16), "f32")
+    tensor_scale = abs(w).max() / np.float32(6) / np.float32(448)
+    scale = saturated(abs(w).max(1, keepdims=True) / np.float32(6) / tensor_scale, "e4m3")
+    assert_same(
+        tw.dequantize(tw.quantize(w, "nvfp4")),
+        saturated(w / tensor_scale / scale, "e2m1") * scale * tensor_scale,
+    )
+    scale = abs(w).max() / np.float32(448)
+    assert_same(tw.dequantize(tw.quantize(w, "fp8-block")), saturated(w / scale, "e4m3") * scale)
+    scale = abs(w).max(1, keepdims=True)
+    nearest = abs((w / scale)[..., None] - np.float32(NF4)).argmin(-1)
+    assert_same(tw.dequantize(tw.quantize(w, "nf4")), np.float32(NF4)[nearest] * scale)
+
+
+@pytest.mark.parametrize("format", NAMES)
+@pytest.mark.parametrize("size", [0, 1e-38, 1e-20, 1e20, 1e38])
+def test_any_finite_size_comes_back(rng, format, size):
+    w = np.float32(rng.uniform(-3, 3, (3, 70)) * size)
+    assert_same(tw.dequantize(tw.quantize(w, format)), w, size + 1e-37)
+
+
+# ---- Published layouts ----
+
+
+@pytest.mark.parametrize("bits", [2, 4, 8])
+@pytest.mark.parametrize("version", ["gptq", "gptq_v2"])
+@pytest.mark.parametrize("group_size, shuffled", [(-1, False), (64, False), (64, True)])
+def test_gptq_loses_nothing(rng, bits, version, group_size, shuffled):
+    n, k = 48, 160
+    g_idx = np.int32(np.arange(k) // (k if group_size < 0 else group_size))
+    g_idx = rng.permutation(g_idx) if shuffled else g_idx
+    codes, zeros = (rng.integers(0, 1 << bits, shape) for shape in [(n, k), (g_idx.max() + 1, n)])
+    zeros[0, :2] = 0, (1 << bits) - 1
+    scales = normal(rng, zeros.shape, "f16")
+    qzeros = packed((zeros - (version == "gptq")) % (1 << bits), bits, np.int32)
+    q = tw.from_gptq(
+        packed(codes, bits, np.int32).T,
+        qzeros,
+        scales,
+        g_idx,
+        bits=bits,
+        group_size=group_size,
+        checkpoint_format=version,
+    )
+    assert ("indexed" in q.format) == shuffled
+    assert_same(tw.dequantize(q), (codes - zeros[g_idx].T) * wide(scales[g_idx].T))
+
+
+@smoke
+def test_awq_loses_nothing(device, rng):
+    def in_awq_order(codes):
+        return packed(codes.reshape(-1, 8)[:, [0, 2, 4, 6, 1, 3, 5, 7]].reshape(codes.shape), 4, np.int32)
+
+    assert in_awq_order(np.arange(8)[None]) == 0x75316420
+    codes, zeros, scales = (
+        rng.integers(0, 16, (256, 72)),
+        rng.integers(0, 16, (2, 72)),
+        normal(rng, (2, 72), "f16"),
+    )
+    q = tw.from_awq(in_awq_order(codes), in_awq_order(zeros), scales, device=device)
+    assert_same(tw.dequantize(q.T), (codes - zeros.repeat(128, 0)) * wide(scales.repeat(128, 0)))
+
+
+# ---- Products ----
+
+
+@pytest.mark.parametrize("format", [pytest.param(NAMES[0], marks=smoke), *NAMES[1:], *GGUF])
+@pytest.mark.parametrize("m", [1, 70])
+def test_weights_in_the_fastest_order(device, rng, format, m):
+    q = weights(rng, format, (136, 328), device)
+    product(activations(rng, (m, q.shape[1]), "bf16"), q.T).check(device)
+
+
+@pytest.mark.parametrize("format", [*NAMES, *GGUF])
+@pytest.mark.parametrize("kind", ["bf16", "f16"])
+def test_each_weight_is_rounded_once_at_most(device, rng, format, kind):
+    q = weights(rng, format, (72, 256), device)
+    identity = place(np.eye(256).astype(TYPES[kind])[rng.permutation(256)])
+    case = product(identity, q.T)
+    case.tolerance += (
+        np.abs(case.wants["out"]).max(0) * 2**-16 * (format in ("Q4_1", "Q5_1", "Q4_K", "Q5_K")) + 2**-24
+    )
+    case.check(device)
+
+
+@pytest.mark.parametrize("format", [*NAMES, *GGUF])
+@pytest.mark.parametrize("m", [1, 3, 8, 37])
+@pytest.mark.parametrize("precision", ["exact", "fast"])
+@pytest.mark.only("cpu")
+def test_weights_on_the_cpu(device, rng, format, m, precision):
+    q = weights(rng, f"{format} order=rows", (75, 1200))
+    case = product(
+        activations(rng, (m, q.shape[1]), "f32"),
+        q.T,
+        bias=activations(rng, (75,), "f32"),
+        precision=precision,
+    )
+    case.check(device)
+    for blueprint in case.explain(device).candidates[:4]:
+        case.check(device, blueprint)
+
+
+@pytest.mark.parametrize("format", [pytest.param("Q4_K", marks=smoke), "Q6_K", "MXFP4", "q4g128"])
+def test_weights_where_they_lie_on_every_routine(device, rng, format):
+    q = weights(rng, f"{format} order=rows", (40, 256))
+    product(activations(rng, (9, 256), "f16"), q.T).check_every_routine(device)
+
+
+@pytest.mark.draws(200, 12)
+def test_any_scheme_on_either_side(device, draw, rng):
+    m, n, k = pick(rng, [1, 5, 33]), rng.integers(1, 80), rng.integers(1, 200)
+    batches = pick(rng, [((), ()), ((2,), ()), ((), (3,)), ((2, 1), (3,))])
+    which = pick(rng, ["a", "b", "b", "ab"])
+    operands = []
+    for name, batch, shape in zip("ab", batches, [(m, k), (k, n)], strict=True):
+        if name not in which:
+            operands.append(activations(rng, batch + shape, pick(rng, ["f32", "f16", "bf16", "e4m3"])))
+        elif rng.random() < (0.8 if name == "b" else 0.2):
+            operands.append(random_scheme(rng, batch + shape[::-1])[0].T)
+        else:
+            operands.append(random_scheme(rng, batch + shape)[0])
+    product(*operands, bias=activations(rng, (n,), "f32")).check_random_blueprints(device, rng, 1)
+
+
+@pytest.mark.parametrize("m", [1, 200])
+def test_fp8_blocks_on_both_sides(device, rng, m):
+    x, q = weights(rng, "fp8-block rows=1", (m, 400), device), weights(rng, "fp8-block", (136, 400), device)
+    product(x, q.T).check(device)
+
+
+@pytest.mark.parametrize("m", [1, 50])
+def test_a_short_last_record(device, m):
+    codes, scales = np.full((128, 520), 0x22, np.uint8), np.full((128, 65), 0x38, np.uint8)
+    q = tw.from_codes(codes, scales, "nvfp4", (128, 1040), tensor_scale=np.float32(1), device=device)
+    assert_same(tw.matmul(np.ones((m, 1040), np.float16), q.T, device=device), np.full((m, 128), 1040))
+
+
+@pytest.mark.parametrize("precision", ["exact", "fast"])
+def test_a_nan_reaches_its_own_outputs_alone(device, rng, precision):
+    scales, x = np.ones((70, 2), TYPES["bf16"]), small_integers(rng, (5, 160), "bf16")
+    scales[3, 1] = x[2, 7] = np.nan
+    codes = rng.integers(0, 256, (70, 80), np.uint8)
+    q = tw.from_codes(codes, scales, "codes=i4 scale=bf16 group=128", (70, 160), device=device)
+    got = wide(tw.matmul(x, q.T, precision=precision, device=device))
+    assert_same(np.isnan(got), (np.arange(5) == 2)[:, None] | (np.arange(70) == 3))
+
+
+@pytest.mark.parametrize("precision", ["exact", "fast"])
+def test_batch_invariant_rows(device, rng, precision):
+    q, x = weights(rng, "q4g128", (72, 640), device), normal(rng, (70, 640), "bf16")
+    options = {"out_dtype": "f32", "batch_invariant": True, "precision": precision, "device": device}
+    assert_same(tw.matmul(x[:1], q.T, **options), tw.matmul(x, q.T, **options)[:1])
+
+
+@pytest.mark.parametrize("m, n, k", [(0, 3, 8), (3, 0, 8), (3, 4, 0)])
+def test_empty_sides(device, m, n, k):
+    q = tw.quantize(np.ones((n, k), np.float32), "q4g128", device=device)
+    assert q.nbytes == 0 or n * k > 0
+    assert_same(tw.matmul(np.ones((m, k), np.float32), q.T, device=device), np.zeros((m, n)))
+
+
+@smoke
+def test_weights_are_not_expanded(device):
+    for format in ("q4g128", "q4g128 order=tiles", "Q4_K"):
+        size = tw._core.quantized_size((format, (4096, 4096), False))
+        q = tw.Quantized(tw.Spec((size,), "u8"), format, (4096, 4096))
+        assert tw.explain(tw.matmul, tw.Spec((4096, 4096), "bf16"), q.T, device=device).scratch_size < 2**24
+        if device != "cpu":
+            break  # each takes a compile
+
+
+def test_result_types(rng):
+    q = weights(rng, "q8", (4, 4))
+    for kind, result in [("f16", "f16"), ("bf16", "bf16"), ("f32", "f32"), ("e4m3", "bf16"), ("i8", "bf16")]:
+        assert tw.matmul(small_integers(rng, (2, 4), kind), q.T).dtype == TYPES[result]
+    assert tw.matmul(q, q.T).dtype == TYPES["bf16"]
+    assert tw.matmul(np.ones(4, np.float32), q.T).shape == (4,)
