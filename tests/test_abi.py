@@ -1,7 +1,7 @@
 """Holds the exported symbols, the functions' types, the constants and the structs' layout against abi.txt.
 
-A released line of the record is never changed or removed. After adding to the header, run this file to add its
-lines: `python tests/test_abi.py`.
+A released line of the record is never changed or removed. After adding to the header, run this file to add
+its lines: `python tests/test_abi.py`.
 """
 
 import json
