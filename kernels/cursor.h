@@ -17,7 +17,6 @@
 
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))
 #define GREATER(a, b) ((a) > (b) ? (a) : (b))
-#define ROLLED _Pragma("unroll 1")
 
 #define PLAN_OF(slot, key) ((slot) ? PLAN_B_##key : PLAN_A_##key)
 #define EXTENT(slot) ((slot) ? PLAN_N : PLAN_M)

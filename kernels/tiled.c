@@ -33,7 +33,8 @@ FN void await_stage(void) {
 }
 
 FN void fill_rings(const problem *p, SHARED u8 *arena, loader *a, loader *b) {
-    ROLLED for (int ahead = GREATER(LEAD(SLOT_A), LEAD(SLOT_B)); ahead > 0; ahead--) {
+    ROLLED(i, GREATER(LEAD(SLOT_A), LEAD(SLOT_B))) {
+        const int ahead = GREATER(LEAD(SLOT_A), LEAD(SLOT_B)) - i;
         if (ahead <= LEAD(SLOT_A)) fetch(p, SLOT_A, arena, a);
         if (ahead <= LEAD(SLOT_B)) fetch(p, SLOT_B, arena, b);
         if (ahead <= LEAD(SLOT_A)) deposit(SLOT_A, arena, a);
@@ -46,7 +47,7 @@ FN void fill_rings(const problem *p, SHARED u8 *arena, loader *a, loader *b) {
 }
 
 FN void turn_rings(const problem *p, SHARED u8 *arena, loader *a, loader *b) {
-    if (PLAN_A_STAGES == 1 || PLAN_B_STAGES == 1) sync_block();
+    if (LESSER(PLAN_A_STAGES, PLAN_B_STAGES) == 1) sync_block();
     if (FETCHES_LATE(SLOT_A)) fetch(p, SLOT_A, arena, a);
     if (FETCHES_LATE(SLOT_B)) fetch(p, SLOT_B, arena, b);
     deposit(SLOT_A, arena, a);
@@ -68,7 +69,8 @@ FN void add_products(const problem *p, tile at, SHARED u8 *arena, sum *sums) {
     fragment next_a, next_b;
     read_fragment(SLOT_A, arena, in_a, 0, &next_a);
     read_fragment(SLOT_B, arena, in_b, 0, &next_b);
-    ROLLED for (int step = 0; step < part.steps; step++) {
+    /* With one step even for k = 0, no barrier is conditional. */
+    ROLLED(step, GREATER(part.steps, 1)) {
         if (!FETCHES_LATE(SLOT_A)) fetch(p, SLOT_A, arena, &a);
         if (!FETCHES_LATE(SLOT_B)) fetch(p, SLOT_B, arena, &b);
         UNROLLED(i, SLICES - 1) {
@@ -132,14 +134,14 @@ FN void finish_strip_run(const problem *p, tile at, const SHARED u8 *arena, int 
 /* Sums pass through the stages' memory, so that stores are wide and the epilogue is compiled once. */
 FN void finish_tile(const problem *p, tile at, SHARED u8 *arena, const sum *sums) {
     SHARED u8 *own = arena + warp_start(SLOT_A) / STRIPS * STRIP_PITCH + warp_start(SLOT_B) * sizeof(sum);
-    ROLLED for (int strip = 0; strip < STRIPS; strip++) {
+    ROLLED(strip, STRIPS) {
         sync_block();
         UNROLLED(i, STRIPS) {
             if (1 << strip & 1 << i) write_strip(own, STRIP_PITCH, sums + i * STRIP_SUMS);
         }
         sync_block();
-        ROLLED for (u32 index = thread_id(); index < 16 * PLAN_WARPS_M * PLAN_N / OUT_VECTOR;
-                    index += THREADS) finish_strip_run(p, at, arena, strip, index);
+        ROLLED(turn, STRIP_SUMS / OUT_VECTOR)
+        finish_strip_run(p, at, arena, strip, turn * THREADS + thread_id());
     }
 }
 

@@ -148,8 +148,11 @@ static bool choose_origin(tw_search *search, int slot, origin *from) {
 static bool choose_sizes(tw_search *search, const origin from[2]) {
     const tw_job *job = search->job;
     const bool is_mma = search->made.tile == TW_MMA, is_wide = size_of(job->sum_type) == 8;
-    const int m = TW_CHOOSE(search, m, 64, 16, 128);
-    const int n = m < 64    ? TW_INFER(search, n, 64)
+    /* A CPU would spend longer on compiling a larger tile than on the product. */
+    const bool is_slight =
+        search->chip->is_cpu && (double)job->batches * (double)job->m * (double)job->n * (double)job->k < 1e8;
+    const int m = is_slight ? TW_INFER(search, m, 32) : TW_CHOOSE(search, m, 64, 16, 128);
+    const int n = m < 64    ? TW_INFER(search, n, m == 32 ? 32 : 64)
                   : m == 64 ? TW_INFER(search, n, job->n <= 16 && job->window_rank ? 16 : 64)
                   : is_wide ? TW_CHOOSE(search, n, 128, 64)
                             : TW_CHOOSE(search, n, 128, 64, 256);
@@ -167,7 +170,8 @@ static bool choose_sizes(tw_search *search, const origin from[2]) {
     /* Narrow loads are many, so their steps are short. */
     const int size = size_of(search->made.of[TW_A].type);
     const bool is_narrow = from[TW_A].widest * from[TW_A].size < 8 || from[TW_B].widest * from[TW_B].size < 8;
-    const int k = !is_mma     ? TW_CHOOSE(search, k, 8, 16)
+    const int k = is_slight   ? TW_INFER(search, k, 4)
+                  : !is_mma   ? TW_CHOOSE(search, k, 8, 16)
                   : is_narrow ? TW_INFER(search, k, 32 / size)
                               : TW_CHOOSE(search, k, 64 / size, 128 / size);
     TW_REQUIRE(search,
