@@ -55,6 +55,7 @@ typedef struct geometry {
     /* When partial sums are added up: how many there are, and how many elements apart. */
     i32 parts;
     i64 part_stride;
+    i32 runs_beside; /* it needs nothing of the pass before it, which has waited for all earlier work */
 
     /* A ring of stages: how many, what the bulk copies of one bring, and the blocks that share its B. */
     i32 stages, stage_bytes, multicast;

@@ -2,15 +2,24 @@
  *
  * In a stage, an operand lies from its OFFSET as BOXES boxes of BOX_BYTES, side by side along its fast index.
  * A box's lines are WIDTH bytes. The host defines these for A and B, and K_IS_FILTER for a convolution that
- * is no weight gradient. */
+ * is no weight gradient. If RECORD_BYTES is not 0, B is quantized, and its share is a column of records. */
 #pragma once
-#include "numbers.h"
+#include "quantized_view.h"
 #include "ring.h"
 #include "schedule.h"
 
 #define OF(slot, name) ((slot) == SLOT_A ? A_##name : B_##name)
 #define IS_MN_MAJOR(slot) ((slot) == SLOT_A ? PLAN_A_MAJOR : PLAN_B_MAJOR)
-#define BOX_ELEMENTS(slot) (OF(slot, WIDTH) / TYPE_BYTES(OF(slot, TYPE)))
+#define BOX_ELEMENTS(slot) (OF(slot, WIDTH) / TYPE_BYTES(PLAN_A_TYPE))
+
+/* A kernel's parameters for them. Records need no map. */
+#if RECORD_BYTES
+#define OPERAND_MAPS , UNIFORM tensor_map a
+#define B_MAP (&a)
+#else
+#define OPERAND_MAPS , UNIFORM tensor_map a, UNIFORM tensor_map b
+#define B_MAP (&b)
+#endif
 
 FN u64 cache_policy(const problem *p, int slot) {
     return p->shape->streamed_slots >> slot & 1 ? EVICT_FIRST : KEEP_NORMALLY;
@@ -72,13 +81,27 @@ FN void load_operand(const problem *p, const tensor_map *map, int slot, u32 stag
     }
 }
 
+/* Rows past the edge read the last record again. */
+FN void load_records(const problem *p, u32 stage, u32 barrier, tile at, int k) {
+    const quantized q = quantized_operand(p, SLOT_B, at.batch);
+    UNROLLED(i, PLAN_N / TW_RECORD_ROWS) {
+        const GLOBAL u8 *record =
+            q.data + record_offset(q, smaller(at.col + i * TW_RECORD_ROWS, q.rows - 1), k);
+        load_bytes(stage + B_OFFSET + i * RECORD_BYTES, record, RECORD_BYTES, barrier,
+                   cache_policy(p, SLOT_B));
+    }
+}
+
 /* `rank` is the block's place among the ring's peers. */
 FN void load_slice(const problem *p, ring *r, const tensor_map *a, const tensor_map *b, tile at, slice part,
                    int rank) {
     ROLLED(step, part.steps) {
         const int k = (part.first + step) * PLAN_K;
         const u32 barrier = claim_stage(r, p->shape->stage_bytes), stage = r->arena + stage_offset(r);
-        load_operand(p, b, SLOT_B, stage, barrier, at.batch, at.col, k, r->peers, rank);
+        if (RECORD_BYTES)
+            load_records(p, stage, barrier, at, k);
+        else
+            load_operand(p, b, SLOT_B, stage, barrier, at.batch, at.col, k, r->peers, rank);
         load_operand(p, a, SLOT_A, stage, barrier, at.batch, at.row, k, 1, 0);
         next_stage(r);
     }

@@ -8,7 +8,8 @@
 enum { MOST_STAGES = 32, FULL = 0, EMPTY = MOST_STAGES, SPARE = 2 * MOST_STAGES };
 
 typedef struct ring {
-    u32 arena;
+    SHARED u8 *memory;
+    u32 arena; /* its address */
     int stages, at, parity;
     int peers, first_peer; /* the blocks of the cluster whose producers write this block's stages */
 } ring;
@@ -19,7 +20,7 @@ FN u32 stage_offset(const ring *r) { return RING_OFFSET + r->at * STAGE_BYTES; }
 /* The block, or its peers too, must meet before the ring is used. `warps` consumers of each block read a
  * stage. */
 FN ring open_ring(const geometry *g, SHARED u8 *arena, int warps, int first_peer) {
-    const ring r = {shared_address(arena), g->stages, 0, 0, g->multicast, first_peer};
+    const ring r = {arena, shared_address(arena), g->stages, 0, 0, g->multicast, first_peer};
     if (thread_id() < r.stages) {
         barrier_init(barrier_at(&r, FULL + thread_id()), 1);
         barrier_init(barrier_at(&r, EMPTY + thread_id()), warps * r.peers);

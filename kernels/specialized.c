@@ -27,22 +27,22 @@ FN void consume(const problem *p, ring *r, staging *s, int warp) {
     const int team = warp / PLAN_WARPS_M, top = warp % PLAN_WARPS_M / 4 * 64 * REPEATS;
     int turn = 0;
     for (u32 index = first_tile(p); index < (u32)p->shape->tiles; index += tile_stride(p), turn++) {
-        tile at = own_tile(p, index);
-        const int steps = slice_of(p, at, 0).steps;
+        const tile at = own_tile(p, index);
+        const slice part = slice_of(p, at, 0);
         if (turn % TEAMS != team) {
-            skip_stages(r, steps);
+            skip_stages(r, part.steps);
             continue;
         }
-        at.row += top + warp % 4 * 16;
+        const tile first = {at.batch, at.row + top + warp % 4 * 16, at.col};
         held_inputs held;
-        fetch_inputs(p, at, &held);
+        fetch_inputs(p, first, &held);
 
         sum sums[REPEATS][SUMS];
         if (PLAN_PING_PONG) barrier_wait(barrier_at(r, SPARE + team), (turn / 2 ^ team ^ 1) & 1);
-        start_product(r, sums, top, steps);
+        start_product(p, r, sums, at, top, part);
         if (PLAN_PING_PONG && lane_id() == 0) barrier_arrive(barrier_at(r, SPARE + (team ^ 1)));
         end_product(r, sums);
-        finish_tile(p, s, &held, at, sums);
+        finish_tile(p, s, &held, first, sums);
     }
     if (STORE_BY_TMA && is_elected()) await_box_stores(0);
 }
@@ -58,7 +58,7 @@ FN void consume(const problem *p, ring *r, staging *s, int warp) {
 #define OUTPUT_MAP(name) &name
 #endif
 
-KERNEL(384, 1) specialized(PROBLEM_PARAMETERS, UNIFORM tensor_map a, UNIFORM tensor_map b OUTPUT_MAPS) {
+KERNEL(384, 1) specialized(PROBLEM_PARAMETERS OPERAND_MAPS OUTPUT_MAPS) {
     SHARED_ARENA(arena);
     OPEN_PROBLEM(p);
     const int warp = warp_id();

@@ -113,6 +113,13 @@ FN void load_patches(u32 to, const tensor_map *map, int rank, const int at[5], c
     PATCH_LOAD_IF(5, "{%5, %6, %7, %8, %9}", "{%10, %11, %12}");
 }
 
+/* The same for plain bytes. Their number and both addresses are multiples of 16. */
+FN void load_bytes(u32 to, const void *from, int bytes, u32 barrier, u64 policy) {
+    PTX("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
+            "r"(to),
+        "l"(from), "r"(bytes), "r"(barrier), "l"(policy));
+}
+
 #define BOX_STORE_IF(count, coordinates)                                                                     \
     if (rank == count)                                                                                       \
     PTX("cp.async.bulk.tensor." #count "d.global.shared::cta.bulk_group.L2::cache_hint [%0, " coordinates    \
@@ -146,3 +153,11 @@ FN void wgmma_commit(void) { PTX("wgmma.commit_group.sync.aligned;" ::); }
 #define wgmma(sums, a, b, keep) asm volatile(WGMMA_TEXT : WGMMA_SUMS(sums) : "l"(a), "l"(b), "r"(keep))
 /* Keeps the compiler from moving a use of one sum above the wait before it. */
 #define wgmma_pin(sum) PTX("" : WGMMA_SUM(sum) :)
+
+/* The same with `a` in four words, laid out as for mma.sync. They must not change until the wait. */
+#define wgmma_from_registers(sums, a, b, keep)                                                               \
+    asm volatile(WGMMA_TEXT                                                                                  \
+                 : WGMMA_SUMS(sums)                                                                          \
+                 : "r"((a)[0]), "r"((a)[1]), "r"((a)[2]), "r"((a)[3]), "l"(b), "r"(keep))
+/* Keeps the making of such a word above the fence. */
+#define wgmma_pin_word(word) asm volatile("" : "+r"(word))

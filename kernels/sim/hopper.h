@@ -97,3 +97,4 @@ SIM_FN void wgmma_from_registers(void *sums, const u32 a[4], u64 b, int keep) {
 }
 #endif
 #define wgmma_pin(sum) (void)(sum)
+#define wgmma_pin_word(word) (void)(word)

@@ -150,11 +150,11 @@ static bool holds(tw_type wide, tw_type type) {
     return type == wide || (wide == TW_TF32 && (is_half(type) || type == TW_FLEX32));
 }
 
-bool tw_tensor_core_types(const tw_job *job, bool has_fp8, tw_type types[2]) {
+bool tw_tensor_core_types(const tw_job *job, tw_type types[2]) {
     const tw_type a = types[TW_A] = tw_operand_type(job, TW_A), b = types[TW_B] = tw_operand_type(job, TW_B);
     if (job->sum_type == TW_I32) return tw_type_size(a) == 1 && tw_type_size(b) == 1;
     if (job->sum_type != TW_F32) return false;
-    if (has_fp8 && (a == TW_E4M3 || a == TW_E5M2) && (b == TW_E4M3 || b == TW_E5M2)) return true;
+
     static const tw_type WIDE[] = {TW_F16, TW_BF16, TW_TF32};
     for (size_t i = 0; i < TW_COUNT(WIDE); i++) {
         types[TW_A] = types[TW_B] = WIDE[i];

@@ -66,6 +66,6 @@ double tw_view_bytes(const tw_job *job, int slot);
 
 /* The narrowest type that an operand may be held in, after its prologue. */
 tw_type tw_operand_type(const tw_job *job, int slot);
-/* The narrowest types that hold the operands and that tensor cores multiply: 8-bit pairs, f16, bf16 or tf32.
- * False if there are none. */
-bool tw_tensor_core_types(const tw_job *job, bool has_fp8, tw_type types[2]);
+/* The narrowest types that hold the operands and that tensor cores multiply: 8-bit integers, f16, bf16 or
+ * tf32. False if there are none. */
+bool tw_tensor_core_types(const tw_job *job, tw_type types[2]);

@@ -30,6 +30,10 @@ static void configure(gpu_step *made, const tw_chip *chip) {
         tw_repack(&job, slot, &blueprint->of[slot], &scratch, detours);
         tw_configure_elementwise(chip, detours, &made->passes[made->product++]);
     }
+    /* The copies of A and B do not depend on each other. */
+    if (blueprint->fold == 1) made->passes[1].geometry.runs_beside = true;
+    if (blueprint->of[TW_A].repack == 1 && blueprint->of[TW_B].repack == 1)
+        made->passes[made->product - 1].geometry.runs_beside = true;
     if (blueprint->split > blueprint->cluster) {
         tw_split(&job, blueprint->split / blueprint->cluster, &scratch, detours);
         tw_configure_elementwise(chip, detours, &made->passes[made->product + 1]);

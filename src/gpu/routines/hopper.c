@@ -4,6 +4,7 @@
 
 #include "core/types.h"
 #include "gpu/routines/maps.h"
+#include "quantized.h"
 
 int tw_element_bytes(const tw_blueprint *blueprint) {
     return (int)tw_type_size((tw_type)blueprint->of[TW_A].type);
@@ -13,8 +14,49 @@ static int rows_of(const tw_blueprint *blueprint, int slot) {
 }
 static bool has_filter_along_k(const tw_job *job) { return job->window_rank && tw_k_is_filter(job); }
 
+static bool is_quantized(const tw_job *job, const tw_blueprint *blueprint, int slot) {
+    return job->views[slot].scheme.order && blueprint->of[slot].repack != 1;
+}
+
+static bool has_scales(const tw_job *job, const tw_blueprint *blueprint) {
+    return tw_element_bytes(blueprint) == 1 &&
+           (is_quantized(job, blueprint, TW_A) || is_quantized(job, blueprint, TW_B));
+}
+
 static bool promotes(const tw_job *job, const tw_blueprint *blueprint) {
-    return tw_element_bytes(blueprint) == 1 && job->sum_type == TW_F32 && !job->problem->fast;
+    return tw_element_bytes(blueprint) == 1 && job->sum_type == TW_F32 &&
+           (!job->problem->fast || has_scales(job, blueprint));
+}
+
+/* The scales that a thread needs of the right operand in one stage. */
+static int right_scales(const tw_job *job, const tw_blueprint *blueprint, int left) {
+    const int rows = rows_of(blueprint, !left);
+    return has_scales(job, blueprint) && job->views[!left].scheme.block_rows % rows ? rows / 4 : 1;
+}
+
+int tw_record_bytes(const tw_job *job, const tw_blueprint *blueprint) {
+    return tw_element_bytes(blueprint) == 2 && is_quantized(job, blueprint, TW_B)
+               ? record_bytes(job->views[TW_B].scheme)
+               : 0;
+}
+
+/* The fp8 type of an operand, or of codes that TMA can load and that share a scale across a stage; else
+ * TW_NONE. */
+static tw_type fp8_codes(const tw_job *job, int slot) {
+    const tw_scheme *scheme = &job->views[slot].scheme;
+    const tw_type type = scheme->order ? (tw_type)scheme->codes : tw_operand_type(job, slot);
+    tw_map_layout layout;
+    if (scheme->order && (scheme->order != TW_IN_PLANES || scheme->has_zeros || scheme->is_indexed ||
+                          scheme->block_cols % 128 || tw_fast_side(job, slot) != TW_COLS ||
+                          !tw_map_view(job, slot, TW_K_MAJOR, &layout)))
+        return TW_NONE;
+    return type == TW_E4M3 || type == TW_E5M2 ? type : TW_NONE;
+}
+
+static bool is_in_records(const tw_job *job, int slot) {
+    const tw_view *weights = &job->views[slot];
+    return weights->scheme.order == TW_IN_TILES && tw_fast_side(job, slot) == TW_COLS &&
+           weights->alignment == 16 && (weights->batch[0] | weights->batch[1] | weights->batch[2]) % 16 == 0;
 }
 
 static bool decide_operand(tw_search *search, int slot, tw_type type) {
@@ -24,7 +66,7 @@ static bool decide_operand(tw_search *search, int slot, tw_type type) {
     search->made.of[slot].loader = TW_TMA;
     search->made.of[slot].layout = TW_TMA_ORDER;
     const bool is_image = job->window_rank && slot == TW_A, can_transpose = tw_type_size(type) == 2;
-    const int lying = can_transpose ? tw_fast_side(job, slot) : TW_K_MAJOR;
+    const int lying = can_transpose && !job->views[slot].scheme.order ? tw_fast_side(job, slot) : TW_K_MAJOR;
     const int channels = tw_k_is_filter(job) ? TW_K_MAJOR : TW_MN_MAJOR;
     const int major = TW_INFER(search, of[slot].major, is_image ? channels : lying);
     TW_REQUIRE(search, major == TW_K_MAJOR || can_transpose, "%s.major=mn needs a 16-bit type in wgmma",
@@ -34,19 +76,23 @@ static bool decide_operand(tw_search *search, int slot, tw_type type) {
     tw_map_layout layout;
     const bool is_ready = tw_storage_type(job->views[slot].type) == tw_storage_type(type) &&
                           job->exprs[slot].count == 0 && tw_map_view(job, slot, major, &layout);
-    const int repack = TW_INFER(search, of[slot].repack, !is_ready);
-    TW_REQUIRE(search, repack || is_ready, "TMA cannot load %s as it lies, so %s.repack must be 1", name,
-               name);
+    const bool is_decoded = search->made.routine == TW_SKINNY && slot == TW_B && can_transpose &&
+                            major == TW_K_MAJOR && is_in_records(job, slot);
+    const bool is_scaled = job->views[slot].scheme.order && tw_type_size(type) == 1;
+    const int repack = TW_INFER(search, of[slot].repack, !is_ready && !is_decoded && !is_scaled);
+    TW_REQUIRE(search, repack ? !is_scaled : is_ready || is_decoded || is_scaled,
+               "%s.repack must be %d for this operand", name, !repack);
     return true;
 }
 
 bool tw_decide_operands(tw_search *search) {
     const tw_job *job = search->job;
-    tw_type types[2];
+    tw_type types[2] = {fp8_codes(job, TW_A), fp8_codes(job, TW_B)};
     TW_REQUIRE(search, search->chip->arch == 90, "the %s routine needs sm_90",
                tw_routine_name(search->made.routine));
-    TW_REQUIRE(search, tw_tensor_core_types(job, true, types), "wgmma cannot multiply %s by %s",
-               tw_type_name(tw_operand_type(job, TW_A)), tw_type_name(tw_operand_type(job, TW_B)));
+    TW_REQUIRE(search, (types[TW_A] && types[TW_B]) || tw_tensor_core_types(job, types),
+               "wgmma cannot multiply %s by %s", tw_type_name(tw_operand_type(job, TW_A)),
+               tw_type_name(tw_operand_type(job, TW_B)));
     TW_REQUIRE(search, job->k > 0, "TMA cannot load operands whose k is 0");
     TW_REQUIRE(search, !job->window_rank || tw_can_map_window(job),
                "TMA cannot walk this convolution: it has groups, or too wide a stride, padding or filter");
@@ -57,6 +103,7 @@ bool tw_decide_operands(tw_search *search) {
 int tw_usual_stage_k(const tw_search *search) {
     const tw_job *job = search->job;
     const int bytes = tw_element_bytes(&search->made);
+    if (tw_record_bytes(job, &search->made)) return TW_RECORD_COLS;
     const int64_t run = (has_filter_along_k(job) ? job->k_axes[0] : job->k) * bytes;
     const bool halves = tw_round_up(run, 64) * 5 <= tw_round_up(run, 128) * 4;
     return (run <= 32 ? 32 : halves ? 64 : 128) / bytes;
@@ -85,8 +132,10 @@ static boxes boxes_of(const tw_blueprint *blueprint, int slot) {
     return (boxes){width, lines, count, (int)tw_round_up((int64_t)count * lines * width, 1024)};
 }
 
-int tw_stage_bytes(const tw_blueprint *blueprint) {
-    return boxes_of(blueprint, TW_A).bytes + boxes_of(blueprint, TW_B).bytes;
+int tw_stage_bytes(const tw_job *job, const tw_blueprint *blueprint) {
+    const int64_t records =
+        tw_round_up((int64_t)blueprint->n / TW_RECORD_ROWS * tw_record_bytes(job, blueprint), 1024);
+    return boxes_of(blueprint, TW_A).bytes + (records ? (int)records : boxes_of(blueprint, TW_B).bytes);
 }
 
 static bool decide_swizzle(tw_search *search, int slot) {
@@ -115,10 +164,12 @@ bool tw_decide_ring(tw_search *search, int left, int room) {
     const int k_bytes = made->k * tw_element_bytes(made);
     TW_REQUIRE(search, k_bytes % 32 == 0 && made->k <= 256 && rows_of(made, left) <= 256,
                "k=%d is no multiple of 32 bytes, or a side of the tile is past TMA's 256", made->k);
-    TW_REQUIRE(search, !promotes(search->job, made) || made->k == tw_usual_stage_k(search),
-               "exact fp8 sums need k=%d", tw_usual_stage_k(search));
+    TW_REQUIRE(search,
+               (!promotes(search->job, made) && !tw_record_bytes(search->job, made)) ||
+                   made->k == tw_usual_stage_k(search),
+               "quantized operands and exact fp8 sums need k=%d", tw_usual_stage_k(search));
     if (!decide_swizzle(search, TW_A) || !decide_swizzle(search, TW_B)) return false;
-    const int bytes = tw_stage_bytes(made);
+    const int bytes = tw_stage_bytes(search->job, made);
     const int forced = search->forced.of[TW_B].stages;
     const int stages =
         TW_INFER(search, of[TW_A].stages, forced != TW_UNSET ? forced : tw_min(tw_max(room / bytes, 2), 32));
@@ -128,8 +179,10 @@ bool tw_decide_ring(tw_search *search, int left, int room) {
 }
 
 int tw_sum_registers(const tw_job *job, const tw_blueprint *blueprint, int left, int warps) {
-    return blueprint->m * blueprint->n / (32 * warps) +
-           (promotes(job, blueprint) ? rows_of(blueprint, !left) / 2 : 0);
+    const int sums = blueprint->m * blueprint->n / (32 * warps),
+              product = promotes(job, blueprint) ? rows_of(blueprint, !left) / 2 : 0;
+    const int scales = has_scales(job, blueprint) ? 12 + 4 * right_scales(job, blueprint, left) : 0;
+    return sums + product + scales + (tw_record_bytes(job, blueprint) ? 48 : 0);
 }
 
 bool tw_check_sums(tw_search *search, int left, int warps, int registers) {
@@ -178,13 +231,19 @@ static void define_wgmma(const tw_job *job, const tw_blueprint *blueprint, int l
     tw_print(text, "#define WGMMA_A_TRANSPOSED %d\n#define WGMMA_B_TRANSPOSED %d\n", a->major, b->major);
     tw_print(text, "#define WGMMA_SUM(sum) \"+%c\"(sum)\n#define WGMMA_SUMS(sums)", is_integer ? 'r' : 'f');
     for (int i = 0; i < sums; i++) tw_print(text, "%s WGMMA_SUM((sums)[%d])", i ? "," : "", i);
-    tw_print(text, "\n#define WGMMA_TEXT \"{.reg .pred p; setp.ne.b32 p, %%%d, 0; ", sums + 2);
+    const int words = tw_record_bytes(job, blueprint) ? 4 : 1; /* the left operand's */
+    tw_print(text, "\n#define WGMMA_TEXT \"{.reg .pred p; setp.ne.b32 p, %%%d, 0; ", sums + words + 1);
     tw_print(text, "wgmma.mma_async.sync.aligned.m64n%dk%d.%s.%s.%s {", n, 32 / bytes,
              is_integer ? "s32" : "f32", wgmma_type_name((tw_type)a->type),
              wgmma_type_name((tw_type)b->type));
     for (int i = 0; i < sums; i++) tw_print(text, "%s%%%d", i ? ", " : "", i);
-    tw_print(text, "}, %%%d, %%%d, p%s", sums, sums + 1, is_integer ? "" : ", 1, 1");
-    if (bytes == 2) tw_print(text, ", %d, %d", a->major, b->major);
+    if (words == 4)
+        tw_print(text, "}, {%%%d, %%%d, %%%d, %%%d}", sums, sums + 1, sums + 2, sums + 3);
+    else
+        tw_print(text, "}, %%%d", sums);
+    tw_print(text, ", %%%d, p%s", sums + words, is_integer ? "" : ", 1, 1");
+    if (bytes == 2 && words == 1) tw_print(text, ", %d", a->major);
+    if (bytes == 2) tw_print(text, ", %d", b->major);
     tw_print(text, ";}\"\n");
 }
 
@@ -194,6 +253,14 @@ static void map_operand(const tw_job *job, const tw_blueprint *blueprint, int sl
                         tw_pass *pass) {
     const tw_supply *supply = &blueprint->of[slot];
     const boxes box = boxes_of(blueprint, slot);
+    const char name = "AB"[slot];
+    tw_print(&pass->text,
+             "#define %c_OFFSET %d\n#define %c_WIDTH %d\n#define %c_BOXES %d\n#define %c_BOX_BYTES %d\n",
+             name, offset, name, box.width, name, box.count, name, box.lines * box.width);
+    if (slot == TW_B && tw_record_bytes(job, blueprint)) {
+        pass->geometry.stage_bytes += blueprint->n / TW_RECORD_ROWS * tw_record_bytes(job, blueprint);
+        return;
+    }
     const int peers = slot == TW_B ? pass->geometry.multicast : 1;
     const bool may_shrink = supply->major == TW_K_MAJOR && peers == 1;
     const int lines = may_shrink ? (int)tw_min(box.lines, slot == TW_A ? job->m : job->n) : box.lines;
@@ -205,10 +272,6 @@ static void map_operand(const tw_job *job, const tw_blueprint *blueprint, int sl
     mapped->layout.box[0] = box.width / tw_element_bytes(blueprint);
     *(slot == TW_A && job->window_rank ? &mapped->layout.pixels : &mapped->layout.box[1]) = lines / peers;
     pass->geometry.stage_bytes += box.count * lines * box.width;
-    const char name = "AB"[slot];
-    tw_print(&pass->text,
-             "#define %c_OFFSET %d\n#define %c_WIDTH %d\n#define %c_BOXES %d\n#define %c_BOX_BYTES %d\n",
-             name, offset, name, box.width, name, box.count, name, box.lines * box.width);
 }
 
 /* A view that is touched once and would push the others out of L2 is better not kept. */
@@ -238,12 +301,14 @@ void tw_configure_ring(const tw_chip *chip, const tw_job *job, const tw_blueprin
     tw_schedule_slices(pass, job, tw_steps(job, blueprint), blueprint->split, blueprint->cluster);
     map_operand(job, blueprint, TW_A, 0, pass);
     map_operand(job, blueprint, TW_B, boxes_of(blueprint, TW_A).bytes, pass);
-    pass->shape.shared_bytes = ring_offset + g->stages * tw_stage_bytes(blueprint);
+    pass->shape.shared_bytes = ring_offset + g->stages * tw_stage_bytes(job, blueprint);
 
     const int warps = left == TW_A ? blueprint->warps_m : blueprint->warps_n;
     tw_print(&pass->text, "#define RING_OFFSET %d\n#define STAGE_BYTES %d\n#define K_IS_FILTER %d\n",
-             ring_offset, tw_stage_bytes(blueprint), has_filter_along_k(job));
+             ring_offset, tw_stage_bytes(job, blueprint), has_filter_along_k(job));
     tw_print(&pass->text, "#define LEFT %d\n#define REPEATS %d\n#define PROMOTE %d\n", left,
              rows_of(blueprint, left) / (16 * warps), promotes(job, blueprint));
+    tw_print(&pass->text, "#define RIGHT_SCALES %d\n#define RECORD_BYTES %d\n",
+             right_scales(job, blueprint, left), tw_record_bytes(job, blueprint));
     define_wgmma(job, blueprint, left, &pass->text);
 }

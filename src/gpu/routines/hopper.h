@@ -16,8 +16,10 @@ int tw_element_bytes(const tw_blueprint *blueprint);
 int tw_usual_stage_k(const tw_search *search);
 /* The stages that k takes. A convolution starts a new one at each tap. */
 int64_t tw_steps(const tw_job *job, const tw_blueprint *blueprint);
-int tw_stage_bytes(const tw_blueprint *blueprint);
-/* Registers that a thread's sums take, with those for promoting fp8 sums. */
+int tw_stage_bytes(const tw_job *job, const tw_blueprint *blueprint);
+/* The size of B's records if they are decoded into registers, and otherwise 0. */
+int tw_record_bytes(const tw_job *job, const tw_blueprint *blueprint);
+/* Registers that a thread's sums take, with those for promoting fp8 sums or decoding weights. */
 int tw_sum_registers(const tw_job *job, const tw_blueprint *blueprint, int left, int warps);
 
 /* The clocks that an SM takes over one stage, when `busy` of them share L2. */

@@ -68,6 +68,8 @@ static bool map_matrices(const tw_job *job, int slot, int major, tw_map_layout *
     for (int side = major, i = 0; i < 2; i++, side = !side) {
         int64_t stride;
         if (!tw_side_is_flat(job, slot, side, &stride)) return false;
+        if (job->views[slot].scheme.order && side == TW_ROWS)
+            stride = tw_round_up(job->k, 32); /* a plane of codes */
         add_axis(layout,
                  side == TW_ROWS ? (slot == TW_B ? job->n : job->m) : (slot <= TW_B ? job->k : job->n),
                  stride);

@@ -3,13 +3,16 @@
 
 #include "gpu/routines/hopper.h"
 
-enum { RING_OFFSET = 1024, MOST_PEERS = 8, SUM_REGISTERS = 128 };
+enum { RING_OFFSET = 1024, MOST_PEERS = 8, SUM_REGISTERS = 128, BORROWED_REGISTERS = 64 };
 
 static int partial_sum_bytes(const tw_blueprint *blueprint) { return blueprint->m * (blueprint->n + 4) * 4; }
 
 /* With half an SM to a block, the next kernel can start beside this one. */
 static int resident_blocks(const tw_job *job, const tw_blueprint *blueprint) {
-    return tw_sum_registers(job, blueprint, TW_B, blueprint->warps_n) <= 64 ? 2 : 1;
+    return tw_sum_registers(job, blueprint, TW_B, blueprint->warps_n) <=
+                   (tw_record_bytes(job, blueprint) ? 80 : 64)
+               ? 2
+               : 1;
 }
 
 /* A cluster lies within one group of 16 or 18 SMs, so the larger it is, the more of them it leaves idle. */
@@ -35,17 +38,25 @@ static bool decide(tw_search *search) {
     const tw_job *job = search->job;
     tw_blueprint *made = &search->made;
     if (!tw_decide_operands(search)) return false;
+    TW_REQUIRE(search,
+               !made->swap || search->forced.swap == 1 || job->m < tw_min(job->n, 129) ||
+                   tw_fast_side(job, TW_OUT) == TW_COLS || job->views[TW_B].scheme.order,
+               "swapping gains nothing");
     int fitting = 8;
     while (fitting < job->m && fitting < 128) fitting *= 2;
-    const int heights[] = {fitting, 64, 32};
-    const int m = TW_CHOOSE_FROM(search, m, heights, fitting == 128 ? 3 : 1);
-    const int n = TW_CHOOSE(search, n, 64, 128);
+    const int heights[] = {fitting, 64, 32, 256};
+    const int m = TW_CHOOSE_FROM(search, m, heights,
+                                 fitting < 128                                ? 1
+                                 : job->m > 128 && tw_record_bytes(job, made) ? 4
+                                                                              : 3);
+    const int n = TW_CHOOSE(search, n, 64, 128, 256);
     made->warps_m = 1;
-    if (!tw_check_sums(search, TW_B, TW_INFER(search, warps_n, n > 64 ? 8 : 4), SUM_REGISTERS)) return false;
+    const int warps = TW_INFER(search, warps_n, n > 64 ? 8 : 4);
+    if (!tw_check_sums(search, TW_B, warps, SUM_REGISTERS + BORROWED_REGISTERS)) return false;
 
     const int usual = tw_usual_stage_k(search);
-    const bool is_deep =
-        m <= 32 && usual * tw_element_bytes(made) == 128 && tw_element_bytes(made) > 1 && !job->window_rank;
+    const bool is_deep = m <= 32 && n <= 128 && usual * tw_element_bytes(made) == 128 &&
+                         tw_element_bytes(made) > 1 && !job->window_rank;
     TW_INFER(search, k, is_deep ? 2 * usual : usual);
     const int64_t tiles = job->batches * tw_ceil_div(job->m, m) * tw_ceil_div(job->n, n),
                   steps = tw_steps(job, made);
@@ -64,7 +75,7 @@ static bool decide(tw_search *search) {
                         tw_next_option(search, rooms, is_free ? resident_blocks(job, made) : 1)))
         return false;
     const int bytes =
-        (int)tw_max((int64_t)made->of[TW_A].stages * tw_stage_bytes(made), partial_sum_bytes(made));
+        (int)tw_max((int64_t)made->of[TW_A].stages * tw_stage_bytes(job, made), partial_sum_bytes(made));
     TW_REQUIRE(search, bytes <= whole, "the stages take %d bytes of shared memory, and %d are free", bytes,
                whole);
     if (!tw_infer_out_vector(search, 4)) return false;
@@ -75,10 +86,13 @@ static bool decide(tw_search *search) {
 
 static void configure(const tw_chip *chip, const tw_job *job, const tw_blueprint *blueprint, tw_pass *pass) {
     tw_configure_ring(chip, job, blueprint, TW_B, RING_OFFSET, pass);
-    tw_print(&pass->text, "#define RESIDENT %d\n", resident_blocks(job, blueprint));
+    const bool borrows = blueprint->warps_n == 8 && tw_sum_registers(job, blueprint, TW_B, 8) > SUM_REGISTERS;
+    pass->shape.threads = 32 * blueprint->warps_n + (borrows ? 128 : 32);
+    tw_print(&pass->text, "#define THREADS %d\n#define RESIDENT %d\n", pass->shape.threads,
+             resident_blocks(job, blueprint));
     pass->shape.blocks[0] =
         tw_schedule_tiles(pass, job, blueprint->m, blueprint->n, blueprint->band) * blueprint->cluster;
-    pass->shape.threads = 32 * blueprint->warps_n + 32;
+
     pass->shape.cluster = blueprint->cluster;
     pass->shape.shared_bytes =
         (int)tw_max(pass->shape.shared_bytes, RING_OFFSET + partial_sum_bytes(blueprint));

@@ -88,6 +88,8 @@ static bool decide(tw_search *search) {
     const tw_job *job = search->job;
     tw_blueprint *made = &search->made;
     if (!tw_decide_operands(search)) return false;
+    TW_REQUIRE(search, !made->swap || search->forced.swap == 1 || tw_fast_side(job, TW_OUT) == TW_COLS,
+               "swapping gains nothing");
     const int ping_pong = TW_CHOOSE(search, ping_pong, 0, 1);
     made->warps_m = ping_pong ? 4 : 8;
     made->warps_n = made->cluster = 1;
@@ -104,7 +106,7 @@ static bool decide(tw_search *search) {
     const int multicast = TW_CHOOSE(search, multicast, 1, 2);
     const int room = search->chip->shared_per_block - RING_OFFSET;
     if (!tw_decide_ring(search, TW_A, room)) return false;
-    const int ring_bytes = made->of[TW_A].stages * tw_stage_bytes(made);
+    const int ring_bytes = made->of[TW_A].stages * tw_stage_bytes(job, made);
     TW_REQUIRE(search, ring_bytes <= room, "the stages take %d bytes of shared memory, and %d are free",
                ring_bytes, room);
 

@@ -93,7 +93,7 @@ static int resident_blocks(const tw_chip *chip, const tw_job *job, const tw_blue
 
 static bool has_mma(const tw_chip *chip, const tw_job *job, tw_type types[2]) {
     types[TW_A] = types[TW_B] = TW_F64;
-    if (job->sum_type != TW_F64 && !tw_tensor_core_types(job, false, types)) return false;
+    if (job->sum_type != TW_F64 && !tw_tensor_core_types(job, types)) return false;
     return chip->arch >= (types[TW_A] == TW_F16 ? 75 : 80);
 }
 

@@ -1,0 +1,56 @@
+/* The tensor core keeps few bits of an fp8 sum, so each stage's product is added in f32. That is also where
+ * the scales of quantized operands come in. The right operand has RIGHT_SCALES of them for a thread: one, or
+ * one for each column. */
+#pragma once
+#include "wgmma.h"
+
+typedef struct stage_scales {
+    f32 left[REPEATS][2], right[RIGHT_SCALES];
+} stage_scales;
+
+/* `row` counts from the tile's first. */
+FN f32 scale_at(const problem *p, int slot, tile at, int row, int k) {
+    if (!(form_of(slot) & PACKED_COLS)) return 1;
+    const quantized q = quantized_operand(p, slot, at.batch);
+    return read_affine(q, smaller((slot == SLOT_A ? at.row : at.col) + row, q.rows - 1), k).scale *
+           read_tensor_scale(q);
+}
+
+FN stage_scales read_scales(const problem *p, tile at, int top, int step) {
+    stage_scales scales;
+    const int first = top + thread_id() / 32 % 4 * 16 + lane_id() / 4, k = step * PLAN_K;
+    UNROLLED(i, 2 * REPEATS)
+        scales.left[i / 2][i % 2] = scale_at(p, LEFT, at, first + i / 2 * 64 + i % 2 * 8, k);
+    UNROLLED(i, RIGHT_SCALES) {
+        scales.right[i] =
+            scale_at(p, RIGHT, at, RIGHT_SCALES == 1 ? 0 : i / 2 * 8 + lane_id() % 4 * 2 + i % 2, k);
+    }
+    return scales;
+}
+
+FN void start_product(const problem *p, ring *r, sum sums[REPEATS][SUMS], tile at, int top, slice part) {
+    UNROLLED(i, REPEATS * SUMS) sums[i / SUMS][i % SUMS] = 0;
+    stage_scales next = read_scales(p, at, top, part.first);
+    ROLLED(step, part.steps) {
+        const stage_scales scales = next;
+        next = read_scales(p, at, top, part.first + smaller(step + 1, part.steps - 1));
+        const u32 stage = r->arena + stage_offset(r);
+        await_stage(r);
+        next_stage(r);
+        UNROLLED(repeat, REPEATS) { /* the other warpgroup has the tensor cores while this one adds */
+            sum product[SUMS];
+            wgmma_fence();
+            multiply_stage(product, stage, top + 64 * repeat, 0);
+            wgmma_commit();
+            wgmma_wait(0);
+            pin_sums(product);
+            if (repeat == REPEATS - 1) release_last_stage(r);
+            UNROLLED(i, SUMS) {
+                const f32 scale =
+                    scales.left[repeat][i / 2 % 2] * scales.right[(i / 4 * 2 + i % 2) % RIGHT_SCALES];
+                sums[repeat][i] = fmaf(product[i], scale, sums[repeat][i]);
+            }
+            pin_sums(sums[repeat]);
+        }
+    }
+}
