@@ -51,8 +51,13 @@ class _Forward:
 
     @property
     def __wrapped__(self) -> Callable[..., Any]:
-        """What the module had before. `inspect.signature` looks here."""
+        """`inspect.signature` looks here."""
         return self.patch or MethodType(type(self.module).forward, self.module)
+
+    def original(self, *arguments: Any, **options: Any) -> Any:
+        if self.patch is not None:
+            return self.patch(*arguments, **options)
+        return type(self.module).forward(self.module, *arguments, **options)
 
     def decline(
         self, reason: Exception, function: Callable[..., Any], *arguments: Any, **options: Any
@@ -68,7 +73,7 @@ class _Linear(_Forward):
         try:
             return _routes.linear(input, self.module.weight, self.module.bias)
         except REFUSALS as reason:
-            return self.decline(reason, self.__wrapped__, input)
+            return self.decline(reason, self.original, input)
 
 
 class _Conv(_Forward):
@@ -79,7 +84,7 @@ class _Conv(_Forward):
                 len(m.stride), input, m.weight, m.bias, m.stride, m.padding, m.dilation, m.groups
             )
         except REFUSALS as reason:
-            return self.decline(reason, self.__wrapped__, input)
+            return self.decline(reason, self.original, input)
 
 
 class _Catcher(TorchFunctionMode):
@@ -108,10 +113,10 @@ class _Watched(_Forward):
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         if torch.compiler.is_compiling() and not self.needed:
-            return self.__wrapped__(*arguments, **options)
+            return self.original(*arguments, **options)
         catcher = _Catcher(self)
         with catcher:
-            result = self.__wrapped__(*arguments, **options)
+            result = self.original(*arguments, **options)
         if not self.needed:
             self.needed = catcher.caught
             if not self.needed and vars(self.module).get("forward") is self:

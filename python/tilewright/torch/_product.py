@@ -12,6 +12,11 @@ Sides = Sequence[int]
 Multiply = Callable[[Any, Tensor, Tensor], Tensor]  # a plain, differentiable product of some form
 
 
+def _flattens(x: Tensor) -> bool:
+    """A DTensor that is split along a middle axis cannot become a matrix."""
+    return not any(how.is_shard() and 0 < how.dim < x.ndim - 1 for how in getattr(x, "placements", ()))
+
+
 class Matmul(NamedTuple):
     def empty(self, a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
         depth = b.shape[-2] if b.ndim > 1 else b.shape[0]
@@ -33,7 +38,7 @@ class Matmul(NamedTuple):
             return result if of_b else result.squeeze(0)
         if not of_b:
             return multiply(self, grad, b.mT).sum_to_size(a.shape)
-        if b.ndim == 2:  # the sum over the batch joins the product's own
+        if b.ndim == 2 and _flattens(a) and _flattens(grad):  # the sum over the batch joins the product's own
             a, grad = a.flatten(0, -2), grad.flatten(0, -2)
         # A gradient that lies as its tensor does is not copied again.
         result = multiply(self, grad.mT, a).mT if b.stride(-1) > 1 else multiply(self, a.mT, grad)
