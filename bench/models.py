@@ -5,15 +5,19 @@ both with CUDA graphs. A ratio is PyTorch's time over tilewright's.
 """
 
 import argparse
-import copy
 import json
+import multiprocessing
+import sys
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -23,6 +27,8 @@ from . import clocks
 
 AGREEMENT = 0.05  # the most that the two results may differ by, in norm: rounding grows through the layers
 QUANTIZED_AGREEMENT = 0.5
+MODES = ("eager", "compiled")
+SAMPLE_SECONDS = 20
 
 
 @dataclass
@@ -66,7 +72,8 @@ def gpt2(small: bool) -> Workload:
     from transformers import GPT2Config, GPT2LMHeadModel
 
     no_dropout: dict[str, Any] = dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop"), 0.0)
-    config = GPT2Config(n_layer=1 if small else 12, use_cache=False, **no_dropout)
+    sizes: dict[str, Any] = {"n_layer": 1, "n_embd": 48, "vocab_size": 1001} if small else {}
+    config = GPT2Config(use_cache=False, **sizes, **no_dropout)
     tokens = torch.randint(config.vocab_size, (2, 8) if small else (8, 1024))
     model = FirstOutput(GPT2LMHeadModel(config).bfloat16(), "input_ids", "labels")
     return Workload(model, (tokens,), trains=True)
@@ -112,9 +119,9 @@ def llama(small: bool) -> Workload:
 WORKLOADS = {"bert": bert, "resnet": resnet, "gpt2": gpt2, "llama": llama}
 
 
-def contender(workload: Workload, ours: bool, compiled: bool) -> Callable[[], Tensor]:
-    """One step. It returns what is compared: the output or, in training, the embedding's gradient."""
-    model: Any = copy.deepcopy(workload.model).train(workload.trains)
+def make_step(workload: Workload, ours: bool, compiled: bool) -> Callable[[], Tensor]:
+    """A step returns what is compared: the output or, in training, the embedding's gradient."""
+    model: Any = workload.model.train(workload.trains)
     if ours and (workload.quantize or not compiled):
         twt.accelerate(model, quantize=workload.quantize) if workload.quantize else twt.accelerate(model)
     if compiled:
@@ -133,49 +140,101 @@ def contender(workload: Workload, ours: bool, compiled: bool) -> Callable[[], Te
     return step
 
 
-def measure(workload: Workload, compiled: bool, device: str, rounds: int) -> dict[str, float]:
-    torch.compiler.reset()
-    steps = {"tilewright": contender(workload, True, compiled), "torch": contender(workload, False, compiled)}
-    results = []
-    for step in steps.values():
-        results.append(step().float().clone())
-        for _ in range(2):  # a CUDA graph is recorded on the second call
-            step()
-    difference = float((results[0] - results[1]).norm() / results[1].norm())
-    if not difference < (QUANTIZED_AGREEMENT if workload.quantize else AGREEMENT):
+def serve(pipe: Connection, name: str, mode: str, ours: bool, arguments: argparse.Namespace) -> None:
+    """Sends a part of the first result and how far off it may be, and then a time for each request."""
+    warnings.simplefilter("error", twt.UnservedWarning)
+    torch.manual_seed(0)
+    with torch.device(arguments.device):
+        workload = WORKLOADS[name](arguments.small)
+    step = make_step(workload, ours, mode == "compiled")
+    result = step().flatten()
+    result = result[:: 1 + result.numel() // 10**6].float().cpu().numpy()
+    for _ in range(2):  # a CUDA graph is recorded on the second call
+        step()
+    finish = torch.get_device_module(arguments.device).synchronize
+    finish()
+    pipe.send((result, QUANTIZED_AGREEMENT if workload.quantize else AGREEMENT))
+    pipe.recv()
+    timer = clocks.wall_timer([step], finish)
+    while True:
+        pipe.send(timer())
+        pipe.recv()
+
+
+class Contender:
+    """Each has a process of its own, so that all compile at once. They are timed one at a time."""
+
+    def __init__(self, *arguments: Any) -> None:
+        self.pipe, far_end = multiprocessing.Pipe()
+        self.process = multiprocessing.get_context("fork").Process(target=serve, args=(far_end, *arguments))
+        self.process.start()
+        far_end.close()
+
+    def receive(self, seconds: float) -> Any:
+        if not self.pipe.poll(seconds):
+            raise TimeoutError("out of time")
+        return self.pipe.recv()
+
+    def sample(self) -> float:
+        self.pipe.send(None)
+        return float(self.receive(SAMPLE_SECONDS))
+
+
+def race(ours: Contender, theirs: Contender, rounds: int) -> dict[str, float]:
+    (found, limit), (expected, _) = ours.receive(0), theirs.receive(0)
+    difference = float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
+    if not difference < limit:
         raise ArithmeticError(f"WRONG RESULT: it differs from PyTorch's by {difference:.2g} of its norm")
-    finish = torch.get_device_module(device).synchronize
-    timers = {name: clocks.wall_timer([step], finish) for name, step in steps.items()}
-    return clocks.race(timers, rounds, lambda _: None) | {"difference": difference}
+    times = clocks.race({"us": ours.sample, "peer_us": theirs.sample}, rounds, lambda _: None)
+    return times | {"ratio": times["peer_us"] / times["us"], "difference": difference}
 
 
-def main() -> None:
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench.models", description=__doc__)
-    parser.add_argument("models", nargs="+", choices=WORKLOADS)
-    parser.add_argument("--mode", dest="modes", action="append", choices=("eager", "compiled"))
-    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--small", action="store_true", help="tiny inputs and one layer, to try the harness")
-    parser.add_argument("-o", "--output", type=Path, help="write the results to this JSON file")
-    arguments = parser.parse_args()
+    add = parser.add_argument
+    add("models", nargs="+", choices=WORKLOADS)
+    add("--mode", dest="modes", action="append", choices=MODES, help="by default, both")
+    add("--device", default="cuda")
+    add("--rounds", type=int, default=7)
+    add(
+        "--limit", type=float, default=900, metavar="SECONDS", help="give up on what has not compiled by then"
+    )
+    add("--small", action="store_true", help="small inputs and few layers, to try the harness")
+    add("-o", "--output", type=Path, help="write the results to this JSON file")
+    return parser.parse_args()
 
-    results = {}
-    print(f"{'model':18}{'us':>10}{'PyTorch us':>12}{'ratio':>7}{'difference':>12}")
-    for name in arguments.models:
-        torch.manual_seed(0)
-        with torch.device(arguments.device):
-            workload = WORKLOADS[name](arguments.small)
-        for mode in arguments.modes or ("eager", "compiled"):
-            started, label = time.monotonic(), f"{name}, {mode}"
-            results[label] = x = measure(workload, mode == "compiled", arguments.device, arguments.rounds)
-            figures = f"{x['tilewright']:10.0f}{x['torch']:12.0f}{x['torch'] / x['tilewright']:7.2f}"
-            print(
-                f"{label:18}{figures}{x['difference']:12.1e}  ({time.monotonic() - started:.0f} s)",
-                flush=True,
-            )
-            if arguments.output:
-                arguments.output.write_text(json.dumps(results, indent=1))
+
+def main() -> int:
+    arguments = parse_arguments()
+    deadline, results = time.monotonic() + arguments.limit, {}
+    pairs = {
+        f"{name}, {mode}": [Contender(name, mode, ours, arguments) for ours in (True, False)]
+        for name in arguments.models
+        for mode in arguments.modes or MODES
+    }
+    contenders = [contender for pair in pairs.values() for contender in pair]
+    try:
+        for contender in contenders:
+            contender.pipe.poll(max(0, deadline - time.monotonic()))
+        for contender in contenders:
+            if not contender.pipe.poll(0):
+                contender.process.kill()  # or it would disturb the others' times
+        print(f"{'model':18}{'us':>10}{'PyTorch us':>12}{'ratio':>7}{'difference':>12}")
+        for label, (ours, theirs) in pairs.items():
+            try:
+                x = results[label] = race(ours, theirs, arguments.rounds)
+                print(
+                    f"{label:18}{x['us']:10.0f}{x['peer_us']:12.0f}{x['ratio']:7.2f}{x['difference']:12.1e}"
+                )
+            except (ArithmeticError, EOFError, OSError) as error:
+                print(f"{label:18}! {str(error) or 'a process failed, or ran out of time'}")
+    finally:
+        for contender in contenders:
+            contender.process.kill()
+    if arguments.output:
+        arguments.output.write_text(json.dumps(results, indent=1))
+    return len(results) < len(pairs)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
