@@ -1,4 +1,14 @@
 /* One pass of recode.h. */
+#include "dialect.h"
+
+/* Nothing folds away here, so forced inlining would only multiply the code and the time to compile it. */
+#undef FN
+#ifdef __CUDA_ARCH__
+#define FN static __device__
+#else
+#define FN static __attribute__((unused))
+#endif
+
 #include "recode.h"
 
 KERNEL(THREADS, 1) recode(UNIFORM tw_recoding job, GLOBAL u8 *from, GLOBAL u8 *to) {
