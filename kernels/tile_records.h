@@ -20,8 +20,8 @@ FN void multiply_half(const record_share *share, int which, u32 words[HALF][4], 
 
 FN void start_product(const problem *p, ring *r, sum sums[REPEATS][SUMS], tile at, int top, slice part) {
     const f32 tensor_scale = read_tensor_scale(quantized_operand(p, LEFT, at.batch));
-    u32 words[2][HALF][4];
     ROLLED(step, part.steps) {
+        u32 words[2][HALF][4];
         const u32 stage = stage_offset(r);
         await_stage(r);
         UNROLLED(repeat, REPEATS) {
@@ -29,10 +29,11 @@ FN void start_product(const problem *p, ring *r, sum sums[REPEATS][SUMS], tile a
             record_share share;
             load_record(scheme_of(LEFT), record, thread_id() % 128, tensor_scale, &share);
             multiply_half(&share, 0, words[0], r->arena + stage, sums[repeat], step);
-            if (repeat == 0 && step > 0) release_last_stage(r);
+
             multiply_half(&share, 1, words[1], r->arena + stage, sums[repeat], step);
         }
+        wgmma_wait(0); /* ptxas serializes a wgmma whose registers are in use across the loop's end */
         next_stage(r);
+        release_last_stage(r);
     }
-    wgmma_wait(0); /* before `words` goes */
 }

@@ -36,8 +36,8 @@ FN void pin_sums(sum sums[SUMS]) {
 }
 
 FN void end_product(const ring *r, sum sums[REPEATS][SUMS]) {
-    if (PROMOTE) return;
-    wgmma_wait(0);
+    const bool is_running = !PROMOTE && !RECORD_BYTES;
+    if (is_running) wgmma_wait(0);
     UNROLLED(repeat, REPEATS) pin_sums(sums[repeat]);
-    release_last_stage(r);
+    if (is_running) release_last_stage(r);
 }

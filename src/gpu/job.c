@@ -124,7 +124,9 @@ int tw_widest_vector(const tw_job *job, int slot, int side) {
 }
 
 double tw_view_bytes(const tw_job *job, int slot) {
-    double bytes = (double)tw_type_size(job->views[slot].type);
+    const tw_scheme *scheme = &job->views[slot].scheme;
+    double bytes = scheme->order ? (scheme->bits + scheme->high_bits + 0.5) / 8
+                                 : (double)tw_type_size(job->views[slot].type);
     for (int i = 0; i < TW_BATCH_AXES; i++)
         bytes *= job->views[slot].batch[i] ? (double)job->batch_axes[i] : 1;
     for (int side = 0; side < 2; side++)

@@ -140,7 +140,9 @@ static bool expands_weights(const tw_search *search) {
  * does not depend on m, before it looks at the time. */
 static double rank_of(const tw_search *search, double seconds) {
     const double tier = search->job->problem->batch_invariant ? TW_WGMMA - search->made.tile : 0;
-    return log(seconds) + 1000 * expands_weights(search) + (search->is_spare ? 0.1 : 0) +
+    /* Estimates for the other tiles flatter them beside wgmma, whose own were fitted to measurements. */
+    const double doubt = search->made.tile == TW_WGMMA ? 0 : 0.4;
+    return log(seconds) + doubt + 1000 * expands_weights(search) + (search->is_spare ? 0.1 : 0) +
            (search->made.swap ? 0.01 : 0) + 100 * tier;
 }
 
