@@ -9,8 +9,7 @@ static int partial_sum_bytes(const tw_blueprint *blueprint) { return blueprint->
 
 /* With half an SM to a block, the next kernel can start beside this one. */
 static int resident_blocks(const tw_job *job, const tw_blueprint *blueprint) {
-    return tw_sum_registers(job, blueprint, TW_B, blueprint->warps_n) <=
-                   (tw_record_bytes(job, blueprint) ? 80 : 64)
+    return tw_sum_registers(job, blueprint, TW_B, blueprint->warps_n) <= (blueprint->warps_n == 8 ? 64 : 112)
                ? 2
                : 1;
 }
