@@ -152,6 +152,7 @@ static int set_up(void **state) {
     id = ((tw_opencl_gpu *)listed)->id;
     context = tw_cl.clCreateContext(NULL, 1, &id, NULL, NULL, NULL);
     OK(tw_device_from_opencl(context, id, &adopted));
+    ((tw_opencl_gpu *)adopted)->keeps_source = false; /* so that PoCL goes the way of the other vendors too */
     return 0;
 }
 

@@ -18,6 +18,9 @@ typedef struct tw_opencl_gpu {
     cl_platform_id platform;
     cl_device_id id;
     const char *options; /* for the compiler */
+    /* A kernel's source stands for its binary. PoCL makes machine code at the first launch, for that block
+     * size, and caches it itself. Asking it for a binary makes a second version, which doubles the time. */
+    bool keeps_source;
     _Atomic(cl_context) context;
     _Atomic(cl_command_queue) queue; /* what a NULL stream stands for */
 } tw_opencl_gpu;

@@ -44,7 +44,7 @@ static tw_status read_chip(cl_device_id id, tw_chip *chip) {
 }
 
 static tw_status set_up(tw_opencl_gpu *self, cl_device_id id) {
-    char model[256], version[256]; /* "OpenCL 1.2 ..." */
+    char model[256], platform[1024], version[256]; /* "OpenCL 1.2 ..." */
     uint64_t f32_features;
     *self = (tw_opencl_gpu){.gpu = {.device.ops = &tw_opencl_ops, .driver = &tw_opencl_driver}, .id = id};
     TW_TRY(TW_CL_GET(clGetDeviceInfo, id, CL_DEVICE_NAME, model));
@@ -54,9 +54,12 @@ static tw_status set_up(tw_opencl_gpu *self, cl_device_id id) {
     TW_TRY(TW_CL_GET(clGetDeviceInfo, id, CL_DEVICE_PLATFORM, self->platform));
     TW_TRY(TW_CL_GET(clGetDeviceInfo, id, CL_DEVICE_SINGLE_FP_CONFIG, f32_features));
     TW_TRY(read_chip(id, &self->gpu.chip));
+    TW_TRY(TW_CL_GET(clGetPlatformInfo, self->platform, CL_PLATFORM_VERSION, platform));
+    self->keeps_source = strcasestr(platform, "pocl") != NULL;
+    /* Some compilers count their warnings on stderr. */
     self->options = f32_features & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT
-                        ? "-cl-std=CL1.2 -cl-fp32-correctly-rounded-divide-sqrt"
-                        : "-cl-std=CL1.2";
+                        ? "-w -cl-std=CL1.2 -cl-fp32-correctly-rounded-divide-sqrt"
+                        : "-w -cl-std=CL1.2";
     snprintf(self->gpu.device.description, sizeof self->gpu.device.description,
              "%.110s, %.10s, %d compute units", model, version, self->gpu.chip.processors);
     return TW_OK;

@@ -17,7 +17,8 @@ static void identify(tw_gpu *gpu, tw_text *target, tw_text *compiler) {
     char platform[1024] = "", driver[1024] = "";
     tw_cl.clGetPlatformInfo(self->platform, CL_PLATFORM_VERSION, sizeof platform, platform, NULL);
     tw_cl.clGetDeviceInfo(self->id, CL_DRIVER_VERSION, sizeof driver, driver, NULL);
-    tw_print(target, "%s %s", gpu->device.description, self->options);
+    tw_print(target, "%s %s %s", gpu->device.description, self->options,
+             self->keeps_source ? "source" : "binary");
     tw_print(compiler, "%s, driver %s", platform, driver);
 }
 
@@ -53,16 +54,33 @@ static tw_status build(const tw_opencl_gpu *self, cl_program program) {
     return tw_opencl_check(result, "clBuildProgram");
 }
 
+static tw_status create_from_source(const tw_opencl_gpu *self, const char *source, cl_program *program) {
+    int result;
+    *program = tw_cl.clCreateProgramWithSource(self->context, 1, &source, NULL, &result);
+    return tw_opencl_check(result, "clCreateProgramWithSource");
+}
+
+static tw_status create_from_binary(const tw_opencl_gpu *self, const tw_text *binary, cl_program *program) {
+    if (self->keeps_source) return create_from_source(self, binary->data, program);
+    const unsigned char *bytes = (const unsigned char *)binary->data;
+    int result;
+    *program =
+        tw_cl.clCreateProgramWithBinary(self->context, 1, &self->id, &binary->size, &bytes, NULL, &result);
+    return tw_opencl_check(result, "clCreateProgramWithBinary");
+}
+
 static tw_status compile(tw_gpu *gpu, const char *source, const char *entry, tw_text *binary, tw_text *log) {
     (void)entry;
     tw_opencl_gpu *self = (tw_opencl_gpu *)gpu;
+    cl_program program;
     TW_TRY(tw_opencl_open(self));
-    int result;
-    cl_program program = tw_cl.clCreateProgramWithSource(self->context, 1, &source, NULL, &result);
-    TW_TRY(tw_opencl_check(result, "clCreateProgramWithSource"));
+    TW_TRY(create_from_source(self, source, &program));
     tw_status status = build(self, program);
     fetch_log(self, program, log);
-    if (status == TW_OK) status = fetch_binary(self, program, binary);
+    if (self->keeps_source)
+        tw_print(binary, "%s", source);
+    else if (status == TW_OK)
+        status = fetch_binary(self, program, binary);
     tw_cl.clReleaseProgram(program);
     return status;
 }
@@ -83,11 +101,8 @@ static tw_status create_kernel(cl_program program, const char *entry, void **fun
 static tw_status load(tw_gpu *gpu, const tw_text *binary, const char *entry, void **function) {
     tw_opencl_gpu *self = (tw_opencl_gpu *)gpu;
     TW_TRY(tw_opencl_open(self));
-    const unsigned char *bytes = (const unsigned char *)binary->data;
-    int result;
-    cl_program program =
-        tw_cl.clCreateProgramWithBinary(self->context, 1, &self->id, &binary->size, &bytes, NULL, &result);
-    TW_TRY(tw_opencl_check(result, "clCreateProgramWithBinary"));
+    cl_program program;
+    TW_TRY(create_from_binary(self, binary, &program));
     tw_status status = build(self, program);
     if (status == TW_OK) status = create_kernel(program, entry, function);
     tw_cl.clReleaseProgram(program); /* the kernel holds it */
