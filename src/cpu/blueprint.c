@@ -4,6 +4,7 @@
 
 #include "core/fields.h"
 #include "core/types.h"
+#include "cpu/depthwise.h"
 #include "cpu/pack.h"
 #include "cpu/step.h"
 #include "cpu/tasks.h"
@@ -45,7 +46,8 @@ static int64_t k_stride(const tw_operand *operand) { return operand->along.axes[
 static int64_t line_stride(const tw_operand *operand) { return operand->across.axes[0].stride; }
 
 static bool left_can_stay(const tw_cpu_step *step, const tw_microkernel *kernel, const tw_operand *left) {
-    if (!tw_lies_as(left, kernel->left) || step->base.problem.k % kernel->granule != 0) return false;
+    if (kernel->form == TW_FORM_LANES) return left->type == kernel->left;
+    if (!tw_lies_as(left, kernel->left) || step->problem.k % kernel->granule != 0) return false;
     if (kernel->form == TW_FORM_MATRIX && left->lines % kernel->mr != 0) return false;
     return k_stride(left) == 1 || (kernel->form == TW_FORM_OUTER && kernel->granule == 1);
 }
@@ -57,8 +59,10 @@ static bool right_can_stay(const tw_microkernel *kernel, const tw_operand *right
 }
 
 const char *tw_cpu_kernel_refusal(const tw_cpu_step *step, const tw_microkernel *kernel, bool swap) {
-    const tw_problem *problem = &step->base.problem;
+    const tw_problem *problem = &step->problem;
     const tw_operand *left = &step->operands[swap], *right = &step->operands[!swap];
+    if ((kernel->form == TW_FORM_LANES) != step->is_depthwise || (step->is_depthwise && swap))
+        return "lanes kernels, unswapped, serve depthwise convolutions whose channels come last, and no others do";
     if (kernel->sum != problem->sum_type || !fits(problem, left, kernel->left) ||
         !fits(problem, right, kernel->right))
         return "the kernel's types do not hold the operands";
@@ -78,13 +82,13 @@ static bool is_compact(const tw_operand *operand, int64_t kc) {
 static bool left_should_stay(const tw_cpu_layout *layout) {
     const tw_cpu_blueprint *plan = &layout->blueprint;
     if (layout->kernel->form == TW_FORM_MATRIX) return plan->nc <= 2 * layout->kernel->nr;
-    return is_compact(layout->left, plan->kc);
+    return layout->kernel->form == TW_FORM_LANES || is_compact(layout->left, plan->kc);
 }
 
 static bool right_should_stay(const tw_cpu_layout *layout) {
     const tw_cpu_blueprint *plan = &layout->blueprint;
-    return layout->kernel->form == TW_FORM_DOT || is_compact(layout->right, plan->kc) ||
-           (plan->kc <= 32 && plan->mc <= 4 * layout->kernel->mr);
+    return layout->kernel->form == TW_FORM_DOT || layout->kernel->form == TW_FORM_LANES ||
+           is_compact(layout->right, plan->kc) || (plan->kc <= 32 && plan->mc <= 4 * layout->kernel->mr);
 }
 
 /* An odd number of cache lines, so that neighbouring rows fall on different sets. */
@@ -102,7 +106,8 @@ static const char *decide_packing(const tw_cpu_step *step, tw_cpu_layout *layout
     if (plan->pack_right && kernel->form == TW_FORM_DOT)
         return "a dot kernel reads the right operand as it lies";
     if (!plan->pack_right && !right_stays) return "the kernel cannot read the right operand as it lies";
-    layout->left_pitch = padded_pitch(plan->kc * (int64_t)tw_type_size(kernel->left));
+    const int64_t copies = kernel->form == TW_FORM_LANES ? kernel->nr : 1;
+    layout->left_pitch = padded_pitch(copies * plan->kc * (int64_t)tw_type_size(kernel->left));
     layout->right_pitch = plan->kc * (int64_t)tw_type_size(kernel->right);
     layout->width = tw_min(kernel->nr, tw_round_up(plan->nc, kernel->lanes));
     return NULL;
@@ -111,7 +116,7 @@ static const char *decide_packing(const tw_cpu_step *step, tw_cpu_layout *layout
 /* ---- Sums ---- */
 
 static void place_sums(const tw_cpu_step *step, tw_cpu_layout *layout) {
-    const tw_problem *problem = &step->base.problem;
+    const tw_problem *problem = &step->problem;
     const tw_view *out = &problem->views[TW_OUT];
     int64_t strides[2] = {0, out->col[0]}; /* by the slot whose lines they follow */
     const bool is_flat = tw_is_flat(TW_AXES, problem->m_axes, out->row, &strides[TW_A]);
@@ -129,7 +134,7 @@ static void place_sums(const tw_cpu_step *step, tw_cpu_layout *layout) {
 static const char *share_workspace(const tw_cpu_step *step, tw_cpu_layout *layout) {
     const tw_cpu_blueprint *plan = &layout->blueprint;
     const int64_t right_lines = tw_round_up(plan->nc, layout->width);
-    const int64_t sums_rows = step->base.problem.k > plan->kc ? plan->mc : plan->strip;
+    const int64_t sums_rows = step->problem.k > plan->kc ? plan->mc : plan->strip;
     const bool holds_sums = !layout->sums_in_output && plan->split == 1;
     layout->left_at = TW_STAGE_BYTES;
     layout->right_at = layout->left_at + (plan->pack_left ? plan->strip * layout->left_pitch : 0);
@@ -141,10 +146,11 @@ static const char *share_workspace(const tw_cpu_step *step, tw_cpu_layout *layou
 
 static const char *cut_tasks(const tw_cpu_step *step, tw_cpu_layout *layout) {
     enum { MOST_PARTIAL_BYTES = 16 << 20 };
-    const tw_problem *problem = &step->base.problem;
+    const tw_problem *problem = &step->problem;
     const tw_cpu_blueprint *plan = &layout->blueprint;
     const double outputs = (double)problem->batches * (double)problem->m * (double)problem->n;
     if (plan->kc % layout->kernel->granule != 0) return "kc is no multiple of the kernel's granule";
+    if (step->is_depthwise && plan->kc > TW_MOST_TAPS) return "kc is more than a lanes kernel takes";
     if (plan->strip % layout->kernel->mr != 0) return "strip is no multiple of the kernel's rows";
     if (plan->split > 1 && outputs * plan->split * (double)layout->word > MOST_PARTIAL_BYTES)
         return "the output is too large to keep a copy for each slice";
@@ -169,13 +175,13 @@ const char *tw_cpu_lay_out(const tw_cpu_step *step, const tw_cpu_blueprint *blue
     tw_cpu_blueprint *plan = &layout->blueprint;
     place_sums(step, layout);
     /* Transposes want whole vectors of lines, and a gathered strip should stay in L1. */
-    const bool is_gathered =
-        !layout->left->is_matrix && layout->left->reads_along_k && !layout->transposes_sums;
+    const bool is_gathered = !step->is_depthwise && !layout->left->is_matrix && layout->left->reads_along_k &&
+                             !layout->transposes_sums;
     if (plan->strip == TW_UNSET) plan->strip = (int)tw_round_up(is_gathered ? 24 : 48, kernel->mr);
     const char *refusal = cut_tasks(step, layout);
     if (!refusal) refusal = decide_packing(step, layout);
     if (plan->prefetch == TW_UNSET)
-        plan->prefetch = step->base.problem.batches * (layout->left->lines + layout->right->lines) >
-                         16384 / tw_max(step->base.problem.k, 1);
+        plan->prefetch = step->problem.batches * (layout->left->lines + layout->right->lines) >
+                         16384 / tw_max(step->problem.k, 1);
     return refusal ? refusal : share_workspace(step, layout);
 }

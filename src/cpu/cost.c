@@ -20,7 +20,7 @@ static double tile_cycles(const tw_microkernel *kernel, int64_t rows, int64_t co
     /* A step is bound by its products, its loads, or the latency of a sum. */
     const bool is_dot = kernel->form == TW_FORM_DOT;
     const int64_t across = is_dot ? kernel->nr : tw_ceil_div(cols, kernel->lanes);
-    const int64_t down = is_dot ? (rows > 2 ? kernel->mr : rows) : rows > 4 ? kernel->mr : rows > 1 ? 4 : 1;
+    const int64_t down = is_dot && rows > 2 ? kernel->mr : rows;
     const int64_t steps = is_dot ? tw_ceil_div(depth, kernel->lanes) : depth;
     const double step = (double)tw_max(8, down * across) + 0.25 * (double)(down + across * (is_dot ? 4 : 1));
     const double ending =
@@ -70,14 +70,18 @@ static double finishing_cycles(const tw_cpu_layout *layout) {
 }
 
 double tw_cpu_cycles(const tw_cpu_step *step, const tw_cpu_layout *layout, int threads) {
-    const tw_problem *problem = &step->base.problem;
+    const tw_problem *problem = &step->problem;
     const tw_cpu_blueprint *plan = &layout->blueprint;
     const tw_microkernel *kernel = layout->kernel;
     const int64_t rows = tw_min(plan->mc, layout->left->lines), cols = tw_min(plan->nc, layout->right->lines);
     const int64_t slice = tw_max(1, tw_min(layout->slice, problem->k)), depth = tw_min(plan->kc, slice);
     double left = fetching_cycles(layout->left, rows, depth),
            right = fetching_cycles(layout->right, cols, depth);
-    if (plan->pack_left) left += packing_cycles(layout->left, kernel->left, true);
+    /* Each column has its own pixels, in runs as long as the block is wide. */
+    if (step->is_depthwise)
+        left = FETCH * (double)(cols * layout->left->size + 256) / 4;
+    else if (plan->pack_left)
+        left += packing_cycles(layout->left, kernel->left, true);
     if (plan->pack_right) right += packing_cycles(layout->right, kernel->right, false);
     const double calls = 2 * CALL + (plan->pack_left ? 4 * CALL : 0) + (plan->pack_right ? 6 * CALL : 0);
     const double pass = calls + block_cycles(kernel, rows, cols, depth) +

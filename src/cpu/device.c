@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cpu/depthwise.h"
 #include "cpu/quantized/entry.h"
 #include "cpu/step.h"
 #include "cpu/tasks.h"
@@ -19,7 +20,10 @@ static tw_status prepare(tw_device *device, const tw_problem *problem, const cha
     if (!step) return tw_fail(TW_ERR_NO_MEMORY, "out of memory for a plan");
     step->base.device = device, step->base.problem = *problem;
     step->moves = tw_best_moves(), step->forced = forced, step->threads = threads;
-    for (int slot = TW_A; slot <= TW_B; slot++) tw_describe_operand(problem, slot, &step->operands[slot]);
+    step->problem = *problem, step->is_depthwise = tw_is_depthwise(problem);
+    if (step->is_depthwise) tw_turn_groups_into_columns(&step->problem);
+    for (int slot = TW_A; slot <= TW_B; slot++)
+        tw_describe_operand(&step->problem, slot, &step->operands[slot]);
     const tw_status status = tw_cpu_choose(step, threads, &step->layout);
     if (status != TW_OK) {
         free(step);

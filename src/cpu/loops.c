@@ -10,6 +10,7 @@
  *
  * An operand that the microkernel can read well as it lies is not packed. */
 #include "core/types.h"
+#include "cpu/depthwise.h"
 #include "cpu/finish.h"
 #include "cpu/pack.h"
 #include "cpu/step.h"
@@ -37,7 +38,7 @@ typedef struct operand_block {
 } operand_block;
 
 static char *address_in(const product *whole, int slot, int64_t batch) {
-    const tw_problem *problem = &whole->step->base.problem;
+    const tw_problem *problem = &whole->step->problem;
     const tw_view *view = &problem->views[slot];
     const tw_address address = whole->bindings[slot].address;
     const int64_t size = slot == TW_OUT ? whole->layout->word : whole->step->operands[slot].size;
@@ -46,7 +47,7 @@ static char *address_in(const product *whole, int slot, int64_t batch) {
 }
 
 static tw_source source_of(const product *whole, const tw_operand *operand, int64_t batch) {
-    const tw_problem *problem = &whole->step->base.problem;
+    const tw_problem *problem = &whole->step->problem;
     const char *data = problem->k > 0 ? address_in(whole, operand->slot, batch) : NULL;
     return (tw_source){operand, problem, whole->bindings, whole->step->moves, batch, data};
 }
@@ -87,9 +88,12 @@ static tw_region region_of(const tw_source *source, tw_range lines, tw_range dep
     const tw_axis *outer = along_k ? operand->across.axes : operand->along.axes;
     if (!operand->is_matrix || inner->stride != 1 || lines.count <= 0 || depth.count <= 0)
         return (tw_region){0};
-    return tw_region_of(tw_element(source, lines.first, depth.first), outer->stride * operand->size,
-                        along_k ? lines.count : depth.count,
-                        (along_k ? depth.count : lines.count) * operand->size);
+    const tw_region region = {tw_element(source, lines.first, depth.first), outer->stride * operand->size,
+                              along_k ? lines.count : depth.count,
+                              (along_k ? depth.count : lines.count) * operand->size};
+    const int64_t span = (region.rows - 1) * region.pitch + region.bytes;
+    const bool is_one_run = region.pitch >= 0 && region.pitch <= region.bytes && span <= 1 << 16;
+    return is_one_run ? (tw_region){region.data, 0, 1, span} : region;
 }
 
 /* ---- Sums ---- */
@@ -99,7 +103,7 @@ static void finish(const product *whole, int64_t batch, tw_range rows, tw_range 
                    char *stage) {
     enum { SIDE = 64 };
     const tw_cpu_layout *layout = whole->layout;
-    const tw_problem *problem = &whole->step->base.problem;
+    const tw_problem *problem = &whole->step->problem;
     const bool turns = layout->transposes_sums, swap = layout->blueprint.swap;
     const int64_t height = turns ? SIDE : rows.count, width = turns ? SIDE : cols.count;
     for (int64_t i = 0; i < rows.count; i += height)
@@ -119,7 +123,7 @@ static void finish(const product *whole, int64_t batch, tw_range rows, tw_range 
 }
 
 static char *partials_of(const product *whole, int64_t slice, int64_t batch) {
-    const tw_problem *problem = &whole->step->base.problem;
+    const tw_problem *problem = &whole->step->problem;
     return whole->partials +
            (slice * problem->batches + batch) * problem->m * problem->n * whole->layout->word;
 }
@@ -127,15 +131,15 @@ static char *partials_of(const product *whole, int64_t slice, int64_t batch) {
 /* ---- One task ---- */
 
 /* A right operand that was not packed comes from afar, and each of its tiles is used up before the next. */
-static void multiply_strip(const tw_cpu_layout *layout, operand_block left, operand_block right,
+static void multiply_strip(const tw_cpu_layout *layout, operand_block left, int64_t right_pitch,
                            const tw_tile *strip) {
     const tw_microkernel *kernel = layout->kernel;
     const bool across_first = layout->blueprint.pack_right;
     tw_tile tile = *strip;
-    tile.left = left.lines, tile.right = right.lines;
+    tile.left = left.lines;
     for (int64_t i = 0, j = 0; i < strip->rows && j < strip->cols;) {
         tile.left.data = left.lines.data + i * left.pitch,
-        tile.right.data = right.lines.data + j * right.pitch;
+        tile.right.data = strip->right.data + j * right_pitch;
         tile.rows = tw_min(kernel->mr, strip->rows - i), tile.cols = tw_min(kernel->nr, strip->cols - j);
         tile.sums = strip->sums + i * strip->pitch + j * layout->word;
         kernel->multiply(&tile);
@@ -170,14 +174,15 @@ static void multiply_block(const block *at, const block *next, tw_range slice) {
             ahead.regions[1] = region_of(&later->right, later->cols, later_depth);
         for (int64_t i = 0; i < at->rows.count; i += plan->strip) {
             const tw_range rows = part_of(at->rows, i, plan->strip);
-            const operand_block left = plan->pack_left ? packed(at, &at->left, rows, depth)
-                                                       : as_it_lies(&at->left, rows, depth, layout->word);
+
             if (plan->prefetch && i + plan->strip < at->rows.count)
                 ahead.regions[0] =
                     region_of(&at->left, part_of(at->rows, i + plan->strip, plan->strip), depth);
             else if (plan->prefetch && later)
                 ahead.regions[0] = region_of(&later->left, part_of(later->rows, 0, plan->strip), later_depth);
+            if (ahead.cursor.at == 0) ahead.cursor = tw_next_run(&ahead);
             const tw_tile strip = {
+                .right = right.lines,
                 .sums = at->sums + (keeps_sums ? i * layout->sums_pitch : 0),
                 .pitch = layout->sums_pitch,
                 .rows = rows.count,
@@ -186,7 +191,17 @@ static void multiply_block(const block *at, const block *next, tw_range slice) {
                 .accumulate = p > 0,
                 .ahead = &ahead,
             };
-            multiply_strip(layout, left, right, &strip);
+            if (at->whole->step->is_depthwise) {
+                const tw_depthwise_strip part = {
+                    &at->left,      rows,        depth,
+                    at->cols.first, right.pitch, plan->pack_left ? at->workspace + layout->left_at : NULL};
+                tw_multiply_depthwise(layout->kernel, &part, &strip);
+            } else {
+                multiply_strip(layout,
+                               plan->pack_left ? packed(at, &at->left, rows, depth)
+                                               : as_it_lies(&at->left, rows, depth, layout->word),
+                               right.pitch, &strip);
+            }
             if (is_last && finishes)
                 finish(at->whole, at->left.batch, rows, at->cols, (tw_rows){strip.sums, strip.pitch},
                        at->workspace);
@@ -215,7 +230,7 @@ static void multiply_task(const void *context, int64_t index, char *workspace) {
     const product *whole = context;
     const tw_cpu_layout *layout = whole->layout;
     const tw_cpu_blueprint *plan = &layout->blueprint;
-    const tw_problem *problem = &whole->step->base.problem;
+    const tw_problem *problem = &whole->step->problem;
     const tw_range cols = take_part(&index, layout->col_blocks, plan->nc, layout->right->lines);
     const tw_range rows = take_part(&index, layout->row_blocks, plan->mc, layout->left->lines);
     const int64_t number = take_part(&index, plan->split, 1, plan->split).first;
@@ -268,5 +283,5 @@ tw_status tw_cpu_multiply(const tw_cpu_step *step, const tw_cpu_layout *layout, 
     const int64_t width = reduced_cols(layout);
     const int64_t pieces =
         tw_ceil_div(layout->right->lines, width) * tw_ceil_div(layout->left->lines, REDUCED_SUMS / width);
-    return tw_run_tasks(layout->threads, step->base.problem.batches * pieces, reduce_task, &whole);
+    return tw_run_tasks(layout->threads, step->problem.batches * pieces, reduce_task, &whole);
 }

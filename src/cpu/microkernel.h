@@ -18,7 +18,14 @@ typedef enum tw_form {
     TW_FORM_OUTER,  /* vectors run across the right operand's lines, so its `line` is one word: a panel */
     TW_FORM_MATRIX, /* the same, and the left `step` is one word; all mr and nr lines are read */
     TW_FORM_DOT,    /* vectors run along k, which is contiguous in both operands */
+    TW_FORM_LANES,  /* as TW_FORM_OUTER, but each column j has left lines of its own, j elements further on,
+                     * and `taps` lists the values of p that count */
 } tw_form;
+
+typedef struct tw_tap {
+    int64_t left; /* bytes from the start of a left line, instead of p * step */
+    int64_t k;    /* p, in the right operand */
+} tw_tap;
 
 /* Word w of line i is at data + i * line + w * step, in bytes. */
 typedef struct tw_lines {
@@ -26,22 +33,30 @@ typedef struct tw_lines {
     int64_t line, step;
 } tw_lines;
 
-/* Memory that will soon be wanted: `rows` runs of `bytes`, the first of them fetched as far as `at`. */
+/* Memory that will soon be wanted: `rows` runs of `bytes`. */
 typedef struct tw_region {
     const char *data;
-    int64_t pitch, rows, bytes, at;
+    int64_t pitch, rows, bytes;
 } tw_region;
 
-/* Microkernels prefetch a little of the first unfinished region every hundred cycles or so, which hides the
- * memory's latency behind their arithmetic. */
+/* What is left to prefetch of one run. */
+typedef struct tw_cursor {
+    uintptr_t at, end;
+} tw_cursor;
+
+/* Microkernels move the cursor on by two cache lines every few dozen cycles, which hides the memory's latency
+ * behind their arithmetic. */
 typedef struct tw_ahead {
-    tw_region regions[2];
+    tw_cursor cursor;
+    tw_region regions[2]; /* the more urgent first */
 } tw_ahead;
 
-static inline tw_region tw_region_of(const char *data, int64_t pitch, int64_t rows, int64_t bytes) {
-    if (pitch >= 0 && pitch <= bytes) return (tw_region){data, 0, 1, (rows - 1) * pitch + bytes, 0};
-    /* A run that starts inside a cache line may end in one more. */
-    return (tw_region){data, pitch, rows, ((uintptr_t)data | (uintptr_t)pitch) % 64 ? bytes + 63 : bytes, 0};
+static inline tw_cursor tw_next_run(tw_ahead *ahead) {
+    tw_region *region = &ahead->regions[ahead->regions[0].rows == 0];
+    if (region->rows == 0) return (tw_cursor){0, 0};
+    const uintptr_t start = (uintptr_t)region->data;
+    if (--region->rows > 0) region->data += region->pitch;
+    return (tw_cursor){start & ~(uintptr_t)63, start + (uintptr_t)region->bytes};
 }
 
 typedef struct tw_tile {
@@ -51,6 +66,7 @@ typedef struct tw_tile {
     int64_t rows, cols, depth;
     bool accumulate;
     tw_ahead *ahead;
+    const tw_tap *taps; /* `depth` of them */
 } tw_tile;
 
 /* Rows of contiguous bytes, `pitch` bytes apart. */

@@ -5,6 +5,7 @@
 
 #include "core/types.h"
 #include "cpu/finish.h"
+#include "cpu/finish/planes.h"
 #include "cpu/quantized/entry.h"
 
 /* ---- Walks ---- */
@@ -96,22 +97,10 @@ tw_run tw_run_at(const tw_walk *walk, int64_t index, int64_t limit) {
     return run;
 }
 
-/* ---- Gathering: two runs span a rectangle, which is one strided copy but for rows that meet padding ---- */
-
-typedef struct rectangle {
-    const tw_source *source;
-    tw_run outer, inner;
-    tw_type type;
-    int64_t size;
-    tw_rows to;
-} rectangle;
-
-/* The columns of a row that are not padding. */
-static tw_range clip(const rectangle *area, int64_t row) {
-    const tw_run *outer = &area->outer, *inner = &area->inner;
+tw_range tw_clip(const tw_problem *problem, const tw_run *outer, int64_t row, const tw_run *inner) {
     tw_range inside = {0, inner->count};
     for (int i = 0; i < TW_WINDOW_AXES; i++) {
-        const tw_window *window = &area->source->problem->window[i];
+        const tw_window *window = &problem->window[i];
         int64_t position = outer->position[i] + inner->position[i];
         if (i == outer->axis->window)
             position += units_in(outer->axis, outer->phase + row) * outer->axis->step;
@@ -130,31 +119,36 @@ static tw_range clip(const rectangle *area, int64_t row) {
     return inside;
 }
 
+/* ---- Gathering: two runs span a rectangle, which is one strided copy but for rows that meet padding ---- */
+
+typedef struct rectangle {
+    const tw_source *source;
+    tw_run outer, inner;
+    tw_type type;
+    int64_t size;
+    tw_rows to;
+} rectangle;
+
 static void copy_part(const rectangle *area, tw_range rows, tw_range cols) {
     if (rows.count == 0 || cols.count == 0) return;
     const tw_operand *operand = area->source->operand;
     const int64_t down = area->outer.axis->stride, across = area->inner.axis->stride, pitch = area->to.pitch;
     const int64_t offset =
         operand->origin + area->outer.offset + area->inner.offset + rows.first * down + cols.first * across;
-    const char *from = area->source->data + offset * operand->size;
+    char *from = (char *)area->source->data + offset * operand->size;
     char *to = area->to.data + rows.first * pitch + cols.first * area->size;
-    if (area->type == operand->type && across == 1) {
-        area->source->moves->copy((tw_rows){to, pitch}, (tw_rows){(char *)from, down * operand->size},
-                                  rows.count, cols.count, area->size);
-    } else if (cols.count < tw_min(rows.count, 8)) {
-        for (int64_t j = 0; j < cols.count; j++)
-            tw_cpu_convert(area->type, to + j * area->size, pitch / area->size, operand->type,
-                           from + j * across * operand->size, down, rows.count);
-    } else {
-        for (int64_t i = 0; i < rows.count; i++)
-            tw_cpu_convert(area->type, to + i * pitch, 1, operand->type, from + i * down * operand->size,
-                           across, cols.count);
-    }
+    if (area->type == operand->type && across == 1)
+        area->source->moves->copy((tw_rows){to, pitch}, (tw_rows){from, down * operand->size}, rows.count,
+                                  cols.count, area->size);
+    else
+        tw_copy_plane((tw_plane){to, pitch, area->size, area->type},
+                      (tw_plane){from, down * operand->size, across * operand->size, operand->type},
+                      rows.count, cols.count);
 }
 
 /* Copies a row and returns true, unless it is clear of the padding. */
 static bool copy_if_clipped(const rectangle *area, int64_t row) {
-    const tw_range inside = clip(area, row);
+    const tw_range inside = tw_clip(area->source->problem, &area->outer, row, &area->inner);
     if (inside.count == area->inner.count) return false;
     memset(area->to.data + row * area->to.pitch, 0, (size_t)(area->inner.count * area->size));
     copy_part(area, (tw_range){row, 1}, inside);

@@ -56,6 +56,9 @@ void tw_describe_operand(const tw_problem *problem, int slot, tw_operand *operan
 /* The longest run that starts at `index`, up to `limit` digits. */
 tw_run tw_run_at(const tw_walk *walk, int64_t index, int64_t limit);
 
+/* The digits of `inner` that are not padding at digit `row` of `outer`, which is a run of A's other walk. */
+tw_range tw_clip(const tw_problem *problem, const tw_run *outer, int64_t row, const tw_run *inner);
+
 /* Writes a block as `type`, through any prologue and with zeros for padding. A row of `to` is a line if the
  * operand reads along k, and otherwise a value of k. */
 void tw_gather(const tw_source *source, tw_range lines, tw_range depth, tw_type type, tw_rows to);

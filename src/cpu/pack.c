@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-/* A piece is at most this many rows of this many bytes, and half the stage. */
+/* A staged piece has at most as many rows as the widest panel, and takes half the stage. */
 enum { PIECE_ROWS = 64, PIECE_BYTES = TW_STAGE_BYTES / 2 };
 
 typedef struct piece {

@@ -7,6 +7,7 @@
 
 #include "core/fields.h"
 #include "core/types.h"
+#include "cpu/depthwise.h"
 #include "cpu/step.h"
 
 enum { NOMINAL_THREADS = 16, MOST_CANDIDATES = 24 };
@@ -42,7 +43,7 @@ static void consider(search *state, const tw_cpu_blueprint *blueprint, int threa
 
 /* Tries grids of blocks that give each thread the same number of tasks. */
 static void try_grids(search *state, tw_cpu_blueprint forced, int threads, tw_cpu_layout *best) {
-    const tw_problem *problem = &state->step->base.problem;
+    const tw_problem *problem = &state->step->problem;
     const tw_microkernel *kernel = tw_microkernel_at(forced.kernel);
     const int64_t rows = state->step->operands[forced.swap].lines,
                   cols = state->step->operands[!forced.swap].lines;
@@ -96,18 +97,19 @@ static void try_blocks(search *state, tw_cpu_blueprint forced) {
 static int64_t usual_kc(const tw_microkernel *kernel) {
     const int64_t size = (int64_t)tw_type_size(kernel->left);
     if (kernel->form == TW_FORM_DOT) return 16384 / size;
+    if (kernel->form == TW_FORM_LANES) return TW_MOST_TAPS;
     if (kernel->form == TW_FORM_MATRIX) return 2048 / size;
     return (tw_cache_size(2) >= 1 << 20 ? 2048 : size == 8 ? 2048 : 1024) / size;
 }
 
 static void try_depths(search *state, tw_cpu_blueprint forced) {
-    const tw_problem *problem = &state->step->base.problem;
+    const tw_problem *problem = &state->step->problem;
     const tw_microkernel *kernel = tw_microkernel_at(forced.kernel);
     const tw_operand *left = &state->step->operands[forced.swap],
                      *right = &state->step->operands[!forced.swap];
     int64_t deepest = usual_kc(kernel);
     /* With one tile's width, no left line is used twice. With a few tiles' height, a copy would hardly be. */
-    if (!problem->batch_invariant && kernel->form != TW_FORM_DOT) {
+    if (!problem->batch_invariant && kernel->form != TW_FORM_DOT && kernel->form != TW_FORM_LANES) {
         if (right->lines <= kernel->nr && left->is_matrix && left->reads_along_k)
             deepest =
                 tw_max(deepest, tw_min(4096, tw_cache_size(2) / 4 / tw_round_up(right->lines, kernel->lanes) /
@@ -153,8 +155,7 @@ static int invariant_kernel(const tw_cpu_step *step) {
 
 static void try_kernels(search *state, tw_cpu_blueprint forced) {
     const tw_cpu_step *step = state->step;
-    if (forced.kernel == TW_UNSET && step->base.problem.batch_invariant)
-        forced.kernel = invariant_kernel(step);
+    if (forced.kernel == TW_UNSET && step->problem.batch_invariant) forced.kernel = invariant_kernel(step);
     const int end = forced.kernel == TW_UNSET ? tw_microkernel_count() : forced.kernel + 1;
     for (int kernel = either(forced.kernel, 0); kernel < end; kernel++)
         for (int swap = either(forced.swap, 0); swap <= either(forced.swap, 1); swap++) {
@@ -174,7 +175,7 @@ static bool is_serial(const tw_problem *problem) {
 }
 
 tw_status tw_cpu_choose(const tw_cpu_step *step, int threads, tw_cpu_layout *layout) {
-    const bool serial = is_serial(&step->base.problem);
+    const bool serial = is_serial(&step->problem);
     tw_cpu_blueprint forced = step->forced;
     search state = {.step = step, .threads = serial ? 1 : NOMINAL_THREADS, .capacity = 1, .best = layout};
     try_kernels(&state, forced);

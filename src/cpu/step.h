@@ -38,6 +38,8 @@ typedef struct tw_cpu_layout {
 
 typedef struct tw_cpu_step {
     tw_step base;
+    tw_problem problem; /* the same, or in a depthwise convolution with the groups as n */
+    bool is_depthwise;
     tw_operand operands[2]; /* by slot */
     const tw_moves *moves;
     tw_cpu_blueprint forced;

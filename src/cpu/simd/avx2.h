@@ -34,8 +34,9 @@ INLINE vector widen(tw_type type, const char *from) {
 INLINE vector multiply_add(tw_type left, tw_type right, vector a, vector b, vector sum) {
     (void)right;
     switch (left) {
-    case TW_F32: return _mm256_fmadd_ps(a, b, sum);
-    case TW_F64: return opaque((vector)_mm256_fmadd_pd((f64s)a, (f64s)b, (f64s)sum));
-    default: return opaque(add(TW_I32, sum, (vector)_mm256_madd_epi16((__m256i)a, (__m256i)b)));
+    case TW_F32: return ACCUMULATE("vfmadd231ps", sum, a, b);
+    case TW_F64: return ACCUMULATE("vfmadd231pd", sum, a, b);
+    case TW_I32: return (vector)((u32s)a * (u32s)b + (u32s)sum);
+    default: return ACCUMULATE_PAIRS(sum, a, b);
     }
 }

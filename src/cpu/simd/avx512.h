@@ -28,17 +28,16 @@ INLINE vector widen(tw_type type, const char *from) {
 }
 
 INLINE vector multiply_add(tw_type left, tw_type right, vector a, vector b, vector sum) {
-    const __m512i x = (__m512i)a, y = (__m512i)b;
     (void)right;
     switch (left) {
-    case TW_F32: return _mm512_fmadd_ps(a, b, sum);
-    case TW_F64: return opaque((vector)_mm512_fmadd_pd((f64s)a, (f64s)b, (f64s)sum));
+    case TW_F32: return ACCUMULATE("vfmadd231ps", sum, a, b);
+    case TW_F64: return ACCUMULATE("vfmadd231pd", sum, a, b);
 #ifdef __AVX512VNNI__
-    case TW_U8: return opaque((vector)_mm512_dpbusd_epi32((__m512i)sum, x, y));
-    case TW_I8: return opaque((vector)_mm512_dpbusd_epi32((__m512i)sum, y, x));
-    default: return opaque((vector)_mm512_dpwssd_epi32((__m512i)sum, x, y));
+    case TW_U8: return ACCUMULATE("vpdpbusd", sum, a, b);
+    case TW_I8: return ACCUMULATE("vpdpbusd", sum, b, a);
+    default: return ACCUMULATE("vpdpwssd", sum, a, b);
 #else
-    default: return opaque(add(TW_I32, sum, (vector)_mm512_madd_epi16(x, y)));
+    default: return ACCUMULATE_PAIRS(sum, a, b);
 #endif
     }
 }

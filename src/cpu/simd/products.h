@@ -13,79 +13,118 @@ typedef struct recipe {
     int rows, vectors;
 } recipe;
 
-/* Lines past the last repeat it: their sums are computed and dropped. */
-INLINE const char *line_at(tw_lines lines, int64_t index, int64_t count) {
-    return lines.data + tw_min(index, count - 1) * lines.line;
-}
-
 /* ---- Outer products: each word of the left operand is broadcast against vectors of the right one ---- */
 
-INLINE void outer_tile(const tw_tile *tile, recipe t, int rows, int vectors, bool ragged) {
-    const int word = SIZE_OF(t.sum);
-    const part last = first_bytes(tile->cols * word - (int64_t)(vectors - 1) * VECTOR_BYTES);
-    const int64_t left_step = tile->left.step, right_step = tile->right.step, lead = 8 * right_step;
-    const char *left[MOST_ROWS], *right = tile->right.data;
-    vector sums[MOST_ROWS][MOST_VECTORS];
-    UNROLLED_FOR(int i = 0; i < rows; i++) {
-        left[i] = line_at(tile->left, i, tile->rows);
-        UNROLLED_FOR(int64_t j = 0; j < vectors; j++) sums[i][j] = (vector){0};
-        UNROLLED_FOR(int64_t j = 0; j < vectors * VECTOR_BYTES; j += 64)
-            if (i < tile->rows) __builtin_prefetch(tile->sums + i * tile->pitch + j, 1);
+/* The part of a tile that one pass over k makes. All but `last` are constants. */
+typedef struct outline {
+    int rows, vectors;
+    bool ragged; /* only `last` of the last vector is there */
+    part last;
+} outline;
+
+/* One pointer serves three left lines, as an address can hold a register times 1 or 2. */
+typedef struct operands {
+    const char *left[3], *right;
+} operands;
+
+INLINE void outer_step(const tw_tile *tile, recipe t, outline shape, operands *at,
+                       vector sums[MOST_ROWS][MOST_VECTORS]) {
+    vector b[MOST_VECTORS];
+    UNROLLED_FOR(int64_t j = 0; j < shape.vectors; j++) {
+        const char *from = at->right + j * VECTOR_BYTES;
+        b[j] = shape.ragged && j == shape.vectors - 1 ? load_part(from, shape.last) : load(from);
+        if (shape.rows == t.rows && !shape.ragged && j * VECTOR_BYTES % 64 == 0)
+            __builtin_prefetch(from + 8 * t.vectors * VECTOR_BYTES);
     }
-    int64_t at = 0;
-    for (int64_t words = tile->depth / (word / SIZE_OF(t.left)); words > 0; words -= 16) {
-        fetch_ahead(tile->ahead);
-        int64_t count = tw_min(words, 16);
-        _Pragma("GCC unroll 2") for (; count > 0; count--) {
-            vector b[MOST_VECTORS];
-            UNROLLED_FOR(int64_t j = 0; j < vectors; j++) {
-                const char *from = right + j * VECTOR_BYTES;
-                b[j] = ragged && j == vectors - 1 ? load_part(from, last) : load(from);
-                if (!ragged && j * VECTOR_BYTES % 64 == 0) __builtin_prefetch(from + lead);
-            }
-            UNROLLED_FOR(int i = 0; i < rows; i++) {
-                const vector a = broadcast(word, left[i] + at);
-                UNROLLED_FOR(int j = 0; j < vectors; j++)
-                    sums[i][j] = multiply_add(t.left, t.right, a, b[j], sums[i][j]);
-            }
-            at += left_step, right += right_step;
-        }
+    UNROLLED_FOR(int i = 0; i < shape.rows; i++) {
+        const vector a = broadcast(SIZE_OF(t.sum), at->left[i / 3] + i % 3 * tile->left.line);
+        UNROLLED_FOR(int j = 0; j < shape.vectors; j++)
+            sums[i][j] = multiply_add(t.left, t.right, a, b[j], sums[i][j]);
     }
-    const tw_tile out = *tile;
-    UNROLLED_FOR(int i = 0; i < rows; i++) {
-        if (i >= out.rows) break;
-        UNROLLED_FOR(int64_t j = 0; j < vectors; j++) {
-            char *to = out.sums + i * out.pitch + j * VECTOR_BYTES;
-            if (ragged && j == vectors - 1)
-                store_part(to, last,
-                           out.accumulate ? add(t.sum, load_part(to, last), sums[i][j]) : sums[i][j]);
+    UNROLLED_FOR(int i = 0; i < shape.rows; i += 3)
+        at->left[i / 3] = opaque_pointer(at->left[i / 3] + tile->left.step);
+    at->right = opaque_pointer(at->right + tile->right.step);
+}
+
+INLINE void store_sums(const tw_tile *tile, recipe t, outline shape, bool accumulate,
+                       vector sums[MOST_ROWS][MOST_VECTORS]) {
+    char *row = tile->sums;
+    const int64_t pitch = tile->pitch;
+    UNROLLED_FOR(int i = 0; i < shape.rows; i++, row += pitch)
+        UNROLLED_FOR(int64_t j = 0; j < shape.vectors; j++) {
+            char *to = row + j * VECTOR_BYTES;
+            if (shape.ragged && j == shape.vectors - 1)
+                store_part(to, shape.last,
+                           accumulate ? add(t.sum, load_part(to, shape.last), sums[i][j]) : sums[i][j]);
             else
-                store(to, out.accumulate ? add(t.sum, load(to), sums[i][j]) : sums[i][j]);
+                store(to, accumulate ? add(t.sum, load(to), sums[i][j]) : sums[i][j]);
+        }
+}
+
+INLINE void outer_pass(const tw_tile *tile, recipe t, outline shape) {
+    vector sums[MOST_ROWS][MOST_VECTORS];
+    operands at = {.right = tile->right.data};
+    const char *row = tile->sums;
+    UNROLLED_FOR(int i = 0; i < shape.rows; i++, row += tile->pitch) {
+        if (i % 3 == 0) at.left[i / 3] = tile->left.data + i * tile->left.line;
+        UNROLLED_FOR(int64_t j = 0; j < shape.vectors; j++) {
+            sums[i][j] = (vector){0};
+            if (j * VECTOR_BYTES % 64 == 0) __builtin_prefetch(row + j * VECTOR_BYTES, 1);
         }
     }
+    int64_t words = tile->depth / (SIZE_OF(t.sum) / SIZE_OF(t.left));
+    const tw_tile fixed = *tile; /* which no store can change */
+    tw_cursor cursor = tile->ahead->cursor;
+    for (; words >= 4; words -= 4) {
+        if (shape.rows == t.rows && VECTOR_BYTES > 16) {
+            UNROLLED_FOR(int i = 0; i < 4; i++) outer_step(&fixed, t, shape, &at, sums);
+        } else {
+            ROLLED_FOR(int i = 0; i < 4; i++) outer_step(&fixed, t, shape, &at, sums);
+        }
+        fetch_ahead(tile->ahead, &cursor);
+    }
+    ROLLED_FOR(; words > 0; words--) outer_step(&fixed, t, shape, &at, sums);
+    tile->ahead->cursor = cursor;
+    if (tile->accumulate)
+        store_sums(tile, t, shape, true, sums);
+    else
+        store_sums(tile, t, shape, false, sums);
 }
 
 INLINE void outer_rows(const tw_tile *tile, recipe t, int rows) {
     const int64_t bytes = tile->cols * SIZE_OF(t.sum);
     if (bytes == (int64_t)t.vectors * VECTOR_BYTES) {
-        outer_tile(tile, t, rows, t.vectors, false);
+        outer_pass(tile, t, (outline){.rows = rows, .vectors = t.vectors});
         return;
     }
+    const part last = first_bytes((bytes - 1) % VECTOR_BYTES + 1);
     UNROLLED_FOR(int vectors = 1; vectors <= t.vectors; vectors++)
-        if (tw_ceil_div(bytes, VECTOR_BYTES) == vectors) outer_tile(tile, t, rows, vectors, true);
+        if (tw_ceil_div(bytes, VECTOR_BYTES) == vectors)
+            outer_pass(tile, t, (outline){rows, vectors, true, last});
 }
 
+/* A short tile is made in passes of 4, 2 and 1 rows. */
 INLINE void outer(const tw_tile *tile, recipe t) {
     assert(tile->rows <= t.rows && tile->cols * SIZE_OF(t.sum) <= (int64_t)t.vectors * VECTOR_BYTES);
-    if (tile->rows > 4)
+    if (tile->rows == t.rows) {
         outer_rows(tile, t, t.rows);
-    else if (tile->rows > 1)
-        outer_rows(tile, t, 4);
-    else
-        outer_rows(tile, t, 1);
+        return;
+    }
+    tw_tile rest = *tile;
+    UNROLLED_FOR(int rows = 4; rows > 0; rows /= 2) {
+        if (!(tile->rows & rows)) continue;
+        outer_rows(&rest, t, rows);
+        if ((rest.rows -= rows) == 0) return;
+        rest.left.data += rows * rest.left.line, rest.sums += rows * rest.pitch;
+    }
 }
 
 /* ---- Dot products: the right operand is read as it lies, and widened in registers ---- */
+
+/* Lines past the last repeat it: their sums are computed and dropped. */
+INLINE const char *line_at(tw_lines lines, int64_t index, int64_t count) {
+    return lines.data + tw_min(index, count - 1) * lines.line;
+}
 
 INLINE vector load_as(tw_type type, tw_type stored, const char *from) {
     return stored == type ? load(from) : widen(stored, from);
@@ -122,7 +161,8 @@ INLINE void add_across(tw_type type, const vector sums[DOT_COLS], vector totals[
         return;
     }
     totals[0] = fold(type, fold(type, sums[0], sums[2]), fold(type, sums[1], sums[3]));
-    UNROLLED_FOR(int bytes = VECTOR_BYTES / 2; bytes >= DOT_COLS * SIZE_OF(type); bytes /= 2)
+    const int kept = DOT_COLS * SIZE_OF(type);
+    UNROLLED_FOR(int bytes = VECTOR_BYTES / 2; bytes >= kept; bytes /= 2)
         totals[0] = add(type, totals[0], shift_down(totals[0], bytes));
 }
 
@@ -146,8 +186,8 @@ INLINE void dot_tile(const tw_tile *tile, recipe t, int rows) {
         if (i >= tile->rows) break;
         vector totals[2];
         add_across(t.sum, sums[i], totals);
-        const int64_t bytes = tile->cols * SIZE_OF(t.sum);
-        UNROLLED_FOR(int64_t at = 0; at < (int64_t)DOT_COLS * SIZE_OF(t.sum); at += VECTOR_BYTES) {
+        const int64_t bytes = tile->cols * SIZE_OF(t.sum), most = (int64_t)DOT_COLS * SIZE_OF(t.sum);
+        UNROLLED_FOR(int64_t at = 0; at < most; at += VECTOR_BYTES) {
             if (at >= bytes) break;
             char *to = tile->sums + i * tile->pitch + at;
             const part some = first_bytes(tw_min(bytes - at, VECTOR_BYTES));
@@ -167,6 +207,44 @@ INLINE void dot(const tw_tile *tile, recipe t) {
         dot_tile(tile, t, 1);
 }
 
+/* ---- Products lane by lane ---- */
+
+INLINE void lanes_pass(const tw_tile *tile, recipe t, outline shape, int64_t row) {
+    vector sums[MOST_ROWS][MOST_VECTORS];
+    UNROLLED_FOR(int i = 0; i < shape.rows; i++)
+        UNROLLED_FOR(int j = 0; j < shape.vectors; j++) sums[i][j] = (vector){0};
+    for (const tw_tap *tap = tile->taps; tap < tile->taps + tile->depth; tap++)
+        UNROLLED_FOR(int64_t j = 0; j < shape.vectors; j++) {
+            const bool is_part = shape.ragged && j == shape.vectors - 1;
+            const char *left = tile->left.data + (tap->left + row * tile->left.line + j * VECTOR_BYTES);
+            const char *right = tile->right.data + tap->k * tile->right.step + j * VECTOR_BYTES;
+            const vector b = is_part ? load_part(right, shape.last) : load(right);
+            UNROLLED_FOR(int i = 0; i < shape.rows; i++, left += tile->left.line)
+                sums[i][j] = multiply_add(t.left, t.right, is_part ? load_part(left, shape.last) : load(left),
+                                          b, sums[i][j]);
+        }
+    const tw_tile place = {.sums = tile->sums + row * tile->pitch, .pitch = tile->pitch};
+    store_sums(&place, t, shape, tile->accumulate, sums);
+}
+
+INLINE void lanes_rows(const tw_tile *tile, recipe t, int vectors, bool ragged) {
+    const tw_tile fixed = *tile;
+    const part last = first_bytes((tile->cols * SIZE_OF(t.sum) - 1) % VECTOR_BYTES + 1);
+    int64_t row = 0;
+    for (; row + 4 <= fixed.rows; row += 4) lanes_pass(&fixed, t, (outline){4, vectors, ragged, last}, row);
+    ROLLED_FOR(; row < fixed.rows; row++) lanes_pass(&fixed, t, (outline){1, vectors, ragged, last}, row);
+}
+
+INLINE void lanes(const tw_tile *tile, recipe t) {
+    const int64_t bytes = tile->cols * SIZE_OF(t.sum);
+    if (bytes == (int64_t)t.vectors * VECTOR_BYTES) {
+        lanes_rows(tile, t, t.vectors, false);
+        return;
+    }
+    UNROLLED_FOR(int vectors = 1; vectors <= t.vectors; vectors++)
+        if (tw_ceil_div(bytes, VECTOR_BYTES) == vectors) lanes_rows(tile, t, vectors, true);
+}
+
 /* ---- The table. A set lists its microkernels once, as X(form, name, left, right, sum, rows, vectors, rate)
  * ---- */
 
@@ -179,6 +257,8 @@ INLINE void dot(const tw_tile *tile, recipe t) {
 
 #define FORM_OF_outer TW_FORM_OUTER
 #define FORM_OF_dot TW_FORM_DOT
+#define FORM_OF_lanes TW_FORM_LANES
+#define SHAPE_OF_lanes SHAPE_OF_outer
 #define SHAPE_OF_outer(left, sum, vectors)                                                                   \
     (vectors) * VECTOR_BYTES / SIZE_OF(sum), SIZE_OF(sum) / SIZE_OF(left), VECTOR_BYTES / SIZE_OF(sum)
 #define SHAPE_OF_dot(left, sum, vectors) DOT_COLS, 1, VECTOR_BYTES / SIZE_OF(left)

@@ -9,6 +9,9 @@
     X(outer, f32_avx2, TW_F32, TW_F32, TW_F32, 6, 2, 16)                                                     \
     X(outer, f64_avx2, TW_F64, TW_F64, TW_F64, 6, 2, 8)                                                      \
     X(outer, i16_avx2, TW_I16, TW_I16, TW_I32, 6, 2, 24)                                                     \
+    X(lanes, f32_lanes_avx2, TW_F32, TW_F32, TW_F32, 16, 2, 8)                                               \
+    X(lanes, f64_lanes_avx2, TW_F64, TW_F64, TW_F64, 16, 2, 4)                                               \
+    X(lanes, i32_lanes_avx2, TW_I32, TW_I32, TW_I32, 16, 2, 8)                                               \
     X(dot, f32_dot_avx2, TW_F32, TW_F32, TW_F32, 3, 0, 16)                                                   \
     X(dot, f16_dot_avx2, TW_F32, TW_F16, TW_F32, 3, 0, 12)                                                   \
     X(dot, bf16_dot_avx2, TW_F32, TW_BF16, TW_F32, 3, 0, 12)                                                 \

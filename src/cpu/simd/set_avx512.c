@@ -9,6 +9,8 @@
     X(outer, f64_tall_avx512, TW_F64, TW_F64, TW_F64, 8, 3, 16)                                              \
     X(outer, f64_avx512, TW_F64, TW_F64, TW_F64, 6, 4, 16)                                                   \
     X(outer, i16_avx512, TW_I16, TW_I16, TW_I32, 6, 4, 32)                                                   \
+    X(lanes, f32_lanes_avx512, TW_F32, TW_F32, TW_F32, 16, 4, 16)                                            \
+    X(lanes, f64_lanes_avx512, TW_F64, TW_F64, TW_F64, 16, 4, 8)                                             \
     X(dot, f32_dot_avx512, TW_F32, TW_F32, TW_F32, 4, 0, 32)                                                 \
     X(dot, f16_dot_avx512, TW_F32, TW_F16, TW_F32, 4, 0, 24)                                                 \
     X(dot, bf16_dot_avx512, TW_F32, TW_BF16, TW_F32, 4, 0, 22)                                               \

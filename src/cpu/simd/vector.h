@@ -17,6 +17,7 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED_FOR(...) _Pragma("GCC unroll 16") for (__VA_ARGS__)
+#define ROLLED_FOR(...) _Pragma("GCC unroll 1") for (__VA_ARGS__)
 
 typedef float vector __attribute__((vector_size(VECTOR_BYTES)));
 typedef double f64s __attribute__((vector_size(VECTOR_BYTES)));
@@ -76,12 +77,33 @@ INLINE vector opaque(vector value) {
     return value;
 }
 
-/* Asks for the next few cache lines that the loops will want, as far as L2. */
-INLINE void fetch_ahead(tw_ahead *ahead) {
-    tw_region *region = ahead->regions;
-    if (region->rows == 0 && (++region)->rows == 0) return;
-    const int64_t end = tw_min(region->at + 512, region->bytes);
-    for (int64_t at = region->at; at < end; at += 64) __builtin_prefetch(region->data + at, 0, 2);
-    region->at = end;
-    if (end == region->bytes && --region->rows > 0) region->at = 0, region->data += region->pitch;
+INLINE const char *opaque_pointer(const char *pointer) {
+    __asm__("" : "+r"(pointer));
+    return pointer;
 }
+
+/* Asks for the next two cache lines that the loops will want, as far as L2. */
+INLINE void fetch_ahead(tw_ahead *ahead, tw_cursor *cursor) {
+    if (cursor->at == 0) return;
+    __builtin_prefetch((const char *)cursor->at, 0, 2);
+    __builtin_prefetch((const char *)cursor->at + 64, 0, 2);
+    if (__builtin_expect((cursor->at += 128) >= cursor->end, 0)) *cursor = tw_next_run(ahead);
+}
+
+/* An x86 instruction that adds to its destination. Left to choose, GCC moves the sums from register to
+ * register until it spills them. */
+#define ACCUMULATE(instruction, sum, a, b)                                                                   \
+    __extension__({                                                                                          \
+        __asm__ volatile(instruction " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));                            \
+        sum;                                                                                                 \
+    })
+
+/* The same for pairs of i16, where that takes two instructions. */
+#define ACCUMULATE_PAIRS(sum, a, b)                                                                          \
+    __extension__({                                                                                          \
+        vector pairs;                                                                                        \
+        __asm__ volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"                                          \
+                         : "+v"(sum), "=&v"(pairs)                                                           \
+                         : "v"(a), "v"(b));                                                                  \
+        sum;                                                                                                 \
+    })

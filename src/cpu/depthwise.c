@@ -1,0 +1,99 @@
+#include "cpu/depthwise.h"
+
+#include "core/types.h"
+#include "cpu/finish/planes.h"
+
+bool tw_is_depthwise(const tw_problem *problem) {
+    return problem->windowed && problem->k > 0 && problem->sum_type != TW_I64 &&
+           problem->views[TW_A].batch[0] == 1 && problem->batch_axes[0] > 2 * problem->n;
+}
+
+void tw_turn_groups_into_columns(tw_problem *problem) {
+    const int64_t groups = problem->batch_axes[0];
+    problem->batches = problem->batches / groups * problem->n;
+    problem->batch_axes[0] = problem->n;
+    problem->n = groups;
+    problem->views[TW_A].batch[0] = 0;
+    for (int slot = TW_B; slot < problem->view_count; slot++) {
+        tw_view *view = &problem->views[slot];
+        const int64_t across_groups = view->batch[0];
+        view->batch[0] = view->col[0];
+        view->col[0] = across_groups;
+    }
+}
+
+/* Copies a tile's pixels, tap after tap, and points the tile at the copies. */
+static void convert_pixels(const tw_microkernel *kernel, const tw_depthwise_strip *strip, tw_tile *tile,
+                           tw_tap *taps) {
+    const tw_operand *image = strip->image->operand;
+    const int64_t size = (int64_t)tw_type_size(kernel->left), pitch = tile->cols * size;
+    for (int64_t p = 0; p < tile->depth; p++) {
+        taps[p] = (tw_tap){p * tile->rows * pitch, tile->taps[p].k};
+        const tw_plane from = {(char *)tile->left.data + tile->taps[p].left, tile->left.line, image->size,
+                               image->type};
+        tw_copy_plane((tw_plane){strip->converted + taps[p].left, pitch, size, kernel->left}, from,
+                      tile->rows, tile->cols);
+    }
+    tile->left = (tw_lines){.data = strip->converted, .line = pitch};
+    tile->taps = taps;
+}
+
+/* Rows that have the same taps, across all the columns. */
+static void multiply_rows(const tw_microkernel *kernel, const tw_depthwise_strip *strip,
+                          const tw_tile *rows) {
+    tw_tap converted[TW_MOST_TAPS];
+    for (int64_t j = 0; j < rows->cols; j += kernel->nr) {
+        tw_tile tile = *rows;
+        tile.cols = tw_min(kernel->nr, rows->cols - j);
+        tile.left.data += (strip->first_col + j) * strip->image->operand->size;
+        tile.right.data += j * strip->right_pitch;
+        tile.sums += j * (int64_t)tw_type_size(kernel->sum);
+        if (strip->converted) convert_pixels(kernel, strip, &tile, converted);
+        kernel->multiply(&tile);
+    }
+}
+
+/* For each value of k, where a run of rows starts, and which of them are not padding. */
+typedef struct reach {
+    int64_t offset;
+    tw_range inside;
+} reach;
+
+static void find_reaches(const tw_depthwise_strip *strip, const tw_run *rows, reach *reaches) {
+    const tw_operand *image = strip->image->operand;
+    for (int64_t p = 0; p < strip->depth.count;) {
+        const tw_run taps = tw_run_at(&image->along, strip->depth.first + p, strip->depth.count - p);
+        for (int64_t i = 0; i < taps.count; i++, p++) {
+            reaches[p].offset =
+                (image->origin + rows->offset + taps.offset + i * taps.axis->stride) * image->size;
+            reaches[p].inside = tw_clip(strip->image->problem, &taps, i, rows);
+        }
+    }
+}
+
+void tw_multiply_depthwise(const tw_microkernel *kernel, const tw_depthwise_strip *strip,
+                           const tw_tile *whole) {
+    const tw_operand *image = strip->image->operand;
+    reach reaches[TW_MOST_TAPS];
+    tw_tap taps[TW_MOST_TAPS];
+    tw_tile rows = *whole;
+    rows.left = (tw_lines){.data = strip->image->data, .line = image->across.axes[0].stride * image->size};
+    rows.taps = taps;
+    for (int64_t done = 0; done < strip->rows.count;) {
+        const tw_run run = tw_run_at(&image->across, strip->rows.first + done, strip->rows.count - done);
+        find_reaches(strip, &run, reaches);
+        for (int64_t row = 0; row < run.count; row += rows.rows, done += rows.rows) {
+            int64_t end = tw_min(row + kernel->mr, run.count);
+            rows.depth = 0;
+            for (int64_t p = 0; p < strip->depth.count; p++) {
+                const int64_t first = reaches[p].inside.first, last = first + reaches[p].inside.count - 1;
+                if (row > last) continue;
+                end = tw_min(end, row < first ? first : last + 1);
+                if (row >= first) taps[rows.depth++] = (tw_tap){reaches[p].offset + row * rows.left.line, p};
+            }
+            rows.rows = end - row;
+            rows.sums = whole->sums + done * whole->pitch;
+            multiply_rows(kernel, strip, &rows);
+        }
+    }
+}
