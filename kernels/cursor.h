@@ -39,7 +39,7 @@ typedef struct cursor {
 } cursor;
 
 /* Bytes from the arena's start to the element that is the constants (mn, k) past a cursor's own. */
-FN u32 locate(int slot, cursor at, u32 mn, u32 k) {
+FN int locate(int slot, cursor at, u32 mn, u32 k) {
     return (slot ? B_START : 0) + swizzled_sum(at.own, offset_of(slot, mn, k), at.stage,
                                                slot ? B_STAGE_STRIDE : A_STAGE_STRIDE,
                                                PLAN_OF(slot, SWIZZLE));

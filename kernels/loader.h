@@ -27,6 +27,7 @@
 
 typedef struct loader {
     place rows[GREATER(PATCHES_MN(SLOT_A), PATCHES_MN(SLOT_B))];
+    const GLOBAL u8 *starts[GREATER(PATCHES_MN(SLOT_A), PATCHES_MN(SLOT_B))];
     u32 held[GREATER(HELD_WORDS(SLOT_A), HELD_WORDS(SLOT_B))];
     int k, k_end; /* this thread's next k, and where zeros begin */
     int batch;
@@ -48,7 +49,7 @@ FN void open_loader(const problem *p, int slot, int batch, int first_row, int k,
     UNROLLED(i, PATCHES_MN(slot)) {
         const int row = smaller(first_row + own_mn + i * PATCH_MN(slot), last);
         self->rows[i] = row_place(p, slot, MEMORY_FORM(slot), row);
-        self->rows[i].offset += start;
+        self->starts[i] = p->data[slot] + (start + self->rows[i].offset) * TYPE_BYTES(MEMORY_TYPE(slot));
         if (IS_DECODED(slot)) self->rows[i].position[0] = row;
     }
     self->k = k + own_k, self->k_end = k_end, self->batch = batch;
@@ -68,8 +69,7 @@ FN void fetch(const problem *p, int slot, SHARED u8 *arena, loader *self) {
         const place col = col_place(p, slot, MEMORY_FORM(slot), k);
         UNROLLED(i, PATCHES_MN(slot)) {
             const bool exists = (k < self->k_end) & is_in_image(p, slot, self->rows[i], col);
-            const GLOBAL u8 *from =
-                p->data[slot] + (self->rows[i].offset + col.offset) * TYPE_BYTES(MEMORY_TYPE(slot));
+            const GLOBAL u8 *from = self->starts[i] + col.offset * TYPE_BYTES(MEMORY_TYPE(slot));
 #if ARCH >= 80
             if (IS_ASYNC(slot)) {
                 const u32 to = locate(slot, self->to, i * PATCH_MN(slot), j * PATCH_K(slot));
@@ -106,7 +106,7 @@ FN void store_vector(int slot, SHARED u8 *arena, cursor to, int mn, int k, const
         const int first = piece * run;
         u32 staged[4];
         UNROLLED(e, run) put_code(staged, STAGE_TYPE(slot), e, staged_code(slot, words, first + e));
-        const u32 offset = ALONG_K(slot) ? locate(slot, to, mn, k + first) : locate(slot, to, mn + first, k);
+        const int offset = ALONG_K(slot) ? locate(slot, to, mn, k + first) : locate(slot, to, mn + first, k);
         store_shared(arena + offset, staged, run * STAGE_SIZE(slot));
     }
 }

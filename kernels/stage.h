@@ -60,9 +60,10 @@ FN u32 unswizzled_offset(const stage_map *map, u32 mn, u32 k) {
 
 /* swizzled(own + step + stage * stride, width), where `step` and `stride` are constants. The swizzle repeats
  * every 8 rows, so whole periods are added after it, where they cost neither a register nor an instruction.
- */
-FN u32 swizzled_sum(u32 own, u32 step, u32 stage, u32 stride, u32 width) {
+ * For that the sum must be signed, and so known not to wrap. */
+FN int swizzled_sum(u32 own, u32 step, u32 stage, u32 stride, u32 width) {
     const u32 low = width ? 8 * width - 1 : 0;
-    return swizzled(own + (step & low) + stage * (stride & low), (int)width) + (step & ~low) +
-           stage * (stride & ~low);
+    return (int)(swizzled(own + (step & low) + stage * (stride & low), (int)width) +
+                 stage * (stride & ~low)) +
+           (int)(step & ~low);
 }

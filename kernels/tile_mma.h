@@ -28,7 +28,7 @@ FN u32 reader_offset(int slot) {
 FN void read_elements(int slot, const SHARED u8 *arena, cursor from, int mn, int k, u32 words[4]) {
     UNROLLED(i, 16 / ELEMENT_BYTES) {
         const int r = i * ELEMENT_BYTES / 4, in_word = i * ELEMENT_BYTES % 4 / ELEMENT_BYTES;
-        const u32 offset = ELEMENT_BYTES == 8
+        const int offset = ELEMENT_BYTES == 8
                                ? locate(slot, from, mn + 8 * i, k)
                                : locate(slot, from, mn + word_mn(slot, r), k + word_k(slot, r) + in_word);
         u32 element[2];
