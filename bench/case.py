@@ -42,10 +42,6 @@ TOLERANCES = {"f16": 2**-9, "bf16": 2**-7, "f32": 2**-14, "tf32": 2**-7, "f64": 
 FAST_TOLERANCE = 2**-4
 
 
-class UnavailableError(Exception):
-    """The row cannot run here, and that is no fault."""
-
-
 def formula(text: str) -> Callable[..., Tensor]:
     """An epilogue of the tables, which is also Python, as a function of acc, bias and residual."""
     function: Callable[..., Tensor] = eval(f"lambda acc, bias, residual: {text or 'acc'}", dict(FUNCTIONS))

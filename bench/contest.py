@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 
 from . import clocks, opencl
-from .case import Binder, Case, Operands, UnavailableError
+from .case import DTYPES, Binder, Case, Operands
 from .conv import ConvCase
 from .matmul import MatmulCase
+from .quantized import QuantizedCase
 from .report import INVARIANT, OURS, Result
 from .rows import Row, Settings, matches
 
@@ -27,7 +28,9 @@ HEAT_ROUNDS = 3
 
 
 def make_case(row: Row, settings: Settings) -> Case:
-    return ConvCase(row, settings) if "pass" in row else MatmulCase(row, settings)
+    if "pass" in row:
+        return ConvCase(row, settings)
+    return MatmulCase(row, settings) if row["b"] in DTYPES else QuantizedCase(row, settings)
 
 
 def variants(case: Case, operands: Operands) -> dict[str, dict[str, Any]]:
@@ -178,11 +181,7 @@ def poison(tensor: Tensor) -> None:
 def measure(row: Row, settings: Settings, faults: dict[str, str], announce: Announce) -> Result:
     """`faults` names the contenders that have already crashed or hung on this row."""
     result = Result(row, errors=dict(faults))
-    try:
-        contest = Contest(make_case(row, settings), announce)
-    except UnavailableError as reason:
-        result.skipped = str(reason)
-        return result
+    contest = Contest(make_case(row, settings), announce)
     result.flops, result.bytes = contest.case.flops, contest.bytes
     contest.run(result)
     return result

@@ -9,15 +9,13 @@ from torch import Tensor
 import tilewright as tw
 
 from . import cublaslt
-from .case import DTYPES, Binder, Case, Operands, UnavailableError, binder
+from .case import Binder, Case, Operands, binder
 from .rows import Row, Settings
 
 
 class MatmulCase(Case):
     def __init__(self, row: Row, settings: Settings) -> None:
         super().__init__(row, settings, row["a"], row["out"])
-        if row["b"] not in DTYPES:
-            raise UnavailableError("this tilewright has no quantize")
         self.batch, self.m, self.n, self.depth = (int(row[key]) for key in ("batch", "m", "n", "k"))
         self.flops = 2 * self.batch * self.m * self.n * self.depth
         self.function = tw.matmul

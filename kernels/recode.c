@@ -1,17 +1,21 @@
-/* One pass of recode.h. */
+/* One pass of recode.h. The host may define JOB_SCHEME, PLAIN_TYPE and SOURCE_ORDER, to make them constants.
+ */
 #include "dialect.h"
 
-/* Nothing folds away here, so forced inlining would only multiply the code and the time to compile it. */
+/* Without them nothing folds away, and forced inlining would only multiply the time that compiling takes. */
+#ifndef JOB_SCHEME
 #undef FN
-#ifdef __CUDA_ARCH__
-#define FN static __device__
-#else
 #define FN static __attribute__((unused))
 #endif
 
 #include "recode.h"
 
-KERNEL(THREADS, 1) recode(UNIFORM tw_recoding job, GLOBAL u8 *from, GLOBAL u8 *to) {
+KERNEL(THREADS, 1) recode(UNIFORM tw_recoding given, GLOBAL u8 *from, GLOBAL u8 *to) {
+    tw_recoding job = given;
+#ifdef JOB_SCHEME
+    const tw_scheme scheme = JOB_SCHEME;
+    job.scheme = scheme, job.plain_type = PLAIN_TYPE, job.source_order = SOURCE_ORDER;
+#endif
     const i64 items = count_items(&job), threads = (i64)block_count(0) * THREADS;
     for (i64 item = (i64)block_id(0) * THREADS + thread_id(); item < items; item += threads)
         recode_item(&job, from, to, item);

@@ -1,5 +1,5 @@
 /* Quantizing, reordering and dequantizing one matrix, as passes of independent items. The host's threads and
- * a device's run the same code. The scheme is data here, so one kernel serves every format. */
+ * a device's run the same code. */
 #pragma once
 #include "quantized.h"
 
@@ -194,11 +194,12 @@ FN void decode_to_plain(const tw_recoding *job, quantized q, GLOBAL u8 *plain, i
 
 /* ---- One item ---- */
 
+/* Each pass also asks for what it needs, so that a kernel for one kind of job leaves out the others. */
 FN void recode_item(const tw_recoding *job, GLOBAL u8 *from, GLOBAL u8 *to, i64 item) {
     from += job->from_start, to += job->to_start;
     const quantized written = open_quantized(job->scheme, to, job->rows, job->cols);
     quantized source = open_quantized(job->scheme, from, job->rows, job->cols);
-    if (job->pass == MEASURE_ROWS) {
+    if (job->plain_type && job->pass == MEASURE_ROWS) {
         row_range range = {0, 0, -1};
         widen_range(job, from, (int)item, 0, job->cols, &range);
         ((GLOBAL row_range *)to)[item] = range;
@@ -213,10 +214,11 @@ FN void recode_item(const tw_recoding *job, GLOBAL u8 *from, GLOBAL u8 *to, i64 
     const int width = item_cols(job), across = units_in(job->cols, width);
     const int row = (int)(item / across), first = (int)(item % across) * width,
               end = end_of(first, width, job->cols);
-    if (job->pass == CHOOSE_SCALES)
+    const bool encodes = job->plain_type && job->scheme.order == TW_IN_PLANES;
+    if (encodes && job->pass == CHOOSE_SCALES)
         choose_block_scale(job, from, written, row * job->scheme.block_rows, first);
-    if (job->pass == CHOOSE_CODES) choose_codes(job, from, written, row, first, end);
-    if (job->pass == DECODE) decode_to_plain(job, source, to, row, first, end);
+    if (encodes && job->pass == CHOOSE_CODES) choose_codes(job, from, written, row, first, end);
+    if (job->plain_type && job->pass == DECODE) decode_to_plain(job, source, to, row, first, end);
     source.scheme.order = (u8)job->source_order;
-    if (job->pass == REORDER) reorder_run(source, written, row, first, end);
+    if (job->source_order && job->pass == REORDER) reorder_run(source, written, row, first, end);
 }

@@ -87,7 +87,7 @@ static void define_expression(tw_text *text, const char *name, const tw_job *job
     tw_print(text, "\n");
 }
 
-static void define_scheme(tw_text *text, const char *name, const tw_scheme *scheme) {
+void tw_define_scheme(tw_text *text, const char *name, const tw_scheme *scheme) {
     tw_print(text, "#define %s_SCHEME {%d", name, scheme->block_rows);
     if (scheme->order) tw_print(text, ", %d", scheme->block_cols);
     for (size_t i = offsetof(tw_scheme, order); scheme->order && i < offsetof(tw_scheme, unused); i++)
@@ -105,7 +105,7 @@ void tw_open_pass(tw_pass *pass, const char *kernel, const tw_job *job, int out_
         const tw_type type = job->views[slot].type;
         tw_print(text, "#define %s_TYPE %d /* %s */\n#define %s_FORM %d\n", NAMES[slot], type,
                  type ? tw_type_name(type) : "none", NAMES[slot], take_view(pass, job, slot, out_vector));
-        if (slot < TW_OUT) define_scheme(text, NAMES[slot], &job->views[slot].scheme);
+        if (slot < TW_OUT) tw_define_scheme(text, NAMES[slot], &job->views[slot].scheme);
         if (slot >= TW_OUT && type) define_expression(text, NAMES[slot], job, slot);
     }
     const uint64_t inputs = tw_input_slots(job);

@@ -1,0 +1,114 @@
+"""Rows whose weights are quantized, and their peers. An operand is held as its bytes."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import tilewright as tw
+
+from . import ggml
+from .case import DTYPES, FAST_TOLERANCE, Binder, Case, Operands, cheapest_view, fill_randomly
+from .matmul import MatmulCase
+from .rows import Row, Settings
+
+# A block's elements and bytes, and where its f16 scales are.
+GGUF = {"Q4_0": (32, 18, [0]), "Q8_0": (32, 34, [0]), "Q4_K": (256, 144, [0, 2]), "Q6_K": (256, 210, [208])}
+
+
+def random_gguf(kind: str, n: int, k: int, device: torch.device) -> tw.Quantized:
+    elements, size, halves = GGUF[kind]
+    blocks = torch.randint(0, 256, (n * k // elements, size), dtype=torch.uint8, device=device)
+    for at in halves:
+        scales = (torch.rand(len(blocks), 1, device=device) + 1) * (8e-3 if at == 2 else 1e-3)
+        blocks[:, at : at + 2] = scales.half().view(torch.uint8)
+    return tw.repack(tw.from_gguf(blocks.flatten(), kind, (n, k)))
+
+
+def random_fp8_blocks(format: str, n: int, k: int, device: torch.device) -> tw.Quantized:
+    """Its scales are powers of two, so that a peer in plain fp8 can be given the same values."""
+    codes = (torch.randn(n, k, device=device) * 16).to(torch.float8_e4m3fn)
+    rows = n if "rows=1" in format else -(-n // 128)
+    return tw.from_codes(
+        codes, 2.0 ** torch.randint(-1, 2, (rows, -(-k // 128)), device=device), format, (n, k)
+    )
+
+
+class QuantizedCase(Case):
+    def __init__(self, row: Row, settings: Settings) -> None:
+        self.plain_type = row["a"] if row["a"] in DTYPES else "e4m3"
+        super().__init__(row, settings, self.plain_type, row["out"])
+        self.m, self.n, self.depth = (int(row[key]) for key in "mnk")
+        self.flops = 2 * self.m * self.n * self.depth
+        self.function = tw.matmul
+        self.tolerance *= 2  # each weight may be rounded to the activations' type
+        if self.device.type == "cpu":  # ggml rounds activations to 8 bits, as `fast` may
+            self.precision, self.tolerance = "fast", FAST_TOLERANCE
+        sides = {"a": self.m, "b": self.n}
+        self.quantized = {x: self.random_matrix(row[x], sides[x]) for x in sides if row[x] not in DTYPES}
+
+    def random_matrix(self, format: str, rows: int) -> tw.Quantized:
+        if format in GGUF:
+            return random_gguf(format, rows, self.depth, self.device)
+        if format.startswith("fp8-block"):
+            return random_fp8_blocks(format, rows, self.depth, self.device)
+        return tw.quantize(torch.randn(rows, self.depth, dtype=torch.bfloat16, device=self.device), format)
+
+    def operand(self, operands: Operands, name: str) -> Any:
+        """With k along its rows."""
+        like, data = self.quantized.get(name), cheapest_view(operands[name])
+        return tw.Quantized(data, like.format, like.shape) if like else data
+
+    def values(self, name: str, dtype: str) -> Tensor:
+        return torch.as_tensor(tw.dequantize(self.quantized[name], dtype=dtype))
+
+    def empty(self) -> Operands:
+        return {
+            "a": torch.empty(self.m, self.depth, dtype=self.dtype, device=self.device),
+            "out": torch.empty(self.m, self.n, dtype=self.out_dtype, device=self.device),
+        } | {name: torch.empty_like(q.data) for name, q in self.quantized.items()}
+
+    def random(self) -> Operands:
+        operands = self.empty() | {name: q.data for name, q in self.quantized.items()}
+        if "a" not in self.quantized:
+            fill_randomly(operands["a"])
+        return operands
+
+    def arguments(self, operands: Operands) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return (self.operand(operands, "a"), self.operand(operands, "b").T), super().arguments(operands)[1]
+
+    def product(self, a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
+        return a @ b
+
+    def reference(self, operands: Operands) -> Tensor:
+        a = self.values("a", "f32") if "a" in self.quantized else operands["a"]
+        return super().reference({"a": a, "b": self.values("b", "f32").T})
+
+    def dense_peers(self) -> dict[str, Binder]:
+        """The same values in the activations' type, or in plain fp8 where both sides are quantized."""
+        dense = MatmulCase(self.row | {"a": self.plain_type, "b": self.plain_type}, self.settings)
+        values = {name: self.values(name, "bf16").to(self.dtype) for name in self.quantized}
+
+        def bind(peer: Binder, operands: Operands) -> Any:
+            own = operands | {name: matrix.clone() for name, matrix in values.items()}
+            call = peer(own | {"b": own["b"].T})
+            return partial(lambda _kept: call(), own)
+
+        return {f"dense {name}": partial(bind, peer) for name, peer in dense.peers().items()}
+
+    def int4_peer(self) -> Binder:
+        """PyTorch's weights are (code - 8) * scale + offset, with the even code in the high nibble."""
+        data = tw.quantize(self.quantized["b"], "q4g128 order=rows").data
+        groups = self.n * self.depth // 128
+        codes, scales, zeros = data.split([64 * groups, 2 * groups, groups])
+        codes, scales = codes.view(self.n, -1), scales.view(torch.bfloat16)
+        weights = torch._convert_weight_to_int4pack(codes << 4 | codes >> 4, 8)
+        pairs = torch.stack([scales, (8 - zeros.bfloat16()) * scales], -1).view(self.n, -1, 2)
+        pairs = pairs.transpose(0, 1).contiguous()
+        return lambda x: partial(torch._weight_int4pack_mm, x["a"], weights.clone(), 128, pairs.clone())
+
+    def peers(self) -> dict[str, Binder]:
+        if self.device.type == "cpu":
+            return ggml.products(self.row["b"], self.n)
+        return self.dense_peers() | ({"torch int4": self.int4_peer()} if self.row["b"] == "q4g128" else {})
