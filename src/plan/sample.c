@@ -8,6 +8,8 @@
 enum {
     BLOCK_ELEMENTS = 131071, /* a prime, so that no layout lines up with the repeats */
     BUFFER_ALIGNMENT = 256,
+    POISON = 0x7b, /* bytes that no right result is likely to be */
+    SURVEYED = 4096,
     MAX_COPIES = 8,
     COLD_BYTES = 128 << 20 /* more than a cache holds */
 };
@@ -104,24 +106,38 @@ void tw_free_sample(tw_sample *sample) {
     free(sample->expected[1]);
 }
 
-/* An output that is not also read starts as bytes that no right result is likely to be. */
 tw_status tw_reset_outputs(const tw_sample *sample) {
     for (int i = TW_OUT; i <= TW_OUT2 && sample->buffers[i]; i++) {
         if (sample->call->reads_output)
             fill_block(sample, i);
         else
-            memset(sample->block, 0x7b, block_size(sample, i));
+            memset(sample->block, POISON, block_size(sample, i));
         TW_TRY(upload_blocks(sample, i, copy_size(sample, i)));
     }
     return TW_OK;
 }
 
-/* Sums are exact unless a prologue or `fast` rounds their terms, so this is tight enough to show one lost
- * term among the smaller elements. */
-static bool agrees(const tw_sample *sample, double got, double wanted) {
+/* The geometric mean of some of an output's elements, which neither outliers nor the epilogue's scale upset.
+ */
+static double typical_size(tw_type type, const uint8_t *elements, int64_t count) {
+    double exponents = 0, taken = 0;
+    for (int64_t i = 0; i < count; i += count / SURVEYED | 1) {
+        const uint64_t code = load_code(type, elements, i);
+        const double size = fabs(decode_f64(type, code));
+        if (!isnormal(size) || code == (UINT64_MAX / 0xff * POISON & code_mask(type))) continue;
+        exponents += log2(size);
+        taken++;
+    }
+    return taken > 0 ? exp2(exponents / taken) : 0;
+}
+
+/* Most sums are exact. This leaves room for operands that are rounded on their way in, and still shows one
+ * term lost in thousands. */
+static bool agrees(const tw_args *args, double got, double wanted, double typical) {
     if (got == wanted || (isnan(got) && isnan(wanted))) return true;
-    return !sample->call->args.batch_invariant && isfinite(wanted) &&
-           fabs(got - wanted) <= 0x1p-6 * fabs(wanted) + 0x1p-4;
+    const double tolerance = args->precision == TW_PRECISION_FAST ? 0x1p-4 : 0x1p-6;
+    return !args->batch_invariant && isfinite(wanted) &&
+           fabs(got - wanted) <= tolerance * (fabs(wanted) + typical);
 }
 
 static tw_status compare(const tw_sample *sample, int index, const uint8_t *expected, size_t size) {
@@ -131,7 +147,7 @@ static tw_status compare(const tw_sample *sample, int index, const uint8_t *expe
     for (int64_t i = 0; i < (int64_t)(size / tw_type_size(type)); i++) {
         const double got = decode_f64(type, load_code(type, sample->block, i));
         const double wanted = decode_f64(type, load_code(type, expected, i));
-        if (!agrees(sample, got, wanted))
+        if (!agrees(&sample->call->args, got, wanted, sample->typical[index - TW_OUT]))
             return tw_fail(TW_ERR_DEVICE, "wrong result: %s holds %.9g where the default gives %.9g",
                            output->name, got, wanted);
     }
@@ -145,7 +161,10 @@ static tw_status check_output(tw_sample *sample, int index) {
     if (!*expected) {
         *expected = malloc(size);
         if (!*expected) return tw_fail(TW_ERR_NO_MEMORY, "out of host memory for a copy of %zu bytes", size);
-        return tw_download(args->device, args->stream, *expected, sample->buffers[index], 0, size);
+        TW_TRY(tw_download(args->device, args->stream, *expected, sample->buffers[index], 0, size));
+        const tw_type type = sample->call->values[index].tensor.type;
+        sample->typical[index - TW_OUT] = typical_size(type, *expected, (int64_t)(size / tw_type_size(type)));
+        return TW_OK;
     }
     for (size_t at = 0; at < size; at += step) {
         const size_t part = size - at < step ? size - at : step;

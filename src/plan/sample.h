@@ -12,6 +12,7 @@ typedef struct tw_sample {
     void *buffers[TW_MAX_SLOTS];
     void *block;       /* on the host, for moving data */
     void *expected[2]; /* on the host: what the outputs should hold */
+    double typical[2]; /* and the usual size of their elements */
 } tw_sample;
 
 /* Takes at most `memory` bytes of the device's, and leaves `spare` of them free. */
