@@ -2,6 +2,7 @@
  *
  *     tw_matmul(&(tw_args){.a = &a, .b = &b, .out = &out, .bias = &bias, .epilogue = "gelu(acc + bias)"});
  *
+ * docs/c-api.md is the guide to this file.
  * Arguments come in structs made for designated initializers: a field left out means its default.
  * A call that can fail returns a tw_status, and tw_last_error() then names the cause. The library never
  * aborts or prints, and writes nothing before its checks pass. Any function may be called from any thread. */
@@ -138,8 +139,8 @@ enum {
 
 /** The caller's memory, described. Nothing is copied or kept. */
 typedef struct tw_tensor {
-    void *data; /**< a pointer aligned to the element; on OpenCL, a cl_mem. May be NULL if the tensor is empty
-                 */
+    /** A pointer aligned to the element; on OpenCL, a cl_mem. May be NULL if the tensor is empty. */
+    void *data;
     tw_type type;
     int rank;
     const int64_t *shape;
@@ -156,8 +157,8 @@ typedef struct tw_tensor {
 /** A name that expressions may use. Set `tensor` or `scalar`. */
 typedef struct tw_input {
     const char *name;
-    const tw_tensor
-        *tensor; /**< broadcasts to the output (in a prologue, to the operand); may be `out` itself */
+    /** Broadcasts to the output (in a prologue, to the operand). It may be `out` itself. */
+    const tw_tensor *tensor;
     tw_scalar scalar;
 } tw_input;
 
@@ -185,8 +186,9 @@ typedef struct tw_convolution {
     const int64_t *padding_after;  /**< zeros after it; by default as many as before */
     const int64_t *output_padding; /**< TW_CONV_TRANSPOSED only; default 0 */
     int64_t groups;                /**< default 1 */
-    bool same_padding; /**< instead of `padding`: makes each side ceil(side / stride), the odd zero going
-                          after */
+    /** Instead of `padding`: makes each side ceil(side / stride), or in a transposed pass side * stride. An
+     * odd zero goes after. */
+    bool same_padding;
 } tw_convolution;
 
 /** out = epilogue(a x b). Only `a`, `b` and `out` are required; their types may differ. */
@@ -211,7 +213,8 @@ typedef struct tw_args {
     tw_device *device;
     void *stream;
     bool host_memory; /**< the tensors are in host memory: copy them to the device and back, and wait */
-    /** "key=value ...": forces how the product is computed. Keys left out are inferred. */
+    /** "key=value ...": forces how the product is computed. Keys left out are inferred. A plan of several
+     * problems takes one line for all, or a line for each. */
     const char *blueprint;
 
     /** Device memory for the call's own use, aligned to 256 bytes; tw_plan_scratch_size() says how much. If
@@ -230,8 +233,7 @@ typedef struct tw_args {
 typedef const uint32_t *tw_sizes;
 
 /** A matrix product, with shapes as numpy.matmul: leading axes are batches and broadcast, and a 1-D operand
- * is a row
- * (`a`) or a column (`b`). Any extent may be 0; when k is, `acc` is 0.
+ * is a row (`a`) or a column (`b`). Any extent may be 0; when k is, `acc` is 0.
  *
  * The work is queued on the stream: the call never waits for it, and can be captured in a CUDA graph. The
  * first call of a kind compiles a kernel or reads it from the disk cache. */
@@ -262,6 +264,7 @@ TW_API size_t tw_plan_scratch_size(const tw_plan *plan);
 /** Work that is already queued or captured stays valid. */
 TW_API void tw_plan_destroy(tw_plan *plan);
 
+/** Where a plan has several problems, a blank line parts their texts, except in TW_TOPIC_BLUEPRINT. */
 typedef enum tw_topic {
     TW_TOPIC_BLUEPRINT,   /**< one line for each problem in the plan, as `blueprint` takes it */
     TW_TOPIC_EXPLANATION, /**< why it won, its memory, and a drawing of its stage */
@@ -314,9 +317,8 @@ TW_API tw_status tw_kernel(const tw_kernel_args *args, tw_sizes sizes);
 typedef struct tw_trial {
     int tried, count; /**< trials so far, with this one; and in all, if time allows */
     const char *blueprint;
-    const char
-        *failure;   /**< why it was not timed: it was refused, needs too much memory, or was wrong; or NULL */
-    double seconds; /**< of one run of it; 0 after a failure */
+    const char *failure; /**< why it was not timed (refused, over the memory budget, or wrong), or NULL */
+    double seconds;      /**< of one run of it; 0 after a failure */
     double best_seconds, default_seconds; /**< of the whole call: with the best found so far, and untuned */
 } tw_trial;
 

@@ -1,4 +1,4 @@
-"""The tuner on real routines: it must take no right candidate for a wrong one, and its result must be used."""
+"""The tuner on real routines: no right candidate is taken for a wrong one, and the winner is used."""
 
 import ml_dtypes
 import numpy as np
