@@ -44,8 +44,8 @@ typedef struct tw_cursor {
     uintptr_t at, end;
 } tw_cursor;
 
-/* Microkernels move the cursor on by two cache lines every few dozen cycles, which hides the memory's latency
- * behind their arithmetic. */
+/* Microkernels move the cursor on by a few cache lines every hundred cycles or so, which hides the memory's
+ * latency behind their arithmetic. */
 typedef struct tw_ahead {
     tw_cursor cursor;
     tw_region regions[2]; /* the more urgent first */

@@ -15,38 +15,41 @@ typedef struct recipe {
 
 /* ---- Outer products: each word of the left operand is broadcast against vectors of the right one ---- */
 
-/* The part of a tile that one pass over k makes. All but `last` are constants. */
+/* The part of a tile that one pass over k makes. These are constants too. */
 typedef struct outline {
     int rows, vectors;
     bool ragged; /* only `last` of the last vector is there */
-    part last;
 } outline;
 
-/* One pointer serves three left lines, as an address can hold a register times 1 or 2. */
+/* Where a pass has got to. One pointer serves three left lines, so that all of this stays in registers. */
 typedef struct operands {
     const char *left[3], *right;
+    int64_t lines[3], left_step, right_step;
 } operands;
 
-INLINE void outer_step(const tw_tile *tile, recipe t, outline shape, operands *at,
+INLINE void advance(operands *at, outline shape, int64_t left, int64_t right) {
+    UNROLLED_FOR(int i = 0; i < shape.rows; i += 3) at->left[i / 3] = opaque_pointer(at->left[i / 3] + left);
+    at->right = opaque_pointer(at->right + right);
+}
+
+INLINE void outer_step(recipe t, outline shape, part last, operands *at,
                        vector sums[MOST_ROWS][MOST_VECTORS]) {
     vector b[MOST_VECTORS];
     UNROLLED_FOR(int64_t j = 0; j < shape.vectors; j++) {
         const char *from = at->right + j * VECTOR_BYTES;
-        b[j] = shape.ragged && j == shape.vectors - 1 ? load_part(from, shape.last) : load(from);
+        b[j] = shape.ragged && j == shape.vectors - 1 ? load_part(from, last) : load(from);
         if (shape.rows == t.rows && !shape.ragged && j * VECTOR_BYTES % 64 == 0)
             __builtin_prefetch(from + 8 * t.vectors * VECTOR_BYTES);
     }
     UNROLLED_FOR(int i = 0; i < shape.rows; i++) {
-        const vector a = broadcast(SIZE_OF(t.sum), at->left[i / 3] + i % 3 * tile->left.line);
+        const vector a = broadcast(SIZE_OF(t.sum), at->left[i / 3] + at->lines[i % 3]);
         UNROLLED_FOR(int j = 0; j < shape.vectors; j++)
             sums[i][j] = multiply_add(t.left, t.right, a, b[j], sums[i][j]);
     }
-    UNROLLED_FOR(int i = 0; i < shape.rows; i += 3)
-        at->left[i / 3] = opaque_pointer(at->left[i / 3] + tile->left.step);
-    at->right = opaque_pointer(at->right + tile->right.step);
+    advance(at, shape, at->left_step, at->right_step);
 }
 
-INLINE void store_sums(const tw_tile *tile, recipe t, outline shape, bool accumulate,
+INLINE void store_sums(const tw_tile *tile, recipe t, outline shape, part last, bool accumulate,
                        vector sums[MOST_ROWS][MOST_VECTORS]) {
     char *row = tile->sums;
     const int64_t pitch = tile->pitch;
@@ -54,16 +57,19 @@ INLINE void store_sums(const tw_tile *tile, recipe t, outline shape, bool accumu
         UNROLLED_FOR(int64_t j = 0; j < shape.vectors; j++) {
             char *to = row + j * VECTOR_BYTES;
             if (shape.ragged && j == shape.vectors - 1)
-                store_part(to, shape.last,
-                           accumulate ? add(t.sum, load_part(to, shape.last), sums[i][j]) : sums[i][j]);
+                store_part(to, last, accumulate ? add(t.sum, load_part(to, last), sums[i][j]) : sums[i][j]);
             else
                 store(to, accumulate ? add(t.sum, load(to), sums[i][j]) : sums[i][j]);
         }
 }
 
-INLINE void outer_pass(const tw_tile *tile, recipe t, outline shape) {
+INLINE void outer_pass(const tw_tile *tile, recipe t, outline shape, part last) {
     vector sums[MOST_ROWS][MOST_VECTORS];
-    operands at = {.right = tile->right.data};
+    operands at = {.right = tile->right.data,
+                   .lines = {0, tile->left.line, 2 * tile->left.line},
+                   .left_step = tile->left.step,
+                   .right_step = tile->right.step};
+    __asm__("" : "+r"(at.lines[2])); /* or it is worked out again at each step */
     const char *row = tile->sums;
     UNROLLED_FOR(int i = 0; i < shape.rows; i++, row += tile->pitch) {
         if (i % 3 == 0) at.left[i / 3] = tile->left.data + i * tile->left.line;
@@ -73,37 +79,56 @@ INLINE void outer_pass(const tw_tile *tile, recipe t, outline shape) {
         }
     }
     int64_t words = tile->depth / (SIZE_OF(t.sum) / SIZE_OF(t.left));
-    const tw_tile fixed = *tile; /* which no store can change */
-    tw_cursor cursor = tile->ahead->cursor;
-    for (; words >= 4; words -= 4) {
-        if (shape.rows == t.rows && VECTOR_BYTES > 16) {
-            UNROLLED_FOR(int i = 0; i < 4; i++) outer_step(&fixed, t, shape, &at, sums);
-        } else {
-            ROLLED_FOR(int i = 0; i < 4; i++) outer_step(&fixed, t, shape, &at, sums);
+
+#ifdef HAS_SIXTEEN_STEPS
+    if (shape.rows == t.rows && !shape.ragged && at.left_step == SIZE_OF(t.sum) &&
+        at.right_step == 2 * VECTOR_BYTES)
+        for (; words >= 16; words -= 16) {
+            fetch_ahead(tile->ahead, 8);
+            sixteen_steps(t.left, at.left, at.lines[1], at.right, sums);
+            advance(&at, shape, 16 * at.left_step, 16 * at.right_step);
         }
-        fetch_ahead(tile->ahead, &cursor);
+#endif
+    while (words > 0) {
+        /* With nothing to prefetch, there is no reason to pause. */
+        int64_t count = tile->ahead->cursor.at ? tw_min(words, 16) : words;
+        words -= count;
+        fetch_ahead(tile->ahead, 8);
+        ROLLED_FOR(; count > 0; count--) outer_step(t, shape, last, &at, sums);
     }
-    ROLLED_FOR(; words > 0; words--) outer_step(&fixed, t, shape, &at, sums);
-    tile->ahead->cursor = cursor;
+
     if (tile->accumulate)
-        store_sums(tile, t, shape, true, sums);
+        store_sums(tile, t, shape, last, true, sums);
     else
-        store_sums(tile, t, shape, false, sums);
+        store_sums(tile, t, shape, last, false, sums);
 }
 
-INLINE void outer_rows(const tw_tile *tile, recipe t, int rows) {
-    const int64_t bytes = tile->cols * SIZE_OF(t.sum);
-    if (bytes == (int64_t)t.vectors * VECTOR_BYTES) {
-        outer_pass(tile, t, (outline){.rows = rows, .vectors = t.vectors});
-        return;
-    }
-    const part last = first_bytes((bytes - 1) % VECTOR_BYTES + 1);
-    UNROLLED_FOR(int vectors = 1; vectors <= t.vectors; vectors++)
-        if (tw_ceil_div(bytes, VECTOR_BYTES) == vectors)
-            outer_pass(tile, t, (outline){rows, vectors, true, last});
+/* Calls pass(tile, t, outline, last) with constants that suit the tile's width. */
+#define FOR_WIDTH(pass, tile, t, height)                                                                     \
+    do {                                                                                                     \
+        const int64_t bytes = (tile)->cols * SIZE_OF((t).sum), wide = tw_ceil_div(bytes, VECTOR_BYTES);      \
+        const part last = first_bytes(bytes - (wide - 1) * VECTOR_BYTES);                                    \
+        if (bytes == (int64_t)(t).vectors * VECTOR_BYTES)                                                    \
+            pass(tile, t, (outline){height, (t).vectors, false}, last);                                      \
+        else if (wide == 1)                                                                                  \
+            pass(tile, t, (outline){height, 1, true}, last);                                                 \
+        else if (wide == 2 && (t).vectors > 2)                                                               \
+            pass(tile, t, (outline){height, 2, true}, last);                                                 \
+        else if (wide == 3 && (t).vectors > 3)                                                               \
+            pass(tile, t, (outline){height, 3, true}, last);                                                 \
+        else                                                                                                 \
+            pass(tile, t, (outline){height, (t).vectors, true}, last);                                       \
+    } while (0)
+
+INLINE void outer_rows(const tw_tile *tile, recipe t, int rows) { FOR_WIDTH(outer_pass, tile, t, rows); }
+
+/* Makes the first `rows` of what is left of a short tile, if there are that many. */
+INLINE void take_rows(tw_tile *rest, recipe t, int rows) {
+    if (rest->rows < rows) return;
+    outer_rows(rest, t, rows);
+    if ((rest->rows -= rows) > 0) rest->left.data += rows * rest->left.line, rest->sums += rows * rest->pitch;
 }
 
-/* A short tile is made in passes of 4, 2 and 1 rows. */
 INLINE void outer(const tw_tile *tile, recipe t) {
     assert(tile->rows <= t.rows && tile->cols * SIZE_OF(t.sum) <= (int64_t)t.vectors * VECTOR_BYTES);
     if (tile->rows == t.rows) {
@@ -111,12 +136,7 @@ INLINE void outer(const tw_tile *tile, recipe t) {
         return;
     }
     tw_tile rest = *tile;
-    UNROLLED_FOR(int rows = 4; rows > 0; rows /= 2) {
-        if (!(tile->rows & rows)) continue;
-        outer_rows(&rest, t, rows);
-        if ((rest.rows -= rows) == 0) return;
-        rest.left.data += rows * rest.left.line, rest.sums += rows * rest.pitch;
-    }
+    take_rows(&rest, t, 4), take_rows(&rest, t, 2), take_rows(&rest, t, 1);
 }
 
 /* ---- Dot products: the right operand is read as it lies, and widened in registers ---- */
@@ -209,7 +229,7 @@ INLINE void dot(const tw_tile *tile, recipe t) {
 
 /* ---- Products lane by lane ---- */
 
-INLINE void lanes_pass(const tw_tile *tile, recipe t, outline shape, int64_t row) {
+INLINE void lanes_pass(const tw_tile *tile, recipe t, outline shape, part last, int64_t row) {
     vector sums[MOST_ROWS][MOST_VECTORS];
     UNROLLED_FOR(int i = 0; i < shape.rows; i++)
         UNROLLED_FOR(int j = 0; j < shape.vectors; j++) sums[i][j] = (vector){0};
@@ -218,32 +238,24 @@ INLINE void lanes_pass(const tw_tile *tile, recipe t, outline shape, int64_t row
             const bool is_part = shape.ragged && j == shape.vectors - 1;
             const char *left = tile->left.data + (tap->left + row * tile->left.line + j * VECTOR_BYTES);
             const char *right = tile->right.data + tap->k * tile->right.step + j * VECTOR_BYTES;
-            const vector b = is_part ? load_part(right, shape.last) : load(right);
+            const vector b = is_part ? load_part(right, last) : load(right);
             UNROLLED_FOR(int i = 0; i < shape.rows; i++, left += tile->left.line)
-                sums[i][j] = multiply_add(t.left, t.right, is_part ? load_part(left, shape.last) : load(left),
-                                          b, sums[i][j]);
+                sums[i][j] = multiply_add(t.left, t.right, is_part ? load_part(left, last) : load(left), b,
+                                          sums[i][j]);
         }
     const tw_tile place = {.sums = tile->sums + row * tile->pitch, .pitch = tile->pitch};
-    store_sums(&place, t, shape, tile->accumulate, sums);
+    store_sums(&place, t, shape, last, tile->accumulate, sums);
 }
 
-INLINE void lanes_rows(const tw_tile *tile, recipe t, int vectors, bool ragged) {
-    const tw_tile fixed = *tile;
-    const part last = first_bytes((tile->cols * SIZE_OF(t.sum) - 1) % VECTOR_BYTES + 1);
+INLINE void lanes_rows(const tw_tile *tile, recipe t, outline shape, part last) {
+    const tw_tile fixed = *tile; /* which no store can change */
+    const outline single = {1, shape.vectors, shape.ragged};
     int64_t row = 0;
-    for (; row + 4 <= fixed.rows; row += 4) lanes_pass(&fixed, t, (outline){4, vectors, ragged, last}, row);
-    ROLLED_FOR(; row < fixed.rows; row++) lanes_pass(&fixed, t, (outline){1, vectors, ragged, last}, row);
+    for (; row + shape.rows <= fixed.rows; row += shape.rows) lanes_pass(&fixed, t, shape, last, row);
+    ROLLED_FOR(; row < fixed.rows; row++) lanes_pass(&fixed, t, single, last, row);
 }
 
-INLINE void lanes(const tw_tile *tile, recipe t) {
-    const int64_t bytes = tile->cols * SIZE_OF(t.sum);
-    if (bytes == (int64_t)t.vectors * VECTOR_BYTES) {
-        lanes_rows(tile, t, t.vectors, false);
-        return;
-    }
-    UNROLLED_FOR(int vectors = 1; vectors <= t.vectors; vectors++)
-        if (tw_ceil_div(bytes, VECTOR_BYTES) == vectors) lanes_rows(tile, t, vectors, true);
-}
+INLINE void lanes(const tw_tile *tile, recipe t) { FOR_WIDTH(lanes_rows, tile, t, 4); }
 
 /* ---- The table. A set lists its microkernels once, as X(form, name, left, right, sum, rows, vectors, rate)
  * ---- */

@@ -57,7 +57,7 @@ INLINE void whole_tile(const tw_tile *tile, tw_type left, tw_type right, char *s
         _tile_loadd(5, a + HALF * line, line);
         MULTIPLY(2, 5, 6);
         MULTIPLY(3, 5, 7);
-        UNROLLED_FOR(int i = 0; i < 3; i++) fetch_ahead(tile->ahead, &tile->ahead->cursor);
+        fetch_ahead(tile->ahead, 6);
         a += ROW_BYTES, b += HALF * step;
     }
     _tile_stored(0, sums, pitch);

@@ -2,6 +2,41 @@
  */
 #include "cpu/simd/avx2.h"
 
+/* One step of a 6 x 2 tile has few more multiply-adds than other instructions, and a core that is shared runs
+ * short of issue slots. Compilers spill when they unroll it, so 16 steps along contiguous lines are spelt
+ * out. */
+// clang-format off
+#define ROW(broadcast, accumulate, address, low, high)                                                       \
+    broadcast " \\step*" address ", %%ymm14\n" accumulate("12", low) accumulate("13", high)
+#define STEPS(word, broadcast, accumulate)                                                                   \
+    __asm__ volatile(".irp step,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15\n"                                     \
+                     "vmovups \\step*64(%[right]), %%ymm12\n"                                                \
+                     "vmovups \\step*64+32(%[right]), %%ymm13\n"                                             \
+                     "prefetcht0 \\step*64+512(%[right])\n"                                                  \
+                     ROW(broadcast, accumulate, word "(%[upper])", "0", "1")                                 \
+                     ROW(broadcast, accumulate, word "(%[upper],%[line])", "2", "3")                         \
+                     ROW(broadcast, accumulate, word "(%[upper],%[line],2)", "4", "5")                       \
+                     ROW(broadcast, accumulate, word "(%[lower])", "6", "7")                                 \
+                     ROW(broadcast, accumulate, word "(%[lower],%[line])", "8", "9")                         \
+                     ROW(broadcast, accumulate, word "(%[lower],%[line],2)", "10", "11")                     \
+                     ".endr"                                                                                 \
+                     : SUMS(0), SUMS(1), SUMS(2), SUMS(3), SUMS(4), SUMS(5)                                  \
+                     : [upper] "r"(left[0]), [lower] "r"(left[1]), [line] "r"(line), [right] "r"(right)      \
+                     : "xmm12", "xmm13", "xmm14", "xmm15", "memory")
+// clang-format on
+#define SUMS(row) "+x"(sums[row][0]), "+x"(sums[row][1])
+#define SINGLES(b, sum) "vfmadd231ps %%ymm" b ", %%ymm14, %" sum "\n"
+#define DOUBLES(b, sum) "vfmadd231pd %%ymm" b ", %%ymm14, %" sum "\n"
+#define PAIRS(b, sum) "vpmaddwd %%ymm" b ", %%ymm14, %%ymm15\nvpaddd %%ymm15, %" sum ", %" sum "\n"
+
+#define HAS_SIXTEEN_STEPS
+INLINE void sixteen_steps(tw_type type, const char *const *left, int64_t line, const char *right,
+                          vector sums[][4]) {
+    if (type == TW_F32) STEPS("4", "vbroadcastss", SINGLES);
+    if (type == TW_F64) STEPS("8", "vbroadcastsd", DOUBLES);
+    if (type == TW_I16) STEPS("4", "vbroadcastss", PAIRS);
+}
+
 #include "cpu/simd/moves.h"
 #include "cpu/simd/products.h"
 

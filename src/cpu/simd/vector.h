@@ -16,7 +16,11 @@
 #include <string.h>
 
 #define INLINE static inline __attribute__((always_inline))
+#ifdef __clang__ /* which would take a count to mean that the loop is to be unrolled before it is inlined */
+#define UNROLLED_FOR(...) _Pragma("clang loop unroll(full)") for (__VA_ARGS__)
+#else
 #define UNROLLED_FOR(...) _Pragma("GCC unroll 16") for (__VA_ARGS__)
+#endif
 #define ROLLED_FOR(...) _Pragma("GCC unroll 1") for (__VA_ARGS__)
 
 typedef float vector __attribute__((vector_size(VECTOR_BYTES)));
@@ -82,12 +86,16 @@ INLINE const char *opaque_pointer(const char *pointer) {
     return pointer;
 }
 
-/* Asks for the next two cache lines that the loops will want, as far as L2. */
-INLINE void fetch_ahead(tw_ahead *ahead, tw_cursor *cursor) {
-    if (cursor->at == 0) return;
-    __builtin_prefetch((const char *)cursor->at, 0, 2);
-    __builtin_prefetch((const char *)cursor->at + 64, 0, 2);
-    if (__builtin_expect((cursor->at += 128) >= cursor->end, 0)) *cursor = tw_next_run(ahead);
+/* Asks for the next few cache lines that the loops will want, as far as L2. */
+INLINE void fetch_ahead(tw_ahead *ahead, int lines) {
+    tw_cursor cursor = ahead->cursor;
+    if (cursor.at == 0) return;
+    do {
+        __builtin_prefetch((const char *)cursor.at, 0, 2);
+        __builtin_prefetch((const char *)cursor.at + 64, 0, 2);
+        if ((cursor.at += 128) >= cursor.end) cursor = tw_next_run(ahead);
+    } while ((lines -= 2) > 0 && cursor.at);
+    ahead->cursor = cursor;
 }
 
 /* An x86 instruction that adds to its destination. Left to choose, GCC moves the sums from register to
