@@ -57,8 +57,9 @@ typedef struct geometry {
     i64 part_stride;
     i32 runs_beside; /* it needs nothing of the pass before it, which has waited for all earlier work */
 
-    /* A ring of stages: how many, what the bulk copies of one bring, and the blocks that share its B. */
-    i32 stages, stage_bytes, multicast;
+    /* A ring of stages: how many, what the bulk copies of one bring, and the blocks that share its A and its
+     * B. */
+    i32 stages, stage_bytes, multicast[2];
     u32 streamed_slots; /* a bit for each view that L2 should not try to keep */
     view views[SLOTS];
 } geometry;

@@ -21,6 +21,22 @@
 #define B_MAP (&b)
 #endif
 
+/* Blocks that need the same boxes each load a part of the lines for all of them. */
+typedef struct sharing {
+    int blocks;     /* a mask of their ranks, or 0 for a block on its own */
+    int first_line; /* of this block's part */
+} sharing;
+
+/* Ranks run down a cluster's tiles, and then across. Of 1, 2 and 4, half is the logarithm. */
+FN sharing sharing_of(const problem *p, int slot, u32 rank) {
+    const u32 tall = p->shape->multicast[SLOT_B], peers = p->shape->multicast[slot], row = rank & (tall - 1);
+    const u32 row_mask = peers == 4 ? 15 : 1 | 1 << tall, place = slot == SLOT_A ? rank >> tall / 2 : row;
+    const u32 blocks = slot == SLOT_A ? row_mask << row : ((1u << tall) - 1) << (rank - row);
+    const sharing made = {peers > 1 ? (int)blocks : 0,
+                          (int)(OF(slot, BOX_BYTES) / OF(slot, WIDTH) * place >> peers / 2)};
+    return made;
+}
+
 FN u64 cache_policy(const problem *p, int slot) {
     return p->shape->streamed_slots >> slot & 1 ? EVICT_FIRST : KEEP_NORMALLY;
 }
@@ -33,7 +49,8 @@ FN void batch_coordinates(const problem *p, int slot, int batch, int at[3]) {
 
 /* A box of A's patches is a run of pixels by a run of one tap's channels. The map counts taps from whichever
  * lies first in the image. */
-FN void load_image_box(const problem *p, const tensor_map *map, u32 to, u32 barrier, int row, int k) {
+FN void load_image_box(const problem *p, const tensor_map *map, u32 to, u32 barrier, int blocks, int row,
+                       int k) {
     int along_m[5], along_k[5], at[5] = {0, 0, 0, 0, 0}, tap[3] = {0, 0, 0};
     m_digits(p, K_IS_FILTER ? row : smaller(row, p->shape->m - BOX_ELEMENTS(SLOT_A)), along_m);
     k_digits(p, k, along_k);
@@ -47,19 +64,18 @@ FN void load_image_box(const problem *p, const tensor_map *map, u32 to, u32 barr
         tap[i] = filter[i + 1] * tap_step - first;
     }
     at[WINDOW_RANK + 1] = pixel[4];
-    load_patches(to, map, WINDOW_RANK + 2, at, tap, barrier, KEEP_NORMALLY);
+    load_patches(to, map, WINDOW_RANK + 2, at, tap, barrier, blocks, KEEP_NORMALLY);
 }
 
-/* With two peers, each loads half of every box's lines for both. */
 FN void load_operand(const problem *p, const tensor_map *map, int slot, u32 stage, u32 barrier, int batch,
-                     int row, int k, int peers, int rank) {
-    const int skipped = peers > 1 ? rank * (OF(slot, BOX_BYTES) / OF(slot, WIDTH) / 2) : 0;
+                     int row, int k, sharing shared) {
+    const int skipped = shared.first_line;
     UNROLLED(box, OF(slot, BOXES)) {
         const u32 to = stage + OF(slot, OFFSET) + box * OF(slot, BOX_BYTES) + skipped * OF(slot, WIDTH);
         const int box_row = row + (IS_MN_MAJOR(slot) ? box * BOX_ELEMENTS(slot) : skipped);
         int box_k = k + (IS_MN_MAJOR(slot) ? skipped : box * BOX_ELEMENTS(slot)), at[5];
         if (WINDOW_RANK && slot == SLOT_A) {
-            load_image_box(p, map, to, barrier, box_row, box_k);
+            load_image_box(p, map, to, barrier, shared.blocks, box_row, box_k);
             continue;
         }
         if (K_IS_FILTER) { /* a filter's taps are axes of its map, so that channels past the last read as
@@ -76,7 +92,7 @@ FN void load_operand(const problem *p, const tensor_map *map, int slot, u32 stag
         }
         at[0] = IS_MN_MAJOR(slot) ? box_row : box_k;
         at[1] = IS_MN_MAJOR(slot) ? box_k : box_row;
-        load_box(to, map, 2 + (K_IS_FILTER ? WINDOW_RANK : BATCH_RANK), at, barrier, peers > 1 ? 3 : 0,
+        load_box(to, map, 2 + (K_IS_FILTER ? WINDOW_RANK : BATCH_RANK), at, barrier, shared.blocks,
                  cache_policy(p, slot));
     }
 }
@@ -92,17 +108,16 @@ FN void load_records(const problem *p, u32 stage, u32 barrier, tile at, int k) {
     }
 }
 
-/* `rank` is the block's place among the ring's peers. */
 FN void load_slice(const problem *p, ring *r, const tensor_map *a, const tensor_map *b, tile at, slice part,
-                   int rank) {
+                   const sharing shared[2]) {
     ROLLED(step, part.steps) {
         const int k = (part.first + step) * PLAN_K;
         const u32 barrier = claim_stage(r, p->shape->stage_bytes), stage = r->arena + stage_offset(r);
         if (RECORD_BYTES)
             load_records(p, stage, barrier, at, k);
         else
-            load_operand(p, b, SLOT_B, stage, barrier, at.batch, at.col, k, r->peers, rank);
-        load_operand(p, a, SLOT_A, stage, barrier, at.batch, at.row, k, 1, 0);
+            load_operand(p, b, SLOT_B, stage, barrier, at.batch, at.col, k, shared[SLOT_B]);
+        load_operand(p, a, SLOT_A, stage, barrier, at.batch, at.row, k, shared[SLOT_A]);
         next_stage(r);
     }
 }

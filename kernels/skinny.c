@@ -93,7 +93,8 @@ KERNEL(THREADS, RESIDENT) skinny(PROBLEM_PARAMETERS OPERAND_MAPS) {
         finish_share(p, r.arena + RING_OFFSET, at, rank);
     } else {
         if (THREADS == 384) shrink_registers(40);
-        if (warp == PLAN_WARPS_N && is_elected()) load_slice(p, &r, &a, B_MAP, at, part, 0);
+        const sharing alone[2] = {{0, 0}, {0, 0}};
+        if (warp == PLAN_WARPS_N && is_elected()) load_slice(p, &r, &a, B_MAP, at, part, alone);
         meet(&shape);
     }
     /* A peer may yet read this block's sums. */

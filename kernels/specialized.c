@@ -4,21 +4,31 @@
 
 enum { CONSUMER_WARPS = 8, TEAMS = 1 + PLAN_PING_PONG };
 
-/* The blocks of a cluster take tiles that lie one below the other. */
-FN int rank_in_cluster(const problem *p) { return block_id(0) & (p->shape->multicast - 1); }
-FN int first_tile(const problem *p) { return block_id(0) >> (p->shape->multicast - 1); }
-FN int tile_stride(const problem *p) { return block_count(0) >> (p->shape->multicast - 1); }
+/* A cluster of 1, 2 or 4 blocks takes a rectangle of tiles at a time. */
+typedef struct walk {
+    u32 first, stride, rank;
+    int row, col; /* of this block's tile in the rectangle */
+} walk;
 
-FN tile own_tile(const problem *p, int index) {
-    tile at = tile_at(p, index, PLAN_M * p->shape->multicast, PLAN_N);
-    at.row += rank_in_cluster(p) * PLAN_M;
+FN walk start_walk(const problem *p, const ring *r) {
+    const u32 rank = block_id(0) & (r->peers - 1), tall = p->shape->multicast[SLOT_B];
+    const walk made = {(u32)block_id(0) >> r->peers / 2, (u32)block_count(0) >> r->peers / 2, rank,
+                       (int)(rank & (tall - 1)) * PLAN_M, (int)(rank >> tall / 2) * PLAN_N};
+    return made;
+}
+
+FN tile own_tile(const problem *p, walk w, u32 index) {
+    tile at = tile_at(p, index, PLAN_M * p->shape->multicast[SLOT_B], PLAN_N * p->shape->multicast[SLOT_A]);
+    at.row += w.row, at.col += w.col;
     return at;
 }
 
 FN void produce(const problem *p, ring *r, const tensor_map *a, const tensor_map *b) {
-    for (u32 index = first_tile(p); index < (u32)p->shape->tiles; index += tile_stride(p)) {
-        const tile at = own_tile(p, index);
-        load_slice(p, r, a, b, at, slice_of(p, at, 0), rank_in_cluster(p));
+    const walk w = start_walk(p, r);
+    const sharing shared[2] = {sharing_of(p, SLOT_A, w.rank), sharing_of(p, SLOT_B, w.rank)};
+    for (u32 index = w.first; index < (u32)p->shape->tiles; index += w.stride) {
+        const tile at = own_tile(p, w, index);
+        load_slice(p, r, a, b, at, slice_of(p, at, 0), shared);
     }
 }
 
@@ -26,8 +36,9 @@ FN void produce(const problem *p, ring *r, const tensor_map *a, const tensor_map
 FN void consume(const problem *p, ring *r, staging *s, int warp) {
     const int team = warp / PLAN_WARPS_M, top = warp % PLAN_WARPS_M / 4 * 64 * REPEATS;
     int turn = 0;
-    for (u32 index = first_tile(p); index < (u32)p->shape->tiles; index += tile_stride(p), turn++) {
-        const tile at = own_tile(p, index);
+    const walk w = start_walk(p, r);
+    for (u32 index = w.first; index < (u32)p->shape->tiles; index += w.stride, turn++) {
+        const tile at = own_tile(p, w, index);
         const slice part = slice_of(p, at, 0);
         if (turn % TEAMS != team) {
             skip_stages(r, part.steps);
@@ -64,7 +75,7 @@ KERNEL(384, 1) specialized(PROBLEM_PARAMETERS OPERAND_MAPS OUTPUT_MAPS) {
     const int warp = warp_id();
     if (warp == CONSUMER_WARPS && is_elected()) prefetch_map(&a), prefetch_map(&b);
     ring r = open_ring(&shape, arena, PLAN_WARPS_M, 0);
-    if (shape.multicast > 1)
+    if (r.peers > 1)
         sync_cluster();
     else
         sync_block();
@@ -80,5 +91,5 @@ KERNEL(384, 1) specialized(PROBLEM_PARAMETERS OPERAND_MAPS OUTPUT_MAPS) {
         if (warp == CONSUMER_WARPS && is_elected()) produce(p, &r, &a, &b);
     }
     /* A peer may yet arrive at this block's barriers. */
-    if (shape.multicast > 1) sync_warp(), sync_cluster();
+    if (r.peers > 1) sync_warp(), sync_cluster();
 }

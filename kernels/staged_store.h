@@ -113,7 +113,12 @@ FN void send_piece(const problem *p, const staging *s, int output, SHARED u8 *bu
     UNROLLED(i, STORE_BY_TMA ? 0 : PIECE_COLS / OUT_VECTOR / 2) {
         const int index = 32 * i + lane_id(), across = PIECE_COLS / OUT_VECTOR;
         const int row = STORE_ALONG_ROWS ? index % 16 : index / across;
-        const int col = (STORE_ALONG_ROWS ? index / 16 : index % across) * OUT_VECTOR;
+        int col = (STORE_ALONG_ROWS ? index / 16 : index % across) * OUT_VECTOR;
+        if (!STORE_ALONG_ROWS &&
+            across > 32) { /* L2 is slow to merge parts of sectors, so only a row's ends make any */
+            const u32 start = (u32)(u64)output_address(p, output, at.batch, at.row + row, at.col);
+            col = (col + -start % 32 / bytes) % PIECE_COLS;
+        }
         u32 words[4];
         load_shared(words, buffer + staged_offset(row, col, bytes), OUT_VECTOR * bytes);
         if (at.row + row < p->shape->m && at.col + col < p->shape->n)

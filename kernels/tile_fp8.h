@@ -33,7 +33,7 @@ FN void start_product(const problem *p, ring *r, sum sums[REPEATS][SUMS], tile a
     stage_scales next = read_scales(p, at, top, part.first);
     ROLLED(step, part.steps) {
         const stage_scales scales = next;
-        next = read_scales(p, at, top, part.first + smaller(step + 1, part.steps - 1));
+
         const u32 stage = r->arena + stage_offset(r);
         await_stage(r);
         next_stage(r);
@@ -42,6 +42,7 @@ FN void start_product(const problem *p, ring *r, sum sums[REPEATS][SUMS], tile a
             wgmma_fence();
             multiply_stage(product, stage, top + 64 * repeat, 0);
             wgmma_commit();
+            if (repeat == 0) next = read_scales(p, at, top, part.first + smaller(step + 1, part.steps - 1));
             wgmma_wait(0);
             pin_sums(product);
             if (repeat == REPEATS - 1) release_last_stage(r);

@@ -98,16 +98,19 @@ FN void load_box(u32 to, const tensor_map *map, int rank, const int at[5], u32 b
     BOX_LOAD_IF(5, "{%5, %6, %7, %8, %9}");
 }
 
+#define PATCH_ARGUMENTS BOX_ARGUMENTS, "h"((u16)tap[0]), "h"((u16)tap[1]), "h"((u16)tap[2])
 #define PATCH_LOAD_IF(count, coordinates, offsets)                                                           \
-    if (rank == count)                                                                                       \
-    PTX(BOX_LOAD(count, ".im2col", "") "[%1, " coordinates "], [%2], " offsets ", %3;" ::BOX_ARGUMENTS,      \
-        "h"((u16)tap[0]), "h"((u16)tap[1]), "h"((u16)tap[2]))
+    if (rank == count && !blocks)                                                                            \
+        PTX(BOX_LOAD(count, ".im2col", "") "[%1, " coordinates "], [%2], " offsets                           \
+                                           ", %3;" ::PATCH_ARGUMENTS);                                       \
+    if (rank == count && blocks)                                                                             \
+    PTX(BOX_LOAD(count, ".im2col", ".multicast::cluster") "[%1, " coordinates "], [%2], " offsets            \
+                                                          ", %4, %3;" ::PATCH_ARGUMENTS)
 
 /* The same through an im2col map: `at` is the first pixel's window, and `tap` is added to every pixel's
  * position. */
 FN void load_patches(u32 to, const tensor_map *map, int rank, const int at[5], const int tap[3], u32 barrier,
-                     u64 policy) {
-    const int blocks = 0;
+                     int blocks, u64 policy) {
     PATCH_LOAD_IF(3, "{%5, %6, %7}", "{%10}");
     PATCH_LOAD_IF(4, "{%5, %6, %7, %8}", "{%10, %11}");
     PATCH_LOAD_IF(5, "{%5, %6, %7, %8, %9}", "{%10, %11, %12}");

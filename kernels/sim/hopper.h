@@ -56,8 +56,8 @@ SIM_FN void load_box(u32 to, const tensor_map *map, int rank, const int at[5], u
     sim_host.copies->load_box(to, map, rank, at, 0, barrier, blocks);
 }
 SIM_FN void load_patches(u32 to, const tensor_map *map, int rank, const int at[5], const int tap[3],
-                         u32 barrier, u64 policy) {
-    sim_host.copies->load_box(to, map, rank, at, tap, barrier, 0);
+                         u32 barrier, int blocks, u64 policy) {
+    sim_host.copies->load_box(to, map, rank, at, tap, barrier, blocks);
 }
 SIM_FN void load_bytes(u32 to, const void *from, int bytes, u32 barrier, u64 policy) {
     sim_host.copies->load_bytes(to, from, bytes, barrier);

@@ -27,7 +27,7 @@ static const char *type_name(int value) { return tw_type_name((tw_type)value); }
     {name ".vector",  AT(of[slot].vector),  1,      16,           NULL}
 
 /* The last RUN_TIME_FIELDS are not compiled into a routine's kernel. */
-enum { RUN_TIME_FIELDS = 8 };
+enum { RUN_TIME_FIELDS = 9 };
 static const tw_field FIELDS[] = {
     {"routine",    AT(routine),      0, TW_ROUTINES - 1, tw_routine_name},
     {"tile",       AT(tile),         0, TW_WGMMA,        tile_name},
@@ -44,7 +44,8 @@ static const tw_field FIELDS[] = {
     {"fold",       AT(fold),         0, 1,               NULL},
     {"a.repack",   AT(of[0].repack), 0, 1,               NULL},
     {"b.repack",   AT(of[1].repack), 0, 1,               NULL},
-    {"multicast",  AT(multicast),    1, 2,               NULL},
+    {"a.multicast", AT(of[0].multicast), 1, 4,           NULL},
+    {"b.multicast", AT(of[1].multicast), 1, 4,           NULL},
     {"band",       AT(band),         1, 1 << 30,         NULL},
     {"split",      AT(split),        1, 4096,            NULL},
     {"cluster",    AT(cluster),      1, 16,              NULL},

@@ -16,7 +16,8 @@ typedef struct tw_supply {
     int loader, layout;
     int swizzle; /* 0, 32, 64 or 128 bytes */
     int stages;
-    int vector; /* elements in one load */
+    int multicast; /* the blocks of a cluster that need the same tile of it, and load it together */
+    int vector;    /* elements in one load */
 } tw_supply;
 
 /* A field that the routine has no use for is TW_UNSET. */
@@ -28,10 +29,10 @@ typedef struct tw_blueprint {
     int m, n, k;          /* a block's share of the output, and of k in one stage */
     int warps_m, warps_n; /* the warps that multiply one such share */
     int ping_pong; /* two teams of them take turns, so that one's epilogue hides under the other's product */
-    int multicast; /* blocks along m that form a cluster and load B together */
-    int band;      /* rows of tiles walked together: 1 is row order, and all of them column order */
-    int split;     /* slices of k, added in order */
-    int cluster;   /* how many of them are added in shared memory; the rest meet in scratch */
+
+    int band;        /* rows of tiles walked together: 1 is row order, and all of them column order */
+    int split;       /* slices of k, added in order */
+    int cluster;     /* how many of them are added in shared memory; the rest meet in scratch */
     tw_supply of[2]; /* by slot */
     int out_vector;  /* elements in one store */
 } tw_blueprint;

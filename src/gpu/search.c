@@ -112,10 +112,17 @@ static double detour_seconds(const tw_search *search, const forms *jobs) {
     return seconds;
 }
 
+/* Swapping turns the stores of a row-major output sideways, which only a lopsided product can afford. */
+static bool may_gain_by_swapping(const tw_job *job) {
+    return tw_fast_side(job, TW_OUT) == TW_ROWS || job->views[TW_A].scheme.order ||
+           job->k > 8 * tw_min(job->m, job->n) || job->n <= 32 || tw_fast_side(job, TW_A) == TW_ROWS;
+}
+
 static bool decide(tw_search *search, const forms *jobs) {
     static const int ORDER[] = {0, 1, 2, 3, 4, 5, 6, 7};
     const int routine = TW_CHOOSE_FROM(search, routine, ORDER, TW_ROUTINES);
-    const int swap = TW_CHOOSE_FROM(search, swap, ORDER, 1 + jobs->can_swap);
+    const int swap =
+        TW_CHOOSE_FROM(search, swap, ORDER, 1 + (jobs->can_swap && may_gain_by_swapping(&jobs->plain)));
     TW_REQUIRE(search, !swap || jobs->can_swap, "swap=1 needs a problem whose rows are evenly spaced");
     if (jobs->plain.window_rank) TW_CHOOSE_FROM(search, fold, ORDER, 1 + jobs->can_fold);
     const bool folds = search->made.fold == 1;

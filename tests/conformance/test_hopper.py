@@ -18,15 +18,15 @@ def hopper_only(device):
 @pytest.mark.parametrize(
     "kinds, layouts, blueprint",
     [
-        ("bf16", "nt", "routine=specialized m=128 n=256 multicast=2 a.stages=2"),
-        ("f16", "tn", "routine=specialized m=64 n=144 ping_pong=1 multicast=2 a.stages=3"),
+        ("bf16", "nt", "routine=specialized m=128 n=256 b.multicast=2 a.multicast=2 a.stages=2"),
+        ("f16", "tn", "routine=specialized m=64 n=144 ping_pong=1 b.multicast=4 a.stages=3"),
         ("f16", "tn", "routine=specialized m=256 n=96 a.swizzle=32 split=2"),
         ("bf16", "nt", "routine=specialized m=128 n=64 ping_pong=1 a.swizzle=0 b.swizzle=64 split=3"),
         ("bf16", "tn", "routine=specialized m=128 n=32 k=32 a.swizzle=0 b.swizzle=0"),
         ("bf16", "nn", "routine=specialized m=128 n=128 k=128 a.swizzle=32 swap=1"),
         ("e4m3 e5m2", "nn", "routine=specialized m=256 n=128"),
         ("u8 i8", "tt", "routine=specialized m=128 n=160 ping_pong=1"),
-        ("f16 bf16", "nn", "routine=specialized m=128 n=128 multicast=2"),
+        ("f16 bf16", "nn", "routine=specialized m=128 n=64 a.multicast=4"),
         ("bf16", "nt", "routine=skinny m=24 n=64 cluster=3 split=3"),
         ("f16", "tn", "routine=skinny m=8 n=128 k=64 cluster=2 split=4 a.stages=2"),
         ("f16", "nn", "routine=skinny m=128 n=128 swap=1 cluster=1 split=1 a.stages=2"),
@@ -79,7 +79,7 @@ def test_outputs_and_inputs(device, rng, kind, kind2, n, layout, blueprint):
     [
         (Layer(3, 72, 40, (9, 14), (2, 3), (1, 2), ((0, 2), (2, 1)), (3, 1)), CHANNELS_LAST, "routine=specialized"),
         (Layer(2, 64, 96, (11, 8), 3, padding=1), CHANNELS_LAST, "routine=skinny cluster=2 split=2"),
-        (Layer(2, 32, 48, (7, 10), 3, padding=1), PACKED, "routine=specialized split=2"),
+        (Layer(2, 32, 48, (7, 10), 3, padding=1), PACKED, "routine=specialized split=2 a.multicast=2 n=16"),
         (Layer(2, 80, 64, (75,), 5, stride=2, padding=((2, 0),)), CHANNELS_LAST, "routine=specialized"),
         (Layer(2, 16, 24, (4, 6, 7), (2, 3, 4), padding=(1, 0, 2)), CHANNELS_LAST, "routine=specialized"),
     ],

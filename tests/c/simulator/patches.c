@@ -15,7 +15,7 @@ patches(UNIFORM tensor_map image, UNIFORM tensor_map out, const GLOBAL u8 *bytes
         if (bytes)
             load_bytes(base, bytes, BYTES, base + BARRIER, KEEP_NORMALLY);
         else
-            load_patches(base, &image, 4, (int[5]){0, x, y}, (int[3]){tap_x, tap_y}, base + BARRIER,
+            load_patches(base, &image, 4, (int[5]){0, x, y}, (int[3]){tap_x, tap_y}, base + BARRIER, 0,
                          KEEP_NORMALLY);
         barrier_wait(base + BARRIER, 0);
     }

@@ -1,4 +1,4 @@
-#include "gpu/routines/maps.h"
+#include "gpu/hopper/maps.h"
 
 #include <stdlib.h>
 
