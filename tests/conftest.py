@@ -16,7 +16,6 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")  # or PoCL compiles each kernel twice
     os.environ.setdefault("POCL_CACHE_DIR", str(config.rootpath / "build" / "pocl-cache"))
     # The user's own tuning results must not decide what is tested.
     os.environ.setdefault("TILEWRIGHT_CACHE_DIR", str(config.rootpath / "build" / "test-cache"))
@@ -48,15 +47,17 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """Each new kernel takes about a second to compile, so beyond the CPU only the smoke tests are quick."""
+def pytest_collection_modifyitems(config, items):
+    def device_of(item):
+        return item.callspec.params.get("device", "cpu") if hasattr(item, "callspec") else "cpu"
+
+    if config.getoption("device"):  # a test for other devices than those asked for is not even a skip
+        config.hook.pytest_deselected(items=[item for item in items if device_of(item) is None])
+        items[:] = [item for item in items if device_of(item) is not None]
+    # Each new kernel takes about a second to compile, so beyond the CPU only the smoke tests are quick.
     for item in items:
-        device = item.callspec.params.get("device", "cpu") if hasattr(item, "callspec") else "cpu"
-        if (
-            item.path.parent.name == "conformance"
-            and device != "cpu"
-            and not item.get_closest_marker("smoke")
-        ):
+        compiles = item.path.parent.name == "conformance" and device_of(item) not in ("cpu", None)
+        if compiles and not item.get_closest_marker("smoke"):
             item.add_marker(pytest.mark.slow)
 
 

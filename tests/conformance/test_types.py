@@ -98,6 +98,8 @@ def test_integer_sums_saturate_at_the_store(device, rng, kind):
 )
 def test_accuracy_on_random_reals(device, rng, kind, precision, roundoff):
     """Rounding errors of random sign grow as sqrt(k). `roundoff` is what each operand may lose beforehand."""
+    if kind == "e4m3" and "sm_90" in device + device.description:
+        roundoff = max(roundoff, 2.0**-13)  # Hopper's tensor core keeps 13 bits within each 128 of k
     k, sum_kind = 1040, "f64" if kind == "f64" else "f32"
     a, b = place(normal(rng, (72, k), kind)), place(normal(rng, (k, 80), kind), COLUMNS)
     bound = (k**0.5 * np.finfo(TYPES[sum_kind]).eps + roundoff / 2) * exact_product(
