@@ -1,0 +1,127 @@
+"""Every routine compiles cleanly for every chip, with no GPU, and the shared pieces are portable C."""
+
+import re
+import subprocess
+
+import pytest
+
+import tilewright as tw
+from tilewright import Spec
+
+ARCHS = [75, 80, 86, 89, 90, 100, 120]
+
+
+def matmul(a, b=None, m=4096, n=4096, k=4096, **options):
+    return tw.matmul, (Spec((m, k), a), Spec((n, k), b or a).T), options
+
+
+def quantized(format, m, n=4096, k=4096):
+    size = tw._core.quantized_size((format, (n, k), False))
+    return tw.matmul, (Spec((m, k), "bf16"), tw.Quantized(Spec((size,), "u8"), format, (n, k)).T), {}
+
+
+def images(count, channels, side):
+    return Spec((count, side, side, channels), "f16").transpose(0, 3, 1, 2)
+
+
+BIAS, RESIDUAL = Spec((4096,), "f16"), Spec((4096, 4096), "f16")
+PROBLEMS = {
+    "bf16": matmul("bf16"),
+    "f16-transposed": (tw.matmul, (RESIDUAL.T, RESIDUAL), {}),
+    "fused": matmul("f16", bias=BIAS, c=RESIDUAL, epilogue="gelu(acc + bias) + c"),
+    "two-outputs": matmul("f16", bias=BIAS, epilogue="silu(acc + bias)", epilogue2="acc + bias"),
+    "f32": matmul("f32"),
+    "tf32": matmul("f32", precision="tf32"),
+    "f64": matmul("f64", m=2048, n=2048),
+    "fp8": matmul("e4m3", "e5m2"),
+    "int8": matmul("u8", "i8"),
+    "int32": matmul("i32", m=512, n=512),
+    "decode": matmul("bf16", m=4),
+    "deep": matmul("f16", m=128, n=128, k=131072),
+    "ragged": matmul("f16", m=1001, n=1003, k=999),
+    "int4-decode": quantized("q4g128 order=tiles", 4),
+    "int4-prefill": quantized("q4g128 order=tiles", 2048),
+    "Q4_K": quantized("Q4_K", 64),
+    "conv": (tw.conv, (images(64, 128, 28), images(128, 128, 3)), {"padding": 1}),
+    "conv-stem": (tw.conv, (images(64, 3, 224), images(64, 3, 7)), {"padding": 3, "stride": 2}),
+    "conv-depthwise": (tw.conv, (images(64, 192, 28), images(192, 1, 7)), {"padding": 3, "groups": 192}),
+    "conv-weight": (
+        tw.conv_backward_weight,
+        (images(64, 128, 30), images(64, 128, 28), (128, 128, 3, 3)),
+        {},
+    ),
+}
+QUICK = {("bf16", 90), ("decode", 90), ("fused", 80), ("f16-transposed", 75)}
+
+
+def explain(problem, device, **forced):
+    operation, arguments, options = PROBLEMS[problem]
+    try:
+        return tw.explain(operation, *arguments, **options, device=device, **forced)
+    except tw.NoDeviceError as error:
+        pytest.skip(str(error))
+
+
+def firsts_by_routine(problem, device):
+    """The best candidate of each routine that could serve, the default first."""
+    firsts = {}
+    for candidate in explain(problem, device).candidates:
+        firsts.setdefault(re.search(r"routine=(\w+)", candidate)[1], candidate)
+    return firsts
+
+
+def complaints(log):
+    """ptxas numbers its notes on a serialized wgmma or an ignored setmaxnreg from C7500."""
+    assert "spill stores" in log
+    return [
+        line for line in log.splitlines() if re.search(r"warning|\(C75\d\d\)|\b[1-9]\d* bytes spill", line)
+    ]
+
+
+@pytest.mark.parametrize(
+    "problem, arch",
+    [
+        pytest.param(problem, arch, marks=[] if (problem, arch) in QUICK else pytest.mark.slow)
+        for arch in ARCHS
+        for problem in PROBLEMS
+    ],
+)
+def test_no_spill_and_no_warning(problem, arch):
+    device = f"offline:sm_{arch}"
+    for blueprint in firsts_by_routine(problem, device).values():
+        assert not complaints(explain(problem, device, blueprint=blueprint).compiler_log), blueprint
+
+
+def test_a_spill_and_a_serialized_wgmma_would_be_noticed():
+    assert not complaints("ptxas . 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads")
+    assert complaints("ptxas . 40 bytes stack frame, 40 bytes spill stores, 40 bytes spill loads")
+    assert complaints("ptxas info : (C7510) Potential Performance Loss\n0 bytes spill stores")
+
+
+@pytest.mark.slow
+def test_the_problems_reach_every_routine():
+    with pytest.raises(ValueError, match="must be one of") as refusal:
+        explain("bf16", "offline:sm_90", blueprint="routine=none")
+    reached = {routine for problem in PROBLEMS for routine in firsts_by_routine(problem, "offline:sm_90")}
+    assert reached == set(str(refusal.value).partition("one of ")[2].split(", "))
+
+
+STRICT = (
+    "-fsyntax-only -pedantic-errors -Werror -Wno-constant-logical-operand -Wno-tautological-compare".split()
+)
+LANGUAGES = {
+    "opencl": "clang -x cl -cl-std=CL1.2 -Xclang -cl-ext=-all".split(),
+    "sim:sm_90": "clang -x c -std=c11 -DARCH=90".split(),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("device", LANGUAGES)
+@pytest.mark.parametrize("problem", ["fused", "deep", "Q4_K", "conv", "conv-depthwise"])
+def test_the_shared_pieces_are_standard(problem, device):
+    """OpenCL C 1.2 with no extension (so without f64 or half), and C11."""
+    start = '#line 1 "prelude"\n'
+    _, *sources = explain(problem, device).source.split(start)
+    assert sources
+    for source in sources:
+        subprocess.run([*LANGUAGES[device], *STRICT, "-"], input=source, text=True, check=True)
