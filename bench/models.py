@@ -75,8 +75,9 @@ def gpt2(small: bool) -> Workload:
     sizes: dict[str, Any] = {"n_layer": 1, "n_embd": 48, "vocab_size": 1001} if small else {}
     config = GPT2Config(use_cache=False, **sizes, **no_dropout)
     tokens = torch.randint(config.vocab_size, (2, 8) if small else (8, 1024))
-    model = FirstOutput(GPT2LMHeadModel(config).bfloat16(), "input_ids", "labels")
-    return Workload(model, (tokens,), trains=True)
+    model = GPT2LMHeadModel(config).bfloat16()
+    model.loss_type = "ForCausalLM"  # or it logs a warning, which splits the compiled graph
+    return Workload(FirstOutput(model, "input_ids", "labels"), (tokens,), trains=True)
 
 
 class DecodeStep(nn.Module):
@@ -93,7 +94,7 @@ class DecodeStep(nn.Module):
             self.register_buffer(name, torch.randn(shape))
         self.angles = nn.Buffer(torch.rand(1, 1, config.head_dim))
 
-    def update(self, key: Tensor, value: Tensor, index: int, *_: Any) -> tuple[Tensor, Tensor]:
+    def update(self, key: Tensor, value: Tensor, index: int, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
         keys, values = getattr(self, f"keys{index}"), getattr(self, f"values{index}")
         keys[:, :, -1:], values[:, :, -1:] = key, value
         return keys, values
@@ -123,7 +124,7 @@ def make_step(workload: Workload, ours: bool, compiled: bool) -> Callable[[], Te
     """A step returns what is compared: the output or, in training, the embedding's gradient."""
     model: Any = workload.model.train(workload.trains)
     if ours and (workload.quantize or not compiled):
-        twt.accelerate(model, quantize=workload.quantize) if workload.quantize else twt.accelerate(model)
+        twt.accelerate(model, quantize=workload.quantize)
     if compiled:
         model = torch.compile(model, backend=twt.backend if ours else "inductor", mode="reduce-overhead")
     if not workload.trains:

@@ -124,3 +124,17 @@ def test_training(place, how, epilogues, left_to_pytorch):
     torch.testing.assert_close(found, step(original), atol=1e-4, rtol=1e-4)
     assert not left
     assert any(first.startswith("gelu(") and second for first, second in epilogues) == ("backend" in how)
+
+
+def test_quantized_layers_are_fused(place, epilogues):
+    model = nn.Sequential(nn.Linear(128, 24), nn.SiLU()).to(place).requires_grad_(False)
+    x, model = torch.randn(1, 2, 128, device=place), twt.accelerate(model, quantize="q4g128")
+    torch.testing.assert_close(torch.compile(model, backend=twt.backend, fullgraph=True)(x), model(x))
+    assert epilogues[0][0].startswith("silu(")
+
+
+def test_an_accelerated_model_exports():
+    model, (x, other) = twt.accelerate(Block().eval()), torch.randn(2, 1, 8, 9, 9)
+    program = torch.export.export(model, (x,))
+    assert "tilewright.conv" in str(program.graph) and "tilewright.matmul" in str(program.graph)
+    torch.testing.assert_close(program.module()(other), model(other))

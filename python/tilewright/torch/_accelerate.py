@@ -14,8 +14,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from . import _routes
-from ._routes import REFUSALS, ROUTES
+import tilewright as tw
+
+from . import _quantize, _routes
+from ._functions import FLOATS
+from ._operators import is_observed, is_transformed, run
+from ._product import Product, QuantizedMatmul
+from ._routes import REFUSALS, ROUTES, precision_of
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -34,25 +39,30 @@ _attention = FunctionType(
 
 
 class UnservedWarning(UserWarning):
-    """A layer stays on PyTorch. The message says which and why."""
+    """A layer stays on PyTorch, or is not quantized. The message says which and why."""
 
 
-def _say_unserved(name: str, module: nn.Module, reason: object) -> None:
+def _warn(name: str, module: nn.Module, what: str) -> None:
     if not torch.compiler.is_compiling():
-        message = f"{name or 'the model'} ({type(module).__name__}) stays on PyTorch: {reason}"
+        message = f"{name or 'the model'} ({type(module).__name__}) {what}"
         warnings.warn(message, UnservedWarning, stacklevel=3)
 
 
 class _Forward:
     """Stands in for a module's `forward`. Unlike a closure, it is copied and pickled with the module."""
 
-    def __init__(self, name: str, module: nn.Module) -> None:
+    def __init__(self, name: str, module: Any) -> None:
         self.name, self.module, self.patch = name, module, vars(module).get("forward")
 
     @property
     def __wrapped__(self) -> Callable[..., Any]:
         """`inspect.signature` looks here."""
         return self.patch or MethodType(type(self.module).forward, self.module)
+
+    @property
+    def __code__(self) -> Any:
+        """`torch.export` looks here."""
+        return type(self.module).forward.__code__
 
     def original(self, *arguments: Any, **options: Any) -> Any:
         if self.patch is not None:
@@ -64,22 +74,63 @@ class _Forward:
     ) -> Any:
         """If the call itself is wrong, PyTorch raises its usual error, and there is nothing to add."""
         result = function(*arguments, **options)
-        _say_unserved(self.name, self.module, reason)
+        _warn(self.name, self.module, f"stays on PyTorch: {reason}")
         return result
+
+
+def _bare_operands(x: Tensor, module: Any) -> tuple[Tensor, Tensor | None] | None:
+    """The weight and bias, if a route would come down to one bare call. The host often bounds inference."""
+    if is_observed() or is_transformed() or type(x) is not Tensor:
+        return None
+    # Attributes of a module are slow to find. One that is computed is not here, and takes the route.
+    weight, bias, dtype = module._parameters.get("weight"), module._parameters.get("bias", False), x.dtype
+    is_bare = (
+        type(weight) is nn.Parameter
+        and weight.dtype is dtype
+        and dtype in FLOATS
+        and (bias is None or (type(bias) is nn.Parameter and bias.dtype is dtype))
+        and not (torch.is_grad_enabled() and torch._C._any_requires_grad(x, weight, bias))
+        and not x.is_meta
+    )
+    return (weight, bias) if is_bare else None
 
 
 class _Linear(_Forward):
     def __call__(self, input: Tensor) -> Any:
         try:
+            if bare := _bare_operands(input, self.module):
+                return tw.matmul(input, bare[0].t(), bias=bare[1], precision=precision_of(input, "matmul"))
             return _routes.linear(input, self.module.weight, self.module.bias)
         except REFUSALS as reason:
             return self.decline(reason, self.original, input)
 
 
+class _QuantizedLinear(_Forward):
+    def __init__(self, name: str, module: nn.Module, form: QuantizedMatmul) -> None:
+        super().__init__(name, module)
+        self.form, self.patch = form, None
+
+    def __call__(self, input: Tensor) -> Any:
+        bias = self.module.bias
+        inputs: Any = () if bias is None else ((bias,), (), "bias", "acc + bias")
+        return run(Product(self.form, input, self.module.weight, *inputs))
+
+
 class _Conv(_Forward):
     def __call__(self, input: Tensor) -> Any:
-        m: Any = self.module
+        m = self.module
         try:
+            if (bare := _bare_operands(input, m)) and _routes.keeps_layout(input, bare[0]):
+                return tw.conv(
+                    input,
+                    bare[0],
+                    stride=m.stride,
+                    padding=m.padding,
+                    dilation=m.dilation,
+                    groups=m.groups,
+                    bias=bare[1],
+                    precision=precision_of(input, "conv"),
+                )
             return _routes.conv(
                 len(m.stride), input, m.weight, m.bias, m.stride, m.padding, m.dilation, m.groups
             )
@@ -139,7 +190,7 @@ def _obstacle(module: nn.Module) -> object:
 
 def _forward_for(name: str, module: Any) -> _Forward | None:
     forward = vars(module).get("forward", type(module).forward)
-    if isinstance(forward, _Forward) or forward is nn.Embedding.forward or forward is nn.Module.forward:
+    if forward is nn.Embedding.forward or forward is nn.Module.forward:
         return None
     if forward is nn.Linear.forward:
         return _Linear(name, module)
@@ -149,17 +200,47 @@ def _forward_for(name: str, module: Any) -> _Forward | None:
     return _Watched(name, module)
 
 
-def accelerate(model: Model) -> Model:
+def _quantize_layers(model: nn.Module, format: str) -> None:
+    layers: dict[str, Any] = {}
+    read_elsewhere: set[Tensor] = set()
+    for name, module in model.named_modules():
+        patch = vars(module).get("forward")
+        is_stock = patch is None or (isinstance(patch, _Linear | _Watched) and patch.patch is None)
+        if is_stock and _quantize.linear_weight(module) is not None and not _obstacle(module):
+            layers[name] = module
+        else:  # attention reads its output layer's weight without calling the layer
+            read_elsewhere.update(module.parameters(recurse=isinstance(module, nn.MultiheadAttention)))
+    made: dict[tuple[Tensor, type], Any] = {}  # tied layers stay tied
+    for name, module in layers.items():
+        if type(module.weight) is not nn.Parameter or module.weight in read_elsewhere:
+            _warn(name, module, "keeps its weight: it is tied, computed, sharded or read by another layer")
+        else:
+            key = module.weight, type(module)
+            made[key] = made.get(key) or _quantize.quantize(_quantize.linear_weight(module), format)
+    # Nothing changes until every weight has been accepted.
+    for name, module in layers.items():
+        if found := made.get((module.weight, type(module))):
+            _quantize.install(module, *found)
+            module.forward = _QuantizedLinear(name, module, found[1])
+
+
+def accelerate(model: Model, *, quantize: str | None = None) -> Model:
     """Makes the model's products and convolutions, forward and backward, run on tilewright, and returns it.
 
     The modules, their parameters and their hooks stay the same objects. For each layer that tilewright
     cannot serve there is an `UnservedWarning`, now or when a call shows it, and PyTorch goes on serving it.
+
+    quantize: a format of `tilewright.quantize`, such as "q4g128", that replaces the linear layers' weights.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model is a {type(model).__name__}; it must be a torch.nn.Module")
+    if quantize is not None:
+        _quantize_layers(model, quantize)
     for name, module in model.named_modules():
+        if isinstance(vars(module).get("forward"), _Forward):
+            continue
         if reason := _obstacle(module):
-            _say_unserved(name, module, reason)
+            _warn(name, module, f"stays on PyTorch: {reason}")
         elif forward := _forward_for(name, module):
             module.forward = forward  # type: ignore[assignment]
     return model

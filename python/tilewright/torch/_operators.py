@@ -12,7 +12,7 @@ from torch import _C, Tensor
 from torch.autograd import forward_ad
 
 from . import _formula
-from ._product import Conv, Form, Matmul, Product
+from ._product import Conv, Form, Matmul, Product, QuantizedMatmul
 
 _SCHEMA = (
     "Tensor a, Tensor b, Tensor[] tensors, Scalar[] scalars, str names, str epilogue, str epilogue2, "
@@ -20,6 +20,7 @@ _SCHEMA = (
 )
 _FORMS: dict[type[Form], tuple[str, str]] = {
     Matmul: ("matmul", ""),
+    QuantizedMatmul: ("quantized_matmul", ", str format, int[] shape, bool transposed"),
     Conv: (
         "conv",
         ", str kind, int[] stride, int[] before, int[] after, int[] output_padding, int[] dilation, "
@@ -27,7 +28,7 @@ _FORMS: dict[type[Form], tuple[str, str]] = {
     ),
 }
 _SHARED_ARGUMENTS = len(Product._fields) - 1
-_PLAIN = (Tensor, torch.nn.Parameter)
+_PLAIN = {Tensor, torch.nn.Parameter}
 
 OPERATORS: dict[tuple[type[Form], bool], Any] = {}  # by form, and by whether there are two outputs
 
@@ -46,18 +47,19 @@ def _dispatch(p: Product) -> Any:
     return operator(*arguments)
 
 
+def is_observed() -> bool:
+    """Whether a compiler, autocast or a dispatch mode expects to see each operator."""
+    return (
+        torch.compiler.is_compiling() or _C._is_any_autocast_enabled() or _C._len_torch_dispatch_stack() > 0
+    )
+
+
+def is_transformed() -> bool:
+    return forward_ad._current_level >= 0 or _C._are_functorch_transforms_active() or torch.jit.is_tracing()
+
+
 def _needs_dispatcher(p: Product) -> bool:
-    if (
-        torch.compiler.is_compiling()
-        or _C._is_any_autocast_enabled()
-        or _C._len_torch_dispatch_stack()
-        or p.a.is_meta
-    ):
-        return True
-    for tensor in (p.a, p.b, *p.tensors):
-        if type(tensor) not in _PLAIN:
-            return True
-    return False
+    return is_observed() or p.a.is_meta or not _PLAIN.issuperset(map(type, (p.a, p.b, *p.tensors)))
 
 
 def _needs_gradient(p: Product) -> bool:
@@ -65,7 +67,7 @@ def _needs_gradient(p: Product) -> bool:
 
 
 def run(p: Product) -> Any:
-    if forward_ad._current_level >= 0 or _C._are_functorch_transforms_active() or torch.jit.is_tracing():
+    if is_transformed():
         raise NotImplementedError(
             "tilewright has no rules for forward-mode autograd, torch.func or torch.jit"
         )

@@ -45,6 +45,27 @@ class Matmul(NamedTuple):
         return result.sum_to_size(b.shape)
 
 
+class QuantizedMatmul(NamedTuple):
+    """b is the bytes of a `tilewright.Quantized`, and these are its other fields."""
+
+    format: str
+    shape: Sides
+    transposed: bool
+
+    def operand(self, b: Tensor) -> tw.Quantized:
+        return tw.Quantized(b, self.format, tuple(self.shape), self.transposed)
+
+    def empty(self, a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
+        return MATMUL.empty(a, b.new_empty(self.shape), dtype)
+
+    def compute(self, p: "Product", options: dict[str, Any]) -> Any:
+        return tw.matmul(p.a, self.operand(p.b), **options)
+
+    def gradient(self, of_b: bool, grad: Tensor, a: Tensor, b: Tensor, multiply: Multiply) -> Tensor:
+        """Bytes never require one, so this is a's."""
+        return multiply(self._replace(shape=self.shape[::-1], transposed=not self.transposed), grad, b)
+
+
 def is_channels_last(x: Tensor) -> bool:
     strides = x.stride()
     return 0 < strides[1] < strides[-1] <= strides[-2 if len(strides) > 3 else -1]
@@ -96,7 +117,7 @@ class Conv(NamedTuple):
         return multiply(form, left, right)
 
 
-Form = Matmul | Conv
+Form = Matmul | QuantizedMatmul | Conv
 MATMUL = Matmul()
 
 

@@ -13,7 +13,7 @@ from torch import _C, Tensor
 
 from ._functions import FLOATS, conv_form
 from ._operators import run
-from ._product import MATMUL, Form, Product, is_channels_last
+from ._product import MATMUL, Form, Matmul, Product, is_channels_last
 
 REFUSALS = (TypeError, ValueError, NotImplementedError)
 
@@ -29,17 +29,22 @@ def check_tensor(x: Tensor) -> None:
 
 
 @torch.compiler.assume_constant_result
-def _precision(convolves: bool) -> str:
-    """A program asks for tf32 through PyTorch's switches."""
-    return (
-        "tf32"
-        if _C._get_fp32_precision_getter("cuda", "conv" if convolves else "matmul") == "tf32"
-        else "exact"
-    )
+def _allows_tf32(operation: str) -> bool:
+    return _C._get_fp32_precision_getter("cuda", operation) == "tf32"
 
 
-def precision_of(form: Form, a: Tensor) -> str:
-    return _precision(form is not MATMUL) if a.dtype is torch.float32 and a.is_cuda else "exact"
+def precision_of(a: Tensor, operation: str) -> Any:
+    """A program asks for tf32 through PyTorch's switches, one for "matmul" and one for "conv"."""
+    return "tf32" if a.dtype is torch.float32 and a.is_cuda and _allows_tf32(operation) else "exact"
+
+
+def keeps_layout(input: Tensor, weight: Tensor) -> bool:
+    """Whether PyTorch would give a convolution's result its input's layout, as tilewright does."""
+    if input.ndim != weight.ndim:
+        return False
+    if weight.ndim > 3 and is_channels_last(input):
+        return True
+    return input.is_contiguous() and not is_channels_last(weight)
 
 
 def _product(form: Form, a: Tensor, b: Tensor, bias: Any = None, alpha: float = 1, beta: float = 1) -> Any:
@@ -47,7 +52,7 @@ def _product(form: Form, a: Tensor, b: Tensor, bias: Any = None, alpha: float = 
         check_tensor(x)
         if x.dtype is not a.dtype and not torch.is_autocast_enabled(a.device.type):
             raise TypeError(f"the operands have types {a.dtype} and {x.dtype}")
-    inputs: tuple[Any, ...] = (), (), "", "acc"
+    inputs: tuple[Any, Any, str, str] = (), (), "", "acc"
     if bias is None or beta == 0:
         if alpha != 1:
             inputs = (), (alpha,), "alpha", "acc * alpha"
@@ -55,7 +60,8 @@ def _product(form: Form, a: Tensor, b: Tensor, bias: Any = None, alpha: float = 
         inputs = (bias,), (), "bias", "acc + bias"
     else:
         inputs = (bias,), (alpha, beta), "bias alpha beta", "acc * alpha + bias * beta"
-    return run(Product(form, a, b, *inputs, "", None, precision_of(form, a)))  # type: ignore[call-arg]
+    precision = precision_of(a, "matmul" if isinstance(form, Matmul) else "conv")
+    return run(Product(form, a, b, *inputs, "", None, precision))
 
 
 def matmul(input: Tensor, other: Tensor) -> Any:

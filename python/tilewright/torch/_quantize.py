@@ -1,0 +1,48 @@
+"""Replacing a linear layer's weight by a quantized one."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+import tilewright as tw
+
+from ._product import QuantizedMatmul
+
+
+def linear_weight(module: Any) -> Tensor | None:
+    """As [outputs, inputs], if all that the module does is multiply by it and add its bias."""
+    if type(module).forward is nn.Linear.forward:
+        return module.weight  # type: ignore[no-any-return]
+    if (type(module).__module__, type(module).__name__) == ("transformers.pytorch_utils", "Conv1D"):
+        return module.weight.T  # type: ignore[no-any-return]
+    return None
+
+
+def quantize(weight: Tensor, format: str) -> tuple[nn.Parameter, QuantizedMatmul]:
+    """The bytes are int8, which models that look at a weight's type already take to mean quantized."""
+    q = tw.quantize(weight.detach(), format).T
+    data = nn.Parameter(q.data.view(torch.int8), requires_grad=False)
+    return data, QuantizedMatmul(q.format, list(q.shape), q.transposed)
+
+
+def install(module: nn.Module, data: nn.Parameter, form: QuantizedMatmul) -> None:
+    """Devices order the bytes differently, so a `state_dict` carries their format with them."""
+    module.weight = data
+    module.weight_format = nn.Buffer(
+        torch.tensor(list(form.format.encode()), dtype=torch.uint8, device=data.device)
+    )
+    module.register_load_state_dict_pre_hook(_reorder)  # type: ignore[no-untyped-call]
+
+
+def _reorder(module: Any, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    weight, weight_format = f"{prefix}weight", f"{prefix}weight_format"
+    if weight not in state or weight_format not in state:
+        return
+    stored, ours = (bytes(x.tolist()).decode() for x in (state[weight_format], module.weight_format))
+    if any(not key.startswith("order=") for key in set(stored.split()) ^ set(ours.split())):
+        raise ValueError(f"{weight} was stored in the format {stored!r}; the model's is {ours!r}")
+    if stored != ours:
+        q = module.forward.form._replace(format=stored).operand(state[weight].to(module.weight.device))
+        state[weight] = tw.quantize(q, ours).data.view(torch.int8)
+        state[weight_format] = module.weight_format
