@@ -74,3 +74,18 @@ tw_status tw_expand_source(const tw_gpu *gpu, const char *text, tw_text *source)
     free(state.included);
     return tw_text_status(source);
 }
+
+void tw_print_origin(const char *source, long line, tw_text *text) {
+    const char *file = "\"";
+    long number = 1;
+    for (; line > 1 && *source; line--, number++) {
+        if (starts_with(source, "#line ")) {
+            char *end;
+            number = strtol(source + strlen("#line "), &end, 10) - 1;
+            if (starts_with(end, " \"")) file = end + 2;
+        }
+        source += strcspn(source, "\n");
+        source += *source != 0;
+    }
+    tw_print(text, "%.*s:%ld", (int)strcspn(file, "\"\n"), file, number);
+}

@@ -14,3 +14,6 @@ extern const int tw_kernel_file_count;
  * driver's dialect folder if there is one, else that in kernels/, else an #error. An #if round an #include is
  * not understood: the first time counts even if the compiler skips it. */
 tw_status tw_expand_source(const tw_gpu *gpu, const char *text, tw_text *source);
+
+/* Prints "file:number" for a line of an expanded source, counted from 1. */
+void tw_print_origin(const char *source, long line, tw_text *text);

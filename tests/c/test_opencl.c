@@ -114,6 +114,15 @@ static void an_out_of_order_queue_is_refused(void **state) {
     release_queue(queue);
 }
 
+static void nvidias_line_numbers_are_mended(void **state) {
+    (void)state;
+    tw_text log = {0};
+    tw_opencl_mend_log("#line 1 \"a.h\"\none\n#line 7 \"b.h\"\nseven\neight",
+                       "<kernel>:5:3: error\n<kernel>:2:1: note", &log);
+    assert_string_equal(log.data, "b.h:8:3: error\na.h:1:1: note");
+    free(log.data);
+}
+
 typedef struct worker {
     pthread_t thread;
     cl_command_queue queue;
@@ -162,6 +171,7 @@ int main(void) {
         cmocka_unit_test(a_sub_buffer_is_seen_as_part_of_its_parent),
         cmocka_unit_test(foreign_and_short_buffers_and_queues_are_refused),
         cmocka_unit_test(an_out_of_order_queue_is_refused),
+        cmocka_unit_test(nvidias_line_numbers_are_mended),
         cmocka_unit_test(threads_launch_one_kernel_on_their_own_queues),
     };
     return cmocka_run_group_tests(tests, set_up, remove_cache_folder);

@@ -42,5 +42,8 @@ tw_status tw_opencl_open(tw_opencl_gpu *self);
 /* The queue that `stream` stands for, which must be in order and this device's. */
 tw_status tw_opencl_queue(tw_opencl_gpu *self, void *stream, cl_command_queue *queue);
 
+/* Appends a compiler's `words` about `source`, with each place named by its own file and line. */
+void tw_opencl_mend_log(const char *source, const char *words, tw_text *log);
+
 extern const tw_driver tw_opencl_driver;
 extern const tw_device_ops tw_opencl_ops;

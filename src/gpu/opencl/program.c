@@ -4,6 +4,8 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "gpu/source.h"
+
 enum { MAX_CONTEXT_DEVICES = 64 };
 
 /* A kernel's arguments are part of its state, so one thread at a time sets them and launches. */
@@ -22,13 +24,24 @@ static void identify(tw_gpu *gpu, tw_text *target, tw_text *compiler) {
     tw_print(compiler, "%s, driver %s", platform, driver);
 }
 
-static void fetch_log(const tw_opencl_gpu *self, cl_program program, tw_text *log) {
+/* NVIDIA's compiler ignores #line, and counts the lines of the whole source. */
+void tw_opencl_mend_log(const char *source, const char *words, tw_text *log) {
+    static const char whole[] = "<kernel>:";
+    for (char *at; (at = strstr(words, whole)); words = at) {
+        tw_append(log, words, (size_t)(at - words));
+        tw_print_origin(source, strtol(at + strlen(whole), &at, 10), log);
+    }
+    tw_print(log, "%s", words);
+}
+
+static void fetch_log(const tw_opencl_gpu *self, cl_program program, const char *source, tw_text *log) {
     size_t size = 0;
     if (tw_cl.clGetProgramBuildInfo(program, self->id, CL_PROGRAM_BUILD_LOG, 0, NULL, &size) || !size) return;
-    char *words = tw_extend(log, size);
-    if (!words) return;
-    if (tw_cl.clGetProgramBuildInfo(program, self->id, CL_PROGRAM_BUILD_LOG, size, words, NULL)) *words = 0;
-    log->size = strlen(log->data);
+    char *words = malloc(size);
+    if (!words) log->out_of_memory = true;
+    if (words && !tw_cl.clGetProgramBuildInfo(program, self->id, CL_PROGRAM_BUILD_LOG, size, words, NULL))
+        tw_opencl_mend_log(source, words, log);
+    free(words);
 }
 
 /* A program has a binary for each device of its context, of which only ours is built and wanted. */
@@ -76,7 +89,7 @@ static tw_status compile(tw_gpu *gpu, const char *source, const char *entry, tw_
     TW_TRY(tw_opencl_open(self));
     TW_TRY(create_from_source(self, source, &program));
     tw_status status = build(self, program);
-    fetch_log(self, program, log);
+    fetch_log(self, program, source, log);
     if (self->keeps_source)
         tw_print(binary, "%s", source);
     else if (status == TW_OK)
