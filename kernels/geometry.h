@@ -57,6 +57,11 @@ typedef struct geometry {
     i64 part_stride;
     i32 runs_beside; /* it needs nothing of the pass before it, which has waited for all earlier work */
 
+    /* The direct routine: its patches along x, y, z and the images; A's stride from channel to channel, and
+     * B's from group to group. */
+    divisor patch_axes[4];
+    i64 channel_stride, group_stride;
+
     /* A ring of stages: how many, what the bulk copies of one bring, and the blocks that share its A and its
      * B. */
     i32 stages, stage_bytes, multicast[2];

@@ -10,7 +10,7 @@ NAMES(major_name, "k", "mn")
 NAMES(loader_name, "plain", "async", "tma")
 NAMES(layout_name, "strided", "row_major", "col_major", "ordered", "tma")
 const char *tw_routine_name(int routine) {
-    return (const char *const[]){"tiled", "specialized", "skinny"}[routine];
+    return (const char *const[]){"tiled", "specialized", "skinny", "direct"}[routine];
 }
 static const char *type_name(int value) { return tw_type_name((tw_type)value); }
 
@@ -34,6 +34,9 @@ static const tw_field FIELDS[] = {
     {"m",          AT(m),            1, 1024,            NULL},
     {"n",          AT(n),            1, 1024,            NULL},
     {"k",          AT(k),            1, 1024,            NULL},
+    {"width",      AT(width),        1, 1024,            NULL},
+    {"height",     AT(height),       1, 64,              NULL},
+    {"run",        AT(run),          1, 16,              NULL},
     {"warps_m",    AT(warps_m),      1, 32,              NULL},
     {"warps_n",    AT(warps_n),      1, 32,              NULL},
     {"ping_pong",  AT(ping_pong),    0, 1,               NULL},

@@ -2,7 +2,7 @@
 #pragma once
 #include "core/fields.h"
 
-enum { TW_TILED, TW_SPECIALIZED, TW_SKINNY, TW_ROUTINES };
+enum { TW_TILED, TW_SPECIALIZED, TW_SKINNY, TW_DIRECT, TW_ROUTINES };
 enum { TW_FMA, TW_MMA, TW_WGMMA };
 enum { TW_K_MAJOR, TW_MN_MAJOR };
 enum { TW_PLAIN_LOADS, TW_ASYNC_COPIES, TW_TMA };
@@ -26,8 +26,9 @@ typedef struct tw_blueprint {
     int swap; /* compute the transposed product; the fields below then describe that */
     int fold; /* merge a convolution's taps along x into its channels, in scratch; likewise */
     int tile;
-    int m, n, k;          /* a block's share of the output, and of k in one stage */
-    int warps_m, warps_n; /* the warps that multiply one such share */
+    int m, n, k;            /* a block's share of the output, and of k in one stage */
+    int width, height, run; /* in place of m: a block's pixels, and a thread's along x */
+    int warps_m, warps_n;   /* the warps that multiply one such share */
     int ping_pong; /* two teams of them take turns, so that one's epilogue hides under the other's product */
 
     int band;        /* rows of tiles walked together: 1 is row order, and all of them column order */

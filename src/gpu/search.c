@@ -78,6 +78,13 @@ void tw_infer_band(tw_search *search, int rows, int cols, int64_t slots) {
     TW_INFER(search, band, across == 1 ? 1 : tw_ceil_div(down, bands));
 }
 
+int tw_resident_blocks(const tw_chip *chip, int threads, int registers, int shared_bytes) {
+    const int64_t whole_warps = tw_round_up(threads, 32);
+    const int64_t by_registers = 65536 / (tw_min(tw_max(registers + 8, 64), 255) * whole_warps);
+    const int64_t by_memory = chip->shared_per_processor / (shared_bytes + 1024);
+    return chip->is_cpu ? 1 : (int)tw_max(1, tw_min(tw_min(by_registers, by_memory), 16));
+}
+
 /* The problem as it stands, and swapped or folded: a convolution is never swapped. */
 typedef struct forms {
     tw_job plain, other;
@@ -143,10 +150,12 @@ static bool expands_weights(const tw_search *search) {
     return views[weights].scheme.order && search->made.of[weights ^ search->made.swap].repack == 1;
 }
 
-/* Each kind of tile rounds its sums in its own way. So batch_invariant takes the best kind that serves, which
- * does not depend on m, before it looks at the time. */
+/* Each kind of tile rounds its sums in its own way, and the direct routine has an order of its own. So
+ * batch_invariant takes the best kind that serves, which does not depend on m, before it looks at the time.
+ */
 static double rank_of(const tw_search *search, double seconds) {
-    const double tier = search->job->problem->batch_invariant ? TW_WGMMA - search->made.tile : 0;
+    const int kind = search->made.routine == TW_DIRECT ? -1 : TW_WGMMA - search->made.tile;
+    const double tier = search->job->problem->batch_invariant ? kind : 0;
     /* Estimates for the other tiles flatter them beside wgmma, whose own were fitted to measurements. */
     const double doubt = search->made.tile == TW_WGMMA ? 0 : 0.4;
     return log(seconds) + doubt + 1000 * expands_weights(search) + (search->is_spare ? 0.1 : 0) +

@@ -49,6 +49,9 @@ bool tw_infer_out_vector(tw_search *search, int most);
 /* Infers `band` for a wave of `slots` tiles of `rows` by `cols`, so that it reads the least of A and B. */
 void tw_infer_band(tw_search *search, int rows, int cols, int64_t slots);
 
+/* The blocks that one processor runs at once, if each thread has about that many registers. */
+int tw_resident_blocks(const tw_chip *chip, int threads, int registers, int shared_bytes);
+
 typedef struct tw_candidate {
     tw_blueprint blueprint;
     double seconds; /* of all its passes */

@@ -12,8 +12,9 @@ typedef struct tw_routine {
     void (*configure)(const tw_chip *chip, const tw_job *job, const tw_blueprint *blueprint, tw_pass *pass);
 } tw_routine;
 
-extern const tw_routine tw_tiled, tw_specialized, tw_skinny;
-static const tw_routine *const tw_routines[TW_ROUTINES] = {&tw_tiled, &tw_specialized, &tw_skinny};
+extern const tw_routine tw_tiled, tw_specialized, tw_skinny, tw_direct;
+static const tw_routine *const tw_routines[TW_ROUTINES] = {&tw_tiled, &tw_specialized, &tw_skinny,
+                                                           &tw_direct};
 
 /* The pass that repacks an operand or ends a K split. It may transpose `job`. */
 void tw_configure_elementwise(const tw_chip *chip, tw_job *job, tw_pass *pass);

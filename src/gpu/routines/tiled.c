@@ -81,12 +81,8 @@ static int registers_of(const tw_job *job, const tw_blueprint *made, const origi
     return count;
 }
 
-/* The blocks that one processor runs at once. */
 static int resident_blocks(const tw_chip *chip, const tw_job *job, const tw_blueprint *made, int registers) {
-    const int64_t by_registers = REGISTER_FILE / (tw_min(registers + 8, MOST_REGISTERS) * threads_of(made));
-    const int64_t by_memory = chip->shared_per_processor / (shared_bytes(job, made) + 1024);
-    return chip->is_cpu ? 1
-                        : (int)tw_max(1, tw_min(tw_min(by_registers, by_memory), 1024 / threads_of(made)));
+    return tw_resident_blocks(chip, threads_of(made), registers, shared_bytes(job, made));
 }
 
 /* ---- Choices ---- */

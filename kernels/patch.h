@@ -1,0 +1,143 @@
+/* What the `direct` routine's kernels share. A block takes PLAN_HEIGHT by PLAN_WIDTH pixels of PLAN_N output
+ * channels, and stages the patch of the image under them once, so that each tap is a constant offset.
+ *
+ * The host has made the groups part of n. It defines GROUP_INPUTS and GROUP_OUTPUTS; TAPS, STEP (the stride)
+ * and GAP (the dilation) for _X and _Y; the patch's PATCH_WIDTH, PATCH_HEIGHT, PIXEL_PITCH and ROW_PITCH;
+ * ALONG_X if neighbours in memory are pixels and not channels; and IS_GRADIENT if k is the pixels. */
+#pragma once
+#include "schedule.h"
+#include "sums.h"
+
+#if ARCH
+#include "warp.h"
+#endif
+
+#define TAPS_Z(p)                                                                                            \
+    (WINDOW_RANK < 3 ? 1 : (int)(IS_GRADIENT ? (p)->shape->m_axes : (p)->shape->k_axes)[3].value)
+#define PATCH_CHANNELS (PLAN_N / GROUP_OUTPUTS * GROUP_INPUTS)
+
+/* The first of a block's pixels. */
+typedef struct corner {
+    int x, y, z, image;
+} corner;
+
+FN corner corner_of(const problem *p, int index) {
+    int digits[4];
+    split_index(index, p->shape->patch_axes, 4, 15, digits);
+    const corner at = {digits[0] * PLAN_WIDTH, digits[1] * PLAN_HEIGHT, digits[2], digits[3]};
+    return at;
+}
+
+/* A box of a plane of pixels, and how it is to lie in shared memory. */
+typedef struct box {
+    const GLOBAL u8 *plane; /* at the box's first channel */
+    i64 x_stride, y_stride, channel_stride;
+    int x, y;                           /* its corner */
+    int x_size, y_size, channels_left;  /* beyond which there are zeros */
+    int width, height, row_pitch, type; /* constants, like those below */
+    int vector, is_async;
+} box;
+
+/* Plain loads go out several at a time, so that their latencies overlap. */
+FN void stage_box(SHARED u8 *to, const box *from) {
+    const int size = TYPE_BYTES(from->type), vectors = PATCH_CHANNELS / from->vector;
+    const int pixels = from->width * from->height, at_once = from->is_async ? 1 : LOADS_AT_ONCE;
+    ROLLED(turn, (pixels * vectors + THREADS * at_once - 1) / (THREADS * at_once)) {
+        u32 words[LOADS_AT_ONCE][4];
+        int places[LOADS_AT_ONCE];
+        UNROLLED(i, at_once) {
+            const u32 index = (turn * at_once + i) * THREADS + thread_id();
+            const u32 pixel = ALONG_X ? index % pixels : index / vectors;
+            const int channel = (ALONG_X ? index / pixels : index % vectors) * from->vector;
+            const int row = pixel / from->width, col = pixel % from->width, x = from->x + col,
+                      y = from->y + row;
+            const bool is_in_box = index < (u32)(pixels * vectors);
+            const bool exists = is_in_box & ((u32)x < (u32)from->x_size) & ((u32)y < (u32)from->y_size) &
+                                (channel < from->channels_left);
+            const i64 offset = x * from->x_stride + y * from->y_stride +
+                               (from->vector > 1 ? channel : channel * from->channel_stride);
+            places[i] = is_in_box ? row * from->row_pitch + col * PIXEL_PITCH + channel * size : -1;
+#if ARCH >= 80
+            if (from->is_async && is_in_box)
+                copy_async(shared_address(to) + places[i], from->plane + offset * size, from->vector * size,
+                           exists);
+#endif
+            UNROLLED(word, 4) words[i][word] = 0;
+            if (!from->is_async && exists)
+                load_global(words[i], from->plane + offset * size, from->vector * size);
+        }
+        UNROLLED(i, from->is_async ? 0 : at_once) {
+            if (places[i] >= 0) store_shared(to + places[i], words[i], from->vector * size);
+        }
+    }
+}
+
+/* Starts to stage the patch that the pixels from `first` read at one tap along z. */
+FN void stage_patch(const problem *p, SHARED u8 *to, int first_col, corner first, int tap_z) {
+    const geometry *g = p->shape;
+    const window x = g->windows[0], y = g->windows[1], z = g->windows[2];
+    const int depth =
+        z.start + first.z * (IS_GRADIENT ? z.k_step : z.m_step) + tap_z * (IS_GRADIENT ? z.m_step : z.k_step);
+    const int channel = first_col / GROUP_OUTPUTS * GROUP_INPUTS;
+    const i64 offset = first.image * (IS_GRADIENT ? g->views[SLOT_A].col : g->views[SLOT_A].row)[4] +
+                       depth * z.stride + channel * g->channel_stride;
+    const bool has_plane = WINDOW_RANK < 3 || (u32)depth < (u32)z.size;
+    const box patch = {.plane = p->data[SLOT_A] + offset * TYPE_BYTES(A_TYPE),
+                       .x_stride = x.stride,
+                       .y_stride = y.stride,
+                       .channel_stride = g->channel_stride,
+                       .x = x.start + first.x * STEP_X,
+                       .y = y.start + first.y * STEP_Y,
+                       .x_size = has_plane ? x.size : 0,
+                       .y_size = WINDOW_RANK < 2 ? 1 : y.size,
+                       .channels_left = g->n / GROUP_OUTPUTS * GROUP_INPUTS - channel,
+                       .width = PATCH_WIDTH,
+                       .height = PATCH_HEIGHT,
+                       .row_pitch = ROW_PITCH,
+                       .type = A_TYPE,
+                       .vector = PLAN_A_VECTOR,
+                       .is_async = PLAN_A_LOADER};
+    stage_box(to, &patch);
+}
+
+FN void await_patch(void) {
+#if ARCH >= 80
+    commit_copies();
+    await_copies(0);
+#endif
+    sync_block();
+}
+
+/* Reads `count` neighbouring channels of a staged pixel. */
+FN void read_channels(sum *values, const SHARED u8 *from, int type, int count) {
+    u32 words[8];
+    load_shared(words, from, count * TYPE_BYTES(type));
+    UNROLLED(e, count) values[e] = PASTE(decode_, SUM)(type, get_code(words, type, e));
+}
+
+/* The pixels of a staged row that a run of outputs reads, through all the taps along x. */
+#define SPAN ((PLAN_RUN - 1) * STEP_X + (TAPS_X - 1) * GAP_X + 1)
+
+/* Where the filter of an output channel starts. One past the edge is the last. */
+FN const GLOBAL u8 *filter_of(const problem *p, int batch, int col) {
+    const u32 kept = smaller(col, p->shape->n - 1);
+    return p->data[SLOT_B] + TYPE_BYTES(B_TYPE) * (batch_offset(p, SLOT_B, batch) +
+                                                   kept / GROUP_OUTPUTS * p->shape->group_stride +
+                                                   kept % GROUP_OUTPUTS * p->shape->views[SLOT_B].row[0]);
+}
+
+/* Elements from there to a weight. `tap` counts along x and then y. */
+FN i64 weight_offset(const problem *p, int input, u32 tap, int tap_z) {
+    const int digits[4] = {input, (int)(tap % TAPS_X), (int)(tap / TAPS_X), tap_z};
+    return dot_strides(digits, p->shape->views[SLOT_B].col, 4);
+}
+
+/* Finishes `count` channels of the pixel that is (x, y) from `first`, unless that is past the edge. */
+FN void finish_pixel(const problem *p, int batch, corner first, int x, int y, int col, const sum *sums,
+                     int count) {
+    const divisor *axes = p->shape->m_axes;
+    if (first.x + x >= (int)axes[1].value || first.y + y >= (int)axes[2].value) return;
+    const int row =
+        ((first.image * axes[3].value + first.z) * axes[2].value + first.y + y) * axes[1].value + first.x + x;
+    UNROLLED(i, count / OUT_VECTOR) finish_run(p, batch, row, col + i * OUT_VECTOR, sums + i * OUT_VECTOR);
+}

@@ -1,0 +1,321 @@
+/* The host's side of kernels/patch.h and kernels/direct_*.c: convolutions whose groups are too small to fill
+ * a tile of a matrix product. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/types.h"
+#include "gpu/routines/routine.h"
+#include "gpu/scratch.h"
+
+enum { MOST_GROUP = 32, MOST_TAPS = 63, MOST_REACH = 255, X = 0, Y = 1, Z = 2 };
+
+/* A grouped job in a convolution's own terms. */
+typedef struct layer {
+    int group_axis; /* of the batch */
+    bool is_gradient, along_x;
+    int64_t groups, inputs, outputs; /* channels of one group */
+    int64_t channel_stride;          /* of the image */
+    int64_t pixels[3], images, taps[3], step[2], gap[2];
+} layer;
+
+static int size_of(tw_type type) { return (int)tw_type_size(type); }
+
+/* False unless the image has groups, which follow one another along its channels. */
+static bool find_layer(const tw_job *job, layer *at) {
+    const tw_view *image = &job->views[TW_A];
+    int axes = 0;
+    *at = (layer){0};
+    for (int i = 0; i < TW_BATCH_AXES; i++)
+        if (image->batch[i]) at->group_axis = i, axes++;
+    if (!job->window_rank || axes != 1 || job->k == 0) return false;
+    /* With one image and one channel a group, either side could be called the filter. */
+    at->is_gradient = !tw_k_is_filter(job) || (job->m_axes[4] * job->k_axes[0] == 1 &&
+                                               job->k > tw_max(job->m, 64) && !job->problem->batch_invariant);
+    const int64_t *pixels = at->is_gradient ? job->k_axes : job->m_axes;
+    const int64_t *filter = at->is_gradient ? job->m_axes : job->k_axes;
+    at->groups = job->batch_axes[at->group_axis], at->inputs = filter[0], at->outputs = job->n;
+    at->images = pixels[4];
+    for (int i = X; i <= Z; i++) at->pixels[i] = pixels[i + 1], at->taps[i] = filter[i + 1];
+    for (int i = X; i <= Y; i++) {
+        const tw_window *w = &job->window[i];
+        at->step[i] = at->pixels[i] == 1 ? 1 : at->is_gradient ? w->k_step : w->m_step;
+        at->gap[i] = at->taps[i] == 1 ? 1 : at->is_gradient ? w->m_step : w->k_step;
+    }
+    const int64_t group_stride = image->batch[at->group_axis];
+    at->channel_stride = at->inputs == 1 ? group_stride : (at->is_gradient ? image->row : image->col)[0];
+    at->along_x = job->window[X].size > 1 && llabs(job->window[X].stride) < llabs(at->channel_stride);
+    return at->channel_stride * at->inputs == group_stride;
+}
+
+/* Makes the groups part of n. False if an output or an input does not have them in a row. */
+static bool merge_groups(tw_job *job, const layer *at) {
+    const uint64_t slots =
+        1u << TW_OUT | (uint64_t)(tw_last_output(job) == TW_OUT2) << TW_OUT2 | tw_input_slots(job);
+    for (int slot = TW_OUT; slots >> slot; slot++) {
+        tw_view *lying = &job->views[slot];
+        if (!(slots >> slot & 1)) continue;
+        if (at->outputs == 1) lying->col[0] = lying->batch[at->group_axis];
+        if (lying->col[0] * at->outputs != lying->batch[at->group_axis]) return false;
+        lying->batch[at->group_axis] = 0;
+    }
+    job->n = job->n_axes[0] = at->groups * at->outputs;
+    job->batches /= at->groups;
+    job->batch_axes[at->group_axis] = 1;
+    job->is_padded[TW_OUT] = false;
+    return true;
+}
+
+/* ---- What a block takes ---- */
+
+typedef struct footprint {
+    int owned; /* output channels of a thread */
+    int threads, registers, channels, span[2];
+    int64_t pixel_pitch, row_pitch, b_start, bytes;
+    int64_t patch_axes[4], patches;
+} footprint;
+
+static int owned_channels(const tw_job *job, const layer *at) {
+    const int most = at->is_gradient || size_of(job->sum_type) == 8 ? 2 : 4;
+    return at->inputs * at->outputs == 1 ? most : (int)tw_gcd(at->outputs, most);
+}
+
+static footprint footprint_of(const tw_job *job, const layer *at, const tw_blueprint *made) {
+    const int extents[2] = {made->width, made->height}, words = size_of(job->sum_type) / 4;
+    const int size =
+        (int)tw_max(size_of(job->views[TW_A].type), at->is_gradient * size_of(job->views[TW_B].type));
+    footprint of = {.owned = owned_channels(job, at),
+                    .channels = (int)(made->n / at->outputs * at->inputs),
+                    .patch_axes = {0, 0, at->pixels[Z], at->images},
+                    .patches = at->pixels[Z] * at->images};
+    for (int i = X; i <= Y; i++) {
+        of.span[i] = (int)((extents[i] - 1) * at->step[i] + (at->taps[i] - 1) * at->gap[i] + 1);
+        of.patches *= of.patch_axes[i] = tw_ceil_div(at->pixels[i], extents[i]);
+    }
+    /* Where lanes take neighbouring pixels, those start an odd number of accesses apart. */
+    const int access = made->tile == TW_MMA ? 16 : of.owned * size;
+    of.pixel_pitch = (int64_t)of.channels * size;
+    if (made->tile == TW_MMA || at->along_x) {
+        const int unit = (int)tw_max(access, tw_max(made->of[TW_A].vector, made->of[TW_B].vector) * size);
+        of.pixel_pitch = (tw_ceil_div(of.pixel_pitch, unit) | 1) * unit;
+    }
+    /* A row goes on in the banks where the outputs of the one before left off. */
+    const int64_t used = made->width * of.pixel_pitch;
+    of.row_pitch = used + tw_round_up(of.span[X] * of.pixel_pitch - used, 128);
+    of.b_start = tw_round_up(of.span[Y] * of.row_pitch, 128);
+    const int64_t terms = at->taps[X] * at->taps[Y] * at->inputs;
+    if (made->tile == TW_MMA) {
+        of.threads = 32 * made->warps_m * (made->n / 16);
+        of.registers = (int)(48 + terms / 4);
+        of.bytes = of.b_start;
+    } else {
+        const int64_t sums = at->is_gradient ? at->taps[X] : made->run;
+        of.threads = made->n / of.owned *
+                     (at->is_gradient ? (int)at->taps[Y] : made->width / made->run * made->height);
+        of.registers = (int)(28 + (sums + made->run + at->taps[X]) * of.owned * words);
+        of.bytes = of.b_start + (at->is_gradient ? used * made->height : terms * made->n * 4 * words);
+    }
+    return of;
+}
+
+static int resident_blocks(const tw_chip *chip, const footprint *of) {
+    return tw_resident_blocks(chip, of->threads, of->registers, (int)of->bytes);
+}
+
+/* ---- Choices ---- */
+
+static bool check_layer(tw_search *search, layer *at) {
+    const tw_job *job = search->job;
+    TW_REQUIRE(search, find_layer(job, at), "the direct routine is for convolutions in groups");
+    TW_REQUIRE(search, at->inputs <= MOST_GROUP && at->outputs <= MOST_GROUP,
+               "the direct routine takes groups of at most %d channels", MOST_GROUP);
+    TW_REQUIRE(search, !at->is_gradient || at->inputs * at->outputs == 1,
+               "the direct routine takes a weight gradient only if it is depthwise");
+    for (int i = X; i <= Y; i++)
+        TW_REQUIRE(search,
+                   at->taps[i] <= MOST_TAPS && at->step[i] <= 8 &&
+                       (at->taps[i] - 1) * at->gap[i] <= MOST_REACH,
+                   "the direct routine takes at most %d taps over %d pixels, and strides up to 8", MOST_TAPS,
+                   MOST_REACH + 1);
+    for (int slot = TW_A; slot <= TW_B; slot++)
+        TW_REQUIRE(search,
+                   !job->exprs[slot].count && !job->views[slot].scheme.order &&
+                       job->views[slot].type != TW_UE8M0,
+                   "the direct routine takes no prologue, quantized operand or ue8m0");
+    return true;
+}
+
+static bool has_mma(const tw_search *search, const layer *at) {
+    const tw_type type = search->job->views[TW_A].type;
+    return type == search->job->views[TW_B].type &&
+           (type == TW_F16 || (type == TW_BF16 && search->chip->arch >= 80)) && search->chip->arch &&
+           at->inputs % 8 == 0 && at->outputs % 8 == 0 && at->taps[Z] == 1 &&
+           at->taps[X] * at->taps[Y] * at->inputs <= 512;
+}
+
+static bool choose_sizes(tw_search *search, const layer *at) {
+    const bool can_mma = has_mma(search, at);
+    const bool is_mma = TW_INFER(search, tile, can_mma ? TW_MMA : TW_FMA) != TW_FMA;
+    TW_REQUIRE(
+        search, !is_mma || (can_mma && search->made.tile == TW_MMA),
+        "the direct routine takes tile=fma, or tile=mma for flat filters on f16 or bf16 in groups of 8s");
+    const int owned = is_mma ? 16 : owned_channels(search->job, at);
+    const int unit = (int)(at->outputs / tw_gcd(at->outputs, owned)) * owned; /* whole groups and threads */
+    const int *wanted =
+        at->along_x && !is_mma && !at->is_gradient ? (const int[]){4, 8} : (const int[]){32, 48, 64};
+    int options[3], count = 0;
+    for (int i = 0; i < (wanted[0] == 4 ? 2 : 3); i++) {
+        const int n = (int)tw_max(wanted[i] / unit, 1) * unit;
+        if (count == 0 || n > options[count - 1]) options[count++] = n;
+    }
+    const int n = TW_CHOOSE_FROM(search, n, options, count);
+    TW_REQUIRE(search, n % unit == 0,
+               "n=%d is no multiple of %d, so it would split a group or a thread's share", n, unit);
+
+    /* An odd run puts neighbouring threads in different banks, and most images have sides in sevens. */
+    const int run = is_mma ? 1 : TW_INFER(search, run, at->along_x && !at->is_gradient ? 1 : 7);
+    const bool is_line = search->job->window_rank == 1;
+    const int width = is_line ? TW_CHOOSE(search, width, 56, 224) : TW_CHOOSE(search, width, 14, 7, 28);
+    is_line ? TW_INFER(search, height, 1) : TW_CHOOSE(search, height, 7, 4, 14);
+    if (is_mma) TW_CHOOSE(search, warps_m, 2, 1);
+    TW_REQUIRE(search, width % run == 0, "width=%d is no multiple of run=%d", width, run);
+    return true;
+}
+
+/* `bits` has those of all the strides between the vectors, and of their number. */
+static bool infer_loader(tw_search *search, int slot, int64_t channel_stride, int64_t bits) {
+    const tw_view *lying = &search->job->views[slot];
+    bits |= lying->alignment / size_of(lying->type) | (channel_stride != 1);
+    const int widest = (int)(bits & -bits), vector = TW_INFER(search, of[slot].vector, widest);
+    TW_REQUIRE(search, widest % vector == 0, "%c.vector=%d does not divide %d, the widest load that serves",
+               "ab"[slot], vector, widest);
+    if (slot == TW_B && search->made.tile == TW_MMA) return true;
+    const bool can_copy = search->chip->arch >= 80 && vector * size_of(lying->type) >= 4;
+    const int loader = TW_INFER(search, of[slot].loader, can_copy ? TW_ASYNC_COPIES : TW_PLAIN_LOADS);
+    TW_REQUIRE(search, loader == TW_PLAIN_LOADS || (loader == TW_ASYNC_COPIES && can_copy),
+               "the direct routine takes %c.loader=plain, or async from sm_80 on for 4 bytes or more",
+               "ab"[slot]);
+    return true;
+}
+
+static bool infer_loaders(tw_search *search, const layer *at) {
+    const tw_job *job = search->job;
+    const tw_view *a = &job->views[TW_A], *b = &job->views[TW_B];
+    const int64_t channels = at->groups * at->inputs | search->made.n / at->outputs * at->inputs;
+    int64_t bits = channels | a->row[4] | a->col[4], b_bits = 0;
+    for (int i = 0; i < job->window_rank; i++) bits |= job->window[i].stride;
+    for (int i = 1; i < TW_AXES; i++) b_bits |= b->col[i];
+    if (!infer_loader(search, TW_A, at->channel_stride, bits)) return false;
+    if (at->is_gradient) return infer_loader(search, TW_B, b->batch[at->group_axis], channels | b_bits);
+    for (int i = 0; i < TW_BATCH_AXES; i++) b_bits |= b->batch[i];
+    return search->made.tile != TW_MMA || infer_loader(search, TW_B, b->col[0], 2 | b->row[0] | b_bits);
+}
+
+/* Clocks in which one block's instructions issue. */
+static double block_clocks(const tw_job *job, const layer *at, const tw_blueprint *made,
+                           const footprint *of) {
+    const double pixels = made->width * made->height, outputs = pixels * made->n;
+    const double terms = (double)(at->taps[X] * at->taps[Y] * at->inputs);
+    const double loads = (double)of->span[X] * of->span[Y] * of->channels / made->of[TW_A].vector;
+    double work = 30 * loads + 150.0 * of->threads;
+    if (made->tile == TW_MMA) {
+        work += terms * (0.3 * (double)tw_round_up((int64_t)pixels, 16) + 3 * made->warps_m) * made->n;
+    } else {
+        const double reads =
+            (made->run * (double)at->step[X] + (double)at->taps[X]) / (made->run * (double)at->taps[X]);
+        const double cost = job->sum_type == TW_F32 ? 1 : job->sum_type == TW_I32 ? 2 : 4;
+        work += terms * outputs * (cost + reads * (at->inputs * at->outputs == 1 ? 1.5 : 2.0 / of->owned));
+        work += at->is_gradient ? 30 * outputs / made->of[TW_B].vector : 30 * terms * made->n;
+    }
+    work *= at->is_gradient ? 1 : (double)at->taps[Z];
+    if (!at->is_gradient) work += 30 * outputs / made->out_vector;
+    return work / 100 * (double)tw_round_up(of->threads, 32) / of->threads;
+}
+
+static double estimate(const tw_search *search, const layer *at, const footprint *of, int64_t tiles) {
+    const tw_chip *chip = search->chip;
+    const tw_job *job = search->job;
+    const tw_blueprint *made = &search->made;
+    const int64_t blocks = tw_ceil_div(tiles * made->split, chip->processors); /* on the busiest processor */
+    const double together = (double)tw_min(resident_blocks(chip, of), blocks);
+    const double steps = at->is_gradient ? (double)tw_ceil_div(of->patches, made->split) : 1;
+    /* A block waits for its patch, and only other blocks can fill that time. */
+    const double busy =
+        block_clocks(job, at, made, of) * (chip->is_cpu ? 50 : 1 + 96 / (together * of->threads));
+    const double computing =
+        (double)blocks * steps * hypot(busy, (2000 + busy / 2) / together) / chip->clock_hz;
+    const double bytes = tw_view_bytes(job, TW_A) + tw_view_bytes(job, TW_B) + tw_view_bytes(job, TW_OUT);
+    const double moving = bytes / (0.85 * chip->bytes_per_second);
+    return 2e-6 + fmax(computing, moving) + 0.2 * fmin(computing, moving);
+}
+
+static bool decide(tw_search *search) {
+    const tw_chip *chip = search->chip;
+    const tw_job *job = search->job;
+    tw_blueprint *made = &search->made;
+    layer at;
+    if (!check_layer(search, &at)) return false;
+    tw_job merged = *job;
+    TW_REQUIRE(search, merge_groups(&merged, &at), "the direct routine needs evenly spaced output channels");
+    if (!choose_sizes(search, &at) || !infer_loaders(search, &at)) return false;
+    const footprint of = footprint_of(job, &at, made);
+    TW_REQUIRE(search, of.bytes <= chip->shared_per_block,
+               "it needs %lld bytes of shared memory, and the device has %d", (long long)of.bytes,
+               chip->shared_per_block);
+    TW_REQUIRE(search, of.threads <= chip->max_threads && of.threads * of.registers <= 65536,
+               "%d threads of about %d registers are more than a block can have", of.threads, of.registers);
+
+    const int64_t tiles =
+        merged.batches * tw_ceil_div(merged.n, made->n) * (at.is_gradient ? at.taps[Z] : of.patches);
+    made->cluster = made->split = made->out_vector = 1;
+    if (at.is_gradient) {
+        const int64_t most_parts = TW_MOST_PARTIAL_BYTES / 128 / tw_min(job->m * job->batches, 1 << 20);
+        const int64_t slots = (int64_t)resident_blocks(chip, &of) * chip->processors;
+        if (!tw_choose_split(search, tiles, of.patches, tw_min(slots, most_parts * tiles))) return false;
+    } else {
+        search->job = &merged;
+        const bool has_vector = tw_infer_out_vector(search, made->tile == TW_MMA ? 4 : of.owned);
+        search->job = job;
+        if (!has_vector) return false;
+    }
+    search->seconds = estimate(search, &at, &of, tiles);
+    return true;
+}
+
+static void configure(const tw_chip *chip, const tw_job *job, const tw_blueprint *made, tw_pass *pass) {
+    layer at;
+    find_layer(job, &at);
+    tw_job merged = *job;
+    merge_groups(&merged, &at);
+    const footprint of = footprint_of(job, &at, made);
+    tw_open_pass(pass,
+                 at.is_gradient         ? "direct_gradient"
+                 : made->tile == TW_MMA ? "direct_mma"
+                                        : "direct_fma",
+                 &merged, made->out_vector);
+    tw_text *text = &pass->text;
+    tw_define_blueprint(made, text);
+    for (int i = X; i <= Y; i++)
+        tw_print(text, "#define TAPS_%c %d\n#define STEP_%c %d\n#define GAP_%c %d\n#define PATCH_%s %d\n",
+                 "XY"[i], (int)at.taps[i], "XY"[i], (int)at.step[i], "XY"[i], (int)at.gap[i],
+                 i == X ? "WIDTH" : "HEIGHT", of.span[i]);
+    tw_print(
+        text,
+        "#define GROUP_INPUTS %d\n#define GROUP_OUTPUTS %d\n#define IS_GRADIENT %d\n#define ALONG_X %d\n"
+        "#define PIXEL_PITCH %d\n#define ROW_PITCH %d\n#define B_START %d\n#define SHARED_BYTES %d\n"
+        "#define OWNED %d\n#define THREADS %d\n#define RESIDENT %d\n#define LOADS_AT_ONCE %d\n#define MMA mma_%s\n",
+        (int)at.inputs, (int)at.outputs, at.is_gradient, at.along_x, (int)of.pixel_pitch, (int)of.row_pitch,
+        (int)of.b_start, (int)of.bytes, of.owned, of.threads, resident_blocks(chip, &of),
+        chip->is_cpu ? 1 : 6, tw_type_name(job->views[TW_A].type));
+
+    geometry *g = &pass->geometry;
+    g->channel_stride = at.channel_stride, g->group_stride = job->views[TW_B].batch[at.group_axis];
+    for (int i = 0; i < 4; i++) g->patch_axes[i] = tw_divisor(of.patch_axes[i]);
+    merged.m = at.is_gradient ? at.taps[Z] : of.patches; /* a row of tiles for each */
+    pass->shape.blocks[0] = tw_schedule_tiles(pass, &merged, 1, made->n, 1);
+    pass->shape.threads = of.threads;
+    pass->shape.shared_bytes = (int)of.bytes;
+    tw_schedule_slices(pass, &merged, of.patches, made->split, 1);
+}
+
+const tw_routine tw_direct = {decide, configure};
