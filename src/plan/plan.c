@@ -75,21 +75,21 @@ static tw_status add_parts(tw_plan *plan, const tw_call *call, const char *bluep
     return TW_OK;
 }
 
-tw_status tw_plan_make(const tw_call *call, const tw_key *key, const char *blueprint, tw_plan **made) {
-    tw_plan *plan = calloc(1, sizeof *plan + key->count * sizeof *key->words);
-    if (!plan) return out_of_memory();
-    atomic_init(&plan->holders, 1);
-    plan->reads_output = call->reads_output;
-    plan->value_count = call->count;
+tw_status tw_plan_make(const tw_call *call, const tw_key *key, const char *blueprint, tw_plan **plan) {
+    tw_plan *made = calloc(1, sizeof *made + key->count * sizeof *key->words);
+    if (!made) return out_of_memory();
+    atomic_init(&made->holders, 1);
+    made->reads_output = call->reads_output;
+    made->value_count = call->count;
     for (int i = 0; i < call->count; i++)
-        plan->alignments[i] = call->values[i].name ? call->values[i].alignment : 1;
-    plan->key_count = key->count;
-    memcpy(plan->key, key->words, key->count * sizeof *key->words);
-    const tw_status status = add_parts(plan, call, blueprint);
+        made->alignments[i] = call->values[i].name ? call->values[i].alignment : 1;
+    made->key_count = key->count;
+    memcpy(made->key, key->words, key->count * sizeof *key->words);
+    const tw_status status = add_parts(made, call, blueprint);
     if (status == TW_OK) {
-        *made = plan;
+        *plan = made;
     } else {
-        tw_plan_destroy(plan);
+        tw_plan_destroy(made);
     }
     return status;
 }

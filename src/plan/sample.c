@@ -120,11 +120,12 @@ tw_status tw_reset_outputs(const tw_sample *sample) {
 /* The geometric mean of some of an output's elements, which neither outliers nor the epilogue's scale upset.
  */
 static double typical_size(tw_type type, const uint8_t *elements, int64_t count) {
+    const uint64_t poison = UINT64_MAX / 0xff * POISON;
     double exponents = 0, taken = 0;
     for (int64_t i = 0; i < count; i += count / SURVEYED | 1) {
         const uint64_t code = load_code(type, elements, i);
         const double size = fabs(decode_f64(type, code));
-        if (!isnormal(size) || code == (UINT64_MAX / 0xff * POISON & code_mask(type))) continue;
+        if (!isnormal(size) || code == load_code(type, (const uint8_t *)&poison, 0)) continue;
         exponents += log2(size);
         taken++;
     }
@@ -157,6 +158,7 @@ static tw_status compare(const tw_sample *sample, int index, const uint8_t *expe
 static tw_status check_output(tw_sample *sample, int index) {
     const tw_args *args = &sample->call->args;
     const size_t size = copy_size(sample, index), step = block_size(sample, index);
+    if (size == 0) return TW_OK; /* there is no such output */
     void **expected = &sample->expected[index - TW_OUT];
     if (!*expected) {
         *expected = malloc(size);
@@ -175,6 +177,6 @@ static tw_status check_output(tw_sample *sample, int index) {
 }
 
 tw_status tw_check_outputs(tw_sample *sample) {
-    for (int i = TW_OUT; i <= TW_OUT2 && sample->buffers[i]; i++) TW_TRY(check_output(sample, i));
+    for (int i = TW_OUT; i <= TW_OUT2; i++) TW_TRY(check_output(sample, i));
     return TW_OK;
 }

@@ -76,7 +76,7 @@ static inline void make_tensor(owned *x, int rank, const int64_t *shape, layout 
     x->capacity += shift;
     float *memory = malloc((size_t)x->capacity * sizeof *memory);
     for (int64_t i = 0; i < x->capacity; i++) memory[i] = NAN;
-    x->tensor = (tw_tensor){memory, TW_F32, rank, x->shape, x->strides, first * 4};
+    x->tensor = (tw_tensor){memory, TW_F32, rank, x->shape, x->strides, .offset = first * 4};
     for (int64_t i = 0; i < x->count; i++) *element(x, i) = (float)pick(-4, 4);
 }
 

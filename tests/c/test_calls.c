@@ -47,7 +47,7 @@ static void check_product(int seed) {
     make_tensor(&out, out_rank, out_shape, kind);
     make_tensor(&out2, out_rank, out_shape, kind);
     make_broadcast(&c, out_rank, out_shape, out_rank, kind);
-    float sums[4096], totals[4096];
+    static float sums[4096], totals[4096];
     for (int64_t i = 0; i < out.count; i++) {
         unravel(&out, i, index);
         const float addend = broadcast_at(&c, out_rank, index);
@@ -131,7 +131,8 @@ static tw_array random_array(void) {
     for (int i = 0; i < 3; i++) shape[i] = pick(1, 4), strides[i] = pick(-14, 14);
     const tw_type type = (tw_type[]){TW_U8, TW_F16, TW_F32}[pick(0, 2)];
     tw_array array;
-    assert_ok(tw_check_tensor("x", &(tw_tensor){NULL, type, (int)pick(0, 3), shape, strides, 0}, &array));
+    assert_ok(
+        tw_check_tensor("x", &(tw_tensor){NULL, type, (int)pick(0, 3), shape, .strides = strides}, &array));
     return array;
 }
 

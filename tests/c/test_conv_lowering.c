@@ -39,7 +39,7 @@ static int64_t number_of(const owned *x, const int64_t *index) {
 /* Each term of the forward pass joins an element of x, one of w and one of y. Whichever tensor is the result
  * gets the product of the other two. */
 static void add_terms(const layer *at, const owned xwy[3], int result, float *sums) {
-    int64_t index[3][5], *x = index[0], *w = index[1], *y = index[2];
+    int64_t index[3][5] = {0}, *x = index[0], *w = index[1], *y = index[2];
     for (int64_t i = 0; i < xwy[2].count * xwy[1].count; i++) {
         unravel(&xwy[2], i / xwy[1].count, y);
         unravel(&xwy[1], i % xwy[1].count, w);
@@ -67,7 +67,7 @@ static void check_pass(const layer *at, tw_conv_pass pass, int seed) {
     const int channel_axis = pass != TW_CONV_BACKWARD_WEIGHT;
     make_tensor(&bias, 1, &out->shape[channel_axis], kind);
     float *wanted = calloc((size_t)out->count + 1, sizeof *wanted);
-    for (int64_t i = 0, index[5]; i < out->count; i++) {
+    for (int64_t i = 0, index[5] = {0}; i < out->count; i++) {
         unravel(out, i, index);
         wanted[i] = *element(&bias, index[channel_axis]) + *element(out, i);
     }

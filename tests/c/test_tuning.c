@@ -8,8 +8,8 @@
 #include "tensors.h"
 
 static const int64_t a_shape[] = {9, 40}, b_shape[] = {40, 7}, out_shape[] = {9, 7};
-static const tw_tensor a = {NULL, TW_F32, 2, a_shape, NULL, 0}, b = {NULL, TW_F32, 2, b_shape, NULL, 0},
-                       out = {NULL, TW_F32, 2, out_shape, NULL, 0};
+static const tw_tensor a = {NULL, TW_F32, 2, .shape = a_shape}, b = {NULL, TW_F32, 2, .shape = b_shape},
+                       out = {NULL, TW_F32, 2, .shape = out_shape};
 static const tw_args product = {.a = &a, .b = &b, .out = &out, .device = &plain_device};
 
 static char trials[4096];
