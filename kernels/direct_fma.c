@@ -2,21 +2,21 @@
  * channels, which are of one group, or in a depthwise convolution of one group each. */
 #include "patch.h"
 
-enum {
-    LANES = PLAN_N / OWNED,
-    RUNS = PLAN_WIDTH / PLAN_RUN,
-    WEIGHTS = TAPS_X * TAPS_Y * GROUP_INPUTS * PLAN_N
-};
+enum { LANES = PLAN_N / OWNED, RUNS = PLAN_WIDTH / PLAN_RUN, TERMS = TAPS_Y * GROUP_INPUTS };
 enum { INPUTS_READ = GROUP_INPUTS * GROUP_OUTPUTS == 1 ? OWNED : 1 };
 
-/* As sums, by y, x, input and output. */
+/* As sums, by y, input, x and output. */
 FN void stage_weights(const problem *p, SHARED u8 *to, tile at, int tap_z) {
-    for (u32 index = thread_id(); index < WEIGHTS; index += THREADS) {
-        const u32 term = index / PLAN_N;
-        const u64 code = load_code(B_TYPE, filter_of(p, at.batch, at.col + index % PLAN_N),
-                                   weight_offset(p, term % GROUP_INPUTS, term / GROUP_INPUTS, tap_z));
-        const sum weight = PASTE(decode_, SUM)(B_TYPE, code);
-        store_sums(to + index * sizeof(sum), &weight, 1);
+    ROLLED(turn, (TERMS * PLAN_N + THREADS - 1) / THREADS) {
+        const u32 index = turn * THREADS + thread_id(), term = index / PLAN_N, col = index % PLAN_N;
+        if (term >= TERMS) return;
+        const GLOBAL u8 *filter =
+            filter_of(p, at.batch, at.col + col) +
+            TYPE_BYTES(B_TYPE) * weight_offset(p, term % GROUP_INPUTS, 0, term / GROUP_INPUTS, tap_z);
+        sum row[TAPS_X];
+        UNROLLED(x, TAPS_X)
+            row[x] = PASTE(decode_, SUM)(B_TYPE, load_code(B_TYPE, filter, weight_offset(p, 0, x, 0, 0)));
+        UNROLLED(x, TAPS_X) store_sums(to + ((term * TAPS_X + x) * PLAN_N + col) * sizeof(sum), row + x, 1);
     }
 }
 
@@ -26,7 +26,7 @@ FN void add_taps(sum *sums, const SHARED u8 *pixels, const SHARED u8 *weights) {
     UNROLLED(i, SPAN) read_channels(values[i], pixels + i * PIXEL_PITCH, A_TYPE, INPUTS_READ);
     UNROLLED(tap, TAPS_X) {
         sum factors[OWNED];
-        load_sums(factors, weights + tap * GROUP_INPUTS * PLAN_N * sizeof(sum), OWNED);
+        load_sums(factors, weights + tap * PLAN_N * sizeof(sum), OWNED);
         UNROLLED(i, PLAN_RUN * OWNED) {
             const int x = i % PLAN_RUN, e = i / PLAN_RUN;
             const sum value = values[x * STEP_X + tap * GAP_X][e % INPUTS_READ];
@@ -55,12 +55,12 @@ KERNEL(THREADS, RESIDENT) direct_fma(PROBLEM_PARAMETERS) {
         stage_patch(p, arena, at.col, first, tap_z);
         stage_weights(p, arena + B_START, at, tap_z);
         await_patch();
-        ROLLED(term, TAPS_Y * GROUP_INPUTS) {
+        ROLLED(term, TERMS) {
             const int tap_y = term / GROUP_INPUTS, input = term % GROUP_INPUTS;
             add_taps(sums, pixels + tap_y * GAP_Y * ROW_PITCH + input * TYPE_BYTES(A_TYPE),
-                     weights + (tap_y * TAPS_X * GROUP_INPUTS + input) * PLAN_N * sizeof(sum));
+                     weights + term * TAPS_X * PLAN_N * sizeof(sum));
         }
         if (WINDOW_RANK == 3) sync_block();
     } while (++tap_z < TAPS_Z(p));
-    UNROLLED(i, PLAN_RUN) finish_pixel(p, at.batch, first, x + i, y, at.col + col, sums + i * OWNED, OWNED);
+    finish_pixels(p, at.batch, first, x, y, at.col + col, sums, PLAN_RUN, OWNED);
 }

@@ -8,13 +8,15 @@ enum { PIXELS = PLAN_WIDTH * PLAN_HEIGHT, WARPS_N = PLAN_N / 16 };
 
 FN void load_filter(const problem *p, int batch, int col, u32 words[2 * PAIRS]) {
     const GLOBAL u8 *own =
-        filter_of(p, batch, col + lane_id() / 4) + 2 * weight_offset(p, lane_id() % 4 * 2, 0, 0);
+        filter_of(p, batch, col + lane_id() / 4) + 2 * weight_offset(p, lane_id() % 4 * 2, 0, 0, 0);
     UNROLLED(chunk, CHUNKS) {
-        const GLOBAL u8 *pair = own + 2 * weight_offset(p, chunk % TAP_CHUNKS * 8, chunk / TAP_CHUNKS, 0);
+        const int tap = chunk / TAP_CHUNKS;
+        const GLOBAL u8 *pair =
+            own + 2 * weight_offset(p, chunk % TAP_CHUNKS * 8, tap % TAPS_X, tap / TAPS_X, 0);
         if (PLAN_B_VECTOR == 2)
             load_global(words + chunk, pair, 4);
         else
-            words[chunk] = load_code(B_TYPE, pair, 0) | load_code(B_TYPE, pair, weight_offset(p, 1, 0, 0))
+            words[chunk] = load_code(B_TYPE, pair, 0) | load_code(B_TYPE, pair, weight_offset(p, 1, 0, 0, 0))
                                                             << 16;
     }
     if (CHUNKS % 2) words[2 * PAIRS - 1] = 0;
@@ -71,8 +73,8 @@ KERNEL(THREADS, RESIDENT) direct_mma(PROBLEM_PARAMETERS) {
             sum run[4];
             gather_run(sums[0] + 2 * i, sums[1] + 2 * i, run);
             if (written < PIXELS)
-                finish_pixel(p, at.batch, first, written % PLAN_WIDTH, written / PLAN_WIDTH,
-                             at.col + col + lane % 2 * 8 + lane / 2 % 2 * 4, run, 4);
+                finish_pixels(p, at.batch, first, written % PLAN_WIDTH, written / PLAN_WIDTH,
+                              at.col + col + lane % 2 * 8 + lane / 2 % 2 * 4, run, 1, 4);
         }
     }
 }

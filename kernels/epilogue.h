@@ -98,11 +98,15 @@ FN void store_run(const problem *p, int batch, int row, int col, const sum *sums
     }
 }
 
-/* The same with inputs read from memory, unless the run is past the edge. */
-FN void finish_run(const problem *p, int batch, int row, int col, const sum *sums) {
-    if (row >= p->shape->m || col >= p->shape->n) return;
+/* The same with inputs read from memory. */
+FN void finish_inner_run(const problem *p, int batch, int row, int col, const sum *sums) {
     inputs in[OUT_VECTOR];
 #define READ_RUN(slot, type, form) read_inputs(p, slot, type, form, batch, row, col, OUT_VECTOR, in);
     INPUTS(READ_RUN)
     store_run(p, batch, row, col, sums, in);
+}
+
+/* The same, unless the run is past the edge. */
+FN void finish_run(const problem *p, int batch, int row, int col, const sum *sums) {
+    if (row < p->shape->m && col < p->shape->n) finish_inner_run(p, batch, row, col, sums);
 }

@@ -38,37 +38,39 @@ typedef struct box {
     int vector, is_async;
 } box;
 
-/* Plain loads go out several at a time, so that their latencies overlap. */
-FN void stage_box(SHARED u8 *to, const box *from) {
-    const int size = TYPE_BYTES(from->type), vectors = PATCH_CHANNELS / from->vector;
-    const int pixels = from->width * from->height, at_once = from->is_async ? 1 : LOADS_AT_ONCE;
-    ROLLED(turn, (pixels * vectors + THREADS * at_once - 1) / (THREADS * at_once)) {
+/* One vector from each row of a box. Plain loads go out several at a time, so that their latencies overlap.
+ */
+FN void stage_column(SHARED u8 *to, const box *from, const GLOBAL u8 *next, bool has_column) {
+    const int size = TYPE_BYTES(from->type), bytes = from->vector * size;
+    UNROLLED(turn, (from->height + LOADS_AT_ONCE - 1) / LOADS_AT_ONCE) {
+        const int top = turn * LOADS_AT_ONCE, rows = smaller(LOADS_AT_ONCE, from->height - top);
         u32 words[LOADS_AT_ONCE][4];
-        int places[LOADS_AT_ONCE];
-        UNROLLED(i, at_once) {
-            const u32 index = (turn * at_once + i) * THREADS + thread_id();
-            const u32 pixel = ALONG_X ? index % pixels : index / vectors;
-            const int channel = (ALONG_X ? index / pixels : index % vectors) * from->vector;
-            const int row = pixel / from->width, col = pixel % from->width, x = from->x + col,
-                      y = from->y + row;
-            const bool is_in_box = index < (u32)(pixels * vectors);
-            const bool exists = is_in_box & ((u32)x < (u32)from->x_size) & ((u32)y < (u32)from->y_size) &
-                                (channel < from->channels_left);
-            const i64 offset = x * from->x_stride + y * from->y_stride +
-                               (from->vector > 1 ? channel : channel * from->channel_stride);
-            places[i] = is_in_box ? row * from->row_pitch + col * PIXEL_PITCH + channel * size : -1;
+        UNROLLED(i, rows) {
+            const bool exists = has_column & ((u32)(from->y + top + i) < (u32)from->y_size);
 #if ARCH >= 80
-            if (from->is_async && is_in_box)
-                copy_async(shared_address(to) + places[i], from->plane + offset * size, from->vector * size,
-                           exists);
+            if (from->is_async)
+                copy_async(shared_address(to) + (top + i) * from->row_pitch, next, bytes, exists);
 #endif
             UNROLLED(word, 4) words[i][word] = 0;
-            if (!from->is_async && exists)
-                load_global(words[i], from->plane + offset * size, from->vector * size);
+            if (!from->is_async && exists) load_global(words[i], next, bytes);
+            next += from->y_stride * size;
         }
-        UNROLLED(i, from->is_async ? 0 : at_once) {
-            if (places[i] >= 0) store_shared(to + places[i], words[i], from->vector * size);
-        }
+        UNROLLED(i, from->is_async ? 0 : rows)
+            store_shared(to + (top + i) * from->row_pitch, words[i], bytes);
+    }
+}
+
+FN void stage_box(SHARED u8 *to, const box *from) {
+    const u32 size = TYPE_BYTES(from->type), vectors = PATCH_CHANNELS / from->vector, width = from->width;
+    ROLLED(turn, (int)(width * vectors + THREADS - 1) / THREADS) {
+        const u32 index = turn * THREADS + thread_id();
+        if (index >= width * vectors) return;
+        const int col = ALONG_X ? index % width : index / vectors, x = from->x + col;
+        const int channel = (ALONG_X ? index / width : index % vectors) * from->vector;
+        const i64 offset = x * from->x_stride + from->y * from->y_stride +
+                           (from->vector > 1 ? channel : channel * from->channel_stride);
+        stage_column(to + col * PIXEL_PITCH + channel * size, from, from->plane + offset * size,
+                     ((u32)x < (u32)from->x_size) & (channel < from->channels_left));
     }
 }
 
@@ -126,18 +128,25 @@ FN const GLOBAL u8 *filter_of(const problem *p, int batch, int col) {
                                                    kept % GROUP_OUTPUTS * p->shape->views[SLOT_B].row[0]);
 }
 
-/* Elements from there to a weight. `tap` counts along x and then y. */
-FN i64 weight_offset(const problem *p, int input, u32 tap, int tap_z) {
-    const int digits[4] = {input, (int)(tap % TAPS_X), (int)(tap / TAPS_X), tap_z};
+/* Elements from there to a weight. */
+FN i64 weight_offset(const problem *p, int input, int x, int y, int z) {
+    const int digits[4] = {input, x, y, z};
     return dot_strides(digits, p->shape->views[SLOT_B].col, 4);
 }
 
-/* Finishes `count` channels of the pixel that is (x, y) from `first`, unless that is past the edge. */
-FN void finish_pixel(const problem *p, int batch, corner first, int x, int y, int col, const sum *sums,
-                     int count) {
+/* Finishes `channels` from `col` on, of `pixels` along x that start (x, y) from `first`, up to the edges. */
+FN void finish_pixels(const problem *p, int batch, corner first, int x, int y, int col, const sum *sums,
+                      int pixels, int channels) {
     const divisor *axes = p->shape->m_axes;
-    if (first.x + x >= (int)axes[1].value || first.y + y >= (int)axes[2].value) return;
-    const int row =
-        ((first.image * axes[3].value + first.z) * axes[2].value + first.y + y) * axes[1].value + first.x + x;
-    UNROLLED(i, count / OUT_VECTOR) finish_run(p, batch, row, col + i * OUT_VECTOR, sums + i * OUT_VECTOR);
+    const int line = (first.image * axes[3].value + first.z) * axes[2].value + first.y + y;
+    const int row = line * axes[1].value + first.x + x, room = axes[1].value - first.x - x;
+    if (first.y + y >= (int)axes[2].value || col >= p->shape->n) return;
+    UNROLLED(i, pixels) {
+        if (i >= room) return;
+        UNROLLED(run, channels / OUT_VECTOR) {
+            const int e = run * OUT_VECTOR;
+            if (e == 0 || col + e < p->shape->n)
+                finish_inner_run(p, batch, row + i, col + e, sums + i * channels + e);
+        }
+    }
 }

@@ -217,7 +217,7 @@ static double block_clocks(const tw_job *job, const layer *at, const tw_blueprin
     const double pixels = made->width * made->height, outputs = pixels * made->n;
     const double terms = (double)(at->taps[X] * at->taps[Y] * at->inputs);
     const double loads = (double)of->span[X] * of->span[Y] * of->channels / made->of[TW_A].vector;
-    double work = 30 * loads + 150.0 * of->threads;
+    double work = 8 * loads + 200.0 * of->threads;
     if (made->tile == TW_MMA) {
         work += terms * (0.3 * (double)tw_round_up((int64_t)pixels, 16) + 3 * made->warps_m) * made->n;
     } else {
@@ -225,10 +225,10 @@ static double block_clocks(const tw_job *job, const layer *at, const tw_blueprin
             (made->run * (double)at->step[X] + (double)at->taps[X]) / (made->run * (double)at->taps[X]);
         const double cost = job->sum_type == TW_F32 ? 1 : job->sum_type == TW_I32 ? 2 : 4;
         work += terms * outputs * (cost + reads * (at->inputs * at->outputs == 1 ? 1.5 : 2.0 / of->owned));
-        work += at->is_gradient ? 30 * outputs / made->of[TW_B].vector : 30 * terms * made->n;
+        work += at->is_gradient ? 8 * outputs / made->of[TW_B].vector : 12 * terms * made->n;
     }
     work *= at->is_gradient ? 1 : (double)at->taps[Z];
-    if (!at->is_gradient) work += 30 * outputs / made->out_vector;
+    if (!at->is_gradient) work += 20 * outputs / made->out_vector;
     return work / 100 * (double)tw_round_up(of->threads, 32) / of->threads;
 }
 
@@ -306,7 +306,7 @@ static void configure(const tw_chip *chip, const tw_job *job, const tw_blueprint
         "#define OWNED %d\n#define THREADS %d\n#define RESIDENT %d\n#define LOADS_AT_ONCE %d\n#define MMA mma_%s\n",
         (int)at.inputs, (int)at.outputs, at.is_gradient, at.along_x, (int)of.pixel_pitch, (int)of.row_pitch,
         (int)of.b_start, (int)of.bytes, of.owned, of.threads, resident_blocks(chip, &of),
-        chip->is_cpu ? 1 : 6, tw_type_name(job->views[TW_A].type));
+        chip->is_cpu ? 1 : 8, tw_type_name(job->views[TW_A].type));
 
     geometry *g = &pass->geometry;
     g->channel_stride = at.channel_stride, g->group_stride = job->views[TW_B].batch[at.group_axis];
