@@ -49,7 +49,7 @@ KERNEL(THREADS, 2) elementwise(PROBLEM_PARAMETERS) {
     OPEN_PROBLEM(p);
     const tile at = tile_at(p, block_id(0), ROWS * REPEATS, LANES * OUT_VECTOR);
     const int top = at.row + thread_id() / LANES, col = at.col + thread_id() % LANES * OUT_VECTOR;
-    if (!shape.runs_beside) await_earlier_kernels();
+    start_pass(p);
 
     sum sums[REPEATS][OUT_VECTOR];
     UNROLLED(i, REPEATS) {
@@ -58,6 +58,5 @@ KERNEL(THREADS, 2) elementwise(PROBLEM_PARAMETERS) {
         if (HAS_PARTS) add_later_parts(p, at.batch, row, col, sums[i]);
     }
     UNROLLED(i, REPEATS) finish_run(p, at.batch, top + i * ROWS, col, sums[i]);
-    /* The next pass waits for this one alone. */
-    if (shape.runs_beside && block_id(0) == 0) await_earlier_kernels();
+    end_pass(p);
 }

@@ -1,4 +1,4 @@
-/* Which block takes which tile of the output, and which steps along k. */
+/* Which block takes which tile of the output, and which steps along k; and when a kernel may start. */
 #pragma once
 #include "view.h"
 
@@ -29,4 +29,17 @@ FN slice slice_of(const problem *p, tile at, int rank) {
     const slice part = {index * g->slice_steps + smaller(index, g->long_slices),
                         g->slice_steps + (index < g->long_slices)};
     return part;
+}
+
+/* A pass that needs nothing of the one before runs beside it. It must still end after it, since the next
+ * waits for this one alone. */
+FN void start_pass(const problem *p) {
+    if (p->shape->runs_beside)
+        admit_later_kernels();
+    else
+        await_earlier_kernels();
+}
+
+FN void end_pass(const problem *p) {
+    if (p->shape->runs_beside && block_id(0) == 0) await_earlier_kernels();
 }

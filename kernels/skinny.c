@@ -84,7 +84,7 @@ KERNEL(THREADS, RESIDENT) skinny(PROBLEM_PARAMETERS OPERAND_MAPS) {
     const slice part = slice_of(p, at, rank);
     ring r = open_ring(&shape, arena, PLAN_WARPS_N, rank);
     sync_block();
-    await_earlier_kernels();
+    start_pass(p);
 
     if (warp < PLAN_WARPS_N) {
         if (THREADS == 384) grow_registers(232);
@@ -99,4 +99,5 @@ KERNEL(THREADS, RESIDENT) skinny(PROBLEM_PARAMETERS OPERAND_MAPS) {
     }
     /* A peer may yet read this block's sums. */
     if (shape.cluster.value > 1) meet(&shape);
+    end_pass(p);
 }

@@ -79,7 +79,7 @@ KERNEL(384, 1) specialized(PROBLEM_PARAMETERS OPERAND_MAPS OUTPUT_MAPS) {
         sync_cluster();
     else
         sync_block();
-    await_earlier_kernels();
+    start_pass(p);
 
     if (warp < CONSUMER_WARPS) {
         grow_registers(232);
@@ -92,4 +92,5 @@ KERNEL(384, 1) specialized(PROBLEM_PARAMETERS OPERAND_MAPS OUTPUT_MAPS) {
     }
     /* A peer may yet arrive at this block's barriers. */
     if (r.peers > 1) sync_warp(), sync_cluster();
+    end_pass(p);
 }

@@ -52,6 +52,13 @@ FN void await_earlier_kernels(void) {
 #endif
 }
 
+/* The second half of that alone, for a kernel that need not wait. */
+FN void admit_later_kernels(void) {
+#if ARCH >= 90
+    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 /* Units of aligned access, with members x, y and x, y, z, w. */
 typedef uint2 u32x2;
 typedef uint4 u32x4;

@@ -45,6 +45,7 @@ FN int warp_id(void) { return thread_id() / 32; }
 FN void sync_block(void) { barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE); }
 FN u32 atomic_add_u32(GLOBAL u32 *counter, u32 amount) { return atomic_add(counter, amount); }
 FN void await_earlier_kernels(void) {}
+FN void admit_later_kernels(void) {}
 
 typedef uint2 u32x2;
 typedef uint4 u32x4;

@@ -52,6 +52,7 @@ SIM_FN int warp_id(void) { return (int)shuffle((u32)thread_id() / 32, 0); }
 FN u32 atomic_add_u32(u32 *counter, u32 amount) { return (*counter += amount) - amount; }
 
 FN void await_earlier_kernels(void) {}
+FN void admit_later_kernels(void) {}
 
 typedef struct __attribute__((aligned(8))) u32x2 {
     u32 x, y;

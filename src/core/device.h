@@ -16,8 +16,10 @@ typedef struct tw_recoding tw_recoding;
 typedef struct tw_device_ops {
     /* Decides and compiles. `blueprint` is "" or the keys that are forced. */
     tw_status (*prepare)(tw_device *device, const tw_problem *problem, const char *blueprint, tw_step **step);
-    /* `bindings` has an entry for each view. Several threads may run one step at once. */
-    tw_status (*run)(const tw_step *step, const tw_binding *bindings, void *scratch, void *stream);
+    /* `bindings` has an entry for each view. Several threads may run one step at once. With `is_later`, the
+     * stream's last work is of the same call, and writes nothing that this reads or writes, scratch aside. */
+    tw_status (*run)(const tw_step *step, const tw_binding *bindings, void *scratch, void *stream,
+                     bool is_later);
     tw_status (*describe)(const tw_step *step, tw_topic topic, tw_text *text);
     void (*discard)(tw_step *step);
 

@@ -36,7 +36,9 @@ static tw_status prepare(tw_device *device, const tw_problem *problem, const cha
     return TW_OK;
 }
 
-static tw_status run(const tw_step *base, const tw_binding *bindings, void *scratch, void *stream) {
+static tw_status run(const tw_step *base, const tw_binding *bindings, void *scratch, void *stream,
+                     bool is_later) {
+    (void)is_later;
     const tw_cpu_step *step = (const tw_cpu_step *)base;
     const int threads = tw_thread_count();
     (void)stream;

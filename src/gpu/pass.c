@@ -158,10 +158,11 @@ tw_status tw_compile_pass(tw_gpu *gpu, tw_pass *pass) {
 }
 
 tw_status tw_launch_pass(tw_gpu *gpu, const tw_pass *pass, const tw_binding *bindings, void *scratch,
-                         void *stream) {
+                         void *stream, bool runs_beside) {
     geometry shape;
     const size_t size = offsetof(geometry, views) + (size_t)pass->slots * sizeof(view);
     memcpy(&shape, &pass->geometry, size);
+    shape.runs_beside = runs_beside;
     tw_argument arguments[1 + TW_MAX_SLOTS + TW_FIRST_INPUT];
     arguments[0] = (tw_argument){&shape, size, false};
     int count = 1;

@@ -39,4 +39,4 @@ int tw_batch_rank(const tw_job *job);
 
 tw_status tw_compile_pass(tw_gpu *gpu, tw_pass *pass);
 tw_status tw_launch_pass(tw_gpu *gpu, const tw_pass *pass, const tw_binding *bindings, void *scratch,
-                         void *stream);
+                         void *stream, bool runs_beside);

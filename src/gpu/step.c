@@ -68,10 +68,14 @@ tw_status tw_gpu_prepare(tw_device *device, const tw_problem *problem, const cha
     return status;
 }
 
-tw_status tw_gpu_run(const tw_step *step, const tw_binding *bindings, void *scratch, void *stream) {
+tw_status tw_gpu_run(const tw_step *step, const tw_binding *bindings, void *scratch, void *stream,
+                     bool is_later) {
     const gpu_step *self = (const gpu_step *)step;
-    for (int i = 0; i < self->pass_count; i++)
-        TW_TRY(tw_launch_pass((tw_gpu *)step->device, &self->passes[i], bindings, scratch, stream));
+    for (int i = 0; i < self->pass_count; i++) {
+        const tw_pass *pass = &self->passes[i];
+        const bool runs_beside = pass->geometry.runs_beside || (is_later && step->scratch_size == 0);
+        TW_TRY(tw_launch_pass((tw_gpu *)step->device, pass, bindings, scratch, stream, runs_beside));
+    }
     return TW_OK;
 }
 

@@ -17,7 +17,8 @@ static bool advance(const tw_part *part, int64_t *indices, tw_binding *bindings)
     return false;
 }
 
-tw_status tw_run_part(const tw_part *part, const tw_binding *values, void *scratch, void *stream) {
+tw_status tw_run_part(const tw_part *part, const tw_binding *values, void *scratch, void *stream,
+                      bool is_later) {
     const tw_step *step = part->step;
     tw_binding bindings[TW_MAX_SLOTS];
     for (int slot = 0; slot < step->problem.view_count; slot++) {
@@ -27,7 +28,8 @@ tw_status tw_run_part(const tw_part *part, const tw_binding *values, void *scrat
     int64_t indices[TW_MAX_RANK];
     for (int i = 0; i < part->placement.loop_count; i++) indices[i] = 0;
     do {
-        TW_TRY(step->device->ops->run(step, bindings, scratch, stream));
+        TW_TRY(step->device->ops->run(step, bindings, scratch, stream, is_later));
+        is_later = true;
     } while (advance(part, indices, bindings));
     return TW_OK;
 }
@@ -54,7 +56,7 @@ tw_status tw_run_parts(const tw_plan *plan, const tw_args *args, const tw_bindin
     }
     tw_status status = TW_OK;
     for (int i = 0; i < plan->part_count && status == TW_OK; i++)
-        status = tw_run_part(&plan->parts[i], values, scratch, args->stream);
+        status = tw_run_part(&plan->parts[i], values, scratch, args->stream, i > 0);
     if (allocates) tw_release(args->device, args->stream, scratch);
     return status;
 }

@@ -44,7 +44,7 @@ static tw_status run_once(void *context, void *stream) {
     tw_binding bindings[TW_MAX_SLOTS];
     tw_bind_sample(&self->sample, self->turn, bindings);
     self->turn = (self->turn + 1) % self->sample.copies;
-    return tw_run_part(&self->plan->parts[self->part], bindings, self->scratch, stream);
+    return tw_run_part(&self->plan->parts[self->part], bindings, self->scratch, stream, false);
 }
 
 /* The best of a few rounds, each long beside the clock's resolution. */
@@ -77,7 +77,7 @@ static tw_status check_and_time(tuner *self, double *seconds) {
     tw_bind_sample(&self->sample, 0, bindings);
     TW_TRY(tw_reset_outputs(&self->sample));
     for (int i = 0; i < self->plan->part_count; i++)
-        TW_TRY(tw_run_part(&self->plan->parts[i], bindings, self->scratch, args->stream));
+        TW_TRY(tw_run_part(&self->plan->parts[i], bindings, self->scratch, args->stream, i > 0));
     TW_TRY(tw_check_outputs(&self->sample));
     TW_TRY(time_part(self, seconds));
     if (*seconds >= self->contests[self->part].seconds) return TW_OK;

@@ -99,7 +99,8 @@ static inline bool plain_is(const tw_step *step, const char *blueprint) {
 }
 
 static inline tw_status plain_run(const tw_step *step, const tw_binding *bindings, void *scratch,
-                                  void *stream) {
+                                  void *stream, bool is_later) {
+    (void)is_later;
     const tw_problem *p = &step->problem;
     (void)stream;
     plain.runs++;

@@ -28,7 +28,9 @@ static tw_status launch(tw_gpu *gpu, void *function, const tw_launch_shape *shap
     return refuse(&gpu->device);
 }
 
-static tw_status run(const tw_step *step, const tw_binding *bindings, void *scratch, void *stream) {
+static tw_status run(const tw_step *step, const tw_binding *bindings, void *scratch, void *stream,
+                     bool is_later) {
+    (void)is_later;
     (void)bindings, (void)scratch, (void)stream;
     return refuse(step->device);
 }
