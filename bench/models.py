@@ -21,12 +21,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+import tilewright as tw
 import tilewright.torch as twt
 
 from . import clocks
 
 AGREEMENT = 0.05  # the most that the two results may differ by, in norm: rounding grows through the layers
-QUANTIZED_AGREEMENT = 0.5
 MODES = ("eager", "compiled")
 SAMPLE_SECONDS = 20
 
@@ -114,6 +114,9 @@ def llama(small: bool) -> Workload:
     config = LlamaConfig(**sizes, num_attention_heads=32, num_key_value_heads=8)
     config._attn_implementation = "sdpa"
     model = DecodeStep(config, context=512).bfloat16()
+    for module in model.modules():
+        if isinstance(module, nn.Linear):  # so that both contenders have the same weights
+            module.weight.data = tw.dequantize(tw.quantize(module.weight.data, "q4g128"), dtype="bf16")
     return Workload(model, (torch.randn(1, 1, width).bfloat16(),), quantize="q4g128")
 
 
@@ -142,7 +145,7 @@ def make_step(workload: Workload, ours: bool, compiled: bool) -> Callable[[], Te
 
 
 def serve(pipe: Connection, name: str, mode: str, ours: bool, arguments: argparse.Namespace) -> None:
-    """Sends a part of the first result and how far off it may be, and then a time for each request."""
+    """Sends a part of the first result, and then a time for each request."""
     warnings.simplefilter("error", twt.UnservedWarning)
     torch.manual_seed(0)
     with torch.device(arguments.device):
@@ -154,7 +157,7 @@ def serve(pipe: Connection, name: str, mode: str, ours: bool, arguments: argpars
         step()
     finish = torch.get_device_module(arguments.device).synchronize
     finish()
-    pipe.send((result, QUANTIZED_AGREEMENT if workload.quantize else AGREEMENT))
+    pipe.send(result)
     pipe.recv()
     timer = clocks.wall_timer([step], finish)
     while True:
@@ -182,9 +185,9 @@ class Contender:
 
 
 def race(ours: Contender, theirs: Contender, rounds: int) -> dict[str, float]:
-    (found, limit), (expected, _) = ours.receive(0), theirs.receive(0)
+    found, expected = ours.receive(0), theirs.receive(0)
     difference = float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
-    if not difference < limit:
+    if not difference < AGREEMENT:
         raise ArithmeticError(f"WRONG RESULT: it differs from PyTorch's by {difference:.2g} of its norm")
     times = clocks.race({"us": ours.sample, "peer_us": theirs.sample}, rounds, lambda _: None)
     return times | {"ratio": times["peer_us"] / times["us"], "difference": difference}
