@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# apt: ccache clang g++ git pkg-config
+# apt: clang g++ git pkg-config
 # minutes: 20
 # Every way to install, each tried from outside the checkout.
 set -euo pipefail
@@ -7,8 +7,8 @@ root=$PWD work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
 unset PYTHONPATH
-# Each build lies in its sources' build/, so that with relative paths ccache sees them all as one.
-export CMAKE_GENERATOR=Ninja CMAKE_C_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=/ SKBUILD_BUILD_DIR=build
+# Each build lies in its sources' build/, so that ccache, set up by .ci/run, sees them all as one.
+export CMAKE_GENERATOR=Ninja CC=cc SKBUILD_BUILD_DIR=build
 passed=0
 
 pass() {
