@@ -162,9 +162,9 @@ static bool choose_sizes(tw_search *search, const layer *at) {
     const int owned = is_mma ? 16 : owned_channels(search->job, at);
     const int unit = (int)(at->outputs / tw_gcd(at->outputs, owned)) * owned; /* whole groups and threads */
     const int *wanted =
-        at->along_x && !is_mma && !at->is_gradient ? (const int[]){4, 8} : (const int[]){32, 48, 64};
+        at->along_x && !is_mma && !at->is_gradient ? (const int[]){4, 8, 16} : (const int[]){16, 32, 64};
     int options[3], count = 0;
-    for (int i = 0; i < (wanted[0] == 4 ? 2 : 3); i++) {
+    for (int i = 0; i < 3; i++) {
         const int n = (int)tw_max(wanted[i] / unit, 1) * unit;
         if (count == 0 || n > options[count - 1]) options[count++] = n;
     }
@@ -177,7 +177,7 @@ static bool choose_sizes(tw_search *search, const layer *at) {
     const bool is_line = search->job->window_rank == 1;
     const int width = is_line ? TW_CHOOSE(search, width, 56, 224) : TW_CHOOSE(search, width, 14, 7, 28);
     is_line ? TW_INFER(search, height, 1) : TW_CHOOSE(search, height, 7, 4, 14);
-    if (is_mma) TW_CHOOSE(search, warps_m, 2, 1);
+    if (is_mma) TW_INFER(search, warps_m, 2);
     TW_REQUIRE(search, width % run == 0, "width=%d is no multiple of run=%d", width, run);
     return true;
 }
@@ -242,10 +242,12 @@ static double estimate(const tw_search *search, const layer *at, const footprint
     /* A block waits for its patch, and only other blocks can fill that time. */
     const double busy =
         block_clocks(job, at, made, of) * (chip->is_cpu ? 50 : 1 + 96 / (together * of->threads));
-    const double computing =
-        (double)blocks * steps * hypot(busy, (2000 + busy / 2) / together) / chip->clock_hz;
+    const double computing = (double)blocks * steps * hypot(busy, (3000 + busy) / together) / chip->clock_hz;
     const double bytes = tw_view_bytes(job, TW_A) + tw_view_bytes(job, TW_B) + tw_view_bytes(job, TW_OUT);
-    const double moving = bytes / (0.85 * chip->bytes_per_second);
+    /* Memory serves short pieces of a pixel less well than whole lines. */
+    const double piece = at->along_x ? made->width : made->n;
+    const double moving =
+        bytes / (0.85 * chip->bytes_per_second) * (1 + 4 / (piece * size_of(job->views[TW_A].type)));
     return 2e-6 + fmax(computing, moving) + 0.2 * fmin(computing, moving);
 }
 

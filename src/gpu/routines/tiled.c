@@ -12,7 +12,7 @@ enum { MOST_REGISTERS = 255, REGISTER_FILE = 65536 };
 /* How an operand lies in memory when the kernel reads it. */
 typedef struct origin {
     int side, widest, size;
-    bool converts;
+    bool converts, is_decoded;
 } origin;
 
 static int size_of(int type) { return (int)tw_type_size((tw_type)type); }
@@ -26,9 +26,9 @@ static origin origin_of(const tw_job *job, int slot, int stage_type) {
     const tw_type type = job->views[slot].type;
     const int side = tw_fast_side(job, slot);
     if (job->views[slot].scheme.order)
-        return (origin){side, tw_widest_vector(job, slot, side), size_of(stage_type), true};
+        return (origin){side, tw_widest_vector(job, slot, side), size_of(stage_type), true, true};
     return (origin){side, tw_widest_vector(job, slot, side), size_of(type),
-                    tw_storage_type(type) != tw_storage_type((tw_type)stage_type)};
+                    tw_storage_type(type) != tw_storage_type((tw_type)stage_type), false};
 }
 
 /* ---- What a block takes ---- */
@@ -75,6 +75,7 @@ static int registers_of(const tw_job *job, const tw_blueprint *made, const origi
     for (int slot = TW_A; slot <= TW_B; slot++) {
         const int loads = loads_of(made, slot), place = 2 + (slot == TW_A ? job->window_rank : 0);
         count += place * (from[slot].side == TW_K_MAJOR ? loads : 1);
+        if (from[slot].converts) count += from[slot].is_decoded ? 24 + 6 * loads : 16;
         if (made->of[slot].loader == TW_PLAIN_LOADS)
             count += loads * (int)tw_ceil_div(made->of[slot].vector * from[slot].size, 4);
     }
@@ -169,6 +170,7 @@ static bool choose_sizes(tw_search *search, const origin from[2]) {
     const int k = is_slight   ? TW_INFER(search, k, 4)
                   : !is_mma   ? TW_CHOOSE(search, k, 8, 16)
                   : is_narrow ? TW_INFER(search, k, 32 / size)
+                  : is_wide   ? TW_INFER(search, k, 64 / size)
                               : TW_CHOOSE(search, k, 64 / size, 128 / size);
     TW_REQUIRE(search,
                is_power_of_two(m) && is_power_of_two(n) && is_power_of_two(k) && is_power_of_two(warps_m) &&
@@ -261,8 +263,12 @@ static double step_clocks(const tw_search *search, const origin from[2]) {
         const double stores = supply->loader != TW_PLAIN_LOADS   ? 0
                               : from[slot].side != supply->major ? elements / 32
                                                                  : loads;
-        const double per_load = 4 + (slot == TW_A ? 4 * search->job->window_rank : 0);
-        issue += (reads + loads * per_load + stores + (from[slot].converts ? elements / 16 : 0)) / 4;
+        const int rank = search->job->window_rank;
+        const double per_load = 4 + (slot == TW_A ? 4 * rank : 0);
+        const double converting = elements / 32 * (from[slot].is_decoded ? 12 : from[slot].converts ? 2 : 0);
+        /* Each k that a thread loads is split into digits. */
+        const double placing = 14 * rank * (from[slot].side == TW_K_MAJOR ? threads / 32 : loads);
+        issue += (reads + loads * per_load + stores + converting + placing) / 4;
         shared += reads * (made->tile == TW_MMA ? 4 : 2) + fmax(bytes / 128, stores) + loads;
         /* An element with no neighbour in memory brings a sector of its own. */
         int64_t stride;
@@ -271,7 +277,8 @@ static double step_clocks(const tw_search *search, const origin from[2]) {
         fetched += elements * (is_sparse ? 16 : from[slot].size) / 32;
     }
     if (search->chip->is_cpu) return math + 128 * issue;
-    return fmax(made->tile == TW_FMA ? 1.1 * (math + issue) : math + issue / 2, fmax(shared, fetched));
+    const double unit = made->tile == TW_FMA ? 1.1 * (math + issue) : math + 0.8 * issue;
+    return fmax(unit, fmax(shared, fetched)) + 0.1 * (shared + fetched);
 }
 
 static double estimate(const tw_search *search, const origin from[2], int64_t tiles, int resident) {
@@ -284,7 +291,8 @@ static double estimate(const tw_search *search, const origin from[2], int64_t ti
     const int lead = (int)tw_max(tw_min(made->of[TW_A].stages, made->of[TW_B].stages) - 1, 1);
     /* A few warps cannot hide each other's waits, and a short step cannot hide memory's. */
     const double latency = chip->is_cpu ? 0 : 700;
-    const double step = fmax(step_clocks(search, from) * (1 + 0.6 / warps), latency / lead / together);
+    const double stalls = 0.6 / warps + (made->tile == TW_FMA && together == 1 ? 0.05 : 0);
+    const double step = fmax(step_clocks(search, from) * (1 + stalls), latency / lead / together);
     const double ends =
         (2 * latency + 60.0 * made->m * made->n / made->out_vector / threads_of(made)) / together;
     const double computing = (double)blocks * (steps * step + ends) / chip->clock_hz;
@@ -308,8 +316,8 @@ static bool decide(tw_search *search) {
                chip->shared_per_block);
     const int registers = registers_of(job, made, from);
     const int available = (int)tw_min(MOST_REGISTERS, REGISTER_FILE / threads_of(made));
-    TW_REQUIRE(search, registers <= available + 16, "it needs about %d registers a thread, and there are %d",
-               registers, available);
+    TW_REQUIRE(search, registers <= available + (search->forced.m == TW_UNSET ? 12 : 64),
+               "it needs about %d registers a thread, and there are %d", registers, available);
 
     const int resident = resident_blocks(chip, job, made, registers);
     const int64_t slots = (int64_t)resident * chip->processors;
@@ -341,7 +349,7 @@ static void configure(const tw_chip *chip, const tw_job *job, const tw_blueprint
              "#define STRIP_PITCH %d\n#define OUT_ALONG_M %d\n#define RESIDENT %d\n",
              tw_ring_bytes(made, TW_A), bias_slot(job), bias_start(job, made), pass->shape.shared_bytes,
              strip_pitch(job, made), tw_fast_side(job, TW_OUT) == TW_ROWS,
-             resident_blocks(chip, job, made, registers_of(job, made, from)));
+             resident_blocks(chip, job, made, (int)tw_max(registers_of(job, made, from), 120)));
     pass->shape.blocks[0] = tw_schedule_tiles(pass, job, made->m, made->n, made->band);
     tw_schedule_slices(pass, job, tw_ceil_div(job->k, made->k), made->split, 1);
 }
