@@ -22,6 +22,19 @@ static const int64_t *perhaps_numbers(bytes *from, int count, int64_t *numbers) 
     return choose(from, 2) ? choose_numbers(from, count, numbers) : NULL;
 }
 
+/* Chance alone would seldom get past the first checks. */
+static void make_agree(tw_convolution *conv, int rank, int64_t *a, int64_t *b) {
+    if (!conv || rank < 3) {
+        b[rank > 1 ? rank - 2 : 0] = a[rank - 1];
+        return;
+    }
+    const uint64_t groups = conv->groups ? (uint64_t)conv->groups : 1;
+    b[0] = (int64_t)((uint64_t)b[0] * groups);
+    a[1] = conv->pass == TW_CONV_TRANSPOSED ? b[0] : (int64_t)((uint64_t)b[1] * groups);
+    if (conv->pass != TW_CONV_TRANSPOSED) conv->output_padding = NULL;
+    conv->same_padding &= !conv->padding && !conv->padding_after && !conv->output_padding;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static const tw_type types[] = {TW_F32, TW_F16, TW_I8, TW_F64, TW_E4M3};
     bytes from = {data, size};
@@ -41,6 +54,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     for (size_t i = 0; i < TW_COUNT(arrays); i++) *arrays[i] = perhaps_numbers(&from, rank - 2, options[i]);
     conv.groups = choose_number(&from);
     conv.same_padding = choose(&from, 2);
+    if (choose(&from, 8) < 7) make_agree(pass < 4 ? &conv : NULL, rank, shapes[0], shapes[1]);
 
     tw_args args = {.a = &a, .b = &b, .out = &out, .conv = pass < 4 ? &conv : NULL, .device = device};
     if (tw_result_shape(&args, &out.rank, shapes[2]) != TW_OK) return 0;
