@@ -352,7 +352,7 @@ typedef enum tw_cache_contents {
 /** Removes the library's own files from the cache folder. Plans that are held stay valid. */
 TW_API tw_status tw_cache_clear(tw_cache_contents contents);
 
-/* ---- The CPU's threads (docs/cpu.md) ---- */
+/* ---- The CPU (docs/cpu.md) ---- */
 
 /** Must call task(context, i) once for each i < count, on any threads, and return when all have returned. */
 typedef void tw_parallel_for(void *pool, int count, void (*task)(void *context, int index), void *context);
@@ -362,6 +362,10 @@ typedef void tw_parallel_for(void *pool, int count, void (*task)(void *context, 
  * library's own if `parallel_for` is NULL. No result depends on any of this. */
 TW_API tw_status tw_set_threads(int count, tw_parallel_for *parallel_for, void *pool);
 TW_API int tw_thread_count(void);
+
+/** Copies `b` [..., k, n], in host memory, into the layout that the CPU multiplies without packing it again.
+ * `*packed` is an ordinary tensor of the same type and shape. One free() releases it and its data. */
+TW_API tw_status tw_pack_weights(const tw_tensor *b, tw_tensor **packed, tw_sizes sizes);
 
 /* ---- Quantized tensors ---- */
 
@@ -450,6 +454,7 @@ static inline tw_sizes tw_header_sizes(void) {
 #define tw_plan_run(...) tw_plan_run(__VA_ARGS__, tw_header_sizes())
 #define tw_tune(...) tw_tune(__VA_ARGS__, tw_header_sizes())
 #define tw_kernel(...) tw_kernel(__VA_ARGS__, tw_header_sizes())
+#define tw_pack_weights(...) tw_pack_weights(__VA_ARGS__, tw_header_sizes())
 #define tw_quantized_size(...) tw_quantized_size(__VA_ARGS__, tw_header_sizes())
 #define tw_quantize(...) tw_quantize(__VA_ARGS__, tw_header_sizes())
 #define tw_dequantize(...) tw_dequantize(__VA_ARGS__, tw_header_sizes())

@@ -79,10 +79,17 @@ static bool is_compact(const tw_operand *operand, int64_t kc) {
     return step <= 256 || step * kc <= tw_cache_size(1);
 }
 
+/* Lines a multiple of 1 KiB apart share a few sets of L1, and are driven out before they are used again. */
 static bool left_should_stay(const tw_cpu_layout *layout) {
     const tw_cpu_blueprint *plan = &layout->blueprint;
-    if (layout->kernel->form == TW_FORM_MATRIX) return plan->nc <= 2 * layout->kernel->nr;
-    return layout->kernel->form == TW_FORM_LANES || is_compact(layout->left, plan->kc);
+    const tw_operand *left = layout->left;
+    const int64_t uses = plan->nc / layout->kernel->nr, pitch = line_stride(left) * left->size;
+    switch (layout->kernel->form) {
+    case TW_FORM_LANES: return true;
+    case TW_FORM_MATRIX: return uses <= 2 || pitch % 128 == 64;
+    case TW_FORM_DOT: return true;
+    default: return is_compact(left, plan->kc) && (uses < 8 || pitch % 1024 != 0);
+    }
 }
 
 static bool right_should_stay(const tw_cpu_layout *layout) {
@@ -90,9 +97,6 @@ static bool right_should_stay(const tw_cpu_layout *layout) {
     return layout->kernel->form == TW_FORM_DOT || layout->kernel->form == TW_FORM_LANES ||
            is_compact(layout->right, plan->kc) || (plan->kc <= 32 && plan->mc <= 4 * layout->kernel->mr);
 }
-
-/* An odd number of cache lines, so that neighbouring rows fall on different sets. */
-static int64_t padded_pitch(int64_t bytes) { return tw_round_up(bytes, 64) | 64; }
 
 static const char *decide_packing(const tw_cpu_step *step, tw_cpu_layout *layout) {
     tw_cpu_blueprint *plan = &layout->blueprint;
@@ -107,7 +111,7 @@ static const char *decide_packing(const tw_cpu_step *step, tw_cpu_layout *layout
         return "a dot kernel reads the right operand as it lies";
     if (!plan->pack_right && !right_stays) return "the kernel cannot read the right operand as it lies";
     const int64_t copies = kernel->form == TW_FORM_LANES ? kernel->nr : 1;
-    layout->left_pitch = padded_pitch(copies * plan->kc * (int64_t)tw_type_size(kernel->left));
+    layout->left_pitch = tw_padded_pitch(copies * plan->kc * (int64_t)tw_type_size(kernel->left));
     layout->right_pitch = plan->kc * (int64_t)tw_type_size(kernel->right);
     layout->width = tw_min(kernel->nr, tw_round_up(plan->nc, kernel->lanes));
     return NULL;
@@ -128,7 +132,7 @@ static void place_sums(const tw_cpu_step *step, tw_cpu_layout *layout) {
     layout->transposes_sums = !layout->sums_in_output && across != 1 && down == 1;
     layout->sums_pitch = layout->sums_in_output        ? down * layout->word
                          : layout->blueprint.split > 1 ? layout->right->lines * layout->word
-                                                       : padded_pitch(layout->blueprint.nc * layout->word);
+                                                       : tw_padded_pitch(layout->blueprint.nc * layout->word);
 }
 
 static const char *share_workspace(const tw_cpu_step *step, tw_cpu_layout *layout) {

@@ -18,6 +18,9 @@ typedef struct tw_packing {
 
 void tw_pack(const tw_source *source, tw_range lines, tw_range depth, const tw_packing *to, char *stage);
 
+/* An odd number of cache lines, so that neighbouring rows fall on different sets. */
+static inline int64_t tw_padded_pitch(int64_t bytes) { return tw_round_up(bytes, 64) | 64; }
+
 /* Whether the operand's own memory holds it as a matrix of `type`. */
 static inline bool tw_lies_as(const tw_operand *operand, tw_type type) {
     return operand->is_matrix && !operand->has_prologue && operand->type == type;

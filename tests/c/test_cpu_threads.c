@@ -1,0 +1,245 @@
+/* The CPU's threads, and what must not depend on them. */
+#include <fenv.h>
+#include <pthread.h>
+#include <sched.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include <cmocka.h>
+
+#include "cpu/cores.h"
+#include "cpu/tasks.h"
+
+enum { ELEMENTS = 1 << 20 };
+static float left[ELEMENTS], right[ELEMENTS];
+
+typedef struct shape {
+    int64_t batches, m, n, k;
+    bool b_in_columns;
+} shape;
+
+static const shape square = {1, 200, 200, 200, false};
+
+static size_t bytes_of(shape s) { return (size_t)(s.batches * s.m * s.n) * sizeof(float); }
+
+/* NULL after a failure. */
+static float *multiply(shape s) {
+    float *result = malloc(bytes_of(s));
+    const int64_t in_columns[] = {s.k * s.n, 1, s.k};
+    const tw_tensor a = {.data = left, .type = TW_F32, .rank = 3, .shape = (int64_t[]){s.batches, s.m, s.k}};
+    const tw_tensor b = {.data = right,
+                         .type = TW_F32,
+                         .rank = 3,
+                         .shape = (int64_t[]){s.batches, s.k, s.n},
+                         .strides = s.b_in_columns ? in_columns : NULL};
+    const tw_tensor out = {
+        .data = result, .type = TW_F32, .rank = 3, .shape = (int64_t[]){s.batches, s.m, s.n}};
+    if (tw_matmul(&(tw_args){.a = &a, .b = &b, .out = &out}) == TW_OK) return result;
+    free(result);
+    return NULL;
+}
+
+static bool gives(shape s, const float *wanted) {
+    float *got = multiply(s);
+    const bool same = got && wanted && memcmp(got, wanted, bytes_of(s)) == 0;
+    free(got);
+    return same;
+}
+
+static float *on_one_thread(shape s) {
+    tw_set_threads(1, NULL, NULL);
+    return multiply(s);
+}
+
+static void bits_do_not_depend_on_the_thread_count(void **state) {
+    static const shape shapes[] = {{1, 301, 290, 700, false}, {1, 190, 500, 530, true},
+                                   {1, 1, 1000, 1000, false}, {1, 1, 1000, 1000, true},
+                                   {1, 8, 900, 1100, true},   {1, 24, 24, 40000, false},
+                                   {900, 12, 12, 12, false},  {1, 3000, 2, 300, false}};
+    (void)state;
+    for (size_t i = 0; i < TW_COUNT(shapes); i++) {
+        float *wanted = on_one_thread(shapes[i]);
+        for (const int *count = (const int[]){2, 3, 16, 40, 0}; *count; count++) {
+            tw_set_threads(*count, NULL, NULL);
+            if (!gives(shapes[i], wanted)) fail_msg("shape %zu differs on %d threads", i, *count);
+        }
+        free(wanted);
+    }
+}
+
+/* Each task waits for all the others to start, so this ends only if there are that many threads. */
+static void meet(const void *context, int64_t index, char *workspace) {
+    atomic_int *missing = (atomic_int *)context;
+    (void)index, (void)workspace;
+    if (fegetround() == FE_UPWARD) --missing[1];
+    for (--missing[0]; missing[0] > 0;) sched_yield();
+}
+
+/* How many of them did not round upward. */
+static int gather(int threads) {
+    atomic_int missing[2] = {threads, threads};
+    tw_set_threads(threads, NULL, NULL);
+    return tw_run_tasks(threads, threads, meet, missing) == TW_OK ? missing[1] : -1;
+}
+
+static void helpers_take_the_callers_rounding_mode(void **state) {
+    (void)state;
+    assert_int_equal(gather(4), 4);
+    fesetround(FE_UPWARD);
+    const int others = gather(4);
+    fesetround(FE_TONEAREST);
+    assert_int_equal(others, 0);
+    assert_int_equal(gather(4), 4);
+}
+
+static void idle_threads_sleep_and_wake(void **state) {
+    (void)state;
+    gather(4);
+    usleep(200000);
+    const clock_t before = clock();
+    usleep(200000);
+    assert_in_range(clock() - before, 0, CLOCKS_PER_SEC / 50);
+    assert_int_equal(gather(4), 4);
+}
+
+static void both_sides_of_a_fork_have_threads(void **state) {
+    (void)state;
+#ifdef __has_feature
+#if __has_feature(thread_sanitizer)
+    print_message("ThreadSanitizer cannot start threads after a fork\n");
+    skip();
+#endif
+#endif
+    float *wanted = on_one_thread(square);
+    gather(3);
+    const pid_t child = fork();
+    const bool works = gather(3) == 3 && gives(square, wanted);
+    if (child == 0) _exit(!works);
+    int status = -1;
+    waitpid(child, &status, 0);
+    free(wanted);
+    assert_true(works);
+    assert_int_equal(status, 0);
+}
+
+static void *call_often(void *wanted) {
+    for (int i = 0; i < 20; i++)
+        if (!gives(square, wanted)) return NULL;
+    return wanted;
+}
+
+static void callers_share_the_pool(void **state) {
+    (void)state;
+    float *wanted = on_one_thread(square);
+    pthread_t callers[4];
+    tw_set_threads(3, NULL, NULL);
+    for (size_t i = 0; i < TW_COUNT(callers); i++)
+        assert_int_equal(pthread_create(&callers[i], NULL, call_often, wanted), 0);
+    for (size_t i = 0; i < TW_COUNT(callers); i++) {
+        void *result;
+        pthread_join(callers[i], &result);
+        assert_non_null(result);
+    }
+    free(wanted);
+}
+
+static void backwards(void *pool, int count, void (*task)(void *context, int index), void *context) {
+    *(int *)pool = count;
+    while (count > 0) task(context, --count);
+}
+
+static void the_callers_parallel_for_is_used(void **state) {
+    (void)state;
+    float *wanted = on_one_thread(square);
+    int asked = 0;
+    assert_int_equal(tw_set_threads(5, backwards, &asked), TW_OK);
+    assert_int_equal(tw_set_threads(-1, NULL, NULL), TW_ERR_ARGUMENT);
+    assert_int_equal(tw_thread_count(), 5);
+    assert_true(gives(square, wanted));
+    assert_in_range(asked, 2, 5);
+    tw_set_threads(0, NULL, NULL);
+    free(wanted);
+}
+
+static void the_default_follows_the_variable_then_affinity(void **state) {
+    (void)state;
+    int threads;
+    setenv("TILEWRIGHT_NUM_THREADS", "7", 1);
+    assert_int_equal(tw_default_threads(&threads), TW_OK);
+    assert_int_equal(threads, 7);
+    setenv("TILEWRIGHT_NUM_THREADS", "7x", 1);
+    assert_int_equal(tw_default_threads(&threads), TW_ERR_ARGUMENT);
+    unsetenv("TILEWRIGHT_NUM_THREADS");
+    cpu_set_t all, one;
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    sched_getaffinity(0, sizeof all, &all);
+    assert_int_equal(sched_setaffinity(0, sizeof one, &one), 0);
+    assert_int_equal(tw_default_threads(&threads), TW_OK);
+    sched_setaffinity(0, sizeof all, &all);
+    assert_int_equal(threads, 1);
+}
+
+static void write_file(const char *path, const char *text) {
+    FILE *file = fopen(path, "w");
+    assert_true(file && fputs(text, file) >= 0 && fclose(file) == 0);
+}
+
+static void quotas_come_from_every_ancestor(void **state) {
+    static const char *const folders[] = {"pod", "pod/box", "cpu,cpuacct"};
+    static const char *const files[] = {"cgroup", "pod/cpu.max", "pod/box/cpu.max",
+                                        "cpu,cpuacct/cpu.cfs_quota_us", "cpu,cpuacct/cpu.cfs_period_us"};
+    static const struct {
+        const char *texts[TW_COUNT(files)];
+        int cores;
+    } cases[] = {
+        {{"0::/pod/box\n", "max 100000\n", "200000 100000\n", "", ""}, 2},
+        {{"0::/pod/box\n", "350000 100000\n", "800000 100000\n", "", ""}, 3},
+        {{"0::/pod/box\n", "max 100000\n", "5000 100000\n", "", ""}, 1},
+        {{"0::/pod\n", "max 100000\n", "200000 100000\n", "", ""}, TW_MAX_THREADS},
+        {{"5:memory:/x\n4:cpu,cpuacct:/unseen/here\n", "", "", "400000\n", "100000\n"}, 4},
+        {{"4:cpu,cpuacct:/\n", "", "", "-1\n", "100000\n"}, TW_MAX_THREADS},
+        {{"nonsense", "1 1", "1 1", "1", "1"}, TW_MAX_THREADS},
+    };
+    (void)state;
+    char root[] = "/tmp/tilewright-XXXXXX";
+    assert_true(mkdtemp(root) && chdir(root) == 0);
+    for (size_t i = 0; i < TW_COUNT(folders); i++) mkdir(folders[i], 0700);
+    for (size_t i = 0; i < TW_COUNT(cases); i++) {
+        for (size_t j = 0; j < TW_COUNT(files); j++) write_file(files[j], cases[i].texts[j]);
+        if (tw_cgroup_cores("cgroup", root) != cases[i].cores)
+            fail_msg("case %zu gives %d", i, tw_cgroup_cores("cgroup", root));
+    }
+    for (size_t i = 0; i < TW_COUNT(files); i++) unlink(files[i]);
+    for (size_t i = TW_COUNT(folders); i > 0; i--) rmdir(folders[i - 1]);
+    assert_true(chdir("/") == 0 && rmdir(root) == 0);
+}
+
+int main(void) {
+    uint32_t seed = 1;
+    for (int i = 0; i < 2 * ELEMENTS; i++) {
+        seed = seed * 1664525 + 1013904223;
+        (i % 2 ? left : right)[i / 2] = (float)seed / 4e9F - 0.5F;
+    }
+    alarm(300);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(bits_do_not_depend_on_the_thread_count),
+        cmocka_unit_test(helpers_take_the_callers_rounding_mode),
+        cmocka_unit_test(idle_threads_sleep_and_wake),
+        cmocka_unit_test(both_sides_of_a_fork_have_threads),
+        cmocka_unit_test(callers_share_the_pool),
+        cmocka_unit_test(the_callers_parallel_for_is_used),
+        cmocka_unit_test(the_default_follows_the_variable_then_affinity),
+        cmocka_unit_test(quotas_come_from_every_ancestor),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
