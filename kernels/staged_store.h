@@ -100,8 +100,46 @@ FN void read_pair(const problem *p, int slot, int type, int form, const held_inp
         read_inputs(p, slot, type, form, at.batch, at.row, at.col, 2, in);
 }
 
+/* Lanes lie in a grid, which steps over the piece. Reads come in batches, since shared memory is slow to
+ * answer while wgmma runs. */
+FN void copy_piece(const problem *p, int output, const SHARED u8 *buffer, tile at) {
+    enum {
+        RUNS = PIECE_COLS / OUT_VECTOR,
+        WIDE = STORE_ALONG_ROWS ? 2
+               : RUNS < 32      ? RUNS
+                                : 32,
+        TALL = 32 / WIDE
+    };
+    enum { STEPS_ACROSS = RUNS / WIDE, BATCH = RUNS < 16 ? RUNS / 2 : 8 };
+    const int bytes = TYPE_BYTES(TYPE_OF_OUTPUT(output)), form = FORM_OF_OUTPUT(output),
+              slot = SLOT_OUT + output;
+    int row = STORE_ALONG_ROWS ? lane_id() % 16 : lane_id() / WIDE;
+    int col = (STORE_ALONG_ROWS ? lane_id() / 16 : lane_id() % WIDE) * OUT_VECTOR;
+    ROLLED(batch, RUNS / 2 / BATCH) {
+        u32 words[BATCH][4];
+        UNROLLED(i, BATCH) {
+            const u32 offset = staged_offset(row + i / STEPS_ACROSS * TALL,
+                                             col + i % STEPS_ACROSS * WIDE * OUT_VECTOR, bytes);
+            load_shared(words[i], buffer + offset, OUT_VECTOR * bytes);
+        }
+        GLOBAL u8 *line = output_address(p, output, at.batch, at.row + row, at.col + col);
+        UNROLLED(i, BATCH) {
+            const int down = i / STEPS_ACROSS * TALL, across = i % STEPS_ACROSS * WIDE * OUT_VECTOR;
+            if (i > 0 && across == 0)
+                line = form & NESTED_ROWS
+                           ? output_address(p, output, at.batch, at.row + row + down, at.col + col)
+                           : line + row_offset(p, slot, form, TALL) * bytes;
+            const bool is_inside =
+                (at.row + row < p->shape->m - down) & (at.col + col < p->shape->n - across);
+            store_global_if(is_inside, line + col_offset(p, slot, form, across) * bytes, words[i],
+                            OUT_VECTOR * bytes);
+        }
+        row += BATCH / STEPS_ACROSS * TALL;
+        col += BATCH % STEPS_ACROSS * WIDE * OUT_VECTOR;
+    }
+}
+
 FN void send_piece(const problem *p, const staging *s, int output, SHARED u8 *buffer, tile at) {
-    const int bytes = TYPE_BYTES(TYPE_OF_OUTPUT(output));
     if (STORE_BY_TMA) fence_async();
     sync_warp();
     if (STORE_BY_TMA && is_elected()) {
@@ -110,21 +148,7 @@ FN void send_piece(const problem *p, const staging *s, int output, SHARED u8 *bu
         store_box(s->maps[output], 2 + BATCH_RANK, corner, shared_address(buffer),
                   cache_policy(p, SLOT_OUT + output));
     }
-    UNROLLED(i, STORE_BY_TMA ? 0 : PIECE_COLS / OUT_VECTOR / 2) {
-        const int index = 32 * i + lane_id(), across = PIECE_COLS / OUT_VECTOR;
-        const int row = STORE_ALONG_ROWS ? index % 16 : index / across;
-        int col = (STORE_ALONG_ROWS ? index / 16 : index % across) * OUT_VECTOR;
-        if (!STORE_ALONG_ROWS &&
-            across > 32) { /* L2 is slow to merge parts of sectors, so only a row's ends make any */
-            const u32 start = (u32)(u64)output_address(p, output, at.batch, at.row + row, at.col);
-            col = (col + -start % 32 / bytes) % PIECE_COLS;
-        }
-        u32 words[4];
-        load_shared(words, buffer + staged_offset(row, col, bytes), OUT_VECTOR * bytes);
-        if (at.row + row < p->shape->m && at.col + col < p->shape->n)
-            store_global(output_address(p, output, at.batch, at.row + row, at.col + col), words,
-                         OUT_VECTOR * bytes);
-    }
+    if (!STORE_BY_TMA) copy_piece(p, output, buffer, at);
 }
 
 /* Both outputs are computed before either is stored, since an input may be one of them. */

@@ -16,24 +16,38 @@ FN f32 scale_at(const problem *p, int slot, tile at, int row, int k) {
            read_tensor_scale(q);
 }
 
-FN stage_scales read_scales(const problem *p, tile at, int top, int step) {
-    stage_scales scales;
-    const int first = top + thread_id() / 32 % 4 * 16 + lane_id() / 4, k = step * PLAN_K;
+/* Rows' scales lie in different cache lines, and reading those competes with wgmma. So the four lanes that
+ * share a row read four stages' scales at once. */
+FN void read_left_scales(const problem *p, tile at, int top, slice part, int step, stage_scales *scales) {
+    const int first = top + thread_id() / 32 % 4 * 16 + lane_id() / 4;
+    const int k = (part.first + smaller(step + lane_id() % 4, part.steps - 1)) * PLAN_K;
     UNROLLED(i, 2 * REPEATS)
-        scales.left[i / 2][i % 2] = scale_at(p, LEFT, at, first + i / 2 * 64 + i % 2 * 8, k);
+        scales->left[i / 2][i % 2] = scale_at(p, LEFT, at, first + i / 2 * 64 + i % 2 * 8, k);
+}
+
+FN void read_right_scales(const problem *p, tile at, slice part, int step, stage_scales *scales) {
     UNROLLED(i, RIGHT_SCALES) {
-        scales.right[i] =
-            scale_at(p, RIGHT, at, RIGHT_SCALES == 1 ? 0 : i / 2 * 8 + lane_id() % 4 * 2 + i % 2, k);
+        const int column = RIGHT_SCALES == 1 ? 0 : i / 2 * 8 + lane_id() % 4 * 2 + i % 2;
+        scales->right[i] =
+            scale_at(p, RIGHT, at, column, (part.first + smaller(step, part.steps - 1)) * PLAN_K);
     }
-    return scales;
+}
+
+FN stage_scales scales_of_step(stage_scales read, int step) {
+    UNROLLED(i, form_of(LEFT) & PACKED_COLS ? 2 * REPEATS : 0) {
+        read.left[i / 2][i % 2] =
+            bits_f32(shuffle(f32_bits(read.left[i / 2][i % 2]), lane_id() / 4 * 4 + step % 4));
+    }
+    return read;
 }
 
 FN void start_product(const problem *p, ring *r, sum sums[REPEATS][SUMS], tile at, int top, slice part) {
     UNROLLED(i, REPEATS * SUMS) sums[i / SUMS][i % SUMS] = 0;
-    stage_scales next = read_scales(p, at, top, part.first);
+    stage_scales read;
+    read_left_scales(p, at, top, part, 0, &read);
+    read_right_scales(p, at, part, 0, &read);
     ROLLED(step, part.steps) {
-        const stage_scales scales = next;
-
+        stage_scales scales;
         const u32 stage = r->arena + stage_offset(r);
         await_stage(r);
         next_stage(r);
@@ -42,7 +56,11 @@ FN void start_product(const problem *p, ring *r, sum sums[REPEATS][SUMS], tile a
             wgmma_fence();
             multiply_stage(product, stage, top + 64 * repeat, 0);
             wgmma_commit();
-            if (repeat == 0) next = read_scales(p, at, top, part.first + smaller(step + 1, part.steps - 1));
+            if (repeat == 0) {
+                scales = scales_of_step(read, step);
+                if (step % 4 == 3) read_left_scales(p, at, top, part, step + 1, &read);
+                read_right_scales(p, at, part, step + 1, &read);
+            }
             wgmma_wait(0);
             pin_sums(product);
             if (repeat == REPEATS - 1) release_last_stage(r);

@@ -30,6 +30,19 @@ FN u32x4 load_from_peer(u32 address, int rank) {
         : "r"(address), "r"(rank));
     return words;
 }
+/* Stores 1 to 16 bytes, if `wanted`, with no branch round which the compiler could gather the work before it.
+ */
+#define STORE_IF(size, instruction)                                                                          \
+    if (bytes == size)                                                                                       \
+    PTX("{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global." instruction ";}" ::"r"((int)wanted), "l"(to),   \
+        "r"(words[0]), "r"(words[size / 8 > 0]), "r"(words[size / 16 * 2]), "r"(words[size / 16 * 3]))
+FN void store_global_if(bool wanted, GLOBAL u8 *to, const u32 *words, int bytes) {
+    STORE_IF(1, "b8 [%1], %2");
+    STORE_IF(2, "b16 [%1], %2");
+    STORE_IF(4, "b32 [%1], %2");
+    STORE_IF(8, "v2.b32 [%1], {%2, %3}");
+    STORE_IF(16, "v4.b32 [%1], {%2, %3, %4, %5}");
+}
 /* The inverse of load_matrices(). */
 FN void store_matrices(u32 row, const u32 words[4]) {
     PTX("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(words[0]),

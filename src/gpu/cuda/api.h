@@ -58,7 +58,6 @@ typedef struct tw_cu_pool_properties {
     X(CU_TENSOR_MAP_SWIZZLE_64B, 2)                                                                          \
     X(CU_TENSOR_MAP_SWIZZLE_128B, 3)                                                                         \
     X(CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 2)                                                                 \
-    X(CU_TENSOR_MAP_L2_PROMOTION_L2_256B, 3)                                                                 \
     X(CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE, 0)
 
 #ifndef CUDA_VERSION

@@ -83,7 +83,7 @@ static tw_status encode_map(const tw_map_layout *layout, tw_tensor_map *map) {
     uint32_t steps[5] = {1, 1, 1, 1, 1};
     if (!layout->pixels)
         return TW_CU(cuTensorMapEncodeTiled, map, type, rank, address, extents, strides, box, steps,
-                     CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+                     CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     for (int axis = 0; axis < layout->rank - 2; axis++) steps[axis + 1] = (uint32_t)layout->steps[axis];
     return TW_CU(cuTensorMapEncodeIm2col, map, type, rank, address, extents, strides, layout->lower,

@@ -30,9 +30,8 @@ static bool choose_tile(tw_search *search) {
     TW_CHOOSE_FROM(search, m, heights, fitting < 128 ? 1 : 3 + (is_quantized && job->m > 128));
     const int n = TW_CHOOSE(search, n, 64, 128, 256);
     search->made.warps_m = 1;
-    const int teams[] = {n > 64 ? 8 : 4, 16};
-    const int warps = TW_CHOOSE_FROM(search, warps_n, teams, 1 + (is_quantized && n == 256));
-    TW_REQUIRE(search, warps % 4 == 0 && warps <= 16, "warps_n=%d is not 4, 8, 12 or 16", warps);
+    const int warps = TW_INFER(search, warps_n, n > 64 ? 8 : 4);
+    TW_REQUIRE(search, warps == 4 || warps == 8, "warps_n=%d is neither 4 nor 8", warps);
     return true;
 }
 
