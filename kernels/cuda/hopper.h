@@ -18,9 +18,13 @@ FN int is_elected(void) {
 /* `threads` threads meet at barrier `id`, from 1 to 15. */
 FN void sync_threads(int id, int threads) { PTX("bar.sync %0, %1;" ::"r"(id), "r"(threads)); }
 /* Every thread of the cluster meets. It orders shared memory alone, which spares a slow fence on global
- * memory. */
+ * memory, where the compiler is new enough to say so. */
 FN void sync_cluster(void) {
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
     PTX("fence.release.sync_restrict::shared::cta.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::);
+#else
+    PTX("barrier.cluster.arrive; barrier.cluster.wait;" ::);
+#endif
 }
 /* Reads 16 bytes of the shared memory of the cluster's block `rank`. */
 FN u32x4 load_from_peer(u32 address, int rank) {
