@@ -21,12 +21,8 @@ typedef double f64;
 #define HAS_F64 0
 #endif
 
-/* Forced inlining keeps a GPU's arrays in registers, and only slows a CPU's compiler down. */
-#if defined(__x86_64__) || defined(__aarch64__)
-#define FN static inline __attribute__((unused))
-#else
+/* Forced inlining keeps a GPU's arrays in registers. Without it PoCL 3.1 also gives wrong sums. */
 #define FN static inline __attribute__((always_inline, unused))
-#endif
 #define KERNEL(threads, resident) __kernel __attribute__((reqd_work_group_size(threads, 1, 1))) void
 #define GLOBAL __global
 #define SHARED __local
