@@ -97,8 +97,6 @@ FN affine pair_affine(tw_scheme s, const record_share *share, int r, int pair) {
 
 /* ---- The quick way, in 16 bits: the level less its zero is exact, and then it is scaled ---- */
 
-FN bool is_e2m1(tw_scheme s) { return s.codes == E2M1 || s.codes == TW_DOUBLED_E2M1; }
-
 /* A bf16 is an f16 down to 2^-17. Below that, a 4-bit code times the difference is under 2^-21. */
 FN bool holds_scales(tw_scheme s, int type) {
     if (s.step_cols || s.has_tensor_scale || s.scale_type == F32) return false;
@@ -108,12 +106,12 @@ FN bool holds_scales(tw_scheme s, int type) {
 
 FN bool is_decoded_in_pairs(tw_scheme s, int type) {
     const bool has_exact_levels =
-        is_e2m1(s) || (has_integer_codes(s) && (type == F16 || s.bits < 8 || !s.has_zeros));
+        has_e2m1_codes(s) || (has_integer_codes(s) && (type == F16 || s.bits < 8 || !s.has_zeros));
     return has_exact_levels && !s.has_mins && (type == BF16 || holds_scales(s, type));
 }
 
 FN u32 pair_levels(tw_scheme s, int type, const record_share *share, int r, int pair) {
-    if (is_e2m1(s)) {
+    if (has_e2m1_codes(s)) {
         /* The exponent and fraction go to the bottom of the wider ones, and a factor mends the bias. */
         const u32 codes = pair_codes(s, share, r, pair, 0xff, 0);
         const u32 tiny = type == BF16 ? codes * 0x1040 & 0x81c081c0

@@ -21,15 +21,15 @@ FN quantized open_quantized(tw_scheme scheme, GLOBAL u8 *data, int rows, int col
 
 enum { SCALES, MINS, ZEROS, STEPS, MIN_STEPS, PARTS };
 
-FN int part_bytes(tw_scheme s, int part) {
-    if (part == SCALES) return s.scale_type == TW_HALVED_UE8M0 ? 1 : TYPE_BYTES(s.scale_type);
-    if (part == MINS) return s.has_mins ? 2 : 0;
-    if (part == ZEROS) return s.has_zeros;
-    return s.step_cols && (part == STEPS || s.has_mins);
+FN int part_bytes(tw_scheme s, int which) {
+    if (which == SCALES) return s.scale_type == TW_HALVED_UE8M0 ? 1 : TYPE_BYTES(s.scale_type);
+    if (which == MINS) return s.has_mins ? 2 : 0;
+    if (which == ZEROS) return s.has_zeros;
+    return s.step_cols && (which == STEPS || s.has_mins);
 }
 
 /* The columns that share one entry; 0 for all. */
-FN int part_cols(tw_scheme s, int part) { return part >= STEPS ? s.step_cols : s.block_cols; }
+FN int part_cols(tw_scheme s, int which) { return which >= STEPS ? s.step_cols : s.block_cols; }
 
 FN int unit_of(int index, int side) { return side ? (int)((u32)index / (u32)side) : 0; }
 FN int units_in(int extent, int side) { return side ? unit_of(extent - 1 + side, side) : 1; }
@@ -38,15 +38,15 @@ FN i64 padded_to_16(i64 bytes) { return (bytes + 15) & ~(i64)15; }
 /* ---- TW_IN_TILES. A record is its low codes, its high codes, and then each part, row by row. A part that
  * serves more than one row or record is repeated in each. ---- */
 
-FN int entries_in_record(tw_scheme s, int part) {
-    const int cols = part_cols(s, part);
+FN int entries_in_record(tw_scheme s, int which) {
+    const int cols = part_cols(s, which);
     return cols == 0 || cols >= TW_RECORD_COLS ? 1 : TW_RECORD_COLS / cols;
 }
 
-FN int part_in_record(tw_scheme s, int part) {
+FN int part_in_record(tw_scheme s, int which) {
     int row_bytes = TW_RECORD_COLS / 8 * (s.bits + s.high_bits);
     UNROLLED(earlier, PARTS)
-        row_bytes += earlier < part ? entries_in_record(s, earlier) * part_bytes(s, earlier) : 0;
+        row_bytes += earlier < which ? entries_in_record(s, earlier) * part_bytes(s, earlier) : 0;
     return TW_RECORD_ROWS * row_bytes;
 }
 
@@ -60,9 +60,9 @@ FN i64 record_offset(quantized q, int row, int col) {
 }
 
 /* In these two, `row` and `col` count within the record. */
-FN int entry_in_record(tw_scheme s, int part, int row, int col) {
-    return part_in_record(s, part) +
-           (row * TW_RECORD_COLS + col) * entries_in_record(s, part) / TW_RECORD_COLS * part_bytes(s, part);
+FN int entry_in_record(tw_scheme s, int which, int row, int col) {
+    return part_in_record(s, which) +
+           (row * TW_RECORD_COLS + col) * entries_in_record(s, which) / TW_RECORD_COLS * part_bytes(s, which);
 }
 
 /* Of each 8 columns, thread t of a row's four takes the pair 2t and 2t + 1. Its pairs fill the two halves of
@@ -93,11 +93,11 @@ FN int bit_in_block(tw_scheme s, bool is_high, u32 col) {
 }
 
 /* Planes hold scales and zeros alone, and each starts at a multiple of 16 bytes. */
-FN i64 plane_offset(quantized q, int part) {
+FN i64 plane_offset(quantized q, int which) {
     const i64 entries = (i64)units_in(q.rows, q.scheme.block_rows) * units_in(q.cols, q.scheme.block_cols);
     return padded_to_16(q.rows * row_bytes_of(q)) +
-           (part > SCALES ? padded_to_16(entries * part_bytes(q.scheme, SCALES)) : 0) +
-           (part > ZEROS ? padded_to_16(entries * part_bytes(q.scheme, ZEROS)) : 0);
+           (which > SCALES ? padded_to_16(entries * part_bytes(q.scheme, SCALES)) : 0) +
+           (which > ZEROS ? padded_to_16(entries * part_bytes(q.scheme, ZEROS)) : 0);
 }
 
 /* ---- Any order: offsets from the matrix's first byte ---- */
@@ -133,16 +133,16 @@ FN int block_of_column(quantized q, int col) {
 }
 
 /* For steps of 6 bits, it is where the block's 12 bytes start. */
-FN i64 entry_offset(quantized q, int part, int row, int col) {
+FN i64 entry_offset(quantized q, int which, int row, int col) {
     const tw_scheme s = q.scheme;
     if (s.order == TW_IN_TILES)
         return record_offset(q, row, col) +
-               entry_in_record(s, part, row & (TW_RECORD_ROWS - 1), col & (TW_RECORD_COLS - 1));
+               entry_in_record(s, which, row & (TW_RECORD_ROWS - 1), col & (TW_RECORD_COLS - 1));
     if (s.order == TW_IN_PLANES)
-        return plane_offset(q, part) +
+        return plane_offset(q, which) +
                ((i64)unit_of(row, s.block_rows) * units_in(q.cols, s.block_cols) + block_of_column(q, col)) *
-                   part_bytes(s, part);
-    if (part < STEPS) return block_offset(q, row, col) + s.scale_at + (part == MINS ? 2 : 0);
+                   part_bytes(s, which);
+    if (which < STEPS) return block_offset(q, row, col) + s.scale_at + (which == MINS ? 2 : 0);
     return block_offset(q, row, col) + s.steps_at +
            (s.has_mins ? 0 : unit_of(col % s.block_cols, s.step_cols));
 }
@@ -158,15 +158,15 @@ FN u32 six_bit_steps(u32 first, u32 second, u32 third, bool of_mins, bool later)
 FN bool has_six_bit_steps(tw_scheme s) { return s.order == TW_IN_BLOCKS && s.step_cols && s.has_mins; }
 
 /* A part's code, or 0 if the scheme has no such part. */
-FN u32 read_entry(quantized q, int part, int row, int col) {
-    const int bytes = part_bytes(q.scheme, part);
+FN u32 read_entry(quantized q, int which, int row, int col) {
+    const int bytes = part_bytes(q.scheme, which);
     if (bytes == 0) return 0;
-    const GLOBAL u8 *at = q.data + entry_offset(q, part, row, col);
-    if (part < STEPS || !has_six_bit_steps(q.scheme))
+    const GLOBAL u8 *at = q.data + entry_offset(q, which, row, col);
+    if (which < STEPS || !has_six_bit_steps(q.scheme))
         return (u32)load_code(bytes == 4 ? U32 : bytes == 2 ? U16 : U8, at, 0);
     const u32 i = (u32)col / 32 % 4,
-              step_size = six_bit_steps(at[i], at[4 + i], at[8 + i], part == MIN_STEPS, col & 128) & 63;
-    return part == STEPS ? step_size : (u8)-step_size;
+              step_size = six_bit_steps(at[i], at[4 + i], at[8 + i], which == MIN_STEPS, col & 128) & 63;
+    return which == STEPS ? step_size : (u8)-step_size;
 }
 
 FN u32 read_bits(quantized q, bool is_high, int row, int col) {
@@ -187,6 +187,7 @@ FN f32 read_tensor_scale(quantized q) {
 /* ---- What the codes mean ---- */
 
 FN bool has_integer_codes(tw_scheme s) { return s.codes == TW_UNSIGNED_CODES || s.codes == TW_SIGNED_CODES; }
+FN bool has_e2m1_codes(tw_scheme s) { return s.codes == E2M1 || s.codes == TW_DOUBLED_E2M1; }
 
 /* Flipping this bit makes a signed code an unsigned one, whose zero is the scheme's. */
 FN u32 sign_flip(tw_scheme s) { return s.codes == TW_SIGNED_CODES ? s.zero : 0; }
@@ -236,7 +237,7 @@ FN affine affine_of(tw_scheme s, const u32 entries[PARTS]) {
 
 FN affine read_affine(quantized q, int row, int col) {
     u32 entries[PARTS];
-    UNROLLED(part, PARTS) entries[part] = read_entry(q, part, row, col);
+    UNROLLED(which, PARTS) entries[which] = read_entry(q, which, row, col);
     return affine_of(q.scheme, entries);
 }
 

@@ -18,7 +18,7 @@ static const char *kernel_name(int index) { return tw_microkernel_at(index)->nam
         {"kernel", offsetof(tw_cpu_blueprint, kernel), 0, tw_microkernel_count() - 1, kernel_name},          \
             FIELD(kc, 1, 1 << 16), FIELD(split, 1, 64), FIELD(swap, 0, 1), FIELD(mc, 1, 1 << 24),            \
             FIELD(nc, 1, 1 << 16), FIELD(bc, 1, 1 << 24), FIELD(strip, 1, 1 << 10), FIELD(pack_left, 0, 1),  \
-            FIELD(pack_right, 0, 1), FIELD(prefetch, 0, 1)                                                   \
+            FIELD(pack_right, 0, 1), FIELD(prefetch, 0, 1), FIELD(int8, 0, 2)                                \
     }
 
 tw_status tw_cpu_parse_blueprint(const char *line, tw_cpu_blueprint *blueprint) {

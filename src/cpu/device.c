@@ -4,10 +4,24 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/fields.h"
 #include "cpu/depthwise.h"
 #include "cpu/quantized/entry.h"
 #include "cpu/step.h"
 #include "cpu/tasks.h"
+
+/* Leaves int8 at TW_INT8_NONE or below if the product goes through the usual loops. */
+static tw_status choose_int8(const tw_problem *problem, tw_cpu_blueprint *forced) {
+    tw_cpu_blueprint alone;
+    TW_TRY(tw_cpu_parse_blueprint("", &alone));
+    alone.int8 = forced->int8;
+    const bool is_alone = memcmp(forced, &alone, sizeof alone) == 0;
+    if (is_alone && forced->int8 == TW_UNSET && tw_best_int8_way(problem))
+        forced->int8 = (int)tw_best_int8_way(problem);
+    if (forced->int8 <= TW_INT8_NONE) return TW_OK;
+    const char *refusal = is_alone ? tw_int8_refusal(problem) : "int8 takes no other key";
+    return refusal ? tw_fail(TW_ERR_BLUEPRINT, "blueprint: %s", refusal) : TW_OK;
+}
 
 static tw_status prepare(tw_device *device, const tw_problem *problem, const char *blueprint,
                          tw_step **made) {
@@ -16,6 +30,7 @@ static tw_status prepare(tw_device *device, const tw_problem *problem, const cha
     TW_TRY(tw_check_isa_setting());
     TW_TRY(tw_threads_in_use(&threads));
     TW_TRY(tw_cpu_parse_blueprint(blueprint, &forced));
+    TW_TRY(choose_int8(problem, &forced));
     tw_cpu_step *step = malloc(sizeof *step);
     if (!step) return tw_fail(TW_ERR_NO_MEMORY, "out of memory for a plan");
     step->base.device = device, step->base.problem = *problem;
@@ -31,7 +46,9 @@ static tw_status prepare(tw_device *device, const tw_problem *problem, const cha
     }
     const int split = step->layout.blueprint.split;
     step->base.scratch_size =
-        split > 1 ? (size_t)(split * problem->batches * problem->m * problem->n * step->layout.word) : 0;
+        split > 1 && forced.int8 <= TW_INT8_NONE
+            ? (size_t)(split * problem->batches * problem->m * problem->n * step->layout.word)
+            : 0;
     *made = &step->base;
     return TW_OK;
 }
@@ -42,6 +59,8 @@ static tw_status run(const tw_step *base, const tw_binding *bindings, void *scra
     const tw_cpu_step *step = (const tw_cpu_step *)base;
     const int threads = tw_thread_count();
     (void)stream;
+    if (step->forced.int8 > TW_INT8_NONE)
+        return tw_multiply_in_int8(&step->problem, bindings, (tw_int8_way)step->forced.int8);
     if (threads == step->threads) return tw_cpu_multiply(step, &step->layout, bindings, scratch);
     tw_cpu_layout layout;
     TW_TRY(tw_cpu_choose(step, threads, &layout));
@@ -62,9 +81,23 @@ static void explain(const tw_cpu_step *step, tw_text *text) {
     tw_print(text, "The model expects %.3g cycles.\n", layout->cycles);
 }
 
+static void describe_int8(const tw_cpu_step *step, tw_topic topic, tw_text *text) {
+    const int way = step->forced.int8;
+    if (topic == TW_TOPIC_BLUEPRINT || topic == TW_TOPIC_CANDIDATES) tw_print(text, "int8=%d\n", way);
+    if (topic == TW_TOPIC_CANDIDATES && !step->problem.batch_invariant)
+        tw_print(text, "int8=%d\nint8=%d\n", TW_INT8_ROWS + TW_INT8_PANELS - way, TW_INT8_NONE);
+    if (topic == TW_TOPIC_EXPLANATION)
+        tw_print(text, "A is rounded to bytes, with a scale for each 32, and multiplied by B's codes %s.\n",
+                 way == TW_INT8_ROWS ? "a row at a time" : "in panels");
+}
+
 /* Nothing is compiled at run time, so there is no source and no log. */
 static tw_status describe(const tw_step *base, tw_topic topic, tw_text *text) {
     const tw_cpu_step *step = (const tw_cpu_step *)base;
+    if (step->forced.int8 > TW_INT8_NONE) {
+        describe_int8(step, topic, text);
+        return tw_text_status(text);
+    }
     if (topic == TW_TOPIC_BLUEPRINT) tw_cpu_print_blueprint(&step->layout.blueprint, text);
     if (topic == TW_TOPIC_EXPLANATION) explain(step, text);
     if (topic == TW_TOPIC_CANDIDATES) tw_cpu_print_candidates(step, text);

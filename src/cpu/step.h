@@ -16,6 +16,7 @@ typedef struct tw_cpu_blueprint {
     int strip; /* left lines that are packed, multiplied and finished together */
     int pack_left, pack_right;
     int prefetch;
+    int int8; /* a tw_int8_way; any but the first stands alone, and decides the bits */
 } tw_cpu_blueprint;
 
 /* A blueprint, and what follows from it. */

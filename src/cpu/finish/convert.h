@@ -26,12 +26,25 @@ INLINE void store_bytes(int type, char *to, vector x) {
     memcpy(to, &codes, sizeof codes);
 }
 
+#ifdef __F16C__
+/* e5m2 is the top of an f16. e4m3 is one with its exponent a place lower, but for its NaN. */
+INLINE __m256 widen_fp8(int type, const char *from) {
+    const __m128i top = _mm_unpacklo_epi8(_mm_setzero_si128(), _mm_loadl_epi64((const void *)from));
+    if (type == E5M2) return _mm256_cvtph_ps(top);
+    const __m128i halves = _mm_andnot_si128(_mm_set1_epi16(0x4000), _mm_srai_epi16(top, 1));
+    const __m128i is_nan = _mm_cmpeq_epi16(_mm_add_epi16(top, top), _mm_set1_epi16(-0x200));
+    return _mm256_cvtph_ps(_mm_or_si128(halves, is_nan)) * 256;
+}
+#endif
+
 /* The conversions that compilers do badly. Returns how many elements it converted. */
 INLINE int64_t convert_vectors(int to_type, int from_type, char *to, const char *from, int64_t count) {
     int64_t j = 0;
     for (; from_type == F32 && (to_type == I8 || to_type == U8) && j + LANES <= count; j += LANES)
         store_bytes(to_type, to + j, load(from + 4 * j));
 #ifdef __F16C__
+    for (; (from_type == E4M3 || from_type == E5M2) && to_type == F32 && j + 8 <= count; j += 8)
+        _mm256_storeu_ps((void *)(to + 4 * j), widen_fp8(from_type, from + j));
     for (; from_type == F32 && to_type == F16 && j + 8 <= count; j += 8)
         _mm_storeu_si128((void *)(to + 2 * j),
                          _mm256_cvtps_ph(_mm256_loadu_ps((const void *)(from + 4 * j)), 0));
@@ -56,9 +69,11 @@ INLINE void convert_all(int to_type, int from_type, tw_operands all) {
 #define BOTH_WAYS(X, a, b) X(a, b) X(b, a)
 #define COMMON_PAIRS(X)                                                                                      \
     BOTH_WAYS(X, F32, F16)                                                                                   \
-    BOTH_WAYS(X, F32, BF16) BOTH_WAYS(X, F32, F64) BOTH_WAYS(X, F32, E4M3) BOTH_WAYS(X, F32, E5M2)           \
-        BOTH_WAYS(X, F32, I8) BOTH_WAYS(X, F32, U8) BOTH_WAYS(X, F32, I32) BOTH_WAYS(X, I32, I8)             \
-            BOTH_WAYS(X, I32, U8) BOTH_WAYS(X, I64, I32) X(I16, I8) X(I16, U8) X(F32, I16) X(F32, I64)
+    BOTH_WAYS(X, F32, BF16)                                                                                  \
+    BOTH_WAYS(X, F32, F64)                                                                                   \
+    BOTH_WAYS(X, F32, E4M3) BOTH_WAYS(X, F32, E5M2) BOTH_WAYS(X, F32, I8) BOTH_WAYS(X, F32, U8)              \
+        BOTH_WAYS(X, F32, I32) BOTH_WAYS(X, I32, I8) BOTH_WAYS(X, I32, U8) BOTH_WAYS(X, I64, I32) X(I16, I8) \
+            X(I16, U8) X(F32, I16) X(F32, I64)
 
 static void convert(tw_type to_type, tw_type from_type, const tw_operands *operands) {
 #define CASE(to, from)                                                                                       \

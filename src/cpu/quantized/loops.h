@@ -1,0 +1,85 @@
+/* The loops over quantized weights, which are compiled for each instruction set.
+ *
+ * A piece of a row is first unpacked into a byte for each code and a few floats for each `unit` of columns.
+ * That is all that depends on the format: floats or byte products are then made from the piece. */
+#pragma once
+#include "cpu/microkernel.h"
+#include "quantized.h"
+
+enum {
+    TW_CHUNK = 32,   /* pieces are whole chunks, and so are the runs of activations that share a scale */
+    TW_PIECE = 2048, /* the most columns in a piece */
+    TW_PIECE_UNITS = TW_PIECE / 8 + 16
+};
+
+/* A matrix in TW_IN_PLANES or TW_IN_BLOCKS with no index, and what is worked out once for all its pieces. */
+typedef struct tw_reader {
+    tw_scheme scheme;
+    const u8 *codes, *scales, *zeros;
+    int64_t pitch; /* of `codes` */
+    int cols, groups;
+    int unit; /* 32, 16 or 8 columns, which never differ in scale */
+    f32 tensor_scale;
+} tw_reader;
+
+/* element = ((code - zero) * scale + least) * tensor scale, unless the codes are NF4 or 8-bit floats.
+ * Arrays for parts that the scheme lacks are not written, and the others go on with a vector of zeros. */
+typedef struct tw_piece {
+    _Alignas(64) u8 codes[TW_PIECE];
+    f32 scales[TW_PIECE_UNITS], zeros[TW_PIECE_UNITS], leasts[TW_PIECE_UNITS];
+} tw_piece;
+
+/* Activations as bytes. Each unit has its chunk's scale, and the sum of its own values. */
+typedef struct tw_rounded {
+    i8 *codes;
+    f32 *scales, *sums;
+} tw_rounded;
+
+/* `depth` columns of weights times `rows` rows of activations. */
+typedef struct tw_byte_product {
+    const u8 *codes; /* element = code * scale + offset */
+    const f32 *scales, *offsets;
+    int greatest; /* no code is greater; with 255 they are signed where the kernel says so */
+    int unit, depth;
+    tw_rounded x;
+    int64_t rows, x_pitch; /* bytes between rows, in all three arrays */
+    f32 *sums;             /* added to */
+    int64_t sums_pitch;
+} tw_byte_product;
+
+typedef struct tw_row_loops {
+    /* `col` is a multiple of 32 and of a GGUF block, and so is `count`. `flips` are flipped in every code. */
+    void (*unpack)(const tw_reader *reader, int row, int col, int count, u8 flips, tw_piece *piece);
+    /* Columns `first` to `end` of a piece, both multiples of 8. */
+    void (*to_floats)(const tw_reader *reader, const tw_piece *piece, int first, int end, f32 *values);
+    /* Makes the piece's scales and `leasts` the scales and offsets of a tw_byte_product. */
+    void (*to_offsets)(const tw_reader *reader, int count, bool is_signed, tw_piece *piece);
+} tw_row_loops;
+
+typedef struct tw_byte_loops {
+    void (*round)(const f32 *values, int count, int unit, tw_rounded to);
+    /* One row of weights, as it lies in a piece. Its bytes are signed. */
+    void (*multiply_row)(const tw_byte_product *product);
+} tw_byte_loops;
+
+/* `lines` rows of weights, whose words of four codes, scales and offsets each lie side by side. */
+typedef struct tw_panel_kernel {
+    int lines;
+    bool is_signed;
+    void (*multiply)(const tw_byte_product *product);
+} tw_panel_kernel;
+
+extern const tw_row_loops tw_row_loops_portable, tw_row_loops_avx2;
+extern const tw_byte_loops tw_byte_loops_avx2, tw_byte_loops_dotprod;
+extern const tw_panel_kernel tw_panel_avx2, tw_panel_vnni, tw_panel_dotprod;
+
+static inline bool tw_has_reader(tw_scheme s) { return s.order != TW_IN_TILES && !s.is_indexed; }
+tw_reader tw_reader_of(quantized q);
+const tw_row_loops *tw_best_row_loops(void);
+
+/* e2m1 is unpacked as twice its value plus 12. */
+static inline bool tw_unpacks_to_integers(tw_scheme s) { return has_integer_codes(s) || has_e2m1_codes(s); }
+static inline int tw_greatest_code(tw_scheme s) {
+    return has_e2m1_codes(s) ? 24 : (1 << (s.bits + s.high_bits)) - 1;
+}
+static inline f32 tw_usual_zero(tw_scheme s) { return has_e2m1_codes(s) ? 12 : (f32)s.zero; }

@@ -1,0 +1,5 @@
+#include "cpu/simd/portable.h"
+
+#include "cpu/quantized/rows.h"
+
+const tw_row_loops tw_row_loops_portable = {unpack, to_floats, to_offsets};
