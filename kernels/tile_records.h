@@ -27,7 +27,7 @@ FN void start_product(const problem *p, ring *r, sum sums[REPEATS][SUMS], tile a
         UNROLLED(repeat, REPEATS) {
             const SHARED u8 *record = r->memory + stage + B_OFFSET + (top / 64 + repeat) * RECORD_BYTES;
             record_share share;
-            load_record(scheme_of(LEFT), record, thread_id() % 128, tensor_scale, &share);
+            load_record(scheme_of(LEFT), WGMMA_A, record, thread_id() % 128, tensor_scale, &share);
             multiply_half(&share, 0, words[0], r->arena + stage, sums[repeat], step);
 
             multiply_half(&share, 1, words[1], r->arena + stage, sums[repeat], step);
