@@ -63,10 +63,11 @@ def tune(
         if report:
             report(trials[-1])
 
+    def search(a: Any, b: Any, geometry: Any, options: Any) -> None:
+        _core.tune(a, b, geometry, options, (seconds, memory, note))
+
     try:
-        call_with_verb(
-            lambda *call: _core.tune(*call, (seconds, memory, note)), operation, arguments, options
-        )
+        call_with_verb(search, operation, arguments, options)
     finally:
         if progress is True and trials:
             print(file=sys.stderr)

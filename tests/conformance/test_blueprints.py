@@ -38,7 +38,9 @@ def test_keys_left_out_are_inferred(device, rng):
     product(a, b).check(device, first)
 
 
-@pytest.mark.parametrize("blueprint, says", [("nonsense", "nonsense"), ("colour=red", "colour"), ("=", "key")])
+@pytest.mark.parametrize(
+    "blueprint, says", [("nonsense", "nonsense"), ("colour=red", "colour"), ("=", "key")]
+)
 def test_a_blueprint_that_does_not_parse_is_refused(device, rng, blueprint, says):
     with pytest.raises(ValueError, match=says):
         product(*operands(rng, 8, 8, 8, "f32")).run(device, blueprint)

@@ -56,8 +56,20 @@ def test_a_chain_of_products_is_ordered(device, torch):
     assert torch.equal(x, want)
 
 
-def test_pytorchs_current_stream_is_used_and_not_waited_for(device, torch):
-    x, w = torch.zeros(1, 128, device=device).half(), torch.ones(128, 64, device=device).half()
+def test_more_than_2_to_the_31_outputs(device, torch):
+    if torch.cuda.mem_get_info(device)[0] < 16 << 30:
+        pytest.skip("needs 16 GiB of free GPU memory")
+    y = torch.full((131073, 128, 128), torch.nan, device=device)
+    tw.matmul(torch.ones(131073, 128, 32, device=device), torch.ones(32, 128, device=device), out=y)
+    assert y.min() == y.max() == 32
+    del y
+    torch.cuda.empty_cache()
+
+
+@pytest.mark.parametrize("quantized", [False, True])
+def test_pytorchs_current_stream_is_used_and_not_waited_for(device, torch, quantized):
+    x, w = torch.zeros(1, 128, device=device).half(), torch.ones(64, 128, device=device).half()
+    w = (tw.quantize(w, "mxfp4") if quantized else w).T
     tw.matmul(x, w), x.fill_(0)  # loading a kernel may wait
     torch.cuda.synchronize(device)
     with torch.cuda.stream(stream := torch.cuda.Stream(device)):
