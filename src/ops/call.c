@@ -4,8 +4,9 @@
 
 const char *const tw_expression_names[] = {"prologue_a", "prologue_b", "epilogue", "epilogue2"};
 
-static tw_status read_tensor(tw_call *call, int index, const char *name, const tw_tensor *tensor,
-                             tw_sizes sizes) {
+/* Inlined, it takes half the instructions, which the smallest products notice. */
+__attribute__((always_inline)) static inline tw_status read_tensor(tw_call *call, int index, const char *name,
+                                                                   const tw_tensor *tensor, tw_sizes sizes) {
     tw_value *value = &call->values[index];
     value->name = name;
     value->theirs = tensor;

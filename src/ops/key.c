@@ -8,7 +8,7 @@ static uint64_t *put_numbers(uint64_t *at, const int64_t *numbers, int count) {
     return at;
 }
 
-static uint64_t *put_value(uint64_t *at, const tw_value *value) {
+static inline uint64_t *put_value(uint64_t *restrict at, const tw_value *value) {
     const tw_tensor *tensor = &value->tensor;
     *at++ = (uint64_t)tensor->type << 32 |
             (uint64_t)(tensor->rank << 16 | value->alignment << 8 | (tensor->format != NULL) << 3 |
@@ -44,16 +44,11 @@ static uint64_t *put_text(uint64_t *at, const char *text, int64_t *room) {
     return at + length / 8 + 1;
 }
 
-tw_status tw_make_key(const tw_call *call, tw_key *key) {
+static tw_status put_texts(const tw_call *call, tw_key *key) {
     const tw_args *args = &call->args;
     const char *texts[] = {args->epilogue, args->epilogue2, args->prologue_a, args->prologue_b,
                            args->blueprint};
-    int flags = call->count << 4 | !!args->out2 << 3 | !!args->conv << 2 | call->reads_output << 1 |
-                args->batch_invariant;
-    uint64_t *at = key->words + 2;
-    for (int i = 0; i < call->count; i++)
-        if (call->values[i].name) at = put_value(at, &call->values[i]);
-    if (args->conv) at = put_convolution(at, call);
+    uint64_t *present = key->words + key->count, *at = present + 1;
     int64_t room = TW_MAX_TEXT;
     for (int i = TW_A; i <= TW_B; i++) {
         if (!call->values[i].tensor.format) continue;
@@ -61,15 +56,37 @@ tw_status tw_make_key(const tw_call *call, tw_key *key) {
         at = put_text(at, call->values[i].tensor.format, &room);
     }
     for (int i = TW_FIRST_INPUT; i < call->count; i++) at = put_text(at, call->values[i].name, &room);
+    *present = 0;
     for (size_t i = 0; i < TW_COUNT(texts); i++) {
-        flags = flags << 1 | !!texts[i];
-        if (texts[i]) at = put_text(at, texts[i], &room);
+        if (!texts[i]) continue;
+        *present |= 1U << i;
+        at = put_text(at, texts[i], &room);
     }
-    key->words[0] = (uintptr_t)args->device;
-    key->words[1] = (uint64_t)args->precision << 32 | (uint64_t)flags;
     key->count = (size_t)(at - key->words);
     if (room >= 0) return TW_OK;
     return tw_fail(TW_ERR_ARGUMENT,
                    "the expressions, input names and blueprint are too long: the limit is %d bytes in all",
                    TW_MAX_TEXT);
+}
+
+static bool has_texts(const tw_call *call) {
+    const tw_args *args = &call->args;
+    return call->count > TW_FIRST_INPUT || args->epilogue || args->epilogue2 || args->prologue_a ||
+           args->prologue_b || args->blueprint || call->values[TW_A].tensor.format ||
+           call->values[TW_B].tensor.format;
+}
+
+tw_status tw_make_key(const tw_call *call, tw_key *key) {
+    const tw_args *args = &call->args;
+    uint64_t *at = key->words;
+    *at++ = (uintptr_t)args->device;
+    *at++ = (uint64_t)args->precision << 32 |
+            (uint64_t)(call->count << 4 | !!args->out2 << 3 | !!args->conv << 2 | call->reads_output << 1 |
+                       args->batch_invariant);
+    for (int i = TW_A; i <= TW_OUT; i++) at = put_value(at, &call->values[i]);
+    for (int i = args->out2 ? TW_OUT2 : TW_FIRST_INPUT; i < call->count; i++)
+        at = put_value(at, &call->values[i]);
+    if (args->conv) at = put_convolution(at, call);
+    key->count = (size_t)(at - key->words);
+    return has_texts(call) ? put_texts(call, key) : TW_OK;
 }

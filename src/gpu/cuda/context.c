@@ -47,20 +47,28 @@ tw_status tw_cuda_start(int *version) {
     return *start_failure ? tw_fail(TW_ERR_NO_DEVICE, "%s", start_failure) : TW_OK;
 }
 
+static _Thread_local const tw_cuda_gpu *visited;
+
 tw_status tw_cuda_enter(tw_cuda_gpu *cuda, tw_cuda_visit *visit) {
+    *visit = (tw_cuda_visit){
+        .outer = visited, .is_nested = visited == cuda, .capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED};
+    if (visit->is_nested) return TW_OK;
     CUcontext own = cuda->context, current = NULL;
     if (!own) { /* Threads that race here get the same context, which is never released. */
         TW_TRY(TW_CU(cuDevicePrimaryCtxRetain, &own, cuda->handle));
         cuda->context = own;
     }
     TW_TRY(TW_CU(cuCtxGetCurrent, &current));
-    *visit = (tw_cuda_visit){.pushed = current != own, .capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED};
+    visit->pushed = current != own;
     if (visit->pushed) TW_TRY(TW_CU(cuCtxPushCurrent_v2, own));
     tw_cu.cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
+    visited = cuda;
     return TW_OK;
 }
 
 tw_status tw_cuda_leave(tw_cuda_visit *visit, tw_status status) {
+    if (visit->is_nested) return status;
+    visited = visit->outer;
     CUcontext own;
     tw_cu.cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
     if (visit->pushed) tw_cu.cuCtxPopCurrent_v2(&own);

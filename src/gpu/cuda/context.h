@@ -28,7 +28,8 @@ static inline tw_status tw_cuda_check(CUresult result, const char *function) {
 
 /* What tw_cuda_enter() changed in the calling thread. */
 typedef struct tw_cuda_visit {
-    bool pushed;
+    const tw_cuda_gpu *outer; /* the GPU of the visit that this one lies within */
+    bool is_nested, pushed;   /* a nested visit is to that same GPU, and changes nothing */
     unsigned capture_mode;
 } tw_cuda_visit;
 

@@ -109,9 +109,17 @@ static const tw_driver driver = {
     .encode_map = tw_cuda_encode_map,
 };
 
+/* One visit serves all of a step's tensor maps and launches. */
+static tw_status run(const tw_step *step, const tw_binding *bindings, void *scratch, void *stream,
+                     bool is_later) {
+    tw_cuda_visit visit;
+    TW_TRY(tw_cuda_enter((tw_cuda_gpu *)step->device, &visit));
+    return tw_cuda_leave(&visit, tw_gpu_run(step, bindings, scratch, stream, is_later));
+}
+
 static const tw_device_ops ops = {
     .prepare = tw_gpu_prepare,
-    .run = tw_gpu_run,
+    .run = run,
     .describe = tw_gpu_describe,
     .discard = tw_gpu_discard,
     .recode = tw_gpu_recode,
