@@ -16,7 +16,7 @@ static const char *kernel_name(int index) { return tw_microkernel_at(index)->nam
 #define FIELDS                                                                                               \
     {                                                                                                        \
         {"kernel", offsetof(tw_cpu_blueprint, kernel), 0, tw_microkernel_count() - 1, kernel_name},          \
-            FIELD(kc, 1, 1 << 16), FIELD(split, 1, 64), FIELD(swap, 0, 1), FIELD(mc, 1, 1 << 24),            \
+            FIELD(kc, 1, 1 << 16), FIELD(split, 1, 128), FIELD(swap, 0, 1), FIELD(mc, 1, 1 << 24),           \
             FIELD(nc, 1, 1 << 16), FIELD(bc, 1, 1 << 24), FIELD(strip, 1, 1 << 10), FIELD(pack_left, 0, 1),  \
             FIELD(pack_right, 0, 1), FIELD(prefetch, 0, 1), FIELD(int8, 0, 2)                                \
     }
@@ -140,10 +140,14 @@ static const char *share_workspace(const tw_cpu_step *step, tw_cpu_layout *layou
     const int64_t right_lines = tw_round_up(plan->nc, layout->width);
     const int64_t sums_rows = step->problem.k > plan->kc ? plan->mc : plan->strip;
     const bool holds_sums = !layout->sums_in_output && plan->split == 1;
-    layout->left_at = TW_STAGE_BYTES;
+    const int64_t passes = tw_max(1, layout->slice / plan->kc);
+    layout->right_bytes = plan->pack_right ? tw_round_up(right_lines * layout->right_pitch, 64) : 0;
+    layout->keeps_right =
+        plan->pack_right && plan->bc == 1 && layout->row_blocks > 1 &&
+        (passes == 1 || passes <= tw_min(tw_cache_size(2), 2 << 20) * 5 / 8 / layout->right_bytes);
+    layout->left_at = TW_STAGE_AT + TW_STAGE_BYTES;
     layout->right_at = layout->left_at + (plan->pack_left ? plan->strip * layout->left_pitch : 0);
-    layout->sums_at =
-        layout->right_at + (plan->pack_right ? tw_round_up(right_lines * layout->right_pitch, 64) : 0);
+    layout->sums_at = layout->right_at + layout->right_bytes * (layout->keeps_right ? passes : 1);
     layout->workspace_bytes = layout->sums_at + (holds_sums ? sums_rows * layout->sums_pitch : 0);
     return layout->workspace_bytes > TW_WORKSPACE_BYTES ? "its blocks do not fit a thread's workspace" : NULL;
 }
@@ -184,8 +188,8 @@ const char *tw_cpu_lay_out(const tw_cpu_step *step, const tw_cpu_blueprint *blue
     if (plan->strip == TW_UNSET) plan->strip = (int)tw_round_up(is_gathered ? 24 : 48, kernel->mr);
     const char *refusal = cut_tasks(step, layout);
     if (!refusal) refusal = decide_packing(step, layout);
+    /* The hardware follows a batch of small matrices by itself. */
     if (plan->prefetch == TW_UNSET)
-        plan->prefetch = step->problem.batches * (layout->left->lines + layout->right->lines) >
-                         16384 / tw_max(step->problem.k, 1);
+        plan->prefetch = layout->left->lines + layout->right->lines > 4096 / tw_max(step->problem.k, 1);
     return refusal ? refusal : share_workspace(step, layout);
 }

@@ -9,6 +9,8 @@ static const double CALL = 30, WAKE = 4000;    /* a microkernel's call, and shar
 static const double FETCH = 0.12, COPY = 0.04; /* a byte from beyond L2, and a byte within it */
 static const double TRANSPOSE = 0.4, SCALAR = 1.5, CONVERT = 0.2; /* an element */
 
+static const double LATENESS = 0.6; /* of a task */
+
 static double tile_cycles(const tw_microkernel *kernel, int64_t rows, int64_t cols, int64_t depth) {
     if (rows == 0 || cols == 0) return 0;
     const double per_vector = (double)kernel->lanes / kernel->rate;
@@ -83,17 +85,20 @@ double tw_cpu_cycles(const tw_cpu_step *step, const tw_cpu_layout *layout, int t
     else if (plan->pack_left)
         left += packing_cycles(layout->left, kernel->left, true);
     if (plan->pack_right) right += packing_cycles(layout->right, kernel->right, false);
-    const double calls = 2 * CALL + (plan->pack_left ? 4 * CALL : 0) + (plan->pack_right ? 6 * CALL : 0);
-    const double pass = calls + block_cycles(kernel, rows, cols, depth) +
-                        (double)depth * ((double)rows * left + (double)cols * right);
-    const double finishing =
-        finishing_cycles(layout) + FETCH * (double)layout->word * 64 / (double)(cols * layout->word);
-    const double batch = pass * (double)slice / (double)depth + finishing * (double)(rows * cols) +
-                         (layout->sums_in_output ? 0 : 5 * CALL);
-    const double task = batch * (double)tw_min(plan->bc, problem->batches) + 10 * CALL;
-    /* Threads never run quite alike, which small tasks even out. */
-    double cycles = threads == 1 ? task * (double)layout->tasks
-                                 : WAKE + task * ((double)tw_ceil_div(layout->tasks, threads) + 0.04);
+    const double passes = (double)slice / (double)depth, sums = (double)(rows * cols * layout->word);
+    const double right_cycles = passes * ((double)(depth * cols) * right + (plan->pack_right ? 6 * CALL : 0));
+    const double pass = (plan->pack_left ? 6 : 2) * CALL + block_cycles(kernel, rows, cols, depth) +
+                        (double)(depth * rows) * left +
+                        (sums > (double)tw_cache_size(2) / 4 ? FETCH / 2 * sums : 0);
+    const double finishing = finishing_cycles(layout) * (double)(rows * cols) + FETCH * 64 * (double)rows +
+                             (layout->sums_in_output ? 0 : 5 * CALL);
+    const double batch = passes * pass + finishing + (layout->keeps_right ? 0 : right_cycles);
+    const double task = batch * (double)tw_min(plan->bc, problem->batches) + 20 * CALL;
+    /* Threads are never equally fast, so the last task ends late, and some are done for another thread. */
+    const double each = (double)layout->tasks / threads, columns = ceil(each / (double)layout->row_blocks);
+    double cycles = threads == 1 ? task * each : WAKE + task * fmax(ceil(each), each + LATENESS);
+    if (layout->keeps_right)
+        cycles += right_cycles * fmin(ceil(each), columns + (threads > 1 ? LATENESS : 0));
     if (plan->split > 1) {
         const double partials =
             (double)(problem->batches * problem->m * problem->n * plan->split * layout->word);

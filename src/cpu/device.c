@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/fields.h"
+#include "cpu/ahead.h"
 #include "cpu/depthwise.h"
 #include "cpu/quantized/entry.h"
 #include "cpu/step.h"
@@ -37,6 +38,7 @@ static tw_status prepare(tw_device *device, const tw_problem *problem, const cha
     step->moves = tw_best_moves(), step->forced = forced, step->threads = threads;
     step->problem = *problem, step->is_depthwise = tw_is_depthwise(problem);
     if (step->is_depthwise) tw_turn_groups_into_columns(&step->problem);
+    step->largest_input = tw_largest_input(&step->problem);
     for (int slot = TW_A; slot <= TW_B; slot++)
         tw_describe_operand(&step->problem, slot, &step->operands[slot]);
     const tw_status status = tw_cpu_choose(step, threads, &step->layout);

@@ -8,8 +8,10 @@
  *                 for each nr right lines: multiply   in registers
  *             after the last kc, finish the strip
  *
- * An operand that the microkernel can read well as it lies is not packed. */
+ * An operand that the microkernel can read well as it lies is not packed. Where there is room, the right one
+ * stays packed for the thread's next task, so tasks can be short enough to even out unequal threads. */
 #include "core/types.h"
+#include "cpu/ahead.h"
 #include "cpu/depthwise.h"
 #include "cpu/finish.h"
 #include "cpu/pack.h"
@@ -27,8 +29,10 @@ typedef struct product {
 typedef struct block {
     const product *whole;
     tw_source left, right;
-    tw_range rows, cols;
-    char *workspace, *sums;
+    tw_range rows, cols, slice, batches;
+    int64_t slice_number;
+    int64_t column; /* from 1; the same for tasks that differ only in their rows */
+    char *stage, *workspace, *sums;
 } block;
 
 /* Lines as a microkernel reads them, of which line i starts i * pitch bytes on, if it starts a tile. */
@@ -61,13 +65,20 @@ static operand_block as_it_lies(const tw_source *source, tw_range lines, tw_rang
         {tw_element(source, lines.first, depth.first), line, operand->along.axes[0].stride * word}, line};
 }
 
+/* Whether this thread's last task left the same right operand packed. */
+static bool is_kept(const block *at) {
+    return at->whole->layout->keeps_right && *(const int64_t *)at->workspace == at->column;
+}
+
 static operand_block packed(const block *at, const tw_source *source, tw_range lines, tw_range depth) {
     const tw_cpu_layout *layout = at->whole->layout;
     const bool is_left = source == &at->left;
     const tw_type type = is_left ? layout->kernel->left : layout->kernel->right;
     const int64_t size = (int64_t)tw_type_size(type);
+    const int64_t passes =
+        !is_left && layout->keeps_right ? (depth.first - at->slice.first) / layout->blueprint.kc : 0;
     const tw_packing to = {
-        .data = at->workspace + (is_left ? layout->left_at : layout->right_at),
+        .data = at->workspace + (is_left ? layout->left_at : layout->right_at + passes * layout->right_bytes),
         .type = type,
         .size = size,
         .word = layout->word,
@@ -75,25 +86,9 @@ static operand_block packed(const block *at, const tw_source *source, tw_range l
         .width = is_left ? 0 : layout->width,
         .granule = tw_max(layout->kernel->granule, layout->word / size),
     };
-    tw_pack(source, lines, depth, &to, at->workspace);
+    if (is_left || !is_kept(at)) tw_pack(source, lines, depth, &to, at->stage);
     if (to.width == 0) return (operand_block){{to.data, to.pitch, to.word}, to.pitch};
     return (operand_block){{to.data, to.word, to.width * to.word}, to.pitch};
-}
-
-/* The memory of a block of a matrix, for the microkernels to prefetch. */
-static tw_region region_of(const tw_source *source, tw_range lines, tw_range depth) {
-    const tw_operand *operand = source->operand;
-    const bool along_k = operand->reads_along_k;
-    const tw_axis *inner = along_k ? operand->along.axes : operand->across.axes;
-    const tw_axis *outer = along_k ? operand->across.axes : operand->along.axes;
-    if (!operand->is_matrix || inner->stride != 1 || lines.count <= 0 || depth.count <= 0)
-        return (tw_region){0};
-    const tw_region region = {tw_element(source, lines.first, depth.first), outer->stride * operand->size,
-                              along_k ? lines.count : depth.count,
-                              (along_k ? depth.count : lines.count) * operand->size};
-    const int64_t span = (region.rows - 1) * region.pitch + region.bytes;
-    const bool is_one_run = region.pitch >= 0 && region.pitch <= region.bytes && span <= 1 << 16;
-    return is_one_run ? (tw_region){region.data, 0, 1, span} : region;
 }
 
 /* ---- Sums ---- */
@@ -155,32 +150,56 @@ static tw_range part_of(tw_range whole, int64_t start, int64_t most) {
     return (tw_range){whole.first + start, tw_min(most, whole.count - start)};
 }
 
-/* `next` is the block that follows, or NULL. */
-static void multiply_block(const block *at, const block *next, tw_range slice) {
+/* Names what is wanted after a strip: the next strip's operand, and the memory that finishing it touches. */
+static void look_ahead(const block *at, const block *next, tw_range rows, int64_t p, tw_ahead *ahead) {
+    const product *whole = at->whole;
+    const tw_cpu_blueprint *plan = &whole->layout->blueprint;
+    const int64_t done = rows.first + rows.count - at->rows.first;
+    const bool is_last = p + plan->kc >= at->slice.count, moves_down = done < at->rows.count;
+    const block *later = is_last ? next : at, *beside = moves_down ? at : later;
+    const tw_range later_depth =
+        later ? part_of(later->slice, is_last ? 0 : p + plan->kc, plan->kc) : at->slice;
+    if (beside) {
+        const tw_range lines = part_of(beside->rows, moves_down ? done : 0, plan->strip);
+        const tw_range depth = moves_down ? part_of(at->slice, p, plan->kc) : later_depth;
+        ahead->regions[TW_NEXT_LEFT] = whole->step->is_depthwise
+                                           ? tw_channels_region(&beside->left, lines, depth, beside->cols)
+                                           : tw_operand_region(&beside->left, lines, depth);
+    }
+    const bool will_be_kept =
+        later && whole->layout->keeps_right && later->column == at->column && (is_last || is_kept(at));
+    if (whole->layout->kernel->form == TW_FORM_DOT)
+        ahead->next_tile =
+            whole->layout->kernel->nr * at->right.operand->across.axes[0].stride * at->right.operand->size;
+    else if (later && !will_be_kept && rows.first == at->rows.first)
+        ahead->regions[TW_NEXT_RIGHT] = tw_operand_region(&later->right, later->cols, later_depth);
+    if (plan->split == 1 && (whole->layout->sums_in_output ? p == 0 : is_last)) {
+        const tw_range m = plan->swap ? at->cols : rows, n = plan->swap ? rows : at->cols;
+        const tw_block place = {
+            .batch = at->left.batch, .row = m.first, .col = n.first, .rows = m.count, .cols = n.count};
+        const int input = whole->step->largest_input;
+        if (input)
+            ahead->regions[TW_NEXT_INPUT] =
+                tw_output_region(&whole->step->problem, whole->bindings, input, place);
+        ahead->regions[TW_NEXT_OUTPUT] =
+            tw_output_region(&whole->step->problem, whole->bindings, TW_OUT, place);
+    }
+    if (ahead->cursor.at == 0) ahead->cursor = tw_next_run(ahead);
+}
+
+/* `next` is the block that is likely to follow, or NULL. */
+static void multiply_block(const block *at, const block *next, tw_ahead *ahead) {
     const tw_cpu_layout *layout = at->whole->layout;
     const tw_cpu_blueprint *plan = &layout->blueprint;
     const bool finishes = !layout->sums_in_output && plan->split == 1;
-    const bool keeps_sums = !finishes || slice.count > plan->kc;
+    const bool keeps_sums = !finishes || at->slice.count > plan->kc;
     const int64_t granule = layout->kernel->granule;
-    tw_ahead ahead = {0};
-    for (int64_t p = 0; p == 0 || p < slice.count; p += plan->kc) {
-        const tw_range depth = part_of(slice, p, plan->kc);
-        const bool is_last = p + plan->kc >= slice.count;
-        const block *later = is_last ? next : at;
-        const tw_range later_depth = part_of(slice, is_last ? 0 : p + plan->kc, plan->kc);
+    for (int64_t p = 0; p == 0 || p < at->slice.count; p += plan->kc) {
+        const tw_range depth = part_of(at->slice, p, plan->kc);
         const operand_block right = plan->pack_right ? packed(at, &at->right, at->cols, depth)
                                                      : as_it_lies(&at->right, at->cols, depth, layout->word);
-        if (plan->prefetch && later && layout->kernel->form != TW_FORM_DOT)
-            ahead.regions[1] = region_of(&later->right, later->cols, later_depth);
         for (int64_t i = 0; i < at->rows.count; i += plan->strip) {
             const tw_range rows = part_of(at->rows, i, plan->strip);
-
-            if (plan->prefetch && i + plan->strip < at->rows.count)
-                ahead.regions[0] =
-                    region_of(&at->left, part_of(at->rows, i + plan->strip, plan->strip), depth);
-            else if (plan->prefetch && later)
-                ahead.regions[0] = region_of(&later->left, part_of(later->rows, 0, plan->strip), later_depth);
-            if (ahead.cursor.at == 0) ahead.cursor = tw_next_run(&ahead);
             const tw_tile strip = {
                 .right = right.lines,
                 .sums = at->sums + (keeps_sums ? i * layout->sums_pitch : 0),
@@ -189,33 +208,33 @@ static void multiply_block(const block *at, const block *next, tw_range slice) {
                 .cols = at->cols.count,
                 .depth = (depth.count + granule - 1) & -granule,
                 .accumulate = p > 0,
-                .ahead = &ahead,
+                .ahead = ahead,
             };
+            if (plan->prefetch) look_ahead(at, next, rows, p, ahead);
             if (at->whole->step->is_depthwise) {
-                const tw_depthwise_strip part = {
-                    &at->left,      rows,        depth,
-                    at->cols.first, right.pitch, plan->pack_left ? at->workspace + layout->left_at : NULL};
+                char *converted = plan->pack_left ? at->workspace + layout->left_at : NULL;
+                const tw_depthwise_strip part = {&at->left,      rows,        depth,
+                                                 at->cols.first, right.pitch, converted};
                 tw_multiply_depthwise(layout->kernel, &part, &strip);
             } else {
-                multiply_strip(layout,
-                               plan->pack_left ? packed(at, &at->left, rows, depth)
-                                               : as_it_lies(&at->left, rows, depth, layout->word),
-                               right.pitch, &strip);
+                const operand_block left = plan->pack_left ? packed(at, &at->left, rows, depth)
+                                                           : as_it_lies(&at->left, rows, depth, layout->word);
+                multiply_strip(layout, left, right.pitch, &strip);
             }
-            if (is_last && finishes)
+            if (finishes && p + plan->kc >= at->slice.count)
                 finish(at->whole, at->left.batch, rows, at->cols, (tw_rows){strip.sums, strip.pitch},
-                       at->workspace);
+                       at->stage);
         }
     }
 }
 
-static void enter_batch(block *at, int64_t slice, int64_t batch) {
+static void enter_batch(block *at, int64_t batch) {
     const product *whole = at->whole;
     const tw_cpu_layout *layout = whole->layout;
     const int64_t corner = at->rows.first * layout->sums_pitch + at->cols.first * layout->word;
     at->left = source_of(whole, layout->left, batch), at->right = source_of(whole, layout->right, batch);
     at->sums = layout->sums_in_output        ? address_in(whole, TW_OUT, batch) + corner
-               : layout->blueprint.split > 1 ? partials_of(whole, slice, batch) + corner
+               : layout->blueprint.split > 1 ? partials_of(whole, at->slice_number, batch) + corner
                                              : at->workspace + layout->sums_at;
 }
 
@@ -226,29 +245,41 @@ static tw_range take_part(int64_t *index, int64_t parts, int64_t size, int64_t t
     return (tw_range){digit * size, tw_max(0, tw_min(size, total - digit * size))};
 }
 
-static void multiply_task(const void *context, int64_t index, char *workspace) {
-    const product *whole = context;
+static void enter_task(block *at, const product *whole, int64_t index, char *workspace) {
     const tw_cpu_layout *layout = whole->layout;
     const tw_cpu_blueprint *plan = &layout->blueprint;
     const tw_problem *problem = &whole->step->problem;
-    const tw_range cols = take_part(&index, layout->col_blocks, plan->nc, layout->right->lines);
-    const tw_range rows = take_part(&index, layout->row_blocks, plan->mc, layout->left->lines);
-    const int64_t number = take_part(&index, plan->split, 1, plan->split).first;
-    const tw_range slice =
-        part_of((tw_range){0, problem->k}, tw_min(number * layout->slice, problem->k), layout->slice);
-    const tw_range batches = part_of((tw_range){0, problem->batches}, index * plan->bc, plan->bc);
-    block blocks[2];
-    for (int i = 0; i < 2; i++)
-        blocks[i].whole = whole, blocks[i].rows = rows, blocks[i].cols = cols,
-        blocks[i].workspace = workspace;
+    at->whole = whole, at->workspace = workspace, at->stage = workspace + TW_STAGE_AT;
+    at->rows = take_part(&index, layout->row_blocks, plan->mc, layout->left->lines);
+    at->column = index + 1;
+    at->cols = take_part(&index, layout->col_blocks, plan->nc, layout->right->lines);
+    at->slice_number = take_part(&index, plan->split, 1, plan->split).first;
+    at->slice = part_of((tw_range){0, problem->k}, tw_min(at->slice_number * layout->slice, problem->k),
+                        layout->slice);
+    at->batches = part_of((tw_range){0, problem->batches}, index * plan->bc, plan->bc);
+    enter_batch(at, at->batches.first);
+}
+
+static void multiply_task(const void *context, int64_t index, char *workspace) {
+    const product *whole = context;
+    const tw_cpu_layout *layout = whole->layout;
+    const bool looks_on = layout->blueprint.prefetch && index + 1 < layout->tasks;
+    tw_ahead ahead;
+    ahead.cursor.at = 0, ahead.next_tile = 0;
+    for (int i = 0; i < TW_REGIONS; i++) ahead.regions[i].rows = 0;
+    block blocks[2], following;
+    enter_task(&blocks[0], whole, index, workspace);
+    if (looks_on) enter_task(&following, whole, index + 1, workspace);
+    const tw_range batches = blocks[0].batches;
+    if (batches.count > 1) blocks[1] = blocks[0];
     if (layout->kernel->enter) layout->kernel->enter();
-    enter_batch(&blocks[0], number, batches.first);
-    for (int64_t i = 0; i < batches.count; i++) {
-        block *next = i + 1 < batches.count ? &blocks[(i + 1) % 2] : NULL;
-        if (next) enter_batch(next, number, batches.first + i + 1);
-        multiply_block(&blocks[i % 2], next, slice);
+    for (int64_t i = 1; i < batches.count; i++) {
+        enter_batch(&blocks[i % 2], batches.first + i);
+        multiply_block(&blocks[(i - 1) % 2], &blocks[i % 2], &ahead);
     }
+    multiply_block(&blocks[(batches.count - 1) % 2], looks_on ? &following : NULL, &ahead);
     if (layout->kernel->leave) layout->kernel->leave();
+    *(int64_t *)workspace = blocks[0].column;
 }
 
 /* ---- Adding up the slices, first to last ---- */
@@ -272,7 +303,7 @@ static void reduce_task(const void *context, int64_t index, char *workspace) {
     for (int slice = 1; slice < layout->blueprint.split; slice++)
         whole->step->moves->add(total, (tw_rows){partials_of(whole, slice, index) + corner, total.pitch},
                                 rows.count, cols.count, layout->kernel->sum);
-    finish(whole, index, rows, cols, total, workspace);
+    finish(whole, index, rows, cols, total, workspace + TW_STAGE_AT);
 }
 
 tw_status tw_cpu_multiply(const tw_cpu_step *step, const tw_cpu_layout *layout, const tw_binding *bindings,

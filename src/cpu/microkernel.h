@@ -35,7 +35,7 @@ typedef struct tw_lines {
 
 /* Memory that will soon be wanted: `rows` runs of `bytes`. */
 typedef struct tw_region {
-    const char *data;
+    uintptr_t start;
     int64_t pitch, rows, bytes;
 } tw_region;
 
@@ -44,19 +44,25 @@ typedef struct tw_cursor {
     uintptr_t at, end;
 } tw_cursor;
 
+/* The most urgent first. */
+enum { TW_NEXT_LEFT, TW_NEXT_INPUT, TW_NEXT_OUTPUT, TW_NEXT_RIGHT, TW_REGIONS };
+
 /* Microkernels move the cursor on by a few cache lines every hundred cycles or so, which hides the memory's
  * latency behind their arithmetic. */
 typedef struct tw_ahead {
     tw_cursor cursor;
-    tw_region regions[2]; /* the more urgent first */
+    tw_region regions[TW_REGIONS];
+    int64_t next_tile; /* bytes from a dot kernel's right lines to those that it will be given next */
 } tw_ahead;
 
 static inline tw_cursor tw_next_run(tw_ahead *ahead) {
-    tw_region *region = &ahead->regions[ahead->regions[0].rows == 0];
-    if (region->rows == 0) return (tw_cursor){0, 0};
-    const uintptr_t start = (uintptr_t)region->data;
-    if (--region->rows > 0) region->data += region->pitch;
-    return (tw_cursor){start & ~(uintptr_t)63, start + (uintptr_t)region->bytes};
+    for (tw_region *region = ahead->regions; region < ahead->regions + TW_REGIONS; region++) {
+        if (region->rows == 0) continue;
+        const uintptr_t start = region->start;
+        region->rows--, region->start += (uintptr_t)region->pitch;
+        return (tw_cursor){start & ~(uintptr_t)63, start + (uintptr_t)region->bytes};
+    }
+    return (tw_cursor){0, 0};
 }
 
 typedef struct tw_tile {

@@ -24,9 +24,15 @@ typedef struct search {
 
 static int either(int forced, int64_t inferred) { return forced == TW_UNSET ? (int)inferred : forced; }
 
-/* The size of the fewest equal parts of `total` that are at most `most`, in whole `unit`s. */
+/* The size of one of `parts` equal parts, in whole `unit`s. */
 static int64_t even_part(int64_t total, int64_t parts, int64_t unit) {
     return tw_round_up(tw_ceil_div(tw_max(total, 1), parts), unit);
+}
+
+static bool is_serial(const tw_problem *problem) {
+    return (double)problem->batches * (double)problem->m * (double)problem->n *
+               (double)tw_max(problem->k, 1) <
+           SERIAL_PRODUCTS;
 }
 
 static void consider(search *state, const tw_cpu_blueprint *blueprint, int threads, tw_cpu_layout *best) {
@@ -41,56 +47,61 @@ static void consider(search *state, const tw_cpu_blueprint *blueprint, int threa
     if (layout.cycles < best->cycles) *best = layout;
 }
 
-/* Tries grids of blocks that give each thread the same number of tasks. */
-static void try_grids(search *state, tw_cpu_blueprint forced, int threads, tw_cpu_layout *best) {
+/* Tries from one task for each thread to many. */
+static void try_heights(search *state, tw_cpu_blueprint forced, int threads, tw_cpu_layout *best) {
     const tw_problem *problem = &state->step->problem;
     const tw_microkernel *kernel = tw_microkernel_at(forced.kernel);
     const int64_t rows = state->step->operands[forced.swap].lines,
                   cols = state->step->operands[!forced.swap].lines;
-    /* A packed block of the right operand takes half of L2, and a block of sums at most 1 MiB. */
-    const int64_t line_bytes = forced.kc * (int64_t)tw_type_size(kernel->right),
-                  word = (int64_t)tw_type_size(kernel->sum);
-    const int64_t unit = kernel->form == TW_FORM_DOT ? 16 : kernel->lanes;
-    const int64_t widest = kernel->form == TW_FORM_DOT
-                               ? 1024
-                               : tw_max(kernel->nr, tw_min(4096, tw_cache_size(2) / 2 / line_bytes));
-    const int64_t others = problem->batches * forced.split;
-    for (int64_t factor = 1, before = 0; factor <= threads; factor++) {
-        if (threads % factor != 0) continue;
-        tw_cpu_blueprint blueprint = forced;
-        blueprint.nc =
-            either(forced.nc, even_part(cols, tw_round_up(tw_ceil_div(cols, widest), factor), unit));
-        if (blueprint.nc == before) continue;
-        before = blueprint.nc;
-        const int64_t tallest =
-            problem->k > forced.kc ? tw_max(64, (1 << 20) / word / blueprint.nc) : 1 << 20;
-        const int64_t least = tw_ceil_div(rows, tallest), beside = others * tw_ceil_div(cols, blueprint.nc);
-        const int64_t waves = tw_ceil_div(least * beside, threads);
-        const int64_t parts[] = {least, waves * threads / beside, 2 * waves * threads / beside};
-        for (size_t i = 0; i < TW_COUNT(parts); i++) {
-            if (i > 0 && (parts[i] == parts[i - 1] || threads == 1)) continue;
-            blueprint.mc = either(forced.mc, even_part(rows, parts[i], kernel->mr));
-            const bool is_whole = blueprint.mc >= rows && blueprint.nc >= cols;
-            blueprint.bc = either(
-                forced.bc,
-                is_whole ? tw_min(1 << 20, tw_ceil_div(problem->batches, threads == 1 ? 1 : 4 * threads))
-                         : 1);
-            consider(state, &blueprint, threads, best);
-        }
+    /* A block of sums takes at most 1 MiB. */
+    const int64_t tallest = problem->k > forced.kc
+                                ? tw_max(64, (1 << 20) / (int64_t)tw_type_size(kernel->sum) / forced.nc)
+                                : 1 << 20;
+    const int64_t beside = problem->batches * forced.split * tw_ceil_div(cols, forced.nc);
+    tw_cpu_blueprint blueprint = forced;
+    for (int64_t each = 1; each <= (is_serial(problem) ? 1 : 16); each *= 2) {
+        const int64_t parts = tw_max(tw_ceil_div(rows, tallest), each * threads / beside);
+        const int mc = either(forced.mc, even_part(rows, parts, kernel->mr));
+        if (each > 1 && mc == blueprint.mc) continue;
+        const int64_t batches =
+            tw_min(1 << 20, tw_ceil_div(problem->batches, threads == 1 ? 1 : 8 * threads));
+        blueprint.mc = mc;
+        blueprint.bc = either(forced.bc, mc >= rows && forced.nc >= cols ? batches : 1);
+        consider(state, &blueprint, threads, best);
     }
 }
 
-static void try_blocks(search *state, tw_cpu_blueprint forced) {
+/* A packed block of the right operand takes at most half of L2, which two threads may share. */
+static void try_grids(search *state, tw_cpu_blueprint forced, int threads, tw_cpu_layout *best) {
+    const tw_microkernel *kernel = tw_microkernel_at(forced.kernel);
+    const bool is_dot = kernel->form == TW_FORM_DOT;
+    const int64_t cols = state->step->operands[!forced.swap].lines, unit = is_dot ? 16 : kernel->nr;
+    const int64_t room =
+        tw_min(tw_cache_size(2) / 2, 512 << 10) / forced.kc / (int64_t)tw_type_size(kernel->right);
+    const int64_t widest = is_dot ? 1024 : tw_max(unit, tw_min(4096, room));
+    tw_cpu_blueprint blueprint = forced;
+    for (int64_t factor = 1; factor <= 4 * (int64_t)threads; factor *= 2) {
+        const int64_t parts = tw_ceil_div(cols, widest) * factor;
+        blueprint.nc =
+            either(forced.nc, tw_min(even_part(cols, parts, unit), tw_round_up(cols, kernel->lanes)));
+        try_heights(state, blueprint, threads, best);
+        if (forced.nc != TW_UNSET || blueprint.nc <= unit || is_serial(&state->step->problem)) break;
+    }
+}
+
+/* Gives the cycles of the best. */
+static double try_blocks(search *state, tw_cpu_blueprint forced) {
     tw_cpu_layout best = {.cycles = INFINITY};
     for (int threads = state->threads; threads > 0;
          threads = threads > 1 && best.cycles < 20000 ? (threads + 3) / 4 : 0)
         try_grids(state, forced, threads, &best);
-    if (best.cycles == INFINITY) return;
+    if (best.cycles == INFINITY) return INFINITY;
     int place = state->count;
     if (state->count < state->capacity) state->count++;
     for (; place > 0 && best.cycles < state->best[place - 1].cycles; place--)
         if (place < state->capacity) state->best[place] = state->best[place - 1];
     if (place < state->capacity) state->best[place] = best;
+    return best.cycles;
 }
 
 /* The left lines of one tile stay in L1 while the right ones pass through it. */
@@ -98,7 +109,7 @@ static int64_t usual_kc(const tw_microkernel *kernel) {
     const int64_t size = (int64_t)tw_type_size(kernel->left);
     if (kernel->form == TW_FORM_DOT) return 16384 / size;
     if (kernel->form == TW_FORM_LANES) return TW_MOST_TAPS;
-    if (kernel->form == TW_FORM_MATRIX) return 2048 / size;
+    if (kernel->form == TW_FORM_MATRIX) return 1024 / size;
     return (tw_cache_size(2) >= 1 << 20 ? 2048 : size == 8 ? 2048 : 1024) / size;
 }
 
@@ -119,14 +130,17 @@ static void try_depths(search *state, tw_cpu_blueprint forced) {
             deepest = STREAMING_KC * tw_min(kernel->granule, 4);
     }
     const bool may_split = forced.split == TW_UNSET && !problem->batch_invariant && state->threads > 1;
-    for (int split = 1; split == 1 || (may_split && split <= 64 && problem->k / split >= 256); split *= 2) {
+    double before = INFINITY;
+    for (int split = 1; split == 1 || (may_split && split <= 128 && problem->k / split >= 128); split *= 2) {
         tw_cpu_blueprint blueprint = forced;
         blueprint.split = either(forced.split, split);
         const int64_t slice = tw_max(1, tw_ceil_div(problem->k, blueprint.split));
         const int64_t unit =
             slice <= deepest && blueprint.split == 1 ? kernel->granule : tw_max(kernel->granule, 16);
         blueprint.kc = either(forced.kc, even_part(slice, tw_ceil_div(slice, deepest), unit));
-        try_blocks(state, blueprint);
+        const double cycles = try_blocks(state, blueprint);
+        if (cycles > before) break;
+        before = cycles;
     }
 }
 
@@ -166,12 +180,6 @@ static void try_kernels(search *state, tw_cpu_blueprint forced) {
             blueprint.kernel = kernel, blueprint.swap = swap;
             try_depths(state, blueprint);
         }
-}
-
-static bool is_serial(const tw_problem *problem) {
-    return (double)problem->batches * (double)problem->m * (double)problem->n *
-               (double)tw_max(problem->k, 1) <
-           SERIAL_PRODUCTS;
 }
 
 tw_status tw_cpu_choose(const tw_cpu_step *step, int threads, tw_cpu_layout *layout) {

@@ -19,6 +19,8 @@ typedef struct tw_cpu_blueprint {
     int int8; /* a tw_int8_way; any but the first stands alone, and decides the bits */
 } tw_cpu_blueprint;
 
+enum { TW_STAGE_AT = 64 };
+
 /* A blueprint, and what follows from it. */
 typedef struct tw_cpu_layout {
     tw_cpu_blueprint blueprint;
@@ -28,12 +30,14 @@ typedef struct tw_cpu_layout {
     int64_t word;  /* bytes of a sum */
     int64_t slice; /* elements of k */
     int64_t row_blocks, col_blocks, tasks;
-    int64_t left_pitch, right_pitch;                     /* bytes of a packed line */
-    int64_t width;                                       /* lines in a packed panel of the right operand */
-    int64_t sums_pitch;                                  /* bytes between the sums of two left lines */
-    bool sums_in_output;                                 /* there is nothing to finish */
-    bool transposes_sums;                                /* the output runs along the left lines */
-    int64_t left_at, right_at, sums_at, workspace_bytes; /* the workspace starts with the packer's stage */
+    int64_t left_pitch, right_pitch; /* bytes of a packed line */
+    int64_t width;                   /* lines in a packed panel of the right operand */
+    int64_t right_bytes;             /* of a packed block of the right operand, kc deep */
+    bool keeps_right;                /* the workspace has room for all such blocks of a slice */
+    int64_t sums_pitch;              /* bytes between the sums of two left lines */
+    bool sums_in_output;             /* there is nothing to finish */
+    bool transposes_sums;            /* the output runs along the left lines */
+    int64_t left_at, right_at, sums_at, workspace_bytes; /* bytes into the workspace, after the stage */
     double cycles;
 } tw_cpu_layout;
 
@@ -41,6 +45,7 @@ typedef struct tw_cpu_step {
     tw_step base;
     tw_problem problem; /* the same, or in a depthwise convolution with the groups as n */
     bool is_depthwise;
+    int largest_input;      /* the slot that is worth prefetching, or 0 */
     tw_operand operands[2]; /* by slot */
     const tw_moves *moves;
     tw_cpu_blueprint forced;

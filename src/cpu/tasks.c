@@ -72,23 +72,37 @@ static char *own_workspace(void) {
 
 /* ---- Jobs ---- */
 
+/* A run of neighbouring tasks, which one thread starts on. */
+typedef struct share {
+    _Alignas(64) _Atomic int64_t next;
+    int64_t end;
+} share;
+
 typedef struct job {
     tw_task *task;
     const void *context;
-    int64_t count;
+    int threads;
     fenv_t modes;
-    _Alignas(128) _Atomic int64_t next;
+    _Alignas(64) atomic_int arrivals;
+    atomic_bool is_taken; /* every task has been begun */
+    share shares[TW_MAX_THREADS];
 } job;
 
-/* A helper without a workspace leaves the tasks to the others. */
+/* A thread does its own share, and then helps with the others. One without a workspace does nothing. */
 static void take_tasks(void *argument) {
     job *work = argument;
     char *workspace = own_workspace();
     if (!workspace) return;
     fenv_t own;
     (void)fegetenv(&own), (void)fesetenv(&work->modes);
-    for (int64_t i; (i = atomic_fetch_add_explicit(&work->next, 1, memory_order_relaxed)) < work->count;)
-        work->task(work->context, i, workspace);
+    *(int64_t *)workspace = 0;
+    const int seat = work->arrivals++;
+    for (int i = 0; i < work->threads && !work->is_taken; i++) {
+        share *tasks = &work->shares[(seat + i) % work->threads];
+        for (int64_t index; tasks->next < tasks->end && (index = tasks->next++) < tasks->end;)
+            work->task(work->context, index, workspace);
+    }
+    if (!work->is_taken) work->is_taken = true;
     (void)fesetenv(&own);
 }
 
@@ -97,29 +111,37 @@ static void take_tasks_as(void *argument, int index) {
     take_tasks(argument);
 }
 
-static void share(int threads, job *work) {
+static void spread(job *work) {
     const unsigned version = borrowed.version;
     tw_parallel_for *parallel_for = borrowed.function;
     void *pool = borrowed.pool;
     if (version % 2 == 0 && version == borrowed.version) {
         if (parallel_for)
-            parallel_for(pool, threads, take_tasks_as, work);
+            parallel_for(pool, work->threads, take_tasks_as, work);
         else
-            tw_pool_share(threads - 1, take_tasks, work);
+            tw_pool_share(work->threads - 1, take_tasks, work);
     }
-    if (work->next < work->count) take_tasks(work);
+    if (!work->is_taken) take_tasks(work);
 }
 
 tw_status tw_run_tasks(int threads, int64_t count, tw_task *task, const void *context) {
     char *workspace = own_workspace();
     if (!workspace)
         return tw_fail(TW_ERR_NO_MEMORY, "out of memory for a workspace of %d bytes", TW_WORKSPACE_BYTES);
-    if (threads == 1 || count == 1) {
+    if (threads == 1 || count <= 1) {
+        *(int64_t *)workspace = 0;
         for (int64_t i = 0; i < count; i++) task(context, i, workspace);
         return TW_OK;
     }
-    job work = {.task = task, .context = context, .count = count};
+    job work; /* not cleared, since few of its shares may be used */
+    work.task = task, work.context = context, work.threads = (int)tw_min(threads, count);
+    atomic_init(&work.arrivals, 0);
+    atomic_init(&work.is_taken, false);
+    for (int i = 0; i < work.threads; i++) {
+        atomic_init(&work.shares[i].next, i * count / work.threads);
+        work.shares[i].end = (i + 1) * count / work.threads;
+    }
     (void)fegetenv(&work.modes);
-    share((int)tw_min(threads, count), &work);
+    spread(&work);
     return TW_OK;
 }

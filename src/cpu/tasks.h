@@ -5,6 +5,8 @@
 /* Each thread that does a task keeps this much address space until it ends. */
 enum { TW_WORKSPACE_BYTES = 4 << 20 };
 
+/* A workspace starts with an int64_t that is 0 at a thread's first task of a run, and otherwise as its last
+ * task left it. A thread mostly goes on to the next index. */
 typedef void tw_task(const void *context, int64_t index, char *workspace);
 
 /* Does as `for (i = 0; i < count; i++) task(context, i, workspace)`, in any order, on at most `threads`

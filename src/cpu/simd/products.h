@@ -21,6 +21,11 @@ typedef struct outline {
     bool ragged; /* only `last` of the last vector is there */
 } outline;
 
+INLINE vector load_vector(const char *row, int64_t j, outline shape, part last) {
+    return shape.ragged && j == shape.vectors - 1 ? load_part(row + j * VECTOR_BYTES, last)
+                                                  : load(row + j * VECTOR_BYTES);
+}
+
 /* Where a pass has got to. One pointer serves three left lines, so that all of this stays in registers. */
 typedef struct operands {
     const char *left[3], *right;
@@ -36,10 +41,10 @@ INLINE void outer_step(recipe t, outline shape, part last, operands *at,
                        vector sums[MOST_ROWS][MOST_VECTORS]) {
     vector b[MOST_VECTORS];
     UNROLLED_FOR(int64_t j = 0; j < shape.vectors; j++) {
-        const char *from = at->right + j * VECTOR_BYTES;
-        b[j] = shape.ragged && j == shape.vectors - 1 ? load_part(from, last) : load(from);
+
+        b[j] = load_vector(at->right, j, shape, last);
         if (shape.rows == t.rows && !shape.ragged && j * VECTOR_BYTES % 64 == 0)
-            __builtin_prefetch(from + 8 * t.vectors * VECTOR_BYTES);
+            __builtin_prefetch(at->right + (8 * (int64_t)t.vectors + j) * VECTOR_BYTES);
     }
     UNROLLED_FOR(int i = 0; i < shape.rows; i++) {
         const vector a = broadcast(SIZE_OF(t.sum), at->left[i / 3] + at->lines[i % 3]);
@@ -53,14 +58,17 @@ INLINE void store_sums(const tw_tile *tile, recipe t, outline shape, part last, 
                        vector sums[MOST_ROWS][MOST_VECTORS]) {
     char *row = tile->sums;
     const int64_t pitch = tile->pitch;
-    UNROLLED_FOR(int i = 0; i < shape.rows; i++, row += pitch)
+    UNROLLED_FOR(int i = 0; i < shape.rows; i++, row += pitch) {
+        if (accumulate)
+            UNROLLED_FOR(int64_t j = 0; j < shape.vectors; j++)
+                sums[i][j] = add(t.sum, load_vector(row, j, shape, last), sums[i][j]);
         UNROLLED_FOR(int64_t j = 0; j < shape.vectors; j++) {
-            char *to = row + j * VECTOR_BYTES;
             if (shape.ragged && j == shape.vectors - 1)
-                store_part(to, last, accumulate ? add(t.sum, load_part(to, last), sums[i][j]) : sums[i][j]);
+                store_part(row + j * VECTOR_BYTES, last, sums[i][j]);
             else
-                store(to, accumulate ? add(t.sum, load(to), sums[i][j]) : sums[i][j]);
+                store(row + j * VECTOR_BYTES, sums[i][j]);
         }
+    }
 }
 
 INLINE void outer_pass(const tw_tile *tile, recipe t, outline shape, part last) {
@@ -93,14 +101,11 @@ INLINE void outer_pass(const tw_tile *tile, recipe t, outline shape, part last) 
         /* With nothing to prefetch, there is no reason to pause. */
         int64_t count = tile->ahead->cursor.at ? tw_min(words, 16) : words;
         words -= count;
-        fetch_ahead(tile->ahead, 8);
+        fetch_ahead(tile->ahead, VECTOR_BYTES / 4);
         ROLLED_FOR(; count > 0; count--) outer_step(t, shape, last, &at, sums);
     }
 
-    if (tile->accumulate)
-        store_sums(tile, t, shape, last, true, sums);
-    else
-        store_sums(tile, t, shape, last, false, sums);
+    store_sums(tile, t, shape, last, tile->accumulate, sums);
 }
 
 /* Calls pass(tile, t, outline, last) with constants that suit the tile's width. */
@@ -108,7 +113,7 @@ INLINE void outer_pass(const tw_tile *tile, recipe t, outline shape, part last) 
     do {                                                                                                     \
         const int64_t bytes = (tile)->cols * SIZE_OF((t).sum), wide = tw_ceil_div(bytes, VECTOR_BYTES);      \
         const part last = first_bytes(bytes - (wide - 1) * VECTOR_BYTES);                                    \
-        if (bytes == (int64_t)(t).vectors * VECTOR_BYTES)                                                    \
+        if (((height) >= 4 || VECTOR_BYTES < 64) && bytes == (int64_t)(t).vectors * VECTOR_BYTES)            \
             pass(tile, t, (outline){height, (t).vectors, false}, last);                                      \
         else if (wide == 1)                                                                                  \
             pass(tile, t, (outline){height, 1, true}, last);                                                 \
@@ -196,7 +201,13 @@ INLINE void dot_tile(const tw_tile *tile, recipe t, int rows) {
         left[i] = line_at(tile->left, i, tile->rows);
         UNROLLED_FOR(int j = 0; j < DOT_COLS; j++) sums[i][j] = (vector){0};
     }
-    for (int64_t at = 0; at < whole; at += lanes) dot_step(t, rows, left, right, at, sums);
+    const int64_t next_tile = tile->ahead->next_tile;
+    for (int64_t at = 0; at < whole; at += lanes) {
+        if (at * SIZE_OF(t.right) % 64 == 0)
+            UNROLLED_FOR(int j = 0; j < DOT_COLS; j++)
+                __builtin_prefetch(right[j] + at * SIZE_OF(t.right) + next_tile, 0, 2);
+        dot_step(t, rows, left, right, at, sums);
+    }
     if (tail) {
         pad_tails(left, rows, whole * SIZE_OF(t.left), tail * SIZE_OF(t.left), tails);
         pad_tails(right, DOT_COLS, whole * SIZE_OF(t.right), tail * SIZE_OF(t.right), tails + DOT_ROWS);
@@ -233,15 +244,15 @@ INLINE void lanes_pass(const tw_tile *tile, recipe t, outline shape, part last, 
     vector sums[MOST_ROWS][MOST_VECTORS];
     UNROLLED_FOR(int i = 0; i < shape.rows; i++)
         UNROLLED_FOR(int j = 0; j < shape.vectors; j++) sums[i][j] = (vector){0};
+    fetch_ahead(tile->ahead, shape.rows * shape.vectors * VECTOR_BYTES / 32);
     for (const tw_tap *tap = tile->taps; tap < tile->taps + tile->depth; tap++)
         UNROLLED_FOR(int64_t j = 0; j < shape.vectors; j++) {
-            const bool is_part = shape.ragged && j == shape.vectors - 1;
-            const char *left = tile->left.data + (tap->left + row * tile->left.line + j * VECTOR_BYTES);
-            const char *right = tile->right.data + tap->k * tile->right.step + j * VECTOR_BYTES;
-            const vector b = is_part ? load_part(right, last) : load(right);
+
+            const char *left = tile->left.data + (tap->left + row * tile->left.line);
+
+            const vector b = load_vector(tile->right.data + tap->k * tile->right.step, j, shape, last);
             UNROLLED_FOR(int i = 0; i < shape.rows; i++, left += tile->left.line)
-                sums[i][j] = multiply_add(t.left, t.right, is_part ? load_part(left, last) : load(left), b,
-                                          sums[i][j]);
+                sums[i][j] = multiply_add(t.left, t.right, load_vector(left, j, shape, last), b, sums[i][j]);
         }
     const tw_tile place = {.sums = tile->sums + row * tile->pitch, .pitch = tile->pitch};
     store_sums(&place, t, shape, last, tile->accumulate, sums);

@@ -6,9 +6,7 @@
 #define MICROKERNELS(X)                                                                                      \
     X(outer, f32_avx512, TW_F32, TW_F32, TW_F32, 6, 4, 32)                                                   \
     X(outer, f32_tall_avx512, TW_F32, TW_F32, TW_F32, 8, 3, 32)                                              \
-    X(outer, f64_tall_avx512, TW_F64, TW_F64, TW_F64, 8, 3, 16)                                              \
     X(outer, f64_avx512, TW_F64, TW_F64, TW_F64, 6, 4, 16)                                                   \
-    X(outer, i16_avx512, TW_I16, TW_I16, TW_I32, 6, 4, 32)                                                   \
     X(lanes, f32_lanes_avx512, TW_F32, TW_F32, TW_F32, 16, 4, 16)                                            \
     X(lanes, f64_lanes_avx512, TW_F64, TW_F64, TW_F64, 16, 4, 8)                                             \
     X(dot, f32_dot_avx512, TW_F32, TW_F32, TW_F32, 4, 0, 32)                                                 \
