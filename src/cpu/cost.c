@@ -93,7 +93,7 @@ double tw_cpu_cycles(const tw_cpu_step *step, const tw_cpu_layout *layout, int t
     const double finishing = finishing_cycles(layout) * (double)(rows * cols) + FETCH * 64 * (double)rows +
                              (layout->sums_in_output ? 0 : 5 * CALL);
     const double batch = passes * pass + finishing + (layout->keeps_right ? 0 : right_cycles);
-    const double task = batch * (double)tw_min(plan->bc, problem->batches) + 20 * CALL;
+    const double task = batch * (double)tw_min(plan->bc, problem->batches) + 40 * CALL;
     /* Threads are never equally fast, so the last task ends late, and some are done for another thread. */
     const double each = (double)layout->tasks / threads, columns = ceil(each / (double)layout->row_blocks);
     double cycles = threads == 1 ? task * each : WAKE + task * fmax(ceil(each), each + LATENESS);
@@ -102,7 +102,8 @@ double tw_cpu_cycles(const tw_cpu_step *step, const tw_cpu_layout *layout, int t
     if (plan->split > 1) {
         const double partials =
             (double)(problem->batches * problem->m * problem->n * plan->split * layout->word);
-        cycles += WAKE + 2 * FETCH * partials / threads;
+        /* The slices stay when there are fewer threads than planned for, so they must clearly pay. */
+        cycles = 1.06 * cycles + WAKE + 2 * FETCH * partials / threads;
     }
     return cycles;
 }

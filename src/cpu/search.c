@@ -57,11 +57,15 @@ static void try_heights(search *state, tw_cpu_blueprint forced, int threads, tw_
     const int64_t tallest = problem->k > forced.kc
                                 ? tw_max(64, (1 << 20) / (int64_t)tw_type_size(kernel->sum) / forced.nc)
                                 : 1 << 20;
+    /* Where the output runs along the left lines, tasks should not share its cache lines. */
+    int64_t unit = kernel->mr;
+    while (forced.swap && problem->views[TW_OUT].col[0] == 1 && rows > 48 && unit % 16 != 0)
+        unit += kernel->mr;
     const int64_t beside = problem->batches * forced.split * tw_ceil_div(cols, forced.nc);
     tw_cpu_blueprint blueprint = forced;
     for (int64_t each = 1; each <= (is_serial(problem) ? 1 : 16); each *= 2) {
         const int64_t parts = tw_max(tw_ceil_div(rows, tallest), each * threads / beside);
-        const int mc = either(forced.mc, even_part(rows, parts, kernel->mr));
+        const int mc = either(forced.mc, even_part(rows, parts, unit));
         if (each > 1 && mc == blueprint.mc) continue;
         const int64_t batches =
             tw_min(1 << 20, tw_ceil_div(problem->batches, threads == 1 ? 1 : 8 * threads));
