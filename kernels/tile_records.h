@@ -20,6 +20,7 @@ FN void multiply_half(const record_share *share, int which, u32 words[HALF][4], 
 
 FN void start_product(const problem *p, ring *r, sum sums[REPEATS][SUMS], tile at, int top, slice part) {
     const f32 tensor_scale = read_tensor_scale(quantized_operand(p, LEFT, at.batch));
+    open_sums(sums);
     ROLLED(step, part.steps) {
         u32 words[2][HALF][4];
         const u32 stage = stage_offset(r);

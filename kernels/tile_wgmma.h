@@ -8,6 +8,7 @@
 #include "tile_records.h"
 #else
 FN void start_product(const problem *p, ring *r, sum sums[REPEATS][SUMS], tile at, int top, slice part) {
+    open_sums(sums);
     ROLLED(step, part.steps) {
         await_stage(r);
         wgmma_fence();

@@ -35,6 +35,16 @@ FN void pin_sums(sum sums[SUMS]) {
     UNROLLED(i, SUMS) wgmma_pin(sums[i]);
 }
 
+/* The first wgmma ignores what the sums hold, but CUDA 12's ptxas serializes them all unless they are set. */
+FN void open_sums(sum sums[REPEATS][SUMS]) {
+#if defined(__CUDACC_VER_MAJOR__) && __CUDACC_VER_MAJOR__ < 13
+    UNROLLED(repeat, REPEATS) {
+        UNROLLED(i, SUMS) sums[repeat][i] = 0;
+        pin_sums(sums[repeat]);
+    }
+#endif
+}
+
 FN void end_product(const ring *r, sum sums[REPEATS][SUMS]) {
     const bool is_running = !PROMOTE && !RECORD_BYTES;
     if (is_running) wgmma_wait(0);

@@ -56,10 +56,7 @@ QUICK = {("bf16", 90), ("decode", 90), ("fused", 80), ("f16-transposed", 75)}
 
 def explain(problem, device, **forced):
     operation, arguments, options = PROBLEMS[problem]
-    try:
-        return tw.explain(operation, *arguments, **options, device=device, **forced)
-    except tw.NoDeviceError as error:
-        pytest.skip(str(error))
+    return tw.explain(operation, *arguments, **options, device=device, **forced)
 
 
 def firsts_by_routine(problem, device):
@@ -90,6 +87,13 @@ def test_no_spill_and_no_warning(problem, arch):
     device = f"offline:sm_{arch}"
     for blueprint in firsts_by_routine(problem, device).values():
         assert not complaints(explain(problem, device, blueprint=blueprint).compiler_log), blueprint
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("problem", PROBLEMS)
+def test_no_wgmma_is_serialized(problem):
+    """What .ci/checks/nvrtc12.sh asks of an older compiler, whose register counts differ."""
+    assert not [line for line in complaints(explain(problem, "offline:sm_90").compiler_log) if "C75" in line]
 
 
 def test_a_spill_and_a_serialized_wgmma_would_be_noticed():
