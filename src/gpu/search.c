@@ -101,22 +101,24 @@ static void make_forms(const tw_problem *problem, forms *made) {
     tw_fold(&made->other, &(int64_t){0}, copies);
 }
 
+/* The copies run side by side. Sums that must be turned sideways cost more, and so does each further part. */
 static double detour_seconds(const tw_search *search, const forms *jobs) {
     const tw_job *job = search->job;
     const tw_blueprint *made = &search->made;
-    double seconds = 0;
+    double copied = 0;
     for (int slot = TW_A; slot <= TW_B; slot++) {
-        if (made->fold == 1)
-            seconds += tw_elementwise_seconds(search->chip, 2.5 * tw_view_bytes(&jobs->plain, slot));
+        if (made->fold == 1) copied += 2.5 * tw_view_bytes(&jobs->plain, slot);
         if (made->of[slot].repack != 1) continue;
-        const double growth =
-            (double)tw_type_size((tw_type)made->of[slot].type) / (double)tw_type_size(job->views[slot].type);
-        seconds += tw_elementwise_seconds(search->chip, tw_view_bytes(job, slot) * (1 + growth));
+        const size_t before = tw_type_size(job->views[slot].type),
+                     after = tw_type_size((tw_type)made->of[slot].type);
+        copied += tw_view_bytes(job, slot) * (double)(before + after) / (double)before;
     }
-    if (made->split > made->cluster)
-        seconds += tw_elementwise_seconds(search->chip, partial_bytes(job, made->split / made->cluster) +
-                                                            tw_view_bytes(job, TW_OUT));
-    return seconds;
+    const double bandwidth = search->chip->bytes_per_second,
+                 copying = copied > 0 ? 2.5e-6 + 1.3 * copied / bandwidth : 0;
+    const int parts = made->split / made->cluster;
+    if (parts == 1) return copying;
+    const double stored = tw_view_bytes(job, TW_OUT) * (tw_fast_side(job, TW_OUT) == TW_ROWS ? 17 : 1);
+    return copying + 0.89e-6 + 0.087e-6 * parts + 0.53 * (partial_bytes(job, parts) + stored) / bandwidth;
 }
 
 /* Swapping turns the stores of a row-major output sideways, which only a lopsided product can afford. */
@@ -156,10 +158,10 @@ static bool expands_weights(const tw_search *search) {
 static double rank_of(const tw_search *search, double seconds) {
     const int kind = search->made.routine == TW_DIRECT ? -1 : TW_WGMMA - search->made.tile;
     const double tier = search->job->problem->batch_invariant ? kind : 0;
+    const bool is_spare = search->is_spare || search->made.swap || search->made.split > search->made.cluster;
     /* Estimates for the other tiles flatter them beside wgmma, whose own were fitted to measurements. */
     const double doubt = search->made.tile == TW_WGMMA ? 0 : 0.4;
-    return log(seconds) + doubt + 1000 * expands_weights(search) + (search->is_spare ? 0.1 : 0) +
-           (search->made.swap ? 0.01 : 0) + 100 * tier;
+    return log(seconds) + doubt + 1000 * expands_weights(search) + (is_spare ? 0.1 : 0) + 100 * tier;
 }
 
 static void insert(const tw_candidate *candidate, tw_candidate *best, int most, int *count) {

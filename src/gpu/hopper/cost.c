@@ -1,110 +1,76 @@
-/* How long Hopper's routines take. Each term is a resource that can be the limit; the constants are clocks,
- * and were fitted to the times of many blueprints on random shapes on an H100. */
+/* How long Hopper's routines take. Each term is a resource that can be the limit. The numbers were fitted to
+ * the times of some 19,000 blueprints on an H100, mostly on random shapes, and count clocks unless they say
+ * otherwise. */
 #include <math.h>
 
 #include "expr/expr.h"
 #include "gpu/hopper/hopper.h"
 
-enum {
-    CLK,
-    SMW,
-    LINE,
-    PIX,
-    BOX,
-    L2,
-    SM,
-    LAT,
-    DEC,
-    PROM,
-    MIS16,
-    MIS32,
-    L2MIS,
-    MCB,
-    E0,
-    EB,
-    EPC,
-    EV,
-    EC,
-    PPE,
-    TURN,
-    F_SP,
-    F_MC,
-    F_SK,
-    F_HALF,
-    F_CL,
-    K0,
-    K1,
-    K2,
-    K3,
-    SHARE,
-    BW,
-    OMIS16,
-    OMIS32,
-    DECLONE,
-    LONE,
-    R0,
-    RBW,
-    RP,
-    C0,
-    CBW,
-    FULL,
-    OOB,
-    PARAMS
-};
-static const double tw_P[PARAMS] = {0.9, 320, 0.9, 3.5, 45,   5500,  80,   2000, 30,  0.1,  3.5,
-                                    0.5, 0.4, 0.6, 220, 1,    150,   60,   0.7,  1.5, 300,  1.75,
-                                    0.1, 0.8, 0.3, 0.1, 2500, 0.035, 0.16, 0.37, 0.4, 0.97, 0.7,
-                                    0.3, 11,  20,  1.6, 1.2,  0.07,  1.5,  1.0,  1.0, 0.1};
-#define P(x) tw_P[x]
-
-/* Limits that are close to one another both count. The higher the power, the closer they must be. */
-static double square(double x) { return x * x; }
-static double eighth_power(double x) { return square(square(square(x))); }
-
 /* A cluster lies within one group of about 16 SMs. */
 int64_t tw_usable_processors(const tw_chip *chip, int cluster) {
-    const int64_t clusters =
-        cluster <= 2 ? chip->processors / cluster : (int64_t)chip->processors * 10 / 11 * (16 / cluster) / 16;
-    return tw_max(clusters, 1) * cluster;
+    const int64_t in_groups = (int64_t)chip->processors * 10 / 11 * (16 / cluster) / 16;
+    return tw_max(cluster <= 2 ? chip->processors / cluster : in_groups, 1) * cluster;
 }
 
+/* Near the largest limit, and more if others come close to it. */
+static double combined(const double *limits, size_t count) {
+    double sum = 0;
+    for (size_t i = 0; i < count; i++) {
+        const double square = limits[i] * limits[i];
+        sum += square * square * square * square;
+    }
+    return sqrt(sqrt(sqrt(sum)));
+}
+
+/* What one stage asks of a block's TMA unit, in clocks, and of its shared memory and of L2, in bytes. */
+typedef struct traffic {
+    double issued, received, fetched;
+} traffic;
+
+static void add_operand(const tw_search *search, const tw_ring *ring, int slot, traffic *stage) {
+    const tw_job *job = search->job;
+    const tw_supply *supply = &search->made.of[slot];
+    const tw_boxes *box = &ring->boxes[slot];
+    const bool is_records = slot == TW_B && ring->record_bytes;
+    const double bytes = (double)box->count * box->filled_lines * box->width, width = fmin(box->width, 128);
+    const int alignment = supply->repack || is_records ? 128 : tw_line_alignment(job, slot, supply->major);
+    const double pixel = slot == TW_A && job->window_rank ? (tw_k_is_filter(job) ? 3.5 : 2.7) : 0;
+    /* A line that k ends in is slow. So are lines past the edge, which hold up the last tile of a row or
+     * column. */
+    const int64_t run = tw_has_filter_along_k(job) ? job->k_axes[0] : job->k, k = search->made.k;
+    const double line = fmax(pixel, 0.35 + (run % k && !is_records ? 3.3 / (double)tw_ceil_div(run, k) : 0));
+
+    const int64_t extent = slot == TW_A ? job->m : job->n,
+                  side = slot == TW_A ? search->made.m : search->made.n;
+    const int64_t tiles = tw_ceil_div(extent, side);
+    const double past = is_records || box->filled_lines < box->lines
+                            ? 0
+                            : (double)(tiles * side - extent) / sqrt((double)tiles);
+    stage->issued += box->count * 31 + (bytes / width * line + past * 4.4) / box->peers;
+    stage->received += bytes;
+    const double straddling = alignment >= width ? 1 : alignment == 16 ? 2.9 : 1.7;
+    stage->fetched += bytes * straddling * (box->peers == 1 ? 1 : box->peers == 2 ? 0.49 : 0.081);
+}
+
+/* Tensor cores take half a clock for each column of a wgmma, and shared memory gives them 128 bytes a clock.
+ */
 static double stage_clocks(const tw_search *search, const tw_ring *ring, double busy) {
     const tw_job *job = search->job;
     const tw_blueprint *made = &search->made;
-    double issuing = 0, received = 0, fetched = 0;
-    for (int slot = TW_A; slot <= TW_B; slot++) {
-        const tw_boxes *box = &ring->boxes[slot];
-        const double bytes = (double)box->count * box->filled_lines * box->width,
-                     lines = bytes / fmin(box->width, 128);
-        const bool is_whole = made->of[slot].repack || (slot == TW_B && ring->record_bytes);
-        const int alignment = is_whole ? 128 : tw_line_alignment(job, slot, made->of[slot].major);
-        const double line = P(LINE) + (alignment == 16 ? P(MIS16) : alignment < box->width ? P(MIS32) : 0);
-        issuing += box->count * P(BOX) +
-                   lines / box->peers * (slot == TW_A && job->window_rank ? fmax(P(PIX), line) : line);
-        received += bytes;
-        fetched += bytes * pow(P(MCB), box->peers / 2) *
-                   (alignment < 128 && alignment < box->width ? 1 + P(L2MIS) : 1);
-    }
-    /* Tensor cores take half a clock for each column of a wgmma, and shared memory moves 128 bytes a clock.
-     */
+    traffic stage = {0};
+    for (int slot = TW_A; slot <= TW_B; slot++) add_operand(search, ring, slot, &stage);
     const double wgmmas = ring->left_rows / 64.0 * made->k * ring->element_bytes / 32;
-    const double math = wgmmas * ring->columns / 2 * (ring->promotes ? 1 + P(PROM) : 1);
-    const double shared = wgmmas * ((ring->record_bytes ? 0 : 16) + ring->columns / 4.0) + received / P(SMW);
-    const double decoding = ring->record_bytes ? wgmmas * (P(DEC) + P(DECLONE) * 8 / ring->warps) +
-                                                     math * P(OOB) * 8 / ring->warps
-                                               : 0;
-    const double lone = ring->warps == 4 ? math + P(LONE) : 0;
-    const double limits[] = {math,
-                             lone,
-                             shared,
-                             decoding,
-                             issuing,
-                             received / P(SM),
-                             fetched * busy / P(L2),
-                             P(LAT) / made->of[TW_A].stages};
-    double sum = 0;
-    for (size_t i = 0; i < TW_COUNT(limits); i++) sum += eighth_power(limits[i]);
-    return sqrt(sqrt(sqrt(sum)));
+    const double math = wgmmas * ring->columns / 2 * (ring->promotes ? 1.09 : 1);
+    const double shared =
+        wgmmas * ((ring->record_bytes ? 0 : 16) + ring->columns / 4.0) + stage.received / 420;
+    const double per_wgmma = job->views[TW_B].scheme.block_cols == 128 ? 23 : 44;
+    const double decoding = ring->record_bytes ? 210 + wgmmas * per_wgmma + math * 0.63 : 0;
+    const double l2 = stage.fetched * busy / 9600, latency = 1700.0 / (made->of[TW_A].stages - 1);
+    const double limits[] = {math, shared, decoding, stage.issued, stage.received / 79, l2, latency};
+    /* Traffic costs power even when it is hidden. Blocks that load together wait for each other. */
+    const bool is_shared = ring->boxes[TW_A].peers > 1 || ring->boxes[TW_B].peers > 1;
+    const double waiting = !is_shared ? 0 : tw_has_filter_along_k(job) ? 98 : 37;
+    return combined(limits, TW_COUNT(limits)) + 0.43 * l2 + waiting;
 }
 
 static double expression_cost(const tw_job *job) {
@@ -114,33 +80,45 @@ static double expression_cost(const tw_job *job) {
     return cost;
 }
 
-/* Memory passes each view once. A store that does not fill its sectors costs more. */
-static double seconds_of(const tw_search *search, double fixed_us, double clocks) {
+/* Memory passes each view once. Stores cost more, and more again if they do not fill its lines. */
+static double memory_bytes(const tw_search *search) {
     const tw_job *job = search->job;
-    const bool is_partial = search->made.split > search->made.cluster;
-    const uint64_t slots = is_partial ? 3 : ((2u << tw_last_output(job)) - 1) | tw_input_slots(job);
-    double bytes = 0;
-    for (int slot = 0; slots >> slot; slot++) {
-        if (!(slots >> slot & 1)) continue;
-        const int alignment = slot == TW_OUT ? tw_line_alignment(job, slot, tw_fast_side(job, slot)) : 128;
-        bytes += tw_view_bytes(job, slot) * (1 + (alignment <= 16   ? P(OMIS16)
-                                                  : alignment < 128 ? P(OMIS32)
-                                                                    : 0));
+    const int parts = search->made.split / search->made.cluster;
+    double bytes = tw_view_bytes(job, TW_A) + tw_view_bytes(job, TW_B);
+    if (parts > 1) return bytes + 0.38 * (double)job->batches * (double)job->m * (double)job->n * parts;
+    for (int slot = TW_OUT; slot <= tw_last_output(job); slot++) {
+        const int alignment = tw_line_alignment(job, slot, tw_fast_side(job, slot));
+        bytes += tw_view_bytes(job, slot) * (alignment <= 16 ? 1.5 : alignment < 128 ? 1.1 : 1.07);
     }
-    return fixed_us * 1e-6 + hypot(clocks / (P(CLK) * search->chip->clock_hz),
-                                   bytes / (P(BW) * search->chip->bytes_per_second));
+    const uint64_t inputs = tw_input_slots(job);
+    for (int slot = TW_FIRST_INPUT; inputs >> slot; slot++)
+        bytes += inputs >> slot & 1 ? tw_view_bytes(job, slot) : 0;
+    return bytes;
 }
 
-/* The waves that the blocks take, and the clocks of one block's product. */
+/* The blocks run in `waves` of `busy`, and each one's product takes `product` clocks. */
 typedef struct workload {
-    double waves, product;
+    double waves, busy, product;
 } workload;
 
 static workload workload_of(const tw_search *search, const tw_ring *ring, int64_t tiles, int cluster) {
-    const int64_t blocks = tiles * search->made.split,
-                  waves = tw_ceil_div(blocks, tw_usable_processors(search->chip, cluster));
-    const double stage = stage_clocks(search, ring, (double)blocks / (double)waves);
-    return (workload){(double)waves, (double)tw_ceil_div(ring->steps, search->made.split) * stage};
+    const int64_t blocks = tiles * search->made.split;
+    const double waves = (double)tw_ceil_div(blocks, tw_usable_processors(search->chip, cluster)),
+                 busy = (double)blocks / waves;
+    const double steps = (double)tw_ceil_div(ring->steps, search->made.split);
+    return (workload){waves, busy, steps * stage_clocks(search, ring, busy)};
+}
+
+/* Every ring asks for all its stages at once, so the deeper they are, the later the first one comes. */
+static double seconds_of(const tw_search *search, const tw_ring *ring, const workload *work, double clocks) {
+    const double idle = 1 - work->busy / search->chip->processors;
+    const double slack = 0.12 * fmax(idle, 0) + (work->waves > 1 ? 0.1 / search->made.of[TW_A].stages : 0);
+    const double memory = memory_bytes(search) * (1 + slack) / (0.95 * search->chip->bytes_per_second);
+    const double steps = work->waves * (double)tw_ceil_div(ring->steps, search->made.split);
+    const double filling = 0.38 * memory * fmin(1, search->made.of[TW_A].stages / steps);
+    const double computing = clocks / (0.99 * search->chip->clock_hz) + filling;
+    return cbrt(computing * computing * computing + memory * memory * memory) +
+           0.062 * fmin(computing, memory);
 }
 
 double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int64_t tiles, int piece_cols,
@@ -153,29 +131,31 @@ double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int6
     const bool is_partial = made->split > 1;
     const int bytes = (int)tw_type_size(is_partial ? job->sum_type : job->views[TW_OUT].type);
     const double storing =
-        P(EB) * bytes + P(EPC) / piece_cols + (made->out_vector * bytes < 8 ? P(EV) / made->out_vector : 0);
-    const double element =
-        is_partial ? storing
-                   : storing * (tw_last_output(job) - 1) + P(EC) * (input_cost + expression_cost(job));
-    const double epilogue = P(E0) + made->m * made->n / 128.0 * element;
-    /* A team of 4 warps takes longer over a tile than 8 would. */
-    const double turn = work.product + P(PPE) * epilogue;
-    const double clocks = made->ping_pong ? turn + (work.waves - 1) * fmax(work.product + P(TURN), turn / 2)
-                                          : work.waves * (work.product + epilogue);
-    return seconds_of(search, P(F_SP) + P(F_MC) * (cluster - 1), clocks);
+        0.41 * bytes + 200.0 / piece_cols + (made->out_vector * bytes < 8 ? 50.0 / made->out_vector : 0);
+    const double computing = 0.55 * (input_cost + expression_cost(job));
+    const double element = is_partial ? storing : storing * (tw_last_output(job) - TW_OUT + 1) + computing;
+    const double elements = made->m * made->n, epilogue = 39 + elements / 128 * element;
+
+    /* A team of 4 warps takes longer over a tile than 8 would. Without teams all blocks store at once, and
+     * wait for whatever their buffers do not hold. */
+    const double turn = work.product + 2.5 * epilogue,
+                 burst = fmax(0, elements * bytes - 32768) * work.busy / 6400;
+    const double clocks = made->ping_pong ? turn + (work.waves - 1) * fmax(work.product + 70, turn / 2)
+                                          : work.waves * (work.product + epilogue + burst);
+    return 1.7e-6 + 0.05e-6 * (cluster - 1) + seconds_of(search, ring, &work, clocks);
 }
 
 double tw_skinny_seconds(const tw_search *search, const tw_ring *ring, int64_t tiles, bool leaves_room) {
     const tw_blueprint *made = &search->made;
     const workload work = workload_of(search, ring, tiles, made->cluster);
-    const double element = (made->cluster > 1 ? P(K2) : 0) +
-                           (P(K3) / made->out_vector + expression_cost(search->job) / 128) / made->cluster;
-    const double finish = P(K0) + made->n *
-                                      (made->m * P(K1) + (double)tw_min(made->m, search->job->m) * element) *
-                                      8 / ring->warps;
+    const double storing = 0.31 / made->out_vector + expression_cost(search->job) / 128;
+    const double element = (made->cluster > 1 ? 0.22 : 0) + storing / made->cluster;
+    const double rows = (double)tw_min(made->m, search->job->m);
+    const double finish = 2800 + made->n * (made->m * 0.085 + rows * element) * 8 / ring->warps;
     /* With room for two blocks, one's start and finish hide under the other's product, even in the next
      * kernel. */
     const double clocks =
-        work.waves * work.product + finish * (1 + (work.waves - 1) * (leaves_room ? P(SHARE) : P(FULL)));
-    return seconds_of(search, (leaves_room ? P(F_HALF) : P(F_SK)) + P(F_CL) * (made->cluster - 1), clocks);
+        work.waves * work.product + finish * (1 + (work.waves - 1) * (leaves_room ? 0.31 : 1));
+    return (leaves_room ? 0.2e-6 : 0.9e-6) + 0.083e-6 * (made->cluster - 1) +
+           seconds_of(search, ring, &work, clocks);
 }

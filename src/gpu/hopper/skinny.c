@@ -52,7 +52,8 @@ static bool decide(tw_search *search) {
         resident_blocks(&ring) == 2 && partial_sum_bytes(made) <= half && 2 * ring.stage_bytes <= half;
     const bool is_free =
         search->forced.of[TW_A].stages == TW_UNSET && search->forced.of[TW_B].stages == TW_UNSET;
-    const int wanted = tw_next_option(search, (const int[]){whole, half}, 1 + (may_share && is_free));
+    const int wanted = tw_next_option(search, (const int[]){whole, half, half / 2},
+                                      is_free && may_share ? 2 + (6 * ring.stage_bytes <= half) : 1);
     if (!tw_decide_stages(search, &ring, wanted, whole)) return false;
     TW_REQUIRE(search, partial_sum_bytes(made) <= whole, "the tile's sums do not fit in shared memory");
 
@@ -67,6 +68,9 @@ static bool decide(tw_search *search) {
         !tw_infer_out_vector(search, 4))
         return false;
     tw_infer_band(search, made->m, made->n, chip->processors);
+    const bool rereads_weights =
+        made->m < tw_min(job->m, 128) && tw_view_bytes(job, TW_B) > (double)chip->l2_bytes / 4;
+    search->is_spare = rereads_weights || (made->n > 128 && !ring.record_bytes && !job->window_rank);
     search->seconds = tw_skinny_seconds(search, &ring, tiles,
                                         may_share && made->of[TW_A].stages * ring.stage_bytes <= half);
     return true;

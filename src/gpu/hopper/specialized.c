@@ -65,6 +65,12 @@ static bool choose_multicast(tw_search *search, int64_t down, int64_t across) {
     return true;
 }
 
+/* These tiles are within 2% of all the others on random shapes, where m may change from call to call. */
+static bool is_usual(const tw_blueprint *made) {
+    if (!made->ping_pong) return made->m == 128 && (made->n == 256 || made->n == 224);
+    return made->n == 128 || made->n == 192 || made->n == (made->m == 128 ? 160 : 64);
+}
+
 static bool decide(tw_search *search) {
     const tw_job *job = search->job;
     tw_blueprint *made = &search->made;
@@ -92,7 +98,7 @@ static bool decide(tw_search *search) {
     if (!tw_choose_split(search, tiles, ring.steps, processors) || !tw_infer_out_vector(search, 8))
         return false;
     tw_infer_band(search, m * tall, n * wide, processors / wide / tall);
-    search->is_spare = n % 32 != 0;
+    search->is_spare = !job->window_rank && !ring.promotes && !is_usual(made);
     const double input_cost = 2.0 * held.row_count + (held.matrix ? 3 : 0) + 10.0 * held.others;
     const int cols = piece_cols(n, made->split > 1 ? (int)tw_type_size(job->sum_type) : widest_output(job));
     search->seconds = tw_specialized_seconds(search, &ring, tiles, cols, input_cost);

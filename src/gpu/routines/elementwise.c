@@ -39,7 +39,3 @@ void tw_configure_elementwise(const tw_chip *chip, tw_job *job, tw_pass *pass) {
     pass->shape.blocks[0] = tw_schedule_tiles(pass, job, threads / lanes * repeats, lanes * (int)vector, 1);
     pass->shape.threads = threads;
 }
-
-double tw_elementwise_seconds(const tw_chip *chip, double bytes) {
-    return 2.5e-6 + bytes / (0.8 * chip->bytes_per_second);
-}

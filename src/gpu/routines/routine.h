@@ -18,4 +18,3 @@ static const tw_routine *const tw_routines[TW_ROUTINES] = {&tw_tiled, &tw_specia
 
 /* The pass that repacks an operand or ends a K split. It may transpose `job`. */
 void tw_configure_elementwise(const tw_chip *chip, tw_job *job, tw_pass *pass);
-double tw_elementwise_seconds(const tw_chip *chip, double bytes);
