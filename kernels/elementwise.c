@@ -31,12 +31,12 @@ FN void read_run(const problem *p, const GLOBAL u8 *part, int batch, int row, in
 /* Parts are read several at a time, so that their latencies overlap. */
 FN void add_later_parts(const problem *p, int batch, int row, int col, sum *sums) {
     enum { AT_ONCE = OUT_VECTOR == 1 ? 32 : 8 };
+    const GLOBAL u8 *part = p->data[SLOT_A];
     for (int first = 1; first < p->shape->parts; first += AT_ONCE) {
-        sum values[AT_ONCE][OUT_VECTOR];
+        sum values[AT_ONCE][OUT_VECTOR] = {{0}};
         UNROLLED(i, AT_ONCE) {
-            const i64 offset = (first + i) * p->shape->part_stride;
-            if (first + i < p->shape->parts)
-                read_run(p, p->data[SLOT_A] + offset * TYPE_BYTES(A_TYPE), batch, row, col, values[i]);
+            part += p->shape->part_stride * TYPE_BYTES(A_TYPE);
+            if (first + i < p->shape->parts) read_run(p, part, batch, row, col, values[i]);
         }
         UNROLLED(i, AT_ONCE) {
             if (first + i < p->shape->parts)
