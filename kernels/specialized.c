@@ -28,7 +28,9 @@ FN void produce(const problem *p, ring *r, const tensor_map *a, const tensor_map
     const sharing shared[2] = {sharing_of(p, SLOT_A, w.rank), sharing_of(p, SLOT_B, w.rank)};
     for (u32 index = w.first; index < (u32)p->shape->tiles; index += w.stride) {
         const tile at = own_tile(p, w, index);
-        load_slice(p, r, a, b, at, slice_of(p, at, 0), shared);
+        const slice part = slice_of(p, at, 0);
+        if (index == w.first) start_pass(p); /* last, so that finding the tile overlaps the wait */
+        load_slice(p, r, a, b, at, part, shared);
     }
 }
 
@@ -79,12 +81,14 @@ KERNEL(384, 1) specialized(PROBLEM_PARAMETERS OPERAND_MAPS OUTPUT_MAPS) {
         sync_cluster();
     else
         sync_block();
-    start_pass(p);
 
     if (warp < CONSUMER_WARPS) {
         grow_registers(232);
         staging s = {
             arena + STAGING_OFFSET + warp * 2 * BUFFER_BYTES, 0, {OUTPUT_MAP(out), OUTPUT_MAP(out2)}};
+        if (warp == 0 && is_elected())
+            UNROLLED(output, STORE_BY_TMA ? OUTPUTS : 0) prefetch_map(s.maps[output]);
+        start_pass(p);
         consume(p, &r, &s, warp);
     } else {
         shrink_registers(40);
