@@ -11,7 +11,7 @@
 #include "cpu/step.h"
 
 enum { NOMINAL_THREADS = 16, MOST_CANDIDATES = 24 };
-enum { STREAMING_KC = 16 };         /* as many rows of memory as a prefetcher follows at once */
+enum { STREAMING_KC = 8 };          /* as many rows of memory as a prefetcher follows at once */
 enum { SERIAL_PRODUCTS = 1 << 16 }; /* fewer are done before another thread could start */
 
 typedef struct search {
@@ -139,8 +139,9 @@ static void try_depths(search *state, tw_cpu_blueprint forced) {
         tw_cpu_blueprint blueprint = forced;
         blueprint.split = either(forced.split, split);
         const int64_t slice = tw_max(1, tw_ceil_div(problem->k, blueprint.split));
-        const int64_t unit =
-            slice <= deepest && blueprint.split == 1 ? kernel->granule : tw_max(kernel->granule, 16);
+        const int64_t unit = slice <= deepest && blueprint.split == 1
+                                 ? kernel->granule
+                                 : tw_max(kernel->granule, tw_min(deepest, 16));
         blueprint.kc = either(forced.kc, even_part(slice, tw_ceil_div(slice, deepest), unit));
         const double cycles = try_blocks(state, blueprint);
         if (cycles > before) break;
@@ -148,12 +149,13 @@ static void try_depths(search *state, tw_cpu_blueprint forced) {
     }
 }
 
-/* Of kernels that do the same, those of the best instruction set hide the others. */
+/* Of kernels that do the same, those with the widest instructions hide the others. */
 static bool is_outclassed(const tw_cpu_step *step, int index, bool swap) {
     const tw_microkernel *kernel = tw_microkernel_at(index);
     for (int i = 0; i < index; i++) {
         const tw_microkernel *other = tw_microkernel_at(i);
         if (other->form == kernel->form && other->rate > kernel->rate &&
+            other->lanes * other->granule > kernel->lanes * kernel->granule &&
             !tw_cpu_kernel_refusal(step, other, swap))
             return true;
     }

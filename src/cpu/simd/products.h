@@ -89,7 +89,7 @@ INLINE void outer_pass(const tw_tile *tile, recipe t, outline shape, part last) 
     int64_t words = tile->depth / (SIZE_OF(t.sum) / SIZE_OF(t.left));
 
 #ifdef HAS_SIXTEEN_STEPS
-    if (shape.rows == t.rows && !shape.ragged && at.left_step == SIZE_OF(t.sum) &&
+    if (shape.rows == 6 && !shape.ragged && at.left_step == SIZE_OF(t.sum) &&
         at.right_step == 2 * VECTOR_BYTES)
         for (; words >= 16; words -= 16) {
             fetch_ahead(tile->ahead, 8);
@@ -129,7 +129,7 @@ INLINE void outer_rows(const tw_tile *tile, recipe t, int rows) { FOR_WIDTH(oute
 
 /* Makes the first `rows` of what is left of a short tile, if there are that many. */
 INLINE void take_rows(tw_tile *rest, recipe t, int rows) {
-    if (rest->rows < rows) return;
+    if (rows >= t.rows || rest->rows < rows) return;
     outer_rows(rest, t, rows);
     if ((rest->rows -= rows) > 0) rest->left.data += rows * rest->left.line, rest->sums += rows * rest->pitch;
 }
