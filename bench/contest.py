@@ -122,6 +122,7 @@ class Contest:
     def contenders(self, result: Result) -> tuple[dict[str, Binder], dict[str, Binder]]:
         case, settings = self.case, self.case.settings
         self.announce(OURS, COMPILE_SECONDS)
+        ours: dict[str, Binder]
         peers = case.peers()
         if settings.device.startswith("opencl"):
             queue = opencl.queue_of(settings.device)

@@ -34,7 +34,11 @@ class ConvCase(Case):
         }
         self.depth = math.prod(self.shapes["w"][1:])
         self.flops = 2 * math.prod(self.shapes["y"]) * self.depth
-        functions = {"forward": tw.conv, "data": tw.conv_backward_data, "weight": tw.conv_backward_weight}
+        functions: dict[str, Any] = {
+            "forward": tw.conv,
+            "data": tw.conv_backward_data,
+            "weight": tw.conv_backward_weight,
+        }
         self.function = functions[self.kind]
 
     def tensor(self, role: str, dtype: torch.dtype) -> Tensor:

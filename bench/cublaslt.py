@@ -101,7 +101,7 @@ class Product:
             self.operation.set(DESC_BIAS_POINTER, pointer(x["bias"]))
         handle, workspace = handle_and_workspace()
         product = (byref(self.alpha), pointer(x["b"]), self.b, pointer(x["a"]), self.a)
-        addend = (byref(self.beta), pointer(x.get("residual", x["out"])), self.out)
+        addend = (byref(self.beta), pointer(x["residual" if "residual" in x else "out"]), self.out)
         stream = c_void_p(torch.cuda.current_stream().cuda_stream)
         how = (byref(algorithm), pointer(workspace), c_size_t(WORKSPACE_BYTES), stream)
         invoke("Matmul", handle, self.operation, *product, *addend, pointer(x["out"]), self.out, *how)

@@ -152,12 +152,12 @@ def serve(pipe: Connection, name: str, mode: str, ours: bool, arguments: argpars
         workload = WORKLOADS[name](arguments.small)
     step = make_step(workload, ours, mode == "compiled")
     result = step().flatten()
-    result = result[:: 1 + result.numel() // 10**6].float().cpu().numpy()
+    part = result[:: 1 + result.numel() // 10**6].float().cpu().numpy()
     for _ in range(2):  # a CUDA graph is recorded on the second call
         step()
     finish = torch.get_device_module(arguments.device).synchronize
     finish()
-    pipe.send(result)
+    pipe.send(part)
     pipe.recv()
     timer = clocks.wall_timer([step], finish)
     while True:

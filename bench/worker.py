@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
+from typing import Any
 
 import torch
 
@@ -68,6 +69,7 @@ class Supervisor:
         far_end.close()
         self.ahead = False
         name, seconds = STARTUP, contest.COMPILE_SECONDS
+        content: Any
         try:
             while self.rows:
                 spoke = pipe.poll(max(0.0, min(seconds, self.deadline - time.monotonic())))

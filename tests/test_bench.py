@@ -26,6 +26,7 @@ def run(*arguments):
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=200, check=True).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("table", [MATMUL, CONV], ids=["matmul", "conv"])
 def test_every_row_gets_a_ratio_and_a_refusal_stops_nothing(table, tmp_path):
     path, output = tmp_path / "rows-cpu.csv", tmp_path / "results.json"
@@ -51,3 +52,26 @@ def test_one_wrong_element_is_caught(wrong, monkeypatch):
     result[5, 7] += wrong
     with pytest.raises(ArithmeticError, match=r"1 of 4096 elements, first at \[5, 7\]"):
         race.check(result, 1)
+
+
+FAULTY = """
+import os, sys, time
+from bench import __main__, case, contest
+contest.COMPILE_SECONDS = 8
+ours = case.Case.ours
+faults = {"crash": os.abort, "hang": lambda: time.sleep(99)}
+case.Case.ours = lambda self, operands: faults.get(self.row["name"]) or ours(self, operands)
+sys.exit(__main__.main())
+"""
+
+
+@pytest.mark.slow
+def test_a_crash_or_a_hang_loses_only_its_row(tmp_path):
+    path, output = tmp_path / "rows-cpu.csv", tmp_path / "results.json"
+    rows = [f"plain,{name},f32,f32,f32,1,8,8,8,nn," for name in ("crash", "hang", "sound")]
+    path.write_text("\n".join([MATMUL.splitlines()[0], *rows]))
+    command = [sys.executable, "-c", FAULTY, path, "--rounds", "1", "-o", output]
+    assert subprocess.run(command, cwd=ROOT, capture_output=True, timeout=200).returncode == 1
+    crash, hang, sound = json.loads(output.read_text())["results"]
+    assert "crashed" in crash["errors"]["default"] and "hung" in hang["errors"]["default"]
+    assert crash["peer_us"] and hang["peer_us"] and sound["us"]

@@ -5,6 +5,7 @@ import pickle
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import prune
 from torch.utils.checkpoint import checkpoint
 
 import tilewright as tw
@@ -131,6 +132,16 @@ def test_it_says_what_stays_and_why():
         assert accelerate(Weightless())(torch.ones(1, 1, 3, dtype=torch.int64)).item() == 3
     with pytest.warns(UnservedWarning, match="torch.func"):
         torch.testing.assert_close(torch.func.jacrev(layers["plain"])(torch.ones(4)), layers["plain"].weight)
+
+
+def test_lazy_and_pruned_layers(left_to_pytorch):
+    model, x = accelerate(nn.Sequential(nn.LazyBatchNorm1d(), nn.LazyLinear(3))), torch.randn(5, 4)
+    model(x)
+    prune.l1_unstructured(model[1], "bias", 2)
+    with torch.no_grad(), left_to_pytorch() as left:
+        y = model(x)
+    torch.testing.assert_close(y, model[0](x) @ model[1].weight.T + model[1].bias)
+    assert not left
 
 
 def test_a_wrong_call_gets_pytorchs_error():

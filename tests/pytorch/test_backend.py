@@ -53,6 +53,8 @@ FUNCTIONS = {
     "a wider result": (lambda x, w, u: (w @ w) + x[:, :1], []),
     "another row length": (lambda x, w, u: (x @ w).view(2, 6, 2, 4) * u[:4] + x[0, :, :1, None], []),
     "a scaled sum": (lambda x, w, u: torch.add(x @ w, u, alpha=2), []),
+    "another layout": (lambda x, w, u: (w.T + w @ w).as_strided((8, 8), (8, 1)) * 2, []),
+    "one number": (lambda x, w, u: twt.matmul(u, u).view(1, 1) + u[:1], []),
     "integers": (lambda x, w, u: (x @ w * 0 + 2.5).int() + 1, []),
     "our own call": (
         lambda x, w, u: twt.matmul(x, w, epilogue="acc * x1", inputs={"x1": u}).relu() + x,

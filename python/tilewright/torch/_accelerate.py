@@ -242,5 +242,5 @@ def accelerate(model: Model, *, quantize: str | None = None) -> Model:
         if reason := _obstacle(module):
             _warn(name, module, f"stays on PyTorch: {reason}")
         elif forward := _forward_for(name, module):
-            module.forward = forward  # type: ignore[assignment]
+            module.forward = forward
     return model

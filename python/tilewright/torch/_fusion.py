@@ -48,6 +48,11 @@ def _same(left: Any, right: Any) -> bool:
     return statically_known_true(sym_eq(left, right))
 
 
+def _lie_alike(x: Tensor, y: Tensor) -> bool:
+    axes = zip(x.shape, x.stride(), y.stride(), strict=False)
+    return _same(x.shape, y.shape) and all(_same(side, 1) or _same(i, j) for side, i, j in axes)
+
+
 def _is_elementwise(node: fx.Node) -> bool:
     return node.target is CONVERT or torch.Tag.pointwise in getattr(node.target, "tags", ())
 
@@ -96,15 +101,17 @@ class _Region:
             return False
         if node.target in _RESHAPES:
             return not isinstance(self.product.form, Conv)
-        return all(_same(value.shape, _value(x).shape) for x in sources)
+        return all(_lie_alike(value, _value(x)) for x in sources)
 
     def spell(self, node: fx.Node) -> str | None:
         packet, is_float = getattr(node.target, "overloadpacket", None), _value(node).dtype in FLOATS
         if node.target in _RESHAPES or node.target is CONVERT:
             return self.texts.get(node.args[0]) if is_float else None  # type: ignore[arg-type]
-        spelling, arguments = _SPELLINGS.get(packet), node.args
+        spelling, arguments = _SPELLINGS.get(packet, ""), node.args
+        if len(arguments) != spelling.count("{}"):
+            spelling = ""
         if node.target is aten.pow.Tensor_Scalar:
-            spelling, arguments = _POWERS.get(node.args[1]), node.args[:1]  # type: ignore[arg-type]
+            spelling, arguments = _POWERS.get(node.args[1], ""), node.args[:1]  # type: ignore[arg-type]
         if not spelling or not (is_float or any(sign in spelling for sign in "<=>")):
             return None
         terms = [self.term(x, _value(node)) for x in arguments]
@@ -135,7 +142,7 @@ class _Region:
         """What an input must be reshaped to: None if it serves as it is, and [] if nothing will do."""
         if _same(result.shape, self.out.shape):
             return [1, -1] if value.ndim == 1 and isinstance(self.product.form, Conv) else None
-        along_rows = value.ndim > 0 and _same(value.shape[-1], self.out.shape[-1])
+        along_rows = value.ndim > 0 and _same(value.shape[-1:], self.out.shape[-1:])
         if _same(value.numel(), 1) or (along_rows and _same(value.numel(), value.shape[-1])):
             return [-1]
         sides = self.out.shape[1:]
@@ -185,7 +192,8 @@ class _Region:
 
 def _fold_channel_steps(root: fx.Node) -> None:
     """Batch norm at inference adds and multiplies by four vectors. Two, made beforehand, do as well."""
-    graph, steps, node = root.graph, [], root
+    graph, node = root.graph, root
+    steps: list[fx.Node] = []
     while len(node.users) == 1:
         (user,) = node.users
         if user.target is not CONVERT or steps:

@@ -32,7 +32,7 @@ def _lower(node: fx.Node) -> None:
         arguments, options = fx.map_arg((node.args, node.kwargs), dict(zip(sources, values, strict=True)).get)
         return _ROUTES[node.target](*arguments, **options)
 
-    match: Any = pattern_matcher.CallFunctionVarArgs(node.target).match(node)  # type: ignore[arg-type]
+    match: Any = pattern_matcher.CallFunctionVarArgs(node.target).match(node)
     match.replace_by_example(route, sources, run_functional_passes=False)
 
 

@@ -10,12 +10,12 @@ import tilewright as tw
 from ._product import QuantizedMatmul
 
 
-def linear_weight(module: Any) -> Tensor | None:
-    """As [outputs, inputs], if all that the module does is multiply by it and add its bias."""
+def linear_weight(module: Any) -> Any:
+    """As [outputs, inputs], if all that the module does is multiply by it and add its bias; else None."""
     if type(module).forward is nn.Linear.forward:
-        return module.weight  # type: ignore[no-any-return]
+        return module.weight
     if (type(module).__module__, type(module).__name__) == ("transformers.pytorch_utils", "Conv1D"):
-        return module.weight.T  # type: ignore[no-any-return]
+        return module.weight.T
     return None
 
 
@@ -32,7 +32,7 @@ def install(module: nn.Module, data: nn.Parameter, form: QuantizedMatmul) -> Non
     module.weight_format = nn.Buffer(
         torch.tensor(list(form.format.encode()), dtype=torch.uint8, device=data.device)
     )
-    module.register_load_state_dict_pre_hook(_reorder)  # type: ignore[no-untyped-call]
+    module.register_load_state_dict_pre_hook(_reorder)
 
 
 def _reorder(module: Any, state: dict[str, Tensor], prefix: str, *_: Any) -> None:

@@ -173,7 +173,7 @@ def conv_transpose(
     return _any_batch(axes, input, weight, bias, stride, padding, dilation, True, output_padding, groups)
 
 
-_METHODS = {
+_METHODS: dict[str, Callable[..., Any]] = {
     "matmul": matmul,
     "mm": mm,
     "bmm": bmm,
