@@ -161,8 +161,8 @@ static bool choose_sizes(tw_search *search, const layer *at) {
         "the direct routine takes tile=fma, or tile=mma for flat filters on f16 or bf16 in groups of 8s");
     const int owned = is_mma ? 16 : owned_channels(search->job, at);
     const int unit = (int)(at->outputs / tw_gcd(at->outputs, owned)) * owned; /* whole groups and threads */
-    const int *wanted =
-        at->along_x && !is_mma && !at->is_gradient ? (const int[]){4, 8, 16} : (const int[]){16, 32, 64};
+    const bool lanes_along_x = at->along_x && !is_mma && !at->is_gradient;
+    const int *wanted = lanes_along_x ? (const int[]){4, 8, 16} : (const int[]){32, 48, 64};
     int options[3], count = 0;
     for (int i = 0; i < 3; i++) {
         const int n = (int)tw_max(wanted[i] / unit, 1) * unit;
@@ -172,11 +172,15 @@ static bool choose_sizes(tw_search *search, const layer *at) {
     TW_REQUIRE(search, n % unit == 0,
                "n=%d is no multiple of %d, so it would split a group or a thread's share", n, unit);
 
-    /* An odd run puts neighbouring threads in different banks, and most images have sides in sevens. */
-    const int run = is_mma ? 1 : TW_INFER(search, run, at->along_x && !at->is_gradient ? 1 : 7);
+    /* Most images have sides in sevens. */
     const bool is_line = search->job->window_rank == 1;
     const int width = is_line ? TW_CHOOSE(search, width, 56, 224) : TW_CHOOSE(search, width, 14, 7, 28);
-    is_line ? TW_INFER(search, height, 1) : TW_CHOOSE(search, height, 7, 4, 14);
+    const int height = is_line ? TW_INFER(search, height, 1) : TW_CHOOSE(search, height, 7, 4, 8, 14);
+    /* A long run converts each pixel fewer times, and a short one keeps channels-first stores together. */
+    const bool has_room =
+        !at->is_gradient && !search->chip->is_cpu && at->step[X] * at->gap[X] == 1 && at->taps[X] <= 7;
+    const int run = is_mma ? 1 : TW_INFER(search, run, tw_gcd(width, lanes_along_x ? 2 : has_room ? 14 : 7));
+    search->is_spare = is_mma && width * height > 224; /* few blocks then share a processor */
     if (is_mma) TW_INFER(search, warps_m, 2);
     TW_REQUIRE(search, width % run == 0, "width=%d is no multiple of run=%d", width, run);
     return true;
@@ -242,12 +246,13 @@ static double estimate(const tw_search *search, const layer *at, const footprint
     /* A block waits for its patch, and only other blocks can fill that time. */
     const double busy =
         block_clocks(job, at, made, of) * (chip->is_cpu ? 50 : 1 + 96 / (together * of->threads));
-    const double computing = (double)blocks * steps * hypot(busy, (3000 + busy) / together) / chip->clock_hz;
+    const double computing =
+        (double)blocks * steps * hypot(busy, (3000 + busy / 2) / together) / chip->clock_hz;
     const double bytes = tw_view_bytes(job, TW_A) + tw_view_bytes(job, TW_B) + tw_view_bytes(job, TW_OUT);
     /* Memory serves short pieces of a pixel less well than whole lines. */
     const double piece = at->along_x ? made->width : made->n;
     const double moving =
-        bytes / (0.85 * chip->bytes_per_second) * (1 + 4 / (piece * size_of(job->views[TW_A].type)));
+        bytes / (0.85 * chip->bytes_per_second) * (1 + 8 / (piece * size_of(job->views[TW_A].type)));
     return 2e-6 + fmax(computing, moving) + 0.2 * fmin(computing, moving);
 }
 
