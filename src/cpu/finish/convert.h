@@ -73,8 +73,10 @@ INLINE void convert_all(int to_type, int from_type, tw_operands all) {
     BOTH_WAYS(X, F32, F64)                                                                                   \
     BOTH_WAYS(X, F32, E4M3)                                                                                  \
     BOTH_WAYS(X, F32, E5M2)                                                                                  \
-    BOTH_WAYS(X, F32, I8) BOTH_WAYS(X, F32, U8) BOTH_WAYS(X, F32, I32) BOTH_WAYS(X, I32, I8)                 \
-        BOTH_WAYS(X, I32, U8) BOTH_WAYS(X, I64, I32) X(I16, I8) X(I16, U8) X(F32, I16) X(F32, I64)
+    BOTH_WAYS(X, F32, I8)                                                                                    \
+    BOTH_WAYS(X, F32, U8)                                                                                    \
+    BOTH_WAYS(X, F32, I32) BOTH_WAYS(X, I32, I8) BOTH_WAYS(X, I32, U8) BOTH_WAYS(X, I64, I32) X(I16, I8)     \
+        X(I16, U8) X(F32, I16) X(F32, I64)
 
 static void convert(tw_type to_type, tw_type from_type, const tw_operands *operands) {
 #define CASE(to, from)                                                                                       \

@@ -96,26 +96,29 @@ INLINE void multiply_tiles(tw_byte_product p, int greatest, int unit) {
     }
 }
 
-/* Calls `function` with constants. Only AVX2 cares how large codes are. */
-#define FOR_EACH_FORM(function, p)                                                                           \
-    do {                                                                                                     \
-        const int most = VECTOR_BYTES != 32 ? 255 : (p)->greatest;                                           \
-        if ((p)->unit == 32 && most <= 15)                                                                   \
-            function(*(p), 15, 32);                                                                          \
-        else if ((p)->unit == 32 && most <= 63)                                                              \
-            function(*(p), 63, 32);                                                                          \
-        else if ((p)->unit == 32)                                                                            \
-            function(*(p), 255, 32);                                                                         \
-        else if (most <= 63)                                                                                 \
-            function(*(p), 63, 16);                                                                          \
-        else                                                                                                 \
-            function(*(p), 255, 16);                                                                         \
-    } while (0)
-
-static void multiply_panel(const tw_byte_product *product) { FOR_EACH_FORM(multiply_tiles, product); }
+/* Only AVX2 cares how large codes are. */
+static void multiply_panel(const tw_byte_product *p) {
+    const int most = VECTOR_BYTES != 32 ? 255 : p->greatest;
+    if (p->unit == 32 && most <= 15)
+        multiply_tiles(*p, 15, 32);
+    else if (p->unit == 32 && most <= 63)
+        multiply_tiles(*p, 63, 32);
+    else if (p->unit == 32)
+        multiply_tiles(*p, 255, 32);
+    else if (most <= 63)
+        multiply_tiles(*p, 63, 16);
+    else
+        multiply_tiles(*p, 255, 16);
+}
 
 #if VECTOR_BYTES <= 32
+#include "cpu/quantized/codes.h"
+
 /* ---- One row of weights: lanes run along it ---- */
+
+enum { WAYS = 4 };
+
+INLINE int unit_in(block_form form) { return form.high_bits == 2 ? 16 : 32; }
 
 INLINE vector scales_of_lanes(const f32 *scales, int unit, int at) {
     const i32s is_later = (i32s)load((const char *)(const i32[]){0, 0, 0, 0, -1, -1, -1, -1});
@@ -123,39 +126,49 @@ INLINE vector scales_of_lanes(const f32 *scales, int unit, int at) {
                                 : pick(is_later, all(scales[at / unit + 1]), all(scales[at / unit]));
 }
 
-INLINE vector add_vector(const tw_byte_product *p, int greatest, int unit, const i8 *x, const f32 *scales,
-                         int at, vector sum) {
-    const vector products =
-        add_products(greatest, true, load((const char *)p->codes + at), load((const char *)x + at), sum);
-    return fused(__builtin_convertvector(total_of(products), vector), scales_of_lanes(scales, unit, at), sum);
+/* Multiplies `cols` columns, a whole number of blocks, and returns the block that follows them. */
+INLINE const u8 *add_blocks(block_form form, const tw_code_run *run, const u8 *block, int cols, const i8 *x,
+                            const f32 *scales, vector sums[WAYS]) {
+    fetch_codes_ahead(form, run, block, cols);
+    UNROLLED_FOR(int at = 0; at < cols; at += VECTOR_BYTES) {
+        vector *sum = &sums[at / VECTOR_BYTES % WAYS];
+        const vector codes = codes_at(form, run, block, at % form.cols);
+        const vector products =
+            add_products(form.bits == 8 ? 255 : 63, true, codes, load((const char *)x + at), *sum);
+        *sum = fused(__builtin_convertvector(total_of(products), vector),
+                     scales_of_lanes(scales, unit_in(form), at), *sum);
+        if ((at + VECTOR_BYTES) % form.cols == 0) block += run->stride;
+    }
+    return block;
 }
 
-INLINE void multiply_rows(tw_byte_product p, int greatest, int unit) {
-    enum { WAYS = 4 };
+INLINE void multiply_rows(block_form form, tw_code_run run, tw_byte_product p) {
+    const int unit = unit_in(form), stride = form.cols > 128 ? form.cols : 128;
     for (int64_t i = 0; i < p.rows; i++) {
-        const i8 *x = p.x.codes + i * p.x_pitch;
-        f32 scales[TW_PIECE_UNITS];
+        f32 both[TW_PIECE_UNITS];
         vector sums[WAYS] = {{0}};
-        for (int u = 0; u < p.depth / unit; u += LANES) {
-            store((char *)(scales + u),
+        _Pragma("GCC unroll 4") for (int u = 0; u < p.depth / unit; u += LANES) {
+            store((char *)(both + u),
                   load((const char *)(p.scales + u)) * load((const char *)(in_row(p.x.scales, &p, i) + u)));
             sums[0] = fused(load((const char *)(p.offsets + u)),
                             load((const char *)(in_row(p.x.sums, &p, i) + u)), sums[0]);
         }
-        int at = 0;
-        for (; at + WAYS * VECTOR_BYTES <= p.depth; at += WAYS * VECTOR_BYTES)
-            UNROLLED_FOR(int way = 0; way < WAYS; way++)
-                sums[way] = add_vector(&p, greatest, unit, x, scales, at + way * VECTOR_BYTES, sums[way]);
-        for (; at < p.depth; at += VECTOR_BYTES)
-            sums[0] = add_vector(&p, greatest, unit, x, scales, at, sums[0]);
+        const u8 *block = run.first;
+        const i8 *x = p.x.codes + i * p.x_pitch, *end = x + p.depth;
+        const f32 *scales = both;
+        for (; end - x >= stride; x += stride, scales += stride / unit)
+            block = add_blocks(form, &run, block, stride, x, scales, sums);
+        for (; form.cols < stride && x < end; x += form.cols, scales++)
+            block = add_blocks(form, &run, block, form.cols, x, scales, sums);
         vector sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-        UNROLLED_FOR(int bytes = 16; bytes >= 4; bytes /= 2)
-            sum += bytes < VECTOR_BYTES ? shift_down(sum, bytes) : all(0);
+        UNROLLED_FOR(int bytes = VECTOR_BYTES / 2; bytes >= 4; bytes /= 2) sum += shift_down(sum, bytes);
         p.sums[i * p.sums_pitch] += sum[0];
     }
 }
 
-static void multiply_row(const tw_byte_product *product) { FOR_EACH_FORM(multiply_rows, product); }
+static void multiply_row(const tw_reader *reader, const tw_code_run *run, const tw_byte_product *product) {
+    WITH_FORM(reader->scheme, multiply_rows, *run, *product);
+}
 
 /* ---- Activations ---- */
 

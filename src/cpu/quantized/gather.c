@@ -34,7 +34,10 @@ static void decode_piece(quantized q, const tw_reader *reader, int row, int star
     tw_piece piece;
     const tw_row_loops *loops = tw_best_row_loops();
     const int granule = q.scheme.step_cols ? 256 : TW_CHUNK;
-    loops->unpack(reader, row, start, (end - start + granule - 1) & -granule, 0, &piece);
+    const int count = (end - start + granule - 1) & -granule;
+    const tw_code_run run = tw_codes_from(reader, row, start, false, 2);
+    loops->unpack_codes(reader, &run, count, &piece);
+    loops->unpack_scales(reader, row, start, count, &piece);
     loops->to_floats(reader, &piece, first - start, end - start, values);
 }
 

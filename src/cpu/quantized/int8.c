@@ -106,28 +106,32 @@ static void round_stretch(const task *t, int64_t first, int64_t end) {
         }
 }
 
-static void unpack_piece(const task *t, int64_t line, int64_t k, const tw_byte_product *work,
-                         tw_piece *piece) {
+/* Unpacks a piece's scales, and finds its codes. */
+static tw_code_run open_piece(const task *t, int64_t line, int64_t k, const tw_byte_product *work,
+                              tw_piece *piece) {
     const product *whole = t->whole;
     const bool is_signed = work->greatest == 255 && (!whole->panel || whole->panel->is_signed);
-    whole->row_loops->unpack(&t->reader, (int)(t->block.col + line), (int)k, work->depth, is_signed ? 128 : 0,
-                             piece);
+    const int row = (int)(t->block.col + line);
+    whole->row_loops->unpack_scales(&t->reader, row, (int)k, work->depth, piece);
     whole->row_loops->to_offsets(&t->reader, work->depth, is_signed, piece);
+    return tw_codes_from(&t->reader, row, (int)k, is_signed, whole->panel ? whole->panel->lines : 2);
 }
 
 static void multiply_row(const task *t, int64_t line, int64_t k, tw_byte_product *work) {
     tw_piece *piece = t->room->pieces;
-    unpack_piece(t, line, k, work, piece);
-    work->codes = piece->codes, work->scales = piece->scales, work->offsets = piece->leasts;
-    t->whole->byte_loops->multiply_row(work);
+    const tw_code_run run = open_piece(t, line, k, work, piece);
+    work->scales = piece->scales, work->offsets = piece->leasts;
+    t->whole->byte_loops->multiply_row(&t->reader, &run, work);
 }
 
 /* Lines past the block's edge repeat its last, and their sums are not kept. */
 static void multiply_panel(const task *t, int64_t line, int64_t k, tw_byte_product *work) {
     workspace *room = t->room;
     const int64_t lines = t->whole->panel->lines, units = work->depth / work->unit;
-    for (int64_t i = 0; i < lines; i++)
-        unpack_piece(t, tw_min(line + i, t->block.cols - 1), k, work, &room->pieces[i]);
+    for (int64_t i = 0; i < lines; i++) {
+        const tw_code_run run = open_piece(t, tw_min(line + i, t->block.cols - 1), k, work, &room->pieces[i]);
+        t->whole->row_loops->unpack_codes(&t->reader, &run, work->depth, &room->pieces[i]);
+    }
     void *const from[] = {room->pieces->codes, room->pieces->scales, room->pieces->leasts};
     void *const to[] = {room->panel_codes, room->panel_scales, room->panel_offsets};
     for (int i = 0; i < 3; i++)
@@ -186,7 +190,8 @@ tw_status tw_multiply_in_int8(const tw_problem *problem, const tw_binding *bindi
     enum { PRODUCTS_A_THREAD = 1 << 17 };
     product whole = {.problem = problem, .bindings = bindings, .row_loops = tw_best_row_loops()};
     find_loops(&whole.byte_loops, &whole.panel);
-    if (way == TW_INT8_ROWS) whole.panel = NULL;
+    /* The row loops have no form for planes whose scale changes within a chunk. */
+    if (way == TW_INT8_ROWS && problem->views[TW_B].scheme.block_cols % TW_CHUNK == 0) whole.panel = NULL;
     const int64_t down = tw_ceil_div(problem->m, whole.panel ? MOST_ROWS : ROUNDED_COLUMNS / TW_PIECE);
     const double products =
         (double)problem->batches * (double)problem->m * (double)problem->n * (double)problem->k;

@@ -8,7 +8,7 @@
 
 enum {
     TW_CHUNK = 32,   /* pieces are whole chunks, and so are the runs of activations that share a scale */
-    TW_PIECE = 2048, /* the most columns in a piece */
+    TW_PIECE = 4096, /* the most columns in a piece */
     TW_PIECE_UNITS = TW_PIECE / 8 + 16
 };
 
@@ -22,8 +22,17 @@ typedef struct tw_reader {
     f32 tensor_scale;
 } tw_reader;
 
+/* The codes of a row from some column on. */
+typedef struct tw_code_run {
+    const u8 *first;
+    int64_t stride, high_at; /* from a block's low codes to the next block's, and to its own high bits */
+    int64_t ahead;           /* how far on to prefetch */
+    u32 flips;               /* the bits to flip in each byte of a word */
+} tw_code_run;
+
 /* element = ((code - zero) * scale + least) * tensor scale, unless the codes are NF4 or 8-bit floats.
- * Arrays for parts that the scheme lacks are not written, and the others go on with a vector of zeros. */
+ * Arrays for parts that the scheme lacks are not written, and the others are padded to whole vectors with
+ * zeros. */
 typedef struct tw_piece {
     _Alignas(64) u8 codes[TW_PIECE];
     f32 scales[TW_PIECE_UNITS], zeros[TW_PIECE_UNITS], leasts[TW_PIECE_UNITS];
@@ -48,8 +57,9 @@ typedef struct tw_byte_product {
 } tw_byte_product;
 
 typedef struct tw_row_loops {
-    /* `col` is a multiple of 32 and of a GGUF block, and so is `count`. `flips` are flipped in every code. */
-    void (*unpack)(const tw_reader *reader, int row, int col, int count, u8 flips, tw_piece *piece);
+    /* `col` and `count` are multiples of 32 and of a GGUF block. */
+    void (*unpack_codes)(const tw_reader *reader, const tw_code_run *run, int count, tw_piece *piece);
+    void (*unpack_scales)(const tw_reader *reader, int row, int col, int count, tw_piece *piece);
     /* Columns `first` to `end` of a piece, both multiples of 8. */
     void (*to_floats)(const tw_reader *reader, const tw_piece *piece, int first, int end, f32 *values);
     /* Makes the piece's scales and `leasts` the scales and offsets of a tw_byte_product. */
@@ -58,8 +68,9 @@ typedef struct tw_row_loops {
 
 typedef struct tw_byte_loops {
     void (*round)(const f32 *values, int count, int unit, tw_rounded to);
-    /* One row of weights, as it lies in a piece. Its bytes are signed. */
-    void (*multiply_row)(const tw_byte_product *product);
+    /* One row of weights, whose codes are read from `run`. Its bytes are signed, and in planes its unit
+     * is 32. */
+    void (*multiply_row)(const tw_reader *reader, const tw_code_run *run, const tw_byte_product *product);
 } tw_byte_loops;
 
 /* `lines` rows of weights, whose words of four codes, scales and offsets each lie side by side. */
@@ -76,6 +87,22 @@ extern const tw_panel_kernel tw_panel_avx2, tw_panel_vnni, tw_panel_dotprod;
 static inline bool tw_has_reader(tw_scheme s) { return s.order != TW_IN_TILES && !s.is_indexed; }
 tw_reader tw_reader_of(quantized q);
 const tw_row_loops *tw_best_row_loops(void);
+
+static inline const u8 *tw_block_at(const tw_reader *reader, int row, int col) {
+    const tw_scheme *s = &reader->scheme;
+    const int64_t blocks = col >> (s->step_cols ? 8 : 5);
+    return reader->codes + row * reader->pitch + blocks * (s->block_bytes ? s->block_bytes : 4 * s->bits);
+}
+
+/* Its codes come out unsigned, or less 128 if `is_signed`. The next row to be read is `rows_ahead` further
+ * on. */
+static inline tw_code_run tw_codes_from(const tw_reader *reader, int row, int col, bool is_signed,
+                                        int rows_ahead) {
+    const tw_scheme *s = &reader->scheme;
+    return (tw_code_run){tw_block_at(reader, row, col) + s->codes_at,
+                         s->block_bytes ? s->block_bytes : 4 * s->bits, s->high_at - s->codes_at,
+                         rows_ahead * reader->pitch, (sign_flip(*s) ^ (is_signed ? 128 : 0)) * 0x01010101};
+}
 
 /* e2m1 is unpacked as twice its value plus 12. */
 static inline bool tw_unpacks_to_integers(tw_scheme s) { return has_integer_codes(s) || has_e2m1_codes(s); }

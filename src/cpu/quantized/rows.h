@@ -1,8 +1,8 @@
-/* tw_row_loops: bit_in_block() and affine_of() of kernels/quantized.h, a vector at a time.
+/* tw_row_loops: affine_of() and apply_affine() of kernels/quantized.h, a vector at a time.
  * Include it after an instruction set's verbs (see simd/vector.h). */
 #pragma once
 #include "cpu/finish/planes.h"
-#include "cpu/quantized/loops.h"
+#include "cpu/quantized/codes.h"
 
 enum { FLOATS = VECTOR_BYTES / 4 };
 
@@ -23,102 +23,18 @@ INLINE vector bytes_as_floats(const u8 *from, bool is_signed) {
 
 /* ---- Codes ---- */
 
-/* A vector of a field's values, from value `at` on, in the low bits of each byte. */
-INLINE u32s field_at(const u8 *field, int bits, int run, int at) {
-    const int along = at / run * bits;
-    const u8 *from = field + along / 8 * run + at % run;
-#ifdef __AVX2__
-    const __m128i *half = (const void *)from;
-    if (run == 16)
-        return (u32s)_mm256_broadcastsi128_si256(_mm_loadu_si128(half)) >> (u32s){0, 0, 0, 0, 4, 4, 4, 4};
-    if (run == 1 && bits == 4) {
-        const u32s pairs = (u32s)_mm256_cvtepu8_epi16(_mm_loadu_si128(half));
-        return pairs | pairs << 4;
-    }
-#endif
-    if (run >= VECTOR_BYTES) return (u32s)load((const char *)from) >> along % 8;
-    u32 words[FLOATS];
-    UNROLLED_FOR(int i = 0; i < FLOATS; i++)
-        words[i] = from[i * bits / 2] | (bits == 4 ? from[2 * i + 1] << 8 : 0);
-    const u32s four = (u32s)load((const char *)words); /* each word's values, side by side at its bottom */
-    if (bits == 1)
-        return (four >> ((u32s)load((const char *)(const u32[]){0, 4, 0, 4, 0, 4, 0, 4})) & 15) * 0x204081;
-    const u32s halves = (four | four << (16 - 2 * bits)) & ((1U << 2 * bits) - 1) * 0x10001;
-    return halves | halves << (8 - bits);
-}
-
-/* What the codes of a piece's blocks look like, in constants. */
-typedef struct block_form {
-    int cols, bits, run, high_bits, high_run;
-} block_form;
-
-typedef struct raw_parts {
-    u16 scales[TW_PIECE / 32], mins[TW_PIECE / 32];
-    u8 steps[TW_PIECE / 16], min_steps[TW_PIECE / 32];
-} raw_parts;
-
-INLINE void copy_steps(block_form form, const u8 *from, int block, raw_parts *raw) {
-    u32 words[4];
-    memcpy(words, from, sizeof words);
-    if (form.high_bits == 2) memcpy(raw->steps + 16 * block, words, sizeof words);
-    UNROLLED_FOR(int i = 0; i < (form.high_bits == 2 ? 0 : 4); i++) {
-        const u32 four = six_bit_steps(words[0], words[1], words[2], i / 2, i % 2);
-        memcpy((i / 2 ? raw->min_steps : raw->steps) + 8 * block + 4 * (i % 2), &four, 4);
+INLINE void unpack_blocks(block_form form, tw_code_run run, int count, u8 *codes) {
+    const u8 *block = run.first;
+    _Pragma("GCC unroll 4") for (const u8 *end = codes + count; codes < end;
+                                 block += run.stride, codes += form.cols) {
+        fetch_codes_ahead(form, &run, block, form.cols);
+        UNROLLED_FOR(int at = 0; at < form.cols; at += VECTOR_BYTES)
+            store((char *)codes + at, codes_at(form, &run, block, at));
     }
 }
 
-/* A row of planes is blocks of 32 codes and nothing else, and then `raw` is NULL. */
-INLINE void unpack_blocks(block_form form, tw_scheme s, const u8 *from, int count, u8 flips, u8 *codes,
-                          raw_parts *raw) {
-    enum { AHEAD = 2048 };
-    const int stride = raw ? s.block_bytes : 4 * form.bits;
-    const u32 mask = ((1U << form.bits) - 1) * 0x01010101,
-              high_mask = ((1U << form.high_bits) - 1) * 0x01010101;
-    const bool may_flip = !raw || form.bits == 8;
-    _Pragma("GCC unroll 2") for (int block = 0; block < count / form.cols;
-                                 block++, from += stride, codes += form.cols) {
-        UNROLLED_FOR(int at = 0; at < form.cols * (form.bits + form.high_bits + 1) / 8; at += 64)
-            __builtin_prefetch(from + AHEAD + at);
-        UNROLLED_FOR(int at = 0; at < form.cols; at += VECTOR_BYTES) {
-            u32s low = field_at(from + s.codes_at, form.bits, form.run, at) & mask;
-            if (form.high_bits)
-                low |= (field_at(from + s.high_at, form.high_bits, form.high_run, at) & high_mask) << 4;
-            store((char *)codes + at, (vector)(may_flip ? low ^ flips * 0x01010101U : low));
-        }
-        if (!raw) continue;
-        memcpy(&raw->scales[block], from + s.scale_at, 2);
-        if (s.has_mins) memcpy(&raw->mins[block], from + s.scale_at + 2, 2);
-        if (form.cols > 32) copy_steps(form, from + s.steps_at, block, raw);
-    }
-}
-
-static void unpack_codes(tw_scheme s, const u8 *from, int count, u8 flips, u8 *codes, raw_parts *raw) {
-#define UNPACK(parts, ...) unpack_blocks((block_form){__VA_ARGS__}, s, from, count, flips, codes, parts)
-    if (s.order == TW_IN_PLANES) {
-        if (s.bits == 8) UNPACK(NULL, 32, 8, 32, 0, 1);
-        if (s.bits == 4) UNPACK(NULL, 32, 4, 1, 0, 1);
-        if (s.bits == 2) UNPACK(NULL, 32, 2, 1, 0, 1);
-    } else if (s.step_cols) {
-        if (s.high_bits == 0) UNPACK(raw, 256, 4, 32, 0, 1);
-        if (s.high_bits == 1) UNPACK(raw, 256, 4, 32, 1, 32);
-        if (s.high_bits == 2) UNPACK(raw, 256, 4, 64, 2, 32);
-    } else {
-        if (s.bits == 8) UNPACK(raw, 32, 8, 32, 0, 1);
-        if (s.bits == 4 && !s.high_bits) UNPACK(raw, 32, 4, 16, 0, 1);
-        if (s.high_bits) UNPACK(raw, 32, 4, 16, 1, 1);
-    }
-#undef UNPACK
-}
-
-static void double_e2m1(u8 *codes, int count) {
-    static const u8 doubled[16] = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0};
-#ifdef __AVX2__
-    const __m256i table = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)doubled));
-    for (int i = 0; i < count; i += VECTOR_BYTES)
-        store((char *)codes + i, (vector)_mm256_shuffle_epi8(table, (__m256i)load((char *)codes + i)));
-#else
-    for (int i = 0; i < count; i++) codes[i] = doubled[codes[i]];
-#endif
+static void unpack_codes(const tw_reader *reader, const tw_code_run *run, int count, tw_piece *piece) {
+    WITH_FORM(reader->scheme, unpack_blocks, *run, count, piece->codes);
 }
 
 /* ---- Scales ---- */
@@ -143,45 +59,87 @@ INLINE void widen_entries(tw_scheme s, int type, const void *from, int count, f3
         to[i] = type == U8 ? (f32)((const u8 *)from)[i] : scale_of(s, (u32)load_code(type, from, i));
 }
 
-/* Gives each unit its entry, times its step if there are `steps`. */
-INLINE void spread(tw_scheme s, int type, const void *from, spacing each, const u8 *steps, f32 factor,
-                   f32 *to) {
+/* Gives each unit its entry, times `factor`. */
+INLINE void spread(tw_scheme s, int type, const void *from, spacing each, f32 factor, f32 *to) {
     f32 entries[TW_PIECE_UNITS];
     widen_entries(s, type, from, each.entries, each.repeat == 1 && factor == 1 ? to : entries);
     for (int i = 0, at = 0; i < each.entries && (each.repeat > 1 || factor != 1); i++) {
         const vector entry = everywhere(entries[i] * factor);
         const int end = (int)tw_min(each.units, (int64_t)(i + 1) * each.repeat - each.skipped);
-        for (; at < end; at += FLOATS)
-            put_floats(to + at, steps ? entry * bytes_as_floats(steps + at, true) : entry);
+        for (; at < end; at += FLOATS) put_floats(to + at, entry);
         at = end;
     }
     memset(to + each.units, 0, 8 * sizeof *to);
 }
 
-static void unpack(const tw_reader *reader, int row, int col, int count, u8 flips, tw_piece *piece) {
+/* GGUF's scales, from `count` blocks of 32. */
+INLINE void unpack_small_blocks(tw_scheme s, const u8 *block, int count, tw_piece *piece) {
+    u16 raw[TW_PIECE / 32];
+    for (int is_min = 0; is_min <= s.has_mins; is_min++) {
+        f32 *to = is_min ? piece->leasts : piece->scales;
+        _Pragma("GCC unroll 8") for (int i = 0; i < count; i++)
+            memcpy(&raw[i], block + (int64_t)i * s.block_bytes + 2 * is_min, 2);
+        widen_entries(s, s.scale_type, raw, count, to);
+        memset(to + count, 0, 8 * sizeof *to);
+    }
+}
+
+INLINE f32 half_at(const u8 *from) {
+    u16 code;
+    memcpy(&code, from, sizeof code);
+#ifdef __F16C__
+    return _cvtsh_ss(code);
+#else
+    return decode_f32(F16, code);
+#endif
+}
+
+/* Likewise from blocks of 256, which have 8 steps and 8 min_steps of 6 bits, or 16 steps of 8. */
+INLINE void unpack_large_blocks(tw_scheme s, bool has_mins, const u8 *block, int count, tw_piece *piece) {
+    const int units = has_mins ? 8 : 16;
+    for (int i = 0; i < count; i++, block += s.block_bytes) {
+        u32 words[3];
+        u64 steps[2];
+        memcpy(words, block + s.steps_at, sizeof words);
+        UNROLLED_FOR(int of_mins = 0; of_mins < 2; of_mins++)
+            steps[of_mins] = six_bit_steps(words[0], words[1], words[2], of_mins, false) |
+                             (u64)six_bit_steps(words[0], words[1], words[2], of_mins, true) << 32;
+        UNROLLED_FOR(int at = 0; at < units; at += FLOATS) {
+            const u8 *own = has_mins ? (const u8 *)steps : block + s.steps_at;
+            put_floats(piece->scales + i * units + at,
+                       half_at(block + s.scale_at) * bytes_as_floats(own + at, true));
+            if (has_mins)
+                put_floats(piece->leasts + i * units + at,
+                           -half_at(block + 2) * bytes_as_floats(own + 8 + at, true));
+        }
+    }
+}
+
+static void unpack_planes(const tw_reader *reader, int row, int col, int count, tw_piece *piece) {
     const tw_scheme s = reader->scheme;
     const int shift = __builtin_ctz((unsigned)reader->unit), group = unit_of(col, s.block_cols);
     const int side = s.block_cols ? s.block_cols : reader->cols + TW_CHUNK;
     const int end = (int)tw_min(col + count, reader->cols);
-    const spacing each = {units_in(end, s.block_cols) - group, (side + reader->unit - 1) >> shift,
-                          (col - group * side) >> shift, (end - col + reader->unit - 1) >> shift};
-    const u8 *from = reader->codes + row * reader->pitch +
-                     (s.block_bytes ? (int64_t)group * s.block_bytes : (int64_t)col / 8 * s.bits);
-    raw_parts raw;
-    unpack_codes(s, from, count, flips ^ (u8)sign_flip(s), piece->codes, &raw);
-    if (has_e2m1_codes(s)) double_e2m1(piece->codes, count);
-    if (s.order == TW_IN_BLOCKS) {
-        spread(s, s.scale_type, raw.scales, each, s.step_cols ? raw.steps : NULL, 1, piece->scales);
-        if (s.has_mins)
-            spread(s, F16, raw.mins, each, s.step_cols ? raw.min_steps : NULL, s.step_cols ? -1 : 1,
-                   piece->leasts);
-        return;
-    }
+    const spacing each = {units_in(end, s.block_cols) - group, side >> shift, (col - group * side) >> shift,
+                          (end - col + reader->unit - 1) >> shift};
     const int64_t entry =
         (int64_t)(s.block_rows == 1 ? row : unit_of(row, s.block_rows)) * reader->groups + group;
-    spread(s, s.scale_type, reader->scales + entry * part_bytes(s, SCALES), each, NULL,
-           s.codes == E2M1 ? 0.5f : 1, piece->scales);
-    if (s.has_zeros) spread(s, U8, reader->zeros + entry, each, NULL, 1, piece->zeros);
+    spread(s, s.scale_type, reader->scales + entry * part_bytes(s, SCALES), each, s.codes == E2M1 ? 0.5f : 1,
+           piece->scales);
+    if (s.has_zeros) spread(s, U8, reader->zeros + entry, each, 1, piece->zeros);
+}
+
+static void unpack_scales(const tw_reader *reader, int row, int col, int count, tw_piece *piece) {
+    const tw_scheme s = reader->scheme;
+    const u8 *block = tw_block_at(reader, row, col);
+    if (s.order == TW_IN_PLANES)
+        unpack_planes(reader, row, col, count, piece);
+    else if (!s.step_cols)
+        unpack_small_blocks(s, block, count / 32, piece);
+    else if (s.has_mins)
+        unpack_large_blocks(s, true, block, count / 256, piece);
+    else
+        unpack_large_blocks(s, false, block, count / 256, piece);
 }
 
 /* ---- From a piece ---- */

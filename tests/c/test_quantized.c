@@ -1,0 +1,117 @@
+/* The CPU's vector loops over quantized weights against the plain decoder, in buffers with no slack. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/base.h"
+
+enum { M = 11, N = 35, MOST_K = 4608 };
+
+static float x[M * MOST_K], w[N * MOST_K], y[M * N];
+
+static uint32_t random_bits(void) {
+    static uint64_t state = 1;
+    return (uint32_t)((state = state * 6364136223846793005U + 1442695040888963407U) >> 33);
+}
+
+/* Random bytes, with scales of a moderate size. */
+static void fill_blocks(const tw_tensor *q, int block_bytes, int scales_at, int scale_bytes) {
+    uint8_t *bytes = q->data;
+    for (size_t i = 0; i < q->size; i++) {
+        const int place = (int)(i % (size_t)block_bytes) - scales_at;
+        bytes[i] =
+            (uint8_t)(place >= 0 && place < scale_bytes ? (scale_bytes == 1 ? 120 : 0x30) + random_bits() % 8
+                                                        : random_bits());
+    }
+}
+
+static bool has_int8(const char *format) {
+    return !strstr(format, "nf4") && !strstr(format, "fp8") && !strstr(format, "group=8") &&
+           !strstr(format, "tiles");
+}
+
+/* Each 32 activations are integers of which one is 127, so rounding them to bytes changes nothing. */
+static void check_product(const tw_tensor *q, int64_t k, const char *blueprint) {
+    for (int64_t i = 0; i < M * k; i++) x[i] = i % k % 32 == 0 ? 127 : (float)(random_bits() % 255) - 127;
+    tw_tensor b = *q;
+    b.shape = (int64_t[]){k, N}, b.transposed = true;
+    const tw_status status =
+        tw_matmul(&(tw_args){.a = &(tw_tensor){x, TW_F32, 2, .shape = (int64_t[]){M, k}},
+                             .b = &b,
+                             .out = &(tw_tensor){y, TW_F32, 2, .shape = (int64_t[]){M, N}},
+                             .precision = blueprint ? TW_PRECISION_FAST : TW_PRECISION_EXACT,
+                             .blueprint = blueprint});
+    if (blueprint && status == TW_ERR_BLUEPRINT) {
+        assert_non_null(strstr(tw_last_error(), has_int8(q->format) ? "needs AVX2" : "needs integer"));
+        return;
+    }
+    assert_int_equal(status, TW_OK);
+    for (int i = 0; i < M * N; i++) {
+        double want = 0, bound = 0;
+        for (int64_t p = 0; p < k; p++) {
+            want += (double)x[i / N * k + p] * w[i % N * k + p];
+            bound += 127 * fabsf(w[i % N * k + p]);
+        }
+        if (!(fabs(y[i] - want) <= 1e-6 * bound))
+            fail_msg("%s, k = %d, %s: element %d is %g, not %g", q->format, (int)k,
+                     blueprint ? blueprint : "exact", i, y[i], want);
+    }
+}
+
+static void products_match_the_decoded_values(void **state) {
+    static const struct {
+        const char *format;
+        int64_t k;
+        int block_bytes, scales_at, scale_bytes;
+    } cases[] = {
+        {"Q4_0", 4256, 18, 0, 2},
+        {"Q4_1", 96, 20, 0, 4},
+        {"Q5_0", 544, 22, 0, 2},
+        {"Q5_1", 288, 24, 0, 4},
+        {"Q8_0", 608, 34, 0, 2},
+        {"Q4_K", MOST_K, 144, 0, 4},
+        {"Q5_K", 768, 176, 0, 4},
+        {"Q6_K", 768, 210, 208, 2},
+        {"MXFP4", 160, 17, 0, 1},
+        {"q4g128", .k = 4201},
+        {"q8", .k = 1001},
+        {"nf4", .k = 70},
+        {"mxfp4", .k = 530},
+        {"mxfp8", .k = 33},
+        {"nvfp4", .k = 1040},
+        {"fp8-block", .k = 300},
+        {"codes=u8 group=48", .k = 700},
+        {"codes=i2 group=96 rows=3", .k = 700},
+        {"codes=u2 group=8", .k = 50},
+        {"q4g128 order=tiles", .k = 130},
+    };
+    (void)state;
+    for (size_t c = 0; c < TW_COUNT(cases); c++) {
+        const int64_t shape[] = {N, cases[c].k};
+        const tw_tensor plain = {w, TW_F32, 2, .shape = shape};
+        tw_tensor q = {.format = cases[c].format, .rank = 2, .shape = shape};
+        assert_int_equal(tw_quantized_size(&q, &q.size), TW_OK);
+        assert_non_null(q.data = malloc(q.size));
+        for (int64_t i = 0; i < N * shape[1]; i++) w[i] = (float)(random_bits() % 2001) - 900;
+        if (cases[c].block_bytes)
+            fill_blocks(&q, cases[c].block_bytes, cases[c].scales_at, cases[c].scale_bytes);
+        else
+            assert_int_equal(tw_quantize(&(tw_quantize_args){.from = &plain, .to = &q}), TW_OK);
+        assert_int_equal(tw_dequantize(&(tw_quantize_args){.from = &q, .to = &plain}), TW_OK);
+        check_product(&q, shape[1], NULL);
+        check_product(&q, shape[1], "int8=1");
+        check_product(&q, shape[1], "int8=2");
+        free(q.data);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(products_match_the_decoded_values)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
