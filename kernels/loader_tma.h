@@ -47,8 +47,8 @@ FN void batch_coordinates(const problem *p, int slot, int batch, int at[3]) {
     UNROLLED(i, BATCH_RANK) at[i] = p->shape->views[slot].batch[i] ? at[i] : 0;
 }
 
-/* A box of A's patches is a run of pixels by a run of one tap's channels. The map counts taps from whichever
- * lies first in the image. */
+/* A box of A's patches is a run of pixels by a run of one tap's channels. An im2col map counts taps from
+ * whichever lies first in the image. With IS_RECTANGLE, a plain map serves. */
 FN void load_image_box(const problem *p, const tensor_map *map, u32 to, u32 barrier, int blocks, int row,
                        int k) {
     int along_m[5], along_k[5], at[5] = {0, 0, 0, 0, 0}, tap[3] = {0, 0, 0};
@@ -64,7 +64,11 @@ FN void load_image_box(const problem *p, const tensor_map *map, u32 to, u32 barr
         tap[i] = filter[i + 1] * tap_step - first;
     }
     at[WINDOW_RANK + 1] = pixel[4];
-    load_patches(to, map, WINDOW_RANK + 2, at, tap, barrier, blocks, KEEP_NORMALLY);
+    UNROLLED(i, IS_RECTANGLE ? WINDOW_RANK : 0) at[i + 1] += tap[i];
+    if (IS_RECTANGLE)
+        load_box(to, map, WINDOW_RANK + 2, at, barrier, blocks, KEEP_NORMALLY);
+    else
+        load_patches(to, map, WINDOW_RANK + 2, at, tap, barrier, blocks, KEEP_NORMALLY);
 }
 
 FN void load_operand(const problem *p, const tensor_map *map, int slot, u32 stage, u32 barrier, int batch,

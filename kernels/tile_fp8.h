@@ -16,36 +16,36 @@ FN f32 scale_at(const problem *p, int slot, tile at, int row, int k) {
            read_tensor_scale(q);
 }
 
-/* Rows' scales lie in different cache lines, and reading those competes with wgmma. So the four lanes that
- * share a row read four stages' scales at once. */
-FN void read_left_scales(const problem *p, tile at, int top, slice part, int step, stage_scales *scales) {
-    const int first = top + thread_id() / 32 % 4 * 16 + lane_id() / 4;
-    const int k = (part.first + smaller(step + lane_id() % 4, part.steps - 1)) * PLAN_K;
-    UNROLLED(i, 2 * REPEATS)
-        scales->left[i / 2][i % 2] = scale_at(p, LEFT, at, first + i / 2 * 64 + i % 2 * 8, k);
-}
+/* Reading scales competes with wgmma, so the four lanes that share a row read four stages' at once. Those
+ * that differ by column already differ by lane, and are read for each stage. */
+enum { READ_STAGES = RIGHT_SCALES == 1 ? 4 : 1 };
 
-FN void read_right_scales(const problem *p, tile at, slice part, int step, stage_scales *scales) {
+FN stage_scales read_scales(const problem *p, tile at, int top, slice part, int step) {
+    const int first = top + thread_id() / 32 % 4 * 16 + lane_id() / 4;
+    const int k = (part.first + smaller(step + lane_id() % READ_STAGES, part.steps - 1)) * PLAN_K;
+    stage_scales read;
+    UNROLLED(i, 2 * REPEATS)
+        read.left[i / 2][i % 2] = scale_at(p, LEFT, at, first + i / 2 * 64 + i % 2 * 8, k);
     UNROLLED(i, RIGHT_SCALES) {
-        const int column = RIGHT_SCALES == 1 ? 0 : i / 2 * 8 + lane_id() % 4 * 2 + i % 2;
-        scales->right[i] =
-            scale_at(p, RIGHT, at, column, (part.first + smaller(step, part.steps - 1)) * PLAN_K);
+        read.right[i] =
+            scale_at(p, RIGHT, at, RIGHT_SCALES == 1 ? 0 : i / 2 * 8 + lane_id() % 4 * 2 + i % 2, k);
     }
+    return read;
 }
 
 FN stage_scales scales_of_step(stage_scales read, int step) {
-    UNROLLED(i, form_of(LEFT) & PACKED_COLS ? 2 * REPEATS : 0) {
-        read.left[i / 2][i % 2] =
-            bits_f32(shuffle(f32_bits(read.left[i / 2][i % 2]), lane_id() / 4 * 4 + step % 4));
+    if (READ_STAGES == 1 || !((A_FORM | B_FORM) & PACKED_COLS)) return read;
+    UNROLLED(i, 2 * REPEATS) {
+        const u32 both = f32_bits(read.left[i / 2][i % 2] * read.right[0]);
+        read.left[i / 2][i % 2] = bits_f32(shuffle(both, lane_id() / 4 * 4 + step % 4));
     }
+    read.right[0] = 1;
     return read;
 }
 
 FN void start_product(const problem *p, ring *r, sum sums[REPEATS][SUMS], tile at, int top, slice part) {
     UNROLLED(i, REPEATS * SUMS) sums[i / SUMS][i % SUMS] = 0;
-    stage_scales read;
-    read_left_scales(p, at, top, part, 0, &read);
-    read_right_scales(p, at, part, 0, &read);
+    stage_scales read = read_scales(p, at, top, part, 0);
     ROLLED(step, part.steps) {
         stage_scales scales;
         const u32 stage = r->arena + stage_offset(r);
@@ -58,8 +58,7 @@ FN void start_product(const problem *p, ring *r, sum sums[REPEATS][SUMS], tile a
             wgmma_commit();
             if (repeat == 0) {
                 scales = scales_of_step(read, step);
-                if (step % 4 == 3) read_left_scales(p, at, top, part, step + 1, &read);
-                read_right_scales(p, at, part, step + 1, &read);
+                if ((step + 1) % READ_STAGES == 0) read = read_scales(p, at, top, part, step + 1);
             }
             wgmma_wait(0);
             pin_sums(product);

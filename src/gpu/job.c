@@ -136,6 +136,14 @@ double tw_view_bytes(const tw_job *job, int slot) {
     return bytes;
 }
 
+double tw_input_bytes(const tw_job *job) {
+    const uint64_t inputs = tw_input_slots(job);
+    double bytes = 0;
+    for (int slot = TW_FIRST_INPUT; inputs >> slot; slot++)
+        bytes += inputs >> slot & 1 ? tw_view_bytes(job, slot) : 0;
+    return bytes;
+}
+
 static bool is_half(tw_type type) { return type == TW_F16 || type == TW_BF16; }
 
 tw_type tw_operand_type(const tw_job *job, int slot) {

@@ -63,6 +63,8 @@ int tw_fast_side(const tw_job *job, int slot);
 int tw_widest_vector(const tw_job *job, int slot, int side);
 /* The bytes of memory that a view covers, not counting broadcast copies. */
 double tw_view_bytes(const tw_job *job, int slot);
+/* The same for all that the epilogues read. */
+double tw_input_bytes(const tw_job *job);
 
 /* The narrowest type that an operand may be held in, after its prologue. */
 tw_type tw_operand_type(const tw_job *job, int slot);

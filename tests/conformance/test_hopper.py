@@ -79,6 +79,7 @@ def test_outputs_and_inputs(device, rng, kind, kind2, n, layout, blueprint):
     [
         (Layer(3, 72, 40, (9, 14), (2, 3), (1, 2), ((0, 2), (2, 1)), (3, 1)), CHANNELS_LAST, "routine=specialized"),
         (Layer(2, 64, 96, (11, 8), 3, padding=1), CHANNELS_LAST, "routine=skinny cluster=2 split=2"),
+        (Layer(3, 64, 64, (12, 16), 3, padding=(1, 2), dilation=(1, 2)), CHANNELS_LAST, "routine=specialized m=128 n=32 a.multicast=2"),
         (Layer(2, 32, 48, (7, 10), 3, padding=1), PACKED, "routine=specialized split=2 a.multicast=2 n=16"),
         (Layer(2, 80, 64, (75,), 5, stride=2, padding=((2, 0),)), CHANNELS_LAST, "routine=specialized"),
         (Layer(2, 16, 24, (4, 6, 7), (2, 3, 4), padding=(1, 0, 2)), CHANNELS_LAST, "routine=specialized"),

@@ -34,7 +34,8 @@ static void add_operand(const tw_search *search, const tw_ring *ring, int slot, 
     const bool is_records = slot == TW_B && ring->record_bytes;
     const double bytes = (double)box->count * box->filled_lines * box->width, width = fmin(box->width, 128);
     const int alignment = supply->repack || is_records ? 128 : tw_line_alignment(job, slot, supply->major);
-    const double pixel = slot == TW_A && job->window_rank ? (tw_k_is_filter(job) ? 3.5 : 2.7) : 0;
+    const double pixel =
+        slot == TW_A && job->window_rank && !ring->is_rectangle ? (tw_k_is_filter(job) ? 3.5 : 2.7) : 0;
     /* A line that k ends in is slow. So are lines past the edge, which hold up the last tile of a row or
      * column. */
     const int64_t run = tw_has_filter_along_k(job) ? job->k_axes[0] : job->k, k = search->made.k;
@@ -69,7 +70,7 @@ static double stage_clocks(const tw_search *search, const tw_ring *ring, double 
     const double limits[] = {math, shared, decoding, stage.issued, stage.received / 79, l2, latency};
     /* Traffic costs power even when it is hidden. Blocks that load together wait for each other. */
     const bool is_shared = ring->boxes[TW_A].peers > 1 || ring->boxes[TW_B].peers > 1;
-    const double waiting = !is_shared ? 0 : tw_has_filter_along_k(job) ? 98 : 37;
+    const double waiting = !is_shared ? 0 : tw_has_filter_along_k(job) && !ring->is_rectangle ? 98 : 37;
     return combined(limits, TW_COUNT(limits)) + 0.43 * l2 + waiting;
 }
 
@@ -90,10 +91,7 @@ static double memory_bytes(const tw_search *search) {
         const int alignment = tw_line_alignment(job, slot, tw_fast_side(job, slot));
         bytes += tw_view_bytes(job, slot) * (alignment <= 16 ? 1.5 : alignment < 128 ? 1.1 : 1.07);
     }
-    const uint64_t inputs = tw_input_slots(job);
-    for (int slot = TW_FIRST_INPUT; inputs >> slot; slot++)
-        bytes += inputs >> slot & 1 ? tw_view_bytes(job, slot) : 0;
-    return bytes;
+    return bytes + tw_input_bytes(job);
 }
 
 /* The blocks run in `waves` of `busy`, and each one's product takes `product` clocks. */

@@ -38,6 +38,18 @@ bool tw_can_map_window(const tw_job *job) {
     return true;
 }
 
+bool tw_is_rectangle(const tw_job *job, int pixels, int sides[TW_WINDOW_AXES]) {
+    for (int axis = 0; axis < job->window_rank; axis++) {
+        const int64_t extent = (tw_k_is_filter(job) ? job->m_axes : job->k_axes)[axis + 1];
+        sides[axis] = (int)tw_min(pixels, extent);
+        if (extent % sides[axis] || pixels % sides[axis] ||
+            (sides[axis] > 1 && walk_along(job, axis).step > 1))
+            return false;
+        pixels /= sides[axis];
+    }
+    return job->window_rank && pixels == 1;
+}
+
 static bool map_image(const tw_job *job, int major, tw_map_layout *layout) {
     const int filter = tw_k_is_filter(job) ? TW_COLS : TW_ROWS;
     add_axis(layout, tw_side_axes(job, TW_A, filter)[0], tw_side_strides(job, TW_A, filter)[0]);

@@ -296,7 +296,8 @@ static double estimate(const tw_search *search, const origin from[2], int64_t ti
     const double ends =
         (2 * latency + 60.0 * made->m * made->n / made->out_vector / threads_of(made)) / together;
     const double computing = (double)blocks * (steps * step + ends) / chip->clock_hz;
-    const double bytes = tw_view_bytes(job, TW_A) + tw_view_bytes(job, TW_B) + tw_view_bytes(job, TW_OUT);
+    const double bytes = tw_view_bytes(job, TW_A) + tw_view_bytes(job, TW_B) + tw_view_bytes(job, TW_OUT) +
+                         tw_view_bytes(job, TW_OUT2) + tw_input_bytes(job);
     return 2e-6 + hypot(computing, 0.5 * bytes / chip->bytes_per_second) +
            fmax(0, bytes / (0.85 * chip->bytes_per_second) - computing);
 }
