@@ -16,4 +16,9 @@ git ls-files '*.c' | while read -r file; do
 done | xargs -P "$JOBS" -n 4 clang-tidy -p build --quiet --extra-arg=-Wno-unknown-warning-option 2>&1 |
     grep -v ' generated\.$'
 ((PIPESTATUS[2] == 0)) || status=1
+
+# Kernels compile only behind a blueprint's macros, which leave parameters unused and branches constant.
+rm -rf build/kernel-sources && mkdir build/kernel-sources
+"$PYTHON" .ci/checks/kernel_sources.py build/kernel-sources || status=1
+clang-tidy --quiet --checks='-misc-*,-clang-analyzer-*' build/kernel-sources/*.c -- -std=gnu11 -DARCH=90 -w || status=1
 exit $status

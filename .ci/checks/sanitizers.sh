@@ -13,8 +13,8 @@ build_and_test() {
 }
 
 export ASAN_OPTIONS=allocator_may_return_null=1 TSAN_OPTIONS=allocator_may_return_null=1
-quicker="-fsanitize-ignorelist=$PWD/.ci/checks/sanitizers.ignore -mllvm -asan-instrumentation-with-call-threshold=200"
-build_and_test build-asan "address,undefined $quicker -Qunused-arguments" -DTILEWRIGHT_FUZZ=ON
+quicker="-mllvm -asan-instrumentation-with-call-threshold=200 -Qunused-arguments"
+build_and_test build-asan "address,undefined $quicker" -DTILEWRIGHT_FUZZ=ON
 
 for source in tests/fuzz/*.c; do
     name=$(basename "$source" .c)

@@ -1,0 +1,28 @@
+"""Writes the simulator's source of a kernel of each routine into a folder, for clang-tidy to read."""
+
+import sys
+from pathlib import Path
+
+import tilewright as tw
+
+START = '#line 1 "prelude"'
+
+
+def image(*shape: int) -> tw.Spec:
+    return tw.Spec(shape, "f16").transpose(0, 3, 1, 2)
+
+
+x, matrix, odd = image(2, 16, 16, 64), tw.Spec((256, 256), "bf16"), tw.Spec((255, 255), "bf16")
+CALLS = [
+    (tw.matmul, odd, odd, {"blueprint": "routine=specialized", "epilogue": "gelu(acc)"}),
+    (tw.matmul, tw.Spec((8, 256), "bf16"), matrix.T, {"blueprint": "routine=skinny"}),
+    (tw.matmul, matrix, matrix, {"blueprint": "routine=tiled tile=mma"}),
+    (tw.matmul, matrix, matrix, {"blueprint": "routine=tiled tile=fma"}),
+    (tw.conv, x, image(64, 3, 3, 1), {"groups": 64}),
+    (tw.conv, x, image(64, 3, 3, 8), {"groups": 8}),
+    (tw.conv_backward_weight, x, x, (64, 1, 3, 3), {"groups": 64, "padding": 1}),
+]
+
+sources = [tw.explain(*call, **options, device="sim:sm_90").source for *call, options in CALLS]
+for number, kernel in enumerate("".join(sources).split(START)[1:]):
+    Path(sys.argv[1], f"{number}.c").write_text(START + kernel)
