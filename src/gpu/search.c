@@ -36,6 +36,13 @@ static double partial_bytes(const tw_job *job, int parts) {
     return parts > 1 ? row * (double)job->m * (double)job->batches * parts : 0;
 }
 
+/* With batch_invariant the slices cannot depend on m. A product far deeper than it is wide always takes a
+ * whole cluster's, where there are clusters, since that needs no scratch however many rows come. */
+static int invariant_split(const tw_search *search) {
+    const tw_problem *problem = search->job->problem;
+    return search->made.tile == TW_WGMMA && problem->k >= tw_max(64 * problem->n, 8192) ? 8 : 1;
+}
+
 bool tw_choose_split(tw_search *search, int64_t tiles, int64_t steps, int64_t slots) {
     const tw_job *job = search->job;
     const int cluster = search->made.cluster;
@@ -45,8 +52,9 @@ bool tw_choose_split(tw_search *search, int64_t tiles, int64_t steps, int64_t sl
         if (split > splits[count - 1]) splits[count++] = (int)split;
     }
     const int split = TW_CHOOSE_FROM(search, split, splits, count);
-    TW_REQUIRE(search, split == 1 || !job->problem->batch_invariant, "batch_invariant needs split=1, not %d",
-               split);
+    const int fixed = invariant_split(search);
+    TW_REQUIRE(search, !job->problem->batch_invariant || (split == fixed && cluster == fixed),
+               "batch_invariant needs split=%d and cluster=%d", fixed, fixed);
     TW_REQUIRE(search, split % cluster == 0, "split=%d is no multiple of cluster=%d", split, cluster);
     TW_REQUIRE(search, split <= tw_max(steps, 1), "split=%d is more than the %d steps along k", split,
                (int)steps);
@@ -137,6 +145,8 @@ static bool decide(tw_search *search, const forms *jobs) {
     const bool folds = search->made.fold == 1;
     TW_REQUIRE(search, !folds || jobs->can_fold,
                "fold=1 needs an ungrouped convolution of a few channels, with neighbouring taps");
+    TW_REQUIRE(search, folds == jobs->can_fold || !jobs->plain.problem->batch_invariant,
+               "batch_invariant needs fold=1 here, whatever the batch");
     search->job = swap || folds ? &jobs->other : &jobs->plain;
     if (!tw_routines[routine]->decide(search)) return false;
     const char *ignored = tw_ignored_key(&search->forced, &search->made);

@@ -4,7 +4,20 @@ import numpy as np
 import pytest
 from test_convolutions import Layer
 
-from harness import CHANNELS_LAST, COLUMNS, PACKED, ROWS, operands, place, poisoned, product, small_integers, wide
+from harness import (
+    CHANNELS_LAST,
+    COLUMNS,
+    PACKED,
+    ROWS,
+    assert_same,
+    normal,
+    operands,
+    place,
+    poisoned,
+    product,
+    small_integers,
+    wide,
+)
 
 pytestmark = pytest.mark.only("sim:sm_90", "cuda")
 
@@ -77,9 +90,17 @@ def test_outputs_and_inputs(device, rng, kind, kind2, n, layout, blueprint):
 @pytest.mark.parametrize(
     "layer, layout, blueprint",
     [
-        (Layer(3, 72, 40, (9, 14), (2, 3), (1, 2), ((0, 2), (2, 1)), (3, 1)), CHANNELS_LAST, "routine=specialized"),
+        (
+            Layer(3, 72, 40, (9, 14), (2, 3), (1, 2), ((0, 2), (2, 1)), (3, 1)),
+            CHANNELS_LAST,
+            "routine=specialized",
+        ),
         (Layer(2, 64, 96, (11, 8), 3, padding=1), CHANNELS_LAST, "routine=skinny cluster=2 split=2"),
-        (Layer(3, 64, 64, (12, 16), 3, padding=(1, 2), dilation=(1, 2)), CHANNELS_LAST, "routine=specialized m=128 n=32 a.multicast=2"),
+        (
+            Layer(3, 64, 64, (12, 16), 3, padding=(1, 2), dilation=(1, 2)),
+            CHANNELS_LAST,
+            "routine=specialized m=128 n=32 a.multicast=2",
+        ),
         (Layer(2, 32, 48, (7, 10), 3, padding=1), PACKED, "routine=specialized split=2 a.multicast=2 n=16"),
         (Layer(2, 80, 64, (75,), 5, stride=2, padding=((2, 0),)), CHANNELS_LAST, "routine=specialized"),
         (Layer(2, 16, 24, (4, 6, 7), (2, 3, 4), padding=(1, 0, 2)), CHANNELS_LAST, "routine=specialized"),
@@ -103,3 +124,12 @@ def test_convolutions(device, rng, which, layer, layout, blueprint):
 )
 def test_folded_stems(device, rng, layer, layout, routine):
     layer.case(rng, "forward", "f16", (layout,) * 3).check(device, f"routine={routine} fold=1")
+
+
+def test_a_deep_product_is_split_alike_for_every_m(device, rng):
+    a, b = normal(rng, (150, 8200), "bf16"), place(normal(rng, (8200, 24), "bf16"), COLUMNS)
+    cases = [product(place(a[:m]), b, "f32", batch_invariant=True) for m in (1, 150)]
+    assert all("split=8" in case.explain(device).blueprint for case in cases)
+    one, many = (case.run(device)["out"] for case in cases)
+    assert_same(one, many[:1])
+    assert_same(many, wide(a) @ wide(b), 0.02)

@@ -99,7 +99,8 @@ bool tw_decide_ring(tw_search *search, int depth, tw_ring *ring) {
     const tw_job *job = search->job;
     const tw_blueprint *made = &search->made;
     const int bytes = element_bytes(made), usual = usual_k(job, made);
-    const bool may_deepen = bytes > 1 && usual * bytes == 128 && !job->window_rank;
+    const bool may_deepen =
+        bytes > 1 && usual * bytes == 128 && !job->window_rank && !job->problem->batch_invariant;
     const int k = TW_INFER(search, k, may_deepen ? depth * usual : usual);
     TW_REQUIRE(search, k * bytes % 32 == 0, "k=%d is no multiple of wgmma's 32 bytes", k);
     TW_REQUIRE(search, tw_max(k, tw_max(made->m, made->n)) <= 256, "m, n and k must be 256 at most, for TMA");

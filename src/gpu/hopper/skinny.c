@@ -60,8 +60,8 @@ static bool decide(tw_search *search) {
     const int64_t tiles = job->batches * tw_ceil_div(job->m, made->m) * tw_ceil_div(job->n, made->n);
     static const int CLUSTERS[] = {1, 2, 3, 4, 5, 6, 8};
     int sizes = 1;
-    while (sizes < (int)TW_COUNT(CLUSTERS) && tiles * CLUSTERS[sizes] <= 2 * (int64_t)chip->processors)
-        sizes++;
+    const int64_t most_blocks = job->problem->batch_invariant ? INT64_MAX : 2 * (int64_t)chip->processors;
+    while (sizes < (int)TW_COUNT(CLUSTERS) && tiles * CLUSTERS[sizes] <= most_blocks) sizes++;
     const int cluster = TW_CHOOSE_FROM(search, cluster, CLUSTERS, sizes);
     TW_REQUIRE(search, cluster <= MOST_PEERS, "cluster=%d is more than %d", cluster, MOST_PEERS);
     if (!tw_choose_split(search, tiles, ring.steps, tw_usable_processors(chip, cluster)) ||
