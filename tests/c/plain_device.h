@@ -22,7 +22,7 @@ static struct {
     atomic_int prepared, live_steps, live_buffers, runs;
     const char *candidates;
     bool is_capturing;
-    double seconds; /* of the last run, as the device's clock tells it */
+    _Atomic double seconds; /* of the last run, as the device's clock tells it */
 } plain;
 
 typedef struct plain_step {
@@ -117,7 +117,6 @@ static inline tw_status plain_run(const tw_step *step, const tw_binding *binding
         *plain_element(p, bindings, TW_OUT, batch, m, n) = total;
         if (p->views[TW_OUT2].type) *plain_element(p, bindings, TW_OUT2, batch, m, n) = sum;
     }
-    if (!plain.candidates) return TW_OK;
     plain.seconds = plain_is(step, "default") ? 4
                     : plain_is(step, "slow")  ? 8
                     : plain_is(step, "fast")  ? 2
