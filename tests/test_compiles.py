@@ -45,6 +45,7 @@ PROBLEMS = {
     "conv": (tw.conv, (images(64, 128, 28), images(128, 128, 3)), {"padding": 1}),
     "conv-stem": (tw.conv, (images(64, 3, 224), images(64, 3, 7)), {"padding": 3, "stride": 2}),
     "conv-depthwise": (tw.conv, (images(64, 192, 28), images(192, 1, 7)), {"padding": 3, "groups": 192}),
+    "conv-groups": (tw.conv, (images(64, 256, 28), images(256, 8, 3)), {"padding": 1, "groups": 32}),
     "conv-weight": (
         tw.conv_backward_weight,
         (images(64, 128, 30), images(64, 128, 28), (128, 128, 3, 3)),

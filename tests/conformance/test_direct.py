@@ -33,7 +33,9 @@ def test_each_kernel(device, rng, layer, which, kind):
 @pytest.mark.draws(0, 10)
 def test_random_layers_and_candidates(device, draw, rng):
     rank, which, groups = pick(rng, [1, 2, 2, 2, 3]), pick(rng, PASSES), int(rng.integers(2, 14))
-    widths = [(1, 1)] if which == "backward_weight" else [(1, 1), (1, 1), (1, 2), (3, 2), (4, 4), (8, 8), (16, 8)]
+    widths = (
+        [(1, 1)] if which == "backward_weight" else [(1, 1), (1, 1), (1, 2), (3, 2), (4, 4), (8, 8), (16, 8)]
+    )
     inputs, outputs = pick(rng, widths)
 
     def per_axis(*values):

@@ -18,7 +18,13 @@ def random_blueprint(rng, kinds, tile, copies):
         major, layout = pick(rng, ["k", "mn"]), pick(rng, LAYOUTS if name == "a" else LAYOUTS[:-1])
         line = size * keys["k" if major == "k" else "m" if name == "a" else "n"]
         widest = min(line, 32 * size) if layout == "ordered" and major == "mn" else line
-        supply = {"type": kind, "major": major, "layout": layout, "stages": pick(rng, [1, 2, 3, 5]), "repack": 0}
+        supply = {
+            "type": kind,
+            "major": major,
+            "layout": layout,
+            "stages": pick(rng, [1, 2, 3, 5]),
+            "repack": 0,
+        }
         supply["swizzle"] = pick(rng, [width for width in (0, 32, 64, 128) if width <= widest])
         if rng.random() < 0.4:
             supply |= {"loader": "plain", "vector": pick(rng, [1, 2]) if keys["k"] <= 32 else 4}
@@ -55,7 +61,9 @@ def test_the_operands_may_differ_in_everything(device, rng):
 
 def explain(blueprint, device="sim:sm_80", kind="bf16"):
     a, b = tw.Spec((256, 260), kind), tw.Spec((260, 256), kind)
-    return tw.explain(tw.matmul, a, b, device=device, blueprint=f"routine=tiled swap=0 a.repack=0 {blueprint}")
+    return tw.explain(
+        tw.matmul, a, b, device=device, blueprint=f"routine=tiled swap=0 a.repack=0 {blueprint}"
+    )
 
 
 @pytest.mark.parametrize(
@@ -84,4 +92,9 @@ def test_a_refusal_gives_the_reason(blueprint, says):
 def test_explain_draws_the_stage():
     plan = explain("tile=mma m=32 n=32 k=16 warps_m=2 a.layout=ordered a.swizzle=0 a.stages=1")
     drawing = str(plan).partition("A stage of a (m x k) is 4 x 2 tiles of 8 x 8")[2].splitlines()[1:5]
-    assert [[int(start) // 128 for start in row.split()] for row in drawing] == [[0, 2], [1, 3], [4, 6], [5, 7]]
+    assert [[int(start) // 128 for start in row.split()] for row in drawing] == [
+        [0, 2],
+        [1, 3],
+        [4, 6],
+        [5, 7],
+    ]

@@ -2,7 +2,6 @@
  * a tile of a matrix product. */
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "core/types.h"
 #include "gpu/routines/routine.h"
@@ -25,7 +24,7 @@ static int size_of(tw_type type) { return (int)tw_type_size(type); }
 static bool find_layer(const tw_job *job, layer *at) {
     const tw_view *image = &job->views[TW_A];
     int axes = 0;
-    *at = (layer){0};
+    *at = (layer){.groups = 1, .inputs = 1, .outputs = 1};
     for (int i = 0; i < TW_BATCH_AXES; i++)
         if (image->batch[i]) at->group_axis = i, axes++;
     if (!job->window_rank || axes != 1 || job->k == 0) return false;

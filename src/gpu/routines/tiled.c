@@ -75,7 +75,7 @@ static int registers_of(const tw_job *job, const tw_blueprint *made, const origi
     for (int slot = TW_A; slot <= TW_B; slot++) {
         const int loads = loads_of(made, slot), place = 2 + (slot == TW_A ? job->window_rank : 0);
         count += place * (from[slot].side == TW_K_MAJOR ? loads : 1);
-        if (from[slot].converts) count += from[slot].is_decoded ? 24 + 6 * loads : 16;
+        if (from[slot].converts) count += from[slot].is_decoded ? 32 + 14 * loads : 16;
         if (made->of[slot].loader == TW_PLAIN_LOADS)
             count += loads * (int)tw_ceil_div(made->of[slot].vector * from[slot].size, 4);
     }
@@ -317,7 +317,8 @@ static bool decide(tw_search *search) {
                chip->shared_per_block);
     const int registers = registers_of(job, made, from);
     const int available = (int)tw_min(MOST_REGISTERS, REGISTER_FILE / threads_of(made));
-    TW_REQUIRE(search, registers <= available + (search->forced.m == TW_UNSET ? 12 : 64),
+    const int spilled = search->forced.m == TW_UNSET ? 0 : 64; /* a forced tile may spill a little */
+    TW_REQUIRE(search, registers <= available + spilled,
                "it needs about %d registers a thread, and there are %d", registers, available);
 
     const int resident = resident_blocks(chip, job, made, registers);
