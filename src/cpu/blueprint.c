@@ -61,7 +61,7 @@ static bool right_can_stay(const tw_microkernel *kernel, const tw_operand *right
 const char *tw_cpu_kernel_refusal(const tw_cpu_step *step, const tw_microkernel *kernel, bool swap) {
     const tw_problem *problem = &step->problem;
     const tw_operand *left = &step->operands[swap], *right = &step->operands[!swap];
-    if ((kernel->form == TW_FORM_LANES) != step->is_depthwise || (step->is_depthwise && swap))
+    if ((kernel->form == TW_FORM_LANES) != (step->depthwise_group > 0) || (step->depthwise_group && swap))
         return "lanes kernels, unswapped, serve depthwise convolutions whose channels come last, and no others do";
     if (kernel->sum != problem->sum_type || !fits(problem, left, kernel->left) ||
         !fits(problem, right, kernel->right))
@@ -85,10 +85,9 @@ static bool left_should_stay(const tw_cpu_layout *layout) {
     const tw_operand *left = layout->left;
     const int64_t uses = plan->nc / layout->kernel->nr, pitch = line_stride(left) * left->size;
     switch (layout->kernel->form) {
-    case TW_FORM_LANES: return true;
+    case TW_FORM_OUTER: return is_compact(left, plan->kc) && (uses < 8 || pitch % 1024 != 0);
     case TW_FORM_MATRIX: return uses <= 2 || pitch % 128 == 64;
-    case TW_FORM_DOT: return true;
-    default: return is_compact(left, plan->kc) && (uses < 8 || pitch % 1024 != 0);
+    default: return true;
     }
 }
 
@@ -115,6 +114,15 @@ static const char *decide_packing(const tw_cpu_step *step, tw_cpu_layout *layout
     layout->right_pitch = plan->kc * (int64_t)tw_type_size(kernel->right);
     layout->width = tw_min(kernel->nr, tw_round_up(plan->nc, kernel->lanes));
     return NULL;
+}
+
+/* The hardware follows a batch of small matrices by itself, and a few long rows. */
+static bool should_prefetch(const tw_cpu_step *step, const tw_cpu_layout *layout) {
+    const tw_cpu_blueprint *plan = &layout->blueprint;
+    const bool is_streamed =
+        layout->kernel->form == TW_FORM_OUTER && !plan->pack_right && plan->kc <= 32 && plan->nc > 256;
+    if (layout->kernel->form == TW_FORM_DOT || is_streamed) return false;
+    return layout->left->lines + layout->right->lines > 4096 / tw_max(step->problem.k, 1);
 }
 
 /* ---- Sums ---- */
@@ -158,7 +166,9 @@ static const char *cut_tasks(const tw_cpu_step *step, tw_cpu_layout *layout) {
     const tw_cpu_blueprint *plan = &layout->blueprint;
     const double outputs = (double)problem->batches * (double)problem->m * (double)problem->n;
     if (plan->kc % layout->kernel->granule != 0) return "kc is no multiple of the kernel's granule";
-    if (step->is_depthwise && plan->kc > TW_MOST_TAPS) return "kc is more than a lanes kernel takes";
+    if (step->depthwise_group && plan->kc > TW_MOST_TAPS) return "kc is more than a lanes kernel takes";
+    if (step->depthwise_group > layout->kernel->lanes || plan->nc % tw_max(step->depthwise_group, 1) != 0)
+        return "the kernel's vectors and nc must hold whole groups";
     if (plan->strip % layout->kernel->mr != 0) return "strip is no multiple of the kernel's rows";
     if (plan->split > 1 && outputs * plan->split * (double)layout->word > MOST_PARTIAL_BYTES)
         return "the output is too large to keep a copy for each slice";
@@ -183,13 +193,11 @@ const char *tw_cpu_lay_out(const tw_cpu_step *step, const tw_cpu_blueprint *blue
     tw_cpu_blueprint *plan = &layout->blueprint;
     place_sums(step, layout);
     /* Transposes want whole vectors of lines, and a gathered strip should stay in L1. */
-    const bool is_gathered = !step->is_depthwise && !layout->left->is_matrix && layout->left->reads_along_k &&
-                             !layout->transposes_sums;
+    const bool is_gathered = !step->depthwise_group && !layout->left->is_matrix &&
+                             layout->left->reads_along_k && !layout->transposes_sums;
     if (plan->strip == TW_UNSET) plan->strip = (int)tw_round_up(is_gathered ? 24 : 48, kernel->mr);
     const char *refusal = cut_tasks(step, layout);
     if (!refusal) refusal = decide_packing(step, layout);
-    /* The hardware follows a batch of small matrices by itself. */
-    if (plan->prefetch == TW_UNSET)
-        plan->prefetch = layout->left->lines + layout->right->lines > 4096 / tw_max(step->problem.k, 1);
+    if (plan->prefetch == TW_UNSET) plan->prefetch = should_prefetch(step, layout);
     return refusal ? refusal : share_workspace(step, layout);
 }

@@ -63,7 +63,8 @@ static double fetching_cycles(const tw_operand *operand, int64_t lines, int64_t 
     const tw_walk *outer = operand->reads_along_k ? &operand->across : &operand->along;
     const int64_t inner = operand->reads_along_k ? depth : lines;
     const double run = outer->axes[0].stride == inner ? INFINITY : (double)(tw_max(inner, 1) * operand->size);
-    return FETCH * (double)operand->size * (operand->is_matrix ? 1 + 256 / run : 0.5);
+    return FETCH * (double)operand->size *
+           (operand->is_matrix ? 1 + (operand->reads_along_k ? 256 : 512) / run : 0.5);
 }
 
 static double finishing_cycles(const tw_cpu_layout *layout) {
@@ -80,10 +81,12 @@ double tw_cpu_cycles(const tw_cpu_step *step, const tw_cpu_layout *layout, int t
     double left = fetching_cycles(layout->left, rows, depth),
            right = fetching_cycles(layout->right, cols, depth);
     /* Each column has its own pixels, in runs as long as the block is wide. */
-    if (step->is_depthwise)
+    if (step->depthwise_group)
         left = FETCH * (double)(cols * layout->left->size + 256) / 4;
     else if (plan->pack_left)
         left += packing_cycles(layout->left, kernel->left, true);
+    else if (kernel->form == TW_FORM_MATRIX)
+        left *= 1.5; /* more rows at once than a prefetcher follows */
     if (plan->pack_right) right += packing_cycles(layout->right, kernel->right, false);
     const double passes = (double)slice / (double)depth, sums = (double)(rows * cols * layout->word);
     const double right_cycles = passes * ((double)(depth * cols) * right + (plan->pack_right ? 6 * CALL : 0));

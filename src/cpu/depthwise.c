@@ -3,18 +3,33 @@
 #include "core/types.h"
 #include "cpu/finish/planes.h"
 
-bool tw_is_depthwise(const tw_problem *problem) {
-    return problem->windowed && problem->k > 0 && problem->sum_type != TW_I64 &&
-           problem->views[TW_A].batch[0] == 1 && problem->batch_axes[0] > 2 * problem->n;
+/* Whether a group has as many inputs as outputs, a few of them, and all the channels lie in one run. */
+static bool has_small_groups(const tw_problem *problem) {
+    const int64_t size = problem->n;
+    const tw_view *image = &problem->views[TW_A];
+    if (problem->sum_type != TW_F32 || problem->k_axes[0] != size || size > 8 || (size & (size - 1)) != 0)
+        return false;
+    if (image->batch[0] != size || image->col[0] != 1 || problem->batch_axes[0] < 2) return false;
+    for (int slot = TW_B; slot < problem->view_count; slot++)
+        if (problem->views[slot].batch[0] != size * problem->views[slot].col[0]) return false;
+    int index = 0;
+    while (tw_microkernel_at(index)->form != TW_FORM_LANES) index++;
+    return size <= tw_microkernel_at(index)->lanes;
 }
 
-void tw_turn_groups_into_columns(tw_problem *problem) {
-    const int64_t groups = problem->batch_axes[0];
-    problem->batches = problem->batches / groups * problem->n;
-    problem->batch_axes[0] = problem->n;
-    problem->n = groups;
+int tw_depthwise_group(const tw_problem *problem) {
+    if (!problem->windowed || problem->k == 0 || problem->sum_type == TW_I64) return 0;
+    if (problem->views[TW_A].batch[0] == 1 && problem->batch_axes[0] > 2 * problem->n) return 1;
+    return problem->n > 1 && has_small_groups(problem) ? (int)problem->n : 0;
+}
+
+void tw_turn_groups_into_columns(tw_problem *problem, int group) {
+    const int64_t groups = problem->batch_axes[0], apart = problem->n / group;
+    problem->batches = problem->batches / groups * apart;
+    problem->batch_axes[0] = apart;
+    problem->n = groups * group;
     problem->views[TW_A].batch[0] = 0;
-    for (int slot = TW_B; slot < problem->view_count; slot++) {
+    for (int slot = TW_B; slot < problem->view_count && group == 1; slot++) {
         tw_view *view = &problem->views[slot];
         const int64_t across_groups = view->batch[0];
         view->batch[0] = view->col[0];
@@ -28,7 +43,7 @@ static void convert_pixels(const tw_microkernel *kernel, const tw_depthwise_stri
     const tw_operand *image = strip->image->operand;
     const int64_t size = (int64_t)tw_type_size(kernel->left), pitch = tile->cols * size;
     for (int64_t p = 0; p < tile->depth; p++) {
-        taps[p] = (tw_tap){p * tile->rows * pitch, tile->taps[p].k};
+        taps[p] = (tw_tap){p * tile->rows * pitch, tile->taps[p].k, tile->taps[p].member};
         const tw_plane from = {(char *)tile->left.data + tile->taps[p].left, tile->left.line, image->size,
                                image->type};
         tw_copy_plane((tw_plane){strip->converted + taps[p].left, pitch, size, kernel->left}, from,
@@ -66,7 +81,9 @@ static void find_reaches(const tw_depthwise_strip *strip, const tw_run *rows, re
         for (int64_t i = 0; i < taps.count; i++, p++) {
             reaches[p].offset =
                 (image->origin + rows->offset + taps.offset + i * taps.axis->stride) * image->size;
-            reaches[p].inside = tw_clip(strip->image->problem, &taps, i, rows);
+            reaches[p].inside = i > 0 && taps.axis->window == TW_NO_WINDOW
+                                    ? reaches[p - 1].inside
+                                    : tw_clip(strip->image->problem, &taps, i, rows);
         }
     }
 }
@@ -89,7 +106,11 @@ void tw_multiply_depthwise(const tw_microkernel *kernel, const tw_depthwise_stri
                 const int64_t first = reaches[p].inside.first, last = first + reaches[p].inside.count - 1;
                 if (row > last) continue;
                 end = tw_min(end, row < first ? first : last + 1);
-                if (row >= first) taps[rows.depth++] = (tw_tap){reaches[p].offset + row * rows.left.line, p};
+                const int64_t member = (strip->depth.first + p) & (whole->group - 1);
+                if (row >= first)
+                    taps[rows.depth++] =
+                        (tw_tap){reaches[p].offset - member * image->size + row * rows.left.line, (int32_t)p,
+                                 (int32_t)member};
             }
             rows.rows = end - row;
             rows.sums = whole->sums + done * whole->pitch;

@@ -5,9 +5,11 @@
 
 enum { TW_MOST_TAPS = 128 }; /* values of k in one strip */
 
-bool tw_is_depthwise(const tw_problem *problem);
-/* Exchanges n with the first batch axis. In A, column j then lies j elements further on. */
-void tw_turn_groups_into_columns(tw_problem *problem);
+/* The columns that one group takes in a vector: 1 if it is depthwise, its channels if it has 2, 4 or 8 that
+ * can be exchanged within a vector, and 0 if the problem is better left as it is. */
+int tw_depthwise_group(const tw_problem *problem);
+/* In A, column j then lies j elements further on. A depthwise group's several outputs become batches. */
+void tw_turn_groups_into_columns(tw_problem *problem, int group);
 
 typedef struct tw_depthwise_strip {
     const tw_source *image;

@@ -36,8 +36,8 @@ static tw_status prepare(tw_device *device, const tw_problem *problem, const cha
     if (!step) return tw_fail(TW_ERR_NO_MEMORY, "out of memory for a plan");
     step->base.device = device, step->base.problem = *problem;
     step->moves = tw_best_moves(), step->forced = forced, step->threads = threads;
-    step->problem = *problem, step->is_depthwise = tw_is_depthwise(problem);
-    if (step->is_depthwise) tw_turn_groups_into_columns(&step->problem);
+    step->problem = *problem, step->depthwise_group = tw_depthwise_group(problem);
+    if (step->depthwise_group) tw_turn_groups_into_columns(&step->problem, step->depthwise_group);
     step->largest_input = tw_largest_input(&step->problem);
     for (int slot = TW_A; slot <= TW_B; slot++)
         tw_describe_operand(&step->problem, slot, &step->operands[slot]);

@@ -162,16 +162,13 @@ static void look_ahead(const block *at, const block *next, tw_range rows, int64_
     if (beside) {
         const tw_range lines = part_of(beside->rows, moves_down ? done : 0, plan->strip);
         const tw_range depth = moves_down ? part_of(at->slice, p, plan->kc) : later_depth;
-        ahead->regions[TW_NEXT_LEFT] = whole->step->is_depthwise
+        ahead->regions[TW_NEXT_LEFT] = whole->step->depthwise_group
                                            ? tw_channels_region(&beside->left, lines, depth, beside->cols)
                                            : tw_operand_region(&beside->left, lines, depth);
     }
     const bool will_be_kept =
         later && whole->layout->keeps_right && later->column == at->column && (is_last || is_kept(at));
-    if (whole->layout->kernel->form == TW_FORM_DOT)
-        ahead->next_tile =
-            whole->layout->kernel->nr * at->right.operand->across.axes[0].stride * at->right.operand->size;
-    else if (later && !will_be_kept && rows.first == at->rows.first)
+    if (later && !will_be_kept && rows.first == at->rows.first)
         ahead->regions[TW_NEXT_RIGHT] = tw_operand_region(&later->right, later->cols, later_depth);
     if (plan->split == 1 && (whole->layout->sums_in_output ? p == 0 : is_last)) {
         const tw_range m = plan->swap ? at->cols : rows, n = plan->swap ? rows : at->cols;
@@ -209,9 +206,10 @@ static void multiply_block(const block *at, const block *next, tw_ahead *ahead) 
                 .depth = (depth.count + granule - 1) & -granule,
                 .accumulate = p > 0,
                 .ahead = ahead,
+                .group = at->whole->step->depthwise_group,
             };
             if (plan->prefetch) look_ahead(at, next, rows, p, ahead);
-            if (at->whole->step->is_depthwise) {
+            if (at->whole->step->depthwise_group) {
                 char *converted = plan->pack_left ? at->workspace + layout->left_at : NULL;
                 const tw_depthwise_strip part = {&at->left,      rows,        depth,
                                                  at->cols.first, right.pitch, converted};
@@ -265,7 +263,7 @@ static void multiply_task(const void *context, int64_t index, char *workspace) {
     const tw_cpu_layout *layout = whole->layout;
     const bool looks_on = layout->blueprint.prefetch && index + 1 < layout->tasks;
     tw_ahead ahead;
-    ahead.cursor.at = 0, ahead.next_tile = 0;
+    ahead.cursor.at = 0;
     for (int i = 0; i < TW_REGIONS; i++) ahead.regions[i].rows = 0;
     block blocks[2], following;
     enter_task(&blocks[0], whole, index, workspace);

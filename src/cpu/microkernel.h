@@ -23,8 +23,9 @@ typedef enum tw_form {
 } tw_form;
 
 typedef struct tw_tap {
-    int64_t left; /* bytes from the start of a left line, instead of p * step */
-    int64_t k;    /* p, in the right operand */
+    int64_t left;   /* bytes from the start of a left line, instead of p * step */
+    int32_t k;      /* p, in the right operand */
+    int32_t member; /* of its group: the column whose left element all the group's columns take */
 } tw_tap;
 
 /* Word w of line i is at data + i * line + w * step, in bytes. */
@@ -52,7 +53,6 @@ enum { TW_NEXT_LEFT, TW_NEXT_INPUT, TW_NEXT_OUTPUT, TW_NEXT_RIGHT, TW_REGIONS };
 typedef struct tw_ahead {
     tw_cursor cursor;
     tw_region regions[TW_REGIONS];
-    int64_t next_tile; /* bytes from a dot kernel's right lines to those that it will be given next */
 } tw_ahead;
 
 static inline tw_cursor tw_next_run(tw_ahead *ahead) {
@@ -73,6 +73,7 @@ typedef struct tw_tile {
     bool accumulate;
     tw_ahead *ahead;
     const tw_tap *taps; /* `depth` of them */
+    int64_t group;      /* columns in a group: 1, or in f32 a power of two up to `lanes` */
 } tw_tile;
 
 /* Rows of contiguous bytes, `pitch` bytes apart. */

@@ -57,10 +57,11 @@ static void try_heights(search *state, tw_cpu_blueprint forced, int threads, tw_
     const int64_t tallest = problem->k > forced.kc
                                 ? tw_max(64, (1 << 20) / (int64_t)tw_type_size(kernel->sum) / forced.nc)
                                 : 1 << 20;
-    /* Where the output runs along the left lines, tasks should not share its cache lines. */
+    /* Where memory runs across the left lines, a task takes whole cache lines of it. */
+    const bool runs_across = (forced.swap && problem->views[TW_OUT].col[0] == 1) ||
+                             !state->step->operands[forced.swap].reads_along_k;
     int64_t unit = kernel->mr;
-    while (forced.swap && problem->views[TW_OUT].col[0] == 1 && rows > 48 && unit % 16 != 0)
-        unit += kernel->mr;
+    while (runs_across && rows > 48 && unit % 16 != 0) unit += kernel->mr;
     const int64_t beside = problem->batches * forced.split * tw_ceil_div(cols, forced.nc);
     tw_cpu_blueprint blueprint = forced;
     for (int64_t each = 1; each <= (is_serial(problem) ? 1 : 16); each *= 2) {
@@ -113,7 +114,7 @@ static int64_t usual_kc(const tw_microkernel *kernel) {
     const int64_t size = (int64_t)tw_type_size(kernel->left);
     if (kernel->form == TW_FORM_DOT) return 16384 / size;
     if (kernel->form == TW_FORM_LANES) return TW_MOST_TAPS;
-    if (kernel->form == TW_FORM_MATRIX) return 1024 / size;
+    if (kernel->form == TW_FORM_MATRIX) return 2048 / size;
     return (tw_cache_size(2) >= 1 << 20 ? 2048 : size == 8 ? 2048 : 1024) / size;
 }
 

@@ -43,8 +43,8 @@ typedef struct tw_cpu_layout {
 
 typedef struct tw_cpu_step {
     tw_step base;
-    tw_problem problem; /* the same, or in a depthwise convolution with the groups as n */
-    bool is_depthwise;
+    tw_problem problem;     /* the same, or in a depthwise convolution with the groups as n */
+    int depthwise_group;    /* see depthwise.h */
     int largest_input;      /* the slot that is worth prefetching, or 0 */
     tw_operand operands[2]; /* by slot */
     const tw_moves *moves;

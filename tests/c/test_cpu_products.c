@@ -145,8 +145,10 @@ static void make_conv(trial *t, const tw_microkernel *kernel, const tw_type type
     const bool is_depthwise = kernel->form == TW_FORM_LANES, is_tight = is_depthwise || !one_in(3);
     const int64_t pass = between(0, tw_is_float(types[0]) ? 2 : 0), images = between(1, 2);
     const int64_t groups = is_depthwise ? 4 + extent(kernel->nr) : between(1, 2);
-    const int64_t inputs = is_depthwise ? 1 : between(1, 12),
-                  outputs = is_depthwise ? between(1, 2) : between(1, 20);
+    const int64_t inputs = !is_depthwise                        ? between(1, 12)
+                           : pass == 0 && kernel->sum == TW_F32 ? 1 << between(0, 3)
+                                                                : 1;
+    const int64_t outputs = !is_depthwise ? between(1, 20) : inputs > 1 ? inputs : between(1, 2);
     int64_t shapes[3][RANK] = {
         {images, groups * inputs}, {groups * outputs, inputs}, {images, groups * outputs}};
     EACH(i, 2) {

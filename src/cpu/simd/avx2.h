@@ -21,6 +21,8 @@ INLINE vector zip(int size, int half, vector a, vector b) {
                          : _mm256_permute2x128_si256(low, high, 0x20));
 }
 
+INLINE vector permute(vector value, u32s places) { return _mm256_permutevar8x32_ps(value, (__m256i)places); }
+
 INLINE vector widen(tw_type type, const char *from) {
     const __m128i codes = _mm_loadu_si128((const void *)from);
     switch (type) {

@@ -17,6 +17,8 @@ INLINE vector zip(int size, int half, vector a, vector b) {
     return _mm512_permutex2var_ps(a, (__m512i)((size == 4 ? singles : pairs) + 8U * (unsigned)half), b);
 }
 
+INLINE vector permute(vector value, u32s places) { return _mm512_permutexvar_ps((__m512i)places, value); }
+
 INLINE vector widen(tw_type type, const char *from) {
     const __m256i codes = _mm256_loadu_si256((const void *)from);
     switch (type) {

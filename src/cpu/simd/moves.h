@@ -2,16 +2,32 @@
 #pragma once
 #include "cpu/simd/vector.h"
 
-static void copy(tw_rows to, tw_rows from, int64_t rows, int64_t cols, int64_t size) {
-    const int64_t bytes = cols * size, whole = bytes / VECTOR_BYTES * VECTOR_BYTES, words = bytes / 4 * 4;
-    const part rest = first_bytes(words - whole);
+INLINE void copy_piece(char *to, const char *from, int bytes) {
+    if (bytes == VECTOR_BYTES)
+        store(to, opaque(load(from)));
+    else
+        memcpy(to, from, (size_t)bytes);
+}
+
+/* The last piece of a row overlaps the one before, since some cores are slow at storing part of a vector. */
+INLINE void copy_in_pieces(tw_rows to, tw_rows from, int64_t rows, int64_t bytes, int piece) {
     for (; rows > 0; rows--, to.data += to.pitch, from.data += from.pitch) {
-        for (int64_t at = 0; at < whole; at += VECTOR_BYTES)
-            store(to.data + at, opaque(load(from.data + at)));
-        if (words > whole) store_part(to.data + whole, rest, load_part(from.data + whole, rest));
-        if (bytes & 2) memcpy(to.data + words, from.data + words, 2);
-        if (bytes & 1) to.data[bytes - 1] = from.data[bytes - 1];
+        for (int64_t at = 0; at < bytes - piece; at += piece)
+            copy_piece(to.data + at, opaque_pointer(from.data + at), piece);
+        copy_piece(to.data + bytes - piece, from.data + bytes - piece, piece);
     }
+}
+
+static void copy(tw_rows to, tw_rows from, int64_t rows, int64_t cols, int64_t size) {
+    const int64_t bytes = cols * size;
+    if (bytes >= VECTOR_BYTES)
+        copy_in_pieces(to, from, rows, bytes, VECTOR_BYTES);
+    else if (bytes >= 16)
+        copy_in_pieces(to, from, rows, bytes, 16);
+    else if (bytes >= 4)
+        copy_in_pieces(to, from, rows, bytes, 4);
+    else if (bytes >= 1)
+        copy_in_pieces(to, from, rows, bytes, 1);
 }
 
 /* A square of as many rows as a vector has lanes is transposed by log2(lanes) perfect shuffles. */

@@ -11,6 +11,7 @@ enum { MOST_ROWS = 8, MOST_VECTORS = 4, DOT_ROWS = 4, DOT_COLS = 4 };
 typedef struct recipe {
     tw_type left, right, sum;
     int rows, vectors;
+    bool in_groups;
 } recipe;
 
 /* ---- Outer products: each word of the left operand is broadcast against vectors of the right one ---- */
@@ -201,13 +202,7 @@ INLINE void dot_tile(const tw_tile *tile, recipe t, int rows) {
         left[i] = line_at(tile->left, i, tile->rows);
         UNROLLED_FOR(int j = 0; j < DOT_COLS; j++) sums[i][j] = (vector){0};
     }
-    const int64_t next_tile = tile->ahead->next_tile;
-    for (int64_t at = 0; at < whole; at += lanes) {
-        if (at * SIZE_OF(t.right) % 64 == 0)
-            UNROLLED_FOR(int j = 0; j < DOT_COLS; j++)
-                __builtin_prefetch(right[j] + at * SIZE_OF(t.right) + next_tile, 0, 2);
-        dot_step(t, rows, left, right, at, sums);
-    }
+    for (int64_t at = 0; at < whole; at += lanes) dot_step(t, rows, left, right, at, sums);
     if (tail) {
         pad_tails(left, rows, whole * SIZE_OF(t.left), tail * SIZE_OF(t.left), tails);
         pad_tails(right, DOT_COLS, whole * SIZE_OF(t.right), tail * SIZE_OF(t.right), tails + DOT_ROWS);
@@ -240,20 +235,31 @@ INLINE void dot(const tw_tile *tile, recipe t) {
 
 /* ---- Products lane by lane ---- */
 
+/* For each lane, the first of its group. */
+INLINE u32s group_starts(int64_t group) {
+    u32s places;
+    UNROLLED_FOR(int i = 0; i < VECTOR_BYTES / 4; i++) places[i] = (uint32_t)i;
+    return places & -(uint32_t)group;
+}
+
 INLINE void lanes_pass(const tw_tile *tile, recipe t, outline shape, part last, int64_t row) {
+    const u32s starts = group_starts(tile->group);
     vector sums[MOST_ROWS][MOST_VECTORS];
     UNROLLED_FOR(int i = 0; i < shape.rows; i++)
         UNROLLED_FOR(int j = 0; j < shape.vectors; j++) sums[i][j] = (vector){0};
     fetch_ahead(tile->ahead, shape.rows * shape.vectors * VECTOR_BYTES / 32);
-    for (const tw_tap *tap = tile->taps; tap < tile->taps + tile->depth; tap++)
+    for (const tw_tap *tap = tile->taps; tap < tile->taps + tile->depth; tap++) {
+        const u32s places = starts + (uint32_t)tap->member;
         UNROLLED_FOR(int64_t j = 0; j < shape.vectors; j++) {
-
             const char *left = tile->left.data + (tap->left + row * tile->left.line);
-
             const vector b = load_vector(tile->right.data + tap->k * tile->right.step, j, shape, last);
-            UNROLLED_FOR(int i = 0; i < shape.rows; i++, left += tile->left.line)
-                sums[i][j] = multiply_add(t.left, t.right, load_vector(left, j, shape, last), b, sums[i][j]);
+            UNROLLED_FOR(int i = 0; i < shape.rows; i++, left += tile->left.line) {
+                const vector a = load_vector(left, j, shape, last);
+                sums[i][j] =
+                    multiply_add(t.left, t.right, t.in_groups ? permute(a, places) : a, b, sums[i][j]);
+            }
         }
+    }
     const tw_tile place = {.sums = tile->sums + row * tile->pitch, .pitch = tile->pitch};
     store_sums(&place, t, shape, last, tile->accumulate, sums);
 }
@@ -266,13 +272,19 @@ INLINE void lanes_rows(const tw_tile *tile, recipe t, outline shape, part last) 
     ROLLED_FOR(; row < fixed.rows; row++) lanes_pass(&fixed, t, single, last, row);
 }
 
-INLINE void lanes(const tw_tile *tile, recipe t) { FOR_WIDTH(lanes_rows, tile, t, 4); }
+INLINE void lanes(const tw_tile *tile, recipe t) {
+    const recipe grouped = {t.left, t.right, t.sum, t.rows, t.vectors, true};
+    if (t.sum == TW_F32 && tile->group > 1)
+        FOR_WIDTH(lanes_rows, tile, grouped, 4);
+    else
+        FOR_WIDTH(lanes_rows, tile, t, 4);
+}
 
 /* ---- The table. A set lists its microkernels once, as X(form, name, left, right, sum, rows, vectors, rate)
  * ---- */
 
 #define DEFINE_MICROKERNEL(form, name, left, right, sum, rows, vectors, rate)                                \
-    static void name(const tw_tile *tile) { form(tile, (recipe){left, right, sum, rows, vectors}); }
+    static void name(const tw_tile *tile) { form(tile, (recipe){left, right, sum, rows, vectors, false}); }
 
 #define LIST_MICROKERNEL(form, name, left, right, sum, rows, vectors, rate)                                  \
     {#name, FORM_OF_##form, left, right, sum, rows, SHAPE_OF_##form(left, sum, vectors),                     \

@@ -2,12 +2,12 @@
  *
  * Each instruction set adds what C's vector operators cannot say:
  *
- *     part     first_bytes(int64_t count)               names the first `count` bytes, a multiple of 4
- *     vector   load_part(const char *, part)            the other bytes are 0, and their memory is not
- * touched void     store_part(char *, part, vector) vector   zip(int size, int half, vector, vector)
- * alternates the 4- or 8-byte units of one half of each vector   widen(tw_type, const char *) loads f16 or
- * bf16 as f32, and bytes as i16 vector   multiply_add(tw_type left, tw_type right, vector, vector, vector
- * sum)     word by word
+ * - first_bytes(count): a `part` that names the first `count` bytes, a multiple of 4.
+ * - load_part(from, part), store_part(to, part, value): the other bytes read as 0, and are not touched.
+ * - zip(size, half, a, b): alternates the 4- or 8-byte units of one half of each.
+ * - permute(value, places): picks a 4-byte unit for each place.
+ * - widen(type, from): loads f16 or bf16 as f32, and bytes as i16.
+ * - multiply_add(left, right, a, b, sum): word by word.
  *
  * Types and sizes are constants by the time these are inlined, so their branches cost nothing. */
 #pragma once
