@@ -147,6 +147,7 @@ static tw_status parse_gguf_keys(const char *text, keys *k) {
 }
 
 static tw_status parse(const char *format, tw_scheme *scheme) {
+    format += strspn(format, " ");
     const char *rest = format + strcspn(format, " ");
     keys k = {.codes = TW_UNSET, .rows = 1};
     *scheme = (tw_scheme){0};
@@ -172,6 +173,8 @@ tw_status tw_parse_format(const char *name, const char *format, tw_scheme *schem
     if (!format) return tw_fail(TW_ERR_TYPE, "%s has no format; it must be quantized", name);
     if (strnlen(format, TW_FORMAT_SIZE) == TW_FORMAT_SIZE)
         return tw_fail(TW_ERR_TYPE, "%s has a format of more than %d characters", name, TW_FORMAT_SIZE - 1);
+    if (strpbrk(format, "\t\r\n"))
+        return tw_fail(TW_ERR_TYPE, "%s has a format of several lines, or with a tab", name);
     if (parse(format, scheme) == TW_OK) return TW_OK;
     return tw_fail(TW_ERR_TYPE, "%s has the format \"%s\"; %s", name, format, tw_last_error());
 }
@@ -189,7 +192,7 @@ tw_status tw_fastest_format(tw_device *device, const char *format, char fastest[
     const bool in_tiles = device && device->ops->prefers_tiles && device->ops->prefers_tiles(device) &&
                           gains_from_tiles(scheme);
     const char *order = strstr(format, "order=");
-    const char *after = order ? order + strcspn(order, " \t\r\n") : "";
+    const char *after = order ? order + strcspn(order, " ") : "";
     const int before = order ? (int)(order - format) - (order > format) : (int)strlen(format);
     char text[TW_FORMAT_SIZE];
     if (snprintf(text, sizeof text, "%.*s%s%s", before, format, after + (order == format),

@@ -1,11 +1,7 @@
-/* The CPU's vector loops over quantized weights against the plain decoder, in buffers with no slack. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
+/* The CPU's vector loops over quantized weights against the plain decoder, in buffers with no slack.
+ * It does without cmocka, so that it can be cross-compiled. */
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,6 +10,12 @@
 enum { M = 11, N = 35, MOST_K = 4608 };
 
 static float x[M * MOST_K], w[N * MOST_K], y[M * N];
+
+static void require(bool holds, const char *format) {
+    if (holds) return;
+    printf("%s failed; the last error was: %s\n", format, tw_last_error());
+    exit(1);
+}
 
 static uint32_t random_bits(void) {
     static uint64_t state = 1;
@@ -48,23 +50,24 @@ static void check_product(const tw_tensor *q, int64_t k, const char *blueprint) 
                              .precision = blueprint ? TW_PRECISION_FAST : TW_PRECISION_EXACT,
                              .blueprint = blueprint});
     if (blueprint && status == TW_ERR_BLUEPRINT) {
-        assert_non_null(strstr(tw_last_error(), has_int8(q->format) ? "needs AVX2" : "needs integer"));
+        require(strstr(tw_last_error(), has_int8(q->format) ? "needs AVX2" : "needs integer"), q->format);
         return;
     }
-    assert_int_equal(status, TW_OK);
+    require(status == TW_OK, q->format);
     for (int i = 0; i < M * N; i++) {
         double want = 0, bound = 0;
         for (int64_t p = 0; p < k; p++) {
             want += (double)x[i / N * k + p] * w[i % N * k + p];
             bound += 127 * fabsf(w[i % N * k + p]);
         }
-        if (!(fabs(y[i] - want) <= 1e-6 * bound))
-            fail_msg("%s, k = %d, %s: element %d is %g, not %g", q->format, (int)k,
-                     blueprint ? blueprint : "exact", i, y[i], want);
+        if (fabs(y[i] - want) <= 1e-6 * bound) continue;
+        printf("%s, k = %d, %s: element %d is %g, not %g\n", q->format, (int)k,
+               blueprint ? blueprint : "exact", i, y[i], want);
+        exit(1);
     }
 }
 
-static void products_match_the_decoded_values(void **state) {
+int main(void) {
     static const struct {
         const char *format;
         int64_t k;
@@ -91,27 +94,23 @@ static void products_match_the_decoded_values(void **state) {
         {"codes=u2 group=8", .k = 50},
         {"q4g128 order=tiles", .k = 130},
     };
-    (void)state;
     for (size_t c = 0; c < TW_COUNT(cases); c++) {
         const int64_t shape[] = {N, cases[c].k};
         const tw_tensor plain = {w, TW_F32, 2, .shape = shape};
         tw_tensor q = {.format = cases[c].format, .rank = 2, .shape = shape};
-        assert_int_equal(tw_quantized_size(&q, &q.size), TW_OK);
-        assert_non_null(q.data = malloc(q.size));
+        require(tw_quantized_size(&q, &q.size) == TW_OK, q.format);
+        require((q.data = malloc(q.size)), q.format);
         for (int64_t i = 0; i < N * shape[1]; i++) w[i] = (float)(random_bits() % 2001) - 900;
         if (cases[c].block_bytes)
             fill_blocks(&q, cases[c].block_bytes, cases[c].scales_at, cases[c].scale_bytes);
         else
-            assert_int_equal(tw_quantize(&(tw_quantize_args){.from = &plain, .to = &q}), TW_OK);
-        assert_int_equal(tw_dequantize(&(tw_quantize_args){.from = &q, .to = &plain}), TW_OK);
+            require(tw_quantize(&(tw_quantize_args){.from = &plain, .to = &q}) == TW_OK, q.format);
+        require(tw_dequantize(&(tw_quantize_args){.from = &q, .to = &plain}) == TW_OK, q.format);
         check_product(&q, shape[1], NULL);
         check_product(&q, shape[1], "int8=1");
         check_product(&q, shape[1], "int8=2");
         free(q.data);
     }
-}
-
-int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(products_match_the_decoded_values)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    printf("%zu formats passed\n", TW_COUNT(cases));
+    return 0;
 }

@@ -15,7 +15,7 @@ INLINE vector bytes_as_floats(const u8 *from, bool is_signed) {
     const __m128i bytes = _mm_loadl_epi64((const void *)from);
     return _mm256_cvtepi32_ps(is_signed ? _mm256_cvtepi8_epi32(bytes) : _mm256_cvtepu8_epi32(bytes));
 #else
-    vector value;
+    vector value = {0};
     UNROLLED_FOR(int i = 0; i < FLOATS; i++) value[i] = is_signed ? (f32)(i8)from[i] : (f32)from[i];
     return value;
 #endif
