@@ -3,6 +3,7 @@
 import re
 import subprocess
 
+import numpy as np
 import pytest
 
 import tilewright as tw
@@ -95,6 +96,17 @@ def test_no_spill_and_no_warning(problem, arch):
 def test_no_wgmma_is_serialized(problem):
     """What .ci/checks/nvrtc12.sh asks of an older compiler, whose register counts differ."""
     assert not [line for line in complaints(explain(problem, "offline:sm_90").compiler_log) if "C75" in line]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ARCHS)
+def test_the_quantizer_compiles(arch):
+    """It has no plan, so it is compiled beside a user's kernel."""
+    scheme = re.search(r"#define [AB]_SCHEME (.*,.*)", explain("int4-decode", "offline:sm_90").source)[1]
+    source = f"#define JOB_SCHEME {scheme}\n#define PLAIN_TYPE BF16\n#define SOURCE_ORDER 0\n"
+    source += '#include "recode.c"\nFN void idle(SHARED u8 *shared, tensor y) {}'
+    out = np.zeros(1)
+    assert tw.kernel(source, "idle", threads=64)(out=out, blocks=0, device=f"offline:sm_{arch}") is out
 
 
 def test_a_spill_and_a_serialized_wgmma_would_be_noticed():

@@ -26,7 +26,7 @@ typedef struct tw_kernel_call {
     tw_input constants[TW_MAX_INPUTS];
 } tw_kernel_call;
 
-tw_status tw_read_kernel_call(const tw_kernel_args *args, tw_sizes sizes, tw_kernel_call *call);
+tw_status tw_read_kernel_call(const tw_kernel_args *theirs, tw_sizes sizes, tw_kernel_call *call);
 
 static inline bool tw_has_blocks(const tw_launch_shape *shape) {
     return shape->blocks[0] && shape->blocks[1] && shape->blocks[2];
