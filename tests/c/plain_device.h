@@ -191,4 +191,4 @@ static const tw_device_ops plain_ops = {.prepare = plain_prepare,
                                         .synchronize = plain_synchronize,
                                         .is_capturing = plain_is_capturing,
                                         .time = plain_time};
-static tw_device plain_device = {&plain_ops, "plain", "a device for tests"};
+__attribute__((unused)) static tw_device plain_device = {&plain_ops, "plain", "a device for tests"};
