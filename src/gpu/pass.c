@@ -130,7 +130,7 @@ void tw_open_pass(tw_pass *pass, const char *kernel, const tw_job *job, int out_
 int64_t tw_schedule_tiles(tw_pass *pass, const tw_job *job, int rows, int cols, int64_t band) {
     geometry *g = &pass->geometry;
     const int64_t down = tw_ceil_div(job->m, rows), across = tw_ceil_div(job->n, cols);
-    band = tw_min(band, down);
+    band = tw_max(tw_min(band, down), 1);
     g->batch_tiles = tw_divisor(down * across);
     g->band_tiles = tw_divisor(band * across);
     g->band_rows = tw_divisor(band);
@@ -159,6 +159,7 @@ tw_status tw_compile_pass(tw_gpu *gpu, tw_pass *pass) {
 
 tw_status tw_launch_pass(tw_gpu *gpu, const tw_pass *pass, const tw_binding *bindings, void *scratch,
                          void *stream, bool runs_beside) {
+    if (pass->shape.blocks[0] == 0) return TW_OK; /* the copy of an operand whose k is 0 */
     geometry shape;
     const size_t size = offsetof(geometry, views) + (size_t)pass->slots * sizeof(view);
     memcpy(&shape, &pass->geometry, size);

@@ -142,6 +142,8 @@ void tw_repack(tw_job *product, int slot, const tw_supply *supply, int64_t *used
 
 bool tw_can_fold(const tw_job *job) {
     const size_t size = tw_type_size(job->views[TW_A].type);
+    if (job->views[TW_A].type == TW_UE8M0 || job->views[TW_B].type == TW_UE8M0)
+        return false; /* it has no zero */
     return job->window_rank && tw_k_is_filter(job) && job->batches == 1 && job->k > 0 && job->k_axes[1] > 1 &&
            job->window[0].k_step == 1 && job->k_axes[0] * (int64_t)size < 32 &&
            size == tw_type_size(job->views[TW_B].type);

@@ -8,6 +8,9 @@
 #include "gpu/routines/routine.h"
 #include "gpu/scratch.h"
 
+/* Kernels count along each side in 32 bits, with room for a last tile that overhangs. */
+enum { LONGEST_SIDE = INT32_MAX - (1 << 20) };
+
 int tw_next_option(tw_search *search, const int *options, int count) {
     search->options[search->depth] = count;
     return options[search->taken[search->depth++]];
@@ -135,6 +138,16 @@ static bool may_gain_by_swapping(const tw_job *job) {
            job->k > 8 * tw_min(job->m, job->n) || job->n <= 32 || tw_fast_side(job, TW_A) == TW_ROWS;
 }
 
+/* A copy of the images has a row for each pixel, and for any padding that is folded in. */
+static double copied_pixels(const tw_job *job) {
+    double pixels = (double)job->m_axes[TW_AXES - 1] * (double)job->k_axes[TW_AXES - 1];
+    for (int i = 0; i < job->window_rank; i++) {
+        const tw_window *w = &job->window[i];
+        pixels *= (double)tw_max(w->size, (job->m_axes[i + 1] - 1) * w->m_step + job->k_axes[i + 1]);
+    }
+    return pixels;
+}
+
 static bool decide(tw_search *search, const forms *jobs) {
     static const int ORDER[] = {0, 1, 2, 3, 4, 5, 6, 7};
     const int routine = TW_CHOOSE_FROM(search, routine, ORDER, TW_ROUTINES);
@@ -149,6 +162,9 @@ static bool decide(tw_search *search, const forms *jobs) {
                "batch_invariant needs fold=1 here, whatever the batch");
     search->job = swap || folds ? &jobs->other : &jobs->plain;
     if (!tw_routines[routine]->decide(search)) return false;
+    const bool copies_a = folds || search->made.of[TW_A].repack == 1;
+    TW_REQUIRE(search, !copies_a || copied_pixels(&jobs->plain) <= LONGEST_SIDE,
+               "fold=1 and a.repack=1 copy at most %d pixels", LONGEST_SIDE);
     const char *ignored = tw_ignored_key(&search->forced, &search->made);
     TW_REQUIRE(search, !ignored, "the %s routine cannot take that value of %s", tw_routine_name(routine),
                ignored);
@@ -181,9 +197,7 @@ static void insert(const tw_candidate *candidate, tw_candidate *best, int most, 
     best[at] = *candidate;
 }
 
-/* Kernels count along each side in 32 bits, with room for a last tile that overhangs. */
 static tw_status check_limits(const tw_chip *chip, const tw_problem *problem) {
-    const int64_t most = INT32_MAX - (1 << 20);
     int64_t longest = tw_max(tw_max(problem->batches, problem->m), tw_max(problem->n, problem->k));
     for (int i = 0; problem->windowed && i < TW_WINDOW_AXES; i++) {
         const tw_window *w = &problem->window[i];
@@ -191,9 +205,9 @@ static tw_status check_limits(const tw_chip *chip, const tw_problem *problem) {
                               llabs(w->k_step) * (problem->k_axes[i + 1] - 1);
         longest = tw_max(longest, tw_max(w->size, reach));
     }
-    if (longest > most)
-        return tw_fail(TW_ERR_SHAPE, "the product has a side of %lld; on a GPU the limit is %lld",
-                       (long long)longest, (long long)most);
+    if (longest > LONGEST_SIDE)
+        return tw_fail(TW_ERR_SHAPE, "the product has a side of %lld; on a GPU the limit is %d",
+                       (long long)longest, LONGEST_SIDE);
     bool has_f64 = problem->sum_type == TW_F64 || problem->views[TW_OUT].type == TW_F64 ||
                    problem->views[TW_OUT2].type == TW_F64;
     for (int i = 0; i < problem->node_count; i++) has_f64 |= problem->nodes[i].type == TW_F64;

@@ -64,6 +64,13 @@ def test_k_of_zero_gives_zeros_and_the_epilogue_still_applies(device, rng, kind)
     product(a, b, bias=bias, epilogue_oracle=lambda acc: acc + bias).check_every_routine(device)
 
 
+@pytest.mark.parametrize(
+    "kind, options", [("f16", {"prologue_a": "a + 1"}), ("f32", {"prologue_b": "b + 1"}), ("ue8m0", {})]
+)
+def test_k_of_zero_with_operands_that_would_be_copied(device, rng, kind, options):
+    product(*operands(rng, 5, 7, 0, kind), "f32", **options).check(device)
+
+
 @pytest.mark.parametrize("kind", ["f32", "f16"])
 def test_more_than_65535_batches(device, kind):
     batches, side = 65537, 1 if is_emulated(device) else 16

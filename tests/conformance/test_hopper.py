@@ -4,11 +4,14 @@ import numpy as np
 import pytest
 from test_convolutions import Layer
 
+import tilewright as tw
 from harness import (
     CHANNELS_LAST,
     COLUMNS,
     PACKED,
     ROWS,
+    TYPES,
+    Case,
     assert_same,
     normal,
     operands,
@@ -133,3 +136,20 @@ def test_a_deep_product_is_split_alike_for_every_m(device, rng):
     one, many = (case.run(device)["out"] for case in cases)
     assert_same(one, many[:1])
     assert_same(many, wide(a) @ wide(b), 0.02)
+
+
+def test_padding_of_a_type_without_zero(device):
+    x, w = (
+        place(np.full(shape, 2.0**power, TYPES["ue8m0"]))
+        for shape, power in [((1, 1, 4), -120), ((8, 1, 3), 120)]
+    )
+    Case(tw.conv, x, w, padding=1, out=poisoned((1, 8, 4), "f32"), want=[2, 3, 3, 2]).check(device)
+    with pytest.raises(ValueError, match="fold=1 needs"):
+        tw.conv(x, w, padding=1, device=device, blueprint="fold=1")
+
+
+@pytest.mark.parametrize("blueprint", ["fold=1", "fold=0 a.repack=1"])
+def test_images_too_many_to_copy_are_not(device, blueprint):
+    x, w = tw.Spec((50000, 3, 224, 224), "f16"), tw.Spec((64, 3, 8, 8), "f16")
+    with pytest.raises(ValueError, match=r"copy at most \d+ pixels"):
+        tw.explain(tw.conv, x, w, stride=8, padding=1, device=device, blueprint=blueprint)
