@@ -39,13 +39,13 @@ class Workload:
     quantize: str | None = None
 
 
-class FirstOutput(nn.Module):
-    def __init__(self, model: nn.Module, *keywords: str) -> None:
+class Calling(nn.Module):
+    def __init__(self, model: nn.Module, call: Callable[[Any, Tensor], Any]) -> None:
         super().__init__()
-        self.model, self.keywords = model, keywords
+        self.model, self.call = model, call
 
     def forward(self, tokens: Tensor) -> Any:
-        return self.model(**dict.fromkeys(self.keywords, tokens))[0]
+        return self.call(self.model, tokens)
 
 
 def bert(small: bool) -> Workload:
@@ -53,7 +53,9 @@ def bert(small: bool) -> Workload:
 
     config = BertConfig(num_hidden_layers=1 if small else 12)
     tokens = torch.randint(config.vocab_size, (2, 16) if small else (32, 256))
-    return Workload(FirstOutput(BertModel(config).half(), "input_ids"), (tokens,))
+    # Under a compiler BertModel.forward makes a mask that hides nothing, and rules out flash attention.
+    model = Calling(BertModel(config).half(), lambda m, tokens: m.encoder(m.embeddings(tokens))[0])
+    return Workload(model, (tokens,))
 
 
 def resnet(small: bool) -> Workload:
@@ -77,7 +79,7 @@ def gpt2(small: bool) -> Workload:
     tokens = torch.randint(config.vocab_size, (2, 8) if small else (8, 1024))
     model = GPT2LMHeadModel(config).bfloat16()
     model.loss_type = "ForCausalLM"  # or it logs a warning, which splits the compiled graph
-    return Workload(FirstOutput(model, "input_ids", "labels"), (tokens,), trains=True)
+    return Workload(Calling(model, lambda m, tokens: m(tokens, labels=tokens).loss), (tokens,), trains=True)
 
 
 class DecodeStep(nn.Module):

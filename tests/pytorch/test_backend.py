@@ -9,7 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+import tilewright as tw
 import tilewright.torch as twt
+from tilewright.torch import _lowering
 from tilewright.torch._product import Product
 
 pytestmark = pytest.mark.slow  # Inductor runs a C++ compiler
@@ -126,6 +128,21 @@ def test_training(place, how, epilogues, left_to_pytorch):
     torch.testing.assert_close(found, step(original), atol=1e-4, rtol=1e-4)
     assert not left
     assert any(first.startswith("gelu(") and second for first, second in epilogues) == ("backend" in how)
+
+
+def test_odd_rows_that_inductor_computes_are_aligned(place, monkeypatch):
+    def loss(x, w):
+        return F.cross_entropy(F.linear(x, w).flatten(0, 1), torch.arange(6, device=place))
+
+    strides, matmul = [], tw.matmul
+    monkeypatch.setitem(_lowering._ROW_ALIGNMENT, place, 16)
+    monkeypatch.setattr(tw, "matmul", lambda a, b, **x: strides.append(a.stride()) or matmul(a, b, **x))
+    x, w = (torch.randn(shape, device=place, requires_grad=True) for shape in ((2, 3, 8), (37, 8)))
+    gradients = [
+        torch.autograd.grad(f(x, w), (x, w)) for f in (torch.compile(loss, backend=twt.backend), loss)
+    ]
+    torch.testing.assert_close(*gradients)
+    assert sorted(strides[1:]) == [(1, 40), (40, 1)]
 
 
 def test_quantized_layers_are_fused(place, epilogues):

@@ -21,6 +21,6 @@ def backend(
 
     from ._lowering import TakeProducts
 
-    # Inductor's padding of odd sizes would only add copies: tilewright reads such operands as they lie.
+    # Inductor's padding of odd sizes copies every operand. The pass pads only those that cost nothing.
     settings = {"shape_padding": False, **list_mode_options(mode or "default"), **(options or {})}
     return compile_fx(graph, inputs, config_patches=settings | {"post_grad_custom_pre_pass": TakeProducts()})

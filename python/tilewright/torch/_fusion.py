@@ -6,15 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 from torch._inductor.pattern_matcher import stable_topological_sort
-from torch._inductor.virtualized import V
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from ._formula import names_in
 from ._functions import FLOATS
+from ._nodes import CONVERT, RESHAPES, emit, is_elementwise, value_of
 from ._operators import OPERATORS, operator_call, product_of
 from ._product import Conv, Product
 
-aten, CONVERT = torch.ops.aten, torch.ops.prims.convert_element_type.default
+aten = torch.ops.aten
 
 _SPELLINGS = {
     **{getattr(aten, name): f"{name}({{}})" for name in ("abs", "exp", "log", "sqrt", "rsqrt", "round")},
@@ -26,7 +26,6 @@ _SPELLINGS = {
     **{aten.maximum: "max({}, {})", aten.clamp_min: "max({}, {})"},
 }
 _POWERS = {2: "({0} * {0})", 3: "(({0} * {0}) * {0})"}
-_RESHAPES = (aten.reshape.default, aten.view.default)
 
 # Activations reach this pass in pieces. Whole, they are shorter, and faster on a GPU.
 _ACTIVATIONS = {
@@ -40,10 +39,6 @@ _ACTIVATIONS = {
 _MAX_OPERATIONS, _MAX_INPUTS = 40, 8  # past these, an epilogue is slower than a kernel of its own
 
 
-def _value(node: fx.Node) -> Any:
-    return node.meta.get("val")
-
-
 def _same(left: Any, right: Any) -> bool:
     return statically_known_true(sym_eq(left, right))
 
@@ -53,22 +48,11 @@ def _lie_alike(x: Tensor, y: Tensor) -> bool:
     return _same(x.shape, y.shape) and all(_same(side, 1) or _same(i, j) for side, i, j in axes)
 
 
-def _is_elementwise(node: fx.Node) -> bool:
-    return node.target is CONVERT or torch.Tag.pointwise in getattr(node.target, "tags", ())
-
-
-def _emit(graph: fx.Graph, target: Any, *arguments: Any) -> fx.Node:
-    node = graph.call_function(target, arguments)
-    with V.fake_mode:
-        node.meta["val"] = target(*fx.map_arg(arguments, _value))
-    return node
-
-
 class _Region:
     """A product and the nodes after it that its epilogue could compute, with the text of each."""
 
     def __init__(self, root: fx.Node, product: Product) -> None:
-        self.root, self.product, self.out = root, product, _value(root)
+        self.root, self.product, self.out = root, product, value_of(root)
         self.texts = {root: f"({product.epilogue})"}
         self.shapes: dict[fx.Node, Any] = {root: None}  # the argument of the last reshape on the way
         self.inputs: dict[fx.Node, tuple[str, list[int] | None]] = {}  # a name, and a shape if it needs one
@@ -90,22 +74,22 @@ class _Region:
         if text.count("(") <= _MAX_OPERATIONS:
             source = next(x for x in node.all_input_nodes if x in self.texts)
             self.texts[node] = text
-            self.shapes[node] = node.args[1] if node.target in _RESHAPES else self.shapes[source]
+            self.shapes[node] = node.args[1] if node.target in RESHAPES else self.shapes[source]
 
     def can_hold(self, node: fx.Node) -> bool:
         """Whether it has the product's elements, in the same order, and no more precision than the sums."""
-        value, sources = _value(node), [x for x in node.all_input_nodes if x in self.texts]
+        value, sources = value_of(node), [x for x in node.all_input_nodes if x in self.texts]
         if not sources or not isinstance(value, Tensor) or node.kwargs:
             return False
         if (value.dtype == torch.float64) != (self.out.dtype == torch.float64) and value.dtype != torch.bool:
             return False
-        if node.target in _RESHAPES:
+        if node.target in RESHAPES:
             return not isinstance(self.product.form, Conv)
-        return all(_lie_alike(value, _value(x)) for x in sources)
+        return all(_lie_alike(value, value_of(x)) for x in sources)
 
     def spell(self, node: fx.Node) -> str | None:
-        packet, is_float = getattr(node.target, "overloadpacket", None), _value(node).dtype in FLOATS
-        if node.target in _RESHAPES or node.target is CONVERT:
+        packet, is_float = getattr(node.target, "overloadpacket", None), value_of(node).dtype in FLOATS
+        if node.target in RESHAPES or node.target is CONVERT:
             return self.texts.get(node.args[0]) if is_float else None  # type: ignore[arg-type]
         spelling, arguments = _SPELLINGS.get(packet, ""), node.args
         if len(arguments) != spelling.count("{}"):
@@ -114,7 +98,7 @@ class _Region:
             spelling, arguments = _POWERS.get(node.args[1], ""), node.args[:1]  # type: ignore[arg-type]
         if not spelling or not (is_float or any(sign in spelling for sign in "<=>")):
             return None
-        terms = [self.term(x, _value(node)) for x in arguments]
+        terms = [self.term(x, value_of(node)) for x in arguments]
         return spelling.format(*terms) if all(terms) else None
 
     def term(self, argument: Any, result: Tensor) -> str | None:
@@ -123,11 +107,11 @@ class _Region:
             return repr(float(argument)) if fits else None
         if argument in self.texts or argument in self.downstream:
             return self.texts.get(argument)
-        value = _value(argument)
+        value = value_of(argument)
         if not isinstance(value, Tensor) or value.device != self.out.device or value.is_complex():
             return None
         is_full = _same(value.shape, result.shape)
-        if is_full and _is_elementwise(argument) and all(map(_is_elementwise, argument.users)):
+        if is_full and is_elementwise(argument) and all(map(is_elementwise, argument.users)):
             return None  # Inductor would never have stored it
         shape = self.shape_for(value, result, is_full)
         if shape == [] or len(self.inputs) >= _MAX_INPUTS:
@@ -154,10 +138,10 @@ class _Region:
         while len(members) > 1:
             outside = {x: [user for user in x.users if user not in members] for x in members}
             stored = [x for x in members if outside[x]]
-            dtypes, count = {_value(x).dtype for x in stored}, len({self.texts[x] for x in stored})
+            dtypes, count = {value_of(x).dtype for x in stored}, len({self.texts[x] for x in stored})
             # A wider or a second output costs more than it saves, if Inductor still has a kernel to run.
             is_narrow = len(dtypes) == 1 and dtypes <= {x for x in FLOATS if x.itemsize <= self.out.itemsize}
-            is_last = not any(_is_elementwise(user) for x in stored for user in outside[x])
+            is_last = not any(is_elementwise(user) for x in stored for user in outside[x])
             if is_narrow and (count == 1 or (count == 2 and is_last)):
                 return members, stored
             members.pop()
@@ -172,18 +156,20 @@ class _Region:
         used = names_in(" ".join(texts))
         with graph.inserting_before(members[-1].next):
             added = {
-                name: _emit(graph, aten.reshape.default, node, shape) if shape else node
+                name: emit(graph, aten.reshape.default, node, shape) if shape else node
                 for node, (name, shape) in self.inputs.items()
                 if name in used
             }
             names = " ".join([*added, *p.names.split()])
-            p = p._replace(tensors=[*added.values(), *p.tensors], names=names, dtype=_value(stored[0]).dtype)  # type: ignore[list-item]
+            p = p._replace(
+                tensors=[*added.values(), *p.tensors], names=names, dtype=value_of(stored[0]).dtype
+            )  # type: ignore[list-item]
             target, arguments = operator_call(p._replace(epilogue=texts[0], epilogue2="".join(texts[1:])))
-            fused = _emit(graph, target, *arguments)
-            outputs = [_emit(graph, operator.getitem, fused, i) for i in (0, 1)] if texts[1:] else [fused]
+            fused = emit(graph, target, *arguments)
+            outputs = [emit(graph, operator.getitem, fused, i) for i in (0, 1)] if texts[1:] else [fused]
             for node in stored:
                 output, shape = outputs[texts.index(self.texts[node])], self.shapes[node]
-                output = output if shape is None else _emit(graph, aten.reshape.default, output, shape)
+                output = output if shape is None else emit(graph, aten.reshape.default, output, shape)
                 node.replace_all_uses_with(output, lambda user: user not in members)
         for node in reversed(members):
             graph.erase_node(node)
@@ -201,32 +187,32 @@ def _fold_channel_steps(root: fx.Node) -> None:
                 user.args[-1] if len(user.args) == 2 and user.args[0] is node and not user.kwargs else None
             )
             is_step = user.target in (aten.add.Tensor, aten.sub.Tensor, aten.mul.Tensor)
-            value = _value(other) if is_step and isinstance(other, fx.Node) else None
-            if not isinstance(value, Tensor) or value.ndim != _value(root).ndim - 1:
+            value = value_of(other) if is_step and isinstance(other, fx.Node) else None
+            if not isinstance(value, Tensor) or value.ndim != value_of(root).ndim - 1:
                 break
-            if not _same(value.numel(), value.shape[0]) or _value(user).dtype != torch.float32:
+            if not _same(value.numel(), value.shape[0]) or value_of(user).dtype != torch.float32:
                 break
             steps.append(user)
         node = user
     if len(steps) < 3 or steps[0].target is aten.mul.Tensor:
         return
     with graph.inserting_before(steps[-1]):
-        vectors = [_emit(graph, CONVERT, step.args[1], torch.float32) for step in steps]
-        shift = _emit(graph, aten.mul.Tensor, vectors[0], 1 if steps[0].target is aten.add.Tensor else -1)
+        vectors = [emit(graph, CONVERT, step.args[1], torch.float32) for step in steps]
+        shift = emit(graph, aten.mul.Tensor, vectors[0], 1 if steps[0].target is aten.add.Tensor else -1)
         result, scale = steps[0].args[0], None
         for step, vector in zip(steps[1:], vectors[1:], strict=True):
-            shift = _emit(graph, step.target, shift, vector)
+            shift = emit(graph, step.target, shift, vector)
             if step.target is aten.mul.Tensor:
-                scale = _emit(graph, aten.mul.Tensor, scale, vector) if scale else vector
-        result = _emit(graph, aten.mul.Tensor, result, scale) if scale else result
-        steps[-1].replace_all_uses_with(_emit(graph, aten.add.Tensor, result, shift))
+                scale = emit(graph, aten.mul.Tensor, scale, vector) if scale else vector
+        result = emit(graph, aten.mul.Tensor, result, scale) if scale else result
+        steps[-1].replace_all_uses_with(emit(graph, aten.add.Tensor, result, shift))
     for step in reversed(steps):
         graph.erase_node(step)
 
 
 def fuse_epilogues(graph: fx.Graph) -> None:
     forms = {target: form for (form, pair), target in OPERATORS.items() if not pair}
-    for node in [node for node in graph.nodes if node.target in forms and _value(node).dtype in FLOATS]:
+    for node in [node for node in graph.nodes if node.target in forms and value_of(node).dtype in FLOATS]:
         if forms[node.target] is Conv:
             _fold_channel_steps(node)
         region = _Region(node, product_of(forms[node.target], node.args))

@@ -15,6 +15,7 @@ from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_file
 
 from . import _routes
 from ._fusion import fuse_epilogues
+from ._nodes import RESHAPES, emit, is_elementwise, value_of
 
 aten = torch.ops.aten
 
@@ -22,6 +23,35 @@ _ROUTES: dict[Any, Callable[..., Any]] = {
     getattr(aten, name).default: getattr(_routes, name)
     for name in ("mm", "bmm", "addmm", "baddbmm", "convolution", "convolution_backward")
 }
+
+
+_ROW_ALIGNMENT = {"cuda": 16}  # bytes; an operand with other rows is repacked before a fast routine reads it
+
+
+def _reads_as_operand(user: fx.Node) -> bool:
+    if user.target is aten.permute.default:
+        return all(map(_reads_as_operand, user.users))
+    return user.target is aten.mm.default
+
+
+def _align_rows(node: fx.Node) -> None:
+    """A matrix that Inductor computes only for products, such as the logits' gradient, is padded for free."""
+    graph, value, source = node.graph, value_of(node), node
+    while source.target in RESHAPES:
+        source = source.all_input_nodes[0]
+    columns = value.shape[1]
+    if not (is_elementwise(source) and isinstance(columns, int) and value.is_contiguous()):
+        return
+    padding = -columns % max(_ROW_ALIGNMENT.get(value.device.type, 1) // value.itemsize, 1)
+    if not padding or not all(map(_reads_as_operand, node.users)):
+        return
+    with graph.inserting_before(node.next):
+        padded = emit(graph, aten.constant_pad_nd.default, node, [0, padding])
+        aligned = emit(graph, aten.slice.Tensor, padded, 1, 0, columns)
+    node.replace_all_uses_with(aligned, lambda user: user is not padded)
+    for user in aligned.users:
+        if user.target is aten.permute.default:
+            user.meta["val"] = value_of(aligned).permute(user.args[1])
 
 
 def _lower(node: fx.Node) -> None:
@@ -38,8 +68,13 @@ def _lower(node: fx.Node) -> None:
 
 class TakeProducts(CustomGraphPass):
     def __call__(self, graph: fx.Graph) -> None:
+        operands = [x for node in graph.nodes if node.target is aten.mm.default for x in node.all_input_nodes]
+        for node in dict.fromkeys(
+            x.all_input_nodes[0] if x.target is aten.permute.default else x for x in operands
+        ):
+            _align_rows(node)
         for node in [node for node in graph.nodes if node.target in _ROUTES]:
-            if node.all_input_nodes[0].meta["val"].device.type in ("cpu", "cuda"):
+            if value_of(node.all_input_nodes[0]).device.type in ("cpu", "cuda"):
                 with suppress(*_routes.REFUSALS):
                     _lower(node)
         fuse_epilogues(graph)
