@@ -186,6 +186,7 @@ static outcome read_exchanged(tw_py_call *call, tw_py_array *array, PyObject *ob
     }
     if (!read_dlpack(array, &tensor, 0, name)) return FAILED;
     if (array == call->arrays) call->exchange = kind.exchange;
+    if ((uintptr_t)array->tensor.data % tw_type_size(array->tensor.type)) return NEEDS_EXPORT;
     /* Another framework's array has to be ordered against the leader's stream. */
     return array->place == ON_HOST || kind.exchange == call->exchange ? DONE : NEEDS_EXPORT;
 }

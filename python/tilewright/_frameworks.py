@@ -92,6 +92,8 @@ class PyTorch(NumPy):
             raise TypeError(f"{name} is {array.layout} on {array.device}; it must be dense, on a CPU or CUDA")
         if writes and array.is_neg():
             raise ValueError(f"{name} is a negated view, which cannot be written")
+        if not writes and array.data_ptr() % array.itemsize:  # as in some mapped safetensors files
+            return array.detach().clone()
         return array.detach().resolve_neg()
 
 

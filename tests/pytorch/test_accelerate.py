@@ -144,6 +144,18 @@ def test_lazy_and_pruned_layers(left_to_pytorch):
     assert not left
 
 
+def test_weights_at_odd_addresses():
+    aligned, x = nn.Linear(4, 4), torch.randn(3, 4)
+    model = copy.deepcopy(aligned)
+    raw = bytearray(b"\0" + aligned.weight.detach().numpy().tobytes())
+    model.weight.data = torch.frombuffer(raw, dtype=torch.float32, offset=1).view(4, 4)
+    assert model.weight.data_ptr() % 4 == 1
+    torch.testing.assert_close(tw.matmul(x, model.weight.T, bias=model.bias), aligned(x))
+    torch.testing.assert_close(tw.matmul(model.weight, x.T), aligned.weight @ x.T)
+    torch.testing.assert_close(accelerate(model)(x), aligned(x))
+    assert model.weight.data_ptr() % 4 == 0
+
+
 def test_a_wrong_call_gets_pytorchs_error():
     linear = accelerate(nn.Linear(4, 4))
     for x, says in ((torch.ones(2, 5), "cannot be multiplied"), (torch.ones(2, 4).double(), "same dtype")):
@@ -202,8 +214,9 @@ def test_distilgpt2_writes_and_learns_as_before(left_to_pytorch):
     transformers = pytest.importorskip("transformers")
     name = "distilbert/distilgpt2"
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    original = transformers.AutoModelForCausalLM.from_pretrained(name).eval()
-    model = accelerate(copy.deepcopy(original))
+    model = transformers.AutoModelForCausalLM.from_pretrained(name).eval()
+    original = copy.deepcopy(model)
+    accelerate(model)
     prompt = tokenizer("The lighthouse keeper opened the door and", return_tensors="pt")
     story = "The tide came in at noon, and the boats that had lain on the mud since dawn rose one by one."
     tokens = tokenizer(story, return_tensors="pt").input_ids

@@ -200,6 +200,13 @@ def _forward_for(name: str, module: Any) -> _Forward | None:
     return _Watched(name, module)
 
 
+def _align(model: nn.Module) -> None:
+    """A weight mapped from a safetensors file may lie at an odd address, and every call would copy it."""
+    for x in model.parameters():
+        if type(x) is nn.Parameter and x.is_cpu and x.layout == torch.strided and x.data_ptr() % x.itemsize:
+            x.data = x.data.clone()
+
+
 def _quantize_layers(model: nn.Module, format: str) -> None:
     layers: dict[str, Any] = {}
     read_elsewhere: set[Tensor] = set()
@@ -234,6 +241,7 @@ def accelerate(model: Model, *, quantize: str | None = None) -> Model:
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model is a {type(model).__name__}; it must be a torch.nn.Module")
+    _align(model)
     if quantize is not None:
         _quantize_layers(model, quantize)
     for name, module in model.named_modules():
