@@ -363,7 +363,7 @@ typedef void tw_parallel_for(void *pool, int count, void (*task)(void *context, 
 TW_API tw_status tw_set_threads(int count, tw_parallel_for *parallel_for, void *pool);
 TW_API int tw_thread_count(void);
 
-/** Copies `b` [..., k, n], in host memory, into the layout that the CPU multiplies without packing it again.
+/** Copies `b` [..., k, n], in host memory, into the layout that the CPU can multiply without packing it.
  * `*packed` is an ordinary tensor of the same type and shape. One free() releases it and its data. */
 TW_API tw_status tw_pack_weights(const tw_tensor *b, tw_tensor **packed, tw_sizes sizes);
 

@@ -91,7 +91,7 @@ static void find_reaches(const tw_depthwise_strip *strip, const tw_run *rows, re
 void tw_multiply_depthwise(const tw_microkernel *kernel, const tw_depthwise_strip *strip,
                            const tw_tile *whole) {
     const tw_operand *image = strip->image->operand;
-    reach reaches[TW_MOST_TAPS];
+    reach reaches[TW_MOST_TAPS] = {0};
     tw_tap taps[TW_MOST_TAPS];
     tw_tile rows = *whole;
     rows.left = (tw_lines){.data = strip->image->data, .line = image->across.axes[0].stride * image->size};

@@ -41,12 +41,14 @@ static tw_status prepare(tw_device *device, const tw_problem *problem, const cha
     step->largest_input = tw_largest_input(&step->problem);
     for (int slot = TW_A; slot <= TW_B; slot++)
         tw_describe_operand(&step->problem, slot, &step->operands[slot]);
-    const tw_status status = tw_cpu_choose(step, threads, &step->layout);
+    tw_cpu_layout layout;
+    const tw_status status = tw_cpu_choose(step, threads, &layout);
     if (status != TW_OK) {
         free(step);
         return status;
     }
-    const int split = step->layout.blueprint.split;
+    step->layout = layout;
+    const int split = layout.blueprint.split;
     step->base.scratch_size =
         split > 1 && forced.int8 <= TW_INT8_NONE
             ? (size_t)(split * problem->batches * problem->m * problem->n * step->layout.word)

@@ -26,17 +26,17 @@ typedef struct tw_cpu_layout {
     tw_cpu_blueprint blueprint;
     const tw_microkernel *kernel;
     const tw_operand *left, *right;
-    int threads;
     int64_t word;  /* bytes of a sum */
     int64_t slice; /* elements of k */
     int64_t row_blocks, col_blocks, tasks;
     int64_t left_pitch, right_pitch; /* bytes of a packed line */
     int64_t width;                   /* lines in a packed panel of the right operand */
     int64_t right_bytes;             /* of a packed block of the right operand, kc deep */
-    bool keeps_right;                /* the workspace has room for all such blocks of a slice */
     int64_t sums_pitch;              /* bytes between the sums of two left lines */
-    bool sums_in_output;             /* there is nothing to finish */
-    bool transposes_sums;            /* the output runs along the left lines */
+    int threads;
+    bool keeps_right;     /* the workspace has room for all such blocks of a slice */
+    bool sums_in_output;  /* there is nothing to finish */
+    bool transposes_sums; /* the output runs along the left lines */
     int64_t left_at, right_at, sums_at, workspace_bytes; /* bytes into the workspace, after the stage */
     double cycles;
 } tw_cpu_layout;

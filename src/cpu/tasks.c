@@ -79,13 +79,14 @@ typedef struct share {
 } share;
 
 typedef struct job {
+    share shares[TW_MAX_THREADS];
     tw_task *task;
     const void *context;
     int threads;
     fenv_t modes;
-    _Alignas(64) atomic_int arrivals;
+    atomic_int arrivals;
     atomic_bool is_taken; /* every task has been begun */
-    share shares[TW_MAX_THREADS];
+
 } job;
 
 /* A thread does its own share, and then helps with the others. One without a workspace does nothing. */

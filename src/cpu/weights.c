@@ -1,5 +1,5 @@
 /* Weights that are packed once. They take the layout in which the loops pack a left operand, which strides
- * can describe, so the result is an ordinary tensor and the search finds that it need not be packed again. */
+ * can describe, so the result is an ordinary tensor and the search sees that it need not be packed again. */
 #include <stdlib.h>
 
 #include "core/sizes.h"

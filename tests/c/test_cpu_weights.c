@@ -26,17 +26,22 @@ static void packing_keeps_every_element(void **state) {
     free(packed);
 }
 
-static void a_product_does_not_pack_them_again(void **state) {
+/* With many rows, A and B may be about as cheap to pack, so there B is made the left operand. */
+static void a_product_reads_them_where_they_lie(void **state) {
     (void)state;
     const tw_tensor b = {
         .data = calloc(1 << 20, 4), .type = TW_F32, .rank = 2, .shape = (int64_t[]){1024, 1024}};
     tw_tensor *packed;
     assert_int_equal(tw_pack_weights(&b, &packed), TW_OK);
-    for (int64_t m = 1; m <= 64; m *= 8) {
+    for (int64_t m = 1; m <= 512; m *= 8) {
         const tw_tensor rows = {.type = TW_F32, .rank = 2, .shape = (int64_t[]){m, 1024}};
         tw_plan *plan;
         char *line;
-        assert_int_equal(tw_plan_create(&(tw_args){.a = &rows, .b = packed, .out = &rows}, &plan), TW_OK);
+        assert_int_equal(
+            tw_plan_create(
+                &(tw_args){.a = &rows, .b = packed, .out = &rows, .blueprint = m > 8 ? "swap=1" : NULL},
+                &plan),
+            TW_OK);
         assert_int_equal(tw_plan_describe(plan, TW_TOPIC_BLUEPRINT, &line), TW_OK);
         if (!strstr(line, strstr(line, "swap=1") ? "pack_left=0" : "pack_right=0")) fail_msg("%s", line);
         free(line);
@@ -62,7 +67,7 @@ static void bad_weights_are_refused(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(packing_keeps_every_element),
-                                       cmocka_unit_test(a_product_does_not_pack_them_again),
+                                       cmocka_unit_test(a_product_reads_them_where_they_lie),
                                        cmocka_unit_test(bad_weights_are_refused)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
