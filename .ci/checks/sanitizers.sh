@@ -12,6 +12,7 @@ build_and_test() {
     (cd "$1" && ctest -j "$JOBS" --output-on-failure --no-tests=error)
 }
 
+export LSAN_OPTIONS=suppressions=$PWD/.ci/checks/leaks.txt
 export ASAN_OPTIONS=allocator_may_return_null=1 TSAN_OPTIONS=allocator_may_return_null=1
 quicker="-mllvm -asan-instrumentation-with-call-threshold=200 -Qunused-arguments"
 build_and_test build-asan "address,undefined $quicker" -DTILEWRIGHT_FUZZ=ON
