@@ -25,9 +25,10 @@ typedef struct options {
 } options;
 
 static void choose_options(int arch, options *chosen) {
-    /* The warnings left out are of unused variables, which any one blueprint leaves. */
-    *chosen = (options){.list = {chosen->arch, "-std=c++20", "-default-device", "-diag-suppress=177,550",
-                                 "--ptxas-options=-v"}};
+    /* The warnings left out are of the unused variables and unreachable code that any one blueprint leaves.
+     */
+    *chosen = (options){.list = {chosen->arch, "-std=c++20", "-default-device",
+                                 "-diag-suppress=111,128,177,550", "--ptxas-options=-v"}};
     snprintf(chosen->arch, sizeof chosen->arch, "-arch=sm_%d%s", arch, arch == 90 ? "a" : "");
 }
 
