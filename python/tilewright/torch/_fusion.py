@@ -84,7 +84,7 @@ class _Region:
         if (value.dtype == torch.float64) != (self.out.dtype == torch.float64) and value.dtype != torch.bool:
             return False
         if node.target in RESHAPES:
-            return not isinstance(self.product.form, Conv)
+            return self.out.ndim > 0 and not isinstance(self.product.form, Conv)
         return all(_lie_alike(value, value_of(x)) for x in sources)
 
     def spell(self, node: fx.Node) -> str | None:
@@ -161,9 +161,8 @@ class _Region:
                 if name in used
             }
             names = " ".join([*added, *p.names.split()])
-            p = p._replace(
-                tensors=[*added.values(), *p.tensors], names=names, dtype=value_of(stored[0]).dtype
-            )  # type: ignore[list-item]
+            tensors: list[Any] = [*added.values(), *p.tensors]
+            p = p._replace(tensors=tensors, names=names, dtype=value_of(stored[0]).dtype)
             target, arguments = operator_call(p._replace(epilogue=texts[0], epilogue2="".join(texts[1:])))
             fused = emit(graph, target, *arguments)
             outputs = [emit(graph, operator.getitem, fused, i) for i in (0, 1)] if texts[1:] else [fused]
