@@ -1,13 +1,14 @@
 """ggml's product of GGUF weights and f32 activations on the CPU, from the libraries that llama.cpp installs.
 
-They are looked for in the folder GGML_LIBRARY_DIR, and then where the system keeps libraries.
+They are looked for in the folder GGML_LIBRARY_DIR, and then where the system keeps libraries. Build
+them for the processor at hand: conda-forge's use no AVX2, and are many times slower.
 """
 
 import ctypes
 import functools
 import itertools
 import os
-from ctypes import c_bool, c_char_p, c_int64, c_size_t, c_void_p
+from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from torch import Tensor
 from .case import Binder, Call, Operands
 
 TYPES = {"f32": 0, "Q4_0": 2, "Q8_0": 8, "Q4_K": 12, "Q6_K": 14}
+QUIET = ctypes.CFUNCTYPE(None, c_int, c_char_p, c_void_p)(lambda *_: None)
 
 
 class Pool(ctypes.Structure):
@@ -37,6 +39,7 @@ def call(name: str, *arguments: Any, result: Any = c_void_p) -> Any:
 
 @functools.cache
 def backend() -> c_void_p:
+    call("log_set", QUIET, None)
     cpu: c_void_p = call("backend_cpu_init")
     call("backend_cpu_set_n_threads", cpu, torch.get_num_threads())
     return cpu

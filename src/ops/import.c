@@ -125,7 +125,7 @@ static table table_of(const import *im, int input, int64_t matrix) {
 }
 
 FN u32 entry_of(table t, int64_t i, int64_t j) {
-    return (u32)load_code(t.type, t.data, i * t.down + j * t.across);
+    return t.data ? (u32)load_code(t.type, t.data, i * t.down + j * t.across) : 0;
 }
 
 /* Value j of row i, where each of the table's elements holds several from the bottom up. */

@@ -98,7 +98,7 @@ int main(void) {
         const int64_t shape[] = {N, cases[c].k};
         const tw_tensor plain = {w, TW_F32, 2, .shape = shape};
         tw_tensor q = {.format = cases[c].format, .rank = 2, .shape = shape};
-        require(tw_quantized_size(&q, &q.size) == TW_OK, q.format);
+        require(tw_quantized_size(&q, &q.size) == TW_OK && q.size > 0, q.format);
         require((q.data = malloc(q.size)), q.format);
         for (int64_t i = 0; i < N * shape[1]; i++) w[i] = (float)(random_bits() % 2001) - 900;
         if (cases[c].block_bytes)

@@ -18,7 +18,7 @@ typedef u16 lane_halves __attribute__((vector_size(2 * LANES)));
 typedef u8 lane_bytes __attribute__((vector_size(LANES)));
 
 INLINE void store_bytes(int type, char *to, vector x) {
-    const vector number = pick(x == x, x, all(0));
+    const vector number = pick(is_nan(x), all(0), x);
     const vector bounded =
         at_most(all((f32)greatest_integer(type)), at_least(all((f32)least_integer(type)), number));
     const lane_halves halves = __builtin_convertvector((u32s)(bounded + 0x1.8p23f), lane_halves);
@@ -32,8 +32,8 @@ INLINE __m256 widen_fp8(int type, const char *from) {
     const __m128i top = _mm_unpacklo_epi8(_mm_setzero_si128(), _mm_loadl_epi64((const void *)from));
     if (type == E5M2) return _mm256_cvtph_ps(top);
     const __m128i halves = _mm_andnot_si128(_mm_set1_epi16(0x4000), _mm_srai_epi16(top, 1));
-    const __m128i is_nan = _mm_cmpeq_epi16(_mm_add_epi16(top, top), _mm_set1_epi16(-0x200));
-    return _mm256_cvtph_ps(_mm_or_si128(halves, is_nan)) * 256;
+    const __m128i nans = _mm_cmpeq_epi16(_mm_add_epi16(top, top), _mm_set1_epi16(-0x200));
+    return _mm256_cvtph_ps(_mm_or_si128(halves, nans)) * 256;
 }
 #endif
 
@@ -75,8 +75,9 @@ INLINE void convert_all(int to_type, int from_type, tw_operands all) {
     BOTH_WAYS(X, F32, E5M2)                                                                                  \
     BOTH_WAYS(X, F32, I8)                                                                                    \
     BOTH_WAYS(X, F32, U8)                                                                                    \
-    BOTH_WAYS(X, F32, I32) BOTH_WAYS(X, I32, I8) BOTH_WAYS(X, I32, U8) BOTH_WAYS(X, I64, I32) X(I16, I8)     \
-        X(I16, U8) X(F32, I16) X(F32, I64)
+    BOTH_WAYS(X, F32, I32)                                                                                   \
+    BOTH_WAYS(X, I32, I8)                                                                                    \
+    BOTH_WAYS(X, I32, U8) BOTH_WAYS(X, I64, I32) X(I16, I8) X(I16, U8) X(F32, I16) X(F32, I64)
 
 static void convert(tw_type to_type, tw_type from_type, const tw_operands *operands) {
 #define CASE(to, from)                                                                                       \

@@ -28,6 +28,7 @@ typedef struct evaluation {
     int target_count;
     int64_t line, at, lines, length; /* the patch, within the block */
     tw_rows values[TW_MAX_EXPR_NODES];
+    _Alignas(GRANULE) char arena[ARENA];
 } evaluation;
 
 static tw_plane plane_of_slot(const evaluation *e, int slot) {
@@ -147,15 +148,14 @@ static tw_plane evaluate(evaluation *e, const target *t, char **arena, int64_t s
 }
 
 static void evaluate_patches(evaluation *e, int64_t lines, int64_t length) {
-    _Alignas(GRANULE) char arena[ARENA];
-    int64_t nodes = 0, size = TYPE_BYTES(e->problem->sum_type);
+    int64_t nodes = 0, size = e->problem->sum_type == TW_F32 || e->problem->sum_type == TW_I32 ? 4 : 8;
     for (int t = 0; t < e->target_count; t++) {
         const tw_expr expr = e->targets[t].expr;
         nodes += tw_max(expr.count, 1);
         for (int i = 0; i < expr.count; i++)
             size = tw_max(size, TYPE_BYTES(e->problem->nodes[expr.first + i].type));
     }
-    const int64_t share = tw_min(ARENA / GRANULE / nodes * GRANULE, LARGEST_SHARE);
+    const int64_t share = tw_min(ARENA / GRANULE / tw_max(nodes, 1) * GRANULE, LARGEST_SHARE);
     const int64_t pitch = tw_min(tw_round_up(length * size, GRANULE), share);
     const int64_t patch_length = pitch / size, patch_lines = share / pitch;
     for (e->at = 0; e->at < length; e->at += patch_length)
@@ -163,7 +163,7 @@ static void evaluate_patches(evaluation *e, int64_t lines, int64_t length) {
             e->length = tw_min(patch_length, length - e->at);
             e->lines = tw_min(patch_lines, lines - e->line);
             tw_plane results[2];
-            char *free_room = arena;
+            char *free_room = e->arena;
             for (int t = 0; t < e->target_count; t++)
                 results[t] = evaluate(e, &e->targets[t], &free_room, share, pitch);
             for (int t = 0; t < e->target_count; t++)

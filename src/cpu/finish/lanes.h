@@ -14,6 +14,7 @@ INLINE vector fused(vector a, vector b, vector c) { return multiply_add(TW_F32, 
 INLINE vector pick(i32s where, vector yes, vector no) {
     return (vector)((where & (i32s)yes) | (~where & (i32s)no));
 }
+INLINE i32s is_nan(vector x) { return ((i32s)x & 0x7fffffff) > 0x7f800000; }
 INLINE vector magnitude_of(vector x) { return (vector)((u32s)x & 0x7fffffffU); }
 INLINE vector with_sign_of(vector x, vector positive) {
     return (vector)((u32s)positive | ((u32s)x & 0x80000000U));

@@ -26,8 +26,8 @@ INLINE vector apply(tw_op op, vector x, vector y, vector z) {
     case TW_OP_ADD: return x + y;
     case TW_OP_SUBTRACT: return x - y;
     case TW_OP_MULTIPLY: return x * y;
-    case TW_OP_MIN: return pick(x != x, x, at_most(x, y));
-    case TW_OP_MAX: return pick(x != x, x, at_least(x, y));
+    case TW_OP_MIN: return pick(is_nan(x), x, at_most(x, y));
+    case TW_OP_MAX: return pick(is_nan(x), x, at_least(x, y));
     case TW_OP_LESS: return (vector) - (x < y);
     case TW_OP_LESS_EQUAL: return (vector) - (x <= y);
     case TW_OP_EQUAL: return (vector) - (x == y);
@@ -56,8 +56,10 @@ INLINE void apply_to_all(tw_op op, tw_operands all) {
 
 #define FLOAT_FUNCTIONS(X)                                                                                   \
     X(ROUND, round)                                                                                          \
-    X(EXP, exp) X(LOG, log) X(SQRT, sqrt) X(RSQRT, rsqrt) X(TANH, tanh) X(ERF, erf) X(SIGMOID, sigmoid)      \
-        X(GELU, gelu) X(GELU_TANH, gelu_tanh) X(SILU, silu)
+    X(EXP, exp)                                                                                              \
+    X(LOG, log)                                                                                              \
+    X(SQRT, sqrt) X(RSQRT, rsqrt) X(TANH, tanh) X(ERF, erf) X(SIGMOID, sigmoid) X(GELU, gelu)                \
+        X(GELU_TANH, gelu_tanh) X(SILU, silu)
 
 static void operate_f32(tw_op op, const tw_operands *operands) {
 #define CASE(OP, ...)                                                                                        \
@@ -65,9 +67,10 @@ static void operate_f32(tw_op op, const tw_operands *operands) {
     switch (op) {
         FLOAT_FUNCTIONS(CASE)
         CASE(NEGATE, )
-        CASE(ABS, ) CASE(DIVIDE, ) CASE(ADD, ) CASE(SUBTRACT, ) CASE(MULTIPLY, ) CASE(MIN, ) CASE(MAX, )
-            CASE(LESS, ) CASE(LESS_EQUAL, ) CASE(EQUAL, ) CASE(NOT_EQUAL, ) default
-            : apply_to_all(TW_OP_WHERE, *operands);
+        CASE(ABS, )
+        CASE(DIVIDE, )
+        CASE(ADD, ) CASE(SUBTRACT, ) CASE(MULTIPLY, ) CASE(MIN, ) CASE(MAX, ) CASE(LESS, ) CASE(LESS_EQUAL, )
+            CASE(EQUAL, ) CASE(NOT_EQUAL, ) default : apply_to_all(TW_OP_WHERE, *operands);
     }
 #undef CASE
 }
@@ -80,17 +83,17 @@ static void operate_f32(tw_op op, const tw_operands *operands) {
 
 #define CASES_OF_ANY_TYPE(T)                                                                                 \
     EACH(NEGATE, T, op_negate_##T(x[j]))                                                                     \
-    EACH(ABS, T, op_abs_##T(x[j]))                                                                           \
-    EACH(ADD, T, op_add_##T(x[j], y[j]))                                                                     \
-    EACH(SUBTRACT, T, op_subtract_##T(x[j], y[j]))                                                           \
-    EACH(MULTIPLY, T, op_multiply_##T(x[j], y[j]))                                                           \
-    EACH(MIN, T, op_min_##T(x[j], y[j]))                                                                     \
-    EACH(MAX, T, op_max_##T(x[j], y[j]))                                                                     \
-    EACH(LESS, i32, x[j] < y[j])                                                                             \
-    EACH(LESS_EQUAL, i32, x[j] <= y[j])                                                                      \
-    EACH(EQUAL, i32, x[j] == y[j])                                                                           \
-    EACH(NOT_EQUAL, i32, x[j] != y[j])                                                                       \
-    EACH(WHERE, T, ((const i32 *)x)[j] ? y[j] : z[j])
+        EACH(ABS, T, op_abs_##T(x[j]))                                                                       \
+            EACH(ADD, T, op_add_##T(x[j], y[j]))                                                             \
+                EACH(SUBTRACT, T, op_subtract_##T(x[j], y[j]))                                               \
+                    EACH(MULTIPLY, T, op_multiply_##T(x[j], y[j]))                                           \
+                        EACH(MIN, T, op_min_##T(x[j], y[j]))                                                 \
+                            EACH(MAX, T, op_max_##T(x[j], y[j]))                                             \
+                                EACH(LESS, i32, x[j] < y[j])                                                 \
+                                    EACH(LESS_EQUAL, i32, x[j] <= y[j])                                      \
+                                        EACH(EQUAL, i32, x[j] == y[j])                                       \
+                                            EACH(NOT_EQUAL, i32, x[j] != y[j])                               \
+                                                EACH(WHERE, T, ((const i32 *)x)[j] ? y[j] : z[j])
 
 #define F64_FUNCTION(OP, name) EACH(OP, f64, op_##name##_f64(x[j]))
 
