@@ -37,7 +37,7 @@ typedef enum tw_status {
     TW_ERR_UNSUPPORTED, /**< a valid request that this device cannot serve */
     TW_ERR_NO_DEVICE,   /**< no such device, or its driver or compiler is not installed */
     TW_ERR_COMPILE,     /**< a kernel did not compile */
-    TW_ERR_DEVICE,      /**< the device or its driver reported a fault */
+    TW_ERR_DEVICE,      /**< the device or its driver reported a fault; outputs may be partly written */
     TW_ERR_NO_MEMORY,
     TW_ERR_FILE /**< a stored file is damaged or cannot be written */
 } tw_status;
@@ -214,7 +214,8 @@ typedef struct tw_args {
     void *stream;
     bool host_memory; /**< the tensors are in host memory: copy them to the device and back, and wait */
     /** "key=value ...": forces how the product is computed. Keys left out are inferred. A plan of several
-     * problems takes one line for all, or a line for each. */
+     * problems takes one line for all, or a line for each. A key keeps its meaning in later releases, but
+     * what is inferred may change. */
     const char *blueprint;
 
     /** Device memory for the call's own use, aligned to 256 bytes; tw_plan_scratch_size() says how much. If

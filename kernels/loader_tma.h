@@ -47,8 +47,7 @@ FN void batch_coordinates(const problem *p, int slot, int batch, int at[3]) {
     UNROLLED(i, BATCH_RANK) at[i] = p->shape->views[slot].batch[i] ? at[i] : 0;
 }
 
-/* A box of A's patches is a run of pixels by a run of one tap's channels. An im2col map counts taps from
- * whichever lies first in the image. With IS_RECTANGLE, a plain map serves. */
+/* A box of A's patches is a run of pixels by a run of one tap's channels. */
 FN void load_image_box(const problem *p, const tensor_map *map, u32 to, u32 barrier, int blocks, int row,
                        int k) {
     int along_m[5], along_k[5], at[5] = {0, 0, 0, 0, 0}, tap[3] = {0, 0, 0};
@@ -58,17 +57,11 @@ FN void load_image_box(const problem *p, const tensor_map *map, u32 to, u32 barr
     at[0] = filter[0];
     UNROLLED(i, WINDOW_RANK) {
         const window *w = &p->shape->windows[i];
-        const int taps = (K_IS_FILTER ? p->shape->k_axes : p->shape->m_axes)[i + 1].value;
-        const int tap_step = K_IS_FILTER ? w->k_step : w->m_step, first = smaller(0, (taps - 1) * tap_step);
-        at[i + 1] = w->start + first + pixel[i + 1] * (K_IS_FILTER ? w->m_step : w->k_step);
-        tap[i] = filter[i + 1] * tap_step - first;
+        at[i + 1] = w->start + pixel[i + 1] * (K_IS_FILTER ? w->m_step : w->k_step);
+        tap[i] = filter[i + 1] * (K_IS_FILTER ? w->k_step : w->m_step);
     }
     at[WINDOW_RANK + 1] = pixel[4];
-    UNROLLED(i, IS_RECTANGLE ? WINDOW_RANK : 0) at[i + 1] += tap[i];
-    if (IS_RECTANGLE)
-        load_box(to, map, WINDOW_RANK + 2, at, barrier, blocks, KEEP_NORMALLY);
-    else
-        load_patches(to, map, WINDOW_RANK + 2, at, tap, barrier, blocks, KEEP_NORMALLY);
+    load_patches(to, map, WINDOW_RANK + 2, at, tap, barrier, blocks, KEEP_NORMALLY);
 }
 
 FN void load_operand(const problem *p, const tensor_map *map, int slot, u32 stage, u32 barrier, int batch,

@@ -98,11 +98,13 @@ static f32 reciprocal_of_divisor(const tw_problem *problem, const tw_node *node)
 }
 
 /* Prints what goes before the first argument, and returns what goes between it and the second. */
-static const char *print_opening(const tw_node *node, bool approximate, tw_text *text) {
+static const char *print_opening(const tw_problem *problem, const tw_node *node, bool approximate,
+                                 tw_text *text) {
     const char *name = operations[node->op].name, *symbol = operations[node->op].symbol;
     const char *type = tw_type_name(node->type);
-    /* C's operators would not wrap integers. */
-    if (name && (!symbol || tw_is_integer(node->type))) {
+    /* C's operators would not wrap integers, and two kernels may fuse different products with a sum. */
+    const bool stays_apart = problem->batch_invariant && node->op == TW_OP_MULTIPLY && node->type == TW_F32;
+    if (name && (!symbol || tw_is_integer(node->type) || stays_apart)) {
         tw_print(text, "op_%s_%s(", name, is_approximated(node, approximate) ? "approximate" : type);
         return ",";
     }
@@ -127,7 +129,7 @@ static void print_node(const tw_problem *problem, int index, bool approximate, t
         tw_print(text, " * ");
         print_node(problem, node->arguments[0], approximate, text);
     } else {
-        const char *between = print_opening(node, approximate, text);
+        const char *between = print_opening(problem, node, approximate, text);
         /* A step would turn a small error into a large one. */
         const bool is_step = node->op == TW_OP_ROUND || tw_op_compares(node->op);
         for (int i = 0; i < arity; i++) {

@@ -153,3 +153,11 @@ def test_images_too_many_to_copy_are_not(device, blueprint):
     x, w = tw.Spec((50000, 3, 224, 224), "f16"), tw.Spec((64, 3, 8, 8), "f16")
     with pytest.raises(ValueError, match=r"copy at most \d+ pixels"):
         tw.explain(tw.conv, x, w, stride=8, padding=1, device=device, blueprint=blueprint)
+
+
+def test_an_invariant_epilogue_rounds_alike_in_both_routines(device, rng):
+    a, b = (place(normal(rng, shape, "bf16")) for shape in [(130, 64), (64, 128)])
+    inputs = {name: place(normal(rng, (128,), "f32")) for name in "gs"} | {"t": 0.3}
+    case = product(a, b, "f32", epilogue="acc * g + s * t + g * s", inputs=inputs, batch_invariant=True)
+    first, second = (case.run(device, f"routine={name}")["out"] for name in ("skinny", "specialized"))
+    assert_same(first, second)

@@ -47,12 +47,10 @@ static void map_operand(const tw_job *job, const tw_supply *supply, const tw_rin
     mapped->layout.swizzle = supply->swizzle;
     mapped->layout.box[0] = box->width / ring->element_bytes;
     const int lines = box->filled_lines / box->peers;
-    if (slot == TW_B || !job->window_rank)
-        mapped->layout.box[1] = lines;
-    else if (ring->is_rectangle)
-        tw_is_rectangle(job, lines, &mapped->layout.box[1]);
-    else
+    if (slot == TW_A && job->window_rank)
         mapped->layout.pixels = lines;
+    else
+        mapped->layout.box[1] = lines;
 }
 
 /* A view that is touched once and would push the others out of L2 is better not kept. */
@@ -87,7 +85,6 @@ void tw_configure_ring(const tw_chip *chip, const tw_job *job, const tw_blueprin
     tw_print(text, "#define RING_OFFSET %d\n#define STAGE_BYTES %d\n", ring_offset, ring.stage_bytes);
     tw_print(text, "#define K_IS_FILTER %d\n#define RECORD_BYTES %d\n", tw_has_filter_along_k(job),
              ring.record_bytes);
-    tw_print(text, "#define IS_RECTANGLE %d\n", ring.is_rectangle);
     tw_print(text, "#define LEFT %d\n#define REPEATS %d\n", ring.left, ring.left_rows / (16 * ring.warps));
     tw_print(text, "#define PROMOTE %d\n#define RIGHT_SCALES %d\n", ring.promotes, ring.right_scales);
     define_wgmma(job, blueprint, &ring, text);

@@ -1,5 +1,5 @@
 /* How long Hopper's routines take. Each term is a resource that can be the limit. The numbers were fitted to
- * the times of some 19,000 blueprints on an H100, mostly on random shapes, and count clocks unless they say
+ * the times of some 20,000 blueprints on an H100, mostly on random shapes, and count clocks unless they say
  * otherwise. */
 #include <math.h>
 
@@ -34,12 +34,12 @@ static void add_operand(const tw_search *search, const tw_ring *ring, int slot, 
     const bool is_records = slot == TW_B && ring->record_bytes;
     const double bytes = (double)box->count * box->filled_lines * box->width, width = fmin(box->width, 128);
     const int alignment = supply->repack || is_records ? 128 : tw_line_alignment(job, slot, supply->major);
-    const double pixel =
-        slot == TW_A && job->window_rank && !ring->is_rectangle ? (tw_k_is_filter(job) ? 3.5 : 2.7) : 0;
+    /* Each pixel of an image is wanted by one block alone, and L2 is slower at that. */
+    const double pixel = slot == TW_A && job->window_rank ? (tw_k_is_filter(job) ? 3.5 : 1) : 0;
     /* A line that k ends in is slow. So are lines past the edge, which hold up the last tile of a row or
      * column. */
     const int64_t run = tw_has_filter_along_k(job) ? job->k_axes[0] : job->k, k = search->made.k;
-    const double line = fmax(pixel, 0.35 + (run % k && !is_records ? 3.3 / (double)tw_ceil_div(run, k) : 0));
+    const double line = fmax(pixel, 0.67 + (run % k && !is_records ? 3.2 / (double)tw_ceil_div(run, k) : 0));
 
     const int64_t extent = slot == TW_A ? job->m : job->n,
                   side = slot == TW_A ? search->made.m : search->made.n;
@@ -47,10 +47,10 @@ static void add_operand(const tw_search *search, const tw_ring *ring, int slot, 
     const double past = is_records || box->filled_lines < box->lines
                             ? 0
                             : (double)(tiles * side - extent) / sqrt((double)tiles);
-    stage->issued += box->count * 31 + (bytes / width * line + past * 4.4) / box->peers;
+    stage->issued += box->count * 10 + (bytes / width * line + past * 4) / box->peers;
     stage->received += bytes;
-    const double straddling = alignment >= width ? 1 : alignment == 16 ? 2.9 : 1.7;
-    stage->fetched += bytes * straddling * (box->peers == 1 ? 1 : box->peers == 2 ? 0.49 : 0.081);
+    const double straddling = alignment >= width ? 1 : alignment == 16 ? 3.6 : 1.7;
+    stage->fetched += bytes * straddling * (box->peers == 1 ? 1 : box->peers == 2 ? 0.52 : 0.085);
 }
 
 /* Tensor cores take half a clock for each column of a wgmma, and shared memory gives them 128 bytes a clock.
@@ -61,17 +61,18 @@ static double stage_clocks(const tw_search *search, const tw_ring *ring, double 
     traffic stage = {0};
     for (int slot = TW_A; slot <= TW_B; slot++) add_operand(search, ring, slot, &stage);
     const double wgmmas = ring->left_rows / 64.0 * made->k * ring->element_bytes / 32;
-    const double math = wgmmas * ring->columns / 2 * (ring->promotes ? 1.09 : 1);
+    const double math = wgmmas * ring->columns / 2 * (ring->promotes ? 1.08 : 1);
     const double shared =
-        wgmmas * ((ring->record_bytes ? 0 : 16) + ring->columns / 4.0) + stage.received / 420;
-    const double per_wgmma = job->views[TW_B].scheme.block_cols == 128 ? 23 : 44;
-    const double decoding = ring->record_bytes ? 210 + wgmmas * per_wgmma + math * 0.63 : 0;
-    const double l2 = stage.fetched * busy / 9600, latency = 1700.0 / (made->of[TW_A].stages - 1);
-    const double limits[] = {math, shared, decoding, stage.issued, stage.received / 79, l2, latency};
+        wgmmas * ((ring->record_bytes ? 0 : 16) + ring->columns / 4.0) + stage.received / 570;
+    const double per_wgmma = job->views[TW_B].scheme.block_cols == 128 ? 25 : 48;
+    const double decoding = ring->record_bytes ? 210 + wgmmas * per_wgmma + math * 0.6 : 0;
+    const double l2 = stage.fetched * busy / 14000, latency = 1600.0 / (made->of[TW_A].stages - 1);
+    const double receiving = stage.received / 120, least = 230;
+    const double limits[] = {math, shared, decoding, stage.issued, receiving, l2, latency, least};
     /* Traffic costs power even when it is hidden. Blocks that load together wait for each other. */
     const bool is_shared = ring->boxes[TW_A].peers > 1 || ring->boxes[TW_B].peers > 1;
-    const double waiting = !is_shared ? 0 : tw_has_filter_along_k(job) && !ring->is_rectangle ? 98 : 37;
-    return combined(limits, TW_COUNT(limits)) + 0.43 * l2 + waiting;
+    const double waiting = !is_shared ? 0 : tw_has_filter_along_k(job) ? 95 : 57;
+    return combined(limits, TW_COUNT(limits)) + 0.64 * l2 + waiting;
 }
 
 static double expression_cost(const tw_job *job) {
@@ -86,10 +87,10 @@ static double memory_bytes(const tw_search *search) {
     const tw_job *job = search->job;
     const int parts = search->made.split / search->made.cluster;
     double bytes = tw_view_bytes(job, TW_A) + tw_view_bytes(job, TW_B);
-    if (parts > 1) return bytes + 0.38 * (double)job->batches * (double)job->m * (double)job->n * parts;
+    if (parts > 1) return bytes + 0.42 * (double)job->batches * (double)job->m * (double)job->n * parts;
     for (int slot = TW_OUT; slot <= tw_last_output(job); slot++) {
         const int alignment = tw_line_alignment(job, slot, tw_fast_side(job, slot));
-        bytes += tw_view_bytes(job, slot) * (alignment <= 16 ? 1.5 : alignment < 128 ? 1.1 : 1.07);
+        bytes += tw_view_bytes(job, slot) * (alignment <= 16 ? 1.4 : alignment < 128 ? 1.1 : 1.05);
     }
     return bytes + tw_input_bytes(job);
 }
@@ -110,13 +111,12 @@ static workload workload_of(const tw_search *search, const tw_ring *ring, int64_
 /* Every ring asks for all its stages at once, so the deeper they are, the later the first one comes. */
 static double seconds_of(const tw_search *search, const tw_ring *ring, const workload *work, double clocks) {
     const double idle = 1 - work->busy / search->chip->processors;
-    const double slack = 0.12 * fmax(idle, 0) + (work->waves > 1 ? 0.1 / search->made.of[TW_A].stages : 0);
-    const double memory = memory_bytes(search) * (1 + slack) / (0.95 * search->chip->bytes_per_second);
+    const double slack = 0.11 * fmax(idle, 0) + (work->waves > 1 ? 0.12 / search->made.of[TW_A].stages : 0);
+    const double memory = memory_bytes(search) * (1 + slack) / (0.9 * search->chip->bytes_per_second);
     const double steps = work->waves * (double)tw_ceil_div(ring->steps, search->made.split);
-    const double filling = 0.38 * memory * fmin(1, search->made.of[TW_A].stages / steps);
-    const double computing = clocks / (0.99 * search->chip->clock_hz) + filling;
-    return cbrt(computing * computing * computing + memory * memory * memory) +
-           0.062 * fmin(computing, memory);
+    const double filling = 0.5 * memory * fmin(1, search->made.of[TW_A].stages / steps);
+    const double computing = clocks / (0.98 * search->chip->clock_hz) + filling;
+    return cbrt(computing * computing * computing + memory * memory * memory);
 }
 
 double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int64_t tiles, int piece_cols,
@@ -129,31 +129,31 @@ double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int6
     const bool is_partial = made->split > 1;
     const int bytes = (int)tw_type_size(is_partial ? job->sum_type : job->views[TW_OUT].type);
     const double storing =
-        0.41 * bytes + 200.0 / piece_cols + (made->out_vector * bytes < 8 ? 50.0 / made->out_vector : 0);
-    const double computing = 0.55 * (input_cost + expression_cost(job));
+        0.97 * bytes + 190.0 / piece_cols + (made->out_vector * bytes < 8 ? 34.0 / made->out_vector : 0);
+    const double computing = 0.77 * (input_cost + expression_cost(job));
     const double element = is_partial ? storing : storing * (tw_last_output(job) - TW_OUT + 1) + computing;
-    const double elements = made->m * made->n, epilogue = 39 + elements / 128 * element;
+    const double elements = made->m * made->n, epilogue = 31 + elements / 128 * element;
 
     /* A team of 4 warps takes longer over a tile than 8 would. Without teams all blocks store at once, and
      * wait for whatever their buffers do not hold. */
-    const double turn = work.product + 2.5 * epilogue,
-                 burst = fmax(0, elements * bytes - 32768) * work.busy / 6400;
-    const double clocks = made->ping_pong ? turn + (work.waves - 1) * fmax(work.product + 70, turn / 2)
+    const double turn = work.product + 2.1 * epilogue,
+                 burst = fmax(0, elements * bytes - 32768) * work.busy / 11000;
+    const double clocks = made->ping_pong ? turn + (work.waves - 1) * fmax(work.product + 93, turn / 2)
                                           : work.waves * (work.product + epilogue + burst);
-    return 1.7e-6 + 0.05e-6 * (cluster - 1) + seconds_of(search, ring, &work, clocks);
+    return 1.6e-6 + 0.018e-6 * (cluster - 1) + seconds_of(search, ring, &work, clocks);
 }
 
 double tw_skinny_seconds(const tw_search *search, const tw_ring *ring, int64_t tiles, bool leaves_room) {
     const tw_blueprint *made = &search->made;
     const workload work = workload_of(search, ring, tiles, made->cluster);
-    const double storing = 0.31 / made->out_vector + expression_cost(search->job) / 128;
-    const double element = (made->cluster > 1 ? 0.22 : 0) + storing / made->cluster;
+    const double storing = 0.24 / made->out_vector + expression_cost(search->job) / 128;
+    const double element = (made->cluster > 1 ? 0.26 : 0) + storing / made->cluster;
     const double rows = (double)tw_min(made->m, search->job->m);
-    const double finish = 2800 + made->n * (made->m * 0.085 + rows * element) * 8 / ring->warps;
+    const double finish = 2300 + made->n * (made->m * 0.097 + rows * element) * 8 / ring->warps;
     /* With room for two blocks, one's start and finish hide under the other's product, even in the next
      * kernel. */
     const double clocks =
-        work.waves * work.product + finish * (1 + (work.waves - 1) * (leaves_room ? 0.31 : 1));
-    return (leaves_room ? 0.2e-6 : 0.9e-6) + 0.083e-6 * (made->cluster - 1) +
+        work.waves * work.product + finish * (1 + (work.waves - 1) * (leaves_room ? 0.33 : 1));
+    return (leaves_room ? 0.32e-6 : 0.93e-6) + 0.06e-6 * (made->cluster - 1) +
            seconds_of(search, ring, &work, clocks);
 }

@@ -17,11 +17,10 @@ typedef struct tw_ring {
     int element_bytes, stage_bytes;
     int64_t steps; /* the stages that k takes; a convolution starts a new one at each tap */
     tw_boxes boxes[2];
-    bool is_rectangle; /* a box of A's pixels is one */
-    int record_bytes;  /* if not 0, B is quantized and its records are decoded into registers */
-    bool promotes;     /* fp8 sums are added in f32 after each stage */
-    int right_scales;  /* the scales that a thread then needs of the other operand */
-    int registers;     /* that a thread's sums take, with those for promoting or decoding */
+    int record_bytes; /* if not 0, B is quantized and its records are decoded into registers */
+    bool promotes;    /* fp8 sums are added in f32 after each stage */
+    int right_scales; /* the scales that a thread then needs of the other operand */
+    int registers;    /* that a thread's sums take, with those for promoting or decoding */
 } tw_ring;
 
 static inline bool tw_has_filter_along_k(const tw_job *job) {

@@ -21,9 +21,8 @@ static walk walk_along(const tw_job *job, int axis) {
     const int64_t pixels = (k_is_filter ? job->m_axes : job->k_axes)[axis + 1];
     const int64_t taps = (k_is_filter ? job->k_axes : job->m_axes)[axis + 1];
     const int64_t step = pixels == 1 ? 1 : k_is_filter ? w->m_step : w->k_step;
-    const int64_t span = (taps - 1) * (k_is_filter ? w->k_step : w->m_step),
-                  lower = w->start + tw_min(0, span);
-    return (walk){lower, lower + (pixels - 1) * step - (w->size - 1), step, llabs(span)};
+    const int64_t last_tap = (taps - 1) * (k_is_filter ? w->k_step : w->m_step);
+    return (walk){w->start, w->start + (pixels - 1) * step - (w->size - 1), step, last_tap};
 }
 
 bool tw_can_map_window(const tw_job *job) {
@@ -36,18 +35,6 @@ bool tw_can_map_window(const tw_job *job) {
         if (tw_min(w.lower, w.upper) < -codes / 2 || tw_max(w.lower, w.upper) >= codes / 2) return false;
     }
     return true;
-}
-
-bool tw_is_rectangle(const tw_job *job, int pixels, int sides[TW_WINDOW_AXES]) {
-    for (int axis = 0; axis < job->window_rank; axis++) {
-        const int64_t extent = (tw_k_is_filter(job) ? job->m_axes : job->k_axes)[axis + 1];
-        sides[axis] = (int)tw_min(pixels, extent);
-        if (extent % sides[axis] || pixels % sides[axis] ||
-            (sides[axis] > 1 && walk_along(job, axis).step > 1))
-            return false;
-        pixels /= sides[axis];
-    }
-    return job->window_rank && pixels == 1;
 }
 
 static bool map_image(const tw_job *job, int major, tw_map_layout *layout) {

@@ -10,6 +10,3 @@ bool tw_map_view(const tw_job *job, int slot, int major, tw_map_layout *layout);
 /* Whether an im2col map can walk the job's window, over an image that is channels-last or has been made so.
  */
 bool tw_can_map_window(const tw_job *job);
-/* Whether every run of so many of its pixels is a rectangle of the image, whose sides are then written. A
- * plain map loads those in a fraction of the time. */
-bool tw_is_rectangle(const tw_job *job, int pixels, int sides[TW_WINDOW_AXES]);

@@ -1,6 +1,5 @@
 /* The shape of a ring's stages, and what TMA and wgmma allow of it. */
 #include "gpu/hopper/hopper.h"
-#include "gpu/hopper/maps.h"
 #include "quantized.h"
 
 static int element_bytes(const tw_blueprint *blueprint) {
@@ -53,8 +52,6 @@ tw_ring tw_ring_of(const tw_job *job, const tw_blueprint *blueprint) {
         ring.boxes[slot] = boxes_of(job, blueprint, slot);
         ring.stage_bytes += ring.boxes[slot].bytes;
     }
-    const int pixels = ring.boxes[TW_A].filled_lines / ring.boxes[TW_A].peers;
-    ring.is_rectangle = pixels > 0 && tw_is_rectangle(job, pixels, (int[TW_WINDOW_AXES]){0});
     ring.record_bytes = has_records(job, blueprint) ? ring.boxes[TW_B].width : 0;
 
     const bool is_fp8 = ring.element_bytes == 1 && job->sum_type == TW_F32;

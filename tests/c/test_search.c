@@ -1,0 +1,109 @@
+/* The cost model, as a function of a chip and a problem alone. Nothing here compiles a kernel. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#include "gpu/search.h"
+
+static const tw_chip HOPPER = {.arch = 90,
+                               .processors = 132,
+                               .max_threads = 1024,
+                               .shared_per_block = 232448,
+                               .shared_per_processor = 233472,
+                               .l2_bytes = 50 << 20,
+                               .clock_hz = 1.98e9,
+                               .bytes_per_second = 3.35e12,
+                               .has_f64 = true};
+
+/* bf16, with A row-major and B column-major. */
+static tw_candidate best_for(const tw_chip *chip, int64_t m, int64_t n, int64_t k) {
+    static tw_problem problem;
+    problem = (tw_problem){.batches = 1,
+                           .m = m,
+                           .n = n,
+                           .k = k,
+                           .batch_axes = {1, 1, 1},
+                           .m_axes = {m, 1, 1, 1, 1},
+                           .k_axes = {k, 1, 1, 1, 1},
+                           .sum_type = TW_F32,
+                           .view_count = TW_FIRST_INPUT};
+    problem.views[TW_A] = (tw_view){.type = TW_BF16, .alignment = 16, .row = {m > 1 ? k : 0}, .col = {1}};
+    problem.views[TW_B] = (tw_view){.type = TW_BF16, .alignment = 16, .row = {1}, .col = {k}};
+    problem.views[TW_OUT] = (tw_view){.type = TW_BF16, .alignment = 16, .row = {m > 1 ? n : 0}, .col = {1}};
+    tw_candidate best;
+    int count;
+    assert_int_equal(tw_find_candidates(chip, &problem, "", &best, 1, &count), TW_OK);
+    return best;
+}
+
+static void the_routine_follows_the_shape_and_the_chip(void **state) {
+    (void)state;
+    assert_int_equal(best_for(&HOPPER, 5000, 6000, 3200).blueprint.routine, TW_SPECIALIZED);
+    assert_int_equal(best_for(&HOPPER, 3, 3072, 8192).blueprint.routine, TW_SKINNY);
+    assert_true(best_for(&HOPPER, 96, 96, 100000).blueprint.split >= 16);
+    const tw_blueprint misaligned = best_for(&HOPPER, 3000, 3000, 3001).blueprint;
+    assert_true(misaligned.of[TW_A].repack && misaligned.of[TW_B].repack);
+
+    tw_chip older = HOPPER;
+    older.arch = 80;
+    assert_int_equal(best_for(&older, 5000, 6000, 3200).blueprint.tile, TW_MMA);
+}
+
+static void a_smaller_chip_splits_less(void **state) {
+    (void)state;
+    tw_chip small = HOPPER;
+    small.processors = 16;
+    assert_int_equal(best_for(&small, 8, 2048, 16384).blueprint.split, 1);
+    assert_true(best_for(&HOPPER, 8, 2048, 16384).blueprint.split > 1);
+}
+
+static void estimates_respect_the_floors(void **state) {
+    (void)state;
+    for (int64_t m = 1; m <= 16384; m *= 4)
+        for (int64_t n = 64; n <= 16384; n *= 4)
+            for (int64_t k = 64; k <= 16384; k *= 4) {
+                const double seconds = best_for(&HOPPER, m, n, k).seconds;
+                assert_true(seconds * HOPPER.clock_hz * HOPPER.processors * 4096 >=
+                            2.0 * (double)(m * n * k));
+                assert_true(seconds * HOPPER.bytes_per_second >= 2.0 * (double)(m * k + k * n + m * n));
+            }
+}
+
+/* A K split through scratch changes the product's kernel, and adds one. */
+static void a_sweep_of_m_needs_few_kernels(void **state) {
+    (void)state;
+    static const int64_t SIDES[][2] = {{4096, 4096}, {14336, 4096}, {4096, 14336}, {3072, 768}};
+    for (size_t i = 0; i < TW_COUNT(SIDES); i++) {
+        tw_text seen = {0};
+        int kernels = 0;
+        for (int64_t m = 1; m <= 4096; m += m < 256 ? 7 : 32) {
+            tw_blueprint made = best_for(&HOPPER, m, SIDES[i][0], SIDES[i][1]).blueprint;
+            made.of[TW_A].stages = made.of[TW_B].stages = TW_UNSET;
+            tw_text kernel = {0};
+            tw_define_blueprint(&made, &kernel);
+            tw_print(&kernel, "%d %d;", made.swap, made.split > made.cluster);
+            if (!seen.data || !strstr(seen.data, kernel.data)) {
+                tw_print(&seen, "%s", kernel.data);
+                kernels += 1 + (made.split > made.cluster);
+            }
+            free(kernel.data);
+        }
+        free(seen.data);
+        assert_in_range(kernels, 2, 16);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_routine_follows_the_shape_and_the_chip),
+        cmocka_unit_test(a_smaller_chip_splits_less),
+        cmocka_unit_test(estimates_respect_the_floors),
+        cmocka_unit_test(a_sweep_of_m_needs_few_kernels),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
