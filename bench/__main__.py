@@ -30,7 +30,7 @@ def parse_arguments() -> argparse.Namespace:
     add("table", help="matmul, conv, matmul-cpu, conv-cpu, random, or the path of a CSV file")
     add("only", nargs="*", help="groups or rows to run, with wildcards; by default all")
     add("--device", help="cuda, cpu or opencl[:N]; by default cpu for the -cpu tables, and otherwise cuda")
-    add("-o", "--output", type=Path, help="write the results to this JSON file, and a CSV file beside it")
+    add("-o", "--output", type=Path, help="write the results to this JSON file")
     add("-v", "--verbose", action="store_true", help="show the blueprint and every peer's time")
     add("--quick", action="store_true", help="leave out torch.compile")
     add("--peer", dest="peers", action="append", help="race only these peers, with wildcards; repeatable")

@@ -1,7 +1,6 @@
 """Results as text and files. `python -m bench.report a.json b.json --chart c.svg` prints Markdown tables."""
 
 import argparse
-import csv
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -102,14 +101,9 @@ def summary(results: list[Result]) -> str:
 
 
 def save(path: Path, title: str, machine: str, results: list[Result]) -> None:
-    """Writes `path` as JSON, and the main figures beside it as CSV."""
     path.parent.mkdir(parents=True, exist_ok=True)
     content = {"title": title, "machine": machine, "results": [asdict(x) for x in results]}
-    path.with_suffix(".json").write_text(json.dumps(content, indent=1))
-    with path.with_suffix(".csv").open("w", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(["group", "name", "us", "tflops", "gbps", "peer_us", "ratio", "peer"])
-        writer.writerows([x.row["group"], x.name, *x.figures(), x.peer] for x in results)
+    path.write_text(json.dumps(content, indent=1))
 
 
 def load(path: Path) -> tuple[str, str, list[Result]]:
