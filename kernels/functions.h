@@ -66,7 +66,7 @@ FN f64 op_max_f64(f64 x, f64 y) { return x > y || x != x ? x : y; }
 #endif
 
 /* It is rounded on its own, whatever is added to it. */
-BINARY_INSTRUCTION(op_multiply_f32, "mul.rn.f32", x *y)
+BINARY_INSTRUCTION(op_multiply_apart_f32, "mul.rn.f32", x *y)
 
 #if ARCH == 75
 FN f32 op_min_f32(f32 x, f32 y) { return x < y || x != x ? x : y; }

@@ -34,12 +34,12 @@ FN stage_scales read_scales(const problem *p, tile at, int top, slice part, int 
 }
 
 FN stage_scales scales_of_step(stage_scales read, int step) {
-    if (READ_STAGES == 1 || !((A_FORM | B_FORM) & PACKED_COLS)) return read;
-    UNROLLED(i, 2 * REPEATS) {
+    const bool is_spread = READ_STAGES > 1 && (A_FORM | B_FORM) & PACKED_COLS;
+    UNROLLED(i, is_spread ? 2 * REPEATS : 0) {
         const u32 both = f32_bits(read.left[i / 2][i % 2] * read.right[0]);
         read.left[i / 2][i % 2] = bits_f32(shuffle(both, lane_id() / 4 * 4 + step % 4));
     }
-    read.right[0] = 1;
+    if (is_spread) read.right[0] = 1;
     return read;
 }
 

@@ -102,9 +102,13 @@ static const char *print_opening(const tw_problem *problem, const tw_node *node,
                                  tw_text *text) {
     const char *name = operations[node->op].name, *symbol = operations[node->op].symbol;
     const char *type = tw_type_name(node->type);
-    /* C's operators would not wrap integers, and two kernels may fuse different products with a sum. */
-    const bool stays_apart = problem->batch_invariant && node->op == TW_OP_MULTIPLY && node->type == TW_F32;
-    if (name && (!symbol || tw_is_integer(node->type) || stays_apart)) {
+    /* Two kernels may fuse different products with a sum. */
+    if (problem->batch_invariant && node->op == TW_OP_MULTIPLY && node->type == TW_F32) {
+        tw_print(text, "op_multiply_apart_f32(");
+        return ",";
+    }
+    /* C's operators would not wrap integers. */
+    if (name && (!symbol || tw_is_integer(node->type))) {
         tw_print(text, "op_%s_%s(", name, is_approximated(node, approximate) ? "approximate" : type);
         return ",";
     }
