@@ -187,7 +187,7 @@ static double rank_of(const tw_search *search, double seconds) {
     const bool is_spare = search->is_spare || search->made.swap || search->made.split > search->made.cluster;
     /* Estimates for the other tiles flatter them beside wgmma, whose own were fitted to measurements. */
     const double doubt = search->made.tile == TW_WGMMA ? 0 : 0.4;
-    return log(seconds) + doubt + 1000 * expands_weights(search) + (is_spare ? 0.1 : 0) + 100 * tier;
+    return log(seconds) + doubt + 1000 * expands_weights(search) + (is_spare ? 0.15 : 0) + 100 * tier;
 }
 
 static void insert(const tw_candidate *candidate, tw_candidate *best, int most, int *count) {

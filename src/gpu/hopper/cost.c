@@ -71,7 +71,10 @@ static double stage_clocks(const tw_search *search, const tw_ring *ring, double 
     const double limits[] = {math, shared, decoding, stage.issued, receiving, l2, latency, least};
     /* Traffic costs power even when it is hidden. Blocks that load together wait for each other. */
     const bool is_shared = ring->boxes[TW_A].peers > 1 || ring->boxes[TW_B].peers > 1;
-    const double waiting = !is_shared ? 0 : tw_has_filter_along_k(job) ? 95 : 57;
+    const double waiting = !is_shared                    ? 0
+                           : tw_has_filter_along_k(job)  ? 95
+                           : ring->boxes[TW_B].peers > 1 ? 57
+                                                         : 42;
     return combined(limits, TW_COUNT(limits)) + 0.64 * l2 + waiting;
 }
 
@@ -134,12 +137,16 @@ double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int6
     const double element = is_partial ? storing : storing * (tw_last_output(job) - TW_OUT + 1) + computing;
     const double elements = made->m * made->n, epilogue = 31 + elements / 128 * element;
 
+    /* An input as large as the output is asked for as the tile's product starts, and may come after it ends.
+     */
+    const bool awaits_input = !is_partial && 4 * tw_input_bytes(job) > tw_view_bytes(job, TW_OUT);
+    const double ready = fmax(work.product, awaits_input ? 2500 : 0);
+
     /* A team of 4 warps takes longer over a tile than 8 would. Without teams all blocks store at once, and
      * wait for whatever their buffers do not hold. */
-    const double turn = work.product + 2.1 * epilogue,
-                 burst = fmax(0, elements * bytes - 32768) * work.busy / 11000;
+    const double turn = ready + 2.1 * epilogue, burst = fmax(0, elements * bytes - 32768) * work.busy / 11000;
     const double clocks = made->ping_pong ? turn + (work.waves - 1) * fmax(work.product + 93, turn / 2)
-                                          : work.waves * (work.product + epilogue + burst);
+                                          : work.waves * (ready + epilogue + burst);
     return 1.6e-6 + 0.018e-6 * (cluster - 1) + seconds_of(search, ring, &work, clocks);
 }
 
