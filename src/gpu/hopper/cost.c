@@ -85,6 +85,12 @@ static double expression_cost(const tw_job *job) {
     return cost;
 }
 
+/* Whether the product's own epilogue waits on memory for an input, such as a residual. */
+static bool has_large_input(const tw_search *search) {
+    return search->made.split == search->made.cluster &&
+           4 * tw_input_bytes(search->job) > tw_view_bytes(search->job, TW_OUT);
+}
+
 /* Memory passes each view once. Stores cost more, and more again if they do not fill its lines. */
 static double memory_bytes(const tw_search *search) {
     const tw_job *job = search->job;
@@ -137,10 +143,8 @@ double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int6
     const double element = is_partial ? storing : storing * (tw_last_output(job) - TW_OUT + 1) + computing;
     const double elements = made->m * made->n, epilogue = 31 + elements / 128 * element;
 
-    /* An input as large as the output is asked for as the tile's product starts, and may come after it ends.
-     */
-    const bool awaits_input = !is_partial && 4 * tw_input_bytes(job) > tw_view_bytes(job, TW_OUT);
-    const double ready = fmax(work.product, awaits_input ? 2500 : 0);
+    /* A large input is asked for as the tile's product starts, and may come after it ends. */
+    const double ready = fmax(work.product, has_large_input(search) ? 2500 : 0);
 
     /* A team of 4 warps takes longer over a tile than 8 would. Without teams all blocks store at once, and
      * wait for whatever their buffers do not hold. */
@@ -153,7 +157,8 @@ double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int6
 double tw_skinny_seconds(const tw_search *search, const tw_ring *ring, int64_t tiles, bool leaves_room) {
     const tw_blueprint *made = &search->made;
     const workload work = workload_of(search, ring, tiles, made->cluster);
-    const double storing = 0.24 / made->out_vector + expression_cost(search->job) / 128;
+    const double storing =
+        0.24 / made->out_vector + expression_cost(search->job) / 128 + (has_large_input(search) ? 0.7 : 0);
     const double element = (made->cluster > 1 ? 0.26 : 0) + storing / made->cluster;
     const double rows = (double)tw_min(made->m, search->job->m);
     const double finish = 2300 + made->n * (made->m * 0.097 + rows * element) * 8 / ring->warps;
