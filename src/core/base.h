@@ -35,6 +35,11 @@ static inline int64_t tw_max(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t tw_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 static inline int64_t tw_round_up(int64_t a, int64_t b) { return tw_ceil_div(a, b) * b; }
 
+static inline int64_t tw_product(int count, const int64_t *factors) {
+    int64_t product = 1;
+    for (int i = 0; i < count; i++) product *= factors[i];
+    return product;
+}
 static inline int64_t tw_gcd(int64_t a, int64_t b) {
     while (b != 0) {
         const int64_t rest = a % b;

@@ -68,6 +68,14 @@ typedef struct tw_problem {
     tw_node nodes[TW_MAX_NODES];
 } tw_problem;
 
+/* Whether window i ever reaches outside the image. */
+static inline bool tw_meets_padding(const tw_problem *problem, int i) {
+    const tw_window *along = &problem->window[i];
+    const int64_t last = along->start + (problem->m_axes[i + 1] - 1) * along->m_step +
+                         (problem->k_axes[i + 1] - 1) * along->k_step;
+    return along->start < 0 || last >= along->size;
+}
+
 /* Where a view's element (0, 0, 0) is. `buffer` is a pointer, or a cl_mem to which nothing can be added. */
 typedef struct tw_address {
     void *buffer;

@@ -1,6 +1,8 @@
 /* A growing string. Start from {0}. Appending cannot fail: running out of memory is remembered, and asked
  * once. */
 #pragma once
+#include <string.h>
+
 #include "core/base.h"
 
 typedef struct tw_text {
@@ -21,3 +23,7 @@ tw_status tw_text_hand_over(tw_status status, tw_text *text, char **owner);
 const char *tw_line(const char *lines, int line);
 /* That line, less its newline, for the caller to free; NULL if memory runs out. */
 char *tw_copy_line(const char *lines, int line);
+
+static inline bool tw_starts_with(const char *text, const char *start) {
+    return strncmp(text, start, strlen(start)) == 0;
+}

@@ -10,14 +10,6 @@
 
 /* ---- Walks ---- */
 
-static bool meets_padding(const tw_problem *problem, int index) {
-    const tw_window *window = &problem->window[index];
-    const int64_t by_m = (problem->m_axes[index + 1] - 1) * window->m_step;
-    const int64_t by_k = (problem->k_axes[index + 1] - 1) * window->k_step;
-    return tw_is_padding(window, tw_min(by_m, 0) + tw_min(by_k, 0)) ||
-           tw_is_padding(window, tw_max(by_m, 0) + tw_max(by_k, 0));
-}
-
 /* A window's axis can join a plain one inside it, as the taps of a row do the channels. */
 static void add_axis(tw_walk *walk, tw_axis axis) {
     tw_axis *last = &walk->axes[tw_max(walk->count - 1, 0)];
@@ -38,7 +30,7 @@ static tw_walk walk_of(const tw_problem *problem, const int64_t *extents, const 
             const tw_window *window = &problem->window[i - 1];
             axis.step = extents == problem->m_axes ? window->m_step : window->k_step;
             axis.stride += axis.step * window->stride;
-            if (meets_padding(problem, i - 1)) axis.window = i - 1;
+            if (tw_meets_padding(problem, i - 1)) axis.window = i - 1;
         }
         add_axis(&walk, axis);
     }
@@ -71,7 +63,7 @@ void tw_describe_operand(const tw_problem *problem, int slot, tw_operand *operan
         problem->k > 0 && !operand->is_quantized && operand->across.count == 1 && operand->along.count == 1;
     for (int i = 0; i < TW_WINDOW_AXES && windowed; i++) {
         operand->origin += problem->window[i].start * problem->window[i].stride;
-        if (meets_padding(problem, i)) operand->is_matrix = false;
+        if (tw_meets_padding(problem, i)) operand->is_matrix = false;
     }
     operand->reads_along_k = operand->has_prologue ? is_a : merit(&operand->along) >= merit(&operand->across);
     if (operand->is_quantized) operand->reads_along_k = (is_a ? view->col[0] : view->row[0]) == 1;

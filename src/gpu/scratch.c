@@ -41,12 +41,6 @@ static int64_t output_to_scratch(tw_job *job, tw_type type, int64_t pitch, int64
     return elements;
 }
 
-static int64_t product_of(int count, const int64_t *extents) {
-    int64_t product = 1;
-    for (int i = 0; i < count; i++) product *= extents[i];
-    return product;
-}
-
 /* One axis of an operand, as its copy walks it, and where the product keeps its stride. */
 typedef struct copied_axis {
     int64_t extent, *stride;
@@ -108,9 +102,9 @@ static void start_copy(const tw_job *product, int slot, int major, copied_axis a
             varies |= read >> other & 1 && copy->views[other].batch[i];
         if (!varies) copy->batch_axes[i] = 1;
     }
-    copy->batches = product_of(TW_BATCH_AXES, copy->batch_axes);
-    copy->m = product_of(TW_AXES, copy->m_axes);
-    copy->n = copy->k = product_of(TW_AXES, copy->n_axes);
+    copy->batches = tw_product(TW_BATCH_AXES, copy->batch_axes);
+    copy->m = tw_product(TW_AXES, copy->m_axes);
+    copy->n = copy->k = tw_product(TW_AXES, copy->n_axes);
 }
 
 /* Makes the product read what the copy, which now has its output, writes. */
@@ -173,7 +167,7 @@ void tw_fold(tw_job *product, int64_t *used, tw_job copies[2]) {
         (tw_window){.size = pixels, .stride = pixels > 1 ? x.m_step * pitch : 0, .m_step = 1};
     product->k_axes[0] = product->k_axes[1] * pitch;
     product->k_axes[1] = 1;
-    product->k = product_of(TW_AXES, product->k_axes);
+    product->k = tw_product(TW_AXES, product->k_axes);
 }
 
 void tw_split(tw_job *product, int parts, int64_t *used, tw_job *reduce) {

@@ -25,14 +25,10 @@ static int find_header(const char *dialect, const char *name) {
     return own >= 0 ? own : find_file(name);
 }
 
-static bool starts_with(const char *text, const char *start) {
-    return strncmp(text, start, strlen(start)) == 0;
-}
-
 /* Whether the line is `#include "name"`. */
 static bool read_include(const char *line, char name[MAX_NAME]) {
     static const char start[] = "#include \"";
-    if (!starts_with(line, start)) return false;
+    if (!tw_starts_with(line, start)) return false;
     line += sizeof start - 1;
     const size_t size = strcspn(line, "\"\n");
     if (line[size] != '"' || size >= MAX_NAME) return false;
@@ -58,7 +54,7 @@ static void expand(const expansion *state, const tw_kernel_file *file) {
                 expand(state, &tw_kernel_files[index]);
                 tw_print(state->source, "#line %d \"%s\"", number + 1, file->name);
             }
-        } else if (!starts_with(line, "#pragma once")) {
+        } else if (!tw_starts_with(line, "#pragma once")) {
             tw_append(state->source, line, size);
         }
         tw_append(state->source, "\n", 1);
@@ -79,10 +75,10 @@ void tw_print_origin(const char *source, long line, tw_text *text) {
     const char *file = "\"";
     long number = 1;
     for (; line > 1 && *source; line--, number++) {
-        if (starts_with(source, "#line ")) {
+        if (tw_starts_with(source, "#line ")) {
             char *end;
             number = strtol(source + strlen("#line "), &end, 10) - 1;
-            if (starts_with(end, " \"")) file = end + 2;
+            if (tw_starts_with(end, " \"")) file = end + 2;
         }
         source += strcspn(source, "\n");
         source += *source != 0;

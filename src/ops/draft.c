@@ -92,12 +92,6 @@ void tw_draft_batch(tw_draft *draft) {
     }
 }
 
-static int64_t product(int count, const int64_t *extents) {
-    int64_t result = 1;
-    for (int i = 0; i < count; i++) result *= extents[i];
-    return result;
-}
-
 static void clear_idle_strides(int count, const int64_t *extents, int64_t *strides) {
     for (int i = 0; i < count; i++)
         if (extents[i] <= 1) strides[i] = 0;
@@ -123,9 +117,9 @@ static void finish_view(tw_draft *draft, int slot) {
 
 tw_status tw_draft_emit(tw_draft *draft) {
     tw_problem *problem = &draft->problem;
-    problem->batches = product(TW_BATCH_AXES, problem->batch_axes);
-    problem->m = product(TW_AXES, problem->m_axes);
-    problem->k = product(TW_AXES, problem->k_axes);
+    problem->batches = tw_product(TW_BATCH_AXES, problem->batch_axes);
+    problem->m = tw_product(TW_AXES, problem->m_axes);
+    problem->k = tw_product(TW_AXES, problem->k_axes);
     for (int slot = 0; slot < problem->view_count; slot++) finish_view(draft, slot);
     return draft->sink(draft->context, problem, &draft->placement);
 }

@@ -25,16 +25,6 @@ static void drop_terms(tw_draft *draft) {
     }
 }
 
-static bool meets_padding(const tw_problem *problem) {
-    for (int i = 0; i < TW_WINDOW_AXES; i++) {
-        const tw_window *window = &problem->window[i];
-        const int64_t last = window->start + (problem->m_axes[i + 1] - 1) * window->m_step +
-                             (problem->k_axes[i + 1] - 1) * window->k_step;
-        if (window->start < 0 || last >= window->size) return true;
-    }
-    return false;
-}
-
 static void axes_as_loops(const tw_problem *problem, tw_loop *rows, tw_loop *terms) {
     for (int i = 0; i < TW_AXES; i++) {
         rows[i] = (tw_loop){.extent = problem->m_axes[i]};
@@ -66,7 +56,9 @@ static void make_plain(tw_draft *draft, const tw_loop *rows, const tw_loop *term
 void tw_draft_simplify_windows(tw_draft *draft, bool may_remove) {
     const tw_problem *problem = &draft->problem;
     if (!has_terms(draft)) drop_terms(draft);
-    if (!may_remove || meets_padding(problem)) return;
+    if (!may_remove) return;
+    for (int i = 0; i < TW_WINDOW_AXES; i++)
+        if (tw_meets_padding(problem, i)) return;
     tw_loop rows[TW_AXES], terms[TW_AXES];
     axes_as_loops(problem, rows, terms);
     if (tw_merge_loops(draft, terms, TW_AXES) > 1 || tw_merge_loops(draft, rows, TW_AXES - 1) > 1) return;

@@ -77,13 +77,9 @@ static tw_status locate(const tw_call *call, tw_text *subject, char path[TW_MAX_
 
 /* ---- Reading ---- */
 
-static bool starts_with(const char *text, const char *start) {
-    return strncmp(text, start, strlen(start)) == 0;
-}
-
 /* Gives what follows a line that begins with `start`; NULL if it does not, or if `line` is NULL. */
 static char *after_line(char *line, const char *start) {
-    char *end = line && starts_with(line, start) ? strchr(line, '\n') : NULL;
+    char *end = line && tw_starts_with(line, start) ? strchr(line, '\n') : NULL;
     return end ? end + 1 : NULL;
 }
 
@@ -100,8 +96,8 @@ static bool strip_digest(tw_text *file) {
 
 tw_status tw_parse_tuned(const char *path, tw_tuned *tuned) {
     tw_text *file = &tuned->file;
-    const bool is_whole = strip_digest(file) && starts_with(file->data, HEADING);
-    if (is_whole && !starts_with(file->data, HEADING FORMAT))
+    const bool is_whole = strip_digest(file) && tw_starts_with(file->data, HEADING);
+    if (is_whole && !tw_starts_with(file->data, HEADING FORMAT))
         return tw_fail(TW_ERR_FILE, "the tuning file %s is from a release later than tilewright %s", path,
                        TW_VERSION);
     char *subject = after_line(is_whole ? file->data : NULL, HEADING);

@@ -118,18 +118,8 @@ static tw_status run(const tw_step *step, const tw_binding *bindings, void *scra
 }
 
 static const tw_device_ops ops = {
-    .prepare = tw_gpu_prepare,
-    .run = run,
-    .describe = tw_gpu_describe,
-    .discard = tw_gpu_discard,
-    .recode = tw_gpu_recode,
-    .prefers_tiles = tw_gpu_prefers_tiles,
-    .allocate = allocate,
-    .release = release,
-    .upload = upload,
-    .download = download,
-    .synchronize = synchronize,
-    .is_capturing = is_capturing,
+    TW_GPU_OPS,           .run = run,           .allocate = allocate,       .release = release,
+    .upload = upload,     .download = download, .synchronize = synchronize, .is_capturing = is_capturing,
     .time = tw_cuda_time,
 };
 

@@ -62,17 +62,8 @@ static const tw_driver driver = {
     .dialect = "cuda", .identify = identify, .compile = compile, .load = load, .launch = launch};
 
 static const tw_device_ops ops = {
-    .prepare = tw_gpu_prepare,
-    .run = run,
-    .describe = tw_gpu_describe,
-    .discard = tw_gpu_discard,
-    .recode = tw_gpu_recode,
-    .prefers_tiles = tw_gpu_prefers_tiles,
-    .allocate = allocate,
-    .release = release,
-    .upload = upload,
-    .download = download,
-    .synchronize = synchronize,
+    TW_GPU_OPS,       .run = run,           .allocate = allocate,       .release = release,
+    .upload = upload, .download = download, .synchronize = synchronize,
 };
 
 /* Each processor keeps 1 KiB of its shared memory for every block, from sm_80 on. */

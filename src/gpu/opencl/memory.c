@@ -62,16 +62,6 @@ static tw_status resolve(tw_device *device, tw_address *address, size_t *size) {
 }
 
 const tw_device_ops tw_opencl_ops = {
-    .prepare = tw_gpu_prepare,
-    .run = tw_gpu_run,
-    .describe = tw_gpu_describe,
-    .discard = tw_gpu_discard,
-    .recode = tw_gpu_recode,
-    .prefers_tiles = tw_gpu_prefers_tiles,
-    .allocate = allocate,
-    .release = release,
-    .upload = upload,
-    .download = download,
-    .synchronize = synchronize,
-    .resolve = resolve,
+    TW_GPU_OPS,       .run = tw_gpu_run,    .allocate = allocate,       .release = release,
+    .upload = upload, .download = download, .synchronize = synchronize, .resolve = resolve,
 };

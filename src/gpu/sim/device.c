@@ -105,17 +105,9 @@ static const tw_driver driver = {.dialect = "sim",
                                  .launch = launch,
                                  .encode_map = tw_sim_encode_map};
 
-static const tw_device_ops ops = {.prepare = tw_gpu_prepare,
-                                  .run = tw_gpu_run,
-                                  .describe = tw_gpu_describe,
-                                  .discard = tw_gpu_discard,
-                                  .recode = tw_gpu_recode,
-                                  .prefers_tiles = tw_gpu_prefers_tiles,
-                                  .allocate = allocate,
-                                  .release = release,
-                                  .upload = upload,
-                                  .download = download,
-                                  .synchronize = synchronize};
+static const tw_device_ops ops = {
+    TW_GPU_OPS,       .run = tw_gpu_run,    .allocate = allocate,      .release = release,
+    .upload = upload, .download = download, .synchronize = synchronize};
 
 static void make_gpu(int arch, tw_gpu *gpu) {
     *gpu = (tw_gpu){.device.ops = &ops, .driver = &driver, .chip = *tw_typical_chip(arch)};
