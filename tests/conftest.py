@@ -37,7 +37,10 @@ def pytest_generate_tests(metafunc):
     devices = chosen_devices(metafunc.config)
     if only := metafunc.definition.get_closest_marker("only"):
         devices = [device for device in devices if device.startswith(only.args)]
-        devices = devices or [pytest.param(None, marks=pytest.mark.skip(f"needs {' or '.join(only.args)}"))]
+        if not devices:
+            names = [name for name in ("device", "draw") if name in metafunc.fixturenames]
+            skip = pytest.mark.skip(f"needs {' or '.join(only.args)}")
+            return metafunc.parametrize(names, [pytest.param(*[None] * len(names), marks=skip)])
     if draws := metafunc.definition.get_closest_marker("draws"):
         effort = metafunc.config.getoption("effort")
         cases = [(d, i) for d in devices for i in range(max(1, round(effort * draws.args[d != "cpu"])))]
