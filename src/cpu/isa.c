@@ -1,6 +1,7 @@
 #include "cpu/isa.h"
 
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -59,7 +60,7 @@ static tw_isa read_cap(void) {
     if (!setting) return TW_ISA_COUNT - 1;
     for (tw_isa isa = 0; isa < TW_ISA_COUNT; isa++)
         if (strcmp(setting, names[isa]) == 0) return isa;
-    strncat(unknown_setting, setting, sizeof unknown_setting - 1);
+    snprintf(unknown_setting, sizeof unknown_setting, "%s", setting);
     return TW_ISA_COUNT - 1;
 }
 

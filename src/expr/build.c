@@ -59,7 +59,7 @@ int tw_build_relu(tw_builder *builder, int x) { return against_zero(builder, TW_
 
 static uint64_t negated(const tw_node *constant) {
     if (constant->type == TW_I64) return 0 - constant->value;
-    return constant->value ^ (u64)1 << (8 * TYPE_BYTES(constant->type) - 1);
+    return constant->value ^ (u64)1 << (constant->type == TW_F64 ? 63 : 31);
 }
 
 int tw_build(tw_builder *builder, tw_op op, const int *arguments) {

@@ -267,7 +267,7 @@ static tw_status parse_factor(parser *p, int *node) {
 static tw_status parse_product(parser *p, int *node) {
     TW_TRY(parse_factor(p, node));
     for (char symbol = *p->at; accept(p, '*') || accept(p, '/'); symbol = *p->at) {
-        int right;
+        int right = 0;
         TW_TRY(parse_factor(p, &right));
         *node = build_pair(p, symbol == '*' ? TW_OP_MULTIPLY : TW_OP_DIVIDE, *node, right);
     }
@@ -277,7 +277,7 @@ static tw_status parse_product(parser *p, int *node) {
 static tw_status parse_sum(parser *p, int *node) {
     TW_TRY(parse_product(p, node));
     for (char symbol = *p->at; accept(p, '+') || accept(p, '-'); symbol = *p->at) {
-        int right;
+        int right = 0;
         TW_TRY(parse_product(p, &right));
         *node = build_pair(p, symbol == '+' ? TW_OP_ADD : TW_OP_SUBTRACT, *node, right);
     }
@@ -295,7 +295,7 @@ static tw_status parse_expression(parser *p, int *node) {
     const int length = comparison_length(p->at);
     if (length == 0) return TW_OK;
     advance(p, length);
-    int right;
+    int right = 0;
     TW_TRY(parse_sum(p, &right));
     if (comparison_length(p->at))
         return fail_at(p, p->at, "comparisons do not chain; multiply them, as in (a < x) * (x < b)");

@@ -72,7 +72,7 @@ struct tw_gpu {
 };
 
 /* The entries of tw_device_ops that all drivers share. */
-tw_status tw_gpu_prepare(tw_device *device, const tw_problem *problem, const char *blueprint, tw_step **step);
+tw_status tw_gpu_prepare(tw_device *device, const tw_problem *problem, const char *keys, tw_step **step);
 tw_status tw_gpu_run(const tw_step *step, const tw_binding *bindings, void *scratch, void *stream,
                      bool is_later);
 tw_status tw_gpu_describe(const tw_step *step, tw_topic topic, tw_text *text);

@@ -55,7 +55,7 @@ tw_status tw_gpu_prepare(tw_device *device, const tw_problem *problem, const cha
     made->step.device = device;
     made->step.problem = *problem;
     made->chosen = best;
-    made->keys = memcpy(&made->passes[passes], keys, strlen(keys));
+    made->keys = memcpy(&made->passes[passes], keys, strlen(keys) + 1);
     made->pass_count = passes;
     configure(made, &gpu->chip);
 
@@ -112,7 +112,7 @@ static tw_status explain(const gpu_step *self, tw_text *text) {
         const tw_pass *pass = &self->passes[i];
         tw_print(text, "Kernel %s: %lld blocks of %d threads, with %d bytes of shared memory each.\n",
                  pass->kernel,
-                 (long long)(pass->shape.blocks[0] * pass->shape.blocks[1] * pass->shape.blocks[2]),
+                 (long long)pass->shape.blocks[0] * pass->shape.blocks[1] * pass->shape.blocks[2],
                  pass->shape.threads, pass->shape.shared_bytes);
     }
     tw_print(text, "Scratch: %zu bytes.\n", self->step.scratch_size);

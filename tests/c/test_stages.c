@@ -56,7 +56,7 @@ static void each_element_has_an_aligned_place_of_its_own(void **state) {
         const stage_map map = tw_stage_map(&made, slot);
         const u32 bytes = (u32)tw_ring_bytes(&made, slot), k_count = (u32)made.k, size = map.element_bytes;
         const u32 own_mn = (u32)pick(0, 255), own_k = (u32)pick(0, 63);
-        const u32 vector = (u32)tw_min(16 / size, map.k_is_fast ? made.k : made.m);
+        const u32 vector = (u32)tw_max(1, tw_min(16 / size, map.k_is_fast ? made.k : made.m));
         bool *taken = calloc(bytes, 1);
         for (u32 i = 0; i < (u32)(made.m * made.k * made.of[slot].stages); i++) {
             const u32 mn = i % (u32)made.m, k = i / (u32)made.m % k_count, stage = i / (u32)made.m / k_count;

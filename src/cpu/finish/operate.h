@@ -54,26 +54,22 @@ INLINE void apply_to_all(tw_op op, tw_operands all) {
     }
 }
 
-#define FLOAT_FUNCTIONS(X)                                                                                   \
-    X(ROUND, round)                                                                                          \
-    X(EXP, exp)                                                                                              \
-    X(LOG, log)                                                                                              \
-    X(SQRT, sqrt) X(RSQRT, rsqrt) X(TANH, tanh) X(ERF, erf) X(SIGMOID, sigmoid) X(GELU, gelu)                \
-        X(GELU_TANH, gelu_tanh) X(SILU, silu)
+/* clang-format off */
+#define FLOAT_FUNCTIONS(X)                                                                   \
+    X(ROUND, round) X(EXP, exp) X(LOG, log) X(SQRT, sqrt) X(RSQRT, rsqrt) X(TANH, tanh)      \
+    X(ERF, erf) X(SIGMOID, sigmoid) X(GELU, gelu) X(GELU_TANH, gelu_tanh) X(SILU, silu)
 
 static void operate_f32(tw_op op, const tw_operands *operands) {
-#define CASE(OP, ...)                                                                                        \
-    case TW_OP_##OP: apply_to_all(TW_OP_##OP, *operands); break;
+#define CASE(OP, ...) case TW_OP_##OP: apply_to_all(TW_OP_##OP, *operands); break;
     switch (op) {
         FLOAT_FUNCTIONS(CASE)
-        CASE(NEGATE, )
-        CASE(ABS, )
-        CASE(DIVIDE, )
-        CASE(ADD, ) CASE(SUBTRACT, ) CASE(MULTIPLY, ) CASE(MIN, ) CASE(MAX, ) CASE(LESS, ) CASE(LESS_EQUAL, )
-            CASE(EQUAL, ) CASE(NOT_EQUAL, ) default : apply_to_all(TW_OP_WHERE, *operands);
+        CASE(NEGATE, ) CASE(ABS, ) CASE(DIVIDE, ) CASE(ADD, ) CASE(SUBTRACT, ) CASE(MULTIPLY, )
+        CASE(MIN, ) CASE(MAX, ) CASE(LESS, ) CASE(LESS_EQUAL, ) CASE(EQUAL, ) CASE(NOT_EQUAL, )
+    default: apply_to_all(TW_OP_WHERE, *operands);
     }
 #undef CASE
 }
+/* clang-format on */
 
 /* A case of a switch on the operation, which writes `count` values of type R from x[j], y[j] and z[j]. */
 #define EACH(OP, R, value)                                                                                   \

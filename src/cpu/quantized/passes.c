@@ -22,7 +22,7 @@ static void recode_share(const void *context, int64_t task, char *workspace) {
 
 tw_status tw_cpu_recode(tw_device *device, const tw_recoding *job, void *from, void *to, void *stream) {
     const int64_t items = count_items(job);
-    const pass whole = {job, from, to, items, tw_ceil_div(items, MOST_TASKS)};
+    const pass whole = {job, from, to, items, items / MOST_TASKS + 1};
     int threads;
     (void)device, (void)stream;
     TW_TRY(tw_threads_in_use(&threads));
