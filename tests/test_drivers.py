@@ -27,7 +27,17 @@ def test_our_declarations_agree_with_the_vendors_header(vendor, header, package)
     folder = next((folder for folder in INCLUDES if (folder / header).exists()), None)
     if not folder:
         pytest.skip(f"{header} was not found: install {package}")
-    options = ["-std=c11", "-fsyntax-only", f"-DCHECK_{vendor}", "-Iinclude", "-Isrc", "-isystem", folder]
+    options = [
+        "-std=c11",
+        "-fsyntax-only",
+        f"-DCHECK_{vendor}",
+        "-Iinclude",
+        "-Isrc",
+        "-Ikernels",
+        "-Ikernels/host",
+        "-isystem",
+        folder,
+    ]
     subprocess.run(["cc", *options, "tests/c/drivers/vendor_headers.c"], cwd=ROOT, check=True)
 
 
