@@ -157,8 +157,11 @@ double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int6
 double tw_skinny_seconds(const tw_search *search, const tw_ring *ring, int64_t tiles, bool leaves_room) {
     const tw_blueprint *made = &search->made;
     const workload work = workload_of(search, ring, tiles, made->cluster);
-    const double storing =
-        0.24 / made->out_vector + expression_cost(search->job) / 128 + (has_large_input(search) ? 0.7 : 0);
+    /* Lanes run along a row, so a channels-first output takes a sector for each element. */
+    const bool is_sideways = search->job->window_rank && made->split == made->cluster &&
+                             tw_fast_side(search->job, TW_OUT) == TW_ROWS;
+    const double storing = (is_sideways ? 3 : 0.24 / made->out_vector) + expression_cost(search->job) / 128 +
+                           (has_large_input(search) ? 0.7 : 0);
     const double element = (made->cluster > 1 ? 0.26 : 0) + storing / made->cluster;
     const double rows = (double)tw_min(made->m, search->job->m);
     const double finish = 2300 + made->n * (made->m * 0.097 + rows * element) * 8 / ring->warps;
