@@ -1,6 +1,6 @@
 /* How long Hopper's routines take. Each term is a resource that can be the limit. The numbers were fitted to
- * the times of some 20,000 blueprints on an H100, mostly on random shapes, and count clocks unless they say
- * otherwise. */
+ * the times of some 20,000 blueprints on an H100, over random shapes and the benchmark's, and count clocks
+ * unless they say otherwise. */
 #include <math.h>
 
 #include "expr/expr.h"
