@@ -11,7 +11,8 @@ _CACHE_PARTS = {"kernels": 1, "tuning": 2, "all": 3}
 _BAR_WIDTH = 30
 
 
-class Trial(NamedTuple):
+@dataclass(frozen=True)
+class Trial:
     """What became of one blueprint. Times are in seconds; the last two are of the whole call."""
 
     tried: int
@@ -23,7 +24,8 @@ class Trial(NamedTuple):
     default_seconds: float
 
 
-class Tuning(NamedTuple):
+@dataclass(frozen=True)
+class Tuning:
     blueprint: str  #: the winner
     seconds: float
     default_seconds: float
