@@ -13,7 +13,9 @@ def random_blueprint(rng, kinds, tile, copies):
     keys = {"routine": "tiled", "tile": tile, "swap": 0, "split": 1, "m": 64, "n": pick(rng, [32, 64])}
     keys |= {"warps_m": pick(rng, [1, 2]), "warps_n": 2}
     sizes = [int(kind.lstrip("bfiu")) // 8 for kind in kinds]
-    keys["k"] = pick(rng, [32, 64, 128]) // sizes[0] if tile == "mma" else min(pick(rng, [8, 16]), 64 // sizes[0])
+    keys["k"] = (
+        pick(rng, [32, 64, 128]) // sizes[0] if tile == "mma" else min(pick(rng, [8, 16]), 64 // sizes[0])
+    )
     for name, kind, size in zip("ab", kinds, sizes, strict=True):
         major, layout = pick(rng, ["k", "mn"]), pick(rng, LAYOUTS if name == "a" else LAYOUTS[:-1])
         line = size * keys["k" if major == "k" else "m" if name == "a" else "n"]
