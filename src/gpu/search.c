@@ -201,8 +201,8 @@ static tw_status check_limits(const tw_chip *chip, const tw_problem *problem) {
     int64_t longest = tw_max(tw_max(problem->batches, problem->m), tw_max(problem->n, problem->k));
     for (int i = 0; problem->windowed && i < TW_WINDOW_AXES; i++) {
         const tw_window *w = &problem->window[i];
-        const int64_t reach = llabs(w->start) + llabs(w->m_step) * (problem->m_axes[i + 1] - 1) +
-                              llabs(w->k_step) * (problem->k_axes[i + 1] - 1);
+        const int64_t reach = llabs(w->start) + w->m_step * (problem->m_axes[i + 1] - 1) +
+                              w->k_step * (problem->k_axes[i + 1] - 1);
         longest = tw_max(longest, tw_max(w->size, reach));
     }
     if (longest > LONGEST_SIDE)

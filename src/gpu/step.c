@@ -10,7 +10,7 @@ typedef struct gpu_step {
     tw_step step;
     tw_candidate chosen;
     const char *keys; /* those forced; they follow the passes */
-    int pass_count, product;
+    int pass_count;
     tw_pass passes[];
 } gpu_step;
 
@@ -20,25 +20,26 @@ static void configure(gpu_step *made, const tw_chip *chip) {
     tw_make_job(&made->step.problem, &job);
     if (blueprint->swap) tw_swap_job(&job);
     int64_t scratch = 0;
+    int copies = 0;
     if (blueprint->fold == 1) {
         tw_fold(&job, &scratch, detours);
         for (int slot = TW_A; slot <= TW_B; slot++)
-            tw_configure_elementwise(chip, &detours[slot], &made->passes[made->product++]);
+            tw_configure_elementwise(chip, &detours[slot], &made->passes[copies++]);
     }
     for (int slot = TW_A; slot <= TW_B; slot++) {
         if (blueprint->of[slot].repack != 1) continue;
         tw_repack(&job, slot, &blueprint->of[slot], &scratch, detours);
-        tw_configure_elementwise(chip, detours, &made->passes[made->product++]);
+        tw_configure_elementwise(chip, detours, &made->passes[copies++]);
     }
     /* The copies of A and B do not depend on each other. */
     if (blueprint->fold == 1) made->passes[1].geometry.runs_beside = true;
     if (blueprint->of[TW_A].repack == 1 && blueprint->of[TW_B].repack == 1)
-        made->passes[made->product - 1].geometry.runs_beside = true;
+        made->passes[copies - 1].geometry.runs_beside = true;
     if (blueprint->split > blueprint->cluster) {
         tw_split(&job, blueprint->split / blueprint->cluster, &scratch, detours);
-        tw_configure_elementwise(chip, detours, &made->passes[made->product + 1]);
+        tw_configure_elementwise(chip, detours, &made->passes[copies + 1]);
     }
-    tw_routines[blueprint->routine]->configure(chip, &job, blueprint, &made->passes[made->product]);
+    tw_routines[blueprint->routine]->configure(chip, &job, blueprint, &made->passes[copies]);
     made->step.scratch_size = (size_t)scratch;
 }
 

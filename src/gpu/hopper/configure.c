@@ -65,8 +65,8 @@ static uint32_t streamed_slots(const tw_chip *chip, const tw_job *job, const tw_
     return slots;
 }
 
-void tw_configure_ring(const tw_chip *chip, const tw_job *job, const tw_blueprint *blueprint, int ring_offset,
-                       tw_pass *pass) {
+tw_ring tw_configure_ring(const tw_chip *chip, const tw_job *job, const tw_blueprint *blueprint,
+                          int ring_offset, tw_pass *pass) {
     const tw_ring ring = tw_ring_of(job, blueprint);
     tw_open_pass(pass, tw_routine_name(blueprint->routine), job, blueprint->out_vector);
     tw_blueprint compiled = *blueprint;
@@ -88,4 +88,5 @@ void tw_configure_ring(const tw_chip *chip, const tw_job *job, const tw_blueprin
     tw_print(text, "#define LEFT %d\n#define REPEATS %d\n", ring.left, ring.left_rows / (16 * ring.warps));
     tw_print(text, "#define PROMOTE %d\n#define RIGHT_SCALES %d\n", ring.promotes, ring.right_scales);
     define_wgmma(job, blueprint, &ring, text);
+    return ring;
 }

@@ -38,9 +38,10 @@ bool tw_decide_ring(tw_search *search, int depth, tw_ring *ring);
 /* Decides on as many stages as `wanted` bytes hold, and checks that they fit in `room`. */
 bool tw_decide_stages(tw_search *search, const tw_ring *ring, int wanted, int room);
 tw_ring tw_ring_of(const tw_job *job, const tw_blueprint *blueprint);
-/* Opens the pass, with the maps of A and B and the #defines of ring.h, loader_tma.h and wgmma.h. */
-void tw_configure_ring(const tw_chip *chip, const tw_job *job, const tw_blueprint *blueprint, int ring_offset,
-                       tw_pass *pass);
+/* Opens the pass, with the maps of A and B and the #defines of ring.h, loader_tma.h and wgmma.h. Returns the
+ * ring. */
+tw_ring tw_configure_ring(const tw_chip *chip, const tw_job *job, const tw_blueprint *blueprint,
+                          int ring_offset, tw_pass *pass);
 
 /* The SMs that clusters of this many blocks can fill. */
 int64_t tw_usable_processors(const tw_chip *chip, int cluster);

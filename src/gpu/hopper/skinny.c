@@ -77,8 +77,7 @@ static bool decide(tw_search *search) {
 }
 
 static void configure(const tw_chip *chip, const tw_job *job, const tw_blueprint *blueprint, tw_pass *pass) {
-    const tw_ring ring = tw_ring_of(job, blueprint);
-    tw_configure_ring(chip, job, blueprint, RING_OFFSET, pass);
+    const tw_ring ring = tw_configure_ring(chip, job, blueprint, RING_OFFSET, pass);
     pass->shape.blocks[0] =
         tw_schedule_tiles(pass, job, blueprint->m, blueprint->n, blueprint->band) * blueprint->cluster;
     pass->shape.threads = 32 * ring.warps + (borrows_registers(&ring) ? 128 : 32);

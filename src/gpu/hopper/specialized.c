@@ -106,7 +106,7 @@ static bool decide(tw_search *search) {
 }
 
 static void configure(const tw_chip *chip, const tw_job *job, const tw_blueprint *blueprint, tw_pass *pass) {
-    tw_configure_ring(chip, job, blueprint, RING_OFFSET, pass);
+    const tw_ring ring = tw_configure_ring(chip, job, blueprint, RING_OFFSET, pass);
     const int wide = blueprint->of[TW_A].multicast, tall = blueprint->of[TW_B].multicast;
     const int64_t tiles =
         tw_schedule_tiles(pass, job, blueprint->m * tall, blueprint->n * wide, blueprint->band);
@@ -126,7 +126,7 @@ static void configure(const tw_chip *chip, const tw_job *job, const tw_blueprint
         mapped->layout.box[1] = 16;
     }
     const held_inputs held = choose_held(job);
-    const int spare = data_registers(job, &held, blueprint->n) - tw_ring_of(job, blueprint).registers;
+    const int spare = data_registers(job, &held, blueprint->n) - ring.registers;
     tw_print(
         &pass->text,
         "#define STAGING_OFFSET %d\n#define PIECE_COLS %d\n#define STORE_BY_TMA %d\n#define STORE_ALONG_ROWS %d\n",
