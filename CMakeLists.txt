@@ -28,7 +28,7 @@ include(GNUInstallDirs)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 add_library(tilewright_objects OBJECT ${sources})
-target_include_directories(tilewright_objects PUBLIC include src kernels/host kernels)
+target_include_directories(tilewright_objects PUBLIC include src kernels)
 target_compile_definitions(tilewright_objects PUBLIC _GNU_SOURCE)
 
 # Parts with build rules of their own: instruction sets, and the embedding of kernels/.

@@ -4,7 +4,7 @@
  * B_STAGE_STRIDE; and B_START, where the stages of B follow those of A in the arena. */
 #pragma once
 #include "epilogue.h"
-#include "stage.h"
+#include "shared/stage.h"
 
 /* A header that a dialect lacks does no harm in a branch that is skipped. */
 #if ARCH

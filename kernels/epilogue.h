@@ -2,7 +2,7 @@
  * each output's expression, its C type, and its TYPE and FORM; OUT_VECTOR; and SWAPPED if m and n have
  * changed places. */
 #pragma once
-#include "functions.h"
+#include "shared/functions.h"
 #include "view.h"
 #include "words.h"
 

@@ -1,7 +1,7 @@
 /* Decodes a record of TW_IN_TILES into the registers of a tensor core's left operand, as F16 or BF16.
  * Four warps share a record, 16 rows each, as in wgmma. The scheme and the type must be constants. */
 #pragma once
-#include "quantized.h"
+#include "shared/quantized.h"
 #include "words.h"
 
 /* ---- Arithmetic on two 16-bit floats in a word ---- */

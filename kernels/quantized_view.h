@@ -1,6 +1,6 @@
 /* Operands that are quantized. The host defines A_SCHEME and B_SCHEME. */
 #pragma once
-#include "quantized.h"
+#include "shared/quantized.h"
 #include "view.h"
 
 FN int form_of(int slot) { return slot == SLOT_A ? A_FORM : B_FORM; }

@@ -8,7 +8,7 @@
 #define FN static __attribute__((unused))
 #endif
 
-#include "recode.h"
+#include "shared/recode.h"
 
 KERNEL(THREADS, 1) recode(UNIFORM tw_recoding given, GLOBAL u8 *from, GLOBAL u8 *to) {
     tw_recoding job = given;

@@ -1,8 +1,8 @@
 /* A ring of stages that a producer fills by bulk copies and consumer warps drain. Each side holds its own
  * cursor. The arena starts with the barriers; the host defines RING_OFFSET and STAGE_BYTES. */
 #pragma once
-#include "geometry.h"
 #include "hopper.h"
+#include "shared/geometry.h"
 
 /* Barriers by number: each stage's `full` and `empty`, then two for a routine's own use. */
 enum { MOST_STAGES = 32, FULL = 0, EMPTY = MOST_STAGES, SPARE = 2 * MOST_STAGES };

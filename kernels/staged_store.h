@@ -6,7 +6,7 @@
  * HELD_ROWS, and one 16-bit matrix, HELD_SLOT, of which the first HELD_PIECES are fetched before the product.
  */
 #pragma once
-#include "stage.h"
+#include "shared/stage.h"
 #include "tile_wgmma.h"
 
 enum { BUFFER_BYTES = 2048, ACROSS = PLAN_N / PIECE_COLS, PIECES = REPEATS * ACROSS, PAIRS = PIECE_COLS / 4 };

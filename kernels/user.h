@@ -2,7 +2,7 @@
  * passes. Types and ranks are constants where these structs are made, so all that depends on them folds away.
  */
 #pragma once
-#include "numbers.h"
+#include "shared/numbers.h"
 
 #ifndef INFINITY
 #define INFINITY bits_f32(F32_INFINITY)

@@ -2,7 +2,7 @@
  * A_FORM and so on; BATCH_RANK; M_AXES and K_AXES, with a bit for each axis in use; and WINDOW_RANK, which is
  * 0 without a window. */
 #pragma once
-#include "geometry.h"
+#include "shared/geometry.h"
 
 typedef struct problem {
     const geometry *shape;

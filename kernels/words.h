@@ -1,6 +1,6 @@
 /* Runs of elements held in 32-bit words, and moved by the widest accesses that their size allows. */
 #pragma once
-#include "numbers.h"
+#include "shared/numbers.h"
 
 #define WORDS(type, count) ((TYPE_BYTES(type) * (count) + 3) / 4)
 

@@ -34,7 +34,6 @@ def test_our_declarations_agree_with_the_vendors_header(vendor, header, package)
         "-Iinclude",
         "-Isrc",
         "-Ikernels",
-        "-Ikernels/host",
         "-isystem",
         folder,
     ]

@@ -8,7 +8,7 @@ cmake -S . -B build-aarch64 -G Ninja -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PR
     -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DTILEWRIGHT_PYTHON=OFF -DTILEWRIGHT_TESTS=OFF >/dev/null
 cmake --build build-aarch64 -j "$JOBS" -- --quiet
 for test in test_cpu_products test_quantized; do
-    aarch64-linux-gnu-gcc -O2 -D_GNU_SOURCE -Iinclude -Isrc -Ikernels -Ikernels/host "tests/c/$test.c" \
+    aarch64-linux-gnu-gcc -O2 -D_GNU_SOURCE -Iinclude -Isrc -Ikernels "tests/c/$test.c" \
         build-aarch64/libtilewright.a -lm -o "build-aarch64/$test"
 done
 

@@ -1,7 +1,7 @@
 /* The names of cuda/warp.h, with the same meanings, on the simulator. */
 #pragma once
 #include "dialect.h"
-#include "numbers.h"
+#include "shared/numbers.h"
 
 SIM_FN u32 shared_address(const void *pointer) {
     return sim_host.threads->place->arena_address + (u32)((const u8 *)pointer - sim_arena());

@@ -23,7 +23,7 @@ typedef struct tw_device_ops {
     tw_status (*describe)(const tw_step *step, tw_topic topic, tw_text *text);
     void (*discard)(tw_step *step);
 
-    /* Queues one pass of kernels/recode.h between two buffers. */
+    /* Queues one pass of shared/recode.h between two buffers. */
     tw_status (*recode)(tw_device *device, const tw_recoding *job, void *from, void *to, void *stream);
     /* Whether quantized weights are read fastest in TW_IN_TILES. NULL where they never are. */
     bool (*prefers_tiles)(const tw_device *device);

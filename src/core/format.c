@@ -6,7 +6,7 @@
 
 #include "core/fields.h"
 #include "core/sizes.h"
-#include "quantized.h"
+#include "shared/quantized.h"
 
 /* ---- The formats ---- */
 

@@ -5,7 +5,7 @@
  * A problem holds no address and no scalar's value, so it is the key of a plan. A binding holds those. */
 #pragma once
 #include "core/base.h"
-#include "scheme.h"
+#include "shared/scheme.h"
 
 /* Each of b, m and k is a number in a mixed radix whose digits are axes, the fastest first. A matrix product
  * uses axis 0 of m and k alone. A convolution gives one of the two the axes (1, x, y, z, image) of its

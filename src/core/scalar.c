@@ -1,6 +1,6 @@
 /* The public constructors of scalars. They round as a store does, and refuse what a store would saturate. */
 #include "core/types.h"
-#include "numbers.h"
+#include "shared/numbers.h"
 
 #include <float.h>
 #include <inttypes.h>
@@ -11,7 +11,7 @@ _Static_assert(SAME(NONE) && SAME(F16) && SAME(BF16) && SAME(F32) && SAME(F64) &
                    SAME(FLEX32) && SAME(E4M3) && SAME(E5M2) && SAME(E2M1) && SAME(E2M3) && SAME(E3M2) &&
                    SAME(UE8M0) && SAME(I8) && SAME(I16) && SAME(I32) && SAME(I64) && SAME(U8) && SAME(U16) &&
                    SAME(U32) && SAME(U64),
-               "kernels/numbers.h must number the types as tw_type does");
+               "shared/numbers.h must number the types as tw_type does");
 
 tw_scalar tw_f32(float value) { return (tw_scalar){f32_bits(value), TW_F32}; }
 tw_scalar tw_f64(double value) { return (tw_scalar){f64_bits(value), TW_F64}; }

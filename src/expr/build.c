@@ -7,7 +7,7 @@
 #include "expr/build.h"
 
 #include "core/types.h"
-#include "numbers.h"
+#include "shared/numbers.h"
 
 static int append(tw_builder *builder, tw_node node) {
     if (builder->count == builder->capacity) {

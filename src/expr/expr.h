@@ -31,7 +31,7 @@ uint64_t tw_expr_slots(const tw_problem *problem, tw_expr expr);
 /* About how many GPU instructions one element takes. */
 int tw_expr_cost(const tw_problem *problem, tw_expr expr, bool approximate);
 
-/* Prints one C expression of tw_expr_type(), for a kernel that includes kernels/functions.h and has in scope
+/* Prints one C expression of tw_expr_type(), for a kernel that includes shared/functions.h and has in scope
  * `acc` (the value transformed, of `sum_type`), `i64 row, col` and `u64 in[]`, the code of each slot's
  * element or scalar. `approximate` allows the hardware's approximations, which suit outputs of 16 bits or
  * fewer. */

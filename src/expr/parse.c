@@ -6,7 +6,7 @@
 #include "core/types.h"
 #include "expr/build.h"
 #include "expr/expr.h"
-#include "numbers.h"
+#include "shared/numbers.h"
 
 #include <stdarg.h>
 #include <stdio.h>

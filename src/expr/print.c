@@ -2,12 +2,12 @@
 #include "core/types.h"
 #include "expr/expr.h"
 #include "expr/node.h"
-#include "numbers.h"
+#include "shared/numbers.h"
 
 #include <inttypes.h>
 
 static const struct {
-    const char *name;               /* op_<name>_<type> in kernels/functions.h */
+    const char *name;               /* op_<name>_<type> in shared/functions.h */
     const char *symbol;             /* C's operator, where it has the right meaning */
     uint8_t cost, approximate_cost; /* GPU instructions in f32; the second is 0 if there is no such form */
 } operations[TW_OP_COUNT] = {

@@ -1,25 +1,29 @@
-# Embeds every file under kernels/ in the library. The build runs this same file as a script to write them as C.
+# Embeds the files that kernels are made of in the library, each under the name by which it is included.
+# The build runs this same file as a script to write them as C.
+get_filename_component(root "${CMAKE_CURRENT_LIST_DIR}/../.." ABSOLUTE)
+set(patterns "${root}/kernels/*.[ch]" "${root}/src/shared/*.h")
+
 if(CMAKE_SCRIPT_MODE_FILE)
-  file(GLOB_RECURSE names RELATIVE "${KERNELS}" "${KERNELS}/*.[ch]")
+  file(GLOB_RECURSE paths RELATIVE "${root}" ${patterns})
   set(code "#include \"gpu/source.h\"\n\nconst tw_kernel_file tw_kernel_files[] = {\n")
-  foreach(name ${names})
-    file(READ "${KERNELS}/${name}" bytes HEX)
+  foreach(path ${paths})
+    file(READ "${root}/${path}" bytes HEX)
     string(REGEX REPLACE "(..)" "\\\\x\\1" bytes "${bytes}")
+    string(REGEX REPLACE "^[a-z]+/(.*)" "\\1" name "${path}")
     string(APPEND code "    {\"${name}\", \"${bytes}\"},\n")
   endforeach()
-  list(LENGTH names count)
+  list(LENGTH paths count)
   file(WRITE "${OUTPUT}" "${code}};\nconst int tw_kernel_file_count = ${count};\n")
   return()
 endif()
 
-file(GLOB_RECURSE kernel_files CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/kernels/*.[ch]")
+file(GLOB_RECURSE kernel_files CONFIGURE_DEPENDS ${patterns})
 # The list changes only when a file comes or goes, which no file's own date would show.
 file(CONFIGURE OUTPUT kernel_files.txt CONTENT "${kernel_files}" @ONLY)
 set(embedded "${CMAKE_CURRENT_BINARY_DIR}/kernel_files.c")
 add_custom_command(
   OUTPUT "${embedded}"
-  COMMAND "${CMAKE_COMMAND}" "-DKERNELS=${PROJECT_SOURCE_DIR}/kernels" "-DOUTPUT=${embedded}"
-          -P "${CMAKE_CURRENT_LIST_FILE}"
+  COMMAND "${CMAKE_COMMAND}" "-DOUTPUT=${embedded}" -P "${CMAKE_CURRENT_LIST_FILE}"
   DEPENDS ${kernel_files} "${CMAKE_CURRENT_BINARY_DIR}/kernel_files.txt" "${CMAKE_CURRENT_LIST_FILE}"
   COMMENT "Embedding kernels/"
   VERBATIM)

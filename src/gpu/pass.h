@@ -4,7 +4,7 @@
 #include "gpu/module.h"
 
 #define SLOTS TW_MAX_SLOTS
-#include "geometry.h"
+#include "shared/geometry.h"
 
 /* A view that the kernel reaches through a tensor map, whose address is an offset from the view's own. */
 typedef struct tw_mapped {

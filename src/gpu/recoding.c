@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "gpu/pass.h"
-#include "recode.h"
+#include "shared/recode.h"
 
 enum { THREADS = 64, MOST_BLOCKS = 1 << 20 };
 

@@ -1,7 +1,7 @@
-/* The host's side of kernels/stage.h. */
+/* The host's side of shared/stage.h. */
 #pragma once
 #include "gpu/blueprint.h"
-#include "stage.h"
+#include "shared/stage.h"
 
 /* The map of an operand's stages, from the blueprint's sizes and that operand's supply. */
 stage_map tw_stage_map(const tw_blueprint *blueprint, int slot);

@@ -1,4 +1,4 @@
-/* tw_quantize() and tw_dequantize(): the checks, and the passes of kernels/recode.h in their order. */
+/* tw_quantize() and tw_dequantize(): the checks, and the passes of shared/recode.h in their order. */
 #include "ops/quantize.h"
 
 #include <stdlib.h>
@@ -7,7 +7,7 @@
 #include "core/copy.h"
 #include "core/sizes.h"
 #include "core/types.h"
-#include "recode.h"
+#include "shared/recode.h"
 
 /* ---- Arguments ---- */
 

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "numbers.h"
+#include "shared/numbers.h"
 
 enum {
     BLOCK_ELEMENTS = 131071, /* a prime, so that no layout lines up with the repeats */

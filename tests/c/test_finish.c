@@ -13,7 +13,7 @@
 #include "cpu/finish.h"
 #include "cpu/finish/planes.h"
 #include "expr/expr.h"
-#include "functions.h"
+#include "shared/functions.h"
 
 static u64 random_bits(void) {
     static u64 state = 0x9e3779b97f4a7c15;

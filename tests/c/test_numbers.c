@@ -10,7 +10,7 @@
 
 #include "core/types.h"
 #include "expr/expr.h"
-#include "functions.h"
+#include "shared/functions.h"
 
 static const struct {
     tw_type type;

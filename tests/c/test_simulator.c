@@ -13,7 +13,7 @@
 #include "core/files.h"
 #include "gpu/module.h"
 #include "gpu/sim/sim.h"
-#include "numbers.h"
+#include "shared/numbers.h"
 #include "simulator/flaws.h"
 
 #define VALUE(x)                                                                                             \

@@ -1,9 +1,9 @@
-/* tw_loops.convert: mostly plain loops over kernels/numbers.h, which compilers vectorize once the types are
+/* tw_loops.convert: mostly plain loops over shared/numbers.h, which compilers vectorize once the types are
  * constants. Include it after an instruction set's verbs (see simd/vector.h). */
 #pragma once
 #include "cpu/finish/lanes.h"
 #include "cpu/finish/loops.h"
-#include "numbers.h"
+#include "shared/numbers.h"
 
 /* Goes through a type that holds every value of `from`, so that there is one rounding. */
 INLINE u64 convert_code(int to, int from, u64 code) {

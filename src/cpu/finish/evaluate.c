@@ -5,7 +5,7 @@
 #include "core/types.h"
 #include "cpu/finish.h"
 #include "cpu/finish/planes.h"
-#include "numbers.h"
+#include "shared/numbers.h"
 
 enum { GRANULE = 64, ARENA = (TW_MAX_NODES + 2) * GRANULE, LARGEST_SHARE = 4096 };
 

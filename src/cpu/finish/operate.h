@@ -1,9 +1,9 @@
-/* tw_loops.operate. f32 is written in vectors; the other types are plain loops over kernels/functions.h.
+/* tw_loops.operate. f32 is written in vectors; the other types are plain loops over shared/functions.h.
  * Include it after an instruction set's verbs (see simd/vector.h). */
 #pragma once
 #include "cpu/finish/lanes.h"
 #include "cpu/finish/loops.h"
-#include "functions.h"
+#include "shared/functions.h"
 
 INLINE char *row_of(tw_rows rows, int64_t i) { return rows.data + i * rows.pitch; }
 

@@ -2,7 +2,7 @@
 
 #include "core/types.h"
 #include "cpu/finish.h"
-#include "numbers.h"
+#include "shared/numbers.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-/* bit_in_block() of kernels/quantized.h, a vector at a time. Include it after an instruction set's verbs (see
+/* bit_in_block() of shared/quantized.h, a vector at a time. Include it after an instruction set's verbs (see
  * simd/vector.h). */
 #pragma once
 #include "cpu/quantized/loops.h"

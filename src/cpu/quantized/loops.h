@@ -4,7 +4,7 @@
  * That is all that depends on the format: floats or byte products are then made from the piece. */
 #pragma once
 #include "cpu/microkernel.h"
-#include "quantized.h"
+#include "shared/quantized.h"
 
 enum {
     TW_CHUNK = 32,   /* pieces are whole chunks, and so are the runs of activations that share a scale */

@@ -1,5 +1,5 @@
-/* The passes of kernels/recode.h on the CPU's threads. */
-#include "recode.h"
+/* The passes of shared/recode.h on the CPU's threads. */
+#include "shared/recode.h"
 
 #include "cpu/quantized/entry.h"
 #include "cpu/tasks.h"

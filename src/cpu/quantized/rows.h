@@ -1,4 +1,4 @@
-/* tw_row_loops: affine_of() and apply_affine() of kernels/quantized.h, a vector at a time.
+/* tw_row_loops: affine_of() and apply_affine() of shared/quantized.h, a vector at a time.
  * Include it after an instruction set's verbs (see simd/vector.h). */
 #pragma once
 #include "cpu/finish/planes.h"

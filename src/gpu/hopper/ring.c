@@ -1,6 +1,6 @@
 /* The shape of a ring's stages, and what TMA and wgmma allow of it. */
 #include "gpu/hopper/hopper.h"
-#include "quantized.h"
+#include "shared/quantized.h"
 
 static int element_bytes(const tw_blueprint *blueprint) {
     return (int)tw_type_size((tw_type)blueprint->of[TW_A].type);

@@ -1,4 +1,5 @@
-/* As much of the dialect as the library's own C needs to include the pieces it shares with kernels. */
+/* This folder is plain C that the host and the kernels both compile. Here is as much of the dialect as the
+ * host needs for it; in a kernel, the driver's dialect.h takes this file's place. */
 #pragma once
 #include <math.h>
 #include <stdbool.h>

@@ -1,7 +1,7 @@
 /* The epilogue language's operations, as op_<name>_<type>, with PyTorch's meanings: a NaN argument gives a
  * NaN, in min and max too, and gelu and silu of minus infinity are NaN. Integers wrap. */
 #pragma once
-#include "numbers.h"
+#include "shared/numbers.h"
 
 #define INTEGER_OPERATIONS(T, U)                                                                             \
     FN T op_add_##T(T x, T y) { return (T)((U)x + (U)y); }                                                   \

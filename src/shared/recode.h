@@ -1,7 +1,7 @@
 /* Quantizing, reordering and dequantizing one matrix, as passes of independent items. The host's threads and
  * a device's run the same code. */
 #pragma once
-#include "quantized.h"
+#include "shared/quantized.h"
 
 enum {
     MEASURE_ROWS,  /* plain to a row_range for each row */

@@ -1,8 +1,8 @@
 /* Where each part of a quantized matrix lies, and the one decoder, for the host and every device.
  * Where the scheme is a constant, all but its own case folds away. */
 #pragma once
-#include "numbers.h"
-#include "scheme.h"
+#include "shared/numbers.h"
+#include "shared/scheme.h"
 
 /* One matrix as it is stored. Its rows, padded, can be read in whole runs of 32 columns. */
 typedef struct quantized {
