@@ -2,6 +2,7 @@
  * passes. Types and ranks are constants where these structs are made, so all that depends on them folds away.
  */
 #pragma once
+#include "parameter.h"
 #include "shared/numbers.h"
 
 #ifndef INFINITY

@@ -2,6 +2,7 @@
  * A_FORM and so on; BATCH_RANK; M_AXES and K_AXES, with a bit for each axis in use; and WINDOW_RANK, which is
  * 0 without a window. */
 #pragma once
+#include "parameter.h"
 #include "shared/geometry.h"
 
 typedef struct problem {
@@ -11,9 +12,10 @@ typedef struct problem {
 
 /* A kernel's parameters start with these, and its body with OPEN_PROBLEM(p). */
 #define BUFFER_PARAMETER(slot) , GLOBAL u8 *buffer##slot
-#define PROBLEM_PARAMETERS UNIFORM geometry shape BUFFERS(BUFFER_PARAMETER)
+#define PROBLEM_PARAMETERS FIRST_PARAMETER(geometry, shape) BUFFERS(BUFFER_PARAMETER)
 #define OPEN_BUFFER(slot) opened.data[slot] = buffer##slot + shape.views[slot].start;
 #define OPEN_PROBLEM(name)                                                                                   \
+    TAKE_FIRST(geometry, shape)                                                                              \
     problem opened;                                                                                          \
     opened.shape = &shape;                                                                                   \
     BUFFERS(OPEN_BUFFER)                                                                                     \

@@ -2,10 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "gpu/cuda/cuda.h"
-#include "gpu/opencl/opencl.h"
-
-tw_status tw_sim_device(int arch, tw_device **device);
+#include "gpu/devices.h"
 
 /* A device's name is its kind's prefix and a number. */
 static const struct kind {

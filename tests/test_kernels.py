@@ -106,6 +106,24 @@ def test_tensors_keep_their_shapes_strides_and_types(device, rng):
     assert count == 1000 + x.size
 
 
+def test_the_most_arguments(device):
+    """They take 4 KiB, and OpenCL promises room for 1."""
+    inputs = [np.full((1,) * 6 + (i + 1,), i, np.int32) for i in range(31)]
+    parameters = "".join(f"tensor x{i}, " for i in range(31))
+    body = "".join(f"store_i64(y, {i}, load_i64(x{i}, {i}) * x{i}.shape[6]);" for i in range(31))
+    gather = tw.kernel(f"FN void f(SHARED u8 *shared, {parameters} tensor y) {{ {body} }}", "f", threads=1)
+    y = gather(*inputs, out=np.zeros((1,) * 6 + (31,), np.int32), blocks=1, device=device)
+    assert y.ravel().tolist() == [i * (i + 1) for i in range(31)]
+
+
+def test_a_product_with_the_most_inputs(device):
+    a = np.ones((64, 64), np.float16)
+    inputs = {f"x{i}": np.full(64, i, np.float32) if i % 8 else i for i in range(32)}
+    epilogue = "acc" + "".join(f" + {i} * x{i}" for i in range(32))
+    y = tw.matmul(a, a, epilogue=epilogue, inputs=inputs, out_dtype="f32", device=device)
+    assert (y == 64 + sum(i * i for i in range(32))).all()
+
+
 def test_the_softmax_example(device, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["row_softmax.py", device])
     runpy.run_path(str(EXAMPLE), run_name="__main__")

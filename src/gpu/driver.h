@@ -7,6 +7,7 @@ typedef struct tw_chip {
     int arch;       /* NVIDIA's 75, 80, ... 120, whose instructions kernels may use; 0 for plain OpenCL C */
     int processors; /* SMs or compute units */
     int max_threads, shared_per_block, shared_per_processor;
+    int argument_bytes; /* the most that one kernel's arguments may take */
     int64_t l2_bytes;
     double clock_hz, bytes_per_second;
     bool has_f64;
@@ -37,7 +38,7 @@ typedef struct tw_argument {
     bool is_buffer;
 } tw_argument;
 
-enum { TW_MAX_ARGUMENTS = 256 };
+enum { TW_MAX_ARGUMENTS = 256, TW_CUDA_ARGUMENT_BYTES = 32764 /* from CUDA 12.1 on */ };
 
 typedef struct tw_launch_shape {
     int64_t blocks[3];
@@ -45,12 +46,14 @@ typedef struct tw_launch_shape {
     int cluster;      /* blocks along axis 0 that run together; 0 or 1 for none */
     int shared_bytes; /* the arena's size */
     bool overlaps;    /* the kernel calls await_earlier_kernels() first, so it may start before they end */
+    bool spills;      /* it takes a pointer to its first argument: see tw_fit_arguments() */
 } tw_launch_shape;
 
 typedef struct tw_gpu tw_gpu;
 
 typedef struct tw_driver {
     const char *dialect; /* the folder of kernels/ that holds its headers */
+    bool can_spill;      /* launch() heeds a shape's `spills` */
     /* Appends, for the disk cache, what a binary depends on besides its source: to `target` all that decides
      * where it runs, with the options; to `compiler` the compiler's version, or nothing if none is installed.
      * NULL keeps binaries off the disk. */

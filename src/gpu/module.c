@@ -107,3 +107,14 @@ tw_status tw_get_module(tw_gpu *gpu, const char *text, const char *entry, const 
     if (status == TW_OK) *module = &kernel->module;
     return status;
 }
+
+tw_status tw_fit_arguments(const tw_gpu *gpu, size_t bytes, tw_launch_shape *shape, tw_text *text) {
+    shape->spills = bytes > (size_t)gpu->chip.argument_bytes;
+    if (shape->spills) tw_print(text, "#define SPILLS\n");
+    if (!shape->spills || gpu->driver->can_spill) return TW_OK;
+    return tw_fail(
+        TW_ERR_UNSUPPORTED,
+        "the kernel's arguments take %zu bytes, and the driver of %s allows %d: pass fewer inputs, "
+        "or install a later driver",
+        bytes, gpu->device.name, gpu->chip.argument_bytes);
+}

@@ -148,10 +148,22 @@ void tw_schedule_slices(tw_pass *pass, const tw_job *job, int64_t steps, int spl
     g->true_batches = tw_divisor(job->batches / (split / cluster));
 }
 
+static size_t geometry_bytes(const tw_pass *pass) {
+    return offsetof(geometry, views) + (size_t)pass->slots * sizeof(view);
+}
+
+static size_t argument_bytes(const tw_pass *pass) {
+    const size_t bytes = geometry_bytes(pass) + (size_t)__builtin_popcountll(pass->buffers) * sizeof(void *);
+    if (!pass->map_count) return bytes;
+    return (size_t)tw_round_up((int64_t)bytes, _Alignof(tw_tensor_map)) +
+           pass->map_count * sizeof(tw_tensor_map);
+}
+
 tw_status tw_compile_pass(tw_gpu *gpu, tw_pass *pass) {
     if (pass->geometry.tiles == INT32_MAX)
         return tw_fail(TW_ERR_SHAPE, "the product has 2^31 tiles or more, which is past the limit on %s",
                        gpu->device.name);
+    TW_TRY(tw_fit_arguments(gpu, argument_bytes(pass), &pass->shape, &pass->text));
     tw_print(&pass->text, "#include \"%s.c\"\n", pass->kernel);
     TW_TRY(tw_text_status(&pass->text));
     return tw_get_module(gpu, pass->text.data, pass->kernel, &pass->module);
@@ -161,7 +173,7 @@ tw_status tw_launch_pass(tw_gpu *gpu, const tw_pass *pass, const tw_binding *bin
                          void *stream, bool runs_beside) {
     if (pass->shape.blocks[0] == 0) return TW_OK; /* the copy of an operand whose k is 0 */
     geometry shape;
-    const size_t size = offsetof(geometry, views) + (size_t)pass->slots * sizeof(view);
+    const size_t size = geometry_bytes(pass);
     memcpy(&shape, &pass->geometry, size);
     shape.runs_beside = runs_beside;
     tw_argument arguments[1 + TW_MAX_SLOTS + TW_FIRST_INPUT];

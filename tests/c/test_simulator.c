@@ -11,8 +11,8 @@
 #include <string.h>
 
 #include "core/files.h"
+#include "gpu/devices.h"
 #include "gpu/module.h"
-#include "gpu/sim/sim.h"
 #include "shared/numbers.h"
 #include "simulator/flaws.h"
 

@@ -1,5 +1,5 @@
 /* Properties of the stage layouts, and of the widths that blueprints take. */
-#include "gpu/cuda/cuda.h"
+#include "gpu/chips.h"
 #include "gpu/search.h"
 #include "gpu/staging.h"
 #include "tensors.h"

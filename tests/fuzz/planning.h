@@ -4,7 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "gpu/cuda/cuda.h"
+#include "gpu/cuda/context.h"
+#include "gpu/devices.h"
 
 #define REQUIRE(condition)                                                                                   \
     do {                                                                                                     \
@@ -49,12 +50,12 @@ static tw_status load_nothing(tw_gpu *gpu, const tw_text *binary, const char *en
 static inline tw_device *choose_device(bytes *from) {
     static const tw_driver driver = {.dialect = "cuda", .compile = compile_nothing, .load = load_nothing};
     static const int archs[] = {0, 75, 80, 90};
-    static tw_gpu gpus[TW_COUNT(archs)];
+    static tw_cuda_gpu gpus[TW_COUNT(archs)];
     const int which = choose(from, TW_COUNT(archs));
     if (which == 0) return NULL;
     tw_device *offline;
     REQUIRE(tw_offline_device(archs[which], &offline) == TW_OK);
-    gpus[which] = *(tw_gpu *)offline;
-    gpus[which].driver = &driver;
-    return &gpus[which].device;
+    gpus[which] = *(tw_cuda_gpu *)offline;
+    gpus[which].gpu.driver = &driver;
+    return &gpus[which].gpu.device;
 }

@@ -26,6 +26,7 @@ typedef struct tw_cu_pool_properties {
     X(CUDA_ERROR_OUT_OF_MEMORY, 2)                                                                           \
     X(CUDA_ERROR_STUB_LIBRARY, 34)                                                                           \
     X(CUDA_ERROR_NO_DEVICE, 100)                                                                             \
+    X(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906)                                                               \
     X(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 1)                                                          \
     X(CU_DEVICE_ATTRIBUTE_CLOCK_RATE, 13)                                                                    \
     X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                                                          \
@@ -93,6 +94,7 @@ typedef tw_cu_pool_properties CUmemPoolProps;
     X(CUresult, cuFuncSetAttribute, (CUfunction, unsigned, int))                                             \
     X(CUresult, cuLaunchKernelEx, (const CUlaunchConfig *, CUfunction, void **, void **))                    \
     X(CUresult, cuMemPoolCreate, (CUmemoryPool *, const CUmemPoolProps *))                                   \
+    X(CUresult, cuMemPoolDestroy, (CUmemoryPool))                                                            \
     X(CUresult, cuMemPoolSetAttribute, (CUmemoryPool, unsigned, void *))                                     \
     X(CUresult, cuMemAllocFromPoolAsync, (CUdeviceptr *, size_t, CUmemoryPool, CUstream))                    \
     X(CUresult, cuMemFreeAsync, (CUdeviceptr, CUstream))                                                     \

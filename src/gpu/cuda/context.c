@@ -49,28 +49,34 @@ tw_status tw_cuda_start(int *version) {
 
 static _Thread_local const tw_cuda_gpu *visited;
 
-tw_status tw_cuda_enter(tw_cuda_gpu *cuda, tw_cuda_visit *visit) {
-    *visit = (tw_cuda_visit){
-        .outer = visited, .is_nested = visited == cuda, .capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED};
-    if (visit->is_nested) return TW_OK;
+CUresult tw_cuda_enter(tw_cuda_gpu *cuda, tw_cuda_visit *visit) {
+    *visit = (tw_cuda_visit){.outer = visited, .capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED};
+    if (visited == cuda) return 0;
+    if (cuda->is_offline) return CUDA_ERROR_NO_DEVICE;
     CUcontext own = cuda->context, current = NULL;
-    if (!own) { /* Threads that race here get the same context, which is never released. */
-        TW_TRY(TW_CU(cuDevicePrimaryCtxRetain, &own, cuda->handle));
-        cuda->context = own;
-    }
-    TW_TRY(TW_CU(cuCtxGetCurrent, &current));
+    /* Threads that race here get the same context, which is never released. */
+    CUresult result = own ? 0 : tw_cu.cuDevicePrimaryCtxRetain(&own, cuda->handle);
+    if (!result && !cuda->context) cuda->context = own;
+    if (!result) result = tw_cu.cuCtxGetCurrent(&current);
+    if (!result && current != own) result = tw_cu.cuCtxPushCurrent_v2(own);
+    if (result) return result;
+    visit->entered = true;
     visit->pushed = current != own;
-    if (visit->pushed) TW_TRY(TW_CU(cuCtxPushCurrent_v2, own));
     tw_cu.cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
     visited = cuda;
-    return TW_OK;
+    return 0;
 }
 
-tw_status tw_cuda_leave(tw_cuda_visit *visit, tw_status status) {
-    if (visit->is_nested) return status;
+void tw_cuda_leave(tw_cuda_visit *visit) {
+    if (!visit->entered) return;
     visited = visit->outer;
-    CUcontext own;
     tw_cu.cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
-    if (visit->pushed) tw_cu.cuCtxPopCurrent_v2(&own);
-    return status;
+    if (visit->pushed) tw_cu.cuCtxPopCurrent_v2(&(CUcontext){0});
+}
+
+tw_status tw_cuda_enter_or_fail(tw_cuda_gpu *cuda, tw_cuda_visit *visit) {
+    const CUresult result = tw_cuda_enter(cuda, visit);
+    if (!cuda->is_offline) return tw_cuda_check(result, "primary context");
+    return tw_fail(TW_ERR_UNSUPPORTED, "%s only plans and compiles: it has no memory and runs nothing",
+                   cuda->gpu.device.name);
 }

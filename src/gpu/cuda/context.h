@@ -15,8 +15,10 @@ tw_status tw_cuda_start(int *version);
 
 typedef struct tw_cuda_gpu {
     tw_gpu gpu;
+    bool is_offline; /* it compiles, and every visit to it fails */
     int handle, driver_version;
     _Atomic(CUcontext) context; /* retained at first use, since it takes hundreds of megabytes */
+    _Atomic(CUmemoryPool) pool; /* made at first use too */
 } tw_cuda_gpu;
 
 tw_status tw_cuda_failure(CUresult result, const char *function);
@@ -26,22 +28,28 @@ static inline tw_status tw_cuda_check(CUresult result, const char *function) {
 }
 #define TW_CU(function, ...) tw_cuda_check(tw_cu.function(__VA_ARGS__), #function)
 
-/* What tw_cuda_enter() changed in the calling thread. */
+/* What tw_cuda_enter() changed in the calling thread: nothing, if it failed or was already visiting that GPU.
+ */
 typedef struct tw_cuda_visit {
     const tw_cuda_gpu *outer; /* the GPU of the visit that this one lies within */
-    bool is_nested, pushed;   /* a nested visit is to that same GPU, and changes nothing */
+    bool entered, pushed;
     unsigned capture_mode;
 } tw_cuda_visit;
 
 /* Makes the GPU's context current, and allows loading and allocating while some stream records a graph. */
-tw_status tw_cuda_enter(tw_cuda_gpu *cuda, tw_cuda_visit *visit);
-/* Puts the thread back as it was, and passes `status` on. */
-tw_status tw_cuda_leave(tw_cuda_visit *visit, tw_status status);
+CUresult tw_cuda_enter(tw_cuda_gpu *cuda, tw_cuda_visit *visit);
+/* Puts the thread back as it was. */
+void tw_cuda_leave(tw_cuda_visit *visit);
+/* As tw_cuda_enter(), but says why it failed. */
+tw_status tw_cuda_enter_or_fail(tw_cuda_gpu *cuda, tw_cuda_visit *visit);
 
-/* Entries of tw_driver and tw_device_ops. */
-tw_status tw_cuda_load(tw_gpu *gpu, const tw_text *binary, const char *entry, void **function);
-tw_status tw_cuda_launch(tw_gpu *gpu, void *function, const tw_launch_shape *shape,
-                         const tw_argument *arguments, int count, void *stream);
-tw_status tw_cuda_encode_map(tw_gpu *gpu, const tw_map_layout *layout, tw_tensor_map *map);
+/* Visits a GPU until the calling function returns, which is at once if it cannot. */
+#define TW_CUDA_VISIT(gpu)                                                                                   \
+    __attribute__((cleanup(tw_cuda_leave))) tw_cuda_visit visit;                                             \
+    TW_TRY(tw_cuda_enter_or_fail((tw_cuda_gpu *)(gpu), &visit))
+
 tw_status tw_cuda_time(tw_device *device, tw_status (*work)(void *context, void *stream), void *context,
                        double *seconds);
+
+extern const tw_driver tw_cuda_driver;
+extern const tw_device_ops tw_cuda_ops;

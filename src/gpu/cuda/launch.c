@@ -1,5 +1,6 @@
 /* Loading and launching kernels, and the tensor maps that they take. */
 #include "gpu/cuda/context.h"
+#include "gpu/cuda/nvrtc.h"
 
 /* A kernel must opt in to more than 48 KiB of shared memory and to clusters of more than 8 blocks. */
 static tw_status lift_limits(const tw_chip *chip, CUfunction function) {
@@ -11,7 +12,9 @@ static tw_status lift_limits(const tw_chip *chip, CUfunction function) {
     return TW_CU(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
 }
 
-static tw_status load(const tw_gpu *gpu, const tw_text *binary, const char *entry, CUfunction *function) {
+static tw_status load(tw_gpu *gpu, const tw_text *binary, const char *entry, void **function) {
+    if (((tw_cuda_gpu *)gpu)->is_offline) return TW_OK;
+    TW_CUDA_VISIT(gpu);
     CUmodule module;
     TW_TRY(TW_CU(cuModuleLoadData, &module, binary->data));
     tw_status status = TW_CU(cuModuleGetFunction, function, module, entry);
@@ -20,14 +23,8 @@ static tw_status load(const tw_gpu *gpu, const tw_text *binary, const char *entr
     return status;
 }
 
-tw_status tw_cuda_load(tw_gpu *gpu, const tw_text *binary, const char *entry, void **function) {
-    tw_cuda_visit visit;
-    TW_TRY(tw_cuda_enter((tw_cuda_gpu *)gpu, &visit));
-    return tw_cuda_leave(&visit, load(gpu, binary, entry, function));
-}
-
-tw_status tw_cuda_launch(tw_gpu *gpu, void *function, const tw_launch_shape *shape,
-                         const tw_argument *arguments, int count, void *stream) {
+static tw_status launch(tw_gpu *gpu, void *function, const tw_launch_shape *shape,
+                        const tw_argument *arguments, int count, void *stream) {
     tw_cu_launch_attribute attributes[2];
     tw_cu_launch_config config = {.block = {(unsigned)shape->threads, 1, 1},
                                   .shared_bytes = (unsigned)shape->shared_bytes,
@@ -50,9 +47,8 @@ tw_status tw_cuda_launch(tw_gpu *gpu, void *function, const tw_launch_shape *sha
 
     void *values[TW_MAX_ARGUMENTS];
     for (int i = 0; i < count; i++) values[i] = (void *)arguments[i].value;
-    tw_cuda_visit visit;
-    TW_TRY(tw_cuda_enter((tw_cuda_gpu *)gpu, &visit));
-    return tw_cuda_leave(&visit, TW_CU(cuLaunchKernelEx, &config, function, values, NULL));
+    TW_CUDA_VISIT(gpu);
+    return TW_CU(cuLaunchKernelEx, &config, function, values, NULL);
 }
 
 static unsigned map_type(tw_type type) {
@@ -74,7 +70,8 @@ static unsigned map_swizzle(int bytes) {
     }
 }
 
-static tw_status encode_map(const tw_map_layout *layout, tw_tensor_map *map) {
+static tw_status encode_map(tw_gpu *gpu, const tw_map_layout *layout, tw_tensor_map *map) {
+    TW_CUDA_VISIT(gpu);
     void *address = (char *)layout->address.buffer + layout->address.offset;
     const unsigned type = map_type(layout->type), swizzle = map_swizzle(layout->swizzle);
     const uint32_t rank = (uint32_t)layout->rank, *box = (const uint32_t *)layout->box;
@@ -91,8 +88,9 @@ static tw_status encode_map(const tw_map_layout *layout, tw_tensor_map *map) {
                  swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 
-tw_status tw_cuda_encode_map(tw_gpu *gpu, const tw_map_layout *layout, tw_tensor_map *map) {
-    tw_cuda_visit visit;
-    TW_TRY(tw_cuda_enter((tw_cuda_gpu *)gpu, &visit));
-    return tw_cuda_leave(&visit, encode_map(layout, map));
-}
+const tw_driver tw_cuda_driver = {.dialect = "cuda",
+                                  .identify = tw_nvrtc_identify,
+                                  .compile = tw_nvrtc_compile,
+                                  .load = load,
+                                  .launch = launch,
+                                  .encode_map = encode_map};

@@ -1,11 +1,11 @@
 #include "gpu/cuda/nvrtc.h"
 
-#include "gpu/symbols.h"
-
 #include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+
+#include "gpu/cuda/context.h"
 
 typedef struct nvrtc_api {
     TW_NVRTC_FUNCTIONS(TW_SYMBOL_POINTER)
@@ -25,15 +25,13 @@ typedef struct options {
 } options;
 
 static void choose_options(int arch, options *chosen) {
-    /* The warnings left out are of the unused variables and unreachable code that any one blueprint leaves.
-     */
+    /* The warnings left out are of the unused variables and dead code that any one blueprint leaves. */
     *chosen = (options){.list = {chosen->arch, "-std=c++20", "-default-device",
                                  "-diag-suppress=111,128,177,550", "--ptxas-options=-v"}};
     snprintf(chosen->arch, sizeof chosen->arch, "-arch=sm_%d%s", arch, arch == 90 ? "a" : "");
 }
 
-/* NVRTC opens this companion by its bare name, which fails off the loader's path unless it is open already.
- */
+/* NVRTC opens this companion by its bare name, which fails off the loader's path unless it is open. */
 static void open_builtins(const nvrtc *compiler, void *library) {
     char folder[PATH_MAX], path[PATH_MAX + 64];
     if (dlinfo(library, RTLD_DI_ORIGIN, folder) != 0) return;
@@ -53,39 +51,43 @@ static void open_compiler(nvrtc *compiler, int major) {
     compiler->arch_count = count;
 }
 
+/* A driver runs cubins of its own major version or older. */
+static int newest_for(const tw_gpu *gpu) {
+    return (int)tw_min(((const tw_cuda_gpu *)gpu)->driver_version / 1000, TW_NEWEST_NVRTC);
+}
+
 /* One that is missing is sought again each time: a package may have been imported or installed since. */
-static const nvrtc *find_compiler(int arch, int newest) {
+static const nvrtc *find_compiler(const tw_gpu *gpu) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static nvrtc compilers[TW_NEWEST_NVRTC - TW_OLDEST_NVRTC + 1];
     const nvrtc *found = NULL;
     pthread_mutex_lock(&lock);
-    for (int major = (int)tw_min(newest, TW_NEWEST_NVRTC); major >= TW_OLDEST_NVRTC && !found; major--) {
+    for (int major = newest_for(gpu); major >= TW_OLDEST_NVRTC && !found; major--) {
         nvrtc *compiler = &compilers[major - TW_OLDEST_NVRTC];
         if (!compiler->arch_count) open_compiler(compiler, major);
         for (int i = 0; i < compiler->arch_count; i++)
-            if (compiler->archs[i] == arch) found = compiler;
+            if (compiler->archs[i] == gpu->chip.arch) found = compiler;
     }
     pthread_mutex_unlock(&lock);
     return found;
 }
 
-static tw_status report_missing(int arch, int newest) {
+static tw_status report_missing(const tw_gpu *gpu) {
     const char *folder = secure_getenv("TILEWRIGHT_NVRTC_DIR");
-    const bool chosen = folder && *folder, any = newest >= TW_NEWEST_NVRTC;
+    const bool chosen = folder && *folder, any = newest_for(gpu) == TW_NEWEST_NVRTC;
     return tw_fail(
         TW_ERR_NO_DEVICE,
         "a kernel is not in the cache, and no NVRTC %s that knows sm_%d was found%s%s: `pip install %s`, "
         "or install the CUDA toolkit, or set TILEWRIGHT_NVRTC_DIR to the folder that holds libnvrtc.so.%d",
-        any ? "12 or 13" : "12 (this driver is too old for 13)", arch, chosen ? " in " : "",
-        chosen ? folder : "", any ? "nvidia-cuda-nvrtc" : "nvidia-cuda-nvrtc-cu12",
-        any ? TW_NEWEST_NVRTC : TW_OLDEST_NVRTC);
+        any ? "12 or 13" : "12 (this driver is too old for 13)", gpu->chip.arch, chosen ? " in " : "",
+        chosen ? folder : "", any ? "nvidia-cuda-nvrtc" : "nvidia-cuda-nvrtc-cu12", newest_for(gpu));
 }
 
-void tw_nvrtc_identify(int arch, int newest, tw_text *target, tw_text *compiler) {
+void tw_nvrtc_identify(tw_gpu *gpu, tw_text *target, tw_text *compiler) {
     options chosen;
-    choose_options(arch, &chosen);
+    choose_options(gpu->chip.arch, &chosen);
     for (int i = 0; i < OPTION_COUNT; i++) tw_print(target, "%s ", chosen.list[i]);
-    const nvrtc *found = find_compiler(arch, newest);
+    const nvrtc *found = find_compiler(gpu);
     if (found) tw_print(compiler, "NVRTC %d.%d", found->major, found->minor);
 }
 
@@ -99,12 +101,14 @@ static nvrtcResult fetch(nvrtcProgram program, nvrtcResult (*get_size)(nvrtcProg
     return bytes ? get(program, bytes) : TW_NVRTC_OUT_OF_MEMORY;
 }
 
-tw_status tw_nvrtc_compile(int arch, int newest, const char *source, tw_text *binary, tw_text *log) {
-    const nvrtc *compiler = find_compiler(arch, newest);
-    if (!compiler) return report_missing(arch, newest);
+tw_status tw_nvrtc_compile(tw_gpu *gpu, const char *source, const char *entry, tw_text *binary,
+                           tw_text *log) {
+    (void)entry;
+    const nvrtc *compiler = find_compiler(gpu);
+    if (!compiler) return report_missing(gpu);
     const nvrtc_api *api = &compiler->api;
     options chosen;
-    choose_options(arch, &chosen);
+    choose_options(gpu->chip.arch, &chosen);
     nvrtcProgram program;
     nvrtcResult result = api->nvrtcCreateProgram(&program, source, "kernel", 0, NULL, NULL);
     if (!result) {

@@ -1,13 +1,12 @@
-/* NVIDIA's run-time compiler. A driver runs cubins of its own major version or older, so callers name the
- * newest that they can use. */
+/* NVIDIA's run-time compiler. */
 #pragma once
-#include "core/text.h"
+#include "gpu/driver.h"
 
 enum { TW_OLDEST_NVRTC = 12, TW_NEWEST_NVRTC = 13 };
 
-/* As in tw_driver. */
-void tw_nvrtc_identify(int arch, int newest, tw_text *target, tw_text *compiler);
-tw_status tw_nvrtc_compile(int arch, int newest, const char *source, tw_text *binary, tw_text *log);
+/* The entries of tw_driver. */
+void tw_nvrtc_identify(tw_gpu *gpu, tw_text *target, tw_text *compiler);
+tw_status tw_nvrtc_compile(tw_gpu *gpu, const char *source, const char *entry, tw_text *binary, tw_text *log);
 
 /* The handle of libnvrtc.so.`major`, or NULL. If TILEWRIGHT_NVRTC_DIR is set, it is sought there alone. */
 void *tw_open_nvrtc(int major);

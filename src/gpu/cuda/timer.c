@@ -55,12 +55,11 @@ static tw_status measure(timer *clock, double *seconds) {
 
 tw_status tw_cuda_time(tw_device *device, tw_status (*work)(void *context, void *stream), void *context,
                        double *seconds) {
-    tw_cuda_visit visit;
-    TW_TRY(tw_cuda_enter((tw_cuda_gpu *)device, &visit));
+    TW_CUDA_VISIT(device);
     timer clock = {.work = work, .context = context};
     const tw_status status = measure(&clock, seconds);
     if (clock.end) tw_cu.cuEventDestroy_v2(clock.end);
     if (clock.start) tw_cu.cuEventDestroy_v2(clock.start);
     if (clock.stream) tw_cu.cuStreamDestroy_v2(clock.stream);
-    return tw_cuda_leave(&visit, status);
+    return status;
 }

@@ -5,9 +5,14 @@
 #include <stdint.h>
 
 #define TW_OPENCL_CONSTANTS(X)                                                                               \
+    X(CL_COMPILER_NOT_AVAILABLE, -3)                                                                         \
     X(CL_MEM_OBJECT_ALLOCATION_FAILURE, -4)                                                                  \
+    X(CL_OUT_OF_RESOURCES, -5)                                                                               \
     X(CL_OUT_OF_HOST_MEMORY, -6)                                                                             \
     X(CL_BUILD_PROGRAM_FAILURE, -11)                                                                         \
+    X(CL_INVALID_COMMAND_QUEUE, -36)                                                                         \
+    X(CL_INVALID_MEM_OBJECT, -38)                                                                            \
+    X(CL_INVALID_WORK_GROUP_SIZE, -54)                                                                       \
     X(CL_INVALID_BUFFER_SIZE, -61)                                                                           \
     X(CL_PLATFORM_VERSION, 0x0901)                                                                           \
     X(CL_DEVICE_TYPE, 0x1000)                                                                                \
@@ -16,10 +21,13 @@
     X(CL_DEVICE_TYPE_ACCELERATOR, 8)                                                                         \
     X(CL_DEVICE_MAX_COMPUTE_UNITS, 0x1002)                                                                   \
     X(CL_DEVICE_MAX_WORK_GROUP_SIZE, 0x1004)                                                                 \
+    X(CL_DEVICE_MAX_WORK_ITEM_SIZES, 0x1005)                                                                 \
     X(CL_DEVICE_MAX_CLOCK_FREQUENCY, 0x100C)                                                                 \
+    X(CL_DEVICE_MAX_PARAMETER_SIZE, 0x1017)                                                                  \
     X(CL_DEVICE_SINGLE_FP_CONFIG, 0x101B)                                                                    \
     X(CL_DEVICE_GLOBAL_MEM_CACHE_SIZE, 0x101E)                                                               \
     X(CL_DEVICE_LOCAL_MEM_SIZE, 0x1023)                                                                      \
+    X(CL_DEVICE_ENDIAN_LITTLE, 0x1026)                                                                       \
     X(CL_DEVICE_NAME, 0x102B)                                                                                \
     X(CL_DRIVER_VERSION, 0x102D)                                                                             \
     X(CL_DEVICE_VERSION, 0x102F)                                                                             \
@@ -32,6 +40,8 @@
     X(CL_QUEUE_PROPERTIES, 0x1093)                                                                           \
     X(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, 1)                                                             \
     X(CL_MEM_READ_WRITE, 1)                                                                                  \
+    X(CL_MEM_READ_ONLY, 4)                                                                                   \
+    X(CL_MEM_COPY_HOST_PTR, 32)                                                                              \
     X(CL_MEM_SIZE, 0x1102)                                                                                   \
     X(CL_MEM_CONTEXT, 0x1106)                                                                                \
     X(CL_MEM_ASSOCIATED_MEMOBJECT, 0x1107)                                                                   \

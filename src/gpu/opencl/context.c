@@ -8,9 +8,25 @@ tw_opencl_api tw_cl;
 static char start_failure[512]; /* empty if the loader works */
 
 tw_status tw_opencl_failure(int result, const char *function) {
-    if (result == CL_MEM_OBJECT_ALLOCATION_FAILURE || result == CL_OUT_OF_HOST_MEMORY ||
-        result == CL_INVALID_BUFFER_SIZE)
-        return tw_fail(TW_ERR_NO_MEMORY, "OpenCL's %s failed with error %d: out of memory", function, result);
+    static const struct {
+        int result;
+        tw_status status;
+        const char *meaning;
+    } known[] = {
+        {CL_MEM_OBJECT_ALLOCATION_FAILURE, TW_ERR_NO_MEMORY, "out of the device's memory"},
+        {CL_OUT_OF_HOST_MEMORY, TW_ERR_NO_MEMORY, "out of host memory"},
+        {CL_INVALID_BUFFER_SIZE, TW_ERR_NO_MEMORY, "the device has no buffer so large"},
+        {CL_COMPILER_NOT_AVAILABLE, TW_ERR_NO_DEVICE, "the driver has no compiler"},
+        {CL_BUILD_PROGRAM_FAILURE, TW_ERR_COMPILE, "a kernel did not build"},
+        {CL_INVALID_MEM_OBJECT, TW_ERR_ARGUMENT, "a buffer is not a cl_mem"},
+        {CL_INVALID_COMMAND_QUEUE, TW_ERR_DEVICE, "the stream is not a queue, or a fault has ended it"},
+        {CL_INVALID_WORK_GROUP_SIZE, TW_ERR_DEVICE, "this kernel cannot have so many threads in a block"},
+        {CL_OUT_OF_RESOURCES, TW_ERR_DEVICE, "out of registers or shared memory, or a kernel faulted"},
+    };
+    for (size_t i = 0; i < TW_COUNT(known); i++)
+        if (known[i].result == result)
+            return tw_fail(known[i].status, "OpenCL's %s failed with error %d: %s", function, result,
+                           known[i].meaning);
     return tw_fail(TW_ERR_DEVICE, "OpenCL's %s failed with error %d", function, result);
 }
 

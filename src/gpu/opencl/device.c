@@ -1,10 +1,10 @@
 /* Finding devices, and adopting the caller's. */
-#include "gpu/opencl/context.h"
-#include "gpu/opencl/opencl.h"
-
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+
+#include "gpu/devices.h"
+#include "gpu/opencl/context.h"
 
 enum { MAX_PLATFORMS = 16, MAX_DEVICES = 64 };
 
@@ -21,18 +21,21 @@ static adopted_device *adopted;
 
 static tw_status read_chip(cl_device_id id, tw_chip *chip) {
     unsigned units, megahertz;
-    size_t threads;
+    size_t threads, threads_along[16], argument_bytes;
     uint64_t type, local_bytes, cache_bytes, f64_features;
     TW_TRY(TW_CL_GET(clGetDeviceInfo, id, CL_DEVICE_TYPE, type));
     TW_TRY(TW_CL_GET(clGetDeviceInfo, id, CL_DEVICE_MAX_COMPUTE_UNITS, units));
     TW_TRY(TW_CL_GET(clGetDeviceInfo, id, CL_DEVICE_MAX_CLOCK_FREQUENCY, megahertz));
     TW_TRY(TW_CL_GET(clGetDeviceInfo, id, CL_DEVICE_MAX_WORK_GROUP_SIZE, threads));
+    TW_TRY(TW_CL_GET(clGetDeviceInfo, id, CL_DEVICE_MAX_WORK_ITEM_SIZES, threads_along));
+    TW_TRY(TW_CL_GET(clGetDeviceInfo, id, CL_DEVICE_MAX_PARAMETER_SIZE, argument_bytes));
     TW_TRY(TW_CL_GET(clGetDeviceInfo, id, CL_DEVICE_LOCAL_MEM_SIZE, local_bytes));
     TW_TRY(TW_CL_GET(clGetDeviceInfo, id, CL_DEVICE_GLOBAL_MEM_CACHE_SIZE, cache_bytes));
     TW_TRY(TW_CL_GET(clGetDeviceInfo, id, CL_DEVICE_DOUBLE_FP_CONFIG, f64_features));
     *chip = (tw_chip){.processors = (int)units,
-                      .max_threads = (int)tw_min((int64_t)threads, 1024),
+                      .max_threads = (int)tw_min(tw_min((int64_t)threads, (int64_t)threads_along[0]), 1024),
                       .shared_per_block = (int)tw_min((int64_t)local_bytes, 1 << 20),
+                      .argument_bytes = (int)tw_min((int64_t)argument_bytes, 1 << 20),
                       .l2_bytes = (int64_t)cache_bytes,
                       .clock_hz = megahertz ? 1e6 * megahertz : 1e9,
                       .has_f64 = f64_features != 0,
@@ -46,11 +49,14 @@ static tw_status read_chip(cl_device_id id, tw_chip *chip) {
 static tw_status set_up(tw_opencl_gpu *self, cl_device_id id) {
     char model[256], platform[1024], version[256]; /* "OpenCL 1.2 ..." */
     uint64_t f32_features;
+    unsigned is_little_endian;
     *self = (tw_opencl_gpu){.gpu = {.device.ops = &tw_opencl_ops, .driver = &tw_opencl_driver}, .id = id};
     TW_TRY(TW_CL_GET(clGetDeviceInfo, id, CL_DEVICE_NAME, model));
     TW_TRY(TW_CL_GET(clGetDeviceInfo, id, CL_DEVICE_VERSION, version));
     if (strcmp(version, "OpenCL 1.2") < 0)
         return tw_fail(TW_ERR_NO_DEVICE, "%s has %s; OpenCL 1.2 or later is needed", model, version);
+    TW_TRY(TW_CL_GET(clGetDeviceInfo, id, CL_DEVICE_ENDIAN_LITTLE, is_little_endian));
+    if (!is_little_endian) return tw_fail(TW_ERR_NO_DEVICE, "%s is big-endian; kernels are not", model);
     TW_TRY(TW_CL_GET(clGetDeviceInfo, id, CL_DEVICE_PLATFORM, self->platform));
     TW_TRY(TW_CL_GET(clGetDeviceInfo, id, CL_DEVICE_SINGLE_FP_CONFIG, f32_features));
     TW_TRY(read_chip(id, &self->gpu.chip));

@@ -6,7 +6,7 @@ static tw_status allocate(tw_device *device, void *stream, size_t size, void **b
     cl_command_queue queue;
     TW_TRY(tw_opencl_queue(self, stream, &queue));
     int result;
-    cl_mem made = tw_cl.clCreateBuffer(self->context, CL_MEM_READ_WRITE, size ? size : 1, NULL, &result);
+    cl_mem made = tw_cl.clCreateBuffer(self->context, CL_MEM_READ_WRITE, size, NULL, &result);
     const tw_status status = tw_opencl_check(result, "clCreateBuffer");
     if (status != TW_OK)
         return tw_fail(status, "%s could not allocate %zu bytes: %s", device->name, size, tw_last_error());
@@ -17,7 +17,7 @@ static tw_status allocate(tw_device *device, void *stream, size_t size, void **b
 /* OpenCL keeps a buffer until the work that uses it has ended. */
 static void release(tw_device *device, void *stream, void *buffer) {
     (void)device, (void)stream;
-    if (buffer) tw_cl.clReleaseMemObject(buffer);
+    tw_cl.clReleaseMemObject(buffer);
 }
 
 static tw_status upload(tw_device *device, void *stream, tw_address to, const void *from, size_t size) {

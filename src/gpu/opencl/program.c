@@ -61,10 +61,7 @@ static tw_status fetch_binary(const tw_opencl_gpu *self, cl_program program, tw_
 }
 
 static tw_status build(const tw_opencl_gpu *self, cl_program program) {
-    const int result = tw_cl.clBuildProgram(program, 1, &self->id, self->options, NULL, NULL);
-    if (result == CL_BUILD_PROGRAM_FAILURE)
-        return tw_fail(TW_ERR_COMPILE, "%s could not build a kernel", self->gpu.device.name);
-    return tw_opencl_check(result, "clBuildProgram");
+    return TW_CL(clBuildProgram, program, 1, &self->id, self->options, NULL, NULL);
 }
 
 static tw_status create_from_source(const tw_opencl_gpu *self, const char *source, cl_program *program) {
@@ -122,26 +119,42 @@ static tw_status load(tw_gpu *gpu, const tw_text *binary, const char *entry, voi
     return status;
 }
 
+/* `spilled` is NULL, or a buffer that stands for the first argument. */
 static tw_status enqueue(cl_command_queue queue, cl_kernel kernel, const tw_launch_shape *shape,
-                         const tw_argument *arguments, int count) {
+                         const tw_argument *arguments, int count, cl_mem spilled) {
     const size_t local[3] = {(size_t)shape->threads, 1, 1};
     size_t global[3];
     for (int axis = 0; axis < 3; axis++) global[axis] = (size_t)shape->blocks[axis] * local[axis];
-    for (int i = 0; i < count; i++)
-        TW_TRY(TW_CL(clSetKernelArg, kernel, (unsigned)i, arguments[i].size, arguments[i].value));
+    for (int i = 0; i < count; i++) {
+        const tw_argument argument =
+            i == 0 && spilled ? (tw_argument){&spilled, sizeof(cl_mem), true} : arguments[i];
+        TW_TRY(TW_CL(clSetKernelArg, kernel, (unsigned)i, argument.size, argument.value));
+    }
     return TW_CL(clEnqueueNDRangeKernel, queue, kernel, 3, NULL, global, local, 0, NULL, NULL);
 }
 
 static tw_status launch(tw_gpu *gpu, void *function, const tw_launch_shape *shape,
                         const tw_argument *arguments, int count, void *stream) {
+    tw_opencl_gpu *self = (tw_opencl_gpu *)gpu;
     locked_kernel *shared = function;
     cl_command_queue queue;
-    TW_TRY(tw_opencl_queue((tw_opencl_gpu *)gpu, stream, &queue));
+    TW_TRY(tw_opencl_queue(self, stream, &queue));
+    int result = 0;
+    cl_mem spilled = NULL;
+    if (shape->spills)
+        spilled = tw_cl.clCreateBuffer(self->context, CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR,
+                                       arguments->size, (void *)arguments->value, &result);
+    TW_TRY(tw_opencl_check(result, "clCreateBuffer"));
     pthread_mutex_lock(&shared->lock);
-    const tw_status status = enqueue(queue, shared->kernel, shape, arguments, count);
+    const tw_status status = enqueue(queue, shared->kernel, shape, arguments, count, spilled);
     pthread_mutex_unlock(&shared->lock);
+    if (spilled) tw_cl.clReleaseMemObject(spilled); /* the launch holds it */
     return status;
 }
 
-const tw_driver tw_opencl_driver = {
-    .dialect = "opencl", .identify = identify, .compile = compile, .load = load, .launch = launch};
+const tw_driver tw_opencl_driver = {.dialect = "opencl",
+                                    .can_spill = true,
+                                    .identify = identify,
+                                    .compile = compile,
+                                    .load = load,
+                                    .launch = launch};

@@ -16,7 +16,7 @@
 /* ---- Running the compiler ---- */
 
 static const char *compiler_command(void) {
-    const char *command = getenv("TILEWRIGHT_SIM_CC");
+    const char *command = secure_getenv("TILEWRIGHT_SIM_CC");
     return command && *command ? command : "cc -Og";
 }
 
@@ -44,7 +44,7 @@ void tw_sim_identify(tw_gpu *gpu, tw_text *target, tw_text *compiler) {
 
 /* `path` is "" unless the file was made. */
 static tw_status write_temporary(const char *bytes, size_t size, char path[TW_MAX_PATH]) {
-    const char *folder = getenv("TMPDIR");
+    const char *folder = secure_getenv("TMPDIR");
     if (!folder || !*folder) folder = "/tmp";
     (void)snprintf(path, TW_MAX_PATH, "%s/tilewright-XXXXXX", folder);
     const int file = mkostemp(path, O_CLOEXEC);

@@ -1,11 +1,11 @@
-/* The simulator as a device. It has no streams: all work is done before its call returns, one call at a time.
- */
-#include "gpu/cuda/cuda.h"
-#include "gpu/sim/cluster.h"
-#include "gpu/sim/sim.h"
+/* The simulator as a device. It has no streams: work is done before its call returns, one call at a time. */
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
+
+#include "gpu/chips.h"
+#include "gpu/devices.h"
+#include "gpu/sim/cluster.h"
 
 enum { PROCESSORS = 4 }; /* so few that a persistent kernel's loop wraps on a small problem */
 

@@ -112,7 +112,7 @@ static tw_status read_values(tw_kernel_call *call, tw_sizes sizes) {
     TW_TRY(check_range("input_count", args->input_count, 0, TW_MAX_INPUTS - 1));
     TW_TRY(check_range("output_count", args->output_count, 1, TW_MAX_INPUTS - args->input_count));
     call->count = args->input_count + args->output_count;
-    int words = 0;
+    call->words = 0;
     for (int i = 0; i < call->count; i++) {
         const bool is_output = i >= args->input_count;
         tw_input entry;
@@ -120,11 +120,11 @@ static tw_status read_values(tw_kernel_call *call, tw_sizes sizes) {
                          : read_entry("inputs", args->inputs, i, sizes, &entry));
         TW_TRY(read_value(call, &entry, sizes, &call->values[i]));
         if (is_output) TW_TRY(check_output(call, &call->values[i]));
-        words += tw_words_of(&call->values[i]);
+        call->words += tw_words_of(&call->values[i]);
     }
-    if (words <= TW_MAX_KERNEL_WORDS) return TW_OK;
+    if (call->words <= TW_MAX_KERNEL_WORDS) return TW_OK;
     return tw_fail(TW_ERR_SHAPE, "the tensors have %d axes in all; the limit with %d arguments is %d",
-                   (words - call->count) / 2, call->count, (TW_MAX_KERNEL_WORDS - call->count) / 2);
+                   (call->words - call->count) / 2, call->count, (TW_MAX_KERNEL_WORDS - call->count) / 2);
 }
 
 tw_status tw_read_kernel_call(const tw_kernel_args *theirs, tw_sizes sizes, tw_kernel_call *call) {

@@ -21,7 +21,7 @@ typedef struct tw_kernel_call {
     tw_kernel_args args;
     tw_gpu *gpu;
     tw_launch_shape shape;
-    int count;
+    int count, words;
     tw_kernel_value values[TW_MAX_INPUTS]; /* the inputs, then the outputs */
     tw_input constants[TW_MAX_INPUTS];
 } tw_kernel_call;

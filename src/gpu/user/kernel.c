@@ -28,16 +28,14 @@ static void print_line_mark(const char *file, tw_text *text) {
 }
 
 static void print_wrapper(const tw_kernel_call *call, const char *entry, tw_text *text) {
-    int words = 0;
-    for (int i = 0; i < call->count; i++) words += tw_words_of(&call->values[i]);
     tw_print(text,
              "\n\n#line 1 \"the call of %s with its inputs and outputs\"\n"
              "typedef struct tw_words { i64 tw_at[%d]; } tw_words;\n"
-             "KERNEL(THREADS, 1) %s(UNIFORM tw_words tw_given",
-             call->args.name, words, entry);
+             "KERNEL(THREADS, 1) %s(FIRST_PARAMETER(tw_words, tw_given)",
+             call->args.name, call->words, entry);
     for (int i = 0; i < call->count; i++)
         if (!call->values[i].is_scalar) tw_print(text, ", GLOBAL u8 *tw_buffer%d", i);
-    tw_print(text, ") {\n%s\n%s(tw_shared",
+    tw_print(text, ") {\n%s\nTAKE_FIRST(tw_words, tw_given)\n%s(tw_shared",
              call->shape.shared_bytes ? "SHARED_ARENA(tw_shared);" : "SHARED u8 *tw_shared = 0;",
              call->args.name);
     for (int i = 0, at = 0; i < call->count; at += tw_words_of(&call->values[i++])) {
@@ -51,7 +49,7 @@ static void print_wrapper(const tw_kernel_call *call, const char *entry, tw_text
     tw_print(text, ");\n}\n");
 }
 
-static tw_status find_module(const tw_kernel_call *call, const tw_module **module) {
+static tw_status find_module(tw_kernel_call *call, const tw_module **module) {
     const tw_kernel_args *args = &call->args;
     int64_t rank_limit = 4;
     for (int i = 0; i < call->count; i++) rank_limit = tw_max(rank_limit, call->values[i].array.rank);
@@ -59,6 +57,8 @@ static tw_status find_module(const tw_kernel_call *call, const tw_module **modul
     memcpy(stpcpy(entry, args->name), "_kernel", sizeof "_kernel");
 
     tw_text text = {0};
+    const size_t bytes = (size_t)(call->words + call->count) * sizeof(int64_t); /* as if all had buffers */
+    TW_TRY(tw_fit_arguments(call->gpu, bytes, &call->shape, &text));
     tw_print(&text,
              "#define THREADS %d\n#define SHARED_BYTES %d\n#define TW_RANK_LIMIT %d\n#include \"user.h\"\n",
              args->threads, args->shared_bytes, (int)rank_limit);

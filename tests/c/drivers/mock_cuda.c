@@ -196,6 +196,8 @@ CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *properties) {
     return *pool = (CUmemoryPool)(uintptr_t)(properties->location + 1), 0;
 }
 
+CUresult cuMemPoolDestroy(CUmemoryPool pool) { return mock.pools--, 0; }
+
 CUresult cuMemPoolSetAttribute(CUmemoryPool pool, unsigned attribute, void *value) {
     if (attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD) mock.release_threshold = *(uint64_t *)value;
     return 0;
