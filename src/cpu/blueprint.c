@@ -7,7 +7,7 @@
 #include "cpu/depthwise.h"
 #include "cpu/pack.h"
 #include "cpu/step.h"
-#include "cpu/tasks.h"
+#include "cpu/threads/tasks.h"
 
 static const char *kernel_name(int index) { return tw_microkernel_at(index)->name; }
 
@@ -15,7 +15,8 @@ static const char *kernel_name(int index) { return tw_microkernel_at(index)->nam
     { #key, offsetof(tw_cpu_blueprint, key), least, most, NULL }
 #define FIELDS                                                                                               \
     {                                                                                                        \
-        {"kernel", offsetof(tw_cpu_blueprint, kernel), 0, tw_microkernel_count() - 1, kernel_name},          \
+        {"kernel", offsetof(tw_cpu_blueprint, kernel), 0, tw_best_isa()->microkernel_count - 1,              \
+         kernel_name},                                                                                       \
             FIELD(kc, 1, 1 << 16), FIELD(split, 1, 128), FIELD(swap, 0, 1), FIELD(mc, 1, 1 << 24),           \
             FIELD(nc, 1, 1 << 16), FIELD(bc, 1, 1 << 24), FIELD(strip, 1, 1 << 10), FIELD(pack_left, 0, 1),  \
             FIELD(pack_right, 0, 1), FIELD(prefetch, 0, 1), FIELD(int8, 0, 2)                                \

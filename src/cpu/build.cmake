@@ -1,10 +1,10 @@
-# A file named *_<isa>.c is compiled for that instruction set, and left out on other architectures.
+# isa/set_<name>.c is compiled for that instruction set, and left out on other architectures.
 function(tw_instruction_set name processors)
-  file(GLOB files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cpu/*_${name}.c ${PROJECT_SOURCE_DIR}/src/cpu/*/*_${name}.c)
+  set(file ${PROJECT_SOURCE_DIR}/src/cpu/isa/set_${name}.c)
   if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(${processors})$")
-    set_property(SOURCE ${files} APPEND PROPERTY COMPILE_OPTIONS ${ARGN})
+    set_property(SOURCE ${file} APPEND PROPERTY COMPILE_OPTIONS ${ARGN})
   else()
-    set_property(SOURCE ${files} PROPERTY HEADER_FILE_ONLY ON)
+    set_property(SOURCE ${file} PROPERTY HEADER_FILE_ONLY ON)
   endif()
 endfunction()
 

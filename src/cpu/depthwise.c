@@ -1,7 +1,7 @@
 #include "cpu/depthwise.h"
 
 #include "core/types.h"
-#include "cpu/finish/planes.h"
+#include "cpu/planes.h"
 
 /* Whether a group has as many inputs as outputs, a few of them, and all the channels lie in one run. */
 static bool has_small_groups(const tw_problem *problem) {

@@ -7,9 +7,9 @@
 #include "core/fields.h"
 #include "cpu/ahead.h"
 #include "cpu/depthwise.h"
-#include "cpu/quantized/entry.h"
+#include "cpu/quantized.h"
 #include "cpu/step.h"
-#include "cpu/tasks.h"
+#include "cpu/threads/tasks.h"
 
 /* Leaves int8 at TW_INT8_NONE or below if the product goes through the usual loops. */
 static tw_status choose_int8(const tw_problem *problem, tw_cpu_blueprint *forced) {
@@ -35,7 +35,7 @@ static tw_status prepare(tw_device *device, const tw_problem *problem, const cha
     tw_cpu_step *step = malloc(sizeof *step);
     if (!step) return tw_fail(TW_ERR_NO_MEMORY, "out of memory for a plan");
     step->base.device = device, step->base.problem = *problem;
-    step->moves = tw_best_moves(), step->forced = forced, step->threads = threads;
+    step->forced = forced, step->threads = threads;
     step->problem = *problem, step->depthwise_group = tw_depthwise_group(problem);
     if (step->depthwise_group) tw_turn_groups_into_columns(&step->problem, step->depthwise_group);
     step->largest_input = tw_largest_input(&step->problem);
@@ -156,7 +156,7 @@ static tw_device cpu = {.ops = &ops, .name = "cpu"};
 
 static void examine(void) {
     (void)snprintf(cpu.description, sizeof cpu.description, "%s, %d KiB of L2, %d threads",
-                   tw_isa_name(tw_cpu_isa()), (int)(tw_cache_size(2) >> 10), tw_thread_count());
+                   tw_best_isa()->name, (int)(tw_cache_size(2) >> 10), tw_thread_count());
 }
 
 tw_device *tw_cpu(void) {

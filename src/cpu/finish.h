@@ -1,4 +1,4 @@
-/* The elementwise ends of a product on the CPU: conversions, prologues and epilogues, vectorized. */
+/* The elementwise ends of a product on the CPU: prologues and epilogues, vectorized. */
 #pragma once
 #include "core/problem.h"
 
@@ -7,10 +7,6 @@ typedef struct tw_block {
     int64_t batch, row, col, rows, cols;
     bool transposed; /* its sums or values lie column by column, and `pitch` is between columns */
 } tw_block;
-
-/* Converts `count` elements, rounding as a store does. Strides are in elements. */
-void tw_cpu_convert(tw_type to_type, void *to, int64_t to_stride, tw_type from_type, const void *from,
-                    int64_t from_stride, int64_t count);
 
 /* Applies the epilogues to a block of sums, whose rows are `pitch` elements apart, and stores the outputs.
  * `sums` may be the block of TW_OUT itself. */

@@ -16,7 +16,7 @@
 #include "cpu/finish.h"
 #include "cpu/pack.h"
 #include "cpu/step.h"
-#include "cpu/tasks.h"
+#include "cpu/threads/tasks.h"
 
 typedef struct product {
     const tw_cpu_step *step;
@@ -53,7 +53,7 @@ static char *address_in(const product *whole, int slot, int64_t batch) {
 static tw_source source_of(const product *whole, const tw_operand *operand, int64_t batch) {
     const tw_problem *problem = &whole->step->problem;
     const char *data = problem->k > 0 ? address_in(whole, operand->slot, batch) : NULL;
-    return (tw_source){operand, problem, whole->bindings, whole->step->moves, batch, data};
+    return (tw_source){operand, problem, whole->bindings, batch, data};
 }
 
 /* ---- Operands ---- */
@@ -109,7 +109,7 @@ static void finish(const product *whole, int64_t batch, tw_range rows, tw_range 
             tw_rows part = {sums.data + i * sums.pitch + j * layout->word, sums.pitch};
             if (turns) {
                 const tw_rows turned = {stage, SIDE * layout->word};
-                whole->step->moves->transpose(turned, part, down.count, across.count, layout->word);
+                tw_best_isa()->elementwise->transpose(turned, part, down.count, across.count, layout->word);
                 part = turned;
             }
             const tw_block place = {batch, m.first, n.first, m.count, n.count, .transposed = swap != turns};
@@ -298,9 +298,11 @@ static void reduce_task(const void *context, int64_t index, char *workspace) {
     const tw_range rows = take_part(&index, tw_ceil_div(m, height), height, m);
     const int64_t corner = rows.first * layout->sums_pitch + cols.first * layout->word;
     const tw_rows total = {partials_of(whole, 0, index) + corner, layout->sums_pitch};
-    for (int slice = 1; slice < layout->blueprint.split; slice++)
-        whole->step->moves->add(total, (tw_rows){partials_of(whole, slice, index) + corner, total.pitch},
-                                rows.count, cols.count, layout->kernel->sum);
+    for (int slice = 1; slice < layout->blueprint.split; slice++) {
+        const tw_rows part = {partials_of(whole, slice, index) + corner, total.pitch};
+        tw_best_isa()->elementwise->operate(TW_OP_ADD, layout->kernel->sum,
+                                            &(tw_operands){total, {total, part}, rows.count, cols.count});
+    }
     finish(whole, index, rows, cols, total, workspace + TW_STAGE_AT);
 }
 

@@ -5,8 +5,8 @@
 
 #include "core/types.h"
 #include "cpu/finish.h"
-#include "cpu/finish/planes.h"
-#include "cpu/quantized/entry.h"
+#include "cpu/planes.h"
+#include "cpu/quantized.h"
 
 /* ---- Walks ---- */
 
@@ -69,7 +69,7 @@ void tw_describe_operand(const tw_problem *problem, int slot, tw_operand *operan
     if (operand->is_quantized) operand->reads_along_k = (is_a ? view->col[0] : view->row[0]) == 1;
 }
 
-static int64_t units_in(const tw_axis *axis, int64_t digits) {
+static int64_t whole_units(const tw_axis *axis, int64_t digits) {
     return axis->unit == 1 ? digits : digits / axis->unit;
 }
 
@@ -82,7 +82,7 @@ tw_run tw_run_at(const tw_walk *walk, int64_t index, int64_t limit) {
         run.offset += digit * axis->stride;
         index = rest;
         if (axis->window == TW_NO_WINDOW) continue;
-        const int64_t units = units_in(axis, digit);
+        const int64_t units = whole_units(axis, digit);
         run.position[axis->window] = units * axis->step;
         if (axis == walk->axes) run.phase = digit - units * axis->unit;
     }
@@ -95,13 +95,13 @@ tw_range tw_clip(const tw_problem *problem, const tw_run *outer, int64_t row, co
         const tw_window *window = &problem->window[i];
         int64_t position = outer->position[i] + inner->position[i];
         if (i == outer->axis->window)
-            position += units_in(outer->axis, outer->phase + row) * outer->axis->step;
+            position += whole_units(outer->axis, outer->phase + row) * outer->axis->step;
         if (i != inner->axis->window) {
             if (tw_is_padding(window, position)) return (tw_range){0, 0};
             continue;
         }
         const int64_t step = inner->axis->step, unit = inner->axis->unit;
-        int64_t first = 0, last = units_in(inner->axis, inner->phase + inner->count - 1);
+        int64_t first = 0, last = whole_units(inner->axis, inner->phase + inner->count - 1);
         while (first <= last && tw_is_padding(window, position + first * step)) first++;
         while (first <= last && tw_is_padding(window, position + last * step)) last--;
         if (first > last) return (tw_range){0, 0};
@@ -130,8 +130,8 @@ static void copy_part(const rectangle *area, tw_range rows, tw_range cols) {
     char *from = (char *)area->source->data + offset * operand->size;
     char *to = area->to.data + rows.first * pitch + cols.first * area->size;
     if (area->type == operand->type && across == 1)
-        area->source->moves->copy((tw_rows){to, pitch}, (tw_rows){from, down * operand->size}, rows.count,
-                                  cols.count, area->size);
+        tw_best_isa()->elementwise->copy((tw_rows){to, pitch}, (tw_rows){from, down * operand->size},
+                                         rows.count, cols.count, area->size);
     else
         tw_copy_plane((tw_plane){to, pitch, area->size, area->type},
                       (tw_plane){from, down * operand->size, across * operand->size, operand->type},

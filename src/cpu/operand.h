@@ -1,7 +1,7 @@
 /* A or B as the loops see it: lines (the rows of A, the columns of B) that run along k. */
 #pragma once
 #include "core/problem.h"
-#include "cpu/microkernel.h"
+#include "cpu/isa/isa.h"
 
 enum { TW_NO_WINDOW = -1 };
 
@@ -42,7 +42,6 @@ typedef struct tw_source {
     const tw_operand *operand;
     const tw_problem *problem;
     const tw_binding *bindings;
-    const tw_moves *moves;
     int64_t batch;
     const char *data; /* the batch's address */
 } tw_source;

@@ -45,7 +45,7 @@ static tw_rows read_piece(const tw_source *source, piece part, const tw_packing 
 /* Moves a piece whose first line and word are `line` and `word` of the block. */
 static void move_piece(const tw_source *source, piece part, const tw_packing *to, int64_t line, int64_t word,
                        char *stage) {
-    const tw_moves *moves = source->moves;
+    const tw_elementwise *moves = tw_best_isa()->elementwise;
     const int64_t words = part.padded * to->size / to->word;
     const bool along_k = source->operand->reads_along_k, interleaves = !along_k && to->size < to->word;
     tw_rows from = read_piece(source, part, to, stage);

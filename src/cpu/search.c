@@ -166,7 +166,7 @@ static bool is_outclassed(const tw_cpu_step *step, int index, bool swap) {
 /* The fastest kernel for large products, which the types alone decide. */
 static int invariant_kernel(const tw_cpu_step *step) {
     int best = TW_UNSET;
-    for (int i = 0; i < tw_microkernel_count(); i++) {
+    for (int i = 0; i < tw_best_isa()->microkernel_count; i++) {
         const tw_microkernel *kernel = tw_microkernel_at(i);
         if (kernel->form == TW_FORM_DOT || tw_cpu_kernel_refusal(step, kernel, false)) continue;
         if (best == TW_UNSET || kernel->rate > tw_microkernel_at(best)->rate) best = i;
@@ -177,7 +177,7 @@ static int invariant_kernel(const tw_cpu_step *step) {
 static void try_kernels(search *state, tw_cpu_blueprint forced) {
     const tw_cpu_step *step = state->step;
     if (forced.kernel == TW_UNSET && step->problem.batch_invariant) forced.kernel = invariant_kernel(step);
-    const int end = forced.kernel == TW_UNSET ? tw_microkernel_count() : forced.kernel + 1;
+    const int end = forced.kernel == TW_UNSET ? tw_best_isa()->microkernel_count : forced.kernel + 1;
     for (int kernel = either(forced.kernel, 0); kernel < end; kernel++)
         for (int swap = either(forced.swap, 0); swap <= either(forced.swap, 1); swap++) {
             const char *refusal = tw_cpu_kernel_refusal(step, tw_microkernel_at(kernel), swap);

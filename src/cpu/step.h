@@ -47,7 +47,6 @@ typedef struct tw_cpu_step {
     int depthwise_group;    /* see depthwise.h */
     int largest_input;      /* the slot that is worth prefetching, or 0 */
     tw_operand operands[2]; /* by slot */
-    const tw_moves *moves;
     tw_cpu_blueprint forced;
     int threads; /* those in use when `layout` was chosen */
     tw_cpu_layout layout;

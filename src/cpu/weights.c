@@ -5,8 +5,8 @@
 #include "core/sizes.h"
 #include "core/tensor.h"
 #include "core/types.h"
-#include "cpu/finish/planes.h"
 #include "cpu/pack.h"
+#include "cpu/planes.h"
 
 typedef struct header {
     tw_tensor tensor;

@@ -10,8 +10,8 @@
 #include <unistd.h>
 
 #include "core/types.h"
-#include "cpu/finish.h"
-#include "cpu/microkernel.h"
+#include "cpu/isa/isa.h"
+#include "shared/numbers.h"
 
 enum { RANK = 4, CASES = 60 };
 
@@ -37,9 +37,10 @@ typedef struct array {
 typedef enum layout { ROW_MAJOR, COLUMN_MAJOR, CHANNELS_LAST } layout;
 
 static void fill(array *x) {
-    for (int64_t i = 0; i < x->span; i++)
+    for (int64_t i = 0; i < x->span; i++) {
         x->values[i] = (double)between(tw_is_unsigned(x->tensor.type) ? 0 : -4, 4);
-    tw_cpu_convert(x->tensor.type, x->tensor.data, 1, TW_F64, x->values, 1, x->span);
+        store_code(x->tensor.type, x->tensor.data, i, encode_f64(x->tensor.type, x->values[i]));
+    }
 }
 
 /* A tight tensor has no gaps. */
@@ -202,12 +203,9 @@ static void force_blueprint(char *line, size_t size, const tw_microkernel *kerne
 }
 
 static int64_t first_wrong(const array *out) {
-    EACH(i, out->span) {
-        double got;
-        tw_cpu_convert(TW_F64, &got, 1, out->tensor.type,
-                       (char *)out->tensor.data + i * (int64_t)tw_type_size(out->tensor.type), 1, 1);
-        if (got != out->values[i]) return i;
-    }
+    const tw_type type = out->tensor.type;
+    EACH(i, out->span)
+        if (decode_f64(type, load_code(type, out->tensor.data, i)) != out->values[i]) return i;
     return -1;
 }
 
@@ -241,7 +239,7 @@ static bool try_once(const tw_microkernel *kernel) {
 
 int main(int count, char **arguments) {
     const long wanted = CASES * (count > 1 ? strtol(arguments[1], NULL, 10) : 1);
-    for (int i = 0; i < tw_microkernel_count(); i++) {
+    for (int i = 0; i < tw_best_isa()->microkernel_count; i++) {
         const tw_microkernel *kernel = tw_microkernel_at(i);
         long served = 0;
         printf("%s ", kernel->name), (void)fflush(stdout);
@@ -250,6 +248,6 @@ int main(int count, char **arguments) {
         printf("FAILED: it served %ld cases of %ld; %s\n", served, wanted, tw_last_error());
         return 1;
     }
-    printf("\n%d microkernels passed %ld cases each\n", tw_microkernel_count(), wanted);
+    printf("\n%d microkernels passed %ld cases each\n", tw_best_isa()->microkernel_count, wanted);
     return 0;
 }

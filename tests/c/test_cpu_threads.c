@@ -16,8 +16,8 @@
 
 #include <cmocka.h>
 
-#include "cpu/cores.h"
-#include "cpu/tasks.h"
+#include "cpu/threads/cores.h"
+#include "cpu/threads/tasks.h"
 
 enum { ELEMENTS = 1 << 20 };
 static float left[ELEMENTS], right[ELEMENTS];

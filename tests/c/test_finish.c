@@ -11,9 +11,14 @@
 
 #include "core/types.h"
 #include "cpu/finish.h"
-#include "cpu/finish/planes.h"
+#include "cpu/isa/isa.h"
+#include "cpu/planes.h"
 #include "expr/expr.h"
 #include "shared/functions.h"
+
+/* Those that run here, and have elementwise loops of their own. */
+static const tw_isa *isas[8];
+static int isa_count;
 
 static u64 random_bits(void) {
     static u64 state = 0x9e3779b97f4a7c15;
@@ -61,15 +66,15 @@ static void functions_are_within_a_few_places(void **state) {
     for (int i = 11; i < COUNT; i++)
         x[i] = i % 3 ? (f32)(random_below(2000001) - 1000000) * (i % 3 == 1 ? 4e-6f : 1.1e-4f)
                      : bits_f32((u32)random_bits());
-    for (tw_isa isa = 0; isa <= tw_cpu_isa(); isa++)
+    for (int isa = 0; isa < isa_count; isa++)
         for (size_t f = 0; f < TW_COUNT(functions); f++) {
-            tw_loops_of(isa)->operate(functions[f].op, TW_F32,
-                                      &(tw_operands){{(char *)y, 0}, {{(char *)x, 0}}, 1, COUNT});
+            isas[isa]->elementwise->operate(functions[f].op, TW_F32,
+                                            &(tw_operands){{(char *)y, 0}, {{(char *)x, 0}}, 1, COUNT});
             for (int i = 0; i < COUNT; i++) {
                 const double tail = x[i] < 0 ? functions[f].growth * fmin((f64)x[i] * x[i], 200) : 0;
                 if (!is_close(y[i], functions[f].exact(x[i]), functions[f].places + tail))
-                    fail_msg("%s: %s(%.9g) is %.9g, not %.9g", tw_isa_name(isa), functions[f].name, x[i],
-                             y[i], functions[f].exact(x[i]));
+                    fail_msg("%s: %s(%.9g) is %.9g, not %.9g", isas[isa]->name, functions[f].name, x[i], y[i],
+                             functions[f].exact(x[i]));
             }
         }
 }
@@ -77,10 +82,10 @@ static void functions_are_within_a_few_places(void **state) {
 static void min_and_max_keep_a_nan(void **state) {
     f32 x[] = {NAN, 1, 1, 2}, y[] = {1, NAN, 2, 1}, z[4];
     (void)state;
-    for (tw_isa isa = 0; isa <= tw_cpu_isa(); isa++)
+    for (int isa = 0; isa < isa_count; isa++)
         for (tw_op op = TW_OP_MIN; op <= TW_OP_MAX; op++) {
-            tw_loops_of(isa)->operate(op, TW_F32,
-                                      &(tw_operands){{(char *)z, 0}, {{(char *)x, 0}, {(char *)y, 0}}, 1, 4});
+            isas[isa]->elementwise->operate(
+                op, TW_F32, &(tw_operands){{(char *)z, 0}, {{(char *)x, 0}, {(char *)y, 0}}, 1, 4});
             assert_true(isnan(z[0]) && isnan(z[1]) && z[2] == z[3] && z[2] == (op == TW_OP_MIN ? 1 : 2));
         }
 }
@@ -104,17 +109,19 @@ static void every_pair_converts_as_a_store_does(void **state) {
     (void)state;
     for (tw_type a = TW_F16; a <= TW_U64; a++)
         for (tw_type b = TW_F16; b <= TW_U64; b++)
-            for (int way = 0; way <= (int)tw_cpu_isa() + 2; way++) {
-                const bool is_dense = way <= (int)tw_cpu_isa();
+            for (int way = 0; way < isa_count + 2; way++) {
+                const bool is_dense = way < isa_count;
                 const int64_t read = is_dense ? 1 : random_below(SPREAD),
                               written = is_dense ? 1 : 1 + random_below(SPREAD);
                 if (tw_storage_type(a) == tw_storage_type(b) || (a == TW_I64 && b == TW_U64)) continue;
                 for (int i = 0; i < COUNT * SPREAD; i++) store_code(a, (u8 *)from, i, random_code(a));
                 if (is_dense)
-                    tw_loops_of(way)->convert(b, a,
-                                              &(tw_operands){{(char *)to, 0}, {{(char *)from, 0}}, 1, COUNT});
+                    isas[way]->elementwise->convert(
+                        b, a, &(tw_operands){{(char *)to, 0}, {{(char *)from, 0}}, 1, COUNT});
                 else
-                    tw_cpu_convert(b, to, written, a, from, read, COUNT);
+                    tw_copy_plane((tw_plane){(char *)to, 0, written * TYPE_BYTES(b), tw_storage_type(b)},
+                                  (tw_plane){(char *)from, 0, read * TYPE_BYTES(a), tw_storage_type(a)}, 1,
+                                  COUNT);
                 for (int i = 0; i < COUNT; i++) {
                     const f64 value = decode_f64(a, load_code(a, (u8 *)from, i * read));
                     if (!same_value(b, load_code(b, (u8 *)to, i * written), encode_f64(b, value)))
@@ -272,6 +279,8 @@ static void the_longest_expressions_fit(void **state) {
 }
 
 int main(void) {
+    for (int level = 0; tw_isa_at(level); level++)
+        if (tw_isa_at(level)->elementwise) isas[isa_count++] = tw_isa_at(level);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(functions_are_within_a_few_places),   cmocka_unit_test(min_and_max_keep_a_nan),
         cmocka_unit_test(every_pair_converts_as_a_store_does), cmocka_unit_test(blocks_match_the_expression),

@@ -16,7 +16,7 @@ if(TILEWRIGHT_FUZZ)
   target_sources(fuzz_npy PRIVATE ${PROJECT_SOURCE_DIR}/cli/npy.c ${PROJECT_SOURCE_DIR}/cli/array.c)
   # With UBSan's checks in them, the unrolled vector loops take minutes a file to compile. ASan still sees them.
   set(unrolled ${sources})
-  list(FILTER unrolled INCLUDE REGEX "/src/cpu/.*/(set|loops)_[a-z0-9]+\\.c$")
+  list(FILTER unrolled INCLUDE REGEX "/src/cpu/isa/set_[a-z0-9]+\\.c$")
   set_property(SOURCE ${unrolled} DIRECTORY ${PROJECT_SOURCE_DIR} APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=undefined)
   # Tracing the CPU's inner loops would only slow them.
   list(FILTER sources EXCLUDE REGEX /src/cpu/)

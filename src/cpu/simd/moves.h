@@ -1,5 +1,6 @@
-/* tw_moves for any vector instruction set. Include it after the set's own verbs (see vector.h). */
+/* The moves of tw_elementwise. Include it after the set's own verbs (see vector.h). */
 #pragma once
+#include "cpu/simd/elementwise.h"
 #include "cpu/simd/vector.h"
 
 INLINE void copy_piece(char *to, const char *from, int bytes) {
@@ -34,7 +35,7 @@ static void copy(tw_rows to, tw_rows from, int64_t rows, int64_t cols, int64_t s
 INLINE void transpose_square(tw_rows to, tw_rows from, int64_t rows, int64_t cols, int size, bool ragged) {
     const int lanes = VECTOR_BYTES / size;
     const part read = first_bytes(cols * size), written = first_bytes(rows * size);
-    vector v[VECTOR_BYTES / 4], zipped[VECTOR_BYTES / 4];
+    vector v[LANES], zipped[LANES];
     UNROLLED_FOR(int i = 0; i < lanes; i++) {
         v[i] = ragged ? load_part(from.data, read) : load(from.data);
         if (!ragged || i + 1 < rows) from.data += from.pitch;
@@ -88,17 +89,3 @@ static void interleave(tw_rows to, tw_rows from, int64_t rows, int64_t cols, int
             interleave_row(to.data, from.data + i * from.pitch, from.pitch, cols, 2);
     }
 }
-
-static void add_rows(tw_rows to, tw_rows from, int64_t rows, int64_t cols, tw_type type) {
-    const int64_t bytes = cols * SIZE_OF(type), whole = bytes / VECTOR_BYTES * VECTOR_BYTES;
-    const part rest = first_bytes(bytes - whole);
-    for (; rows > 0; rows--, to.data += to.pitch, from.data += from.pitch) {
-        for (int64_t at = 0; at < whole; at += VECTOR_BYTES)
-            store(to.data + at, add(type, load(to.data + at), load(from.data + at)));
-        if (bytes > whole)
-            store_part(to.data + whole, rest,
-                       add(type, load_part(to.data + whole, rest), load_part(from.data + whole, rest)));
-    }
-}
-
-static const tw_moves moves = {copy, transpose, interleave, add_rows};

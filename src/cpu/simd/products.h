@@ -102,7 +102,7 @@ INLINE void outer_pass(const tw_tile *tile, recipe t, outline shape, part last) 
         /* With nothing to prefetch, there is no reason to pause. */
         int64_t count = tile->ahead->cursor.at ? tw_min(words, 16) : words;
         words -= count;
-        fetch_ahead(tile->ahead, VECTOR_BYTES / 4);
+        fetch_ahead(tile->ahead, LANES);
         ROLLED_FOR(; count > 0; count--) outer_step(t, shape, last, &at, sums);
     }
 
@@ -238,7 +238,7 @@ INLINE void dot(const tw_tile *tile, recipe t) {
 /* For each lane, the first of its group. */
 INLINE u32s group_starts(int64_t group) {
     u32s places;
-    UNROLLED_FOR(int i = 0; i < VECTOR_BYTES / 4; i++) places[i] = (uint32_t)i;
+    UNROLLED_FOR(int i = 0; i < LANES; i++) places[i] = (uint32_t)i;
     return places & -(uint32_t)group;
 }
 

@@ -11,7 +11,7 @@
  *
  * Types and sizes are constants by the time these are inlined, so their branches cost nothing. */
 #pragma once
-#include "cpu/microkernel.h"
+#include "cpu/simd/microkernel.h"
 
 #include <string.h>
 
@@ -23,8 +23,11 @@
 #endif
 #define ROLLED_FOR(...) _Pragma("GCC unroll 1") for (__VA_ARGS__)
 
+enum { LANES = VECTOR_BYTES / 4 };
+
 typedef float vector __attribute__((vector_size(VECTOR_BYTES)));
 typedef double f64s __attribute__((vector_size(VECTOR_BYTES)));
+typedef int32_t i32s __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint32_t u32s __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint64_t u64s __attribute__((vector_size(VECTOR_BYTES)));
 
@@ -35,15 +38,17 @@ typedef uint64_t u64s __attribute__((vector_size(VECTOR_BYTES)));
      : (type) == TW_I8 || (type) == TW_U8   ? 1                                                              \
                                             : 2)
 
-INLINE vector load(const char *from) {
+INLINE vector load(const void *from) {
     vector value;
     memcpy(&value, from, sizeof value);
     return value;
 }
 
-INLINE void store(char *to, vector value) { memcpy(to, &value, sizeof value); }
+INLINE void store(void *to, vector value) { memcpy(to, &value, sizeof value); }
 
-INLINE vector broadcast(int size, const char *from) {
+INLINE vector all(float x) { return x - (vector){0}; }
+
+INLINE vector broadcast(int size, const void *from) {
     if (size == 8) {
         uint64_t word;
         memcpy(&word, from, sizeof word);
@@ -66,8 +71,7 @@ INLINE vector add(tw_type type, vector a, vector b) {
 /* Moves every lane `bytes` towards lane 0, round the end. */
 INLINE vector shift_down(vector value, int bytes) {
     vector shifted;
-    UNROLLED_FOR(int i = 0; i < VECTOR_BYTES / 4; i++)
-        shifted[i] = value[(i + bytes / 4) % (VECTOR_BYTES / 4)];
+    UNROLLED_FOR(int i = 0; i < LANES; i++) shifted[i] = value[(i + bytes / 4) % LANES];
     return shifted;
 }
 

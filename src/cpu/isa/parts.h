@@ -1,0 +1,24 @@
+/* Parts of vectors, for instruction sets without masks. */
+#pragma once
+#include "cpu/simd/vector.h"
+
+typedef int64_t part;
+
+INLINE part first_bytes(int64_t count) { return count; }
+
+INLINE vector load_part(const char *from, part bytes) {
+    u32s value = {0};
+    UNROLLED_FOR(int64_t i = 0; i < LANES; i++) {
+        uint32_t word = 0;
+        if (4 * i < bytes) memcpy(&word, from + 4 * i, 4);
+        value[i] = word;
+    }
+    return (vector)value;
+}
+
+INLINE void store_part(char *to, part bytes, vector value) {
+    UNROLLED_FOR(int64_t i = 0; i < LANES; i++) {
+        const uint32_t word = ((u32s)value)[i];
+        if (4 * i < bytes) memcpy(to + 4 * i, &word, 4);
+    }
+}

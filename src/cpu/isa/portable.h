@@ -1,0 +1,33 @@
+/* The verbs in plain C. */
+#pragma once
+#define VECTOR_BYTES 16
+#include "cpu/isa/parts.h"
+
+INLINE vector zip(int size, int half, vector a, vector b) {
+    const int i = 2 * half;
+    const u32s x = (u32s)a, y = (u32s)b;
+    return (vector)(size == 4 ? (u32s){x[i], y[i], x[i + 1], y[i + 1]}
+                              : (u32s){x[i], x[i + 1], y[i], y[i + 1]});
+}
+
+INLINE vector permute(vector value, u32s places) {
+    const u32s x = (u32s)value;
+    return (vector)(u32s){x[places[0]], x[places[1]], x[places[2]], x[places[3]]};
+}
+
+INLINE vector widen(tw_type type, const char *from) {
+    uint16_t codes[4];
+    (void)type; /* always bf16 */
+    memcpy(codes, from, sizeof codes);
+    return (vector)((u32s){codes[0], codes[1], codes[2], codes[3]} << 16);
+}
+
+INLINE vector multiply_add(tw_type left, tw_type right, vector a, vector b, vector sum) {
+    (void)right;
+    switch (left) {
+    case TW_F32: return a * b + sum;
+    case TW_F64: return (vector)((f64s)a * (f64s)b + (f64s)sum);
+    case TW_I32: return (vector)((u32s)a * (u32s)b + (u32s)sum);
+    default: return (vector)((u64s)a * (u64s)b + (u64s)sum);
+    }
+}

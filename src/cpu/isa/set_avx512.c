@@ -1,0 +1,24 @@
+#include "cpu/isa/avx512.h"
+
+#include "cpu/isa/isa.h"
+#include "cpu/simd/convert.h"
+#include "cpu/simd/moves.h"
+#include "cpu/simd/operate.h"
+#include "cpu/simd/products.h"
+
+#define MICROKERNELS(X)                                                                                      \
+    X(outer, f32_avx512, TW_F32, TW_F32, TW_F32, 6, 4, 32)                                                   \
+    X(outer, f32_tall_avx512, TW_F32, TW_F32, TW_F32, 8, 3, 32)                                              \
+    X(outer, f64_avx512, TW_F64, TW_F64, TW_F64, 6, 4, 16)                                                   \
+    X(lanes, f32_lanes_avx512, TW_F32, TW_F32, TW_F32, 16, 4, 16)                                            \
+    X(lanes, f64_lanes_avx512, TW_F64, TW_F64, TW_F64, 16, 4, 8)                                             \
+    X(dot, f32_dot_avx512, TW_F32, TW_F32, TW_F32, 4, 0, 32)                                                 \
+    X(dot, f16_dot_avx512, TW_F32, TW_F16, TW_F32, 4, 0, 24)                                                 \
+    X(dot, bf16_dot_avx512, TW_F32, TW_BF16, TW_F32, 4, 0, 22)                                               \
+    X(dot, f64_dot_avx512, TW_F64, TW_F64, TW_F64, 4, 0, 16)
+
+MICROKERNELS(DEFINE_MICROKERNEL)
+static const tw_microkernel table[] = {MICROKERNELS(LIST_MICROKERNEL)};
+static const tw_elementwise elementwise = {copy, transpose, interleave, operate, convert};
+
+const tw_isa tw_avx512 = {"avx512", table, .microkernel_count = TW_COUNT(table), .elementwise = &elementwise};

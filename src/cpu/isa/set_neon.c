@@ -1,0 +1,26 @@
+#include "cpu/isa/neon.h"
+
+#include "cpu/isa/isa.h"
+#include "cpu/simd/convert.h"
+#include "cpu/simd/moves.h"
+#include "cpu/simd/operate.h"
+#include "cpu/simd/products.h"
+
+#define MICROKERNELS(X)                                                                                      \
+    X(outer, f32_neon, TW_F32, TW_F32, TW_F32, 6, 4, 8)                                                      \
+    X(outer, f64_neon, TW_F64, TW_F64, TW_F64, 6, 4, 4)                                                      \
+    X(outer, i16_neon, TW_I16, TW_I16, TW_I32, 6, 4, 4)                                                      \
+    X(lanes, f32_lanes_neon, TW_F32, TW_F32, TW_F32, 16, 4, 4)                                               \
+    X(lanes, f64_lanes_neon, TW_F64, TW_F64, TW_F64, 16, 4, 2)                                               \
+    X(dot, f32_dot_neon, TW_F32, TW_F32, TW_F32, 4, 0, 8)                                                    \
+    X(dot, f16_dot_neon, TW_F32, TW_F16, TW_F32, 4, 0, 6)                                                    \
+    X(dot, bf16_dot_neon, TW_F32, TW_BF16, TW_F32, 4, 0, 6)                                                  \
+    X(dot, f64_dot_neon, TW_F64, TW_F64, TW_F64, 4, 0, 4)                                                    \
+    X(dot, i8_dot_neon, TW_I16, TW_I8, TW_I32, 4, 0, 4)                                                      \
+    X(dot, u8_dot_neon, TW_I16, TW_U8, TW_I32, 4, 0, 4)
+
+MICROKERNELS(DEFINE_MICROKERNEL)
+static const tw_microkernel table[] = {MICROKERNELS(LIST_MICROKERNEL)};
+static const tw_elementwise elementwise = {copy, transpose, interleave, operate, convert};
+
+const tw_isa tw_neon = {"neon", table, .microkernel_count = TW_COUNT(table), .elementwise = &elementwise};

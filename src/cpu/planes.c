@@ -1,0 +1,92 @@
+#include "cpu/planes.h"
+
+#include "core/types.h"
+#include "cpu/isa/isa.h"
+#include "shared/numbers.h"
+
+#include <string.h>
+
+static tw_rows rows_of(tw_plane plane) { return (tw_rows){plane.data, plane.pitch}; }
+static tw_rows columns_of(tw_plane plane) { return (tw_rows){plane.data, plane.step}; }
+
+FN void move_each(tw_plane to, tw_plane from, int64_t rows, int64_t cols, int64_t size) {
+    for (int64_t i = 0; i < rows; i++, to.data += to.pitch, from.data += from.pitch) {
+        if (from.step == 0 && to.step == size) {
+            u64 code = 0;
+            memcpy(&code, from.data, (size_t)size);
+            for (int64_t j = 0; j < cols; j++) memcpy(to.data + j * size, &code, (size_t)size);
+            continue;
+        }
+        for (int64_t j = 0; j < cols; j++)
+            memmove(to.data + j * to.step, from.data + j * from.step, (size_t)size);
+    }
+}
+
+/* A copy that keeps the bits. */
+static void move(tw_plane to, tw_plane from, int64_t rows, int64_t cols) {
+    const tw_elementwise *loops = tw_best_isa()->elementwise;
+    const int64_t size = TYPE_BYTES(to.type);
+    if (to.step == size && from.step == size) {
+        if (to.data != from.data || to.pitch != from.pitch)
+            loops->copy(rows_of(to), rows_of(from), rows, cols, size);
+    } else if (size >= 4 && rows >= 4 && to.pitch == size && from.step == size)
+        loops->transpose(columns_of(to), rows_of(from), rows, cols, size);
+    else if (size >= 4 && rows >= 4 && to.step == size && from.pitch == size && from.step != 0)
+        loops->transpose(rows_of(to), columns_of(from), cols, rows, size);
+    else if (size == 1)
+        move_each(to, from, rows, cols, 1);
+    else if (size == 2)
+        move_each(to, from, rows, cols, 2);
+    else if (size == 4)
+        move_each(to, from, rows, cols, 4);
+    else
+        move_each(to, from, rows, cols, 8);
+}
+
+static bool is_dense(tw_plane plane) { return plane.step == TYPE_BYTES(plane.type); }
+
+static tw_plane starting_at(tw_plane plane, int64_t row, int64_t col) {
+    plane.data += row * plane.pitch + col * plane.step;
+    return plane;
+}
+
+enum { STAGED = 256 };
+
+static void convert_dense(tw_plane to, tw_plane from, int64_t rows, int64_t cols) {
+    tw_best_isa()->elementwise->convert(to.type, from.type,
+                                        &(tw_operands){rows_of(to), {rows_of(from)}, rows, cols});
+}
+
+/* An f32 holds any narrower type's value, and two vectorized loops through it beat one that is not. */
+static bool goes_by_f32(tw_type to, tw_type from) {
+    return TYPE_BYTES(from) <= 2 && to != TW_F32 && !(tw_is_integer(to) && tw_is_integer(from));
+}
+
+/* Converts at most STAGED elements in two steps, with a dense buffer between them. */
+static void convert_staged(tw_plane to, tw_plane from, int64_t cols) {
+    _Alignas(64) char buffer[STAGED * 8];
+    const bool is_repeated = from.step == 0;
+    const tw_type type = is_repeated       ? to.type
+                         : !is_dense(from) ? from.type
+                         : !is_dense(to)   ? to.type
+                                           : TW_F32;
+    tw_plane middle = {buffer, 0, TYPE_BYTES(type), type};
+    if (is_repeated) {
+        convert_dense(middle, from, 1, 1);
+        middle.step = 0;
+    } else {
+        tw_copy_plane(middle, from, 1, cols);
+    }
+    tw_copy_plane(to, middle, 1, cols);
+}
+
+void tw_copy_plane(tw_plane to, tw_plane from, int64_t rows, int64_t cols) {
+    if (to.type == from.type)
+        move(to, from, rows, cols);
+    else if (is_dense(to) && is_dense(from) && !goes_by_f32(to.type, from.type))
+        convert_dense(to, from, rows, cols);
+    else
+        for (int64_t i = 0; i < rows; i++)
+            for (int64_t j = 0; j < cols; j += STAGED)
+                convert_staged(starting_at(to, i, j), starting_at(from, i, j), tw_min(STAGED, cols - j));
+}

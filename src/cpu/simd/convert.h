@@ -1,0 +1,90 @@
+/* tw_elementwise.convert: mostly plain loops over shared/numbers.h, which compilers vectorize once the types
+ * are constants. Include it after an instruction set's verbs (see vector.h). */
+#pragma once
+#include "cpu/simd/elementwise.h"
+#include "cpu/simd/functions.h"
+#include "shared/numbers.h"
+
+/* Goes through a type that holds every value of `from`, so that there is one rounding. */
+INLINE u64 convert_code(int to, int from, u64 code) {
+    if (from == F64) return encode_f64(to, bits_f64(code));
+    if (!TYPE_IS_INTEGER(from)) return encode_f32(to, decode_f32(from, code));
+    if (from == U64 && to != I64) return to == F32 ? f32_bits((f32)code) : encode_f64(to, (f64)code);
+    if (TYPE_BYTES(from) == 8 || from == U32) return encode_i64(to, decode_i64(from, code));
+    return encode_i32(to, decode_i32(from, code));
+}
+
+typedef u16 lane_halves __attribute__((vector_size(2 * LANES)));
+typedef u8 lane_bytes __attribute__((vector_size(LANES)));
+
+INLINE void store_bytes(int type, char *to, vector x) {
+    const vector number = pick(is_nan(x), all(0), x);
+    const vector bounded =
+        at_most(all((f32)greatest_integer(type)), at_least(all((f32)least_integer(type)), number));
+    const lane_halves halves = __builtin_convertvector((u32s)(bounded + 0x1.8p23f), lane_halves);
+    const lane_bytes codes = __builtin_convertvector(halves, lane_bytes);
+    memcpy(to, &codes, sizeof codes);
+}
+
+#ifdef __F16C__
+/* e5m2 is the top of an f16. e4m3 is one with its exponent a place lower, but for its NaN. */
+INLINE __m256 widen_fp8(int type, const char *from) {
+    const __m128i top = _mm_unpacklo_epi8(_mm_setzero_si128(), _mm_loadl_epi64((const void *)from));
+    if (type == E5M2) return _mm256_cvtph_ps(top);
+    const __m128i halves = _mm_andnot_si128(_mm_set1_epi16(0x4000), _mm_srai_epi16(top, 1));
+    const __m128i nans = _mm_cmpeq_epi16(_mm_add_epi16(top, top), _mm_set1_epi16(-0x200));
+    return _mm256_cvtph_ps(_mm_or_si128(halves, nans)) * 256;
+}
+#endif
+
+/* The conversions that compilers do badly. Returns how many elements it converted. */
+INLINE int64_t convert_vectors(int to_type, int from_type, char *to, const char *from, int64_t count) {
+    int64_t j = 0;
+    for (; from_type == F32 && (to_type == I8 || to_type == U8) && j + LANES <= count; j += LANES)
+        store_bytes(to_type, to + j, load(from + 4 * j));
+#ifdef __F16C__
+    for (; (from_type == E4M3 || from_type == E5M2) && to_type == F32 && j + 8 <= count; j += 8)
+        _mm256_storeu_ps((void *)(to + 4 * j), widen_fp8(from_type, from + j));
+    for (; from_type == F32 && to_type == F16 && j + 8 <= count; j += 8)
+        _mm_storeu_si128((void *)(to + 2 * j),
+                         _mm256_cvtps_ph(_mm256_loadu_ps((const void *)(from + 4 * j)), 0));
+    for (; from_type == F16 && to_type == F32 && j + LANES <= count; j += LANES)
+        store(to + 4 * j, widen(TW_F16, from + 2 * j));
+#endif
+    return j;
+}
+
+INLINE void convert_all(int to_type, int from_type, tw_operands all) {
+    for (int64_t i = 0; i < all.rows;
+         i++, all.to.data += all.to.pitch, all.from[0].data += all.from[0].pitch) {
+        u8 *to = (u8 *)all.to.data;
+        const u8 *from = (const u8 *)all.from[0].data;
+        for (int64_t j = convert_vectors(to_type, from_type, all.to.data, all.from[0].data, all.cols);
+             j < all.cols; j++)
+            store_code(to_type, to, j, convert_code(to_type, from_type, load_code(from_type, from, j)));
+    }
+}
+
+/* The pairs that get a loop of their own. */
+#define BOTH_WAYS(X, a, b) X(a, b) X(b, a)
+#define COMMON_PAIRS(X)                                                                                      \
+    BOTH_WAYS(X, F32, F16)                                                                                   \
+    BOTH_WAYS(X, F32, BF16)                                                                                  \
+    BOTH_WAYS(X, F32, F64)                                                                                   \
+    BOTH_WAYS(X, F32, E4M3)                                                                                  \
+    BOTH_WAYS(X, F32, E5M2)                                                                                  \
+    BOTH_WAYS(X, F32, I8)                                                                                    \
+    BOTH_WAYS(X, F32, U8)                                                                                    \
+    BOTH_WAYS(X, F32, I32)                                                                                   \
+    BOTH_WAYS(X, I32, I8)                                                                                    \
+    BOTH_WAYS(X, I32, U8) BOTH_WAYS(X, I64, I32) X(I16, I8) X(I16, U8) X(F32, I16) X(F32, I64)
+
+static void convert(tw_type to_type, tw_type from_type, const tw_operands *operands) {
+#define CASE(to, from)                                                                                       \
+    case (to) << 8 | (from): convert_all(to, from, *operands); break;
+    switch (to_type << 8 | from_type) {
+        COMMON_PAIRS(CASE)
+    default: convert_all(to_type, from_type, *operands);
+    }
+#undef CASE
+}

@@ -1,0 +1,193 @@
+/* tw_decoder: affine_of() and apply_affine() of shared/quantized.h, a vector at a time.
+ * Include it after an instruction set's verbs (see vector.h). */
+#pragma once
+#include "cpu/simd/codes.h"
+#include "cpu/simd/convert.h"
+
+INLINE vector bytes_as_floats(const u8 *from, bool is_signed) {
+#ifdef __AVX2__
+    const __m128i bytes = _mm_loadl_epi64((const void *)from);
+    return _mm256_cvtepi32_ps(is_signed ? _mm256_cvtepi8_epi32(bytes) : _mm256_cvtepu8_epi32(bytes));
+#else
+    vector value = {0};
+    UNROLLED_FOR(int i = 0; i < LANES; i++) value[i] = is_signed ? (f32)(i8)from[i] : (f32)from[i];
+    return value;
+#endif
+}
+
+/* ---- Codes ---- */
+
+INLINE void unpack_blocks(block_form form, tw_code_run run, int count, u8 *codes) {
+    const u8 *block = run.first;
+    _Pragma("GCC unroll 4") for (const u8 *end = codes + count; codes < end;
+                                 block += run.stride, codes += form.cols) {
+        fetch_codes_ahead(form, &run, block, form.cols);
+        UNROLLED_FOR(int at = 0; at < form.cols; at += VECTOR_BYTES)
+            store(codes + at, codes_at(form, &run, block, at));
+    }
+}
+
+static void unpack_codes(const tw_reader *reader, const tw_code_run *run, int count, tw_piece *piece) {
+    WITH_FORM(reader->scheme, unpack_blocks, *run, count, piece->codes);
+}
+
+/* ---- Scales ---- */
+
+/* The entries that a piece's units take: each serves `repeat` of them, but the first has served `skipped`. */
+typedef struct spacing {
+    int entries, repeat, skipped, units;
+} spacing;
+
+INLINE void widen_entries(tw_scheme s, int type, const void *from, int count, f32 *to) {
+    if (type == TW_HALVED_UE8M0 || type == UE8M0) {
+        s.scale_type = (u8)type;
+        for (int i = 0; i < count; i++) to[i] = scale_of(s, ((const u8 *)from)[type == UE8M0 ? i : 2 * i]);
+        return;
+    }
+    int i = 0;
+    for (; (type == BF16 || (type == F16 && VECTOR_BYTES > 16)) && i + LANES <= count; i += LANES)
+        store(to + i, widen((tw_type)type, (const char *)from + 2 * i));
+    for (; type == U8 && i + LANES <= count; i += LANES)
+        store(to + i, bytes_as_floats((const u8 *)from + i, false));
+    for (; i < count; i++)
+        to[i] = type == U8 ? (f32)((const u8 *)from)[i] : scale_of(s, (u32)load_code(type, from, i));
+}
+
+/* Gives each unit its entry, times `factor`. */
+INLINE void spread(tw_scheme s, int type, const void *from, spacing each, f32 factor, f32 *to) {
+    f32 entries[TW_PIECE_UNITS];
+    widen_entries(s, type, from, each.entries, each.repeat == 1 && factor == 1 ? to : entries);
+    for (int i = 0, at = 0; i < each.entries && (each.repeat > 1 || factor != 1); i++) {
+        const vector entry = all(entries[i] * factor);
+        const int end = (int)tw_min(each.units, (int64_t)(i + 1) * each.repeat - each.skipped);
+        for (; at < end; at += LANES) store(to + at, entry);
+        at = end;
+    }
+    memset(to + each.units, 0, 8 * sizeof *to);
+}
+
+/* GGUF's scales, from `count` blocks of 32. */
+INLINE void unpack_small_blocks(tw_scheme s, const u8 *block, int count, tw_piece *piece) {
+    u16 raw[TW_PIECE / 32];
+    for (int is_min = 0; is_min <= s.has_mins; is_min++) {
+        f32 *to = is_min ? piece->leasts : piece->scales;
+        _Pragma("GCC unroll 8") for (int i = 0; i < count; i++)
+            memcpy(&raw[i], block + (int64_t)i * s.block_bytes + 2 * is_min, 2);
+        widen_entries(s, s.scale_type, raw, count, to);
+        memset(to + count, 0, 8 * sizeof *to);
+    }
+}
+
+INLINE f32 half_at(const u8 *from) {
+    u16 code;
+    memcpy(&code, from, sizeof code);
+#ifdef __F16C__
+    return _cvtsh_ss(code);
+#else
+    return decode_f32(F16, code);
+#endif
+}
+
+/* Likewise from blocks of 256, which have 8 steps and 8 min_steps of 6 bits, or 16 steps of 8. */
+INLINE void unpack_large_blocks(tw_scheme s, bool has_mins, const u8 *block, int count, tw_piece *piece) {
+    const int units = has_mins ? 8 : 16;
+    for (int i = 0; i < count; i++, block += s.block_bytes) {
+        u32 words[3];
+        u64 steps[2];
+        memcpy(words, block + s.steps_at, sizeof words);
+        UNROLLED_FOR(int of_mins = 0; of_mins < 2; of_mins++)
+            steps[of_mins] = six_bit_steps(words[0], words[1], words[2], of_mins, false) |
+                             (u64)six_bit_steps(words[0], words[1], words[2], of_mins, true) << 32;
+        UNROLLED_FOR(int at = 0; at < units; at += LANES) {
+            const u8 *own = has_mins ? (const u8 *)steps : block + s.steps_at;
+            store(piece->scales + i * units + at,
+                  half_at(block + s.scale_at) * bytes_as_floats(own + at, true));
+            if (has_mins)
+                store(piece->leasts + i * units + at,
+                      -half_at(block + 2) * bytes_as_floats(own + 8 + at, true));
+        }
+    }
+}
+
+static void unpack_planes(const tw_reader *reader, int row, int col, int count, tw_piece *piece) {
+    const tw_scheme s = reader->scheme;
+    const int shift = __builtin_ctz((unsigned)reader->unit), group = unit_of(col, s.block_cols);
+    const int side = s.block_cols ? s.block_cols : reader->cols + TW_CHUNK;
+    const int end = (int)tw_min(col + count, reader->cols);
+    const spacing each = {units_in(end, s.block_cols) - group, side >> shift, (col - group * side) >> shift,
+                          (end - col + reader->unit - 1) >> shift};
+    const int64_t entry =
+        (int64_t)(s.block_rows == 1 ? row : unit_of(row, s.block_rows)) * reader->groups + group;
+    spread(s, s.scale_type, reader->scales + entry * part_bytes(s, SCALES), each, s.codes == E2M1 ? 0.5f : 1,
+           piece->scales);
+    if (s.has_zeros) spread(s, U8, reader->zeros + entry, each, 1, piece->zeros);
+}
+
+static void unpack_scales(const tw_reader *reader, int row, int col, int count, tw_piece *piece) {
+    const tw_scheme s = reader->scheme;
+    const u8 *block = tw_block_at(reader, row, col);
+    if (s.order == TW_IN_PLANES)
+        unpack_planes(reader, row, col, count, piece);
+    else if (!s.step_cols)
+        unpack_small_blocks(s, block, count / 32, piece);
+    else if (s.has_mins)
+        unpack_large_blocks(s, true, block, count / 256, piece);
+    else
+        unpack_large_blocks(s, false, block, count / 256, piece);
+}
+
+/* ---- From a piece ---- */
+
+/* `levels` is NULL for integers. */
+INLINE void scale_levels(const tw_reader *reader, const tw_piece *piece, const f32 *levels, bool has_mins,
+                         int first, int end, f32 *values) {
+    const int shift = __builtin_ctz((unsigned)reader->unit);
+    const bool has_zeros = reader->scheme.has_zeros;
+    const f32 usual_zero = tw_usual_zero(reader->scheme);
+    for (int at = first; at < end;) {
+        const int unit = at >> shift, stop = (int)tw_min((unit + 1) << shift, end);
+        const vector scale = all(piece->scales[unit]), least = all(has_mins ? piece->leasts[unit] : 0);
+        const vector zero = all(has_zeros ? piece->zeros[unit] : usual_zero);
+        const bool is_whole = stop - at == TW_CHUNK;
+        UNROLLED_FOR(int i = 0; i < TW_CHUNK; i += LANES) {
+            if (!is_whole && at + i >= stop) break;
+            const vector level =
+                levels ? load(levels + at + i - first) : bytes_as_floats(piece->codes + at + i, false);
+            store(values + at + i - first, has_mins ? level * scale + least : (level - zero) * scale);
+        }
+        at = stop;
+    }
+}
+
+static void to_floats(const tw_reader *reader, const tw_piece *piece, int first, int end, f32 *values) {
+    const tw_scheme s = reader->scheme;
+    if (s.codes == TW_NF4_CODES) {
+        f32 table[16];
+        UNROLLED_FOR(u32 code = 0; code < 16; code++) table[code] = nf4_level(code);
+        UNROLLED_FOR(int at = first; at < end; at++) values[at - first] = table[piece->codes[at]];
+    } else if (!tw_unpacks_to_integers(s)) {
+        convert(TW_F32, s.codes,
+                &(tw_operands){{(char *)values, 0}, {{(char *)piece->codes + first, 0}}, 1, end - first});
+    }
+    if (!tw_unpacks_to_integers(s))
+        scale_levels(reader, piece, values, false, first, end, values);
+    else if (s.has_mins)
+        scale_levels(reader, piece, NULL, true, first, end, values);
+    else
+        scale_levels(reader, piece, NULL, false, first, end, values);
+    for (int i = 0; s.has_tensor_scale && i < end - first; i += LANES)
+        store(values + i, load(values + i) * reader->tensor_scale);
+}
+
+static void to_offsets(const tw_reader *reader, int count, bool is_signed, tw_piece *piece) {
+    const tw_scheme s = reader->scheme;
+    const f32 bias = is_signed ? 128 : 0, usual_zero = tw_usual_zero(s), tensor_scale = reader->tensor_scale;
+    const int units = s.has_mins ? 0 : count >> __builtin_ctz((unsigned)reader->unit);
+    for (int i = 0; i < units; i += LANES) {
+        const vector scale = load(piece->scales + i) * tensor_scale;
+        store(piece->scales + i, scale);
+        store(piece->leasts + i, scale * (bias - (s.has_zeros ? load(piece->zeros + i) : all(usual_zero))));
+    }
+}
+
+static const tw_decoder decoder = {unpack_codes, unpack_scales, to_floats, to_offsets};

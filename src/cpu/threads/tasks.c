@@ -1,0 +1,148 @@
+#include "cpu/threads/tasks.h"
+
+#include <fenv.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "cpu/threads/cores.h"
+#include "cpu/threads/pool.h"
+
+/* ---- Whose threads, and how many ---- */
+
+static atomic_int thread_count; /* 0 until the default is needed */
+
+/* The caller's parallel-for and its argument change together: `version` is odd meanwhile. */
+static struct {
+    atomic_uint version;
+    _Atomic(tw_parallel_for *) function;
+    _Atomic(void *) pool;
+} borrowed;
+
+tw_status tw_threads_in_use(int *threads) {
+    *threads = atomic_load_explicit(&thread_count, memory_order_relaxed);
+    if (*threads) return TW_OK;
+    TW_TRY(tw_default_threads(threads));
+    atomic_compare_exchange_strong(&thread_count, &(int){0}, *threads);
+    return TW_OK;
+}
+
+int tw_thread_count(void) {
+    int threads;
+    return tw_threads_in_use(&threads) == TW_OK ? threads : 1;
+}
+
+tw_status tw_set_threads(int count, tw_parallel_for *parallel_for, void *pool) {
+    if (count < 0)
+        return tw_fail(TW_ERR_ARGUMENT, "count is %d; it must be at least 1, or 0 for the default", count);
+    unsigned even;
+    do {
+        even = borrowed.version & ~1U;
+    } while (!atomic_compare_exchange_weak(&borrowed.version, &even, even + 1));
+    borrowed.function = parallel_for;
+    borrowed.pool = pool;
+    thread_count = (int)tw_min(count, TW_MAX_THREADS);
+    borrowed.version++;
+    return TW_OK;
+}
+
+/* ---- Workspaces ---- */
+
+static pthread_key_t workspace_key;
+static bool has_key;
+static void make_key(void) { has_key = pthread_key_create(&workspace_key, free) == 0; }
+
+static char *own_workspace(void) {
+    enum { HUGE_PAGE = 2 << 20 };
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, make_key);
+    if (!has_key) return NULL;
+    char *workspace = pthread_getspecific(workspace_key);
+    if (workspace) return workspace;
+    workspace = aligned_alloc(HUGE_PAGE, TW_WORKSPACE_BYTES);
+    if (!workspace || pthread_setspecific(workspace_key, workspace) != 0) {
+        free(workspace);
+        return NULL;
+    }
+    /* In one huge page, a packed block falls evenly on the cache's sets. */
+    madvise(workspace, TW_WORKSPACE_BYTES, MADV_HUGEPAGE);
+    return workspace;
+}
+
+/* ---- Jobs ---- */
+
+/* A run of neighbouring tasks, which one thread starts on. */
+typedef struct share {
+    _Alignas(64) _Atomic int64_t next;
+    int64_t end;
+} share;
+
+typedef struct job {
+    share shares[TW_MAX_THREADS];
+    tw_task *task;
+    const void *context;
+    int threads;
+    fenv_t modes;
+    atomic_int arrivals;
+    atomic_bool is_taken; /* every task has been begun */
+
+} job;
+
+/* A thread does its own share, and then helps with the others. One without a workspace does nothing. */
+static void take_tasks(void *argument) {
+    job *work = argument;
+    char *workspace = own_workspace();
+    if (!workspace) return;
+    fenv_t own;
+    (void)fegetenv(&own), (void)fesetenv(&work->modes);
+    *(int64_t *)workspace = 0;
+    const int seat = work->arrivals++;
+    for (int i = 0; i < work->threads && !work->is_taken; i++) {
+        share *tasks = &work->shares[(seat + i) % work->threads];
+        for (int64_t index; tasks->next < tasks->end && (index = tasks->next++) < tasks->end;)
+            work->task(work->context, index, workspace);
+    }
+    if (!work->is_taken) work->is_taken = true;
+    (void)fesetenv(&own);
+}
+
+static void take_tasks_as(void *argument, int index) {
+    (void)index;
+    take_tasks(argument);
+}
+
+static void spread(job *work) {
+    const unsigned version = borrowed.version;
+    tw_parallel_for *parallel_for = borrowed.function;
+    void *pool = borrowed.pool;
+    if (version % 2 == 0 && version == borrowed.version) {
+        if (parallel_for)
+            parallel_for(pool, work->threads, take_tasks_as, work);
+        else
+            tw_pool_share(work->threads - 1, take_tasks, work);
+    }
+    if (!work->is_taken) take_tasks(work);
+}
+
+tw_status tw_run_tasks(int threads, int64_t count, tw_task *task, const void *context) {
+    char *workspace = own_workspace();
+    if (!workspace)
+        return tw_fail(TW_ERR_NO_MEMORY, "out of memory for a workspace of %d bytes", TW_WORKSPACE_BYTES);
+    if (threads == 1 || count <= 1) {
+        *(int64_t *)workspace = 0;
+        for (int64_t i = 0; i < count; i++) task(context, i, workspace);
+        return TW_OK;
+    }
+    job work; /* not cleared, since few of its shares may be used */
+    work.task = task, work.context = context, work.threads = (int)tw_min(threads, count);
+    atomic_init(&work.arrivals, 0);
+    atomic_init(&work.is_taken, false);
+    for (int i = 0; i < work.threads; i++) {
+        atomic_init(&work.shares[i].next, i * count / work.threads);
+        work.shares[i].end = (i + 1) * count / work.threads;
+    }
+    (void)fegetenv(&work.modes);
+    spread(&work);
+    return TW_OK;
+}
