@@ -23,8 +23,7 @@ typedef struct inputs {
     u64 codes[SLOTS];
 } inputs;
 
-/* Defines name(), which makes elements i to i + count - 1 of `words` from one or two sums that follow (m, n).
- */
+/* Defines name(), which makes `count` elements of `words`, from i on, of one or two sums at (m, n). */
 #define DEFINE_OUTPUT(name, type, value, expression)                                                         \
     FN value name##_value(sum acc, int m, int n, const u64 *in) {                                            \
         const i64 row = SWAPPED ? n : m, col = SWAPPED ? m : n;                                              \

@@ -1,5 +1,4 @@
-/* One pass of recode.h. The host may define JOB_SCHEME, PLAIN_TYPE and SOURCE_ORDER, to make them constants.
- */
+/* One pass of recode.h. The host may define JOB_SCHEME, PLAIN_TYPE and SOURCE_ORDER, as constants. */
 #include "dialect.h"
 
 /* Without them nothing folds away, and forced inlining would only multiply the time that compiling takes. */

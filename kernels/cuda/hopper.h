@@ -4,8 +4,7 @@
 
 /* ---- Warps and clusters ---- */
 
-/* True in one lane. Unlike a test of the lane's number, it lets ptxas issue a copy without a loop round it.
- */
+/* True in one lane. With a test of the lane's number, ptxas would put a loop round each copy. */
 FN int is_elected(void) {
     int elected;
     asm volatile("{.reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.u32 %0, 1, 0, p;}" : "=r"(elected));
@@ -34,8 +33,7 @@ FN u32x4 load_from_peer(u32 address, int rank) {
         : "r"(address), "r"(rank));
     return words;
 }
-/* Stores 1 to 16 bytes, if `wanted`, with no branch round which the compiler could gather the work before it.
- */
+/* Stores 1 to 16 bytes, if `wanted`, with no branch into which the compiler could sink earlier work. */
 #define STORE_IF(size, instruction)                                                                          \
     if (bytes == size)                                                                                       \
     PTX("{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global." instruction ";}" ::"r"((int)wanted), "l"(to),   \
@@ -53,8 +51,8 @@ FN void store_matrices(u32 row, const u32 words[4]) {
         "r"(words[1]), "r"(words[2]), "r"(words[3]));
 }
 
-/* ---- Barriers: 8 bytes of shared memory. A phase ends when all arrivals and all expected bytes have come.
- * ---- */
+/* ---- Barriers ----
+ * Each is 8 bytes of shared memory. A phase ends when all arrivals and all expected bytes have come. */
 
 FN void barrier_init(u32 barrier, int arrivals) {
     PTX("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals));
@@ -77,8 +75,8 @@ FN void barrier_wait(u32 barrier, int parity) {
         "r"(parity));
 }
 
-/* ---- The Tensor Memory Accelerator. Coordinates come fastest first; `rank` is the map's, a constant. ----
- */
+/* ---- The Tensor Memory Accelerator ----
+ * Coordinates come fastest first; `rank` is the map's, a constant. */
 
 typedef struct __align__(64) {
     u64 opaque[16];

@@ -38,6 +38,10 @@ typedef struct tw_blueprint {
     int out_vector;  /* elements in one store */
 } tw_blueprint;
 
+/* An element's size, as an int like the fields that it is multiplied by. */
+static inline int tw_bytes(int type) { return (int)tw_type_size((tw_type)type); }
+/* What an operand's keys start with. */
+static inline const char *tw_operand_name(int slot) { return slot ? "b" : "a"; }
 const char *tw_routine_name(int routine);
 tw_status tw_parse_blueprint(const char *line, tw_blueprint *blueprint);
 void tw_print_blueprint(const tw_blueprint *blueprint, tw_text *text);

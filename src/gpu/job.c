@@ -112,7 +112,7 @@ int tw_widest_vector(const tw_job *job, int slot, int side) {
     const int64_t *axes = tw_side_axes(job, slot, side), *strides = tw_side_strides(job, slot, side);
     if (view->scheme.order) return side == tw_fast_side(job, slot) ? (int)tw_gcd(axes[0], 8) : 1;
     /* A power of two divides several numbers if it divides their bits put together. */
-    int64_t bits = view->alignment / (int64_t)tw_type_size(view->type), run = 1;
+    int64_t bits = view->alignment / tw_bytes(view->type), run = 1;
     int axis = 0;
     for (; axis < TW_AXES && (axes[axis] == 1 || strides[axis] == run); axis++) run *= axes[axis];
     if (run == 1 || slot >= TW_FIRST_INPUT || !job->is_padded[slot] || axis < TW_AXES) bits |= run;

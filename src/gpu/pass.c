@@ -5,6 +5,11 @@
 #include "core/types.h"
 #include "expr/expr.h"
 
+void tw_define(tw_text *text, const char *prefix, const tw_constant *constants, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        tw_print(text, "#define %s%s %" PRId64 "\n", prefix, constants[i].name, constants[i].value);
+}
+
 divisor tw_divisor(int64_t value) {
     const uint64_t d = (uint64_t)tw_min(tw_max(value, 1), INT32_MAX);
     uint32_t shift = 0;
@@ -73,9 +78,8 @@ static void take_axes(tw_pass *pass, const tw_job *job) {
         m_axes |= tw_k_is_filter(job) ? pixels : filter;
         k_axes |= tw_k_is_filter(job) ? filter : pixels;
     }
-    tw_print(&pass->text,
-             "#define BATCH_RANK %d\n#define M_AXES %d\n#define K_AXES %d\n#define WINDOW_RANK %d\n",
-             tw_batch_rank(job), m_axes ? m_axes : 1, k_axes ? k_axes : 1, job->window_rank);
+    TW_DEFINE(&pass->text, {"BATCH_RANK", tw_batch_rank(job)}, {"M_AXES", m_axes ? m_axes : 1},
+              {"K_AXES", k_axes ? k_axes : 1}, {"WINDOW_RANK", job->window_rank});
 }
 
 static void define_expression(tw_text *text, const char *name, const tw_job *job, int slot) {
@@ -120,11 +124,9 @@ void tw_open_pass(tw_pass *pass, const char *kernel, const tw_job *job, int out_
     pass->slots = (int)tw_max(pass->slots, TW_FIRST_INPUT);
     const bool has_coordinates = tw_expr_uses_coordinates(job->problem, job->exprs[TW_OUT]) ||
                                  tw_expr_uses_coordinates(job->problem, job->exprs[TW_OUT2]);
-    tw_print(
-        text,
-        "\n#define SLOTS %d\n#define SUM %s\n#define SUM_TYPE %d\n#define OUT_VECTOR %d\n#define SWAPPED %d\n",
-        pass->slots, tw_type_name(job->sum_type), job->sum_type, out_vector,
-        has_coordinates && job->is_transposed[TW_OUT]);
+    tw_print(text, "\n#define SUM %s\n", tw_type_name(job->sum_type));
+    TW_DEFINE(text, {"SLOTS", pass->slots}, {"SUM_TYPE", job->sum_type}, {"OUT_VECTOR", out_vector},
+              {"SWAPPED", has_coordinates && job->is_transposed[TW_OUT]});
 }
 
 int64_t tw_schedule_tiles(tw_pass *pass, const tw_job *job, int rows, int cols, int64_t band) {
@@ -166,7 +168,8 @@ tw_status tw_compile_pass(tw_gpu *gpu, tw_pass *pass) {
     TW_TRY(tw_fit_arguments(gpu, argument_bytes(pass), &pass->shape, &pass->text));
     tw_print(&pass->text, "#include \"%s.c\"\n", pass->kernel);
     TW_TRY(tw_text_status(&pass->text));
-    return tw_get_module(gpu, pass->text.data, pass->kernel, &pass->module);
+    const char *slash = strrchr(pass->kernel, '/');
+    return tw_get_module(gpu, pass->text.data, slash ? slash + 1 : pass->kernel, &pass->module);
 }
 
 tw_status tw_launch_pass(tw_gpu *gpu, const tw_pass *pass, const tw_binding *bindings, void *scratch,

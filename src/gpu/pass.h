@@ -13,8 +13,8 @@ typedef struct tw_mapped {
 } tw_mapped;
 
 typedef struct tw_pass {
-    const char *kernel; /* the function, and with ".c" its file */
-    tw_text text;       /* the #defines that come before that file */
+    const char *kernel; /* as given to tw_open_pass() */
+    tw_text text;       /* the #defines that come before its file */
     const tw_module *module;
     tw_launch_shape shape;
     geometry geometry;
@@ -25,7 +25,20 @@ typedef struct tw_pass {
     tw_mapped maps[TW_FIRST_INPUT];
 } tw_pass;
 
-/* Fills in what the job alone decides, and prints the #defines of view.h and epilogue.h. */
+typedef struct tw_constant {
+    const char *name;
+    int64_t value;
+} tw_constant;
+
+/* Prints a #define for each {name, value}, with `prefix` before the name. */
+void tw_define(tw_text *text, const char *prefix, const tw_constant *constants, size_t count);
+#define TW_DEFINE_FOR(text, prefix, ...)                                                                     \
+    tw_define(text, prefix, (const tw_constant[]){__VA_ARGS__},                                              \
+              TW_COUNT(((const tw_constant[]){__VA_ARGS__})))
+#define TW_DEFINE(text, ...) TW_DEFINE_FOR(text, "", __VA_ARGS__)
+
+/* `kernel` is a file of kernels/ less its ".c", and the function there has the file's name. Fills in what the
+ * job alone decides, and prints the #defines of view.h and epilogue.h. */
 void tw_open_pass(tw_pass *pass, const char *kernel, const tw_job *job, int out_vector);
 /* Walks tiles of `rows` by `cols`, in bands of `band` of them. Returns their number. */
 int64_t tw_schedule_tiles(tw_pass *pass, const tw_job *job, int rows, int cols, int64_t band);

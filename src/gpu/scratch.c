@@ -20,14 +20,14 @@ static int64_t pack_axes(int count, const int64_t *extents, int64_t stride, int6
 
 /* The pitch of rows of `n` elements. Long ones start on cache lines. */
 static int64_t aligned_pitch(int64_t n, tw_type type) {
-    const int64_t size = (int64_t)tw_type_size(type);
+    const int64_t size = tw_bytes(type);
     return tw_round_up(n, (n * size > 1024 ? 128 : 16) / size);
 }
 
 /* Gives a job an output in scratch, and returns its elements. Whatever the pitch, an image's lines start
  * aligned. */
 static int64_t output_to_scratch(tw_job *job, tw_type type, int64_t pitch, int64_t *used) {
-    const int64_t size = (int64_t)tw_type_size(type);
+    const int64_t size = tw_bytes(type);
     tw_view *view = &job->views[TW_OUT];
     *view = (tw_view){.type = type, .alignment = 16};
     pack_axes(TW_AXES, job->n_axes, 1, view->col);
@@ -145,7 +145,7 @@ bool tw_can_fold(const tw_job *job) {
 
 void tw_fold(tw_job *product, int64_t *used, tw_job copies[2]) {
     const tw_window x = product->window[0];
-    const int64_t size = (int64_t)tw_type_size(product->views[TW_A].type), pixels = product->m_axes[1];
+    const int64_t size = tw_bytes(product->views[TW_A].type), pixels = product->m_axes[1];
     const int64_t pitch = tw_round_up(product->k_axes[0], 16 / tw_gcd(16, x.m_step * size));
     for (int slot = TW_A; slot <= TW_B; slot++) {
         copied_axis axes[2][TW_AXES];
@@ -168,6 +168,11 @@ void tw_fold(tw_job *product, int64_t *used, tw_job copies[2]) {
     product->k_axes[0] = product->k_axes[1] * pitch;
     product->k_axes[1] = 1;
     product->k = tw_product(TW_AXES, product->k_axes);
+}
+
+double tw_partial_bytes(const tw_job *job, int parts) {
+    const double row = (double)tw_round_up(job->n * tw_bytes(job->sum_type), 128);
+    return parts > 1 ? row * (double)job->m * (double)job->batches * parts : 0;
 }
 
 void tw_split(tw_job *product, int parts, int64_t *used, tw_job *reduce) {

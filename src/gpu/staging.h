@@ -7,7 +7,7 @@
 stage_map tw_stage_map(const tw_blueprint *blueprint, int slot);
 /* The shared memory that they take: a multiple of 128 bytes. */
 int tw_ring_bytes(const tw_blueprint *blueprint, int slot);
-/* Prints the operand's MAP and STAGE_STRIDE for kernels/cursor.h. */
+/* Prints the operand's MAP and STAGE_STRIDE for kernels/tiled/cursor.h. */
 void tw_define_stage_map(const tw_blueprint *blueprint, int slot, tw_text *text);
 /* Draws the first stage of each operand that has one. */
 void tw_draw_stages(const tw_blueprint *blueprint, tw_text *text);

@@ -7,7 +7,6 @@
 #define SLOT_A 0
 #define SLOT_B 1
 #define SLOT_OUT 2
-#define SLOT_OUT2 3
 
 /* A view's form is a sum of these facts. Each about columns is twice its fellow about rows. */
 #define IS_SCALAR 1

@@ -12,8 +12,7 @@
 #define LAYOUT_ORDERED 3
 #define LAYOUT_TMA 4
 
-/* Permutes the 16-byte pieces of each row of `width` bytes, so that a column of them lies in all the banks.
- */
+/* Permutes the 16-byte pieces of each row of `width` bytes, to spread a column over all the banks. */
 FN u32 swizzled(u32 offset, int width) {
     return width <= 16 ? offset : offset ^ (offset >> 3 & (u32)(width - 16));
 }

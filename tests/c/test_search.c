@@ -8,7 +8,7 @@
 
 #include <cmocka.h>
 
-#include "gpu/search.h"
+#include "gpu/planner/search.h"
 
 static const tw_chip HOPPER = {.arch = 90,
                                .processors = 132,

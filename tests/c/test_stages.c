@@ -1,6 +1,7 @@
 /* Properties of the stage layouts, and of the widths that blueprints take. */
 #include "gpu/chips.h"
-#include "gpu/search.h"
+#include "gpu/job.h"
+#include "gpu/planner/search.h"
 #include "gpu/staging.h"
 #include "tensors.h"
 

@@ -2,6 +2,7 @@
 #include <pthread.h>
 
 #include "gpu/cuda/context.h"
+#include "gpu/planner/ops.h"
 
 enum { KEPT_BYTES = 1 << 30 };
 

@@ -1,5 +1,6 @@
 /* Buffers and queues. */
 #include "gpu/opencl/context.h"
+#include "gpu/planner/ops.h"
 
 static tw_status allocate(tw_device *device, void *stream, size_t size, void **buffer) {
     tw_opencl_gpu *self = (tw_opencl_gpu *)device;

@@ -16,7 +16,7 @@ void tw_configure_elementwise(const tw_chip *chip, tw_job *job, tw_pass *pass) {
     const bool is_copy = job->is_padded[TW_OUT];
     /* Many parts are most of the traffic, so they are read as they lie. */
     if (!is_copy && job->parts <= 4 && tw_fast_side(job, TW_OUT) == TW_ROWS) transpose(job);
-    int64_t vector = 16 / (int64_t)tw_type_size(job->views[TW_OUT].type);
+    int64_t vector = 16 / tw_bytes(job->views[TW_OUT].type);
     for (int i = 0; is_copy && i < TW_AXES; i++) vector = tw_gcd(vector, job->views[TW_OUT].row[i]);
     for (int slot = TW_OUT; !is_copy && slot <= tw_last_output(job); slot++)
         vector = tw_min(vector, tw_widest_vector(job, slot, TW_COLS));
@@ -32,10 +32,9 @@ void tw_configure_elementwise(const tw_chip *chip, tw_job *job, tw_pass *pass) {
     const int repeats = is_copy && job->m >= 8 ? 4 : 1;
 
     tw_open_pass(pass, "elementwise", job, (int)vector);
-    tw_print(
-        &pass->text,
-        "#define THREADS %d\n#define LANES %d\n#define REPEATS %d\n#define A_VECTOR %d\n#define HAS_PARTS %d\n",
-        threads, lanes, repeats, (int)tw_min(vector, tw_widest_vector(job, TW_A, TW_COLS)), job->parts > 1);
+    TW_DEFINE(&pass->text, {"THREADS", threads}, {"LANES", lanes}, {"REPEATS", repeats},
+              {"A_VECTOR", tw_min(vector, tw_widest_vector(job, TW_A, TW_COLS))},
+              {"HAS_PARTS", job->parts > 1});
     pass->shape.blocks[0] = tw_schedule_tiles(pass, job, threads / lanes * repeats, lanes * (int)vector, 1);
     pass->shape.threads = threads;
 }

@@ -5,6 +5,7 @@
 
 #include "gpu/chips.h"
 #include "gpu/devices.h"
+#include "gpu/planner/ops.h"
 #include "gpu/sim/cluster.h"
 
 enum { PROCESSORS = 4 }; /* so few that a persistent kernel's loop wraps on a small problem */

@@ -1,0 +1,217 @@
+/* Decodes a record of TW_IN_TILES into the registers of a tensor core's left operand, as F16 or BF16.
+ * Four warps share a record, 16 rows each, as in wgmma. The scheme and the type must be constants. */
+#pragma once
+#include "shared/quantized.h"
+#include "words.h"
+
+/* ---- Arithmetic on two 16-bit floats in a word ---- */
+
+FN u32 both_halves(u32 code) { return code * 0x10001; }
+FN u32 pair_of(int type, f32 x) { return encode_pair(type, x, x); }
+
+/* a * b + c, rounded once */
+FN u32 fuse_pairs(int type, u32 a, u32 b, u32 c) {
+#if defined(__CUDA_ARCH__) && ARCH >= 80
+    if (type == F16) asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+    if (type == BF16) asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+    return a;
+#else
+    return encode_pair(type, fmaf(decode_f32(type, a), decode_f32(type, b), decode_f32(type, c)),
+                       fmaf(decode_f32(type, a >> 16), decode_f32(type, b >> 16), decode_f32(type, c >> 16)));
+#endif
+}
+
+FN u32 multiply_pairs(int type, u32 a, u32 b) { return fuse_pairs(type, a, b, both_halves(0x8000)); }
+FN u32 add_pairs(int type, u32 a, u32 b) {
+    return fuse_pairs(type, a, both_halves(type == F16 ? 0x3c00 : 0x3f80), b);
+}
+
+/* (word & mask) ^ flips, which compilers make two instructions of when both are constants. */
+FN u32 mask_and_flip(u32 word, u32 mask, u32 flips) {
+#ifdef __CUDA_ARCH__
+    asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(word) : "r"(mask), "r"(flips));
+    return word;
+#else
+    return (word & mask) ^ flips;
+#endif
+}
+
+/* One half of a word in both, which an NVIDIA chip does for nothing as it reads an operand. */
+FN u32 half_in_both(u32 word, int which) {
+#ifdef __CUDA_ARCH__
+    if (which == 0) asm("{.reg .b16 l, h; mov.b32 {l, h}, %0; mov.b32 %0, {l, l};}" : "+r"(word));
+    if (which == 1) asm("{.reg .b16 l, h; mov.b32 {l, h}, %0; mov.b32 %0, {h, h};}" : "+r"(word));
+    return word;
+#else
+    return both_halves(word >> 16 * which & 0xffff);
+#endif
+}
+
+/* 128 plus one byte of a word, which must be less than 128. */
+FN f32 anchored_byte(u32 word, int which) {
+#ifdef __CUDA_ARCH__
+    return bits_f32(__byte_perm(word, 0x43000000, 0x7044 + 0x100 * which));
+#else
+    return bits_f32(0x43000000 | (word >> 8 * which & 0xff) << 16);
+#endif
+}
+
+/* ---- The two ways: in pairs of 16 bits, if the level less its zero is exact there, or else in f32 ---- */
+
+/* A bf16 is an f16 down to 2^-17. Below that, a 4-bit code times the difference is under 2^-21. */
+FN bool holds_scales(tw_scheme s, int type) {
+    if (s.step_cols || s.has_tensor_scale || s.scale_type == F32) return false;
+    if (type == BF16) return s.scale_type != F16;
+    return s.scale_type == F16 || s.scale_type == E4M3 || (s.scale_type == BF16 && s.bits <= 4);
+}
+
+FN bool is_decoded_in_pairs(tw_scheme s, int type) {
+    const bool has_exact_levels =
+        has_e2m1_codes(s) || (has_integer_codes(s) && (type == F16 || s.bits < 8 || !s.has_zeros));
+    return has_exact_levels && !s.has_mins && (type == BF16 || holds_scales(s, type));
+}
+
+/* An integer in the low bits of this float adds to its value. */
+FN u32 anchor_of(int type) { return type == BF16 ? 0x4300 : 0x6400; }
+
+/* ---- A thread's share of a record ---- */
+
+/* Of rows g and g + 8 of its warp's 16: every fourth pair of columns, and two words for each group of columns
+ * that share a scale.
+ *
+ *              factor                                       term
+ *     pairs    the scale, and above it what that lacks      minus the anchor and the zero
+ *     f32      the scale                                    what is added to, or taken from, an anchored code
+ */
+typedef struct record_share {
+    u32 low[2][8], high[2][2], factors[2][16], terms[2][16];
+} record_share;
+
+FN int groups_in_record(tw_scheme s) { return entries_in_record(s, s.step_cols ? STEPS : SCALES); }
+
+FN void read_group(tw_scheme s, int type, const SHARED u8 *record, u32 row, u32 group, f32 tensor_scale,
+                   u32 *factor, u32 *term) {
+    u32 entries[PARTS];
+    UNROLLED(part, PARTS) {
+        const u32 count = entries_in_record(s, part), entry = row * count + (count > 1 ? group : 0);
+        entries[part] = 0;
+        load_shared(&entries[part], record + part_in_record(s, part) + entry * part_bytes(s, part),
+                    part_bytes(s, part));
+    }
+    const affine map = affine_of(s, entries);
+    const f32 scale = map.scale * tensor_scale;
+    if (!is_decoded_in_pairs(s, type)) {
+        *factor = f32_bits(scale);
+        *term = f32_bits(s.has_mins ? fmaf(-128, scale, map.least) : 0x1p23f + map.zero);
+        return;
+    }
+    const u32 rounded =
+        s.scale_type == type && !s.step_cols && !s.has_tensor_scale ? entries[SCALES] : pair_of(type, scale);
+    *factor = holds_scales(s, type) ? rounded : encode_pair(type, scale, scale - decode_f32(type, rounded));
+    *term = (anchor_of(type) | 0x8000) + (s.has_zeros ? entries[ZEROS] : s.zero);
+}
+
+/* A row's four threads need the same groups, so where there are enough each works out a quarter of them. */
+FN void read_groups(tw_scheme s, int type, const SHARED u8 *record, u32 row, u32 thread, f32 tensor_scale,
+                    u32 *factors, u32 *terms) {
+    const int groups = groups_in_record(s), together = groups >= 4 ? 4 : 1;
+    UNROLLED(turn, groups / together) {
+        u32 factor, term;
+        read_group(s, type, record, row, turn * together + thread % together, tensor_scale, &factor, &term);
+        UNROLLED(i, together) {
+            const int lane = thread % 32 / 4 * 4 + i;
+            factors[turn * together + i] = together > 1 ? shuffle(factor, lane) : factor;
+            terms[turn * together + i] =
+                together > 1 && (s.has_mins || s.has_zeros) ? shuffle(term, lane) : term;
+        }
+    }
+}
+
+/* `thread` counts from 0 to 127, and the whole warp must call this. */
+FN void load_record(tw_scheme s, int type, const SHARED u8 *record, u32 thread, f32 tensor_scale,
+                    record_share *share) {
+    UNROLLED(r, 2) {
+        /* Offsets are linear in the row and the thread, so all but one term of each is a constant. */
+        const u32 top = thread / 32 * 16 + thread % 32 / 4, quarter = top * 4 + thread % 4;
+        const int bytes = s.bits == 8 ? 16 : 4 * s.bits;
+        UNROLLED(piece, s.bits == 8 ? 2 : 1)
+            load_shared(share->low[r] + 4 * piece,
+                        record + bit_in_record(s, false, 8 * r, 64 * piece) / 8 + quarter * bytes, bytes);
+        if (s.high_bits)
+            load_shared(share->high[r],
+                        record + bit_in_record(s, true, 8 * r, 0) / 8 + quarter * 4 * s.high_bits,
+                        4 * s.high_bits);
+        read_groups(s, type, record, top + 8 * r, thread, tensor_scale, share->factors[r], share->terms[r]);
+    }
+}
+
+/* The pair's codes in the two halves of a word, with `flips` flipped. */
+FN u32 pair_codes(tw_scheme s, const record_share *share, int r, int pair, u32 mask, u32 flips) {
+    const int at = pair * s.bits, high_at = pair * s.high_bits;
+    const u32 low = mask_and_flip(share->low[r][at / 16] >> at % 16, both_halves(((1u << s.bits) - 1) & mask),
+                                  both_halves(flips));
+    if (!s.high_bits) return low;
+    const u32 word = share->high[r][high_at / 16];
+    const int rise = s.bits - high_at % 16;
+    return low |
+           ((rise >= 0 ? word << rise : word >> -rise) & both_halves(((1u << s.high_bits) - 1) << s.bits));
+}
+
+/* ---- In pairs ---- */
+
+/* The exponent and fraction go to the bottom of the wider ones, and a factor mends the bias. */
+FN u32 e2m1_levels(tw_scheme s, int type, u32 word, int place) {
+    const u32 rise = place % 2 * 4, codes = word >> place / 2 * 8 & 0x000f000f << rise,
+              doubled = s.codes == TW_DOUBLED_E2M1;
+    const u32 tiny = type == BF16 ? codes * (0x1040 >> rise) & 0x81c081c0
+                                  : (codes << (12 - rise) & 0x80008000) | (codes << (9 - rise) & 0x0e000e00);
+    return multiply_pairs(type, tiny,
+                          both_halves(type == BF16 ? (253 + doubled) << 7 : (29 + doubled) << 10));
+}
+
+FN u32 pair_levels(tw_scheme s, int type, const record_share *share, int r, int pair, u32 term) {
+    const u32 anchor = anchor_of(type);
+    if (has_e2m1_codes(s)) return e2m1_levels(s, type, share->low[r][pair / 4], pair % 4);
+    if (type == BF16 && s.bits == 8) /* the sign bit falls on the exponent, and makes 128 into 256 */
+        return add_pairs(type, pair_codes(s, share, r, pair, 0x7f, anchor),
+                         pair_codes(s, share, r, pair, 0x80, anchor | 0x8000));
+    return add_pairs(type, pair_codes(s, share, r, pair, 0xff, anchor | sign_flip(s)), half_in_both(term, 0));
+}
+
+FN u32 decode_in_pairs(tw_scheme s, int type, const record_share *share, int r, int pair, u32 factor,
+                       u32 term) {
+    const u32 levels = pair_levels(s, type, share, r, pair, term);
+    if (holds_scales(s, type)) return multiply_pairs(type, levels, half_in_both(factor, 0));
+    return fuse_pairs(type, levels, half_in_both(factor, 0),
+                      multiply_pairs(type, levels, half_in_both(factor, 1)));
+}
+
+/* ---- In f32 ---- */
+
+FN f32 decode_single(tw_scheme s, const record_share *share, int r, int pair, int e, f32 factor, f32 term) {
+    const u32 codes = pair_codes(s, share, r, pair, 0xff, sign_flip(s)),
+              code = e ? codes >> 16 : codes & 0xffff;
+    const u32 nibbles = share->low[r][pair * s.bits / 16] >> pair % 2 * 4 & 0x0f0f0f0f;
+    if (s.has_mins)
+        return fmaf(s.high_bits ? anchored_byte(codes, 2 * e) : anchored_byte(nibbles, 2 * e + pair % 4 / 2),
+                    factor, term);
+    if (has_integer_codes(s)) return (bits_f32(0x4b000000 | code) - term) * factor;
+    /* The warp's lanes are NF4's table. */
+    return (s.codes == TW_NF4_CODES ? bits_f32(shuffle(f32_bits(nf4_level(lane_id())), code))
+                                    : level_of(s, code)) *
+           factor;
+}
+
+/* The four registers for columns 16 * `part` to 16 * `part` + 15 of the record. `part` must be a constant,
+ * and the whole warp must call this. Elements past the matrix's edges are finite wherever those before them
+ * are. */
+FN void decode_fragment(tw_scheme s, int type, const record_share *share, int part, u32 a[4]) {
+    UNROLLED(i, 4) {
+        const int r = i % 2, pair = 2 * part + i / 2, group = 8 * pair * groups_in_record(s) / TW_RECORD_COLS;
+        const u32 factor = share->factors[r][group], term = share->terms[r][group];
+        a[i] = is_decoded_in_pairs(s, type)
+                   ? decode_in_pairs(s, type, share, r, pair, factor, term)
+                   : encode_pair(type, decode_single(s, share, r, pair, 0, bits_f32(factor), bits_f32(term)),
+                                 decode_single(s, share, r, pair, 1, bits_f32(factor), bits_f32(term)));
+    }
+}

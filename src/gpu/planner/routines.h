@@ -1,0 +1,6 @@
+/* The routines, by a blueprint's `routine`. */
+#pragma once
+#include "gpu/routines/routine.h"
+
+extern const tw_routine tw_tiled, tw_specialized, tw_skinny, tw_direct;
+static const tw_routine *const tw_routines[] = {&tw_tiled, &tw_specialized, &tw_skinny, &tw_direct};

@@ -1,0 +1,161 @@
+#include "gpu/planner/search.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "gpu/planner/routines.h"
+#include "gpu/scratch.h"
+
+/* Kernels count along each side in 32 bits, with room for a last tile that overhangs. */
+enum { LONGEST_SIDE = INT32_MAX - (1 << 20) };
+
+/* Turns the odometer. False once it is back at the start. */
+static bool advance(tw_search *search) {
+    for (int wheel = search->depth - 1; wheel >= 0; wheel--) {
+        if (++search->taken[wheel] < search->options[wheel]) return true;
+        search->taken[wheel] = 0;
+    }
+    return false;
+}
+
+/* The problem as it stands, and swapped or folded: a convolution is never swapped. */
+typedef struct forms {
+    tw_job plain, other;
+    bool can_swap, can_fold;
+} forms;
+
+static void make_forms(const tw_problem *problem, forms *made) {
+    tw_make_job(problem, &made->plain);
+    made->other = made->plain;
+    made->can_fold = tw_can_fold(&made->plain);
+    made->can_swap = tw_swap_job(&made->other);
+    if (!made->can_fold) return;
+    tw_job copies[2];
+    tw_fold(&made->other, &(int64_t){0}, copies);
+}
+
+/* The copies run side by side. Sums that must be turned sideways cost more, and so does each further part. */
+static double detour_seconds(const tw_search *search, const forms *jobs) {
+    const tw_job *job = search->job;
+    const tw_blueprint *made = &search->made;
+    double copied = 0;
+    for (int slot = TW_A; slot <= TW_B; slot++) {
+        if (made->fold == 1) copied += 2.5 * tw_view_bytes(&jobs->plain, slot);
+        if (made->of[slot].repack != 1) continue;
+        const size_t before = tw_type_size(job->views[slot].type),
+                     after = tw_type_size((tw_type)made->of[slot].type);
+        copied += tw_view_bytes(job, slot) * (double)(before + after) / (double)before;
+    }
+    const double bandwidth = search->chip->bytes_per_second,
+                 copying = copied > 0 ? 2.5e-6 + 1.3 * copied / bandwidth : 0;
+    const int parts = made->split / made->cluster;
+    if (parts == 1) return copying;
+    const double stored = tw_view_bytes(job, TW_OUT) * (tw_fast_side(job, TW_OUT) == TW_ROWS ? 17 : 1);
+    return copying + 0.89e-6 + 0.087e-6 * parts + 0.53 * (tw_partial_bytes(job, parts) + stored) / bandwidth;
+}
+
+/* Swapping turns the stores of a row-major output sideways, which only a lopsided product can afford. */
+static bool may_gain_by_swapping(const tw_job *job) {
+    return tw_fast_side(job, TW_OUT) == TW_ROWS || job->views[TW_A].scheme.order ||
+           job->k > 8 * tw_min(job->m, job->n) || job->n <= 32 || tw_fast_side(job, TW_A) == TW_ROWS;
+}
+
+/* A copy of the images has a row for each pixel, and for any padding that is folded in. */
+static double copied_pixels(const tw_job *job) {
+    double pixels = (double)job->m_axes[TW_AXES - 1] * (double)job->k_axes[TW_AXES - 1];
+    for (int i = 0; i < job->window_rank; i++) {
+        const tw_window *w = &job->window[i];
+        pixels *= (double)tw_max(w->size, (job->m_axes[i + 1] - 1) * w->m_step + job->k_axes[i + 1]);
+    }
+    return pixels;
+}
+
+static bool decide(tw_search *search, const forms *jobs) {
+    static const int ORDER[] = {0, 1, 2, 3, 4, 5, 6, 7};
+    const int routine = TW_CHOOSE_FROM(search, routine, ORDER, TW_ROUTINES);
+    const int swap =
+        TW_CHOOSE_FROM(search, swap, ORDER, 1 + (jobs->can_swap && may_gain_by_swapping(&jobs->plain)));
+    TW_REQUIRE(search, !swap || jobs->can_swap, "swap=1 needs a problem whose rows are evenly spaced");
+    if (jobs->plain.window_rank) TW_CHOOSE_FROM(search, fold, ORDER, 1 + jobs->can_fold);
+    const bool folds = search->made.fold == 1;
+    TW_REQUIRE(search, !folds || jobs->can_fold,
+               "fold=1 needs an ungrouped convolution of a few channels, with neighbouring taps");
+    TW_REQUIRE(search, folds == jobs->can_fold || !jobs->plain.problem->batch_invariant,
+               "batch_invariant needs fold=1 here, whatever the batch");
+    search->job = swap || folds ? &jobs->other : &jobs->plain;
+    if (!tw_routines[routine]->decide(search)) return false;
+    const bool copies_a = folds || search->made.of[TW_A].repack == 1;
+    TW_REQUIRE(search, !copies_a || copied_pixels(&jobs->plain) <= LONGEST_SIDE,
+               "fold=1 and a.repack=1 copy at most %d pixels", LONGEST_SIDE);
+    const char *ignored = tw_ignored_key(&search->forced, &search->made);
+    TW_REQUIRE(search, !ignored, "the %s routine cannot take that value of %s", tw_routine_name(routine),
+               ignored);
+    return true;
+}
+
+/* Quantized weights, which are B if both operands are quantized, are expanded in memory only on request. */
+static bool expands_weights(const tw_search *search) {
+    const tw_view *views = search->job->problem->views;
+    const int weights = views[TW_B].scheme.order ? TW_B : TW_A;
+    return views[weights].scheme.order && search->made.of[weights ^ search->made.swap].repack == 1;
+}
+
+/* Each kind of tile rounds its sums in its own way, and the direct routine has an order of its own. So
+ * batch_invariant takes the best kind that serves, which does not depend on m, and only then the time. */
+static double rank_of(const tw_search *search, double seconds) {
+    const int kind = search->made.routine == TW_DIRECT ? -1 : TW_WGMMA - search->made.tile;
+    const double tier = search->job->problem->batch_invariant ? kind : 0;
+    const bool is_spare = search->is_spare || search->made.swap || search->made.split > search->made.cluster;
+    /* Estimates for the other tiles flatter them beside wgmma, whose own were fitted to measurements. */
+    const double doubt = search->made.tile == TW_WGMMA ? 0 : 0.4;
+    return log(seconds) + doubt + 1000 * expands_weights(search) + (is_spare ? 0.15 : 0) + 100 * tier;
+}
+
+static void insert(const tw_candidate *candidate, tw_candidate *best, int most, int *count) {
+    if (*count == most && best[most - 1].rank <= candidate->rank) return;
+    int at = *count < most ? (*count)++ : most - 1;
+    for (; at > 0 && best[at - 1].rank > candidate->rank; at--) best[at] = best[at - 1];
+    best[at] = *candidate;
+}
+
+static tw_status check_limits(const tw_chip *chip, const tw_problem *problem) {
+    int64_t longest = tw_max(tw_max(problem->batches, problem->m), tw_max(problem->n, problem->k));
+    for (int i = 0; problem->windowed && i < TW_WINDOW_AXES; i++) {
+        const tw_window *w = &problem->window[i];
+        const int64_t reach = llabs(w->start) + w->m_step * (problem->m_axes[i + 1] - 1) +
+                              w->k_step * (problem->k_axes[i + 1] - 1);
+        longest = tw_max(longest, tw_max(w->size, reach));
+    }
+    if (longest > LONGEST_SIDE)
+        return tw_fail(TW_ERR_SHAPE, "the product has a side of %lld; on a GPU the limit is %d",
+                       (long long)longest, LONGEST_SIDE);
+    bool has_f64 = problem->sum_type == TW_F64 || problem->views[TW_OUT].type == TW_F64 ||
+                   problem->views[TW_OUT2].type == TW_F64;
+    for (int i = 0; i < problem->node_count; i++) has_f64 |= problem->nodes[i].type == TW_F64;
+    if (has_f64 && !chip->has_f64)
+        return tw_fail(TW_ERR_UNSUPPORTED, "the product needs f64, which this device lacks");
+    return TW_OK;
+}
+
+tw_status tw_find_candidates(const tw_chip *chip, const tw_problem *problem, const char *keys,
+                             tw_candidate *best, int most, int *count) {
+    TW_TRY(check_limits(chip, problem));
+    tw_search search = {.chip = chip, .most_passed = -1};
+    tw_blueprint blank;
+    TW_TRY(tw_parse_blueprint(keys, &search.forced));
+    TW_TRY(tw_parse_blueprint("", &blank));
+    forms jobs;
+    make_forms(problem, &jobs);
+    *count = 0;
+    do {
+        search.made = blank;
+        search.depth = search.passed = 0;
+        search.is_spare = false;
+        if (!decide(&search, &jobs)) continue;
+        const double seconds = search.seconds + detour_seconds(&search, &jobs);
+        insert(&(tw_candidate){search.made, seconds, rank_of(&search, seconds)}, best, most, count);
+    } while (advance(&search));
+    if (*count > 0) return TW_OK;
+    if (*keys) return tw_fail(TW_ERR_BLUEPRINT, "the blueprint cannot serve: %s", search.refusal);
+    return tw_fail(TW_ERR_UNSUPPORTED, "no routine serves this product: %s", search.refusal);
+}

@@ -1,0 +1,253 @@
+/* The host's side of kernels/direct/: convolutions whose groups are too small to fill a product's tile. */
+#include "gpu/routines/direct/direct.h"
+
+#include <stdlib.h>
+
+#include "gpu/scratch.h"
+
+enum { MOST_GROUP = 32, MOST_TAPS = 63, MOST_REACH = 255 };
+
+/* False unless the image has groups, which follow one another along its channels. */
+static bool find_layer(const tw_job *job, layer *at) {
+    const tw_view *image = &job->views[TW_A];
+    int axes = 0;
+    *at = (layer){.groups = 1, .inputs = 1, .outputs = 1};
+    for (int i = 0; i < TW_BATCH_AXES; i++)
+        if (image->batch[i]) at->group_axis = i, axes++;
+    if (!job->window_rank || axes != 1 || job->k == 0) return false;
+    /* With one image and one channel a group, either side could be called the filter. */
+    at->is_gradient = !tw_k_is_filter(job) || (job->m_axes[4] * job->k_axes[0] == 1 &&
+                                               job->k > tw_max(job->m, 64) && !job->problem->batch_invariant);
+    const int64_t *pixels = at->is_gradient ? job->k_axes : job->m_axes;
+    const int64_t *filter = at->is_gradient ? job->m_axes : job->k_axes;
+    at->groups = job->batch_axes[at->group_axis], at->inputs = filter[0], at->outputs = job->n;
+    at->images = pixels[4];
+    for (int i = X; i <= Z; i++) at->pixels[i] = pixels[i + 1], at->taps[i] = filter[i + 1];
+    for (int i = X; i <= Y; i++) {
+        const tw_window *w = &job->window[i];
+        at->step[i] = at->pixels[i] == 1 ? 1 : at->is_gradient ? w->k_step : w->m_step;
+        at->gap[i] = at->taps[i] == 1 ? 1 : at->is_gradient ? w->m_step : w->k_step;
+    }
+    const int64_t group_stride = image->batch[at->group_axis];
+    at->channel_stride = at->inputs == 1 ? group_stride : (at->is_gradient ? image->row : image->col)[0];
+    at->along_x = job->window[X].size > 1 && llabs(job->window[X].stride) < llabs(at->channel_stride);
+    return at->channel_stride * at->inputs == group_stride;
+}
+
+/* Makes the groups part of n. False if an output or an input does not have them in a row. */
+static bool merge_groups(tw_job *job, const layer *at) {
+    const uint64_t slots =
+        1u << TW_OUT | (uint64_t)(tw_last_output(job) == TW_OUT2) << TW_OUT2 | tw_input_slots(job);
+    for (int slot = TW_OUT; slots >> slot; slot++) {
+        tw_view *lying = &job->views[slot];
+        if (!(slots >> slot & 1)) continue;
+        if (at->outputs == 1) lying->col[0] = lying->batch[at->group_axis];
+        if (lying->col[0] * at->outputs != lying->batch[at->group_axis]) return false;
+        lying->batch[at->group_axis] = 0;
+    }
+    job->n = job->n_axes[0] = at->groups * at->outputs;
+    job->batches /= at->groups;
+    job->batch_axes[at->group_axis] = 1;
+    job->is_padded[TW_OUT] = false;
+    return true;
+}
+
+/* ---- What a block takes ---- */
+
+static int owned_channels(const tw_job *job, const layer *at) {
+    const int most = at->is_gradient || tw_bytes(job->sum_type) == 8 ? 2 : 4;
+    return at->inputs * at->outputs == 1 ? most : (int)tw_gcd(at->outputs, most);
+}
+
+static footprint footprint_of(const tw_job *job, const layer *at, const tw_blueprint *made) {
+    const int extents[2] = {made->width, made->height}, words = tw_bytes(job->sum_type) / 4;
+    const int size =
+        (int)tw_max(tw_bytes(job->views[TW_A].type), at->is_gradient * tw_bytes(job->views[TW_B].type));
+    footprint of = {.owned = owned_channels(job, at),
+                    .channels = (int)(made->n / at->outputs * at->inputs),
+                    .patch_axes = {0, 0, at->pixels[Z], at->images},
+                    .patches = at->pixels[Z] * at->images};
+    for (int i = X; i <= Y; i++) {
+        of.span[i] = (int)((extents[i] - 1) * at->step[i] + (at->taps[i] - 1) * at->gap[i] + 1);
+        of.patches *= of.patch_axes[i] = tw_ceil_div(at->pixels[i], extents[i]);
+    }
+    /* Where lanes take neighbouring pixels, those start an odd number of accesses apart. */
+    const int access = made->tile == TW_MMA ? 16 : of.owned * size;
+    of.pixel_pitch = (int64_t)of.channels * size;
+    if (made->tile == TW_MMA || at->along_x) {
+        const int unit = (int)tw_max(access, tw_max(made->of[TW_A].vector, made->of[TW_B].vector) * size);
+        of.pixel_pitch = (tw_ceil_div(of.pixel_pitch, unit) | 1) * unit;
+    }
+    /* A row goes on in the banks where the outputs of the one before left off. */
+    const int64_t used = made->width * of.pixel_pitch;
+    of.row_pitch = used + tw_round_up(of.span[X] * of.pixel_pitch - used, 128);
+    of.b_start = tw_round_up(of.span[Y] * of.row_pitch, 128);
+    const int64_t terms = at->taps[X] * at->taps[Y] * at->inputs;
+    if (made->tile == TW_MMA) {
+        of.threads = 32 * made->warps_m * (made->n / 16);
+        of.registers = (int)(48 + terms / 4);
+        of.bytes = of.b_start;
+    } else {
+        const int64_t sums = at->is_gradient ? at->taps[X] : made->run;
+        of.threads = made->n / of.owned *
+                     (at->is_gradient ? (int)at->taps[Y] : made->width / made->run * made->height);
+        of.registers = (int)(28 + (sums + made->run + at->taps[X]) * of.owned * words);
+        of.bytes = of.b_start + (at->is_gradient ? used * made->height : terms * made->n * 4 * words);
+    }
+    return of;
+}
+
+/* ---- Choices ---- */
+
+static bool check_layer(tw_search *search, layer *at) {
+    const tw_job *job = search->job;
+    TW_REQUIRE(search, find_layer(job, at), "the direct routine is for convolutions in groups");
+    TW_REQUIRE(search, at->inputs <= MOST_GROUP && at->outputs <= MOST_GROUP,
+               "the direct routine takes groups of at most %d channels", MOST_GROUP);
+    TW_REQUIRE(search, !at->is_gradient || at->inputs * at->outputs == 1,
+               "the direct routine takes a weight gradient only if it is depthwise");
+    for (int i = X; i <= Y; i++)
+        TW_REQUIRE(search,
+                   at->taps[i] <= MOST_TAPS && at->step[i] <= 8 &&
+                       (at->taps[i] - 1) * at->gap[i] <= MOST_REACH,
+                   "the direct routine takes at most %d taps over %d pixels, and strides up to 8", MOST_TAPS,
+                   MOST_REACH + 1);
+    for (int slot = TW_A; slot <= TW_B; slot++)
+        TW_REQUIRE(search,
+                   !job->exprs[slot].count && !job->views[slot].scheme.order &&
+                       job->views[slot].type != TW_UE8M0,
+                   "the direct routine takes no prologue, quantized operand or ue8m0");
+    return true;
+}
+
+static bool has_mma(const tw_search *search, const layer *at) {
+    const tw_type type = search->job->views[TW_A].type;
+    return type == search->job->views[TW_B].type &&
+           (type == TW_F16 || (type == TW_BF16 && search->chip->arch >= 80)) && search->chip->arch &&
+           at->inputs % 8 == 0 && at->outputs % 8 == 0 && at->taps[Z] == 1 &&
+           at->taps[X] * at->taps[Y] * at->inputs <= 512;
+}
+
+static bool choose_sizes(tw_search *search, const layer *at) {
+    const bool can_mma = has_mma(search, at);
+    const bool is_mma = TW_INFER(search, tile, can_mma ? TW_MMA : TW_FMA) != TW_FMA;
+    TW_REQUIRE(
+        search, !is_mma || (can_mma && search->made.tile == TW_MMA),
+        "the direct routine takes tile=fma, or tile=mma for flat filters on f16 or bf16 in groups of 8s");
+    const int owned = is_mma ? 16 : owned_channels(search->job, at);
+    const int unit = (int)(at->outputs / tw_gcd(at->outputs, owned)) * owned; /* whole groups and threads */
+    const bool lanes_along_x = at->along_x && !is_mma && !at->is_gradient;
+    const int *wanted = lanes_along_x ? (const int[]){4, 8, 16} : (const int[]){32, 48, 64};
+    int options[3], count = 0;
+    for (int i = 0; i < 3; i++) {
+        const int n = (int)tw_max(wanted[i] / unit, 1) * unit;
+        if (count == 0 || n > options[count - 1]) options[count++] = n;
+    }
+    const int n = TW_CHOOSE_FROM(search, n, options, count);
+    TW_REQUIRE(search, n % unit == 0,
+               "n=%d is no multiple of %d, so it would split a group or a thread's share", n, unit);
+
+    /* Most images have sides in sevens. */
+    const bool is_line = search->job->window_rank == 1;
+    const int width = is_line ? TW_CHOOSE(search, width, 56, 224) : TW_CHOOSE(search, width, 14, 7, 28);
+    const int height = is_line ? TW_INFER(search, height, 1) : TW_CHOOSE(search, height, 7, 4, 8, 14);
+    /* A long run converts each pixel fewer times, and a short one keeps channels-first stores together. */
+    const bool has_room =
+        !at->is_gradient && !search->chip->is_cpu && at->step[X] * at->gap[X] == 1 && at->taps[X] <= 7;
+    const int run = is_mma ? 1 : TW_INFER(search, run, tw_gcd(width, lanes_along_x ? 2 : has_room ? 14 : 7));
+    search->is_spare = is_mma && width * height > 224; /* few blocks then share a processor */
+    if (is_mma) TW_INFER(search, warps_m, 2);
+    TW_REQUIRE(search, width % run == 0, "width=%d is no multiple of run=%d", width, run);
+    return true;
+}
+
+/* `bits` has those of all the strides between the vectors, and of their number. */
+static bool infer_loader(tw_search *search, int slot, int64_t channel_stride, int64_t bits) {
+    const tw_view *lying = &search->job->views[slot];
+    bits |= lying->alignment / tw_bytes(lying->type) | (channel_stride != 1);
+    const int widest = (int)(bits & -bits);
+    if (!tw_infer_vector(search, slot, widest, widest)) return false;
+    /* mma.sync takes its filters straight into registers. */
+    return (slot == TW_B && search->made.tile == TW_MMA) ||
+           tw_infer_loader(search, slot, tw_bytes(lying->type), NULL);
+}
+
+static bool infer_loaders(tw_search *search, const layer *at) {
+    const tw_job *job = search->job;
+    const tw_view *a = &job->views[TW_A], *b = &job->views[TW_B];
+    const int64_t channels = at->groups * at->inputs | search->made.n / at->outputs * at->inputs;
+    int64_t bits = channels | a->row[4] | a->col[4], b_bits = 0;
+    for (int i = 0; i < job->window_rank; i++) bits |= job->window[i].stride;
+    for (int i = 1; i < TW_AXES; i++) b_bits |= b->col[i];
+    if (!infer_loader(search, TW_A, at->channel_stride, bits)) return false;
+    if (at->is_gradient) return infer_loader(search, TW_B, b->batch[at->group_axis], channels | b_bits);
+    for (int i = 0; i < TW_BATCH_AXES; i++) b_bits |= b->batch[i];
+    return search->made.tile != TW_MMA || infer_loader(search, TW_B, b->col[0], 2 | b->row[0] | b_bits);
+}
+
+static bool decide(tw_search *search) {
+    const tw_chip *chip = search->chip;
+    const tw_job *job = search->job;
+    tw_blueprint *made = &search->made;
+    layer at;
+    if (!check_layer(search, &at)) return false;
+    tw_job merged = *job;
+    TW_REQUIRE(search, merge_groups(&merged, &at), "the direct routine needs evenly spaced output channels");
+    if (!choose_sizes(search, &at) || !infer_loaders(search, &at)) return false;
+    const footprint of = footprint_of(job, &at, made);
+    TW_REQUIRE(search, of.bytes <= chip->shared_per_block,
+               "it needs %lld bytes of shared memory, and the device has %d", (long long)of.bytes,
+               chip->shared_per_block);
+    TW_REQUIRE(search, of.threads <= chip->max_threads && of.threads * of.registers <= 65536,
+               "%d threads of about %d registers are more than a block can have", of.threads, of.registers);
+
+    const int64_t tiles =
+        merged.batches * tw_ceil_div(merged.n, made->n) * (at.is_gradient ? at.taps[Z] : of.patches);
+    made->cluster = made->split = made->out_vector = 1;
+    if (at.is_gradient) {
+        const int64_t most_parts = TW_MOST_PARTIAL_BYTES / 128 / tw_min(job->m * job->batches, 1 << 20);
+        const int64_t slots = (int64_t)resident_blocks(chip, &of) * chip->processors;
+        if (!tw_choose_split(search, tiles, of.patches, tw_min(slots, most_parts * tiles))) return false;
+    } else {
+        search->job = &merged;
+        const bool has_vector = tw_infer_out_vector(search, made->tile == TW_MMA ? 4 : of.owned);
+        search->job = job;
+        if (!has_vector) return false;
+    }
+    search->seconds = tw_direct_seconds(search, &at, &of, tiles);
+    return true;
+}
+
+static void configure(const tw_chip *chip, const tw_job *job, const tw_blueprint *made, tw_pass *pass) {
+    layer at;
+    find_layer(job, &at);
+    tw_job merged = *job;
+    merge_groups(&merged, &at);
+    const footprint of = footprint_of(job, &at, made);
+    tw_open_pass(pass,
+                 at.is_gradient         ? "direct/direct_gradient"
+                 : made->tile == TW_MMA ? "direct/direct_mma"
+                                        : "direct/direct_fma",
+                 &merged, made->out_vector);
+    tw_text *text = &pass->text;
+    tw_define_blueprint(made, text);
+    TW_DEFINE(text, {"TAPS_X", at.taps[X]}, {"TAPS_Y", at.taps[Y]}, {"STEP_X", at.step[X]},
+              {"STEP_Y", at.step[Y]}, {"GAP_X", at.gap[X]}, {"GAP_Y", at.gap[Y]}, {"GROUP_INPUTS", at.inputs},
+              {"GROUP_OUTPUTS", at.outputs}, {"IS_GRADIENT", at.is_gradient}, {"ALONG_X", at.along_x});
+    TW_DEFINE(text, {"PATCH_WIDTH", of.span[X]}, {"PATCH_HEIGHT", of.span[Y]},
+              {"PIXEL_PITCH", of.pixel_pitch}, {"ROW_PITCH", of.row_pitch}, {"B_START", of.b_start},
+              {"SHARED_BYTES", of.bytes}, {"OWNED", of.owned}, {"THREADS", of.threads},
+              {"RESIDENT", resident_blocks(chip, &of)}, {"LOADS_AT_ONCE", chip->is_cpu ? 1 : 8});
+    tw_print(text, "#define MMA mma_%s\n", tw_type_name(job->views[TW_A].type));
+
+    geometry *g = &pass->geometry;
+    g->channel_stride = at.channel_stride, g->group_stride = job->views[TW_B].batch[at.group_axis];
+    for (int i = 0; i < 4; i++) g->patch_axes[i] = tw_divisor(of.patch_axes[i]);
+    merged.m = at.is_gradient ? at.taps[Z] : of.patches; /* a row of tiles for each */
+    pass->shape.blocks[0] = tw_schedule_tiles(pass, &merged, 1, made->n, 1);
+    pass->shape.threads = of.threads;
+    pass->shape.shared_bytes = (int)of.bytes;
+    tw_schedule_slices(pass, &merged, of.patches, made->split, 1);
+}
+
+const tw_routine tw_direct = {decide, configure};

@@ -1,0 +1,75 @@
+/* Which operands TMA can load as they lie, and the types in which wgmma takes them. */
+#include "core/types.h"
+#include "gpu/routines/hopper/hopper.h"
+#include "gpu/routines/hopper/maps.h"
+
+int tw_line_alignment(const tw_job *job, int slot, int major) {
+    tw_map_layout layout;
+    if (!tw_map_view(job, slot, major, &layout)) return tw_bytes(job->views[slot].type);
+    const int64_t bits = 128 | (layout.extents[1] > 1 ? layout.strides[1] : 0);
+    return (int)(bits & -bits);
+}
+
+/* The fp8 type of an operand, or of codes that TMA can load and that share a scale across a stage; else
+ * TW_NONE. */
+static tw_type fp8_codes(const tw_job *job, int slot) {
+    const tw_scheme *scheme = &job->views[slot].scheme;
+    const tw_type type = scheme->order ? (tw_type)scheme->codes : tw_operand_type(job, slot);
+    tw_map_layout layout;
+    if (scheme->order && (scheme->order != TW_IN_PLANES || scheme->has_zeros || scheme->is_indexed ||
+                          scheme->block_cols % 128 || tw_fast_side(job, slot) != TW_COLS ||
+                          !tw_map_view(job, slot, TW_K_MAJOR, &layout)))
+        return TW_NONE;
+    return type == TW_E4M3 || type == TW_E5M2 ? type : TW_NONE;
+}
+
+static bool is_in_records(const tw_job *job, int slot) {
+    const tw_view *weights = &job->views[slot];
+    return weights->scheme.order == TW_IN_TILES && tw_fast_side(job, slot) == TW_COLS &&
+           weights->alignment == 16 && (weights->batch[0] | weights->batch[1] | weights->batch[2]) % 16 == 0;
+}
+
+static bool decide_operand(tw_search *search, int slot, tw_type type) {
+    const tw_job *job = search->job;
+    const char *name = tw_operand_name(slot);
+    search->made.of[slot].type = (int)type;
+    search->made.of[slot].loader = TW_TMA;
+    search->made.of[slot].layout = TW_TMA_ORDER;
+    const bool is_image = job->window_rank && slot == TW_A, can_transpose = tw_type_size(type) == 2;
+    const int lying = can_transpose && !job->views[slot].scheme.order ? tw_fast_side(job, slot) : TW_K_MAJOR;
+    const int channels = tw_k_is_filter(job) ? TW_K_MAJOR : TW_MN_MAJOR;
+    const int major = TW_INFER(search, of[slot].major, is_image ? channels : lying);
+    TW_REQUIRE(search, major == TW_K_MAJOR || can_transpose, "%s.major=mn needs a 16-bit type in wgmma",
+               name);
+    TW_REQUIRE(search, !is_image || major == channels, "an image is loaded along its channels");
+
+    tw_map_layout layout;
+    const bool is_ready = tw_storage_type(job->views[slot].type) == tw_storage_type(type) &&
+                          job->exprs[slot].count == 0 && tw_map_view(job, slot, major, &layout);
+    const bool is_decoded = search->made.routine == TW_SKINNY && slot == TW_B && can_transpose &&
+                            major == TW_K_MAJOR && is_in_records(job, slot);
+    const bool is_scaled = job->views[slot].scheme.order && tw_type_size(type) == 1;
+    /* TMA is slow on lines that straddle sectors, so a copy can pay for itself. */
+    const bool may_gain = is_ready && !is_image && layout.extents[1] > 1 && layout.strides[1] % 32 &&
+                          tw_view_bytes(job, slot) > 1 << 19;
+    const int options[] = {!is_ready && !is_decoded && !is_scaled, 1};
+    const int repack = TW_CHOOSE_FROM(search, of[slot].repack, options, 1 + may_gain);
+    TW_REQUIRE(search, repack ? !is_scaled : is_ready || is_decoded || is_scaled,
+               "%s.repack must be %d for this operand", name, !repack);
+    return true;
+}
+
+bool tw_decide_operands(tw_search *search) {
+    const tw_job *job = search->job;
+    tw_type types[2] = {fp8_codes(job, TW_A), fp8_codes(job, TW_B)};
+    TW_REQUIRE(search, search->chip->arch == 90, "the %s routine needs sm_90",
+               tw_routine_name(search->made.routine));
+    TW_REQUIRE(search, (types[TW_A] && types[TW_B]) || tw_tensor_core_types(job, types),
+               "wgmma cannot multiply %s by %s", tw_type_name(tw_operand_type(job, TW_A)),
+               tw_type_name(tw_operand_type(job, TW_B)));
+    TW_REQUIRE(search, job->k > 0, "TMA cannot load operands whose k is 0");
+    TW_REQUIRE(search, !job->window_rank || tw_can_map_window(job),
+               "TMA cannot walk this convolution: it has groups, or too wide a stride, padding or filter");
+    search->made.tile = TW_WGMMA;
+    return decide_operand(search, TW_A, types[TW_A]) && decide_operand(search, TW_B, types[TW_B]);
+}

@@ -1,0 +1,132 @@
+/* The shape of a ring's stages, and what TMA and wgmma allow of it. */
+#include "gpu/routines/hopper/hopper.h"
+#include "shared/quantized.h"
+
+static int element_bytes(const tw_blueprint *blueprint) { return tw_bytes(blueprint->of[TW_A].type); }
+static int rows_of(const tw_blueprint *blueprint, int slot) {
+    return slot == TW_A ? blueprint->m : blueprint->n;
+}
+
+static bool is_quantized(const tw_job *job, const tw_blueprint *blueprint, int slot) {
+    return job->views[slot].scheme.order && blueprint->of[slot].repack != 1;
+}
+
+static bool has_records(const tw_job *job, const tw_blueprint *blueprint) {
+    return element_bytes(blueprint) == 2 && is_quantized(job, blueprint, TW_B);
+}
+
+/* The k that lies in one piece. */
+static int64_t run_of_k(const tw_job *job) { return tw_has_filter_along_k(job) ? job->k_axes[0] : job->k; }
+
+static int fast_bytes(const tw_blueprint *blueprint, int slot) {
+    return (blueprint->of[slot].major == TW_K_MAJOR ? blueprint->k : rows_of(blueprint, slot)) *
+           element_bytes(blueprint);
+}
+
+/* TMA fills lines past the edge slowly, so a box loads no more lines than the operand has rows. What the
+ * stage held before then reaches only sums that are not stored. A record counts as a box of one line. */
+static tw_boxes boxes_of(const tw_job *job, const tw_blueprint *blueprint, int slot) {
+    const tw_supply *supply = &blueprint->of[slot];
+    tw_boxes box = {.width = supply->swizzle ? supply->swizzle : 16,
+                    .peers = (int)tw_max(supply->multicast, 1)};
+    box.lines = supply->major == TW_K_MAJOR ? rows_of(blueprint, slot) : blueprint->k;
+    box.count = (int)tw_ceil_div(fast_bytes(blueprint, slot), box.width);
+    if (slot == TW_B && has_records(job, blueprint))
+        box = (tw_boxes){record_bytes(job->views[slot].scheme), 1, blueprint->n / TW_RECORD_ROWS, .peers = 1};
+    const bool may_shrink = supply->major == TW_K_MAJOR && box.peers == 1;
+    box.filled_lines = may_shrink ? (int)tw_min(box.lines, slot == TW_A ? job->m : job->n) : box.lines;
+    box.bytes = (int)tw_round_up((int64_t)box.count * box.lines * box.width, 1024);
+    return box;
+}
+
+tw_ring tw_ring_of(const tw_job *job, const tw_blueprint *blueprint) {
+    tw_ring ring = {.left = blueprint->routine == TW_SKINNY ? TW_B : TW_A,
+                    .element_bytes = element_bytes(blueprint)};
+    ring.warps = ring.left == TW_A ? blueprint->warps_m : blueprint->warps_n;
+    ring.left_rows = rows_of(blueprint, ring.left);
+    ring.columns = rows_of(blueprint, !ring.left);
+    ring.steps = tw_ceil_div(run_of_k(job), blueprint->k) * (job->k / run_of_k(job));
+    for (int slot = TW_A; slot <= TW_B; slot++) {
+        ring.boxes[slot] = boxes_of(job, blueprint, slot);
+        ring.stage_bytes += ring.boxes[slot].bytes;
+    }
+    ring.record_bytes = has_records(job, blueprint) ? ring.boxes[TW_B].width : 0;
+
+    const bool is_fp8 = ring.element_bytes == 1 && job->sum_type == TW_F32;
+    const bool has_scales =
+        is_fp8 && (is_quantized(job, blueprint, TW_A) || is_quantized(job, blueprint, TW_B));
+    ring.promotes = has_scales || (is_fp8 && !job->problem->fast);
+    ring.right_scales =
+        has_scales && job->views[!ring.left].scheme.block_rows % ring.columns ? ring.columns / 4 : 1;
+    ring.registers = blueprint->m * blueprint->n / (32 * ring.warps) +
+                     (ring.promotes ? ring.columns / 2 : 0) + (has_scales ? 4 + 4 * ring.right_scales : 0) +
+                     (ring.record_bytes ? 48 : 0);
+    return ring;
+}
+
+/* 128 bytes, or less if that would leave much of the last stage empty. */
+static int usual_k(const tw_job *job, const tw_blueprint *blueprint) {
+    if (has_records(job, blueprint)) return TW_RECORD_COLS;
+    const int64_t run = run_of_k(job) * element_bytes(blueprint);
+    const bool halves =
+        tw_round_up(run, 64) * 5 <= tw_round_up(run, 128) * 4 && (run <= 64 || job->window_rank);
+    return (run <= 32 ? 32 : halves ? 64 : 128) / element_bytes(blueprint);
+}
+
+static bool decide_swizzle(tw_search *search, int slot) {
+    const tw_job *job = search->job;
+    const tw_blueprint *made = &search->made;
+    /* Lines of k must be whole, and so must those of a tap's channels. Other lines may overhang the tile. */
+    const bool is_mn_major = made->of[slot].major == TW_MN_MAJOR,
+               has_taps = is_mn_major && slot == TW_A && job->window_rank;
+    const bool may_overhang = is_mn_major && !has_taps;
+    const int64_t whole = fast_bytes(made, slot) | (has_taps ? job->m_axes[0] * element_bytes(made) : 0);
+    const int widest = (int)tw_min(whole & -whole, 128), usual = may_overhang && whole > 64 ? 128 : widest;
+    const int swizzle = TW_INFER(search, of[slot].swizzle, usual > 16 ? usual : 0);
+    TW_REQUIRE(search, swizzle == 0 || swizzle == 32 || swizzle == 64 || swizzle == 128,
+               "a swizzle is 0, 32, 64 or 128, not %d", swizzle);
+    TW_REQUIRE(search, may_overhang || tw_max(swizzle, 16) <= widest,
+               "lines of %d bytes do not divide the stage's k or a tap's channels", (int)tw_max(swizzle, 16));
+    return true;
+}
+
+bool tw_decide_ring(tw_search *search, int depth, tw_ring *ring) {
+    const tw_job *job = search->job;
+    const tw_blueprint *made = &search->made;
+    const int bytes = element_bytes(made), usual = usual_k(job, made);
+    const bool may_deepen =
+        bytes > 1 && usual * bytes == 128 && !job->window_rank && !job->problem->batch_invariant;
+    const int k = TW_INFER(search, k, may_deepen ? depth * usual : usual);
+    TW_REQUIRE(search, k * bytes % 32 == 0, "k=%d is no multiple of wgmma's 32 bytes", k);
+    TW_REQUIRE(search, tw_max(k, tw_max(made->m, made->n)) <= 256, "m, n and k must be 256 at most, for TMA");
+    if (!decide_swizzle(search, TW_A) || !decide_swizzle(search, TW_B)) return false;
+
+    *ring = tw_ring_of(job, made);
+    const char *left = ring->left == TW_A ? "m" : "n", *right = ring->left == TW_A ? "n" : "m";
+    const int unit = job->sum_type == TW_I32 && ring->columns > 32 ? 16 : 8;
+    TW_REQUIRE(search, ring->left_rows % (16 * ring->warps) == 0, "%s=%d is no multiple of %d, for %d warps",
+               left, ring->left_rows, 16 * ring->warps, ring->warps);
+    TW_REQUIRE(search, ring->columns % unit == 0, "wgmma needs %s to be a multiple of %d, not %d", right,
+               unit, ring->columns);
+    TW_REQUIRE(search, k == usual || (!ring->promotes && !ring->record_bytes),
+               "quantized operands and exact fp8 sums need k=%d", usual);
+    for (int slot = TW_A; slot <= TW_B; slot++) {
+        const tw_boxes *box = &ring->boxes[slot];
+        TW_REQUIRE(search, box->peers == 1 || box->lines % (8 * box->peers) == 0,
+                   "%s.multicast=%d cannot deal out %d lines in eights", tw_operand_name(slot), box->peers,
+                   box->lines);
+    }
+    return true;
+}
+
+bool tw_decide_stages(tw_search *search, const tw_ring *ring, int wanted, int room) {
+    const int of_b = search->forced.of[TW_B].stages,
+              fitting = (int)tw_min(tw_max(wanted / ring->stage_bytes, 2), 32);
+    const int stages = search->made.of[TW_B].stages =
+        TW_INFER(search, of[TW_A].stages, of_b != TW_UNSET ? of_b : fitting);
+    TW_REQUIRE(search, stages >= 2, "a ring needs 2 stages or more");
+    TW_REQUIRE(search, stages * ring->stage_bytes <= room,
+               "the stages take %d bytes of shared memory, and %d are free", stages * ring->stage_bytes,
+               room);
+    return true;
+}
