@@ -33,11 +33,13 @@ FN slice slice_of(const problem *p, tile at, int rank) {
 
 /* A pass that needs nothing of the one before runs beside it. It must still end after it, since the next
  * waits for this one alone. */
+FN void await_inputs(const problem *p) {
+    if (!p->shape->runs_beside) await_earlier_kernels();
+}
+
 FN void start_pass(const problem *p) {
-    if (p->shape->runs_beside)
-        admit_later_kernels();
-    else
-        await_earlier_kernels();
+    await_inputs(p);
+    admit_later_kernels();
 }
 
 FN void end_pass(const problem *p) {

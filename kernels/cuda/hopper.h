@@ -138,6 +138,24 @@ FN void load_bytes(u32 to, const void *from, int bytes, u32 barrier, u64 policy)
         "l"(from), "r"(bytes), "r"(barrier), "l"(policy));
 }
 
+#define BOX_PREFETCH_IF(count, coordinates)                                                                  \
+    if (rank == count)                                                                                       \
+    PTX("cp.async.bulk.prefetch.tensor." #count "d.L2.global.L2::cache_hint [%0, " coordinates               \
+        "], %1;" ::"l"(map),                                                                                 \
+        "l"(policy), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]))
+
+/* These two bring what load_box() and load_bytes() would load as far as L2. Nothing is read, so an earlier
+ * kernel may yet write it. */
+FN void prefetch_box(const tensor_map *map, int rank, const int at[5], u64 policy) {
+    BOX_PREFETCH_IF(2, "{%2, %3}");
+    BOX_PREFETCH_IF(3, "{%2, %3, %4}");
+    BOX_PREFETCH_IF(4, "{%2, %3, %4, %5}");
+    BOX_PREFETCH_IF(5, "{%2, %3, %4, %5, %6}");
+}
+FN void prefetch_bytes(const void *from, int bytes, u64 policy) {
+    PTX("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(from), "r"(bytes), "l"(policy));
+}
+
 #define BOX_STORE_IF(count, coordinates)                                                                     \
     if (rank == count)                                                                                       \
     PTX("cp.async.bulk.tensor." #count "d.global.shared::cta.bulk_group.L2::cache_hint [%0, " coordinates    \

@@ -46,7 +46,7 @@ KERNEL(THREADS, RESIDENT) direct_fma(PROBLEM_PARAMETERS) {
     const SHARED u8 *pixels = arena + y * STEP_Y * ROW_PITCH + x * STEP_X * PIXEL_PITCH +
                               col / GROUP_OUTPUTS * GROUP_INPUTS * TYPE_BYTES(A_TYPE);
     const SHARED u8 *weights = arena + B_START + col * sizeof(sum);
-    await_earlier_kernels();
+    start_pass(p);
 
     sum sums[PLAN_RUN * OWNED];
     UNROLLED(i, PLAN_RUN * OWNED) sums[i] = 0;
@@ -63,4 +63,5 @@ KERNEL(THREADS, RESIDENT) direct_fma(PROBLEM_PARAMETERS) {
         if (WINDOW_RANK == 3) sync_block();
     } while (++tap_z < TAPS_Z(p));
     finish_pixels(p, at.batch, first, x, y, at.col + col, sums, PLAN_RUN, OWNED);
+    end_pass(p);
 }

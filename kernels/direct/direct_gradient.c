@@ -49,7 +49,7 @@ KERNEL(THREADS, RESIDENT) direct_gradient(PROBLEM_PARAMETERS) {
     const int col = thread_id() % LANES * OWNED, tap_y = thread_id() / LANES;
     const SHARED u8 *pixels = arena + tap_y * GAP_Y * ROW_PITCH + col * TYPE_BYTES(A_TYPE);
     const SHARED u8 *gradients = arena + B_START + col * TYPE_BYTES(B_TYPE);
-    await_earlier_kernels();
+    start_pass(p);
 
     sum sums[TAPS_X * OWNED];
     UNROLLED(i, TAPS_X * OWNED) sums[i] = 0;
@@ -73,4 +73,5 @@ KERNEL(THREADS, RESIDENT) direct_gradient(PROBLEM_PARAMETERS) {
         finish_run(p, at.batch, (at.row * TAPS_Y + tap_y) * TAPS_X + i / OWNED, at.col + col + i % OWNED,
                    sums + i);
     }
+    end_pass(p);
 }

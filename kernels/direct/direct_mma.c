@@ -54,7 +54,7 @@ KERNEL(THREADS, RESIDENT) direct_mma(PROBLEM_PARAMETERS) {
     const tile at = tile_at(p, block_id(0), 1, PLAN_N);
     const corner first = corner_of(p, at.row);
     const u32 warp = warp_id(), lane = lane_id(), col = warp % WARPS_N * 16;
-    await_earlier_kernels();
+    start_pass(p);
     stage_patch(p, arena, at.col, first, 0);
     u32 filters[2][2 * PAIRS];
     UNROLLED(side, 2) load_filter(p, at.batch, at.col + col + 8 * side, filters[side]);
@@ -77,4 +77,5 @@ KERNEL(THREADS, RESIDENT) direct_mma(PROBLEM_PARAMETERS) {
                               at.col + col + lane % 2 * 8 + lane / 2 % 2 * 4, run, 1, 4);
         }
     }
+    end_pass(p);
 }

@@ -64,56 +64,72 @@ FN void load_image_box(const problem *p, const tensor_map *map, u32 to, u32 barr
     load_patches(to, map, WINDOW_RANK + 2, at, tap, barrier, blocks, KEEP_NORMALLY);
 }
 
+/* The corner of a box of any other operand, in its map of MAP_RANK axes. A filter's taps are axes too, so
+ * that channels past the last read as zeros. */
+enum { MAP_RANK = 2 + (K_IS_FILTER ? WINDOW_RANK : BATCH_RANK) };
+
+FN void box_corner(const problem *p, int slot, int batch, int row, int k, int at[5]) {
+    if (K_IS_FILTER) {
+        int digits[5];
+        k_digits(p, k, digits);
+        k = digits[0];
+        UNROLLED(i, 3) {
+            const bool is_reversed = p->shape->views[slot].col[i + 1] < 0;
+            at[i + 2] = is_reversed ? p->shape->k_axes[i + 1].value - 1 - digits[i + 1] : digits[i + 1];
+        }
+    } else {
+        batch_coordinates(p, slot, batch, at + 2);
+    }
+    at[0] = IS_MN_MAJOR(slot) ? row : k;
+    at[1] = IS_MN_MAJOR(slot) ? k : row;
+}
+
 FN void load_operand(const problem *p, const tensor_map *map, int slot, u32 stage, u32 barrier, int batch,
                      int row, int k, sharing shared) {
     const int skipped = shared.first_line;
     UNROLLED(box, OF(slot, BOXES)) {
         const u32 to = stage + OF(slot, OFFSET) + box * OF(slot, BOX_BYTES) + skipped * OF(slot, WIDTH);
         const int box_row = row + (IS_MN_MAJOR(slot) ? box * BOX_ELEMENTS(slot) : skipped);
-        int box_k = k + (IS_MN_MAJOR(slot) ? skipped : box * BOX_ELEMENTS(slot)), at[5];
+        const int box_k = k + (IS_MN_MAJOR(slot) ? skipped : box * BOX_ELEMENTS(slot));
         if (WINDOW_RANK && slot == SLOT_A) {
             load_image_box(p, map, to, barrier, shared.blocks, box_row, box_k);
             continue;
         }
-        if (K_IS_FILTER) { /* taps are axes of the map, so that channels past the last read as zeros */
-            int digits[5];
-            k_digits(p, box_k, digits);
-            box_k = digits[0];
-            UNROLLED(i, 3) {
-                const bool is_reversed = p->shape->views[slot].col[i + 1] < 0;
-                at[i + 2] = is_reversed ? p->shape->k_axes[i + 1].value - 1 - digits[i + 1] : digits[i + 1];
-            }
-        } else {
-            batch_coordinates(p, slot, batch, at + 2);
-        }
-        at[0] = IS_MN_MAJOR(slot) ? box_row : box_k;
-        at[1] = IS_MN_MAJOR(slot) ? box_k : box_row;
-        load_box(to, map, 2 + (K_IS_FILTER ? WINDOW_RANK : BATCH_RANK), at, barrier, shared.blocks,
-                 cache_policy(p, slot));
+        int corner[5];
+        box_corner(p, slot, batch, box_row, box_k, corner);
+        load_box(to, map, MAP_RANK, corner, barrier, shared.blocks, cache_policy(p, slot));
     }
 }
 
-/* Rows past the edge read the last record again. */
-FN void load_records(const problem *p, u32 stage, u32 barrier, tile at, int k) {
+/* A tile's `index`th record. Rows past the edge read the last one again. */
+FN const GLOBAL u8 *record_at(const problem *p, tile at, int index, int k) {
     const quantized q = quantized_operand(p, SLOT_B, at.batch);
-    UNROLLED(i, PLAN_N / TW_RECORD_ROWS) {
-        const GLOBAL u8 *record =
-            q.data + record_offset(q, smaller(at.col + i * TW_RECORD_ROWS, q.rows - 1), k);
-        load_bytes(stage + B_OFFSET + i * RECORD_BYTES, record, RECORD_BYTES, barrier,
+    return q.data + record_offset(q, smaller(at.col + index * TW_RECORD_ROWS, q.rows - 1), k);
+}
+
+FN void load_stage(const problem *p, ring *r, const tensor_map *a, const tensor_map *b, tile at, int step,
+                   const sharing shared[2]) {
+    const int k = step * PLAN_K;
+    const u32 barrier = claim_stage(r, p->shape->stage_bytes), stage = r->arena + stage_offset(r);
+    UNROLLED(i, RECORD_BYTES ? B_BOXES : 0) {
+        load_bytes(stage + B_OFFSET + i * RECORD_BYTES, record_at(p, at, i, k), RECORD_BYTES, barrier,
                    cache_policy(p, SLOT_B));
     }
+    if (!RECORD_BYTES) load_operand(p, b, SLOT_B, stage, barrier, at.batch, at.col, k, shared[SLOT_B]);
+    load_operand(p, a, SLOT_A, stage, barrier, at.batch, at.row, k, shared[SLOT_A]);
+    next_stage(r);
 }
 
-FN void load_slice(const problem *p, ring *r, const tensor_map *a, const tensor_map *b, tile at, slice part,
-                   const sharing shared[2]) {
-    ROLLED(step, part.steps) {
-        const int k = (part.first + step) * PLAN_K;
-        const u32 barrier = claim_stage(r, p->shape->stage_bytes), stage = r->arena + stage_offset(r);
+/* Brings a stage's B as far as L2. */
+FN void prefetch_weights(const problem *p, const tensor_map *b, tile at, int step) {
+    UNROLLED(box, B_BOXES) {
+        const int along = box * BOX_ELEMENTS(SLOT_B), k = step * PLAN_K;
+        int corner[5];
+        box_corner(p, SLOT_B, at.batch, at.col + (PLAN_B_MAJOR ? along : 0), k + (PLAN_B_MAJOR ? 0 : along),
+                   corner);
         if (RECORD_BYTES)
-            load_records(p, stage, barrier, at, k);
+            prefetch_bytes(record_at(p, at, box, k), RECORD_BYTES, cache_policy(p, SLOT_B));
         else
-            load_operand(p, b, SLOT_B, stage, barrier, at.batch, at.col, k, shared[SLOT_B]);
-        load_operand(p, a, SLOT_A, stage, barrier, at.batch, at.row, k, shared[SLOT_A]);
-        next_stage(r);
+            prefetch_box(b, MAP_RANK, corner, cache_policy(p, SLOT_B));
     }
 }

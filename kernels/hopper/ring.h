@@ -20,9 +20,9 @@ FN u32 stage_offset(const ring *r) { return RING_OFFSET + r->at * STAGE_BYTES; }
 /* The block, or its peers too, must meet before the ring is used. `warps` consumers of each block read a
  * stage. */
 FN ring open_ring(const geometry *g, SHARED u8 *arena, int warps, int first_peer) {
-    const ring r = {
-        arena,     shared_address(arena), g->stages, 0, 0, g->multicast[SLOT_A] * g->multicast[SLOT_B],
-        first_peer};
+    /* Without the shuffle, ptxas works the address out again at every stage, from a slow register. */
+    const u32 address = shuffle(shared_address(arena), 0);
+    const ring r = {arena, address, g->stages, 0, 0, g->multicast[SLOT_A] * g->multicast[SLOT_B], first_peer};
     if (thread_id() < r.stages) {
         barrier_init(barrier_at(&r, FULL + thread_id()), 1);
         barrier_init(barrier_at(&r, EMPTY + thread_id()), warps * r.peers);

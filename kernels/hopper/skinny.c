@@ -9,6 +9,19 @@ enum { CONSUMERS = 32 * PLAN_WARPS_N, PITCH = PLAN_N + 4, ROW_RUNS = PLAN_N / 4 
 /* Reads of four sums that a thread has in flight: many runs if the tile is large, or else many peers. */
 enum { RUNS = PLAN_M * ROW_RUNS >= 8 * CONSUMERS ? 4 : 1, PEERS = 8 / RUNS };
 
+/* Memory would stand idle from one kernel's last loads to the next one's first. So a kernel admits the next
+ * as its own loads end, and asks L2 for its first weights before it waits for the kernel before it. */
+FN void produce(const problem *p, ring *r, const tensor_map *a, const tensor_map *b, tile at, slice part) {
+    const sharing alone[2] = {{0, 0}, {0, 0}};
+    ROLLED(step, smaller(part.steps, p->shape->prefetched_steps))
+    prefetch_weights(p, b, at, part.first + step);
+    await_inputs(p);
+    ROLLED(step, part.steps) {
+        load_stage(p, r, a, b, at, part.first + step, alone);
+        if (step == p->shape->admitting_step) admit_later_kernels();
+    }
+}
+
 FN void consume(const problem *p, ring *r, tile at, slice part, int warp) {
     const int top = warp / 4 * 64 * REPEATS;
     sum sums[REPEATS][SUMS];
@@ -83,17 +96,16 @@ KERNEL(THREADS, RESIDENT) skinny(PROBLEM_PARAMETERS OPERAND_MAPS) {
     const slice part = slice_of(p, at, rank);
     ring r = open_ring(&shape, arena, PLAN_WARPS_N, rank);
     sync_block();
-    start_pass(p);
 
     if (warp < PLAN_WARPS_N) {
         if (THREADS == 384) grow_registers(232);
+        await_inputs(p);
         consume(p, &r, at, part, warp);
         meet(&shape);
         finish_share(p, r.arena + RING_OFFSET, at, rank);
     } else {
         if (THREADS == 384) shrink_registers(40);
-        const sharing alone[2] = {{0, 0}, {0, 0}};
-        if (warp == PLAN_WARPS_N && is_elected()) load_slice(p, &r, &a, B_MAP, at, part, alone);
+        if (warp == PLAN_WARPS_N && is_elected()) produce(p, &r, &a, B_MAP, at, part);
         meet(&shape);
     }
     /* A peer may yet read this block's sums. */

@@ -30,7 +30,7 @@ FN void produce(const problem *p, ring *r, const tensor_map *a, const tensor_map
         const tile at = own_tile(p, w, index);
         const slice part = slice_of(p, at, 0);
         if (index == w.first) start_pass(p); /* last, so that finding the tile overlaps the wait */
-        load_slice(p, r, a, b, at, part, shared);
+        ROLLED(step, part.steps) load_stage(p, r, a, b, at, part.first + step, shared);
     }
 }
 

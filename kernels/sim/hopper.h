@@ -50,6 +50,8 @@ typedef struct __attribute__((aligned(64))) tensor_map {
 #define EVICT_FIRST 0x12F0000000000000ull
 
 FN void prefetch_map(const tensor_map *map) {}
+FN void prefetch_box(const tensor_map *map, int rank, const int at[5], u64 policy) {}
+FN void prefetch_bytes(const void *from, int bytes, u64 policy) {}
 FN void fence_async(void) {}
 
 SIM_FN void load_box(u32 to, const tensor_map *map, int rank, const int at[5], u32 barrier, int blocks,

@@ -149,11 +149,12 @@ KERNEL(THREADS, RESIDENT) tiled(PROBLEM_PARAMETERS) {
     SHARED_ARENA(arena);
     OPEN_PROBLEM(p);
     const tile at = tile_at(p, block_id(0), PLAN_M, PLAN_N);
-    await_earlier_kernels();
+    start_pass(p);
 #define STAGE_BIAS(slot, type, form) stage_bias(p, at, slot, type, form, arena);
     INPUTS(STAGE_BIAS)
     sum sums[STRIPS * STRIP_SUMS];
     UNROLLED(i, STRIPS * STRIP_SUMS) sums[i] = 0;
     add_products(p, at, arena, sums);
     finish_tile(p, at, arena, sums);
+    end_pass(p);
 }

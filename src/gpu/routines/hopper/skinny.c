@@ -1,7 +1,7 @@
 /* The host's side of kernels/hopper/skinny.c. */
 #include "gpu/routines/hopper/hopper.h"
 
-enum { RING_OFFSET = 1024, MOST_PEERS = 8 };
+enum { RING_OFFSET = 1024, MOST_PEERS = 8, LONG_SLICE_BYTES = 3 << 19 };
 
 static int partial_sum_bytes(const tw_blueprint *blueprint) { return blueprint->m * (blueprint->n + 4) * 4; }
 
@@ -14,6 +14,14 @@ static int ring_registers(int warps, int blocks) {
 
 static int resident_blocks(const tw_ring *ring) {
     return ring->registers <= ring_registers(ring->warps, 2) ? 2 : 1;
+}
+
+/* The shared memory that a block has for its ring or its sums, if two share an SM. */
+static int half_room(const tw_chip *chip) { return chip->shared_per_processor / 2 - 1024 - RING_OFFSET; }
+
+static bool may_share(const tw_chip *chip, const tw_ring *ring, const tw_blueprint *blueprint, int stages) {
+    return resident_blocks(ring) == 2 &&
+           tw_max(partial_sum_bytes(blueprint), stages * ring->stage_bytes) <= half_room(chip);
 }
 
 /* Eight warps can have more, if the producer is a whole warpgroup that gives its own up. */
@@ -46,14 +54,12 @@ static bool decide(tw_search *search) {
     TW_REQUIRE(search, ring.registers <= registers,
                "the sums take %d registers a thread, and there are %d for them", ring.registers, registers);
 
-    const int whole = chip->shared_per_block - RING_OFFSET,
-              half = chip->shared_per_processor / 2 - 1024 - RING_OFFSET;
-    const bool may_share =
-        resident_blocks(&ring) == 2 && partial_sum_bytes(made) <= half && 2 * ring.stage_bytes <= half;
+    const int whole = chip->shared_per_block - RING_OFFSET, half = half_room(chip);
     const bool is_free =
         search->forced.of[TW_A].stages == TW_UNSET && search->forced.of[TW_B].stages == TW_UNSET;
-    const int wanted = tw_next_option(search, (const int[]){whole, half, half / 2},
-                                      is_free && may_share ? 2 + (6 * ring.stage_bytes <= half) : 1);
+    const int wanted =
+        tw_next_option(search, (const int[]){whole, half, half / 2},
+                       is_free && may_share(chip, &ring, made, 2) ? 2 + (6 * ring.stage_bytes <= half) : 1);
     if (!tw_decide_stages(search, &ring, wanted, whole)) return false;
     TW_REQUIRE(search, partial_sum_bytes(made) <= whole, "the tile's sums do not fit in shared memory");
 
@@ -71,9 +77,18 @@ static bool decide(tw_search *search) {
     const bool rereads_weights =
         made->m < tw_min(job->m, 128) && tw_view_bytes(job, TW_B) > (double)chip->l2_bytes / 4;
     search->is_spare = rereads_weights || (made->n > 128 && !ring.record_bytes && !job->window_rank);
-    search->seconds = tw_skinny_seconds(search, &ring, tiles,
-                                        may_share && made->of[TW_A].stages * ring.stage_bytes <= half);
+    search->seconds =
+        tw_skinny_seconds(search, &ring, tiles, may_share(chip, &ring, made, made->of[TW_A].stages));
     return true;
+}
+
+/* If the next kernel starts when some blocks have already ended, and two of its own fit on an SM, it puts two
+ * on each empty one and takes up to twice as long. Blocks drift apart as they run, so there a short slice
+ * admits it a little early, and a long one at once. */
+static int admitting_step(const tw_chip *chip, const tw_ring *ring, const tw_blueprint *blueprint,
+                          int steps) {
+    if (!may_share(chip, ring, blueprint, blueprint->of[TW_A].stages)) return steps - 1;
+    return (int64_t)steps * ring->stage_bytes > LONG_SLICE_BYTES ? 0 : (int)tw_max(steps - 3, 0);
 }
 
 static void configure(const tw_chip *chip, const tw_job *job, const tw_blueprint *blueprint, tw_pass *pass) {
@@ -85,6 +100,9 @@ static void configure(const tw_chip *chip, const tw_job *job, const tw_blueprint
     pass->shape.cluster = blueprint->cluster;
     pass->shape.shared_bytes =
         (int)tw_max(pass->shape.shared_bytes, RING_OFFSET + partial_sum_bytes(blueprint));
+    geometry *g = &pass->geometry;
+    g->prefetched_steps = (int32_t)tw_ceil_div(g->stages * 2, 3);
+    g->admitting_step = admitting_step(chip, &ring, blueprint, g->slice_steps);
     TW_DEFINE(&pass->text, {"THREADS", pass->shape.threads}, {"RESIDENT", resident_blocks(&ring)});
 }
 
