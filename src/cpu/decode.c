@@ -16,29 +16,25 @@ tw_reader tw_reader_of(quantized q) {
                        .tensor_scale = read_tensor_scale(q)};
 }
 
-/* Columns `first` to `end`, both multiples of 8, of the piece that starts at `start`. */
+/* Columns `first` to `end` of a row, both multiples of 8, within the piece that starts at `start`. */
 static void decode_piece(quantized q, const tw_reader *reader, int row, int start, int first, int end,
                          f32 *values) {
-    if (!tw_has_reader(q.scheme)) {
+    if (tw_has_reader(q.scheme))
+        tw_best_isa()->decoder->decode(reader, row, start, first - start, end - start, values);
+    else
         for (int col = first; col < end; col += 8) decode_run(q, row, col, 8, values + col - first);
-        return;
-    }
-    tw_piece piece;
-    const tw_decoder *decoder = tw_best_isa()->decoder;
-    const int granule = q.scheme.step_cols ? 256 : TW_CHUNK;
-    const int count = (end - start + granule - 1) & -granule;
-    const tw_code_run run = tw_codes_from(reader, row, start, false, 2);
-    decoder->unpack_codes(reader, &run, count, &piece);
-    decoder->unpack_scales(reader, row, start, count, &piece);
-    decoder->to_floats(reader, &piece, first - start, end - start, values);
 }
 
-static void decode_block(quantized q, tw_range rows, tw_range cols, tw_type type, tw_rows to) {
+void tw_gather_quantized(const tw_source *source, tw_range rows, tw_range cols, tw_type type, tw_rows to) {
+    const int lines = (int)source->operand->lines, k = (int)source->problem->k;
+    const bool along_k = source->operand->reads_along_k;
+    const tw_scheme scheme = source->problem->views[source->operand->slot].scheme;
+    const quantized q = open_quantized(scheme, (u8 *)source->data, along_k ? lines : k, along_k ? k : lines);
     const tw_reader reader = tw_reader_of(q);
-    const int64_t granule = q.scheme.step_cols ? 256 : TW_CHUNK, end = cols.first + cols.count;
+    const int64_t end = cols.first + cols.count;
     _Alignas(64) f32 values[TW_PIECE];
     for (int64_t i = 0; i < rows.count; i++)
-        for (int64_t start = cols.first & -granule; start < end; start += TW_PIECE) {
+        for (int64_t start = cols.first & -tw_block_cols(scheme); start < end; start += TW_PIECE) {
             const int64_t first = tw_max(start, cols.first), stop = tw_min(start + TW_PIECE, end);
             char *target = to.data + i * to.pitch + (first - cols.first) * TYPE_BYTES(type);
             const bool is_direct = type == TW_F32 && (first | stop) % 8 == 0;
@@ -48,13 +44,4 @@ static void decode_block(quantized q, tw_range rows, tw_range cols, tw_type type
                 tw_copy_plane((tw_plane){target, 0, TYPE_BYTES(type), type},
                               (tw_plane){(char *)(values + first % 8), 0, 4, TW_F32}, 1, stop - first);
         }
-}
-
-void tw_gather_quantized(const tw_source *source, tw_range rows, tw_range cols, tw_type type, tw_rows to) {
-    const int lines = (int)source->operand->lines, k = (int)source->problem->k;
-    const bool along_k = source->operand->reads_along_k;
-    const tw_scheme scheme = source->problem->views[source->operand->slot].scheme;
-    if (rows.count > 0 && cols.count > 0)
-        decode_block(open_quantized(scheme, (u8 *)source->data, along_k ? lines : k, along_k ? k : lines),
-                     rows, cols, type, to);
 }

@@ -1,5 +1,6 @@
 /* The CPU's vector loops over quantized weights against the plain decoder, in buffers with no slack.
  * It does without cmocka, so that it can be cross-compiled. */
+#include <fenv.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -67,6 +68,25 @@ static void check_product(const tw_tensor *q, int64_t k, const char *blueprint) 
     }
 }
 
+/* 127 / 0.1 * 0.1 is above 127 when each step is rounded upward, and a byte holds no more. */
+static void check_other_rounding_modes(const tw_tensor *q, int64_t k) {
+    tw_tensor b = *q;
+    b.shape = (int64_t[]){k, N}, b.transposed = true;
+    const tw_args args = {.a = &(tw_tensor){x, TW_F32, 2, .shape = (int64_t[]){1, k}},
+                          .b = &b,
+                          .out = &(tw_tensor){y, TW_F32, 2, .shape = (int64_t[]){1, N}},
+                          .precision = TW_PRECISION_FAST};
+    for (int upward = 0; upward <= 1; upward++) {
+        memset(x, 0, sizeof x);
+        x[0] = upward ? 0.1F : -0.1F;
+        fesetround(upward ? FE_UPWARD : FE_DOWNWARD);
+        const tw_status status = tw_matmul(&args);
+        fesetround(FE_TONEAREST);
+        require(status == TW_OK, "directed rounding");
+        for (int i = 0; i < N; i++) require(fabsf(y[i] - x[0] * w[i * k]) < 1e-4F, "directed rounding");
+    }
+}
+
 int main(void) {
     static const struct {
         const char *format;
@@ -109,6 +129,7 @@ int main(void) {
         check_product(&q, shape[1], NULL);
         check_product(&q, shape[1], "int8=1");
         check_product(&q, shape[1], "int8=2");
+        if (c == 0) check_other_rounding_modes(&q, shape[1]);
         free(q.data);
     }
     printf("%zu formats passed\n", TW_COUNT(cases));

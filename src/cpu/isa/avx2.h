@@ -14,11 +14,15 @@ INLINE vector load_part(const char *from, part some) { return _mm256_maskload_ps
 INLINE void store_part(char *to, part some, vector value) { _mm256_maskstore_ps((void *)to, some, value); }
 
 INLINE vector zip(int size, int half, vector a, vector b) {
-    const __m256i x = (__m256i)a, y = (__m256i)b;
-    const __m256i low = size == 4 ? _mm256_unpacklo_epi32(x, y) : _mm256_unpacklo_epi64(x, y);
-    const __m256i high = size == 4 ? _mm256_unpackhi_epi32(x, y) : _mm256_unpackhi_epi64(x, y);
-    return (vector)(half ? _mm256_permute2x128_si256(low, high, 0x31)
-                         : _mm256_permute2x128_si256(low, high, 0x20));
+    if (size == 4) return half ? _mm256_unpackhi_ps(a, b) : _mm256_unpacklo_ps(a, b);
+    if (size == 8)
+        return (vector)(half ? _mm256_unpackhi_pd((f64s)a, (f64s)b) : _mm256_unpacklo_pd((f64s)a, (f64s)b));
+    return half ? _mm256_permute2f128_ps(a, b, 0x31) : _mm256_permute2f128_ps(a, b, 0x20);
+}
+
+INLINE vector load_quads(const uint8_t *const *lines, int64_t at) {
+    return _mm256_set_m128(_mm_loadu_ps((const void *)(lines[4] + at)),
+                           _mm_loadu_ps((const void *)(lines[0] + at)));
 }
 
 INLINE vector permute(vector value, u32s places) { return _mm256_permutevar8x32_ps(value, (__m256i)places); }

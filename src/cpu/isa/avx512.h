@@ -12,9 +12,18 @@ INLINE vector load_part(const char *from, part some) { return _mm512_maskz_loadu
 INLINE void store_part(char *to, part some, vector value) { _mm512_mask_storeu_ps(to, some, value); }
 
 INLINE vector zip(int size, int half, vector a, vector b) {
-    const u32s singles = {0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};
-    const u32s pairs = {0, 1, 16, 17, 2, 3, 18, 19, 4, 5, 20, 21, 6, 7, 22, 23};
-    return _mm512_permutex2var_ps(a, (__m512i)((size == 4 ? singles : pairs) + 8U * (unsigned)half), b);
+    if (size == 4) return half ? _mm512_unpackhi_ps(a, b) : _mm512_unpacklo_ps(a, b);
+    if (size == 8)
+        return (vector)(half ? _mm512_unpackhi_pd((f64s)a, (f64s)b) : _mm512_unpacklo_pd((f64s)a, (f64s)b));
+    const u32s quads = {0, 1, 2, 3, 16, 17, 18, 19, 4, 5, 6, 7, 20, 21, 22, 23};
+    return _mm512_permutex2var_ps(a, (__m512i)(quads + 8U * (unsigned)half), b);
+}
+
+INLINE vector load_quads(const uint8_t *const *lines, int64_t at) {
+    __m512 value = _mm512_castps128_ps512(_mm_loadu_ps((const void *)(lines[0] + at)));
+    value = _mm512_insertf32x4(value, _mm_loadu_ps((const void *)(lines[4] + at)), 1);
+    value = _mm512_insertf32x4(value, _mm_loadu_ps((const void *)(lines[8] + at)), 2);
+    return _mm512_insertf32x4(value, _mm_loadu_ps((const void *)(lines[12] + at)), 3);
 }
 
 INLINE vector permute(vector value, u32s places) { return _mm512_permutexvar_ps((__m512i)places, value); }

@@ -14,8 +14,7 @@ typedef struct tw_isa {
     int microkernel_count;
     const tw_elementwise *elementwise;
     const tw_decoder *decoder;
-    const tw_row_kernel *row_kernel; /* NULL, like the next, if no set so far multiplies bytes */
-    const tw_panel_kernel *panel_kernel;
+    const tw_byte_kernel *row_kernel, *panel_kernel; /* NULL if no set so far multiplies bytes */
 } tw_isa;
 
 extern const tw_isa tw_portable, tw_avx2, tw_avx512, tw_vnni, tw_amx, tw_neon, tw_dotprod;

@@ -1,6 +1,8 @@
-/* Parts of vectors, for instruction sets without masks. */
+/* The verbs that instruction sets share if they have no masks, and a vector is one quad. */
 #pragma once
 #include "cpu/simd/vector.h"
+
+INLINE vector load_quads(const uint8_t *const *lines, int64_t at) { return load(lines[0] + at); }
 
 typedef int64_t part;
 

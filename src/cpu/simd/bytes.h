@@ -1,8 +1,39 @@
 /* Products of codes with activations that have been rounded to bytes. Each unit's sum is exact, and is scaled
  * and added in f32. Include it after an instruction set's verbs (see vector.h). */
 #pragma once
+#include "cpu/simd/codes.h"
 #include "cpu/simd/functions.h"
-#include "cpu/simd/quantized.h"
+
+/* ---- Activations ---- */
+
+/* A NaN or an infinity becomes the chunk's scale, and so reaches every sum that the chunk is part of. */
+static void round_to_bytes(const f32 *restrict values, int count, int unit, tw_rounded to) {
+    for (int at = 0; at < count; at += TW_CHUNK) {
+        i32 greatest = 0, whole[TW_CHUNK], sums[2] = {0};
+        ROLLED_FOR(int i = 0; i < TW_CHUNK; i++) {
+            const i32 magnitude = (i32)(f32_bits(values[at + i]) & 0x7fffffff);
+            greatest = magnitude > greatest ? magnitude : greatest;
+        }
+        const f32 reach = greatest < 0x05000000 ? 0x1p-117f : bits_f32((u32)greatest), scale = reach / 127,
+                  inverse = 127 / reach;
+        for (int i = 0; i < TW_CHUNK; i += LANES)
+            store(whole + i,
+                  (vector)((u32s)fused(load(values + at + i), all(inverse), all(0x1.8p23f)) - 0x4b400000));
+        /* Rounding upward or downward could pass 127. */
+        ROLLED_FOR(int i = 0; i < TW_CHUNK; i++)
+            whole[i] = whole[i] > 127 ? 127 : whole[i] < -127 ? -127 : whole[i];
+        ROLLED_FOR(int i = 0; i < TW_CHUNK; i++) to.codes[at + i] = (i8)whole[i];
+        for (int half = 0; half < 2; half++)
+            ROLLED_FOR(int i = 0; i < 16; i++)
+                sums[half] = (i32)((u32)sums[half] + (u32)whole[16 * half + i]);
+        for (int u = 0; u < TW_CHUNK / unit; u++) {
+            *to.scales++ = scale;
+            *to.sums++ = scale * (unit == 16 ? (f32)sums[u] : (f32)sums[0] + (f32)sums[1]);
+        }
+    }
+    memset(to.scales, 0, 8 * sizeof(f32));
+    memset(to.sums, 0, 8 * sizeof(f32));
+}
 
 /* ---- Sums of four products in each word ---- */
 
@@ -38,81 +69,121 @@ INLINE vector add_products(int greatest, bool is_first, vector codes, vector x, 
 INLINE i32s total_of(vector partial) { return (i32s)partial; }
 #endif
 
-INLINE const f32 *in_row(const f32 *array, const tw_byte_product *p, int64_t row) {
-    return (const f32 *)((const char *)array + row * p->x_pitch);
+INLINE tw_rounded rounded_row(tw_rounded x, int64_t bytes) {
+    return (tw_rounded){x.codes + bytes, (f32 *)((char *)x.scales + bytes), (f32 *)((char *)x.sums + bytes)};
 }
 
 /* ---- A panel of weights: a lane is a row of them ---- */
 
 enum { PANEL_VECTORS = 2, PANEL_LINES = PANEL_VECTORS * LANES, PANEL_ROWS = VECTOR_BYTES == 32 ? 4 : 8 };
+enum { PANEL_DEPTH = 512 }; /* columns that are unpacked at once, and stay in L1 */
 
-INLINE void multiply_unit(const tw_byte_product *p, int greatest, int unit, int rows, int at,
+typedef struct panel {
+    vector words[PANEL_DEPTH / 4 * PANEL_VECTORS];
+    int first, end; /* its units, among the tile's */
+    tw_ahead ahead;
+} panel;
+
+/* Lines past the last repeat it. */
+INLINE void unpack_panel(block_form form, const tw_byte_tile *tile, int first, int count, panel *to) {
+    const code_run run =
+        codes_from(tile->reader, tile->line, tile->start + first, BYTES_ARE_SIGNED && form.bits == 8);
+    ROLLED_FOR(int j = 0; j < PANEL_VECTORS; j++) {
+        const u8 *rows[LANES];
+        for (int i = 0; i < LANES; i++)
+            rows[i] = run.first + tw_min(j * LANES + i, tile->lines - 1) * tile->reader->pitch;
+        ROLLED_FOR(int block = 0; block < count / form.cols; block++)
+            unpack_across(form, &run, rows, block * run.stride,
+                          to->words + block * (form.cols / 4) * PANEL_VECTORS + j, PANEL_VECTORS);
+    }
+}
+
+INLINE void multiply_unit(const vector *words, const i8 *x, int64_t x_pitch, int greatest, int unit, int rows,
                           i32s totals[][PANEL_VECTORS]) {
     const int run = (int)tw_min(words_in_i16(greatest), unit / 4);
     vector partial[PANEL_ROWS][PANEL_VECTORS];
-    UNROLLED_FOR(int word = 0; word < unit / 4; word++) {
-        const char *codes = (const char *)p->codes + (at + 4 * word) * PANEL_LINES;
+    UNROLLED_FOR(int word = 0; word < unit / 4; word++)
         UNROLLED_FOR(int i = 0; i < rows; i++) {
-            const vector x = broadcast(4, (const char *)p->x.codes + i * p->x_pitch + at + 4 * word);
+            const vector four = broadcast(4, x + i * x_pitch + 4 * word);
             UNROLLED_FOR(int j = 0; j < PANEL_VECTORS; j++) {
-                partial[i][j] = add_products(greatest, word % run == 0, load(codes + j * VECTOR_BYTES), x,
-                                             word % run ? partial[i][j] : x);
+                partial[i][j] = add_products(greatest, word % run == 0, words[word * PANEL_VECTORS + j], four,
+                                             word % run ? partial[i][j] : four);
                 if (word % run < run - 1) continue;
                 totals[i][j] = word < run ? total_of(partial[i][j])
                                           : (i32s)opaque((vector)(totals[i][j] + total_of(partial[i][j])));
             }
         }
-    }
 }
 
-INLINE void multiply_tile(tw_byte_product p, int greatest, int unit, int rows) {
-    for (int u = 0; u < p.depth / unit; u++) {
-        i32s totals[PANEL_ROWS][PANEL_VECTORS];
-        multiply_unit(&p, greatest, unit, rows, u * unit, totals);
-        UNROLLED_FOR(int i = 0; i < rows; i++) {
-            const vector x_scale = all(in_row(p.x.scales, &p, i)[u]), x_sum = all(in_row(p.x.sums, &p, i)[u]);
-            UNROLLED_FOR(int j = 0; j < PANEL_VECTORS; j++) {
-                char *sum = (char *)(p.sums + i * p.sums_pitch + j * LANES);
-                const int lane = u * PANEL_LINES + j * LANES;
-                const vector scaled = __builtin_convertvector(totals[i][j], vector) * load(p.scales + lane);
-                store(sum, fused(scaled, x_scale, fused(load(p.offsets + lane), x_sum, load(sum))));
-            }
+INLINE void add_unit(const tw_byte_tile *tile, tw_rounded x, int64_t u, int rows,
+                     i32s totals[][PANEL_VECTORS], f32 *sums) {
+    vector scales[PANEL_VECTORS], offsets[PANEL_VECTORS];
+    UNROLLED_FOR(int j = 0; j < PANEL_VECTORS; j++) {
+        scales[j] = load(tile->scales + u * PANEL_LINES + j * LANES);
+        offsets[j] = load(tile->offsets + u * PANEL_LINES + j * LANES);
+    }
+    UNROLLED_FOR(int i = 0; i < rows; i++) {
+        const tw_rounded own = rounded_row(x, i * tile->x_pitch);
+        const vector x_scale = all(own.scales[u]), x_sum = all(own.sums[u]);
+        UNROLLED_FOR(int j = 0; j < PANEL_VECTORS; j++) {
+            f32 *sum = sums + i * TW_SUMS_PITCH + j * LANES;
+            const vector scaled = __builtin_convertvector(totals[i][j], vector) * scales[j];
+            store(sum, fused(scaled, x_scale, fused(offsets[j], x_sum, load(sum))));
         }
     }
 }
 
-INLINE void multiply_tiles(tw_byte_product p, int greatest, int unit) {
-    while (p.rows > 0) {
-        const int rows = p.rows >= PANEL_ROWS ? PANEL_ROWS : 1;
-        if (rows == 1)
-            multiply_tile(p, greatest, unit, 1);
-        else
-            multiply_tile(p, greatest, unit, PANEL_ROWS);
-        p.x = (tw_rounded){p.x.codes + rows * p.x_pitch, (f32 *)in_row(p.x.scales, &p, rows),
-                           (f32 *)in_row(p.x.sums, &p, rows)};
-        p.rows -= rows, p.sums += rows * p.sums_pitch;
+INLINE void multiply_rows_by_panel(tw_byte_tile tile, int64_t row, panel *b, int greatest, int unit,
+                                   int rows) {
+    const tw_rounded x = rounded_row(tile.x, row * tile.x_pitch);
+    const vector *words = b->words;
+    for (int64_t u = b->first, end = b->end; u < end; u++, words += unit / 4 * PANEL_VECTORS) {
+        i32s totals[PANEL_ROWS][PANEL_VECTORS];
+        fetch_ahead(&b->ahead, PANEL_LINES * unit * (greatest == 255 ? 9 : greatest == 63 ? 7 : 5) / 8 / 64);
+        multiply_unit(words, x.codes + u * unit, tile.x_pitch, greatest, unit, rows, totals);
+        add_unit(&tile, x, u, rows, totals, (f32 *)opaque_pointer((char *)(tile.sums + row * TW_SUMS_PITCH)));
     }
 }
 
-/* Only AVX2 cares how large codes are. */
-static void multiply_panel(const tw_byte_product *p) {
-    const int most = VECTOR_BYTES != 32 ? 255 : p->greatest;
-    if (p->unit == 32 && most <= 15)
-        multiply_tiles(*p, 15, 32);
-    else if (p->unit == 32 && most <= 63)
-        multiply_tiles(*p, 63, 32);
-    else if (p->unit == 32)
-        multiply_tiles(*p, 255, 32);
-    else if (most <= 63)
-        multiply_tiles(*p, 63, 16);
-    else
-        multiply_tiles(*p, 255, 16);
+INLINE void multiply_by_panel(const tw_byte_tile *tile, panel *b, int greatest, int unit) {
+    int64_t row = 0;
+    for (; row + PANEL_ROWS <= tile->rows; row += PANEL_ROWS)
+        multiply_rows_by_panel(*tile, row, b, greatest, unit, PANEL_ROWS);
+    ROLLED_FOR(; row < tile->rows; row++) multiply_rows_by_panel(*tile, row, b, greatest, unit, 1);
 }
 
-static const tw_panel_kernel panel_kernel = {PANEL_LINES, BYTES_ARE_SIGNED, multiply_panel};
+static void multiply_panels(const tw_byte_tile *tile) {
+    const tw_reader *reader = tile->reader;
+    const tw_scheme s = reader->scheme;
+    const int unit = reader->unit, bits = s.bits + s.high_bits + has_e2m1_codes(s);
+    const int greatest = VECTOR_BYTES == 32 ? (1 << bits) - 1 : 255; /* only AVX2 cares */
+    panel b;
+    /* The same piece of the next lines. */
+    b.ahead = (tw_ahead){
+        .regions = {
+            {(uintptr_t)block_at(reader, tile->line, tile->start) + (uintptr_t)(PANEL_LINES * reader->pitch),
+             reader->pitch, PANEL_LINES, tile->depth / tw_block_cols(s) * block_bytes(&s)}}};
+    b.ahead.cursor = tw_next_run(&b.ahead);
+    for (int first = 0; first < tile->depth; first += PANEL_DEPTH) {
+        const int count = (int)tw_min(PANEL_DEPTH, tile->depth - first);
+        WITH_FORM(s, unpack_panel, tile, first, count, &b);
+        b.first = first / unit, b.end = (first + count) / unit;
+        if (unit == 32 && greatest <= 15)
+            multiply_by_panel(tile, &b, 15, 32);
+        else if (unit == 32 && greatest <= 63)
+            multiply_by_panel(tile, &b, 63, 32);
+        else if (unit == 32)
+            multiply_by_panel(tile, &b, 255, 32);
+        else if (greatest <= 63)
+            multiply_by_panel(tile, &b, 63, 16);
+        else
+            multiply_by_panel(tile, &b, 255, 16);
+    }
+}
+
+static const tw_byte_kernel panel_kernel = {PANEL_LINES, BYTES_ARE_SIGNED, round_to_bytes, multiply_panels};
 
 #if VECTOR_BYTES <= 32
-#include "cpu/simd/codes.h"
 
 /* ---- One row of weights: lanes run along it ---- */
 
@@ -127,7 +198,7 @@ INLINE vector scales_of_lanes(const f32 *scales, int unit, int at) {
 }
 
 /* Multiplies `cols` columns, a whole number of blocks, and returns the block that follows them. */
-INLINE const u8 *add_blocks(block_form form, const tw_code_run *run, const u8 *block, int cols, const i8 *x,
+INLINE const u8 *add_blocks(block_form form, const code_run *run, const u8 *block, int cols, const i8 *x,
                             const f32 *scales, vector sums[WAYS]) {
     fetch_codes_ahead(form, run, block, cols);
     UNROLLED_FOR(int at = 0; at < cols; at += VECTOR_BYTES) {
@@ -141,17 +212,19 @@ INLINE const u8 *add_blocks(block_form form, const tw_code_run *run, const u8 *b
     return block;
 }
 
-INLINE void multiply_rows(block_form form, tw_code_run run, tw_byte_product p) {
+INLINE void multiply_rows(block_form form, tw_byte_tile p) {
+    const code_run run = codes_from(p.reader, p.line, p.start, form.bits == 8);
     const int unit = unit_in(form), stride = form.cols > 128 ? form.cols : 128;
     for (int64_t i = 0; i < p.rows; i++) {
+        const tw_rounded own = rounded_row(p.x, i * p.x_pitch);
         f32 both[TW_PIECE_UNITS];
         vector sums[WAYS] = {{0}};
         _Pragma("GCC unroll 4") for (int u = 0; u < p.depth / unit; u += LANES) {
-            store(both + u, load(p.scales + u) * load(in_row(p.x.scales, &p, i) + u));
-            sums[0] = fused(load(p.offsets + u), load(in_row(p.x.sums, &p, i) + u), sums[0]);
+            store(both + u, load(p.scales + u) * load(own.scales + u));
+            sums[0] = fused(load(p.offsets + u), load(own.sums + u), sums[0]);
         }
         const u8 *block = run.first;
-        const i8 *x = p.x.codes + i * p.x_pitch, *end = x + p.depth;
+        const i8 *x = own.codes, *end = x + p.depth;
         const f32 *scales = both;
         for (; end - x >= stride; x += stride, scales += stride / unit)
             block = add_blocks(form, &run, block, stride, x, scales, sums);
@@ -159,41 +232,11 @@ INLINE void multiply_rows(block_form form, tw_code_run run, tw_byte_product p) {
             block = add_blocks(form, &run, block, form.cols, x, scales, sums);
         vector sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
         UNROLLED_FOR(int bytes = VECTOR_BYTES / 2; bytes >= 4; bytes /= 2) sum += shift_down(sum, bytes);
-        p.sums[i * p.sums_pitch] += sum[0];
+        p.sums[i * TW_SUMS_PITCH] += sum[0];
     }
 }
 
-static void multiply_row(const tw_reader *reader, const tw_code_run *run, const tw_byte_product *product) {
-    WITH_FORM(reader->scheme, multiply_rows, *run, *product);
-}
+static void multiply_row(const tw_byte_tile *tile) { WITH_FORM(tile->reader->scheme, multiply_rows, *tile); }
 
-/* ---- Activations ---- */
-
-/* A NaN or an infinity becomes the chunk's scale, and so reaches every sum that the chunk is part of. */
-static void round_to_bytes(const f32 *restrict values, int count, int unit, tw_rounded to) {
-    for (int at = 0; at < count; at += TW_CHUNK) {
-        i32 greatest = 0, whole[TW_CHUNK], sums[2] = {0};
-        ROLLED_FOR(int i = 0; i < TW_CHUNK; i++) {
-            const i32 magnitude = (i32)(f32_bits(values[at + i]) & 0x7fffffff);
-            greatest = magnitude > greatest ? magnitude : greatest;
-        }
-        const f32 reach = greatest < 0x05000000 ? 0x1p-117f : bits_f32((u32)greatest), scale = reach / 127,
-                  inverse = 127 / reach;
-        for (int i = 0; i < TW_CHUNK; i += LANES)
-            store(whole + i,
-                  (vector)((u32s)fused(load(values + at + i), all(inverse), all(0x1.8p23f)) - 0x4b400000));
-        ROLLED_FOR(int i = 0; i < TW_CHUNK; i++) to.codes[at + i] = (i8)whole[i];
-        for (int half = 0; half < 2; half++)
-            ROLLED_FOR(int i = 0; i < 16; i++)
-                sums[half] = (i32)((u32)sums[half] + (u32)whole[16 * half + i]);
-        for (int u = 0; u < TW_CHUNK / unit; u++) {
-            *to.scales++ = scale;
-            *to.sums++ = scale * (unit == 16 ? (f32)sums[u] : (f32)sums[0] + (f32)sums[1]);
-        }
-    }
-    memset(to.scales, 0, VECTOR_BYTES);
-    memset(to.sums, 0, VECTOR_BYTES);
-}
-
-static const tw_row_kernel row_kernel = {round_to_bytes, multiply_row};
+static const tw_byte_kernel row_kernel = {1, true, round_to_bytes, multiply_row};
 #endif

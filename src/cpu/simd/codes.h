@@ -1,30 +1,10 @@
 /* bit_in_block() of shared/quantized.h, a vector at a time. Include it after an instruction set's verbs (see
- * simd/vector.h). */
+ * vector.h). */
 #pragma once
 #include "cpu/simd/quantized.h"
+#include "cpu/simd/shuffle.h"
 
-/* A vector of a field's values, from value `at` on, in the low bits of each byte. */
-INLINE u32s field_at(const u8 *field, int bits, int run, int at) {
-    const int along = at / run * bits;
-    const u8 *from = field + along / 8 * run + at % run;
-#ifdef __AVX2__
-    const __m128i *half = (const void *)from;
-    if (run == 16)
-        return (u32s)_mm256_broadcastsi128_si256(_mm_loadu_si128(half)) >> (u32s){0, 0, 0, 0, 4, 4, 4, 4};
-    if (run == 1 && bits == 4) {
-        const u32s pairs = (u32s)_mm256_cvtepu8_epi16(_mm_loadu_si128(half));
-        return pairs | pairs << 4;
-    }
-#endif
-    if (run >= VECTOR_BYTES) return (u32s)load(from) >> along % 8;
-    u32 words[LANES];
-    UNROLLED_FOR(int i = 0; i < LANES; i++)
-        words[i] = from[i * bits / 2] | (bits == 4 ? from[2 * i + 1] << 8 : 0);
-    const u32s four = (u32s)load(words); /* each word's values, side by side at its bottom */
-    if (bits == 1) return (four >> ((u32s)load((const u32[]){0, 4, 0, 4, 0, 4, 0, 4})) & 15) * 0x204081;
-    const u32s halves = (four | four << (16 - 2 * bits)) & ((1U << 2 * bits) - 1) * 0x10001;
-    return halves | halves << (8 - bits);
-}
+/* ---- Where codes are ---- */
 
 /* How a block's codes lie, in constants. A row of planes is blocks of 32 codes and nothing else. */
 typedef struct block_form {
@@ -58,9 +38,47 @@ typedef struct block_form {
             function((block_form){256, 4, 64, 2, 32, false}, __VA_ARGS__);                                   \
     } while (0)
 
+INLINE int64_t block_bytes(const tw_scheme *s) { return s->block_bytes ? s->block_bytes : 4 * s->bits; }
+
+INLINE const u8 *block_at(const tw_reader *reader, int row, int col) {
+    return reader->codes + row * reader->pitch +
+           (col >> (reader->scheme.step_cols ? 8 : 5)) * block_bytes(&reader->scheme);
+}
+
+/* The codes of a row from some column on. */
+typedef struct code_run {
+    const u8 *first;
+    int64_t stride, high_at; /* from a block's low codes to the next block's, and to its own high bits */
+    int64_t ahead;           /* how far on to prefetch */
+    u32 flips;               /* the bits to flip in each byte of a word */
+} code_run;
+
+/* They come out unsigned, or less 128 if `is_signed`. */
+INLINE code_run codes_from(const tw_reader *reader, int row, int col, bool is_signed) {
+    const tw_scheme *s = &reader->scheme;
+    return (code_run){block_at(reader, row, col) + s->codes_at, block_bytes(s), s->high_at - s->codes_at,
+                      2 * reader->pitch, (sign_flip(*s) ^ (is_signed ? 128 : 0)) * 0x01010101};
+}
+
+/* ---- From a field's bits to codes ---- */
+
+/* Gives a byte to each of the four values at the bottom of a word. */
+INLINE u32s spread_four(u32s four, int bits) {
+    if (bits == 1) return (four & 15) * 0x204081;
+    const u32s own = four & ((1U << 4 * bits) - 1);
+    const u32s halves = (own | own << (16 - 2 * bits)) & ((1U << 2 * bits) - 1) * 0x10001;
+    return halves | halves << (8 - bits);
+}
+
+/* e2m1 is unpacked as twice its value plus 12. */
+enum { E2M1_ZERO = 12 };
+
 INLINE u32s doubled_e2m1(u32s codes) {
     static const u8 doubled[16] = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0};
-#ifdef __AVX2__
+#if VECTOR_BYTES == 64
+    return (u32s)_mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128((const void *)doubled)),
+                                     (__m512i)codes);
+#elif VECTOR_BYTES == 32
     return (u32s)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)doubled)),
                                      (__m256i)codes);
 #else
@@ -71,19 +89,81 @@ INLINE u32s doubled_e2m1(u32s codes) {
 #endif
 }
 
-/* A vector of codes as bytes, from column `at` of the block whose low codes start at `block`. */
-INLINE vector codes_at(block_form form, const tw_code_run *run, const u8 *block, int at) {
-    u32s codes = field_at(block, form.bits, form.run, at) & ((1U << form.bits) - 1) * 0x01010101;
-    if (form.high_bits)
-        codes |= (field_at(block + run->high_at, form.high_bits, form.high_run, at) &
-                  ((1U << form.high_bits) - 1) * 0x01010101)
-                 << 4;
+/* `low` and `high` have the two fields' values in the low bits of each byte. */
+INLINE vector codes_of(block_form form, u32s low, u32s high, u32 flips) {
+    const u32s codes = (low & ((1U << form.bits) - 1) * 0x01010101) |
+                       (high & ((1U << form.high_bits) - 1) * 0x01010101) << 4;
     if (form.is_e2m1) return (vector)doubled_e2m1(codes);
-    return (vector)(form.bits == 8 || form.run == 1 ? codes ^ run->flips : codes);
+    return (vector)(form.bits == 8 || form.run == 1 ? codes ^ flips : codes);
+}
+
+/* Where value `at` of a field starts, in bits. */
+INLINE int bit_of(int bits, int run, int at) {
+    const int along = at / run * bits;
+    return (along / 8 * run + at % run) * 8 + along % 8;
+}
+
+/* ---- Along one row, for vectors of at most a chunk ---- */
+
+INLINE u32s field_at(const u8 *field, int bits, int run, int at) {
+    const u8 *from = field + bit_of(bits, run, at) / 8;
+    if (bits == 0) return (u32s){0};
+#if VECTOR_BYTES == 32
+    const __m128i *half = (const void *)from;
+    if (run == 16)
+        return (u32s)_mm256_broadcastsi128_si256(_mm_loadu_si128(half)) >> (u32s){0, 0, 0, 0, 4, 4, 4, 4};
+    if (run == 1 && bits == 4) {
+        const u32s pairs = (u32s)_mm256_cvtepu8_epi16(_mm_loadu_si128(half));
+        return pairs | pairs << 4;
+    }
+#endif
+    if (run >= VECTOR_BYTES) return (u32s)load(from) >> bit_of(bits, run, at) % 8;
+    u32 words[LANES], shifts[LANES];
+    UNROLLED_FOR(int i = 0; i < LANES; i++) {
+        words[i] = from[i * bits / 2] | (bits == 4 ? from[2 * i + 1] << 8 : 0);
+        shifts[i] = i * 4 * bits % 8;
+    }
+    return spread_four((u32s)load(words) >> (u32s)load(shifts), bits);
+}
+
+/* A vector of codes as bytes, from column `at` of the block whose low codes start at `block`. */
+INLINE vector codes_at(block_form form, const code_run *run, const u8 *block, int at) {
+    return codes_of(form, field_at(block, form.bits, form.run, at),
+                    field_at(block + run->high_at, form.high_bits, form.high_run, at), run->flips);
 }
 
 /* Asks for what lies as far past `cols` columns of codes as the reader looks ahead. */
-INLINE void fetch_codes_ahead(block_form form, const tw_code_run *run, const u8 *block, int cols) {
+INLINE void fetch_codes_ahead(block_form form, const code_run *run, const u8 *block, int cols) {
     UNROLLED_FOR(int at = 0; at < cols * (2 * (form.bits + form.high_bits) + 1) / 16; at += 64)
         __builtin_prefetch(block + run->ahead + at);
+}
+
+/* ---- Across rows: each lane has four codes of a row of its own ---- */
+
+/* Transposes a field that starts `at` bytes into each row. A field of under 16 bytes is never last in memory.
+ */
+INLINE void read_across(const u8 *const rows[LANES], int64_t at, int bytes, vector *words) {
+    ROLLED_FOR(int done = 0; done < bytes; done += 16, words += 4) {
+        UNROLLED_FOR(int i = 0; i < 4; i++) words[i] = load_quads(rows + i, at + done);
+        shuffle(words, 4, 1, 4);
+    }
+}
+
+INLINE u32s field_across(const vector *words, int bits, int run, int at) {
+    if (bits == 0) return (u32s){0};
+    const u32s word = (u32s)words[bit_of(bits, run, at) / 32] >> bit_of(bits, run, at) % 32;
+    return run == 1 ? spread_four(word, bits) : word;
+}
+
+/* Unpacks the block that is `at` bytes into each row. Its words go `pitch` vectors apart. */
+INLINE void unpack_across(block_form form, const code_run *run, const u8 *const rows[LANES], int64_t at,
+                          vector *to, int pitch) {
+    vector low[32], high[16];
+    read_across(rows, at, form.cols * form.bits / 8, low);
+    read_across(rows, at + run->high_at, form.cols * form.high_bits / 8, high);
+    UNROLLED_FOR(int chunk = 0; chunk < form.cols; chunk += TW_CHUNK)
+        UNROLLED_FOR(int i = 0; i < TW_CHUNK; i += 4)
+            to[(chunk + i) / 4 * pitch] =
+                codes_of(form, field_across(low, form.bits, form.run, chunk + i),
+                         field_across(high, form.high_bits, form.high_run, chunk + i), run->flips);
 }

@@ -15,23 +15,10 @@ INLINE vector bytes_as_floats(const u8 *from, bool is_signed) {
 #endif
 }
 
-/* ---- Codes ---- */
-
-INLINE void unpack_blocks(block_form form, tw_code_run run, int count, u8 *codes) {
-    const u8 *block = run.first;
-    _Pragma("GCC unroll 4") for (const u8 *end = codes + count; codes < end;
-                                 block += run.stride, codes += form.cols) {
-        fetch_codes_ahead(form, &run, block, form.cols);
-        UNROLLED_FOR(int at = 0; at < form.cols; at += VECTOR_BYTES)
-            store(codes + at, codes_at(form, &run, block, at));
-    }
-}
-
-static void unpack_codes(const tw_reader *reader, const tw_code_run *run, int count, tw_piece *piece) {
-    WITH_FORM(reader->scheme, unpack_blocks, *run, count, piece->codes);
-}
-
-/* ---- Scales ---- */
+/* ---- Scales ----
+ *
+ * element = ((code - zero) * scale + offset) * tensor scale, unless the codes are NF4 or 8-bit floats. Zeros
+ * and offsets are written only if the scheme has them. */
 
 /* The entries that a piece's units take: each serves `repeat` of them, but the first has served `skipped`. */
 typedef struct spacing {
@@ -67,10 +54,10 @@ INLINE void spread(tw_scheme s, int type, const void *from, spacing each, f32 fa
 }
 
 /* GGUF's scales, from `count` blocks of 32. */
-INLINE void unpack_small_blocks(tw_scheme s, const u8 *block, int count, tw_piece *piece) {
+INLINE void unpack_small_blocks(tw_scheme s, const u8 *block, int count, tw_units *units) {
     u16 raw[TW_PIECE / 32];
     for (int is_min = 0; is_min <= s.has_mins; is_min++) {
-        f32 *to = is_min ? piece->leasts : piece->scales;
+        f32 *to = is_min ? units->offsets : units->scales;
         _Pragma("GCC unroll 8") for (int i = 0; i < count; i++)
             memcpy(&raw[i], block + (int64_t)i * s.block_bytes + 2 * is_min, 2);
         widen_entries(s, s.scale_type, raw, count, to);
@@ -89,8 +76,8 @@ INLINE f32 half_at(const u8 *from) {
 }
 
 /* Likewise from blocks of 256, which have 8 steps and 8 min_steps of 6 bits, or 16 steps of 8. */
-INLINE void unpack_large_blocks(tw_scheme s, bool has_mins, const u8 *block, int count, tw_piece *piece) {
-    const int units = has_mins ? 8 : 16;
+INLINE void unpack_large_blocks(tw_scheme s, bool has_mins, const u8 *block, int count, tw_units *units) {
+    const int each = has_mins ? 8 : 16;
     for (int i = 0; i < count; i++, block += s.block_bytes) {
         u32 words[3];
         u64 steps[2];
@@ -98,18 +85,18 @@ INLINE void unpack_large_blocks(tw_scheme s, bool has_mins, const u8 *block, int
         UNROLLED_FOR(int of_mins = 0; of_mins < 2; of_mins++)
             steps[of_mins] = six_bit_steps(words[0], words[1], words[2], of_mins, false) |
                              (u64)six_bit_steps(words[0], words[1], words[2], of_mins, true) << 32;
-        UNROLLED_FOR(int at = 0; at < units; at += LANES) {
+        UNROLLED_FOR(int at = 0; at < each; at += LANES) {
             const u8 *own = has_mins ? (const u8 *)steps : block + s.steps_at;
-            store(piece->scales + i * units + at,
+            store(units->scales + i * each + at,
                   half_at(block + s.scale_at) * bytes_as_floats(own + at, true));
             if (has_mins)
-                store(piece->leasts + i * units + at,
+                store(units->offsets + i * each + at,
                       -half_at(block + 2) * bytes_as_floats(own + 8 + at, true));
         }
     }
 }
 
-static void unpack_planes(const tw_reader *reader, int row, int col, int count, tw_piece *piece) {
+static void unpack_planes(const tw_reader *reader, int row, int col, int count, tw_units *units, f32 *zeros) {
     const tw_scheme s = reader->scheme;
     const int shift = __builtin_ctz((unsigned)reader->unit), group = unit_of(col, s.block_cols);
     const int side = s.block_cols ? s.block_cols : reader->cols + TW_CHUNK;
@@ -119,75 +106,101 @@ static void unpack_planes(const tw_reader *reader, int row, int col, int count, 
     const int64_t entry =
         (int64_t)(s.block_rows == 1 ? row : unit_of(row, s.block_rows)) * reader->groups + group;
     spread(s, s.scale_type, reader->scales + entry * part_bytes(s, SCALES), each, s.codes == E2M1 ? 0.5f : 1,
-           piece->scales);
-    if (s.has_zeros) spread(s, U8, reader->zeros + entry, each, 1, piece->zeros);
+           units->scales);
+    if (s.has_zeros) spread(s, U8, reader->zeros + entry, each, 1, zeros);
 }
 
-static void unpack_scales(const tw_reader *reader, int row, int col, int count, tw_piece *piece) {
+static void unpack_scales(const tw_reader *reader, int row, int col, int count, tw_units *units, f32 *zeros) {
     const tw_scheme s = reader->scheme;
-    const u8 *block = tw_block_at(reader, row, col);
+    const u8 *block = block_at(reader, row, col);
     if (s.order == TW_IN_PLANES)
-        unpack_planes(reader, row, col, count, piece);
+        unpack_planes(reader, row, col, count, units, zeros);
     else if (!s.step_cols)
-        unpack_small_blocks(s, block, count / 32, piece);
+        unpack_small_blocks(s, block, count / 32, units);
     else if (s.has_mins)
-        unpack_large_blocks(s, true, block, count / 256, piece);
+        unpack_large_blocks(s, true, block, count / 256, units);
     else
-        unpack_large_blocks(s, false, block, count / 256, piece);
+        unpack_large_blocks(s, false, block, count / 256, units);
 }
 
-/* ---- From a piece ---- */
+INLINE f32 usual_zero(tw_scheme s) { return has_e2m1_codes(s) ? E2M1_ZERO : (f32)s.zero; }
 
-/* `levels` is NULL for integers. */
-INLINE void scale_levels(const tw_reader *reader, const tw_piece *piece, const f32 *levels, bool has_mins,
+static void read_units(const tw_reader *reader, int row, int start, int count, bool is_signed,
+                       tw_units *units) {
+    const tw_scheme s = reader->scheme;
+    const f32 bias = is_signed ? 128 : 0, zero = usual_zero(s), tensor_scale = reader->tensor_scale;
+    f32 zeros[TW_PIECE_UNITS];
+    unpack_scales(reader, row, start, count, units, zeros);
+    const int end = s.has_mins ? 0 : count >> __builtin_ctz((unsigned)reader->unit);
+    for (int i = 0; i < end; i += LANES) {
+        const vector scale = load(units->scales + i) * tensor_scale;
+        store(units->scales + i, scale);
+        store(units->offsets + i, scale * (bias - (s.has_zeros ? load(zeros + i) : all(zero))));
+    }
+}
+
+/* ---- Floats ---- */
+
+typedef struct unpacked {
+    _Alignas(64) u8 codes[TW_PIECE];
+    tw_units units;
+    f32 zeros[TW_PIECE_UNITS];
+} unpacked;
+
+INLINE void unpack_blocks(block_form form, code_run run, int count, u8 *codes) {
+    const u8 *block = run.first;
+    _Pragma("GCC unroll 4") for (const u8 *end = codes + count; codes < end;
+                                 block += run.stride, codes += form.cols) {
+        fetch_codes_ahead(form, &run, block, form.cols);
+        UNROLLED_FOR(int at = 0; at < form.cols; at += VECTOR_BYTES)
+            store(codes + at, codes_at(form, &run, block, at));
+    }
+}
+
+/* The levels are the piece's codes, or else they are in `values` already. */
+INLINE void scale_levels(const tw_reader *reader, const unpacked *from, bool are_codes, bool has_mins,
                          int first, int end, f32 *values) {
     const int shift = __builtin_ctz((unsigned)reader->unit);
     const bool has_zeros = reader->scheme.has_zeros;
-    const f32 usual_zero = tw_usual_zero(reader->scheme);
+    const f32 usual = usual_zero(reader->scheme);
     for (int at = first; at < end;) {
         const int unit = at >> shift, stop = (int)tw_min((unit + 1) << shift, end);
-        const vector scale = all(piece->scales[unit]), least = all(has_mins ? piece->leasts[unit] : 0);
-        const vector zero = all(has_zeros ? piece->zeros[unit] : usual_zero);
+        const vector scale = all(from->units.scales[unit]),
+                     offset = all(has_mins ? from->units.offsets[unit] : 0);
+        const vector zero = all(has_zeros ? from->zeros[unit] : usual);
         const bool is_whole = stop - at == TW_CHUNK;
         UNROLLED_FOR(int i = 0; i < TW_CHUNK; i += LANES) {
             if (!is_whole && at + i >= stop) break;
-            const vector level =
-                levels ? load(levels + at + i - first) : bytes_as_floats(piece->codes + at + i, false);
-            store(values + at + i - first, has_mins ? level * scale + least : (level - zero) * scale);
+            f32 *value = values + (at + i - first);
+            const vector level = are_codes ? bytes_as_floats(from->codes + at + i, false) : load(value);
+            store(value, has_mins ? level * scale + offset : (level - zero) * scale);
         }
         at = stop;
     }
 }
 
-static void to_floats(const tw_reader *reader, const tw_piece *piece, int first, int end, f32 *values) {
+static void decode(const tw_reader *reader, int row, int start, int first, int end, f32 *values) {
     const tw_scheme s = reader->scheme;
+    const int count = (end + tw_block_cols(s) - 1) & -tw_block_cols(s);
+    unpacked own;
+    WITH_FORM(s, unpack_blocks, codes_from(reader, row, start, false), count, own.codes);
+    unpack_scales(reader, row, start, count, &own.units, own.zeros);
     if (s.codes == TW_NF4_CODES) {
         f32 table[16];
         UNROLLED_FOR(u32 code = 0; code < 16; code++) table[code] = nf4_level(code);
-        UNROLLED_FOR(int at = first; at < end; at++) values[at - first] = table[piece->codes[at]];
+        UNROLLED_FOR(int at = first; at < end; at++) values[at - first] = table[own.codes[at]];
     } else if (!tw_unpacks_to_integers(s)) {
         convert(TW_F32, s.codes,
-                &(tw_operands){{(char *)values, 0}, {{(char *)piece->codes + first, 0}}, 1, end - first});
+                &(tw_operands){{(char *)values, 0}, {{(char *)own.codes + first, 0}}, 1, end - first});
     }
     if (!tw_unpacks_to_integers(s))
-        scale_levels(reader, piece, values, false, first, end, values);
+        scale_levels(reader, &own, false, false, first, end, values);
     else if (s.has_mins)
-        scale_levels(reader, piece, NULL, true, first, end, values);
+        scale_levels(reader, &own, true, true, first, end, values);
     else
-        scale_levels(reader, piece, NULL, false, first, end, values);
+        scale_levels(reader, &own, true, false, first, end, values);
     for (int i = 0; s.has_tensor_scale && i < end - first; i += LANES)
         store(values + i, load(values + i) * reader->tensor_scale);
 }
 
-static void to_offsets(const tw_reader *reader, int count, bool is_signed, tw_piece *piece) {
-    const tw_scheme s = reader->scheme;
-    const f32 bias = is_signed ? 128 : 0, usual_zero = tw_usual_zero(s), tensor_scale = reader->tensor_scale;
-    const int units = s.has_mins ? 0 : count >> __builtin_ctz((unsigned)reader->unit);
-    for (int i = 0; i < units; i += LANES) {
-        const vector scale = load(piece->scales + i) * tensor_scale;
-        store(piece->scales + i, scale);
-        store(piece->leasts + i, scale * (bias - (s.has_zeros ? load(piece->zeros + i) : all(usual_zero))));
-    }
-}
-
-static const tw_decoder decoder = {unpack_codes, unpack_scales, to_floats, to_offsets};
+static const tw_decoder decoder = {decode, read_units};

@@ -1,7 +1,7 @@
 /* The moves of tw_elementwise. Include it after the set's own verbs (see vector.h). */
 #pragma once
 #include "cpu/simd/elementwise.h"
-#include "cpu/simd/vector.h"
+#include "cpu/simd/shuffle.h"
 
 INLINE void copy_piece(char *to, const char *from, int bytes) {
     if (bytes == VECTOR_BYTES)
@@ -31,19 +31,17 @@ static void copy(tw_rows to, tw_rows from, int64_t rows, int64_t cols, int64_t s
         copy_in_pieces(to, from, rows, bytes, 1);
 }
 
-/* A square of as many rows as a vector has lanes is transposed by log2(lanes) perfect shuffles. */
+/* A square of as many rows as a vector has lanes: first within each quad, and then the quads. */
 INLINE void transpose_square(tw_rows to, tw_rows from, int64_t rows, int64_t cols, int size, bool ragged) {
-    const int lanes = VECTOR_BYTES / size;
+    const int lanes = VECTOR_BYTES / size, in_quad = 16 / size;
     const part read = first_bytes(cols * size), written = first_bytes(rows * size);
-    vector v[LANES], zipped[LANES];
+    vector v[LANES];
     UNROLLED_FOR(int i = 0; i < lanes; i++) {
         v[i] = ragged ? load_part(from.data, read) : load(from.data);
         if (!ragged || i + 1 < rows) from.data += from.pitch;
     }
-    UNROLLED_FOR(int round = 0; round < __builtin_ctz((unsigned)lanes); round++) {
-        UNROLLED_FOR(int i = 0; i < lanes; i++) zipped[i] = zip(size, i % 2, v[i / 2], v[i / 2 + lanes / 2]);
-        UNROLLED_FOR(int i = 0; i < lanes; i++) v[i] = zipped[i];
-    }
+    UNROLLED_FOR(int i = 0; i < lanes; i += in_quad) shuffle(v + i, in_quad, 1, size);
+    UNROLLED_FOR(int i = 0; i < in_quad; i++) shuffle(v + i, QUADS, in_quad, 16);
     UNROLLED_FOR(int i = 0; i < lanes; i++, to.data += to.pitch) {
         if (!ragged)
             store(to.data, v[i]);

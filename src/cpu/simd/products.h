@@ -1,7 +1,7 @@
 /* The microkernels that every vector instruction set shares. Include it after the set's own verbs (see
  * vector.h). */
 #pragma once
-#include "cpu/simd/vector.h"
+#include "cpu/simd/shuffle.h"
 
 #include <assert.h>
 
@@ -174,22 +174,14 @@ static inline void pad_tails(const char **lines, int count, int64_t start, int64
     }
 }
 
-/* Adds the halves of `a` and of `b`, and alternates the results. */
-INLINE vector fold(tw_type type, vector a, vector b) {
-    return add(type, zip(SIZE_OF(type), 0, a, b), zip(SIZE_OF(type), 1, a, b));
-}
-
-/* Adds up the lanes of each of four vectors, all in the same order, and writes the totals side by side. */
-INLINE void add_across(tw_type type, const vector sums[DOT_COLS], vector totals[2]) {
-    const int lanes = VECTOR_BYTES / SIZE_OF(type);
-    if (lanes == 2) {
-        totals[0] = fold(type, sums[0], sums[1]), totals[1] = fold(type, sums[2], sums[3]);
-        return;
-    }
-    totals[0] = fold(type, fold(type, sums[0], sums[2]), fold(type, sums[1], sums[3]));
-    const int kept = DOT_COLS * SIZE_OF(type);
-    UNROLLED_FOR(int bytes = VECTOR_BYTES / 2; bytes >= kept; bytes /= 2)
-        totals[0] = add(type, totals[0], shift_down(totals[0], bytes));
+/* Adds up the lanes of as many vectors as a quad has lanes, all in the same order, into the first quad. */
+INLINE vector add_across(tw_type type, vector *sums) {
+    shuffle(sums, 16 / SIZE_OF(type), 1, SIZE_OF(type));
+    vector totals = add(type, sums[0], sums[1]);
+    if (SIZE_OF(type) == 4) totals = add(type, totals, add(type, sums[2], sums[3]));
+    UNROLLED_FOR(int bytes = VECTOR_BYTES / 2; bytes >= 16; bytes /= 2)
+        totals = add(type, totals, shift_down(totals, bytes));
+    return totals;
 }
 
 INLINE void dot_tile(const tw_tile *tile, recipe t, int rows) {
@@ -208,19 +200,14 @@ INLINE void dot_tile(const tw_tile *tile, recipe t, int rows) {
         pad_tails(right, DOT_COLS, whole * SIZE_OF(t.right), tail * SIZE_OF(t.right), tails + DOT_ROWS);
         dot_step(t, rows, left, right, 0, sums);
     }
-    UNROLLED_FOR(int i = 0; i < rows; i++) {
-        if (i >= tile->rows) break;
-        vector totals[2];
-        add_across(t.sum, sums[i], totals);
-        const int64_t bytes = tile->cols * SIZE_OF(t.sum), most = (int64_t)DOT_COLS * SIZE_OF(t.sum);
-        UNROLLED_FOR(int64_t at = 0; at < most; at += VECTOR_BYTES) {
-            if (at >= bytes) break;
-            char *to = tile->sums + i * tile->pitch + at;
-            const part some = first_bytes(tw_min(bytes - at, VECTOR_BYTES));
-            const vector total = totals[at / VECTOR_BYTES];
-            store_part(to, some, tile->accumulate ? add(t.sum, load_part(to, some), total) : total);
+    UNROLLED_FOR(int i = 0; i < rows; i++)
+        UNROLLED_FOR(int j = 0; j < DOT_COLS; j += 16 / SIZE_OF(t.sum)) {
+            if (i >= tile->rows || j >= tile->cols) break;
+            char *to = tile->sums + i * tile->pitch + j * SIZE_OF(t.sum);
+            const part some = first_bytes(tw_min((tile->cols - j) * SIZE_OF(t.sum), 16));
+            const vector totals = add_across(t.sum, sums[i] + j);
+            store_part(to, some, tile->accumulate ? add(t.sum, load_part(to, some), totals) : totals);
         }
-    }
 }
 
 INLINE void dot(const tw_tile *tile, recipe t) {

@@ -4,7 +4,9 @@
  *
  * - first_bytes(count): a `part` that names the first `count` bytes, a multiple of 4.
  * - load_part(from, part), store_part(to, part, value): the other bytes read as 0, and are not touched.
- * - zip(size, half, a, b): alternates the 4- or 8-byte units of one half of each.
+ * - zip(size, half, a, b): alternates the 4- or 8-byte units of one half of each quad, which is 16 bytes; or,
+ *   with a size of 16, the quads of one half of each vector.
+ * - load_quads(lines, at): quad q comes from lines[4 * q] + at.
  * - permute(value, places): picks a 4-byte unit for each place.
  * - widen(type, from): loads f16 or bf16 as f32, and bytes as i16.
  * - multiply_add(left, right, a, b, sum): word by word.
@@ -23,7 +25,7 @@
 #endif
 #define ROLLED_FOR(...) _Pragma("GCC unroll 1") for (__VA_ARGS__)
 
-enum { LANES = VECTOR_BYTES / 4 };
+enum { LANES = VECTOR_BYTES / 4, QUADS = VECTOR_BYTES / 16 };
 
 typedef float vector __attribute__((vector_size(VECTOR_BYTES)));
 typedef double f64s __attribute__((vector_size(VECTOR_BYTES)));
