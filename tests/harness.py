@@ -1,6 +1,8 @@
 """Lays arrays out in guarded memory, runs a product on a device, and holds the result against an oracle's."""
 
+import re
 from dataclasses import dataclass
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -164,6 +166,35 @@ def kind_of(blueprint):
     return " ".join(f"{key}={fields[key]}" for key in ("routine", "tile", "kernel") if key in fields)
 
 
+# What forces each routine of a GPU, and the first architecture that has it. OpenCL's counts as 0.
+ROUTINES = {
+    "fma": ("routine=tiled tile=fma", 0),
+    "mma": ("routine=tiled tile=mma", 80),
+    "direct": ("routine=direct tile=fma", 0),
+    "direct_mma": ("routine=direct tile=mma", 80),
+    "specialized": ("routine=specialized", 90),
+    "skinny": ("routine=skinny", 90),
+}
+TENSOR_CORES = ("mma", "specialized", "skinny")
+
+
+def routines_of(device):
+    """The keys that force each routine, by name. The CPU's are its microkernels, of every instruction set."""
+    if device == "cpu":
+        try:
+            tw.matmul(np.ones(1), np.ones(1), blueprint="kernel=?")
+        except ValueError as error:
+            return {name: f"kernel={name}" for name in str(error).split("one of ")[1].split(", ")}
+    found = not device.startswith("opencl") and re.search(r"sm_(\d+)", device + device.description)
+    arch = int(found[1]) if found else 0
+    # Hopper's instructions are its own: later chips lack them.
+    return {
+        name: keys
+        for name, (keys, first) in ROUTINES.items()
+        if first <= arch and first != 90 or first == arch
+    }
+
+
 class Case:
     """One call, `operation(*arguments, **options)`, and the exact values of `out` and of any `out2`.
 
@@ -230,26 +261,34 @@ class Case:
             except AssertionError as error:
                 raise AssertionError(f"{name}: {error}{self.describe(device, blueprint)}") from None
 
-    def explain(self, device):
-        return self.call(lambda *a, **o: tw.explain(self.operation, *a, **o), lambda x: x, device=device)
+    def explain(self, device, blueprint=None):
+        return self.call(partial(tw.explain, self.operation), lambda x: x, device=device, blueprint=blueprint)
 
-    def candidates_by_routine(self, device):
-        groups = {}
-        for blueprint in self.explain(device).candidates:
-            groups.setdefault(kind_of(blueprint), []).append(blueprint)
-        return groups
+    def every_routine(self, device, needs=(), keys=""):
+        """A blueprint, with `keys`, for each routine that can serve. Fails if one of `needs` refuses.
 
-    def every_routine(self, device):
-        """The most promising blueprint of each routine that can serve."""
-        return [group[0] for group in self.candidates_by_routine(device).values()] or [None]
+        Every device also has code that serves anything: the routine "fma", or the CPU's portable set."""
+        blueprints = []
+        for name, forced in routines_of(device).items():
+            try:
+                self.explain(device, f"{forced} {keys}")
+                blueprints.append(f"{forced} {keys}")
+            except ValueError as error:
+                if name in ("fma", *needs) or not re.match("(the )?blueprint", str(error)):
+                    raise AssertionError(f"{error}\n{self.describe(device, forced)}") from None
+        assert device != "cpu" or "portable" in "".join(blueprints), "no portable microkernel serves"
+        return blueprints
 
-    def check_every_routine(self, device):
-        for blueprint in self.every_routine(device):
+    def check_every_routine(self, device, needs=(), keys=""):
+        for blueprint in self.every_routine(device, needs, keys):
             self.check(device, blueprint)
 
     def check_random_blueprints(self, device, rng, count):
         """Draws a routine first, so that one with few candidates is met as often as any."""
-        groups = list(self.candidates_by_routine(device).values())
+        by_kind = {}
+        for blueprint in self.explain(device).candidates:
+            by_kind.setdefault(kind_of(blueprint), []).append(blueprint)
+        groups = list(by_kind.values())
         self.check(device)
         for turn in range(count if groups else 0):
             self.check(device, pick(rng, groups[0] if turn == 0 else pick(rng, groups)))

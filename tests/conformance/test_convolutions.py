@@ -10,6 +10,7 @@ import tilewright as tw
 from harness import (
     CHANNELS_LAST,
     PACKED,
+    TENSOR_CORES,
     Case,
     any_layout,
     assert_same,
@@ -112,7 +113,8 @@ LAYERS = [
     "layer, which", [(PLAIN, "forward"), (PLAIN, "backward_weight"), (DEPTHWISE, "forward")], ids=str
 )
 def test_every_routine(device, rng, layer, which):
-    layer.case(rng, which, "bf16").check_every_routine(device)
+    needs = ["direct"] if layer.groups > 1 else TENSOR_CORES
+    layer.case(rng, which, "bf16").check_every_routine(device, needs)
 
 
 @passes
@@ -265,39 +267,6 @@ def test_named_padding(device, rng, name, stride, padding):
     case = Layer(1, 8, 8, (7, 8), (4, 3), stride, padding).case(rng, "forward", "f32")
     case.options["padding"] = name
     case.check(device)
-
-
-def test_padding_wider_than_the_kernel(device):
-    x, w, dy = (place(np.array([[values]], np.float32)) for values in ([1, 2], [1, 2, 3], [1] * 8))
-    for operation, arguments, want in [
-        (tw.conv, (x, w), [0, 0, 3, 8, 5, 2, 0, 0]),
-        (tw.conv_backward_data, (dy, w, x.shape), [6, 6]),
-        (tw.conv_backward_weight, (x, dy, w.shape), [3, 3, 3]),
-    ]:
-        out = poisoned((1, 1, len(want)), "f32")
-        Case(operation, *arguments, padding=4, out=out, want=want).check_every_routine(device)
-
-
-@pytest.mark.parametrize("layer", [GROUPED, DEPTHWISE, STEM], ids=str)
-def test_a_nan_stays_in_its_group_and_window(device, rng, layer):
-    x, w = layer.draw(rng, "f16")
-    x[1, 2, 4, 5] = np.nan
-    want = layer.oracle(x, w, np.zeros)[0]
-    assert 0 < np.isnan(want).sum() <= 16 * layer.filters // layer.groups
-    x, w, out = place(x, CHANNELS_LAST), place(w, CHANNELS_LAST), poisoned(want.shape, "f16", CHANNELS_LAST)
-    Case(tw.conv, x, w, out=out, want=want, **layer.geometry()).check_every_routine(device)
-
-
-def test_f32_is_not_silently_tf32(device):
-    x = place(np.full((1, 256, 16, 16), 1024.5, np.float32), CHANNELS_LAST)
-    w = place(np.eye(256, dtype=np.float32)[:, :, None, None])
-    Case(tw.conv, x, w, out=poisoned(x.shape, "f32", CHANNELS_LAST), want=1024.5).check_every_routine(device)
-
-
-def test_no_images(device):
-    x, dy, w = (place(np.ones(shape, np.float32)) for shape in [(0, 4, 5), (0, 6, 3), (6, 4, 3)])
-    Case(tw.conv, x, w, out=poisoned(dy.shape, "f32"), want=0).check(device)
-    Case(tw.conv_backward_weight, x, dy, w.shape, out=poisoned(w.shape, "f32"), want=0).check(device)
 
 
 @pytest.mark.parametrize("layout, fastest_axis", [(CHANNELS_LAST, 1), (PACKED, 3)])

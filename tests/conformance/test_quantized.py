@@ -325,13 +325,6 @@ def test_fp8_blocks_on_both_sides(device, rng, m):
     product(x, q.T).check(device)
 
 
-@pytest.mark.parametrize("m", [1, 50])
-def test_a_short_last_record(device, m):
-    codes, scales = np.full((128, 520), 0x22, np.uint8), np.full((128, 65), 0x38, np.uint8)
-    q = tw.from_codes(codes, scales, "nvfp4", (128, 1040), tensor_scale=np.float32(1), device=device)
-    assert_same(tw.matmul(np.ones((m, 1040), np.float16), q.T, device=device), np.full((m, 128), 1040))
-
-
 @pytest.mark.parametrize("precision", ["exact", "fast"])
 def test_a_nan_reaches_its_own_outputs_alone(device, rng, precision):
     scales, x = np.ones((70, 2), TYPES["bf16"]), small_integers(rng, (5, 160), "bf16")

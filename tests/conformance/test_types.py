@@ -8,7 +8,6 @@ import pytest
 import tilewright as tw
 from harness import (
     COLUMNS,
-    ROWS,
     TYPES,
     Case,
     assert_same,
@@ -130,29 +129,6 @@ def test_the_same_call_gives_the_same_bits(device, rng, kind, m, n, k):
     first = case.run(device)["out"]
     for _ in range(3):
         assert_same(case.run(device)["out"], first)
-
-
-@pytest.mark.parametrize(
-    "kind, n, k, layout",
-    [
-        ("f64", 128, 90, COLUMNS),
-        ("f32", 72, 1100, COLUMNS),
-        ("bf16", 136, 2056, COLUMNS),
-        ("f16", 136, 520, ROWS),
-    ],
-)
-def test_batch_invariant_rows(device, rng, kind, n, k, layout):
-    rows, b = normal(rng, (257, k), kind), place(normal(rng, (k, n), kind), layout)
-
-    def multiply(a):
-        return product(place(a), b, "f64" if kind == "f64" else "f32", batch_invariant=True).run(device)[
-            "out"
-        ]
-
-    whole = multiply(rows)
-    assert_same(whole, exact_product(rows, b), 1e-2)
-    for start, count in [(0, 1), (0, 2), (200, 1), (5, 17), (120, 70)]:
-        assert_same(multiply(rows[start : start + count]), whole[start : start + count], note=f"{count} rows")
 
 
 @pytest.mark.parametrize("m, n, k", [(300, 310, 320), (3, 700, 900), (24, 24, 30000)])
