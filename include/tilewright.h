@@ -165,7 +165,7 @@ typedef struct tw_input {
 typedef enum tw_precision {
     TW_PRECISION_EXACT, /**< operands are multiplied as their types say */
     TW_PRECISION_TF32,  /**< f32 operands count as TW_TF32 */
-    TW_PRECISION_FAST   /**< f32 operands count as TW_FLEX32, and fp8 sums may stay in the tensor core */
+    TW_PRECISION_FAST /**< as TW_FLEX32, and more that docs/numerics.md lists for fp8 and quantized weights */
 } tw_precision;
 
 /** What `a`, `b` and `out` are in a convolution. Shapes are PyTorch's, with 1 to 3 spatial axes and any
@@ -194,7 +194,7 @@ typedef struct tw_convolution {
 /** out = epilogue(a x b). Only `a`, `b` and `out` are required; their types may differ. */
 typedef struct tw_args {
     const tw_tensor *a, *b, *out;
-    const tw_convolution *conv; /**< makes the product a convolution */
+    const tw_convolution *conv; /**< set in a convolution, and only there */
 
     /** One expression over `acc` (the sum) and the inputs. By default `bias` and `c` are added to `acc`. */
     const char *epilogue;
@@ -240,12 +240,12 @@ typedef const uint32_t *tw_sizes;
  * first call of a kind compiles a kernel or reads it from the disk cache. */
 TW_API tw_status tw_matmul(const tw_args *args, tw_sizes sizes);
 
-/** A convolution, run as tw_matmul() is. Without `conv` it is a forward pass with every default.
- * A 1-D input runs along the output's channels. */
+/** A convolution, run as tw_matmul() is. It requires `conv`, in which {0} is a forward pass with every
+ * default. A 1-D input runs along the output's channels. */
 TW_API tw_status tw_conv(const tw_args *args, tw_sizes sizes);
 
-/** Writes the rank and shape that `out` must have; `out` is not read. Not for the backward passes, whose
- * shapes the operands do not determine. */
+/** Writes the rank and shape that `out` must have in a matrix product, or a convolution if `conv` is set.
+ * `out` is not read. Not for the backward passes, whose shapes the operands do not determine. */
 TW_API tw_status tw_result_shape(const tw_args *args, int *rank, int64_t shape[TW_MAX_RANK], tw_sizes sizes);
 
 /* ---- Plans ---- */

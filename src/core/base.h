@@ -23,6 +23,10 @@ static inline tw_status tw_require(const char *name, const void *pointer) {
     return pointer ? TW_OK : tw_fail(TW_ERR_ARGUMENT, "%s is NULL; it is required", name);
 }
 
+static inline tw_status tw_check_allocation(const void *memory, const char *purpose) {
+    return memory ? TW_OK : tw_fail(TW_ERR_NO_MEMORY, "out of host memory for %s", purpose);
+}
+
 /* A line on stderr if TILEWRIGHT_LOG=1. */
 TW_PRINTF(1) void tw_log(const char *format, ...);
 bool tw_is_logging(void);

@@ -3,21 +3,37 @@
 #include <stdlib.h>
 #include <string.h>
 
-static char *host_address(const tw_tensor *tensor) { return (char *)tensor->data + tensor->offset; }
+static char *host_address(const tw_value *value) { return (char *)value->tensor.data + value->tensor.offset; }
 
-tw_status tw_check_may_copy(tw_device *device, void *stream) {
-    if (!tw_is_capturing(device, stream)) return TW_OK;
-    return tw_fail(TW_ERR_UNSUPPORTED,
-                   "host_memory is set, and such a call waits, so it cannot be captured in a graph");
+static tw_status copy_in(tw_copies *copies, tw_value *value, bool is_written) {
+    if (tw_is_capturing(copies->device, copies->stream))
+        return tw_fail(TW_ERR_UNSUPPORTED,
+                       "host_memory is set, and such a call waits, so it cannot be captured in a graph");
+    tw_array array;
+    TW_TRY(tw_elements_of(value, &array));
+    const tw_span span = array.span;
+    value->binding.address = (tw_address){0};
+    if (array.count == 0) return TW_OK;
+    struct tw_copy *copy = &copies->entries[copies->count++];
+    *copy = (struct tw_copy){value, span, .is_written = is_written};
+    const size_t size = (size_t)(span.end - span.begin);
+    if (is_written && size != (size_t)array.count * tw_type_size(array.type))
+        TW_TRY(tw_check_allocation(copy->staging = malloc(size), "a copy of an output"));
+    for (const struct tw_copy *twin = copies->entries; twin < copy; twin++) {
+        if (tw_distance(twin->value, value) != 0 || memcmp(&twin->span, &span, sizeof span) != 0) continue;
+        value->binding = twin->value->binding;
+        return TW_OK;
+    }
+    const char *first = host_address(value) + span.begin;
+    const size_t shift = (uintptr_t)first % 16;
+    TW_TRY(tw_allocate(copies->device, copies->stream, shift + size, &copy->buffer));
+    value->binding.address = (tw_address){copy->buffer, (int64_t)shift - span.begin};
+    return tw_upload(copies->device, copies->stream, copy->buffer, shift, first, size);
 }
 
-tw_status tw_copy_in(tw_device *device, void *stream, const tw_tensor *tensor, tw_span span, void **buffer,
-                     tw_address *copy) {
-    const char *first = host_address(tensor) + span.begin;
-    const size_t shift = (uintptr_t)first % 16, size = (size_t)(span.end - span.begin);
-    TW_TRY(tw_allocate(device, stream, shift + size, buffer));
-    *copy = (tw_address){*buffer, (int64_t)shift - span.begin};
-    return tw_upload(device, stream, *buffer, shift, first, size);
+void tw_copy_in(tw_copies *copies, tw_value *value, bool is_written) {
+    if (copies->status == TW_OK && value->name && !value->is_scalar)
+        copies->status = copy_in(copies, value, is_written);
 }
 
 static void copy_elements(const tw_array *array, int axis, char *to, const char *from) {
@@ -31,18 +47,28 @@ static void copy_elements(const tw_array *array, int axis, char *to, const char 
         copy_elements(array, axis + 1, to + i * stride, from + i * stride);
 }
 
-tw_status tw_copy_out(tw_device *device, void *stream, const tw_tensor *tensor, tw_address copy) {
+/* What lies between the tensor's elements may be another output's or another thread's, and is not written. */
+static tw_status copy_out(const tw_copies *copies, const struct tw_copy *copied) {
+    const tw_value *value = copied->value;
+    char *staging = copied->staging;
     tw_array array;
-    TW_TRY(tw_check_tensor("an output", tensor, &array));
-    const size_t size = (size_t)(array.span.end - array.span.begin),
-                 shift = (size_t)(copy.offset + array.span.begin);
-    char *to = host_address(tensor);
-    if (size == (size_t)array.count * tw_type_size(array.type))
-        return tw_download(device, stream, to + array.span.begin, copy.buffer, shift, size);
-    char *span = malloc(size);
-    if (!span) return tw_fail(TW_ERR_NO_MEMORY, "out of host memory for a copy of %zu bytes", size);
-    const tw_status status = tw_download(device, stream, span, copy.buffer, shift, size);
-    if (status == TW_OK) copy_elements(&array, 0, to, span - array.span.begin);
-    free(span);
+    TW_TRY(tw_elements_of(value, &array));
+    const tw_address copy = value->binding.address;
+    const size_t size = (size_t)(array.span.end - array.span.begin);
+    char *first = staging ? staging : host_address(value) + array.span.begin;
+    TW_TRY(tw_download(copies->device, copies->stream, first, copy.buffer,
+                       (size_t)(copy.offset + array.span.begin), size));
+    if (staging) copy_elements(&array, 0, host_address(value), staging - array.span.begin);
+    return TW_OK;
+}
+
+tw_status tw_end_copies(tw_copies *copies, tw_status status) {
+    if (status == TW_OK) status = tw_synchronize(copies->device, copies->stream);
+    for (const struct tw_copy *copy = copies->entries; copy < copies->entries + copies->count; copy++)
+        if (status == TW_OK && copy->is_written) status = copy_out(copies, copy);
+    for (int i = 0; i < copies->count; i++) {
+        tw_release(copies->device, copies->stream, copies->entries[i].buffer);
+        free(copies->entries[i].staging);
+    }
     return status;
 }

@@ -1,11 +1,25 @@
 /* Copies of host tensors on a device, for calls with `host_memory`. A tensor's whole span is copied, so that
  * the copy has its strides and its alignment. */
 #pragma once
-#include "core/tensor.h"
+#include "core/value.h"
 
-tw_status tw_check_may_copy(tw_device *device, void *stream);
-/* `*buffer` is the caller's to release, even after a failure. */
-tw_status tw_copy_in(tw_device *device, void *stream, const tw_tensor *tensor, tw_span span, void **buffer,
-                     tw_address *copy);
-/* What lies between the tensor's elements may be another output's or another thread's, and is not written. */
-tw_status tw_copy_out(tw_device *device, void *stream, const tw_tensor *tensor, tw_address copy);
+/* Start with `device` and `stream` alone. Copying in cannot fail: the first fault is kept in `status`. */
+typedef struct tw_copies {
+    tw_device *device;
+    void *stream;
+    tw_status status;
+    int count;
+    struct tw_copy {
+        const tw_value *value;
+        tw_span span;
+        void *buffer; /* NULL if it shares an earlier one's */
+        bool is_written;
+        char *staging; /* on the host, for an output with gaps; made early, so that no failure comes between
+                          outputs */
+    } entries[TW_MAX_SLOTS];
+} tw_copies;
+
+/* Binds a checked value to a copy of itself. Values that lie alike share one, as work in place needs. */
+void tw_copy_in(tw_copies *copies, tw_value *value, bool is_written);
+/* If `status` is TW_OK, waits for the stream and copies back what was written. Then releases every copy. */
+tw_status tw_end_copies(tw_copies *copies, tw_status status);

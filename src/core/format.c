@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/device.h"
 #include "core/fields.h"
 #include "core/sizes.h"
 #include "shared/quantized.h"
@@ -205,17 +206,16 @@ tw_status tw_fastest_format(tw_device *device, const char *format, char fastest[
 /* ---- Tensors ---- */
 
 static tw_status check_sides(const char *name, const tw_tensor *tensor, tw_scheme scheme) {
-    const tw_shape_text shape = tw_show_shape(tensor->rank, tensor->shape);
     if (tensor->rank < 2)
         return tw_fail(TW_ERR_SHAPE, "%s is %s; a quantized tensor needs at least two axes", name,
-                       shape.text);
+                       TW_SHAPE(tensor));
     const int64_t *sides = tensor->shape + tensor->rank - 2;
     if (tw_max(sides[0], sides[1]) >= LONGEST_SIDE)
         return tw_fail(TW_ERR_SHAPE, "%s is %s; a quantized matrix's sides must be under 2^30", name,
-                       shape.text);
+                       TW_SHAPE(tensor));
     if (scheme.block_bytes && sides[!tensor->transposed] % scheme.block_cols != 0)
         return tw_fail(TW_ERR_SHAPE, "%s is %s; %s needs rows of a multiple of %d elements, not %" PRId64,
-                       name, shape.text, tensor->format, scheme.block_cols, sides[!tensor->transposed]);
+                       name, TW_SHAPE(tensor), tensor->format, scheme.block_cols, sides[!tensor->transposed]);
     return TW_OK;
 }
 
@@ -230,6 +230,7 @@ tw_status tw_measure_quantized(const char *name, const tw_tensor *tensor, tw_arr
     TW_TRY(check_sides(name, tensor, scheme));
     const int packed = array->rank - 1 - tensor->transposed, other = array->rank - 2 + tensor->transposed;
     array->scheme = scheme;
+    array->transposed = tensor->transposed;
     array->strides[packed] = 1;
     array->strides[other] = tw_round_up(tw_max(array->shape[packed], 1), 32);
     int64_t bytes =
@@ -243,15 +244,14 @@ tw_status tw_measure_quantized(const char *name, const tw_tensor *tensor, tw_arr
     array->span = (tw_span){0, bytes};
     if (bytes <= TW_MAX_SIZE) return TW_OK;
     return tw_fail(TW_ERR_SHAPE, "%s is %s, which is too large: the limit is 2^56 bytes", name,
-                   tw_show_shape(array->rank, array->shape).text);
+                   TW_SHAPE(array));
 }
 
 tw_status tw_check_quantized(const char *name, const tw_tensor *tensor, tw_array *array) {
     TW_TRY(tw_measure_quantized(name, tensor, array));
     if (tensor->size == (size_t)array->span.end) return TW_OK;
     return tw_fail(TW_ERR_SHAPE, "%s has %zu bytes; %s in the format \"%s\" takes %" PRId64, name,
-                   tensor->size, tw_show_shape(array->rank, array->shape).text, tensor->format,
-                   array->span.end);
+                   tensor->size, TW_SHAPE(array), tensor->format, array->span.end);
 }
 
 tw_status tw_check_aligned(const char *name, const tw_array *array, int64_t position) {

@@ -72,6 +72,14 @@ tw_answer tw_overlaps_itself(const tw_array *array) {
     return TW_NO;
 }
 
+tw_status tw_check_distinct(const char *name, const tw_array *output) {
+    const tw_answer answer = tw_overlaps_itself(output);
+    if (answer == TW_NO) return TW_OK;
+    return tw_fail(TW_ERR_OVERLAP,
+                   "%s is %s with strides %s, so it %s itself; an output's elements must be distinct", name,
+                   TW_SHAPE(output), TW_STRIDES(output), answer == TW_YES ? "overlaps" : "may overlap");
+}
+
 static void add_array(equation *sum, const tw_array *array, int64_t unit) {
     const int64_t size = (int64_t)tw_type_size(array->type);
     add_term(sum, unit, size / unit - 1);

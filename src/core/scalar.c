@@ -3,7 +3,6 @@
 #include "shared/numbers.h"
 
 #include <float.h>
-#include <inttypes.h>
 #include <stdio.h>
 
 #define SAME(type) (type == TW_##type)
@@ -18,7 +17,7 @@ tw_scalar tw_f64(double value) { return (tw_scalar){f64_bits(value), TW_F64}; }
 tw_scalar tw_i64(int64_t value) { return (tw_scalar){(u64)value, TW_I64}; }
 
 static tw_status check_arguments(tw_type type, const tw_scalar *scalar) {
-    if (!scalar) return tw_fail(TW_ERR_ARGUMENT, "scalar is NULL; it must point to a tw_scalar");
+    TW_TRY(tw_require("scalar", scalar));
     if (!tw_is_type(type))
         return tw_fail(TW_ERR_TYPE, "the scalar's type is %d, which is no tw_type", (int)type);
     return TW_OK;

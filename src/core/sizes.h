@@ -1,6 +1,7 @@
 /* Reading the structs of a caller compiled with an earlier or a later header.
  *
- * A new field must start at or after its struct's old sizeof: the old padding may hold anything. */
+ * A new field must start at or after its struct's old sizeof: the old padding may hold anything. For the same
+ * reason, new fields must leave no padding between or after them. */
 #pragma once
 #include <string.h>
 

@@ -28,11 +28,10 @@ static tw_status check_shape(const char *name, const tw_tensor *tensor, tw_array
         const int64_t extent = array->shape[i] = tensor->shape[i];
         array->strides[i] = inside;
         if (extent < 0)
-            return tw_fail(TW_ERR_SHAPE, "%s is %s; extents must be at least 0", name,
-                           tw_show_shape(tensor->rank, tensor->shape).text);
+            return tw_fail(TW_ERR_SHAPE, "%s is %s; extents must be at least 0", name, TW_SHAPE(tensor));
         if (__builtin_mul_overflow(inside, tw_max(extent, 1), &inside) || inside > TW_MAX_SIZE)
             return tw_fail(TW_ERR_SHAPE, "%s is %s, which is too large: the limit is 2^56 elements", name,
-                           tw_show_shape(tensor->rank, tensor->shape).text);
+                           TW_SHAPE(tensor));
         array->count *= extent;
     }
     return TW_OK;
@@ -64,6 +63,7 @@ tw_status tw_check_tensor(const char *name, const tw_tensor *tensor, tw_array *a
     array->type = tensor->type;
     array->rank = tensor->rank;
     array->scheme = (tw_scheme){0};
+    array->transposed = false;
     TW_TRY(check_shape(name, tensor, array));
     for (int i = 0; i < array->rank; i++) {
         if (tensor->strides) array->strides[i] = tensor->strides[i];
@@ -71,6 +71,5 @@ tw_status tw_check_tensor(const char *name, const tw_tensor *tensor, tw_array *a
     }
     if (measure_span(array)) return TW_OK;
     return tw_fail(TW_ERR_SHAPE, "%s is %s with strides %s, which is too large: the limit is 2^56 bytes",
-                   name, tw_show_shape(array->rank, array->shape).text,
-                   tw_show_shape(array->rank, array->strides).text);
+                   name, TW_SHAPE(array), TW_STRIDES(array));
 }

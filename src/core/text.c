@@ -58,9 +58,8 @@ const char *tw_line(const char *lines, int line) {
     return lines;
 }
 
-char *tw_copy_line(const char *lines, int line) {
-    const char *start = tw_line(lines, line);
+char *tw_copy_line(const char *lines) {
     tw_text copy = {0};
-    tw_append(&copy, start, strcspn(start, "\n"));
+    tw_append(&copy, lines, strcspn(lines, "\n"));
     return copy.data;
 }

@@ -21,8 +21,8 @@ tw_status tw_text_hand_over(tw_status status, tw_text *text, char **owner);
 
 /* Where line number `line` of a string starts; past the last, where the string ends. */
 const char *tw_line(const char *lines, int line);
-/* That line, less its newline, for the caller to free; NULL if memory runs out. */
-char *tw_copy_line(const char *lines, int line);
+/* The first line, less its newline, for the caller to free; NULL if memory runs out. */
+char *tw_copy_line(const char *lines);
 
 static inline bool tw_starts_with(const char *text, const char *start) {
     return strncmp(text, start, strlen(start)) == 0;

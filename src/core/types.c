@@ -1,7 +1,5 @@
 #include "core/types.h"
 
-#include <string.h>
-
 static const struct {
     const char *name;
     size_t size;
@@ -16,12 +14,6 @@ static const struct {
 const char *tw_type_name(tw_type type) { return tw_is_type(type) ? types[type].name : NULL; }
 
 size_t tw_type_size(tw_type type) { return tw_is_type(type) ? types[type].size : 0; }
-
-tw_type tw_type_named(const char *name) {
-    for (tw_type type = TW_F16; type <= TW_U64; type++)
-        if (strcmp(types[type].name, name) == 0) return type;
-    return TW_NONE;
-}
 
 /* The bytes of float that NumPy gives to a type: an integer needs twice its own. */
 static int64_t float_size(tw_type type) {

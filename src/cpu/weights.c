@@ -2,9 +2,8 @@
  * can describe, so the result is an ordinary tensor and the search sees that it need not be packed again. */
 #include <stdlib.h>
 
-#include "core/sizes.h"
-#include "core/tensor.h"
 #include "core/types.h"
+#include "core/value.h"
 #include "cpu/pack.h"
 #include "cpu/planes.h"
 
@@ -13,18 +12,6 @@ typedef struct header {
     int64_t shape[TW_MAX_RANK], strides[TW_MAX_RANK];
     _Alignas(64) char data[];
 } header;
-
-static tw_status check(const tw_tensor *b, tw_array *array) {
-    tw_address address;
-    tw_place place;
-    TW_TRY(tw_check_tensor("b", b, array));
-    if (b->rank < 2) return tw_fail(TW_ERR_SHAPE, "b has rank %d; weights need at least 2", b->rank);
-    TW_TRY(tw_locate("b", b, NULL, &address, &place));
-    if (place.position % (int64_t)tw_type_size(b->type) != 0)
-        return tw_fail(TW_ERR_ARGUMENT, "b starts at %#" PRIx64 "; it must be aligned to its type",
-                       (uint64_t)place.position);
-    return tw_check_memory("b", b, place, array->span);
-}
 
 static void copy_matrices(const tw_tensor *b, const tw_array *from, header *to) {
     const int k = b->rank - 2, n = b->rank - 1;
@@ -41,12 +28,14 @@ static void copy_matrices(const tw_tensor *b, const tw_array *from, header *to) 
 }
 
 tw_status(tw_pack_weights)(const tw_tensor *b, tw_tensor **packed, tw_sizes sizes) {
-    tw_tensor own;
-    tw_array array;
+    tw_held held;
     TW_TRY(tw_require("packed", packed));
     *packed = NULL;
-    TW_TRY(tw_adopt("b", b, sizes, TW_SIZE_TENSOR, &own, sizeof own));
-    TW_TRY(check(&own, &array));
+    TW_TRY(tw_hold("b", b, sizes, NULL, &held));
+    const tw_tensor own = held.value.tensor;
+    const tw_array array = held.array;
+    if (own.format) return tw_fail(TW_ERR_TYPE, "b is quantized, and so is packed already");
+    if (own.rank < 2) return tw_fail(TW_ERR_SHAPE, "b has rank %d; weights need at least 2", own.rank);
     const int k = own.rank - 2, n = own.rank - 1;
     const int64_t size = (int64_t)tw_type_size(own.type),
                   lines = array.count ? array.count / array.shape[k] : 0;

@@ -7,7 +7,6 @@
 typedef struct tw_scope {
     const char *argument; /* the expression's own name, for messages: "epilogue" */
     const char *self;     /* the name of the value that it transforms: "acc", "a" or "b" */
-    tw_type self_type;
     tw_type stored_type; /* an epilogue's output's type, which needs the views of A and B set; else TW_NONE */
     bool has_coordinates; /* `row` and `col` exist */
     int input_count;
@@ -20,7 +19,8 @@ typedef struct tw_scope {
 /* Appends the nodes of `text` to a problem whose sum_type is set. `self` alone gives an empty expression. */
 tw_status tw_expr_parse(const char *text, const tw_scope *scope, tw_problem *problem, tw_expr *expr);
 
-/* Whether `name` could not be an input's: it is no identifier, or is a function, `acc`, `row` or `col`. */
+/* Whether `name` could not be an input's: it is no identifier, or is `acc`, `row` or `col`. An input hides
+ * every other name, so that the language can gain functions and constants without breaking a program. */
 bool tw_expr_is_reserved(const char *name);
 
 /* TW_F32, TW_F64, TW_I32 or TW_I64: the type of the result. That of an empty expression is `sum_type`. */

@@ -364,6 +364,6 @@ tw_status tw_expr_parse(const char *text, const tw_scope *scope, tw_problem *pro
 
 bool tw_expr_is_reserved(const char *name) {
     const int length = word_length(name);
-    return !is_letter(*name) || name[length] != 0 || find_function(name, length) ||
-           is_word(name, length, "acc") || is_word(name, length, "row") || is_word(name, length, "col");
+    return !is_letter(*name) || name[length] != 0 || is_word(name, length, "acc") ||
+           is_word(name, length, "row") || is_word(name, length, "col");
 }

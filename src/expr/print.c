@@ -4,8 +4,6 @@
 #include "expr/node.h"
 #include "shared/numbers.h"
 
-#include <inttypes.h>
-
 static const struct {
     const char *name;               /* op_<name>_<type> in shared/functions.h */
     const char *symbol;             /* C's operator, where it has the right meaning */

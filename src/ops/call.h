@@ -1,19 +1,8 @@
 /* A call's arguments, read from the caller's structs.
  *
- * Every call comes this way, so reading checks only what it must to be safe. The rest is checked when the
- * call is lowered, which happens once for each key. */
+ * Every call comes this way, so most checks wait until it is lowered, which happens once for each key. */
 #pragma once
-#include "core/tensor.h"
-
-/* A tensor or a scalar. An absent one has no name. */
-typedef struct tw_value {
-    const char *name;
-    const tw_tensor *theirs;
-    tw_tensor tensor; /* of rank 0 for a scalar */
-    bool is_scalar;
-    int alignment;
-    tw_place place;
-} tw_value;
+#include "core/value.h"
 
 typedef struct tw_call {
     tw_args args; /* `device` is never NULL, and `conv` is NULL or points below */
@@ -21,7 +10,6 @@ typedef struct tw_call {
     bool reads_output; /* an input is one of the outputs */
     int count;
     tw_value values[TW_MAX_SLOTS]; /* a, b, out and out2, then the inputs, `bias` and `c` among them */
-    tw_binding bindings[TW_MAX_SLOTS];
 } tw_call;
 
 /* Reads all but the outputs and the inputs. */

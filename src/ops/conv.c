@@ -40,11 +40,20 @@ static const mapping backward_weight[] = {[TW_A] = {{COL(IMAGE), ROW(CHANNEL)}, 
                                           [TW_B] = {{ROW(IMAGE), COL(0)}, 1},
                                           [TW_OUT] = {{COL(0), ROW(CHANNEL)}, 0}};
 
+/* What the phases of a data gradient, which are explained below, share on one axis. */
+typedef struct phasing {
+    tw_conv_axis axis;
+    int64_t size, taps;
+    int64_t common, period; /* stride = common * period, and `common` divides the dilation */
+    int64_t inverse;        /* of dilation / common, modulo the period */
+} phasing;
+
 typedef struct lowering {
     tw_draft *draft;
     const mapping *mappings;    /* by role */
     int rank;                   /* spatial */
     walk walks[TW_WINDOW_AXES]; /* in the tensors' order */
+    phasing phasings[TW_WINDOW_AXES];
     int problems;
     bool is_rehearsal; /* problems are only counted */
 } lowering;
@@ -113,13 +122,6 @@ static tw_status emit(lowering *conv) {
  * f + padding - tap * dilation, and that quotient plus j is the term's place in dy. So each f is a
  * convolution of stride 1 with every `period`th tap, last tap first. */
 
-typedef struct phasing {
-    tw_conv_axis axis;
-    int64_t size, taps;
-    int64_t common, period; /* stride = common * period, and `common` divides the dilation */
-    int64_t inverse;        /* of dilation / common, modulo the period */
-} phasing;
-
 static phasing phasing_of(tw_conv_axis axis, int64_t size, int64_t taps) {
     const int64_t common = tw_gcd(axis.stride, axis.dilation), period = axis.stride / common;
     int64_t inverse = 0;
@@ -161,9 +163,8 @@ static tw_status walk_axes(lowering *conv, int index) {
     const int64_t b_size = conv->draft->arrays[TW_B].shape[2 + index];
     walk *along = &conv->walks[index];
     if (conv->mappings == backward_data) {
-        const phasing phases = phasing_of(axis, out_size, b_size);
         for (int64_t f = 0; f < tw_min(axis.stride, out_size); f += along->repeats) {
-            *along = run_of_phases(&phases, f);
+            *along = run_of_phases(&conv->phasings[index], f);
             TW_TRY(walk_axes(conv, index + 1));
         }
         return TW_OK;
@@ -187,6 +188,9 @@ tw_status tw_conv_lower(tw_draft *draft) {
                      .mappings = by_pass[draft->call->args.conv->pass],
                      .rank = draft->arrays[TW_A].rank - 2,
                      .is_rehearsal = true};
+    for (int i = 0; i < conv.rank && conv.mappings == backward_data; i++)
+        conv.phasings[i] = phasing_of(draft->geometry.axes[i], draft->arrays[TW_OUT].shape[2 + i],
+                                      draft->arrays[TW_B].shape[2 + i]);
     TW_TRY(walk_axes(&conv, 0));
     conv.is_rehearsal = false;
     return walk_axes(&conv, 0);

@@ -1,8 +1,6 @@
 /* The checks of a convolution. Whatever the pass, they speak of x, w and y, and show their arithmetic. */
 #include "ops/conv.h"
 
-#define SHAPE(array) tw_show_shape((array)->rank, (array)->shape).text
-
 typedef struct axis {
     int index;
     int64_t taps, stride, dilation, before, after, extra;
@@ -28,7 +26,7 @@ static tw_status read_axis(const tw_convolution *conv, const tw_array *w, int in
     TW_TRY(read_entry("padding_after", conv->padding_after, index, 0, TW_MAX_PADDING, &at->after));
     TW_TRY(read_entry("output_padding", conv->output_padding, index, 0, TW_MAX_PADDING, &at->extra));
     if (at->taps < 1 || at->taps > TW_MAX_PADDING)
-        return tw_fail(TW_ERR_SHAPE, "w is %s; each side of a kernel must be 1 to %d", SHAPE(w),
+        return tw_fail(TW_ERR_SHAPE, "w is %s; each side of a kernel must be 1 to %d", TW_SHAPE(w),
                        TW_MAX_PADDING);
     at->reach = at->dilation * (at->taps - 1) + 1;
     if (at->extra < tw_max(at->stride, at->dilation)) return TW_OK;
@@ -95,33 +93,33 @@ static tw_status count_channels(const tw_array *x, const tw_array *w, int64_t gr
                                 int64_t *channels) {
     int64_t in_groups; /* the channels on the side that w's second axis counts */
     if (w->shape[0] % groups != 0)
-        return tw_fail(TW_ERR_SHAPE,
-                       "w is %s, and groups must divide its %s channels: %" PRId64 " %% %" PRId64
-                       " = %" PRId64,
-                       SHAPE(w), transposed ? "input" : "output", w->shape[0], groups, w->shape[0] % groups);
+        return tw_fail(
+            TW_ERR_SHAPE,
+            "w is %s, and groups must divide its %s channels: %" PRId64 " %% %" PRId64 " = %" PRId64,
+            TW_SHAPE(w), transposed ? "input" : "output", w->shape[0], groups, w->shape[0] % groups);
     if (x->shape[1] % groups != 0)
         return tw_fail(TW_ERR_SHAPE,
                        "x is %s, and groups must divide its channels: %" PRId64 " %% %" PRId64 " = %" PRId64,
-                       SHAPE(x), x->shape[1], groups, x->shape[1] % groups);
+                       TW_SHAPE(x), x->shape[1], groups, x->shape[1] % groups);
     if (__builtin_mul_overflow(w->shape[1], groups, &in_groups))
-        return tw_fail(TW_ERR_SHAPE, "w is %s; %" PRId64 " groups of it are too many", SHAPE(w), groups);
+        return tw_fail(TW_ERR_SHAPE, "w is %s; %" PRId64 " groups of it are too many", TW_SHAPE(w), groups);
     *channels = transposed ? in_groups : w->shape[0];
     if (x->shape[1] == (transposed ? w->shape[0] : in_groups)) return TW_OK;
     if (transposed)
         return tw_fail(TW_ERR_SHAPE,
                        "x is %s and w is %s; x's %" PRId64 " channels must be w.shape[0] = %" PRId64,
-                       SHAPE(x), SHAPE(w), x->shape[1], w->shape[0]);
+                       TW_SHAPE(x), TW_SHAPE(w), x->shape[1], w->shape[0]);
     return tw_fail(TW_ERR_SHAPE,
                    "x is %s and w is %s; x's %" PRId64 " channels must be w.shape[1] * groups = %" PRId64
                    " * %" PRId64 " = %" PRId64,
-                   SHAPE(x), SHAPE(w), x->shape[1], w->shape[1], groups, in_groups);
+                   TW_SHAPE(x), TW_SHAPE(w), x->shape[1], w->shape[1], groups, in_groups);
 }
 
 static tw_status check_ranks(const char *x_name, const tw_array *x, const char *y_name, const tw_array *y) {
     if (x->rank == y->rank && x->rank > 2 && x->rank <= 2 + TW_WINDOW_AXES) return TW_OK;
     return tw_fail(TW_ERR_SHAPE,
                    "%s is %s and %s is %s; they must have the same rank: 2, and 1 to %d spatial axes", x_name,
-                   SHAPE(x), y_name, SHAPE(y), TW_WINDOW_AXES);
+                   TW_SHAPE(x), y_name, TW_SHAPE(y), TW_WINDOW_AXES);
 }
 
 static tw_status shape_of_y(const tw_convolution *conv, const tw_array *x, const tw_array *w, tw_array *y,
@@ -149,8 +147,8 @@ static tw_status check_backward(const tw_convolution *conv, const tw_array *x, c
     tw_array y;
     TW_TRY(shape_of_y(conv, x, w, &y, geometry));
     if (tw_same_shape(&y, dy)) return TW_OK;
-    return tw_fail(TW_ERR_SHAPE, "dy is %s; the forward pass of x %s and w %s gives %s", SHAPE(dy), SHAPE(x),
-                   SHAPE(w), SHAPE(&y));
+    return tw_fail(TW_ERR_SHAPE, "dy is %s; the forward pass of x %s and w %s gives %s", TW_SHAPE(dy),
+                   TW_SHAPE(x), TW_SHAPE(w), TW_SHAPE(&y));
 }
 
 tw_status tw_conv_shape(const tw_convolution *conv, const tw_array *a, const tw_array *b, tw_array *out,

@@ -13,6 +13,7 @@ typedef struct import {
     tw_held to, inputs[INPUTS];
     const u8 *data[INPUTS]; /* each input's element 0 on the host; NULL if it is absent */
     void *copies[INPUTS];
+    const char *format; /* of `to`, as is the shape */
     quantized shape;
 } import;
 
@@ -53,26 +54,24 @@ static wanted input_wanted(const import *im, int input) {
 static tw_status check_input(import *im, int input, tw_sizes sizes) {
     const wanted want = input_wanted(im, input);
     if (!want.given == want.is_needed)
-        return tw_fail(TW_ERR_ARGUMENT, "the format \"%s\" %s %s", im->to.tensor.format,
+        return tw_fail(TW_ERR_ARGUMENT, "the format \"%s\" %s %s", im->format,
                        want.is_needed ? "needs" : "has no use for", want.name);
     if (!want.given) return TW_OK;
     tw_held *held = &im->inputs[input];
-    TW_TRY(tw_hold(&im->args, want.name, want.given, sizes, held));
+    TW_TRY(tw_hold(want.name, want.given, sizes, tw_holder_of(&im->args), held));
     /* Published files hold bytes and words under any name. */
-    const tw_type type = held->tensor.type;
+    const tw_type type = held->value.tensor.type;
     const bool is_raw =
         tw_is_integer(want.type) ? input != INDEX_INPUT || tw_is_integer(type) : type == TW_U8;
     if (type != want.type && !(is_raw && tw_type_size(type) == tw_type_size(want.type)))
         return tw_fail(TW_ERR_TYPE, "%s has type %s; the format \"%s\" needs %s", want.name,
-                       type ? tw_type_name(type) : "none", im->to.tensor.format, tw_type_name(want.type));
+                       type ? tw_type_name(type) : "none", im->format, tw_type_name(want.type));
     tw_array shape = im->to.array;
     shape.rank += want.rank - 2;
     for (int i = 0; i < want.rank; i++) shape.shape[shape.rank - want.rank + i] = want.sides[i];
     if (tw_same_shape(&held->array, &shape)) return TW_OK;
     return tw_fail(TW_ERR_SHAPE, "%s has shape %s; %s in the format \"%s\" needs %s", want.name,
-                   tw_show_shape(held->array.rank, held->array.shape).text,
-                   tw_show_shape(im->to.array.rank, im->to.array.shape).text, im->to.tensor.format,
-                   tw_show_shape(shape.rank, shape.shape).text);
+                   TW_SHAPE(&held->array), TW_SHAPE(&im->to.array), im->format, TW_SHAPE(&shape));
 }
 
 static tw_status check_format(const import *im) {
@@ -82,30 +81,28 @@ static tw_status check_format(const import *im) {
         return tw_fail(TW_ERR_ARGUMENT, "convention is %d; it must be a tw_convention", (int)convention);
     if (!s.order) return tw_fail(TW_ERR_TYPE, "to has no format; it must be quantized");
     if (s.block_bytes)
-        return tw_fail(TW_ERR_TYPE, "the format \"%s\" is used as it lies, and needs no import",
-                       im->to.tensor.format);
+        return tw_fail(TW_ERR_TYPE, "the format \"%s\" is used as it lies, and needs no import", im->format);
     if (convention == TW_FROM_ROWS ||
         (s.has_zeros && s.block_rows == 1 && (convention != TW_FROM_AWQ || s.bits == 4)))
         return TW_OK;
-    return tw_fail(TW_ERR_TYPE, "the format is \"%s\"; %s, and rows=1", im->to.tensor.format,
+    return tw_fail(TW_ERR_TYPE, "the format is \"%s\"; %s, and rows=1", im->format,
                    convention == TW_FROM_AWQ ? "AWQ needs codes=u4" : "GPTQ needs codes=u2, u4 or u8");
 }
 
 /* ---- Reading them ---- */
 
 static tw_status bring_to_host(import *im, int input) {
-    const tw_held *held = &im->inputs[input];
-    const tw_span span = held->array.span;
+    const tw_address address = im->inputs[input].value.binding.address;
+    const tw_span span = im->inputs[input].array.span;
     if (span.begin == span.end) return TW_OK;
-    if (im->args.host_memory || im->args.device == tw_cpu()) {
-        im->data[input] = (const u8 *)held->address.buffer + held->address.offset;
+    if (tw_holder_of(&im->args) == tw_cpu()) {
+        im->data[input] = (const u8 *)address.buffer + address.offset;
         return TW_OK;
     }
     const size_t size = (size_t)(span.end - span.begin);
-    if (!(im->copies[input] = malloc(size)))
-        return tw_fail(TW_ERR_NO_MEMORY, "out of host memory for a copy of %zu bytes", size);
+    TW_TRY(tw_check_allocation(im->copies[input] = malloc(size), "a copy of what is imported"));
     im->data[input] = (const u8 *)im->copies[input] - span.begin;
-    const tw_address first = {held->address.buffer, held->address.offset + span.begin};
+    const tw_address first = {address.buffer, address.offset + span.begin};
     return im->args.device->ops->download(im->args.device, im->args.stream, im->copies[input], first, size);
 }
 
@@ -193,7 +190,7 @@ static tw_status write_index(quantized q, table index) {
 
 static tw_status write_planes(const import *im, const tw_held *planes) {
     for (int64_t i = 0; i < tw_matrix_count(&planes->array); i++) {
-        u8 *data = (u8 *)planes->address.buffer + tw_matrix_offset(&planes->array, i);
+        u8 *data = (u8 *)planes->value.binding.address.buffer + tw_matrix_offset(&planes->array, i);
         const quantized q = open_quantized(planes->array.scheme, data, im->shape.rows, im->shape.cols);
         TW_TRY(write_index(q, table_of(im, INDEX_INPUT, i)));
         TW_TRY(
@@ -208,24 +205,27 @@ static tw_status write_planes(const import *im, const tw_held *planes) {
 /* `staged` has room for the planes, and then for `to`. */
 static tw_status convert(import *im, tw_held *planes, u8 *staged) {
     for (int input = 0; input < INPUTS; input++) TW_TRY(bring_to_host(im, input));
-    planes->address.buffer = staged;
+    planes->value.binding.address.buffer = staged;
     TW_TRY(write_planes(im, planes));
-    tw_held ready = im->to;
-    ready.address =
-        (tw_address){staged + (ready.array.scheme.order == TW_IN_TILES ? planes->array.span.end : 0), 0};
-    if (ready.address.buffer != staged) TW_TRY(tw_reorder(tw_cpu(), NULL, planes, &ready));
-    tw_device *holder = im->args.host_memory ? tw_cpu() : im->args.device;
-    return holder->ops->upload(holder, im->args.stream, im->to.address, ready.address.buffer,
-                               im->to.tensor.size);
+    if (im->to.array.scheme.order == TW_IN_TILES) {
+        tw_held tiles = im->to;
+        staged += planes->array.span.end;
+        tiles.value.binding.address = (tw_address){staged, 0};
+        TW_TRY(tw_reorder(tw_cpu(), NULL, planes, &tiles));
+    }
+    tw_device *holder = tw_holder_of(&im->args);
+    return holder->ops->upload(holder, im->args.stream, im->to.value.binding.address, staged,
+                               im->to.value.tensor.size);
 }
 
 static tw_status check_and_convert(import *im, const tw_quantize_args *args, tw_sizes sizes) {
     TW_TRY(tw_read_quantize_args(args, sizes, &im->args));
-    TW_TRY(tw_hold(&im->args, "to", im->args.to, sizes, &im->to));
+    TW_TRY(tw_hold("to", im->args.to, sizes, tw_holder_of(&im->args), &im->to));
+    im->format = im->to.value.tensor.format;
     TW_TRY(check_format(im));
     const int64_t *sides = im->to.array.shape + im->to.array.rank - 2;
-    im->shape = open_quantized(im->to.array.scheme, NULL, (int)sides[im->to.tensor.transposed],
-                               (int)sides[!im->to.tensor.transposed]);
+    im->shape = open_quantized(im->to.array.scheme, NULL, (int)sides[im->to.array.transposed],
+                               (int)sides[!im->to.array.transposed]);
     for (int input = 0; input < INPUTS; input++) TW_TRY(check_input(im, input, sizes));
     if (im->to.array.count == 0) return TW_OK;
     if (tw_is_capturing(im->args.device, im->args.stream))
@@ -233,8 +233,8 @@ static tw_status check_and_convert(import *im, const tw_quantize_args *args, tw_
                        "an import waits for the device, so it cannot be captured in a graph");
     tw_held planes;
     TW_TRY(tw_in_planes(&im->to, &planes));
-    u8 *staged = calloc((size_t)planes.array.span.end + im->to.tensor.size, 1);
-    if (!staged) return tw_fail(TW_ERR_NO_MEMORY, "out of host memory while importing");
+    u8 *staged = calloc((size_t)planes.array.span.end + im->to.value.tensor.size, 1);
+    TW_TRY(tw_check_allocation(staged, "importing"));
     const tw_status status = convert(im, &planes, staged);
     free(staged);
     return status;

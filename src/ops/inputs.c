@@ -28,9 +28,8 @@ static tw_status broadcast(tw_draft *draft, int source, int role, int64_t *strid
     }
     if (fits) return TW_OK;
     return tw_fail(TW_ERR_SHAPE, "%s is %s, which does not broadcast to %s%s, %s", call->values[source].name,
-                   tw_show_shape(input->rank, input->shape).text,
-                   call->args.conv && input->rank == 1 ? "the channels of " : "", call->values[role].name,
-                   tw_show_shape(target->rank, target->shape).text);
+                   TW_SHAPE(input), call->args.conv && input->rank == 1 ? "the channels of " : "",
+                   call->values[role].name, TW_SHAPE(target));
 }
 
 /* A tensor takes a slot for each role in which it is read. */
@@ -64,10 +63,9 @@ static bool is_among(const char *name, const char *const *names, int count) {
 static tw_status check_names(const char *const *names, int count) {
     for (int i = 0; i < count; i++) {
         if (tw_expr_is_reserved(names[i]))
-            return tw_fail(
-                TW_ERR_EXPRESSION,
-                "an input is named '%s'; a name must be an identifier, and not a function, acc, row or col",
-                names[i]);
+            return tw_fail(TW_ERR_EXPRESSION,
+                           "an input is named '%s'; a name must be an identifier, and not acc, row or col",
+                           names[i]);
         if (is_among(names[i], names, i))
             return tw_fail(TW_ERR_EXPRESSION, "two inputs are named '%s'", names[i]);
     }

@@ -1,7 +1,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/format.h"
 #include "core/types.h"
 #include "ops/draft.h"
 
@@ -9,7 +8,7 @@ static tw_status check_value(const tw_call *call, int index, tw_array *array) {
     const tw_value *value = &call->values[index];
     if (index > TW_B || call->args.conv || !value->tensor.format)
         return tw_check_tensor(value->name, &value->tensor, array);
-    if (index == TW_A ? call->args.prologue_a : call->args.prologue_b)
+    if (tw_expression(&call->args, index))
         return tw_fail(TW_ERR_ARGUMENT, "%s is quantized, so it takes no prologue_%s", value->name,
                        value->name);
     return tw_check_quantized(value->name, &value->tensor, array);
@@ -33,25 +32,16 @@ static tw_status result_shape(const tw_call *call, const tw_array *operands, tw_
     return tw_matmul_shape(&operands[TW_A], &operands[TW_B], out);
 }
 
-static tw_status check_output(const char *name, const tw_array *output, const tw_array *result) {
-    if (!tw_same_shape(output, result))
-        return tw_fail(TW_ERR_SHAPE, "%s is %s; the result is %s", name,
-                       tw_show_shape(output->rank, output->shape).text,
-                       tw_show_shape(result->rank, result->shape).text);
-    const tw_answer answer = tw_overlaps_itself(output);
-    if (answer == TW_NO) return TW_OK;
-    return tw_fail(
-        TW_ERR_OVERLAP, "%s is %s with strides %s, so it %s itself; an output's elements must be distinct",
-        name, tw_show_shape(output->rank, output->shape).text,
-        tw_show_shape(output->rank, output->strides).text, answer == TW_YES ? "overlaps" : "may overlap");
-}
-
 static tw_status check_outputs(tw_draft *draft) {
     tw_array result = draft->arrays[TW_OUT];
     TW_TRY(result_shape(draft->call, draft->arrays, &result, &draft->geometry));
-    for (int i = TW_OUT; i <= TW_OUT2; i++)
-        if (draft->call->values[i].name)
-            TW_TRY(check_output(draft->call->values[i].name, &draft->arrays[i], &result));
+    for (int i = TW_OUT; i <= TW_OUT2 && draft->call->values[i].name; i++) {
+        const char *name = draft->call->values[i].name;
+        if (!tw_same_shape(&draft->arrays[i], &result))
+            return tw_fail(TW_ERR_SHAPE, "%s is %s; the result is %s", name, TW_SHAPE(&draft->arrays[i]),
+                           TW_SHAPE(&result));
+        TW_TRY(tw_check_distinct(name, &draft->arrays[i]));
+    }
     return TW_OK;
 }
 
@@ -100,7 +90,7 @@ static tw_status lower(tw_draft *draft, tw_footprint *footprint) {
 
 tw_status tw_lower(const tw_call *call, tw_footprint *footprint, tw_problem_sink *sink, void *context) {
     tw_draft *draft = calloc(1, sizeof *draft);
-    if (!draft) return tw_fail(TW_ERR_NO_MEMORY, "out of host memory while checking a call");
+    TW_TRY(tw_check_allocation(draft, "checking a call"));
     draft->call = call;
     draft->sink = sink;
     draft->context = context;
@@ -110,8 +100,8 @@ tw_status tw_lower(const tw_call *call, tw_footprint *footprint, tw_problem_sink
 }
 
 tw_status(tw_result_shape)(const tw_args *args, int *rank, int64_t shape[TW_MAX_RANK], tw_sizes sizes) {
-    if (!rank || !shape)
-        return tw_fail(TW_ERR_ARGUMENT, "%s is NULL; it is required", rank ? "shape" : "rank");
+    TW_TRY(tw_require("rank", rank));
+    TW_TRY(tw_require("shape", shape));
     tw_call call;
     TW_TRY(tw_read_operands(args, sizes, &call));
     if (call.args.conv &&

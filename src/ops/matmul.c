@@ -23,8 +23,7 @@ tw_status tw_matmul_shape(const tw_array *a, const tw_array *b, tw_array *out) {
     if (a->shape[left.col] != b->shape[right.row])
         return tw_fail(TW_ERR_SHAPE,
                        "a is %s and b is %s; a's %" PRId64 " columns must match b's %" PRId64 " rows",
-                       tw_show_shape(a->rank, a->shape).text, tw_show_shape(b->rank, b->shape).text,
-                       a->shape[left.col], b->shape[right.row]);
+                       TW_SHAPE(a), TW_SHAPE(b), a->shape[left.col], b->shape[right.row]);
     out->rank = 0;
     for (int back = (int)tw_max(left.batch_rank, right.batch_rank); back > 0; back--) {
         const int64_t x = entry(a->shape, left.batch_rank - back, 1),
@@ -33,8 +32,7 @@ tw_status tw_matmul_shape(const tw_array *a, const tw_array *b, tw_array *out) {
             return tw_fail(TW_ERR_SHAPE,
                            "a is %s and b is %s; batch extents %" PRId64 " and %" PRId64
                            " do not broadcast: they must be equal, or one be 1",
-                           tw_show_shape(a->rank, a->shape).text, tw_show_shape(b->rank, b->shape).text, x,
-                           y);
+                           TW_SHAPE(a), TW_SHAPE(b), x, y);
         out->shape[out->rank++] = x == 1 ? y : x;
     }
     if (left.row >= 0) out->shape[out->rank++] = a->shape[left.row];

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "core/copy.h"
-#include "core/sizes.h"
 #include "core/types.h"
 #include "shared/recode.h"
 
@@ -15,34 +14,21 @@ tw_status tw_read_quantize_args(const tw_quantize_args *theirs, tw_sizes sizes, 
     TW_TRY(tw_adopt("args", theirs, sizes, TW_SIZE_QUANTIZE_ARGS, args, sizeof *args));
     if (!args->device) args->device = tw_cpu();
     args->host_memory &= args->device != tw_cpu();
-    return args->host_memory ? tw_check_may_copy(args->device, args->stream) : TW_OK;
+    return TW_OK;
 }
 
-tw_status tw_hold(const tw_quantize_args *args, const char *name, const tw_tensor *tensor, tw_sizes sizes,
-                  tw_held *held) {
-    TW_TRY(tw_adopt(name, tensor, sizes, TW_SIZE_TENSOR, &held->tensor, sizeof held->tensor));
-    TW_TRY(tw_check_operand(name, &held->tensor, &held->array));
-    TW_TRY(tw_locate(name, &held->tensor, args->host_memory ? NULL : args->device, &held->address,
-                     &held->place));
-    TW_TRY(tw_check_aligned(name, &held->array, held->place.position));
-    return tw_check_memory(name, &held->tensor, held->place, held->array.span);
-}
-
-static tw_status hold_both(const tw_quantize_args *args, tw_sizes sizes, tw_held *from, tw_held *to) {
+static tw_status read_call(const tw_quantize_args *theirs, tw_sizes sizes, tw_quantize_args *args,
+                           tw_held *from, tw_held *to) {
+    TW_TRY(tw_read_quantize_args(theirs, sizes, args));
     if (args->convention || args->scales || args->zeros || args->group_index || args->tensor_scale)
         return tw_fail(TW_ERR_ARGUMENT,
                        "convention, scales, zeros, group_index and tensor_scale are for tw_import() alone");
-    TW_TRY(tw_hold(args, "from", args->from, sizes, from));
-    TW_TRY(tw_hold(args, "to", args->to, sizes, to));
+    TW_TRY(tw_hold("from", args->from, sizes, tw_holder_of(args), from));
+    TW_TRY(tw_hold("to", args->to, sizes, tw_holder_of(args), to));
     if (!tw_same_shape(&from->array, &to->array))
-        return tw_fail(TW_ERR_SHAPE, "from is %s and to is %s; they must be the same",
-                       tw_show_shape(from->array.rank, from->array.shape).text,
-                       tw_show_shape(to->array.rank, to->array.shape).text);
-    const int64_t distance = (int64_t)((uint64_t)to->place.position - (uint64_t)from->place.position);
-    const tw_span x = from->array.span, y = to->array.span;
-    if (from->place.memory != to->place.memory || distance >= x.end - y.begin || distance <= x.begin - y.end)
-        return TW_OK;
-    return tw_fail(TW_ERR_OVERLAP, "to starts %" PRId64 " bytes after from, and overlaps it", distance);
+        return tw_fail(TW_ERR_SHAPE, "from is %s and to is %s; they must be the same", TW_SHAPE(&from->array),
+                       TW_SHAPE(&to->array));
+    return tw_check_apart(&to->value, &from->value, "they must not overlap");
 }
 
 int64_t tw_matrix_count(const tw_array *array) {
@@ -60,8 +46,8 @@ int64_t tw_matrix_offset(const tw_array *array, int64_t index) {
 
 /* A job on the matrices of `packed`, whose other side is `plain` unless that is NULL. */
 static tw_recoding job_on(const tw_held *packed, const tw_held *plain) {
-    const int col = packed->array.rank - 1 - packed->tensor.transposed,
-              row = packed->array.rank - 2 + packed->tensor.transposed;
+    const int col = packed->array.rank - 1 - packed->array.transposed,
+              row = packed->array.rank - 2 + packed->array.transposed;
     tw_recoding job = {.scheme = packed->array.scheme,
                        .rows = (int)packed->array.shape[row],
                        .cols = (int)packed->array.shape[col]};
@@ -73,8 +59,9 @@ static tw_recoding job_on(const tw_held *packed, const tw_held *plain) {
 }
 
 static tw_address matrix_of(const tw_held *held, int64_t index) {
-    const int64_t offset = tw_matrix_offset(&held->array, index) * (int64_t)tw_type_size(held->array.type);
-    return (tw_address){held->address.buffer, held->address.offset + offset};
+    tw_address address = held->value.binding.address;
+    address.offset += tw_matrix_offset(&held->array, index) * (int64_t)tw_type_size(held->array.type);
+    return address;
 }
 
 static tw_status run_pass(tw_device *device, void *stream, tw_recoding job, int pass, tw_address from,
@@ -88,10 +75,10 @@ static tw_status run_pass(tw_device *device, void *stream, tw_recoding job, int 
 tw_status tw_in_planes(const tw_held *quantized_tensor, tw_held *planes) {
     char format[TW_FORMAT_SIZE];
     *planes = *quantized_tensor;
-    TW_TRY(tw_fastest_format(NULL, quantized_tensor->tensor.format, format));
-    tw_tensor tensor = planes->tensor;
+    TW_TRY(tw_fastest_format(NULL, quantized_tensor->value.tensor.format, format));
+    tw_tensor tensor = planes->value.tensor;
     tensor.format = format;
-    planes->address = (tw_address){0};
+    planes->value.binding.address = (tw_address){0};
     return tw_measure_quantized("to", &tensor, &planes->array);
 }
 
@@ -126,8 +113,8 @@ static tw_status measure(const tw_quantize_args *args, const tw_held *from, cons
 static tw_status fail_not_finite(const tw_held *to, int64_t matrix, int64_t row, int64_t col) {
     const int rank = to->array.rank;
     int64_t index[TW_MAX_RANK];
-    index[rank - 1 - to->tensor.transposed] = col;
-    index[rank - 2 + to->tensor.transposed] = row;
+    index[rank - 1 - to->array.transposed] = col;
+    index[rank - 2 + to->array.transposed] = row;
     for (int i = rank - 3; i >= 0; matrix /= to->array.shape[i--]) index[i] = matrix % to->array.shape[i];
     return tw_fail(TW_ERR_ARGUMENT,
                    "element %s is NaN or infinite as an f32; only finite values can be quantized",
@@ -170,20 +157,21 @@ static tw_status encode(const tw_quantize_args *args, const tw_held *from, const
     if (to->array.scheme.order == TW_IN_PLANES) return encode_planes(args, from, to, ranges);
     tw_held planes;
     TW_TRY(tw_in_planes(to, &planes));
-    TW_TRY(tw_allocate(args->device, args->stream, (size_t)planes.array.span.end, &planes.address.buffer));
+    void **buffer = &planes.value.binding.address.buffer;
+    TW_TRY(tw_allocate(args->device, args->stream, (size_t)planes.array.span.end, buffer));
     tw_status status = encode_planes(args, from, &planes, ranges);
     if (status == TW_OK) status = tw_reorder(args->device, args->stream, &planes, to);
-    tw_release(args->device, args->stream, planes.address.buffer);
+    tw_release(args->device, args->stream, *buffer);
     return status;
 }
 
 static tw_status quantize(const tw_quantize_args *args, const tw_held *from, const tw_held *to) {
-    if (from->tensor.format) return tw_reorder(args->device, args->stream, from, to);
+    if (from->value.tensor.format) return tw_reorder(args->device, args->stream, from, to);
     if (tw_is_capturing(args->device, args->stream))
         return tw_fail(TW_ERR_UNSUPPORTED,
                        "quantizing waits for its checks, so it cannot be captured in a graph");
     row_range *ranges = calloc((size_t)(tw_matrix_count(&to->array) * job_on(to, NULL).rows), sizeof *ranges);
-    if (!ranges) return tw_fail(TW_ERR_NO_MEMORY, "out of host memory while quantizing");
+    TW_TRY(tw_check_allocation(ranges, "quantizing"));
     tw_status status = measure(args, from, to, ranges);
     if (status == TW_OK) status = check_ranges(to, ranges);
     if (status == TW_OK) status = encode(args, from, to, ranges);
@@ -202,37 +190,27 @@ static tw_status dequantize(const tw_quantize_args *args, const tw_held *from, c
 
 typedef tw_status work(const tw_quantize_args *args, const tw_held *from, const tw_held *to);
 
-static tw_status run_on_copies(work *run, const tw_quantize_args *args, tw_held *held, void **buffers) {
-    for (int i = 0; i < 2; i++)
-        TW_TRY(tw_copy_in(args->device, args->stream, &held[i].tensor, held[i].array.span, &buffers[i],
-                          &held[i].address));
-    TW_TRY(run(args, &held[0], &held[1]));
-    int64_t size;
-    const tw_tensor written = tw_as_plain(&held[1].tensor, &size);
-    return tw_copy_out(args->device, args->stream, &written, held[1].address);
-}
-
-static tw_status run_anywhere(work *run, const tw_quantize_args *args, tw_held held[2]) {
-    if (held[1].array.count == 0) return TW_OK;
-    if (!args->host_memory) return run(args, &held[0], &held[1]);
-    void *buffers[2] = {0};
-    const tw_status status = run_on_copies(run, args, held, buffers);
-    for (int i = 0; i < 2; i++) tw_release(args->device, args->stream, buffers[i]);
-    return status;
+static tw_status run_anywhere(work *run, const tw_quantize_args *args, tw_held *from, tw_held *to) {
+    if (to->array.count == 0) return TW_OK;
+    if (!args->host_memory) return run(args, from, to);
+    tw_copies copies = {.device = args->device, .stream = args->stream};
+    tw_copy_in(&copies, &from->value, false);
+    tw_copy_in(&copies, &to->value, true);
+    return tw_end_copies(&copies, copies.status == TW_OK ? run(args, from, to) : copies.status);
 }
 
 static tw_status check_source(const tw_held *from, const tw_held *to) {
     const tw_scheme wanted = to->array.scheme;
     tw_scheme given = from->array.scheme;
-    if (!to->tensor.format) return tw_fail(TW_ERR_TYPE, "to has no format; it must be quantized");
-    if (from->tensor.format) {
+    if (!to->value.tensor.format) return tw_fail(TW_ERR_TYPE, "to has no format; it must be quantized");
+    if (from->value.tensor.format) {
         given.order = wanted.order;
-        if (memcmp(&given, &wanted, sizeof given) == 0 && from->tensor.transposed == to->tensor.transposed)
+        if (memcmp(&given, &wanted, sizeof given) == 0 && from->array.transposed == to->array.transposed)
             return TW_OK;
         return tw_fail(
             TW_ERR_TYPE,
             "from is \"%s\" and to is \"%s\"; they may differ only in order, and be transposed alike",
-            from->tensor.format, to->tensor.format);
+            from->value.tensor.format, to->value.tensor.format);
     }
     if (!tw_is_float(from->array.type))
         return tw_fail(TW_ERR_TYPE, "the values to quantize are %s; they must be floats",
@@ -240,30 +218,26 @@ static tw_status check_source(const tw_held *from, const tw_held *to) {
     if (!wanted.block_bytes && !wanted.is_indexed) return TW_OK;
     return tw_fail(TW_ERR_UNSUPPORTED,
                    "the format \"%s\" is for published weights: it can be read, but not quantized to",
-                   to->tensor.format);
+                   to->value.tensor.format);
 }
 
 tw_status(tw_quantize)(const tw_quantize_args *theirs, tw_sizes sizes) {
     tw_quantize_args args;
-    tw_held held[2];
-    TW_TRY(tw_read_quantize_args(theirs, sizes, &args));
-    TW_TRY(hold_both(&args, sizes, &held[0], &held[1]));
-    TW_TRY(check_source(&held[0], &held[1]));
-    return run_anywhere(quantize, &args, held);
+    tw_held from, to;
+    TW_TRY(read_call(theirs, sizes, &args, &from, &to));
+    TW_TRY(check_source(&from, &to));
+    return run_anywhere(quantize, &args, &from, &to);
 }
 
 tw_status(tw_dequantize)(const tw_quantize_args *theirs, tw_sizes sizes) {
     tw_quantize_args args;
-    tw_held held[2];
-    TW_TRY(tw_read_quantize_args(theirs, sizes, &args));
-    TW_TRY(hold_both(&args, sizes, &held[0], &held[1]));
-    const tw_type type = tw_storage_type(held[1].tensor.type);
-    if (!held[0].tensor.format) return tw_fail(TW_ERR_TYPE, "from has no format; it must be quantized");
+    tw_held from, to;
+    TW_TRY(read_call(theirs, sizes, &args, &from, &to));
+    const tw_type type = tw_storage_type(to.value.tensor.type);
+    if (!from.value.tensor.format) return tw_fail(TW_ERR_TYPE, "from has no format; it must be quantized");
     if (type != TW_F32 && type != TW_F16 && type != TW_BF16)
         return tw_fail(TW_ERR_TYPE, "to is %s; it must be f32, f16 or bf16",
                        type ? tw_type_name(type) : "quantized");
-    if (tw_overlaps_itself(&held[1].array) != TW_NO)
-        return tw_fail(TW_ERR_OVERLAP, "to has strides %s, so it overlaps itself",
-                       tw_show_shape(held[1].array.rank, held[1].array.strides).text);
-    return run_anywhere(dequantize, &args, held);
+    TW_TRY(tw_check_distinct("to", &to.array));
+    return run_anywhere(dequantize, &args, &from, &to);
 }

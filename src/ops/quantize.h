@@ -1,19 +1,14 @@
 /* What quantizing, dequantizing and importing share: their arguments, and passes over a batch of matrices. */
 #pragma once
-#include "core/format.h"
-
-/* One of a call's tensors, checked. */
-typedef struct tw_held {
-    tw_tensor tensor;
-    tw_array array;
-    tw_address address;
-    tw_place place;
-} tw_held;
+#include "core/value.h"
 
 /* Afterwards `device` is not NULL, and `host_memory` is not set for the CPU. */
 tw_status tw_read_quantize_args(const tw_quantize_args *theirs, tw_sizes sizes, tw_quantize_args *args);
-tw_status tw_hold(const tw_quantize_args *args, const char *name, const tw_tensor *tensor, tw_sizes sizes,
-                  tw_held *held);
+
+/* The device whose memory the tensors are in. */
+static inline tw_device *tw_holder_of(const tw_quantize_args *args) {
+    return args->host_memory ? tw_cpu() : args->device;
+}
 
 /* A tensor's matrices, of which the one with `index` starts this many elements (or bytes, if it is quantized)
  * after the first. */

@@ -48,7 +48,10 @@ tw_status(tw_write_header)(const tw_tensor *theirs, void *bytes, tw_sizes sizes)
 
 tw_status(tw_read_header)(const void *bytes, size_t size, tw_tensor *theirs, tw_sizes sizes) {
     const header *h = bytes;
+    const size_t their_size = tw_caller_size(sizes, TW_SIZE_TENSOR);
     TW_TRY(tw_require("tensor", theirs));
+    if (their_size == 0)
+        return tw_fail(TW_ERR_ARGUMENT, "sizes does not give the size of tensor; pass tw_header_sizes()");
     if (size >= sizeof *h) TW_TRY(tw_require("bytes", bytes));
     if (size < sizeof *h || memcmp(bytes, MAGIC, sizeof MAGIC) != 0)
         return tw_fail(TW_ERR_FILE, "these %zu bytes do not start with the header of a quantized tensor",
@@ -71,7 +74,6 @@ tw_status(tw_read_header)(const void *bytes, size_t size, tw_tensor *theirs, tw_
     if (size - sizeof *h < tensor.size)
         return tw_fail(TW_ERR_FILE, "the quantized tensor is cut short: it has %zu of its %zu bytes",
                        size - sizeof *h, tensor.size);
-    const size_t their_size = tw_caller_size(sizes, TW_SIZE_TENSOR);
     memset(theirs, 0, their_size);
     memcpy(theirs, &tensor, their_size < sizeof tensor ? their_size : sizeof tensor);
     return TW_OK;

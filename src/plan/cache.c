@@ -87,6 +87,14 @@ tw_status tw_plan_borrow(const tw_call *call, tw_plan **plan) {
     return TW_OK;
 }
 
+tw_status(tw_plan_create)(const tw_args *args, tw_plan **plan, tw_sizes sizes) {
+    TW_TRY(tw_require("plan", plan));
+    *plan = NULL;
+    tw_call call;
+    TW_TRY(tw_read_call(args, sizes, &call));
+    return tw_plan_borrow(&call, plan);
+}
+
 void tw_plan_give_back(tw_plan *plan) {
     struct memo *last = &memo;
     if (!last->is_watched) last->is_watched = has_watcher && pthread_setspecific(watcher, last) == 0;

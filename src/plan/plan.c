@@ -5,15 +5,11 @@
 
 #include "plan/tuning_file.h"
 
-static tw_status out_of_memory(void) {
-    return tw_fail(TW_ERR_NO_MEMORY, "out of host memory while making a plan");
-}
-
 typedef struct maker {
     tw_plan *plan;
     tw_device *device;
-    const char *blueprint; /* one line for all the problems, or a line for each */
-    int lines;
+    const char *blueprint; /* at the next problem's line */
+    int lines;             /* one for all the problems, or one for each */
 } maker;
 
 static int count_lines(const char *text) {
@@ -22,21 +18,20 @@ static int count_lines(const char *text) {
     return lines;
 }
 
-static tw_status prepare(const maker *making, const tw_problem *problem, tw_step **step) {
-    tw_device *device = making->device;
-    if (making->lines == 0) return device->ops->prepare(device, problem, "", step);
-    char *line = tw_copy_line(making->blueprint, making->lines > 1 ? making->plan->part_count : 0);
-    if (!line) return out_of_memory();
-    const tw_status status = device->ops->prepare(device, problem, line, step);
+static tw_status prepare(maker *making, const tw_problem *problem, tw_step **step) {
+    char *line = tw_copy_line(making->blueprint);
+    TW_TRY(tw_check_allocation(line, "a plan"));
+    if (making->lines > 1) making->blueprint = tw_line(making->blueprint, 1);
+    const tw_status status = making->device->ops->prepare(making->device, problem, line, step);
     free(line);
     return status;
 }
 
 static tw_status add_part(void *context, const tw_problem *problem, const tw_placement *placement) {
-    const maker *making = context;
+    maker *making = context;
     tw_plan *plan = making->plan;
     tw_part *parts = realloc(plan->parts, ((size_t)plan->part_count + 1) * sizeof *parts);
-    if (!parts) return out_of_memory();
+    TW_TRY(tw_check_allocation(parts, "a plan"));
     plan->parts = parts;
     tw_part *part = &parts[plan->part_count];
     TW_TRY(prepare(making, problem, &part->step));
@@ -47,7 +42,7 @@ static tw_status add_part(void *context, const tw_problem *problem, const tw_pla
     if (placement->loop_count == 0) return TW_OK;
     const size_t size = (size_t)placement->loop_count * sizeof(tw_loop);
     part->placement.loops = malloc(size);
-    if (!part->placement.loops) return out_of_memory();
+    TW_TRY(tw_check_allocation(part->placement.loops, "a plan"));
     memcpy(part->placement.loops, placement->loops, size);
     return TW_OK;
 }
@@ -58,8 +53,8 @@ static void log_plan(const tw_plan *plan, const tw_call *call) {
     char *blueprint = NULL;
     const char *first = tw_plan_describe(plan, TW_TOPIC_BLUEPRINT, &blueprint) == TW_OK ? blueprint : "";
     tw_log("plan %s %s %s %s x %s %s: %.*s%s", call->args.device->name, call->args.conv ? "conv" : "matmul",
-           tw_type_name(a->type), tw_show_shape(a->rank, a->shape).text, tw_type_name(b->type),
-           tw_show_shape(b->rank, b->shape).text, (int)strcspn(first, "\n"), first,
+           a->format ? a->format : tw_type_name(a->type), TW_SHAPE(a),
+           b->format ? b->format : tw_type_name(b->type), TW_SHAPE(b), (int)strcspn(first, "\n"), first,
            plan->part_count > 1 ? " ..." : "");
     free(blueprint);
 }
@@ -77,7 +72,7 @@ static tw_status add_parts(tw_plan *plan, const tw_call *call, const char *bluep
 
 tw_status tw_plan_make(const tw_call *call, const tw_key *key, const char *blueprint, tw_plan **plan) {
     tw_plan *made = calloc(1, sizeof *made + key->count * sizeof *key->words);
-    if (!made) return out_of_memory();
+    TW_TRY(tw_check_allocation(made, "a plan"));
     atomic_init(&made->holders, 1);
     made->reads_output = call->reads_output;
     made->value_count = call->count;
@@ -86,11 +81,10 @@ tw_status tw_plan_make(const tw_call *call, const tw_key *key, const char *bluep
     made->key_count = key->count;
     memcpy(made->key, key->words, key->count * sizeof *key->words);
     const tw_status status = add_parts(made, call, blueprint);
-    if (status == TW_OK) {
+    if (status == TW_OK)
         *plan = made;
-    } else {
+    else
         tw_plan_destroy(made);
-    }
     return status;
 }
 
@@ -115,14 +109,6 @@ tw_status tw_plan_choose(const tw_call *call, const tw_key *key, tw_plan **plan)
 bool tw_plan_has_key(const tw_plan *plan, const tw_key *key) {
     return plan->key_count == key->count &&
            memcmp(plan->key, key->words, key->count * sizeof *key->words) == 0;
-}
-
-tw_status(tw_plan_create)(const tw_args *args, tw_plan **plan, tw_sizes sizes) {
-    TW_TRY(tw_require("plan", plan));
-    *plan = NULL;
-    tw_call call;
-    TW_TRY(tw_read_call(args, sizes, &call));
-    return tw_plan_borrow(&call, plan);
 }
 
 size_t tw_plan_scratch_size(const tw_plan *plan) { return plan ? plan->scratch_size : 0; }
@@ -153,8 +139,9 @@ static tw_status describe_parts(const tw_plan *plan, tw_topic topic, tw_text *te
 }
 
 tw_status tw_plan_describe(const tw_plan *plan, tw_topic topic, char **text) {
-    if (!plan || !text) return tw_fail(TW_ERR_ARGUMENT, "%s is NULL; it is required", plan ? "text" : "plan");
+    TW_TRY(tw_require("text", text));
     *text = NULL;
+    TW_TRY(tw_require("plan", plan));
     if ((unsigned)topic > TW_TOPIC_COMPILER_LOG)
         return tw_fail(TW_ERR_ARGUMENT, "topic is %d; it must be a tw_topic", (int)topic);
     tw_text description = {0};

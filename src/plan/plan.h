@@ -35,9 +35,5 @@ void tw_plan_give_back(tw_plan *plan);
 /* Empties the cache. Plans in use live on. */
 void tw_forget_plans(void);
 
-/* Runs a step wherever the placement says. `values` binds the call's values, in the device's memory. */
-tw_status tw_run_part(const tw_part *part, const tw_binding *values, void *scratch, void *stream,
-                      bool is_later);
-tw_status tw_run_parts(const tw_plan *plan, const tw_args *args, const tw_binding *values);
-/* For a call whose tensors are on the host. */
-tw_status tw_run_on_copies(const tw_plan *plan, const tw_call *call);
+/* Runs a step wherever the placement says. The call's values are bound to the device's memory. */
+tw_status tw_run_part(const tw_part *part, const tw_call *call, void *scratch, void *stream, bool is_later);

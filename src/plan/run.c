@@ -1,4 +1,5 @@
 /* Running a call: its plan's steps, on its addresses. */
+#include "core/copy.h"
 #include "plan/plan.h"
 
 enum { SCRATCH_ALIGNMENT = 256 };
@@ -17,12 +18,11 @@ static bool advance(const tw_part *part, int64_t *indices, tw_binding *bindings)
     return false;
 }
 
-tw_status tw_run_part(const tw_part *part, const tw_binding *values, void *scratch, void *stream,
-                      bool is_later) {
+tw_status tw_run_part(const tw_part *part, const tw_call *call, void *scratch, void *stream, bool is_later) {
     const tw_step *step = part->step;
     tw_binding bindings[TW_MAX_SLOTS];
     for (int slot = 0; slot < step->problem.view_count; slot++) {
-        bindings[slot] = values[part->placement.sources[slot]];
+        bindings[slot] = call->values[part->placement.sources[slot]].binding;
         bindings[slot].address.offset += part->placement.offsets[slot];
     }
     int64_t indices[TW_MAX_RANK];
@@ -44,7 +44,8 @@ static tw_status check_scratch(const tw_args *args, const void *scratch, size_t 
     return TW_OK;
 }
 
-tw_status tw_run_parts(const tw_plan *plan, const tw_args *args, const tw_binding *values) {
+static tw_status run_parts(const tw_plan *plan, const tw_call *call) {
+    const tw_args *args = &call->args;
     const size_t needed = plan->scratch_size;
     const bool allocates = needed > 0 && !args->scratch && !args->get_scratch;
     void *scratch = NULL;
@@ -56,38 +57,39 @@ tw_status tw_run_parts(const tw_plan *plan, const tw_args *args, const tw_bindin
     }
     tw_status status = TW_OK;
     for (int i = 0; i < plan->part_count && status == TW_OK; i++)
-        status = tw_run_part(&plan->parts[i], values, scratch, args->stream, i > 0);
+        status = tw_run_part(&plan->parts[i], call, scratch, args->stream, i > 0);
     if (allocates) tw_release(args->device, args->stream, scratch);
     return status;
 }
 
-static tw_status run(const tw_plan *plan, const tw_call *call) {
-    TW_TRY(tw_check_addresses(call, &plan->footprint));
-    if (call->args.host_memory && call->args.device != tw_cpu()) return tw_run_on_copies(plan, call);
-    return tw_run_parts(plan, &call->args, call->bindings);
+static tw_status run_on_copies(const tw_plan *plan, tw_call *call) {
+    tw_copies copies = {.device = call->args.device, .stream = call->args.stream};
+    for (int i = 0; i < call->count; i++) tw_copy_in(&copies, &call->values[i], i == TW_OUT || i == TW_OUT2);
+    return tw_end_copies(&copies, copies.status == TW_OK ? run_parts(plan, call) : copies.status);
 }
 
-static tw_status plan_and_run(const tw_call *call) {
+static tw_status run(const tw_plan *plan, tw_call *call) {
+    TW_TRY(tw_check_addresses(call, &plan->footprint));
+    const bool copies = call->args.host_memory && call->args.device != tw_cpu() && plan->part_count > 0;
+    return copies ? run_on_copies(plan, call) : run_parts(plan, call);
+}
+
+static tw_status plan_and_run(const tw_args *args, tw_sizes sizes, bool convolves) {
+    tw_call call;
+    TW_TRY(tw_read_call(args, sizes, &call));
+    if (convolves) TW_TRY(tw_require("conv", call.args.conv));
+    if (!convolves && call.args.conv)
+        return tw_fail(TW_ERR_ARGUMENT, "conv is set; a convolution takes tw_conv()");
     tw_plan *plan;
-    TW_TRY(tw_plan_borrow(call, &plan));
-    const tw_status status = run(plan, call);
+    TW_TRY(tw_plan_borrow(&call, &plan));
+    const tw_status status = run(plan, &call);
     tw_plan_give_back(plan);
     return status;
 }
 
-tw_status(tw_matmul)(const tw_args *args, tw_sizes sizes) {
-    tw_call call;
-    TW_TRY(tw_read_call(args, sizes, &call));
-    return plan_and_run(&call);
-}
+tw_status(tw_matmul)(const tw_args *args, tw_sizes sizes) { return plan_and_run(args, sizes, false); }
 
-tw_status(tw_conv)(const tw_args *args, tw_sizes sizes) {
-    static const tw_convolution defaults = {.pass = TW_CONV_FORWARD};
-    tw_call call;
-    TW_TRY(tw_read_call(args, sizes, &call));
-    if (!call.args.conv) call.args.conv = &defaults;
-    return plan_and_run(&call);
-}
+tw_status(tw_conv)(const tw_args *args, tw_sizes sizes) { return plan_and_run(args, sizes, true); }
 
 /* A plan also serves a call that asks less of it. Such a call is restated as the one that was planned. */
 static tw_status restate(tw_call *call, const tw_plan *plan) {

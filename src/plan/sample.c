@@ -32,15 +32,14 @@ static size_t copy_size(const tw_sample *sample, int index) {
     return (size_t)tw_round_up(lead_in(sample, index) + span.end, BUFFER_ALIGNMENT);
 }
 
-void tw_bind_sample(const tw_sample *sample, int copy, tw_binding *bindings) {
+void tw_bind_sample(const tw_sample *sample, int copy) {
     for (int i = 0; i < sample->call->count; i++) {
+        tw_value *value = &sample->call->values[i];
+        if (!value->name || value->is_scalar) continue;
         const int owner = owner_of(sample, i);
-        bindings[i] = (tw_binding){.address = {0}};
-        if (sample->buffers[owner])
-            bindings[i].address = (tw_address){
-                sample->buffers[owner], copy * (int64_t)copy_size(sample, owner) + lead_in(sample, owner)};
-        else if (i >= TW_FIRST_INPUT && sample->call->values[i].is_scalar)
-            bindings[i] = sample->call->bindings[i];
+        const int64_t size = (int64_t)copy_size(sample, owner);
+        value->binding.address =
+            (tw_address){sample->buffers[owner], size ? copy * size + lead_in(sample, owner) : 0};
     }
 }
 
@@ -72,8 +71,7 @@ static tw_status upload_blocks(const tw_sample *sample, int index, size_t size) 
     return TW_OK;
 }
 
-tw_status tw_make_sample(const tw_call *call, const tw_plan *plan, size_t memory, size_t spare,
-                         tw_sample *sample) {
+tw_status tw_make_sample(tw_call *call, const tw_plan *plan, size_t memory, size_t spare, tw_sample *sample) {
     sample->call = call;
     sample->spans = plan->footprint.spans;
     size_t size = 0;
@@ -87,7 +85,7 @@ tw_status tw_make_sample(const tw_call *call, const tw_plan *plan, size_t memory
         (int)tw_max(1, tw_min((int64_t)affordable, tw_min(MAX_COPIES, 1 + (int64_t)(COLD_BYTES / size))));
     sample->size = size * (size_t)sample->copies;
     sample->block = malloc(BLOCK_ELEMENTS * sizeof(uint64_t));
-    if (!sample->block) return tw_fail(TW_ERR_NO_MEMORY, "out of host memory while tuning");
+    TW_TRY(tw_check_allocation(sample->block, "tuning"));
     for (int i = 0; i < call->count; i++) {
         const size_t bytes = copy_size(sample, i) * (size_t)sample->copies;
         if (bytes == 0) continue;
@@ -161,8 +159,7 @@ static tw_status check_output(tw_sample *sample, int index) {
     if (size == 0) return TW_OK; /* there is no such output */
     void **expected = &sample->expected[index - TW_OUT];
     if (!*expected) {
-        *expected = malloc(size);
-        if (!*expected) return tw_fail(TW_ERR_NO_MEMORY, "out of host memory for a copy of %zu bytes", size);
+        TW_TRY(tw_check_allocation(*expected = malloc(size), "a copy of an output"));
         TW_TRY(tw_download(args->device, args->stream, *expected, sample->buffers[index], 0, size));
         const tw_type type = sample->call->values[index].tensor.type;
         sample->typical[index - TW_OUT] = typical_size(type, *expected, (int64_t)(size / tw_type_size(type)));

@@ -5,7 +5,7 @@
 
 /* Start from {0}. */
 typedef struct tw_sample {
-    const tw_call *call;
+    tw_call *call;
     const tw_span *spans;
     size_t size; /* of all the buffers */
     int copies; /* of every tensor: timing takes them in turn, as a real program would not find them cached */
@@ -16,11 +16,11 @@ typedef struct tw_sample {
 } tw_sample;
 
 /* Takes at most `memory` bytes of the device's, and leaves `spare` of them free. */
-tw_status tw_make_sample(const tw_call *call, const tw_plan *plan, size_t memory, size_t spare,
-                         tw_sample *sample);
+tw_status tw_make_sample(tw_call *call, const tw_plan *plan, size_t memory, size_t spare, tw_sample *sample);
 void tw_free_sample(tw_sample *sample);
 
-void tw_bind_sample(const tw_sample *sample, int copy, tw_binding *bindings);
+/* Binds the call's tensors to one copy of the stand-ins. */
+void tw_bind_sample(const tw_sample *sample, int copy);
 /* These act on copy 0. */
 tw_status tw_reset_outputs(const tw_sample *sample);
 /* The first call records the outputs. Later ones fail if the outputs differ from that record. */

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/sizes.h"
 #include "plan/sample.h"
 #include "plan/tuning_file.h"
 
@@ -35,16 +34,13 @@ typedef struct tuner {
     void *scratch;
 } tuner;
 
-static tw_status out_of_memory(void) { return tw_fail(TW_ERR_NO_MEMORY, "out of host memory while tuning"); }
-
 /* ---- Measuring ---- */
 
 static tw_status run_once(void *context, void *stream) {
     tuner *self = context;
-    tw_binding bindings[TW_MAX_SLOTS];
-    tw_bind_sample(&self->sample, self->turn, bindings);
+    tw_bind_sample(&self->sample, self->turn);
     self->turn = (self->turn + 1) % self->sample.copies;
-    return tw_run_part(&self->plan->parts[self->part], bindings, self->scratch, stream, false);
+    return tw_run_part(&self->plan->parts[self->part], &self->call, self->scratch, stream, false);
 }
 
 /* The best of a few rounds, each long beside the clock's resolution. */
@@ -73,11 +69,10 @@ static tw_status time_part(tuner *self, double *seconds) {
 
 static tw_status check_and_time(tuner *self, double *seconds) {
     const tw_args *args = &self->call.args;
-    tw_binding bindings[TW_MAX_SLOTS];
-    tw_bind_sample(&self->sample, 0, bindings);
+    tw_bind_sample(&self->sample, 0);
     TW_TRY(tw_reset_outputs(&self->sample));
     for (int i = 0; i < self->plan->part_count; i++)
-        TW_TRY(tw_run_part(&self->plan->parts[i], bindings, self->scratch, args->stream, i > 0));
+        TW_TRY(tw_run_part(&self->plan->parts[i], &self->call, self->scratch, args->stream, i > 0));
     TW_TRY(tw_check_outputs(&self->sample));
     TW_TRY(time_part(self, seconds));
     if (*seconds >= self->contests[self->part].seconds) return TW_OK;
@@ -145,8 +140,8 @@ static void report(tuner *self, const char *blueprint, tw_status status) {
 
 /* Only the default's failure is the tuner's. */
 static tw_status hold_trial(tuner *self, int rank) {
-    char *blueprint = tw_copy_line(self->contests[self->part].candidates.data, rank);
-    if (!blueprint) return out_of_memory();
+    char *blueprint = tw_copy_line(tw_line(self->contests[self->part].candidates.data, rank));
+    TW_TRY(tw_check_allocation(blueprint, "tuning"));
     const tw_status status = rank == 0 ? try_default(self) : try_candidate(self, blueprint);
     if (rank > 0 || status == TW_OK) report(self, blueprint, status);
     free(blueprint);
@@ -197,7 +192,7 @@ static tw_status list_candidates(tuner *self, int index, tw_text *lines) {
 
 static tw_status set_up(tuner *self) {
     self->contests = calloc((size_t)self->plan->part_count, sizeof *self->contests);
-    if (!self->contests) return out_of_memory();
+    TW_TRY(tw_check_allocation(self->contests, "tuning"));
     for (int i = 0; i < self->plan->part_count; i++) {
         tw_text lines = {0};
         const tw_status status = list_candidates(self, i, &lines);
@@ -231,8 +226,8 @@ static tw_status tune(tuner *self) {
     TW_TRY(tw_find_tuned(&self->call, &self->stored));
     TW_TRY(set_up(self));
     TW_TRY(search(self));
-    TW_TRY(
-        tw_synchronize(args->device, args->stream)); /* a candidate's fault may have been the device's end */
+    /* A candidate's fault may have been the device's end. */
+    TW_TRY(tw_synchronize(args->device, args->stream));
     return store(self);
 }
 

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "core/digest.h"
-#include "core/format.h"
 
 #define HEADING "tilewright tuning "
 #define FORMAT "1\n"
@@ -23,8 +22,7 @@ static tw_status print_value(tw_text *text, const tw_value *value) {
     tw_print(text, " ");
     print_words(text, value->tensor.format ? value->tensor.format : tw_type_name(array.type));
     if (value->is_scalar) return TW_OK;
-    tw_print(text, " %s", tw_show_shape(array.rank, array.shape).text);
-    tw_print(text, " strides %s", tw_show_shape(array.rank, array.strides).text);
+    tw_print(text, " %s strides %s", TW_SHAPE(&array), TW_STRIDES(&array));
     if (value->alignment < 16) tw_print(text, " aligned to %d", value->alignment);
     return TW_OK;
 }

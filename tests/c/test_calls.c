@@ -210,15 +210,16 @@ static void bad_calls_name_the_fault_and_run_nothing(void **state) {
         {{SQUARES, .bias = a, .epilogue = "acc"}, TW_ERR_EXPRESSION, "'bias' is unused"},
         {{SQUARES, .bias = a, .epilogue = "acc + bais"}, TW_ERR_EXPRESSION, "bais"},
         {{SQUARES, .inputs = twice, .input_count = 2}, TW_ERR_EXPRESSION, "two inputs are named 's'"},
-        {{SQUARES, .inputs = &(tw_input){.name = "exp", a}, .input_count = 1},
+        {{SQUARES, .inputs = &(tw_input){.name = "row", a}, .input_count = 1},
          TW_ERR_EXPRESSION,
-         "named 'exp'"},
+         "named 'row'"},
         {{SQUARES, .inputs = &(tw_input){.name = "s"}, .input_count = 1}, TW_ERR_ARGUMENT, "exactly one"},
         {{SQUARES, .inputs = &(tw_input){.tensor = a}, .input_count = 1}, TW_ERR_ARGUMENT, "name is NULL"},
         {{SQUARES, .input_count = 1}, TW_ERR_ARGUMENT, "inputs is NULL"},
         {{SQUARES, .inputs = twice, .input_count = 32, .bias = a}, TW_ERR_ARGUMENT, "0 to 32 inputs"},
         {{SQUARES, .epilogue2 = "acc"}, TW_ERR_ARGUMENT, "out2 is NULL"},
         {{SQUARES, .epilogue = long_text}, TW_ERR_ARGUMENT, "the limit is 20000 bytes"},
+        {{SQUARES, .conv = &(tw_convolution){0}}, TW_ERR_ARGUMENT, "takes tw_conv()"},
         {{SQUARES, .precision = (tw_precision)3}, TW_ERR_ARGUMENT, "precision is 3"},
         {{SQUARES, .blueprint = "fast\nslow"}, TW_ERR_BLUEPRINT, "has 2 lines"},
         {{SQUARES, .blueprint = "hungry", .scratch = memory, .scratch_size = 9},
@@ -235,6 +236,7 @@ static void bad_calls_name_the_fault_and_run_nothing(void **state) {
         assert_fails(tw_matmul(&args), cases[i].status, cases[i].says);
     }
     assert_fails(tw_matmul(NULL), TW_ERR_ARGUMENT, "args is NULL");
+    assert_fails(tw_conv(ON_PLAIN(SQUARES)), TW_ERR_ARGUMENT, "conv is NULL");
     assert_int_equal(plain.runs, 0);
 }
 

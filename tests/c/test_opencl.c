@@ -98,7 +98,7 @@ static void foreign_and_short_buffers_and_queues_are_refused(void **state) {
     assert_status(tw_synchronize(listed, queue), TW_ERR_ARGUMENT, "stream is a queue of another context");
     assert_status(add(adopted, NULL, x, 1, half_of(buffer, HALF_BYTES + 4)), TW_ERR_SHAPE,
                   "to 4100 of a buffer that has 4096");
-    assert_status(add(adopted, NULL, half_of(buffer, 2), 1, y), TW_ERR_ARGUMENT, "x is aligned to 2");
+    assert_status(add(adopted, NULL, half_of(buffer, 2), 1, y), TW_ERR_ARGUMENT, "must be aligned to 4");
     assert_status(add(adopted, NULL, half_of(NULL, 0), 1, y), TW_ERR_ARGUMENT, "data is NULL");
     assert_status(tw_allocate(adopted, NULL, (size_t)1 << 55, &(void *){0}), TW_ERR_NO_MEMORY,
                   "could not allocate");

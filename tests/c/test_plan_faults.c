@@ -62,7 +62,7 @@ typedef struct scene {
     float first; /* of the result */
 } scene;
 
-static tw_status multiply(const tw_args *args) { return tw_matmul(args); }
+static tw_status multiply(const tw_args *args) { return args->conv ? tw_conv(args) : tw_matmul(args); }
 
 static tw_status tune_and_list(const tw_args *args) {
     char *text;

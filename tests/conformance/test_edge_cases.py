@@ -113,20 +113,20 @@ def check_far_apart(case, device, needs, axis=0, sign=1, keys=""):
 
 
 @pytest.mark.parametrize(
-    "kind, side, layouts, axis, sign, keys",
+    "kind, side, k, axis, sign, keys",
     [
-        ("f16", 1, "nn", 0, 1, ""),
-        ("f16", 64, "nn", 0, 1, ""),
-        ("f16", 64, "nn", 0, -1, "split=2"),
-        ("f16", 64, "nn", 1, 1, ""),
-        ("f16", 64, "nn", 2, 1, ""),
-        ("i8", 64, "nt", 0, 1, ""),
+        ("f16", 1, 1, 0, 1, ""),
+        ("f16", 64, 64, 0, 1, ""),
+        ("f16", 24, 264, 0, -1, "split=2"),
+        ("f16", 64, 64, 1, 1, ""),
+        ("f16", 64, 64, 2, 1, ""),
+        ("i8", 64, 64, 0, 1, ""),
     ],
 )
-def test_offsets_beyond_32_bits(device, rng, kind, side, layouts, axis, sign, keys):
+def test_offsets_beyond_32_bits(device, rng, kind, side, k, axis, sign, keys):
     """The stretched axis reaches 2^31 elements of f16, and 2^32 of i8."""
-    a, b = operands(rng, side, side, side, kind, layouts, (2,))
-    c = place(small_integers(rng, a.shape, kind))
+    a, b = operands(rng, side, side, k, kind, "nt" if kind == "i8" else "nn", (2,))
+    c = place(small_integers(rng, (2, side, side), kind))
     case = product(a, b, c=c, epilogue_oracle=lambda acc: acc + c)
     check_far_apart(case, device, TENSOR_CORES, axis, sign, keys)
 

@@ -33,13 +33,15 @@ static char *planned_blueprint(const tw_args *args) {
     return line;
 }
 
+static tw_status run(const tw_args *args) { return args->conv ? tw_conv(args) : tw_matmul(args); }
+
 static void check_result(tw_args args, float *result) {
     static float forced[MOST];
     memset(result, 0xff, sizeof forced);
-    REQUIRE(tw_matmul(&args) == TW_OK);
+    REQUIRE(run(&args) == TW_OK);
     memcpy(forced, result, sizeof forced);
     args.blueprint = NULL;
-    REQUIRE(tw_matmul(&args) == TW_OK);
+    REQUIRE(run(&args) == TW_OK);
     for (int i = 0; i < MOST / 16; i++)
         REQUIRE(forced[i] == result[i] || (isnan(forced[i]) && isnan(result[i])));
 }

@@ -1,6 +1,5 @@
 #include "gpu/user/call.h"
 
-#include "core/sizes.h"
 #include "core/types.h"
 
 static tw_status check_identifier(const char *what, const char *name) {
@@ -37,74 +36,40 @@ static tw_status read_shape(const tw_kernel_args *args, const tw_chip *chip, tw_
     return TW_OK;
 }
 
-static tw_status read_entry(const char *list_name, const tw_input *list, int index, tw_sizes sizes,
-                            tw_input *entry) {
-    TW_TRY(tw_require(list_name, list));
-    const char *theirs = (const char *)list + (size_t)index * tw_caller_size(sizes, TW_SIZE_INPUT);
-    TW_TRY(tw_adopt(list_name, theirs, sizes, TW_SIZE_INPUT, entry, sizeof *entry));
-    if (!entry->name)
-        return tw_fail(TW_ERR_ARGUMENT, "%s[%d].name is NULL; it is required", list_name, index);
-    if (!entry->tensor == !entry->scalar.type)
-        return tw_fail(TW_ERR_ARGUMENT, "%s must set exactly one of tensor and scalar", entry->name);
-    if (!entry->tensor && !tw_is_type(entry->scalar.type))
-        return tw_fail(TW_ERR_TYPE, "%s has type %d; it must be a tw_type", entry->name,
-                       (int)entry->scalar.type);
-    return TW_OK;
-}
-
-static tw_status read_constant(const tw_kernel_args *args, int index, tw_sizes sizes, tw_input *constants) {
-    tw_input *constant = &constants[index];
-    TW_TRY(read_entry("constants", args->constants, index, sizes, constant));
+static tw_status read_constant(const tw_kernel_args *args, int index, tw_sizes sizes, tw_value *constants) {
+    tw_value *constant = &constants[index];
+    TW_TRY(tw_read_input("constants", args->constants, index, sizes, NULL, constant));
     TW_TRY(check_identifier("a constant's name", constant->name));
-    if (!tw_is_integer(constant->scalar.type))
+    const char *kind = constant->is_scalar ? tw_type_name(constant->tensor.type) : "a tensor";
+    if (!constant->is_scalar || !tw_is_integer(constant->tensor.type))
         return tw_fail(TW_ERR_TYPE, "the constant %s is %s; it must be an integer scalar", constant->name,
-                       constant->tensor ? "a tensor" : tw_type_name(constant->scalar.type));
+                       kind ? kind : "of no type");
     bool is_taken = strcmp(constant->name, "THREADS") == 0 || strcmp(constant->name, "SHARED_BYTES") == 0;
     for (int i = 0; i < index; i++) is_taken |= strcmp(constant->name, constants[i].name) == 0;
     return is_taken ? tw_fail(TW_ERR_ARGUMENT, "the constant %s is already defined", constant->name) : TW_OK;
 }
 
-static tw_status read_value(const tw_kernel_call *call, const tw_input *entry, tw_sizes sizes,
-                            tw_kernel_value *value) {
+/* A kernel that is only compiled has no memory to check. An output is held against the values before it. */
+static tw_status read_value(tw_kernel_call *call, int index, tw_sizes sizes) {
     const tw_kernel_args *args = &call->args;
-    value->name = entry->name;
-    value->is_scalar = !entry->tensor;
-    value->bits = entry->scalar.bits;
-    if (value->is_scalar)
-        return tw_check_tensor(value->name, &(tw_tensor){.type = entry->scalar.type}, &value->array);
-    TW_TRY(tw_adopt(value->name, entry->tensor, sizes, TW_SIZE_TENSOR, &value->tensor, sizeof value->tensor));
-    TW_TRY(tw_check_tensor(value->name, &value->tensor, &value->array));
-    if (!tw_has_blocks(&call->shape)) return TW_OK;
-    TW_TRY(tw_locate(value->name, &value->tensor, args->host_memory ? tw_cpu() : args->device,
-                     &value->address, &value->place));
-    TW_TRY(tw_check_memory(value->name, &value->tensor, value->place, value->array.span));
-    const int size = (int)tw_type_size(value->array.type);
-    if (value->array.count == 0 || tw_alignment(value->place.position) >= size) return TW_OK;
-    return tw_fail(TW_ERR_ARGUMENT, "%s is aligned to %d bytes; its elements need %d", value->name,
-                   tw_alignment(value->place.position), size);
-}
-
-/* Against itself and the values before it. */
-static tw_status check_output(const tw_kernel_call *call, const tw_kernel_value *output) {
-    if (output->is_scalar)
-        return tw_fail(TW_ERR_ARGUMENT, "the output %s is a scalar; it must be a tensor", output->name);
-    if (!tw_has_blocks(&call->shape) || output->array.count == 0) return TW_OK;
-    if (tw_overlaps_itself(&output->array) != TW_NO)
-        return tw_fail(TW_ERR_OVERLAP, "%s has strides %s; an output's elements must be distinct",
-                       output->name, tw_show_shape(output->array.rank, output->array.strides).text);
-    for (const tw_kernel_value *other = call->values; other < output; other++) {
-        if (other->is_scalar || other->array.count == 0 || other->place.memory != output->place.memory)
-            continue;
-        const int64_t distance =
-            (int64_t)((uint64_t)other->place.position - (uint64_t)output->place.position);
-        const tw_span own = output->array.span, its = other->array.span;
-        if (distance >= own.end - its.begin || distance <= own.begin - its.end) continue;
-        if (tw_overlaps(&output->array, &other->array, distance) != TW_NO)
-            return tw_fail(TW_ERR_OVERLAP,
-                           "%s shares elements with %s; to work in place, pass a tensor once, as an output",
-                           output->name, other->name);
-    }
-    return TW_OK;
+    const bool is_output = index >= args->input_count, runs = tw_has_blocks(&call->shape);
+    tw_device *holder = runs && !args->host_memory ? args->device : NULL;
+    tw_value *value = &call->held[index].value;
+    tw_array *array = &call->held[index].array;
+    TW_TRY(is_output
+               ? tw_read_input("outputs", args->outputs, index - args->input_count, sizes, holder, value)
+               : tw_read_input("inputs", args->inputs, index, sizes, holder, value));
+    TW_TRY(tw_check_tensor(value->name, &value->tensor, array));
+    if (is_output && value->is_scalar)
+        return tw_fail(TW_ERR_ARGUMENT, "the output %s is a scalar; it must be a tensor", value->name);
+    if (!runs || value->is_scalar) return TW_OK;
+    TW_TRY(tw_check_memory(value, array->span));
+    TW_TRY(tw_check_aligned(value->name, array, value->place.position));
+    if (!is_output) return TW_OK;
+    for (int i = 0; i < index; i++)
+        TW_TRY(tw_check_apart(value, &call->held[i].value,
+                              "to work in place, pass a tensor once, as an output"));
+    return tw_check_distinct(value->name, array);
 }
 
 static tw_status read_values(tw_kernel_call *call, tw_sizes sizes) {
@@ -114,13 +79,8 @@ static tw_status read_values(tw_kernel_call *call, tw_sizes sizes) {
     call->count = args->input_count + args->output_count;
     call->words = 0;
     for (int i = 0; i < call->count; i++) {
-        const bool is_output = i >= args->input_count;
-        tw_input entry;
-        TW_TRY(is_output ? read_entry("outputs", args->outputs, i - args->input_count, sizes, &entry)
-                         : read_entry("inputs", args->inputs, i, sizes, &entry));
-        TW_TRY(read_value(call, &entry, sizes, &call->values[i]));
-        if (is_output) TW_TRY(check_output(call, &call->values[i]));
-        call->words += tw_words_of(&call->values[i]);
+        TW_TRY(read_value(call, i, sizes));
+        call->words += tw_words_of(&call->held[i]);
     }
     if (call->words <= TW_MAX_KERNEL_WORDS) return TW_OK;
     return tw_fail(TW_ERR_SHAPE, "the tensors have %d axes in all; the limit with %d arguments is %d",

@@ -7,13 +7,13 @@
 #include "gpu/module.h"
 #include "gpu/user/call.h"
 
-static void print_constant(const tw_input *constant, tw_text *text) {
-    const int unused = 64 - 8 * (int)tw_type_size(constant->scalar.type);
-    const uint64_t raised = constant->scalar.bits << unused;
+static void print_constant(const tw_value *constant, tw_text *text) {
+    const int unused = 64 - 8 * (int)tw_type_size(constant->tensor.type);
+    const uint64_t raised = constant->binding.bits << unused;
     const uint64_t natural = raised >> unused;
     const int64_t value = (int64_t)raised >> unused;
     /* Each is written so that #if can read it, and has the narrowest of C's types that holds it. */
-    if (tw_is_unsigned(constant->scalar.type) || value >= 0)
+    if (tw_is_unsigned(constant->tensor.type) || value >= 0)
         tw_print(text, "#define %s %" PRIu64 "%s\n", constant->name, natural, natural > INT64_MAX ? "u" : "");
     else
         tw_print(text, "#define %s (-%" PRId64 " - 1)\n", constant->name, ~value);
@@ -34,13 +34,13 @@ static void print_wrapper(const tw_kernel_call *call, const char *entry, tw_text
              "KERNEL(THREADS, 1) %s(FIRST_PARAMETER(tw_words, tw_given)",
              call->args.name, call->words, entry);
     for (int i = 0; i < call->count; i++)
-        if (!call->values[i].is_scalar) tw_print(text, ", GLOBAL u8 *tw_buffer%d", i);
+        if (!call->held[i].value.is_scalar) tw_print(text, ", GLOBAL u8 *tw_buffer%d", i);
     tw_print(text, ") {\n%s\nTAKE_FIRST(tw_words, tw_given)\n%s(tw_shared",
              call->shape.shared_bytes ? "SHARED_ARENA(tw_shared);" : "SHARED u8 *tw_shared = 0;",
              call->args.name);
-    for (int i = 0, at = 0; i < call->count; at += tw_words_of(&call->values[i++])) {
-        const tw_array *array = &call->values[i].array;
-        if (call->values[i].is_scalar)
+    for (int i = 0, at = 0; i < call->count; at += tw_words_of(&call->held[i++])) {
+        const tw_array *array = &call->held[i].array;
+        if (call->held[i].value.is_scalar)
             tw_print(text, ", tw_scalar(%d, tw_given.tw_at[%d])", array->type, at);
         else
             tw_print(text, ", tw_tensor(%d, %d, tw_buffer%d, tw_given.tw_at + %d)", array->type, array->rank,
@@ -52,7 +52,7 @@ static void print_wrapper(const tw_kernel_call *call, const char *entry, tw_text
 static tw_status find_module(tw_kernel_call *call, const tw_module **module) {
     const tw_kernel_args *args = &call->args;
     int64_t rank_limit = 4;
-    for (int i = 0; i < call->count; i++) rank_limit = tw_max(rank_limit, call->values[i].array.rank);
+    for (int i = 0; i < call->count; i++) rank_limit = tw_max(rank_limit, call->held[i].array.rank);
     char entry[TW_MAX_KERNEL_NAME + sizeof "_kernel"];
     memcpy(stpcpy(entry, args->name), "_kernel", sizeof "_kernel");
 
@@ -76,34 +76,17 @@ static tw_status launch(const tw_kernel_call *call, const tw_module *module) {
     int64_t words[TW_MAX_KERNEL_WORDS], *word = words;
     tw_argument arguments[1 + TW_MAX_INPUTS];
     int count = 1;
-    for (const tw_kernel_value *value = call->values; value < call->values + call->count; value++) {
-        *word++ = value->is_scalar ? (int64_t)value->bits : value->address.offset;
-        for (int i = 0; i < value->array.rank; i++) *word++ = value->array.shape[i];
-        for (int i = 0; i < value->array.rank; i++) *word++ = value->array.strides[i];
-        if (!value->is_scalar)
-            arguments[count++] = (tw_argument){&value->address.buffer, sizeof(void *), true};
+    for (const tw_held *held = call->held; held < call->held + call->count; held++) {
+        const tw_binding *binding = &held->value.binding;
+        *word++ = held->value.is_scalar ? (int64_t)binding->bits : binding->address.offset;
+        for (int i = 0; i < held->array.rank; i++) *word++ = held->array.shape[i];
+        for (int i = 0; i < held->array.rank; i++) *word++ = held->array.strides[i];
+        if (!held->value.is_scalar)
+            arguments[count++] = (tw_argument){&binding->address.buffer, sizeof(void *), true};
     }
     arguments[0] = (tw_argument){words, (size_t)(word - words) * sizeof *word, false};
     return call->gpu->driver->launch(call->gpu, module->function, &call->shape, arguments, count,
                                      call->args.stream);
-}
-
-static tw_status copy_and_launch(tw_kernel_call *call, const tw_module *module, void **buffers) {
-    tw_device *device = call->args.device;
-    void *stream = call->args.stream;
-    TW_TRY(tw_check_may_copy(device, stream));
-    for (int i = 0; i < call->count; i++) {
-        tw_kernel_value *value = &call->values[i];
-        value->address = (tw_address){0};
-        if (!value->is_scalar && value->array.count)
-            TW_TRY(
-                tw_copy_in(device, stream, &value->tensor, value->array.span, &buffers[i], &value->address));
-    }
-    TW_TRY(launch(call, module));
-    TW_TRY(tw_synchronize(device, stream));
-    for (int i = call->args.input_count; i < call->count; i++)
-        if (buffers[i]) TW_TRY(tw_copy_out(device, stream, &call->values[i].tensor, call->values[i].address));
-    return TW_OK;
 }
 
 tw_status(tw_kernel)(const tw_kernel_args *args, tw_sizes sizes) {
@@ -113,8 +96,7 @@ tw_status(tw_kernel)(const tw_kernel_args *args, tw_sizes sizes) {
     TW_TRY(find_module(&call, &module));
     if (!tw_has_blocks(&call.shape)) return TW_OK;
     if (!call.args.host_memory) return launch(&call, module);
-    void *buffers[TW_MAX_INPUTS] = {0};
-    const tw_status status = copy_and_launch(&call, module, buffers);
-    for (int i = 0; i < call.count; i++) tw_release(call.args.device, call.args.stream, buffers[i]);
-    return status;
+    tw_copies copies = {.device = call.args.device, .stream = call.args.stream};
+    for (int i = 0; i < call.count; i++) tw_copy_in(&copies, &call.held[i].value, i >= call.args.input_count);
+    return tw_end_copies(&copies, copies.status == TW_OK ? launch(&call, module) : copies.status);
 }
