@@ -82,13 +82,20 @@ static bool decide(tw_search *search) {
     return true;
 }
 
-/* If the next kernel starts when some blocks have already ended, and two of its own fit on an SM, it puts two
+/* Blocks that run in waves cover each other's waits, and a K split's next kernel has nothing to prefetch.
+ *
+ * If the next kernel starts when some blocks have already ended, and two of its own fit on an SM, it puts two
  * on each empty one and takes up to twice as long. Blocks drift apart as they run, so there a short slice
  * admits it a little early, and a long one at once. */
-static int admitting_step(const tw_chip *chip, const tw_ring *ring, const tw_blueprint *blueprint,
-                          int steps) {
-    if (!may_share(chip, ring, blueprint, blueprint->of[TW_A].stages)) return steps - 1;
-    return (int64_t)steps * ring->stage_bytes > LONG_SLICE_BYTES ? 0 : (int)tw_max(steps - 3, 0);
+static void plan_overlap(const tw_chip *chip, const tw_ring *ring, const tw_blueprint *blueprint,
+                         tw_pass *pass) {
+    geometry *g = &pass->geometry;
+    const bool shares = may_share(chip, ring, blueprint, g->stages);
+    if (pass->shape.blocks[0] > (int64_t)chip->processors * (1 + shares)) return;
+    g->prefetched_steps = (int32_t)tw_ceil_div((int64_t)g->stages * 2, 3);
+    const bool is_long = (int64_t)g->slice_steps * ring->stage_bytes > LONG_SLICE_BYTES;
+    if (blueprint->split == blueprint->cluster && !(shares && is_long))
+        g->admitting_step = (int32_t)tw_max(g->slice_steps - (shares ? 3 : 1), 0);
 }
 
 static void configure(const tw_chip *chip, const tw_job *job, const tw_blueprint *blueprint, tw_pass *pass) {
@@ -100,9 +107,7 @@ static void configure(const tw_chip *chip, const tw_job *job, const tw_blueprint
     pass->shape.cluster = blueprint->cluster;
     pass->shape.shared_bytes =
         (int)tw_max(pass->shape.shared_bytes, RING_OFFSET + partial_sum_bytes(blueprint));
-    geometry *g = &pass->geometry;
-    g->prefetched_steps = (int32_t)tw_ceil_div(g->stages * 2, 3);
-    g->admitting_step = admitting_step(chip, &ring, blueprint, g->slice_steps);
+    plan_overlap(chip, &ring, blueprint, pass);
     TW_DEFINE(&pass->text, {"THREADS", pass->shape.threads}, {"RESIDENT", resident_blocks(&ring)});
 }
 
