@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import itertools
 import os
 import pickle
 import pty
@@ -128,6 +129,7 @@ FORMS = {
     "big-endian": (A.astype(">f4"), None),
     "big-endian integers": (A.astype(">i8"), None),
     "half": (A.astype(np.float16), None),
+    "big-endian halves in Fortran order": (np.asfortranarray(A.astype(">f2")), (3, 0)),
     "version 2": (A, (2, 0)),
     "version 3": (A, (3, 0)),
     "booleans": (A > 1, None),
@@ -141,6 +143,15 @@ FORMS = {
 def test_files_as_numpy_saves_them(form):
     Path("é ü:1.npy").write_bytes(saved(*FORMS[form]))
     assert_same(result("matmul", "é ü:1.npy", "b.npy"), exact_product(FORMS[form][0], B))
+
+
+@pytest.mark.parametrize("scale", [np.float64(2), np.array(2, ">i4"), np.array([2], np.uint8)], ids=repr)
+def test_inputs_as_numpy_saves_them(scale):
+    np.save("s é=1.npy", scale)
+    np.save("mask.npy", np.asfortranarray(A @ B > 25))
+    inputs = ["--input", "s=s é=1.npy", "--input", "mask=mask.npy", "--epilogue", "where(mask, acc * s, -1)"]
+    run("matmul", "a.npy", "b.npy", *inputs, "-o", "résultat 1.npy")
+    assert_same(np.load("résultat 1.npy"), np.where(A @ B > 25, 2 * A @ B, -1))
 
 
 def test_a_header_from_another_writer():
@@ -261,6 +272,64 @@ def test_a_write_that_fails_half_way_leaves_the_earlier_output():
         resource.setrlimit(resource.RLIMIT_FSIZE, (140, 140))
 
     assert "c.npy: cannot write" in refusal("matmul", "a.npy", "b.npy", "-o", "c.npy", preexec_fn=limit)
+
+
+FAILING_ALLOCATOR = """
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_realloc(void *, size_t);
+void *__libc_memalign(size_t, size_t);
+static _Atomic long count;
+static int fails(void) { return ++count == atol(getenv("FAIL_AT")) && (errno = ENOMEM, write(2, "!", 1)); }
+void *malloc(size_t size) { return fails() ? 0 : __libc_malloc(size); }
+void *calloc(size_t many, size_t size) { return fails() ? 0 : __libc_calloc(many, size); }
+void *realloc(void *old, size_t size) { return fails() ? 0 : __libc_realloc(old, size); }
+void *aligned_alloc(size_t alignment, size_t size) { return fails() ? 0 : __libc_memalign(alignment, size); }
+"""
+
+
+@pytest.mark.skipif("TILEWRIGHT_BUILD" in os.environ, reason="a sanitizer has an allocator of its own")
+@pytest.mark.parametrize(
+    "line",
+    [
+        "matmul a.npy b.npy -o c.npy --input bias=v.npy",
+        "explain a.npy b.npy --show blueprint",
+        "tune a.npy b.npy --seconds 1e-9",
+        "cache",
+    ],
+)
+def test_any_allocation_may_fail(line):
+    """The C library's own too. Either the command says so and changes nothing, or it does its work."""
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-xc", "-", "-o", "fail.so"], input=FAILING_ALLOCATOR.encode(), check=True
+    )
+    np.save("v.npy", B[0])
+    environment = os.environ | {"LD_PRELOAD": "./fail.so", "TILEWRIGHT_CACHE_DIR": "cache"}
+    run("tune", "a.npy", "b.npy", "--seconds", "1e-9", env=environment | {"FAIL_AT": "0"})
+    for nth in itertools.count(1):
+        Path("c.npy").write_text("an earlier result")
+        before = sorted(Path().rglob("*"))
+        done = subprocess.run(
+            [COMMAND, *line.split()], capture_output=True, text=True, env=environment | {"FAIL_AT": str(nth)}
+        )
+        assert sorted(Path().rglob("*")) == before
+        if done.returncode:
+            assert done.returncode == 1 and "memory" in done.stderr, (nth, done.stderr)
+            assert Path("c.npy").read_text() == "an earlier result"
+        elif "-o" in line:
+            assert_same(np.load("c.npy"), A @ B + B[0])
+        else:
+            assert "kernel=" in done.stdout
+        if "!" not in done.stderr:
+            break
+    assert done.returncode == 0 and nth > 5
+
+
+def test_a_full_disk_under_what_is_printed():
+    with open("/dev/full", "w") as full:
+        done = subprocess.run([COMMAND, "explain", "a.npy", "b.npy"], stdout=full, stderr=subprocess.PIPE)
+    assert done.returncode == 1 and b"No space left" in done.stderr
 
 
 def test_explain_agrees_with_python():

@@ -43,7 +43,7 @@ void tw_print(tw_text *text, const char *format, ...) {
 }
 
 tw_status tw_text_status(const tw_text *text) {
-    return text->out_of_memory ? tw_fail(TW_ERR_NO_MEMORY, "out of host memory while building text") : TW_OK;
+    return text->out_of_memory ? tw_fail(TW_ERR_NO_MEMORY, "out of host memory") : TW_OK;
 }
 
 tw_status tw_text_hand_over(tw_status status, tw_text *text, char **owner) {

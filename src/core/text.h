@@ -1,5 +1,5 @@
-/* A growing string. Start from {0}. Appending cannot fail: running out of memory is remembered, and asked
- * once. */
+/* A growing string, or other bytes. Start from {0}. Appending cannot fail: running out of memory is
+ * remembered, and asked once. */
 #pragma once
 #include <string.h>
 

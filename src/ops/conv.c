@@ -1,5 +1,7 @@
 /* Convolutions as problems. In every pass A is an image seen through windows, the spatial axes of B are axes
  * of k, those of the output are axes of m, and the groups are a batch. */
+#include <stdlib.h>
+
 #include "ops/draft.h"
 
 enum { CHANNEL = 0, IMAGE = TW_AXES - 1 };
@@ -40,22 +42,11 @@ static const mapping backward_weight[] = {[TW_A] = {{COL(IMAGE), ROW(CHANNEL)}, 
                                           [TW_B] = {{ROW(IMAGE), COL(0)}, 1},
                                           [TW_OUT] = {{COL(0), ROW(CHANNEL)}, 0}};
 
-/* What the phases of a data gradient, which are explained below, share on one axis. */
-typedef struct phasing {
-    tw_conv_axis axis;
-    int64_t size, taps;
-    int64_t common, period; /* stride = common * period, and `common` divides the dilation */
-    int64_t inverse;        /* of dilation / common, modulo the period */
-} phasing;
-
 typedef struct lowering {
     tw_draft *draft;
-    const mapping *mappings;    /* by role */
-    int rank;                   /* spatial */
-    walk walks[TW_WINDOW_AXES]; /* in the tensors' order */
-    phasing phasings[TW_WINDOW_AXES];
-    int problems;
-    bool is_rehearsal; /* problems are only counted */
+    const mapping *mappings;       /* by role */
+    int rank;                      /* spatial */
+    tw_text walks[TW_WINDOW_AXES]; /* an array of them for each axis, in the tensors' order */
 } lowering;
 
 static void map_leading_axes(const lowering *conv, int slot, tw_loop *groups) {
@@ -75,10 +66,9 @@ static void map_leading_axes(const lowering *conv, int slot, tw_loop *groups) {
     }
 }
 
-static void map_spatial_axis(const lowering *conv, int index) {
+static void map_spatial_axis(const lowering *conv, int index, const walk *along) {
     tw_draft *draft = conv->draft;
     tw_problem *problem = &draft->problem;
-    const walk *along = &conv->walks[index];
     const int axis = conv->rank - index; /* a problem has its fastest axis first */
     const tw_array *image = &draft->arrays[TW_A];
     problem->m_axes[axis] = along->out.count;
@@ -95,19 +85,21 @@ static void map_spatial_axis(const lowering *conv, int index) {
     }
 }
 
-static tw_status emit(lowering *conv) {
+static int64_t count_walks(const lowering *conv, int index) {
+    return (int64_t)(conv->walks[index].size / sizeof(walk));
+}
+
+/* There is a problem for each way to take one walk on every axis. */
+static tw_status emit(const lowering *conv, int64_t number) {
     tw_draft *draft = conv->draft;
-    if (conv->is_rehearsal) {
-        if (++conv->problems <= TW_MAX_PHASES) return TW_OK;
-        return tw_fail(TW_ERR_SHAPE,
-                       "stride and dilation split this pass into too many products: the limit is %d",
-                       TW_MAX_PHASES);
-    }
+    const walk *taken[TW_WINDOW_AXES];
+    for (int i = conv->rank - 1; i >= 0; number /= count_walks(conv, i--))
+        taken[i] = (const walk *)conv->walks[i].data + number % count_walks(conv, i);
     tw_draft_begin(draft);
     draft->problem.windowed = true;
     tw_loop *groups = tw_draft_loop(draft, draft->geometry.groups);
     for (int slot = 0; slot < draft->problem.view_count; slot++) map_leading_axes(conv, slot, groups);
-    for (int i = 0; i < conv->rank; i++) map_spatial_axis(conv, i);
+    for (int i = 0; i < conv->rank; i++) map_spatial_axis(conv, i, taken[i]);
     for (int i = conv->rank; i < TW_WINDOW_AXES; i++) draft->problem.window[i].size = 1;
     /* Devices have routines for depthwise convolutions, which they know by their windows. */
     const int64_t channels = draft->arrays[TW_A].shape[1];
@@ -121,6 +113,13 @@ static tw_status emit(lowering *conv) {
  * Element i = f + j * stride of dx gets a term from each tap for which the stride divides
  * f + padding - tap * dilation, and that quotient plus j is the term's place in dy. So each f is a
  * convolution of stride 1 with every `period`th tap, last tap first. */
+
+typedef struct phasing {
+    tw_conv_axis axis;
+    int64_t size, taps;
+    int64_t common, period; /* stride = common * period, and `common` divides the dilation */
+    int64_t inverse;        /* of dilation / common, modulo the period */
+} phasing;
 
 static phasing phasing_of(tw_conv_axis axis, int64_t size, int64_t taps) {
     const int64_t common = tw_gcd(axis.stride, axis.dilation), period = axis.stride / common;
@@ -155,28 +154,43 @@ static walk run_of_phases(const phasing *of, int64_t f) {
     return run;
 }
 
-/* Emits a problem for each way to walk the spatial axes from `index` on. */
-static tw_status walk_axes(lowering *conv, int index) {
-    if (index == conv->rank) return emit(conv);
+/* Stops once there are too many. */
+static void list_walks(lowering *conv, int index) {
     const tw_conv_axis axis = conv->draft->geometry.axes[index];
     const int64_t out_size = conv->draft->arrays[TW_OUT].shape[2 + index];
     const int64_t b_size = conv->draft->arrays[TW_B].shape[2 + index];
-    walk *along = &conv->walks[index];
-    if (conv->mappings == backward_data) {
-        for (int64_t f = 0; f < tw_min(axis.stride, out_size); f += along->repeats) {
-            *along = run_of_phases(&conv->phasings[index], f);
-            TW_TRY(walk_axes(conv, index + 1));
-        }
-        return TW_OK;
+    if (conv->mappings != backward_data) {
+        const bool is_forward = conv->mappings == forward;
+        const walk whole = {.out = {out_size, 0, 1},
+                            .b = {b_size, 0, 1},
+                            .start = -axis.padding,
+                            .m_step = is_forward ? axis.stride : axis.dilation,
+                            .k_step = is_forward ? axis.dilation : axis.stride,
+                            .repeats = 1};
+        tw_append(&conv->walks[index], &whole, sizeof whole);
+        return;
     }
-    const bool is_forward = conv->mappings == forward;
-    *along = (walk){.out = {out_size, 0, 1},
-                    .b = {b_size, 0, 1},
-                    .start = -axis.padding,
-                    .m_step = is_forward ? axis.stride : axis.dilation,
-                    .k_step = is_forward ? axis.dilation : axis.stride,
-                    .repeats = 1};
-    return walk_axes(conv, index + 1);
+    const phasing phases = phasing_of(axis, out_size, b_size);
+    for (int64_t f = 0; f < tw_min(axis.stride, out_size) && count_walks(conv, index) <= TW_MAX_PHASES;) {
+        const walk run = run_of_phases(&phases, f);
+        tw_append(&conv->walks[index], &run, sizeof run);
+        f += run.repeats;
+    }
+}
+
+static tw_status lower(lowering *conv) {
+    int64_t problems = 1;
+    for (int i = 0; i < conv->rank; i++) {
+        list_walks(conv, i);
+        TW_TRY(tw_text_status(&conv->walks[i]));
+        problems *= count_walks(conv, i);
+    }
+    if (problems > TW_MAX_PHASES)
+        return tw_fail(TW_ERR_SHAPE,
+                       "stride and dilation split this pass into too many products: the limit is %d",
+                       TW_MAX_PHASES);
+    for (int64_t number = 0; number < problems; number++) TW_TRY(emit(conv, number));
+    return TW_OK;
 }
 
 tw_status tw_conv_lower(tw_draft *draft) {
@@ -186,12 +200,8 @@ tw_status tw_conv_lower(tw_draft *draft) {
                                              [TW_CONV_BACKWARD_WEIGHT] = backward_weight};
     lowering conv = {.draft = draft,
                      .mappings = by_pass[draft->call->args.conv->pass],
-                     .rank = draft->arrays[TW_A].rank - 2,
-                     .is_rehearsal = true};
-    for (int i = 0; i < conv.rank && conv.mappings == backward_data; i++)
-        conv.phasings[i] = phasing_of(draft->geometry.axes[i], draft->arrays[TW_OUT].shape[2 + i],
-                                      draft->arrays[TW_B].shape[2 + i]);
-    TW_TRY(walk_axes(&conv, 0));
-    conv.is_rehearsal = false;
-    return walk_axes(&conv, 0);
+                     .rank = draft->arrays[TW_A].rank - 2};
+    const tw_status status = lower(&conv);
+    for (int i = 0; i < conv.rank; i++) free(conv.walks[i].data);
+    return status;
 }

@@ -73,6 +73,26 @@ static tw_status tune_and_list(const tw_args *args) {
     return TW_OK;
 }
 
+/* Weights of ones go through each way to make them, and then multiply. Until then the result is not written.
+ */
+static tw_status make_weights_and_multiply(const tw_args *args) {
+    static _Alignas(16) uint8_t bytes[2][COUNT], codes[COUNT];
+    static float values[2 * COUNT];
+    memset(codes, 1, sizeof codes);
+    tw_tensor rows = {bytes[0], SHAPE(64, 40), .format = "q8", .transposed = true}, tiles = rows;
+    tiles.data = bytes[1], tiles.format = "codes=i8 group=128 order=tiles";
+    TW_TRY(tw_quantized_size(&rows, &rows.size));
+    TW_TRY(tw_quantized_size(&tiles, &tiles.size));
+#define FROM(...) &(tw_quantize_args){.device = args->device, .host_memory = true, .from = __VA_ARGS__}
+    TW_TRY(tw_quantize(FROM(args->b, .to = &tiles)));
+    TW_TRY(tw_dequantize(FROM(&tiles, .to = F32(values, SHAPE(64, 40), .strides = LIST(44, 1)))));
+    TW_TRY(tw_import(
+        FROM(&(tw_tensor){codes, TW_U8, SHAPE(40, 64)}, .scales = F32(ones, SHAPE(40, 1)), .to = &rows)));
+    tw_args product = *args;
+    product.b = &rows;
+    return tw_matmul(&product);
+}
+
 static tw_status explain(const tw_args *args) {
     tw_plan *plan;
     tw_status status = tw_plan_create(args, &plan);
@@ -119,6 +139,10 @@ static void sweep_device(tw_device *device) {
                              .device = device,
                              .host_memory = true};
     sweep(&(scene){multiply, product, 65});
+    if (device != &plain_device) sweep(&(scene){make_weights_and_multiply, product, 65});
+    tw_args two_outputs = product;
+    two_outputs.out2 = F32(result + COUNT / 2, SHAPE(48, 40), .strides = LIST(44, 1));
+    sweep(&(scene){multiply, two_outputs, 65});
     plain.candidates = "fast\n";
     sweep(&(scene){explain, product, UNTOUCHED});
     sweep(&(scene){multiply,

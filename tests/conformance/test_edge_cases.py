@@ -204,6 +204,17 @@ def test_more_than_2_to_the_32_quantized_weights(device, torch, roomy):
         assert (y[:-1] == 2**16).all() and y[-1] == 2**15, blueprint
 
 
+@pytest.mark.only("cuda")
+@pytest.mark.parametrize("axis", range(3), ids="mnk")
+def test_the_longest_side_that_a_gpu_takes(device, torch, roomy, axis):
+    length = 2**31 - 2**20 - 1
+    x = torch.zeros(length, dtype=torch.int8, device=device)
+    x[0], x[-1], one = 2, 3, torch.ones(1, 1, dtype=torch.int8, device=device)
+    a, b = [(x[:, None], one), (one, x[None]), (x, x)][axis]
+    y = tw.matmul(a, b, out_dtype="i8")
+    assert y == 13 if axis == 2 else torch.equal(y.flatten(), x)
+
+
 def refuse_the_simulator(device):
     if device.startswith("sim"):
         pytest.skip("the simulator would take minutes over so many blocks")

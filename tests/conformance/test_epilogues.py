@@ -126,6 +126,14 @@ def test_a_second_output_has_its_own_type_and_layout(device, rng, kind2, layout2
     ).check(device)
 
 
+def test_an_input_may_have_a_functions_name(device, rng):
+    """So a function that the language gains breaks no program."""
+    options = {"epilogue": "max(min(acc, max), min)", "inputs": {"min": -2.0, "max": 3.0}}
+    product(*operands(rng, 9, 8, 7, "f32"), epilogue_oracle=lambda acc: acc.clip(-2, 3), **options).check(
+        device
+    )
+
+
 def test_scalars_of_every_type(device, rng):
     a, b = operands(rng, 40, 48, 32, "f16")
     for value in (2, 4):

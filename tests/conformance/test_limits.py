@@ -1,0 +1,95 @@
+"""The limits in docs/c-api.md: a call at one works on every device, and a call one past it is refused."""
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from harness import TENSOR_CORES, Case, operands, place, poisoned, product, small_integers, wide
+
+LONGEST_SIDE = 2**31 - 2**20 - 1  # on a GPU
+
+
+def test_32_axes_of_which_few_merge(device, rng):
+    a = place(small_integers(rng, (*[2, 1] * 3, *[1] * 24, 3, 5), "f32"))
+    b = place(small_integers(rng, (*[1, 2] * 3, *[1] * 24, 5, 4), "f32"))
+    product(a, b).check(device)
+
+
+def test_32_tensors_as_inputs(device, rng):
+    shapes = [(24, 40), (40,), (24, 1), ()]
+    inputs = {f"x{i}": place(small_integers(rng, shapes[i % 4], "f16")) for i in range(32)}
+    total = sum(i * wide(x) for i, x in enumerate(inputs.values()))
+    epilogue = "acc" + "".join(f" + {i} * x{i}" for i in range(32))
+    a, b = operands(rng, 24, 40, 64, "f16")
+    case = product(a, b, "f32", epilogue=epilogue, inputs=inputs, epilogue_oracle=lambda acc: acc + total)
+    case.check_every_routine(device, TENSOR_CORES)
+
+
+def longest(name):
+    """4096 characters, 256 values and operations and 100 levels, which come to 99 * name - 27."""
+    return (name + f" + {name}" * 72 + f" + ({name} - 1)" * 27 + f" + -{name}").ljust(4096)
+
+
+def test_two_of_the_longest_expressions(device, rng):
+    a, b = operands(rng, 24, 40, 8, "f32")
+    want = 99 * (wide(a) @ wide(b)) - 27
+    out, out2 = (poisoned((24, 40), "f32") for _ in range(2))
+    options = {"epilogue": longest("acc"), "epilogue2": longest("acc"), "want": want, "want2": want}
+    Case(tw.matmul, a, b, out=out, out2=out2, **options).check(device)
+
+
+def test_the_deepest_nest_of_calls(device, rng):
+    case = product(
+        *operands(rng, 24, 40, 8, "f32"), epilogue="abs(" * 100 + "acc" + ")" * 100, epilogue_oracle=abs
+    )
+    case.check(device)
+
+
+@pytest.mark.parametrize(
+    "options, says",
+    [
+        ({"epilogue": "acc".ljust(4097)}, "4096 characters"),
+        ({"epilogue": "acc" + " + 1" * 101}, "100 levels"),
+        ({"epilogue": "(" * 101 + "acc" + ")" * 101}, "100 levels"),
+        ({"epilogue": "acc" + " + acc * acc" * 64}, "256 values"),
+        ({"epilogue": longest("acc"), "prologue_a": longest("a"), "prologue_b": "-b"}, "512 in all"),
+        ({"inputs": {"x" * 20001: 1}}, "20000 bytes"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_expression_one_past_a_limit(device, options, says):
+    with pytest.raises(ValueError, match=says):
+        tw.matmul(np.ones((2, 2)), np.ones((2, 2)), device=device, **options)
+
+
+@pytest.mark.parametrize("axis", range(3), ids="mnk")
+def test_the_longest_side(device, axis):
+    def plan(length):
+        m, n, k = (length if i == axis else 8 for i in range(3))
+        return tw.explain(tw.matmul, tw.Spec((m, k), "f16"), tw.Spec((k, n), "f16"), device=device)
+
+    most, says = (2**52, "2.56 bytes") if device == "cpu" else (LONGEST_SIDE, f"the limit is {LONGEST_SIDE}")
+    assert plan(most).blueprint
+    with pytest.raises(ValueError, match=says):
+        plan(most + 1)
+
+
+def test_the_widest_stride_dilation_and_padding(device):
+    x = place(np.zeros((1, 1, 2**20 + 1), np.float32))
+    x[..., [0, -1]] = 1, 2
+    w, want = place(np.float32([[[10, 100]]])), np.zeros(1025)
+    want[:2] = 210, 20
+    options = {"stride": 2**20, "dilation": 2**20, "padding": ((0, 2**30),)}
+    Case(tw.conv, x, w, out=poisoned((1, 1, 1025), "f32"), want=want, **options).check(device)
+    for name, past in {"stride": 2**20 + 1, "dilation": 2**20 + 1, "padding": 2**30 + 1}.items():
+        with pytest.raises(ValueError, match=f"{name}.0. is {past}; .* at most {past - 1}"):
+            tw.conv(x, w, device=device, **options | {name: past})
+
+
+def test_the_most_forms_of_phase():
+    """With this dilation each tap has a phase to itself, and no two phases are alike."""
+    x, w = np.ones((1, 1, 1, 1), np.float32), np.arange(65 * 64, dtype=np.float32).reshape(1, 1, 65, 64)
+    y = tw.conv_transpose(x, w[:, :, :64], stride=64, dilation=63)
+    assert (y[..., ::63, ::63] == w[:, :, :64]).all() and y.sum(dtype=float) == w[:, :, :64].sum(dtype=float)
+    with pytest.raises(ValueError, match="the limit is 4096"):
+        tw.conv_transpose(x, w, stride=(65, 64), dilation=(64, 63))
