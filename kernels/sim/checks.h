@@ -1,7 +1,7 @@
 /* Kernels are compiled with the instrumentation of two sanitizers and without their libraries. These are the
- * functions that it calls: so each plain load and store is checked, with no handler of signals. */
+ * functions that it calls: so each plain load and store is checked, with no handler of signals.
+ * dialect.h ends with this file. */
 #pragma once
-#include "dialect.h"
 
 #ifdef SIM_CHECKS
 #define SIM_HOOK SIM_UNCHECKED __attribute__((used))
