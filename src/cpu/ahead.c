@@ -1,6 +1,5 @@
-#include "cpu/ahead.h"
-
-#include "expr/expr.h"
+/* Which memory the microkernels are to prefetch. A region may be wrong or empty: that costs only time. */
+#include "cpu/block.h"
 
 /* Rows that touch become one run, unless that would keep more urgent regions waiting. */
 static tw_region region_at(const void *base, int64_t offset, int64_t pitch, int64_t rows, int64_t bytes) {
@@ -11,11 +10,11 @@ static tw_region region_at(const void *base, int64_t offset, int64_t pitch, int6
                                                            : (tw_region){start, pitch, rows, bytes};
 }
 
-tw_region tw_operand_region(const tw_source *source, tw_range lines, tw_range depth) {
+/* Of patches, it is the pixels under the last taps, which nothing has read yet. */
+static tw_region operand_region(const tw_source *source, tw_range lines, tw_range depth) {
     const tw_operand *operand = source->operand;
     const bool along_k = operand->reads_along_k;
-    const tw_walk *inner = along_k ? &operand->along : &operand->across,
-                  *outer = along_k ? &operand->across : &operand->along;
+    const tw_walk *inner = tw_inner(operand), *outer = tw_outer(operand);
     const tw_range rows = along_k ? lines : depth, cols = along_k ? depth : lines;
     if (operand->is_quantized || inner->axes[0].stride != 1 || depth.count == 0) return (tw_region){0};
     const int64_t size = operand->size, down = outer->axes[0].stride;
@@ -29,7 +28,8 @@ tw_region tw_operand_region(const tw_source *source, tw_range lines, tw_range de
     return region_at(source->data, offset * size, down * size, rows.count, count * size);
 }
 
-tw_region tw_channels_region(const tw_source *source, tw_range lines, tw_range depth, tw_range channels) {
+/* The same for some channels of a depthwise convolution's image. */
+static tw_region channels_region(const tw_source *source, tw_range lines, tw_range depth, tw_range channels) {
     const tw_operand *image = source->operand;
     const int64_t offset = image->origin + tw_run_at(&image->across, lines.first, 1).offset +
                            tw_run_at(&image->along, depth.first + depth.count - 1, 1).offset + channels.first;
@@ -37,28 +37,49 @@ tw_region tw_channels_region(const tw_source *source, tw_range lines, tw_range d
                      lines.count, channels.count * image->size);
 }
 
-tw_region tw_output_region(const tw_problem *problem, const tw_binding *bindings, int slot, tw_block block) {
+/* Of an output, or an epilogue's input. */
+static tw_region output_region(const tw_block *block, int slot, tw_range rows) {
+    const tw_problem *problem = &block->call->step->problem;
     const tw_view *view = &problem->views[slot];
-    const tw_address address = bindings[slot].address;
-    const int64_t size = (int64_t)tw_type_size(view->type),
-                  down = tw_offset(1, TW_AXES, problem->m_axes, view->row);
-    const int64_t offset = tw_offset(block.batch, TW_BATCH_AXES, problem->batch_axes, view->batch) +
-                           tw_offset(block.row, TW_AXES, problem->m_axes, view->row) +
-                           block.col * view->col[0];
-    if (view->col[0] == 1)
-        return region_at(address.buffer, address.offset + offset * size, down * size, block.rows,
-                         block.cols * size);
-    if (down != 1) return (tw_region){0};
-    return region_at(address.buffer, address.offset + offset * size, view->col[0] * size, block.cols,
-                     block.rows * size);
+    const bool swap = block->call->layout->blueprint.swap;
+    const tw_range m = swap ? block->cols : rows, n = swap ? rows : block->cols;
+    const int64_t size = TYPE_BYTES(view->type), down = tw_offset(1, TW_AXES, problem->m_axes, view->row);
+    const int64_t offset =
+        (tw_offset(m.first, TW_AXES, problem->m_axes, view->row) + n.first * view->col[0]) * size;
+    const char *batch = tw_batch_address(problem, block->call->bindings, slot, block->batch);
+    if (view->col[0] == 1) return region_at(batch, offset, down * size, m.count, n.count * size);
+    return down == 1 ? region_at(batch, offset, view->col[0] * size, n.count, m.count * size)
+                     : (tw_region){0};
 }
 
-int tw_largest_input(const tw_problem *problem) {
-    const uint64_t read = tw_expr_slots(problem, problem->exprs[TW_OUT]);
-    for (int slot = TW_FIRST_INPUT; slot < problem->view_count; slot++) {
-        const tw_view *view = &problem->views[slot];
-        if (read >> slot & 1 && view->col[0] != 0 && tw_offset(1, TW_AXES, problem->m_axes, view->row) != 0)
-            return slot;
+void tw_look_ahead(const tw_block *block, const tw_block *next, tw_range rows, int64_t p, tw_ahead *ahead) {
+    const tw_cpu_step *step = block->call->step;
+    const tw_cpu_layout *layout = block->call->layout;
+    const tw_cpu_blueprint *plan = &layout->blueprint;
+    /* The next pass over the rows is deeper in this block, or else the next block's first. */
+    const bool is_last = p + plan->kc >= block->slice.count;
+    const tw_block *later = is_last ? next : block;
+    const tw_range later_depth =
+        later ? tw_part_of(later->slice, is_last ? 0 : p + plan->kc, plan->kc) : block->slice;
+    /* The next strip is further down, or else that pass's first. */
+    const int64_t done = rows.first + rows.count - block->rows.first;
+    const bool moves_down = done < block->rows.count;
+    const tw_block *beside = moves_down ? block : later;
+    if (beside) {
+        const tw_range lines = tw_part_of(beside->rows, moves_down ? done : 0, plan->strip);
+        const tw_range depth = moves_down ? tw_part_of(block->slice, p, plan->kc) : later_depth;
+        ahead->regions[TW_NEXT_LEFT] = step->depthwise_group
+                                           ? channels_region(&beside->left, lines, depth, beside->cols)
+                                           : operand_region(&beside->left, lines, depth);
     }
-    return 0;
+    const bool will_be_kept =
+        later && layout->keeps_right && later->column == block->column && (is_last || tw_is_kept(block));
+    if (later && !will_be_kept && rows.first == block->rows.first)
+        ahead->regions[TW_NEXT_RIGHT] = operand_region(&later->right, later->cols, later_depth);
+    if (plan->split == 1 && (layout->sums_in_output ? p == 0 : is_last)) {
+        if (step->largest_input)
+            ahead->regions[TW_NEXT_INPUT] = output_region(block, step->largest_input, rows);
+        ahead->regions[TW_NEXT_OUTPUT] = output_region(block, TW_OUT, rows);
+    }
+    if (ahead->cursor.at == 0) ahead->cursor = tw_next_run(ahead);
 }

@@ -5,7 +5,6 @@
 #include "core/fields.h"
 #include "core/types.h"
 #include "cpu/depthwise.h"
-#include "cpu/pack.h"
 #include "cpu/step.h"
 #include "cpu/threads/tasks.h"
 
@@ -98,6 +97,12 @@ static bool right_should_stay(const tw_cpu_layout *layout) {
            is_compact(layout->right, plan->kc) || (plan->kc <= 32 && plan->mc <= 4 * layout->kernel->mr);
 }
 
+static tw_packing packing_of(const tw_cpu_layout *layout, tw_type type) {
+    const int64_t size = TYPE_BYTES(type);
+    return (tw_packing){type, size, layout->word, .pitch = layout->blueprint.kc * size,
+                        .granule = tw_max(layout->kernel->granule, layout->word / size)};
+}
+
 static const char *decide_packing(const tw_cpu_step *step, tw_cpu_layout *layout) {
     tw_cpu_blueprint *plan = &layout->blueprint;
     const tw_microkernel *kernel = layout->kernel;
@@ -111,9 +116,10 @@ static const char *decide_packing(const tw_cpu_step *step, tw_cpu_layout *layout
         return "a dot kernel reads the right operand as it lies";
     if (!plan->pack_right && !right_stays) return "the kernel cannot read the right operand as it lies";
     const int64_t copies = kernel->form == TW_FORM_LANES ? kernel->nr : 1;
-    layout->left_pitch = tw_padded_pitch(copies * plan->kc * (int64_t)tw_type_size(kernel->left));
-    layout->right_pitch = plan->kc * (int64_t)tw_type_size(kernel->right);
-    layout->width = tw_min(kernel->nr, tw_round_up(plan->nc, kernel->lanes));
+    layout->left_packing = packing_of(layout, kernel->left),
+    layout->right_packing = packing_of(layout, kernel->right);
+    layout->left_packing.pitch = tw_padded_pitch(copies * layout->left_packing.pitch);
+    layout->right_packing.width = tw_min(kernel->nr, tw_round_up(plan->nc, kernel->lanes));
     return NULL;
 }
 
@@ -146,16 +152,16 @@ static void place_sums(const tw_cpu_step *step, tw_cpu_layout *layout) {
 
 static const char *share_workspace(const tw_cpu_step *step, tw_cpu_layout *layout) {
     const tw_cpu_blueprint *plan = &layout->blueprint;
-    const int64_t right_lines = tw_round_up(plan->nc, layout->width);
+    const int64_t right_lines = tw_round_up(plan->nc, layout->right_packing.width);
     const int64_t sums_rows = step->problem.k > plan->kc ? plan->mc : plan->strip;
     const bool holds_sums = !layout->sums_in_output && plan->split == 1;
     const int64_t passes = tw_max(1, layout->slice / plan->kc);
-    layout->right_bytes = plan->pack_right ? tw_round_up(right_lines * layout->right_pitch, 64) : 0;
+    layout->right_bytes = plan->pack_right ? tw_round_up(right_lines * layout->right_packing.pitch, 64) : 0;
     layout->keeps_right =
         plan->pack_right && plan->bc == 1 && layout->row_blocks > 1 &&
         (passes == 1 || passes <= tw_min(tw_cache_size(2), 2 << 20) * 5 / 8 / layout->right_bytes);
     layout->left_at = TW_STAGE_AT + TW_STAGE_BYTES;
-    layout->right_at = layout->left_at + (plan->pack_left ? plan->strip * layout->left_pitch : 0);
+    layout->right_at = layout->left_at + (plan->pack_left ? plan->strip * layout->left_packing.pitch : 0);
     layout->sums_at = layout->right_at + layout->right_bytes * (layout->keeps_right ? passes : 1);
     layout->workspace_bytes = layout->sums_at + (holds_sums ? sums_rows * layout->sums_pitch : 0);
     return layout->workspace_bytes > TW_WORKSPACE_BYTES ? "its blocks do not fit a thread's workspace" : NULL;
@@ -189,7 +195,7 @@ const char *tw_cpu_lay_out(const tw_cpu_step *step, const tw_cpu_blueprint *blue
         .kernel = kernel,
         .left = &step->operands[blueprint->swap],
         .right = &step->operands[!blueprint->swap],
-        .word = (int64_t)tw_type_size(kernel->sum),
+        .word = TYPE_BYTES(kernel->sum),
     };
     tw_cpu_blueprint *plan = &layout->blueprint;
     place_sums(step, layout);

@@ -2,7 +2,6 @@
 #include <math.h>
 
 #include "core/types.h"
-#include "cpu/pack.h"
 #include "cpu/step.h"
 
 static const double CALL = 30, WAKE = 4000;    /* a microkernel's call, and sharing a job */
@@ -43,7 +42,7 @@ static double block_cycles(const tw_microkernel *kernel, int64_t rows, int64_t c
 
 /* For one element. Patches overlap, so most of theirs are in cache already. */
 static double packing_cycles(const tw_operand *operand, tw_type type, bool to_rows) {
-    const tw_axis *inner = operand->reads_along_k ? operand->along.axes : operand->across.axes;
+    const tw_axis *inner = tw_inner(operand)->axes;
     const double size = (double)tw_type_size(type);
     const bool is_staged = !tw_lies_as(operand, type) || inner->stride != 1,
                is_direct = to_rows && operand->reads_along_k;
@@ -60,9 +59,9 @@ static double packing_cycles(const tw_operand *operand, tw_type type, bool to_ro
 
 /* For one element, which is read in runs of `run` bytes. The hardware prefetches only long ones. */
 static double fetching_cycles(const tw_operand *operand, int64_t lines, int64_t depth) {
-    const tw_walk *outer = operand->reads_along_k ? &operand->across : &operand->along;
     const int64_t inner = operand->reads_along_k ? depth : lines;
-    const double run = outer->axes[0].stride == inner ? INFINITY : (double)(tw_max(inner, 1) * operand->size);
+    const double run =
+        tw_outer(operand)->axes[0].stride == inner ? INFINITY : (double)(tw_max(inner, 1) * operand->size);
     return FETCH * (double)operand->size *
            (operand->is_matrix ? 1 + (operand->reads_along_k ? 256 : 512) / run : 0.5);
 }

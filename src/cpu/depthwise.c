@@ -1,6 +1,6 @@
 #include "cpu/depthwise.h"
 
-#include "core/types.h"
+#include "cpu/block.h"
 #include "cpu/planes.h"
 
 /* Whether a group has as many inputs as outputs, a few of them, and all the channels lie in one run. */
@@ -37,34 +37,34 @@ void tw_turn_groups_into_columns(tw_problem *problem, int group) {
     }
 }
 
-/* Copies a tile's pixels, tap after tap, and points the tile at the copies. */
-static void convert_pixels(const tw_microkernel *kernel, const tw_depthwise_strip *strip, tw_tile *tile,
-                           tw_tap *taps) {
-    const tw_operand *image = strip->image->operand;
-    const int64_t size = (int64_t)tw_type_size(kernel->left), pitch = tile->cols * size;
+/* Copies a tile's pixels into the kernel's type, tap after tap, and points the tile at the copies. */
+static void convert_pixels(const tw_block *block, tw_tile *tile, tw_tap *taps) {
+    const tw_cpu_layout *layout = block->call->layout;
+    const int64_t pitch = tile->cols * layout->word;
+    char *copies = block->workspace + layout->left_at;
     for (int64_t p = 0; p < tile->depth; p++) {
         taps[p] = (tw_tap){p * tile->rows * pitch, tile->taps[p].k, tile->taps[p].member};
-        const tw_plane from = {(char *)tile->left.data + tile->taps[p].left, tile->left.line, image->size,
-                               image->type};
-        tw_copy_plane((tw_plane){strip->converted + taps[p].left, pitch, size, kernel->left}, from,
+        const tw_plane from = {(char *)tile->left.data + tile->taps[p].left, tile->left.line,
+                               layout->left->size, layout->left->type};
+        tw_copy_plane((tw_plane){copies + taps[p].left, pitch, layout->word, layout->kernel->left}, from,
                       tile->rows, tile->cols);
     }
-    tile->left = (tw_lines){.data = strip->converted, .line = pitch};
+    tile->left = (tw_lines){.data = copies, .line = pitch};
     tile->taps = taps;
 }
 
 /* Rows that have the same taps, across all the columns. */
-static void multiply_rows(const tw_microkernel *kernel, const tw_depthwise_strip *strip,
-                          const tw_tile *rows) {
+static void multiply_rows(const tw_block *block, const tw_tile *rows) {
+    const tw_cpu_layout *layout = block->call->layout;
     tw_tap converted[TW_MOST_TAPS];
-    for (int64_t j = 0; j < rows->cols; j += kernel->nr) {
+    for (int64_t j = 0; j < rows->cols; j += layout->kernel->nr) {
         tw_tile tile = *rows;
-        tile.cols = tw_min(kernel->nr, rows->cols - j);
-        tile.left.data += (strip->first_col + j) * strip->image->operand->size;
-        tile.right.data += j * strip->right_pitch;
-        tile.sums += j * (int64_t)tw_type_size(kernel->sum);
-        if (strip->converted) convert_pixels(kernel, strip, &tile, converted);
-        kernel->multiply(&tile);
+        tile.cols = tw_min(layout->kernel->nr, rows->cols - j);
+        tile.left.data += (block->cols.first + j) * layout->left->size;
+        tile.right.data += j * tile.right.line;
+        tile.sums += j * layout->word;
+        if (layout->blueprint.pack_left) convert_pixels(block, &tile, converted);
+        layout->kernel->multiply(&tile);
     }
 }
 
@@ -74,47 +74,46 @@ typedef struct reach {
     tw_range inside;
 } reach;
 
-static void find_reaches(const tw_depthwise_strip *strip, const tw_run *rows, reach *reaches) {
-    const tw_operand *image = strip->image->operand;
-    for (int64_t p = 0; p < strip->depth.count;) {
-        const tw_run taps = tw_run_at(&image->along, strip->depth.first + p, strip->depth.count - p);
+static void find_reaches(const tw_block *block, tw_range depth, const tw_run *rows, reach *reaches) {
+    const tw_operand *image = block->left.operand;
+    for (int64_t p = 0; p < depth.count;) {
+        const tw_run taps = tw_run_at(&image->along, depth.first + p, depth.count - p);
         for (int64_t i = 0; i < taps.count; i++, p++) {
             reaches[p].offset =
                 (image->origin + rows->offset + taps.offset + i * taps.axis->stride) * image->size;
             reaches[p].inside = i > 0 && taps.axis->window == TW_NO_WINDOW
                                     ? reaches[p - 1].inside
-                                    : tw_clip(strip->image->problem, &taps, i, rows);
+                                    : tw_clip(block->left.problem, &taps, i, rows);
         }
     }
 }
 
-void tw_multiply_depthwise(const tw_microkernel *kernel, const tw_depthwise_strip *strip,
-                           const tw_tile *whole) {
-    const tw_operand *image = strip->image->operand;
+void tw_multiply_depthwise(const tw_block *block, tw_range lines, tw_range depth, const tw_tile *strip) {
+    const tw_operand *image = block->left.operand;
     reach reaches[TW_MOST_TAPS] = {0};
     tw_tap taps[TW_MOST_TAPS];
-    tw_tile rows = *whole;
-    rows.left = (tw_lines){.data = strip->image->data, .line = image->across.axes[0].stride * image->size};
+    tw_tile rows = *strip;
+    rows.left = (tw_lines){.data = block->left.data, .line = image->across.axes[0].stride * image->size};
     rows.taps = taps;
-    for (int64_t done = 0; done < strip->rows.count;) {
-        const tw_run run = tw_run_at(&image->across, strip->rows.first + done, strip->rows.count - done);
-        find_reaches(strip, &run, reaches);
+    for (int64_t done = 0; done < lines.count;) {
+        const tw_run run = tw_run_at(&image->across, lines.first + done, lines.count - done);
+        find_reaches(block, depth, &run, reaches);
         for (int64_t row = 0; row < run.count; row += rows.rows, done += rows.rows) {
-            int64_t end = tw_min(row + kernel->mr, run.count);
+            int64_t end = tw_min(row + block->call->layout->kernel->mr, run.count);
             rows.depth = 0;
-            for (int64_t p = 0; p < strip->depth.count; p++) {
+            for (int64_t p = 0; p < depth.count; p++) {
                 const int64_t first = reaches[p].inside.first, last = first + reaches[p].inside.count - 1;
                 if (row > last) continue;
                 end = tw_min(end, row < first ? first : last + 1);
-                const int64_t member = (strip->depth.first + p) & (whole->group - 1);
+                const int64_t member = (depth.first + p) & (strip->group - 1);
                 if (row >= first)
                     taps[rows.depth++] =
                         (tw_tap){reaches[p].offset - member * image->size + row * rows.left.line, (int32_t)p,
                                  (int32_t)member};
             }
             rows.rows = end - row;
-            rows.sums = whole->sums + done * whole->pitch;
-            multiply_rows(kernel, strip, &rows);
+            rows.sums = strip->sums + done * strip->pitch;
+            multiply_rows(block, &rows);
         }
     }
 }

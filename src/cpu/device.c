@@ -1,15 +1,16 @@
 /* The CPU as a device. */
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "core/fields.h"
-#include "cpu/ahead.h"
 #include "cpu/depthwise.h"
 #include "cpu/quantized.h"
 #include "cpu/step.h"
 #include "cpu/threads/tasks.h"
+#include "expr/expr.h"
 
 /* Leaves int8 at TW_INT8_NONE or below if the product goes through the usual loops. */
 static tw_status choose_int8(const tw_problem *problem, tw_cpu_blueprint *forced) {
@@ -24,55 +25,84 @@ static tw_status choose_int8(const tw_problem *problem, tw_cpu_blueprint *forced
     return refusal ? tw_fail(TW_ERR_BLUEPRINT, "blueprint: %s", refusal) : TW_OK;
 }
 
+/* The first input that has an element for each of the output's; 0 if there is none. */
+static int largest_input(const tw_problem *problem) {
+    const uint64_t read = tw_expr_slots(problem, problem->exprs[TW_OUT]);
+    for (int slot = TW_FIRST_INPUT; slot < problem->view_count; slot++) {
+        const tw_view *view = &problem->views[slot];
+        if (read >> slot & 1 && view->col[0] != 0 && tw_offset(1, TW_AXES, problem->m_axes, view->row) != 0)
+            return slot;
+    }
+    return 0;
+}
+
+static tw_status decide(tw_cpu_step *step, const char *blueprint) {
+    tw_problem *problem = &step->problem;
+    TW_TRY(tw_check_isa_setting());
+    TW_TRY(tw_threads_in_use(&step->first.threads));
+    TW_TRY(tw_cpu_parse_blueprint(blueprint, &step->forced));
+    TW_TRY(choose_int8(problem, &step->forced));
+    if (step->forced.int8 > TW_INT8_NONE) return TW_OK;
+    step->depthwise_group = tw_depthwise_group(problem);
+    if (step->depthwise_group) tw_turn_groups_into_columns(problem, step->depthwise_group);
+    step->largest_input = largest_input(problem);
+    for (int slot = TW_A; slot <= TW_B; slot++) tw_describe_operand(problem, slot, &step->operands[slot]);
+    TW_TRY(tw_cpu_choose(step, step->first.threads, &step->first.layout));
+    const int split = step->first.layout.blueprint.split;
+    if (split > 1)
+        step->base.scratch_size =
+            (size_t)(split * problem->batches * problem->m * problem->n * step->first.layout.word);
+    return TW_OK;
+}
+
+static void discard(tw_step *step) {
+    for (tw_cpu_choice *choice = ((tw_cpu_step *)step)->others, *next; choice; choice = next) {
+        next = choice->next;
+        free(choice);
+    }
+    free(step);
+}
+
 static tw_status prepare(tw_device *device, const tw_problem *problem, const char *blueprint,
                          tw_step **made) {
-    int threads;
-    tw_cpu_blueprint forced;
-    TW_TRY(tw_check_isa_setting());
-    TW_TRY(tw_threads_in_use(&threads));
-    TW_TRY(tw_cpu_parse_blueprint(blueprint, &forced));
-    TW_TRY(choose_int8(problem, &forced));
     tw_cpu_step *step = malloc(sizeof *step);
     if (!step) return tw_fail(TW_ERR_NO_MEMORY, "out of memory for a plan");
-    step->base.device = device, step->base.problem = *problem;
-    step->forced = forced, step->threads = threads;
-    step->problem = *problem, step->depthwise_group = tw_depthwise_group(problem);
-    if (step->depthwise_group) tw_turn_groups_into_columns(&step->problem, step->depthwise_group);
-    step->largest_input = tw_largest_input(&step->problem);
-    for (int slot = TW_A; slot <= TW_B; slot++)
-        tw_describe_operand(&step->problem, slot, &step->operands[slot]);
-    tw_cpu_layout layout;
-    const tw_status status = tw_cpu_choose(step, threads, &layout);
-    if (status != TW_OK) {
+    step->base.device = device, step->base.scratch_size = 0;
+    step->base.problem = step->problem = *problem;
+    atomic_init(&step->others, NULL);
+    const tw_status status = decide(step, blueprint);
+    if (status == TW_OK)
+        *made = &step->base;
+    else
         free(step);
-        return status;
-    }
-    step->layout = layout;
-    const int split = layout.blueprint.split;
-    step->base.scratch_size =
-        split > 1 && forced.int8 <= TW_INT8_NONE
-            ? (size_t)(split * problem->batches * problem->m * problem->n * step->layout.word)
-            : 0;
-    *made = &step->base;
-    return TW_OK;
+    return status;
+}
+
+/* Choosing takes longer than a small product, so a choice is kept if there is memory for it. */
+static const tw_cpu_layout *layout_for(tw_cpu_step *step, int threads, tw_cpu_layout *spare) {
+    if (step->first.threads == threads) return &step->first.layout;
+    for (const tw_cpu_choice *choice = step->others; choice; choice = choice->next)
+        if (choice->threads == threads) return &choice->layout;
+    (void)tw_cpu_choose(step, threads, spare); /* whether it fails does not depend on the threads */
+    tw_cpu_choice *kept = malloc(sizeof *kept);
+    if (!kept) return spare;
+    *kept = (tw_cpu_choice){threads, *spare, step->others};
+    while (!atomic_compare_exchange_weak(&step->others, &kept->next, kept)) continue;
+    return spare;
 }
 
 static tw_status run(const tw_step *base, const tw_binding *bindings, void *scratch, void *stream,
                      bool is_later) {
-    (void)is_later;
-    const tw_cpu_step *step = (const tw_cpu_step *)base;
-    const int threads = tw_thread_count();
-    (void)stream;
+    tw_cpu_step *step = (tw_cpu_step *)base;
+    tw_cpu_layout spare;
+    (void)stream, (void)is_later;
     if (step->forced.int8 > TW_INT8_NONE)
         return tw_multiply_in_int8(&step->problem, bindings, (tw_int8_way)step->forced.int8);
-    if (threads == step->threads) return tw_cpu_multiply(step, &step->layout, bindings, scratch);
-    tw_cpu_layout layout;
-    TW_TRY(tw_cpu_choose(step, threads, &layout));
-    return tw_cpu_multiply(step, &layout, bindings, scratch);
+    return tw_cpu_multiply(step, layout_for(step, tw_thread_count(), &spare), bindings, scratch);
 }
 
 static void explain(const tw_cpu_step *step, tw_text *text) {
-    const tw_cpu_layout *layout = &step->layout;
+    const tw_cpu_layout *layout = &step->first.layout;
     const tw_cpu_blueprint *plan = &layout->blueprint;
     const char *names[] = {"A", "B"}, *ways[] = {"read where it lies", "packed"};
     tw_print(text, "%s makes tiles of %d lines of %s (%s) by %d lines of %s (%s), %d deep.\n",
@@ -102,13 +132,11 @@ static tw_status describe(const tw_step *base, tw_topic topic, tw_text *text) {
         describe_int8(step, topic, text);
         return tw_text_status(text);
     }
-    if (topic == TW_TOPIC_BLUEPRINT) tw_cpu_print_blueprint(&step->layout.blueprint, text);
+    if (topic == TW_TOPIC_BLUEPRINT) tw_cpu_print_blueprint(&step->first.layout.blueprint, text);
     if (topic == TW_TOPIC_EXPLANATION) explain(step, text);
     if (topic == TW_TOPIC_CANDIDATES) tw_cpu_print_candidates(step, text);
     return tw_text_status(text);
 }
-
-static void discard(tw_step *step) { free(step); }
 
 static tw_status allocate(tw_device *device, void *stream, size_t size, void **buffer) {
     enum { ALIGNMENT = 256 };

@@ -22,7 +22,7 @@ typedef struct target {
 typedef struct evaluation {
     const tw_problem *problem;
     const tw_binding *bindings;
-    tw_block block;
+    tw_area block;
     bool has_nested_rows;
     tw_plane self;
     target targets[2];
@@ -37,18 +37,15 @@ static tw_plane plane_of_slot(const evaluation *e, int slot) {
     const tw_binding *binding = &e->bindings[slot];
     const tw_type type = tw_storage_type(view->type);
     if (view->is_scalar) return (tw_plane){(char *)&binding->bits, 0, 0, type};
-    const tw_block *block = &e->block;
-    int64_t offset = tw_offset(block->batch, TW_BATCH_AXES, e->problem->batch_axes, view->batch);
-    int64_t row_stride = view->row[0];
+    const tw_area *block = &e->block;
+    const int64_t size = TYPE_BYTES(type), across = view->col[0] * size;
+    int64_t down = view->row[0] * size, first_row = block->row * down;
     if (e->has_nested_rows) {
-        offset += tw_offset(block->row, TW_AXES, e->problem->m_axes, view->row);
-        row_stride = tw_offset(1, TW_AXES, e->problem->m_axes, view->row);
-    } else {
-        offset += block->row * row_stride;
+        down = tw_offset(1, TW_AXES, e->problem->m_axes, view->row) * size;
+        first_row = tw_offset(block->row, TW_AXES, e->problem->m_axes, view->row) * size;
     }
-    const int64_t size = TYPE_BYTES(type), down = row_stride * size, across = view->col[0] * size;
     char *data =
-        (char *)binding->address.buffer + binding->address.offset + offset * size + block->col * across;
+        tw_batch_address(e->problem, e->bindings, slot, block->batch) + first_row + block->col * across;
     return block->transposed ? (tw_plane){data, across, down, type} : (tw_plane){data, down, across, type};
 }
 
@@ -183,7 +180,7 @@ static void evaluate_block(evaluation *e) {
 }
 
 /* Leaves the rest unset, since clearing it would take longer than a small product. */
-static void begin(evaluation *e, const tw_problem *problem, const tw_binding *bindings, tw_block block) {
+static void begin(evaluation *e, const tw_problem *problem, const tw_binding *bindings, tw_area block) {
     e->problem = problem;
     e->bindings = bindings;
     e->block = block;
@@ -202,7 +199,7 @@ static int64_t even_rows(const tw_problem *problem) {
     return run;
 }
 
-void tw_cpu_finish(const tw_problem *problem, const tw_binding *bindings, tw_block block, const void *sums,
+void tw_cpu_finish(const tw_problem *problem, const tw_binding *bindings, tw_area block, const void *sums,
                    int64_t pitch) {
     evaluation e;
     begin(&e, problem, bindings, block);
@@ -219,7 +216,7 @@ void tw_cpu_finish(const tw_problem *problem, const tw_binding *bindings, tw_blo
     }
 }
 
-void tw_cpu_prologue(const tw_problem *problem, const tw_binding *bindings, int slot, tw_block block,
+void tw_cpu_prologue(const tw_problem *problem, const tw_binding *bindings, int slot, tw_area block,
                      void *values, int64_t pitch) {
     evaluation e;
     begin(&e, problem, bindings, block);

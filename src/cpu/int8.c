@@ -36,7 +36,7 @@ typedef struct task {
     const product *whole;
     workspace *room;
     tw_reader reader;
-    tw_block block;
+    tw_area block;
     int piece_units; /* with room for a vector of zeros */
     int64_t x_pitch;
 } task;
@@ -78,7 +78,7 @@ static void round_stretch(const task *t, int64_t first, int64_t end) {
         for (int64_t k = first; k < end; k += TW_PIECE) {
             const int64_t count = tw_min(TW_PIECE, end - k), padded = tw_round_up(count, TW_CHUNK);
             tw_cpu_prologue(whole->problem, whole->bindings, TW_A,
-                            (tw_block){t->block.batch, t->block.row + row, k, 1, count, false},
+                            (tw_area){t->block.batch, t->block.row + row, k, 1, count, false},
                             t->room->values, 0);
             memset(t->room->values + count, 0, (size_t)(padded - count) * sizeof(f32));
             for (int64_t at = 0; at < padded; at += t->whole->piece_depth)
@@ -131,9 +131,7 @@ static void multiply_task(const void *context, int64_t index, char *memory) {
     const int64_t across = tw_ceil_div(problem->n, whole->cols), down = tw_ceil_div(problem->m, whole->rows);
     const int64_t batch = index / across / down, row = index / across % down * whole->rows,
                   col = index % across * whole->cols;
-    const tw_address address = whole->bindings[TW_B].address;
-    u8 *weights = (u8 *)address.buffer + address.offset +
-                  tw_offset(batch, TW_BATCH_AXES, problem->batch_axes, b->batch);
+    u8 *weights = (u8 *)tw_batch_address(problem, whole->bindings, TW_B, batch);
     task t = {.whole = whole,
               .room = (workspace *)memory,
               .reader = tw_reader_of(open_quantized(b->scheme, weights, (int)problem->n, (int)problem->k)),

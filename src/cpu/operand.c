@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "core/types.h"
-#include "cpu/finish.h"
 #include "cpu/planes.h"
 #include "cpu/quantized.h"
 
@@ -52,7 +51,7 @@ void tw_describe_operand(const tw_problem *problem, int slot, tw_operand *operan
     *operand = (tw_operand){
         .slot = slot,
         .type = tw_storage_type(view->type),
-        .size = (int64_t)tw_type_size(view->type),
+        .size = TYPE_BYTES(view->type),
         .lines = is_a ? problem->m : problem->n,
         .across = walk_of(problem, is_a ? problem->m_axes : n_axes, is_a ? view->row : view->col, windowed),
         .along = walk_of(problem, problem->k_axes, is_a ? view->col : view->row, windowed),
@@ -161,27 +160,21 @@ void tw_gather(const tw_source *source, tw_range lines, tw_range depth, tw_type 
     const tw_operand *operand = source->operand;
     const tw_range rows = operand->reads_along_k ? lines : depth,
                    cols = operand->reads_along_k ? depth : lines;
-    const tw_walk *outer = operand->reads_along_k ? &operand->across : &operand->along;
-    const tw_walk *inner = operand->reads_along_k ? &operand->along : &operand->across;
-    rectangle area = {.source = source, .type = type, .size = (int64_t)tw_type_size(type)};
+    rectangle area = {.source = source, .type = type, .size = TYPE_BYTES(type)};
     if (operand->is_quantized) {
         tw_gather_quantized(source, rows, cols, type, to);
         return;
     }
     if (operand->has_prologue) {
-        const tw_block block = {.batch = source->batch,
-                                .row = rows.first,
-                                .col = cols.first,
-                                .rows = rows.count,
-                                .cols = cols.count};
+        const tw_area block = {source->batch, rows.first, cols.first, rows.count, cols.count, false};
         tw_cpu_prologue(source->problem, source->bindings, operand->slot, block, to.data,
                         to.pitch / area.size);
         return;
     }
     for (int64_t i = 0; i < rows.count; i += area.outer.count) {
-        area.outer = tw_run_at(outer, rows.first + i, rows.count - i);
+        area.outer = tw_run_at(tw_outer(operand), rows.first + i, rows.count - i);
         for (int64_t j = 0; j < cols.count; j += area.inner.count) {
-            area.inner = tw_run_at(inner, cols.first + j, cols.count - j);
+            area.inner = tw_run_at(tw_inner(operand), cols.first + j, cols.count - j);
             area.to = (tw_rows){to.data + i * to.pitch + j * area.size, to.pitch};
             copy_rectangle(&area);
         }

@@ -1,6 +1,6 @@
 /* A or B as the loops see it: lines (the rows of A, the columns of B) that run along k. */
 #pragma once
-#include "core/problem.h"
+#include "cpu/finish.h"
 #include "cpu/isa/isa.h"
 
 enum { TW_NO_WINDOW = -1 };
@@ -51,6 +51,20 @@ typedef struct tw_range {
 } tw_range;
 
 void tw_describe_operand(const tw_problem *problem, int slot, tw_operand *operand);
+
+static inline tw_source tw_source_of(const tw_problem *problem, const tw_binding *bindings,
+                                     const tw_operand *operand, int64_t batch) {
+    const char *data = problem->k > 0 ? tw_batch_address(problem, bindings, operand->slot, batch) : NULL;
+    return (tw_source){operand, problem, bindings, batch, data};
+}
+
+/* The walk that memory runs along, and the other. */
+static inline const tw_walk *tw_inner(const tw_operand *x) {
+    return x->reads_along_k ? &x->along : &x->across;
+}
+static inline const tw_walk *tw_outer(const tw_operand *x) {
+    return x->reads_along_k ? &x->across : &x->along;
+}
 
 /* The longest run that starts at `index`, up to `limit` digits. */
 tw_run tw_run_at(const tw_walk *walk, int64_t index, int64_t limit);

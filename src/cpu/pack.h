@@ -5,18 +5,18 @@
 /* Bytes of `stage` that packing may use. */
 enum { TW_STAGE_BYTES = 64 << 10 };
 
-/* Where a block goes. Word w of line i lands, with `width` lines to a panel, at
+/* How a block is laid out. Word w of line i lands, with `width` lines to a panel, at
  *     data + i * pitch + w * word                                     if width is 0: rows
  *     data + (i - i % width) * pitch + (w * width + i % width) * word otherwise: panels */
 typedef struct tw_packing {
-    char *data;
     tw_type type;
     int64_t size, word; /* bytes of an element and of a word */
     int64_t pitch, width;
     int64_t granule; /* zeros follow the last element, up to a multiple of this many */
 } tw_packing;
 
-void tw_pack(const tw_source *source, tw_range lines, tw_range depth, const tw_packing *to, char *stage);
+void tw_pack(const tw_source *source, tw_range lines, tw_range depth, const tw_packing *how, char *data,
+             char *stage);
 
 /* An odd number of cache lines, so that neighbouring rows fall on different sets. */
 static inline int64_t tw_padded_pitch(int64_t bytes) { return tw_round_up(bytes, 64) | 64; }

@@ -54,9 +54,8 @@ static void try_heights(search *state, tw_cpu_blueprint forced, int threads, tw_
     const int64_t rows = state->step->operands[forced.swap].lines,
                   cols = state->step->operands[!forced.swap].lines;
     /* A block of sums takes at most 1 MiB. */
-    const int64_t tallest = problem->k > forced.kc
-                                ? tw_max(64, (1 << 20) / (int64_t)tw_type_size(kernel->sum) / forced.nc)
-                                : 1 << 20;
+    const int64_t tallest =
+        problem->k > forced.kc ? tw_max(64, (1 << 20) / TYPE_BYTES(kernel->sum) / forced.nc) : 1 << 20;
     /* Where memory runs across the left lines, a task takes whole cache lines of it. */
     const bool runs_across = (forced.swap && problem->views[TW_OUT].col[0] == 1) ||
                              !state->step->operands[forced.swap].reads_along_k;
@@ -81,8 +80,7 @@ static void try_grids(search *state, tw_cpu_blueprint forced, int threads, tw_cp
     const tw_microkernel *kernel = tw_microkernel_at(forced.kernel);
     const bool is_dot = kernel->form == TW_FORM_DOT;
     const int64_t cols = state->step->operands[!forced.swap].lines, unit = is_dot ? 16 : kernel->nr;
-    const int64_t room =
-        tw_min(tw_cache_size(2) / 2, 512 << 10) / forced.kc / (int64_t)tw_type_size(kernel->right);
+    const int64_t room = tw_min(tw_cache_size(2) / 2, 512 << 10) / forced.kc / TYPE_BYTES(kernel->right);
     const int64_t widest = is_dot ? 1024 : tw_max(unit, tw_min(4096, room));
     tw_cpu_blueprint blueprint = forced;
     for (int64_t factor = 1; factor <= 4 * (int64_t)threads; factor *= 2) {
@@ -111,7 +109,7 @@ static double try_blocks(search *state, tw_cpu_blueprint forced) {
 
 /* The left lines of one tile stay in L1 while the right ones pass through it. */
 static int64_t usual_kc(const tw_microkernel *kernel) {
-    const int64_t size = (int64_t)tw_type_size(kernel->left);
+    const int64_t size = TYPE_BYTES(kernel->left);
     if (kernel->form == TW_FORM_DOT) return 16384 / size;
     if (kernel->form == TW_FORM_LANES) return TW_MOST_TAPS;
     if (kernel->form == TW_FORM_MATRIX) return 2048 / size;
@@ -129,7 +127,7 @@ static void try_depths(search *state, tw_cpu_blueprint forced) {
         if (right->lines <= kernel->nr && left->is_matrix && left->reads_along_k)
             deepest =
                 tw_max(deepest, tw_min(4096, tw_cache_size(2) / 4 / tw_round_up(right->lines, kernel->lanes) /
-                                                 (int64_t)tw_type_size(kernel->right)));
+                                                 TYPE_BYTES(kernel->right)));
         else if (left->lines <= 2 * (int64_t)kernel->mr && right->lines > 256 && right->is_matrix &&
                  !right->reads_along_k)
             deepest = STREAMING_KC * tw_min(kernel->granule, 4);
@@ -207,12 +205,13 @@ tw_status tw_cpu_choose(const tw_cpu_step *step, int threads, tw_cpu_layout *lay
 /* Under batch_invariant they all give the same bits. */
 void tw_cpu_print_candidates(const tw_cpu_step *step, tw_text *text) {
     tw_cpu_layout best[MOST_CANDIDATES];
-    search state = {.step = step, .threads = step->threads, .capacity = MOST_CANDIDATES, .best = best};
+    search state = {.step = step, .threads = step->first.threads, .capacity = MOST_CANDIDATES, .best = best};
     try_kernels(&state, step->forced);
-    tw_cpu_print_blueprint(&step->layout.blueprint, text);
+    tw_cpu_print_blueprint(&step->first.layout.blueprint, text);
     tw_print(text, "\n");
     for (int i = 0; i < state.count; i++) {
-        if (memcmp(&best[i].blueprint, &step->layout.blueprint, sizeof(tw_cpu_blueprint)) == 0) continue;
+        if (memcmp(&best[i].blueprint, &step->first.layout.blueprint, sizeof(tw_cpu_blueprint)) == 0)
+            continue;
         tw_cpu_print_blueprint(&best[i].blueprint, text);
         tw_print(text, "\n");
     }

@@ -4,7 +4,7 @@
  * one block, in each of bc batches, is a task, which shares nothing with the others. */
 #pragma once
 #include "core/device.h"
-#include "cpu/operand.h"
+#include "cpu/pack.h"
 
 /* Only the first three decide the bits of a result, and they never depend on the number of threads. */
 typedef struct tw_cpu_blueprint {
@@ -29,10 +29,9 @@ typedef struct tw_cpu_layout {
     int64_t word;  /* bytes of a sum */
     int64_t slice; /* elements of k */
     int64_t row_blocks, col_blocks, tasks;
-    int64_t left_pitch, right_pitch; /* bytes of a packed line */
-    int64_t width;                   /* lines in a packed panel of the right operand */
-    int64_t right_bytes;             /* of a packed block of the right operand, kc deep */
-    int64_t sums_pitch;              /* bytes between the sums of two left lines */
+    tw_packing left_packing, right_packing;
+    int64_t right_bytes; /* of a packed block of the right operand, kc deep */
+    int64_t sums_pitch;  /* bytes between the sums of two left lines */
     int threads;
     bool keeps_right;     /* the workspace has room for all such blocks of a slice */
     bool sums_in_output;  /* there is nothing to finish */
@@ -41,6 +40,12 @@ typedef struct tw_cpu_layout {
     double cycles;
 } tw_cpu_layout;
 
+typedef struct tw_cpu_choice {
+    int threads;
+    tw_cpu_layout layout;
+    struct tw_cpu_choice *next;
+} tw_cpu_choice;
+
 typedef struct tw_cpu_step {
     tw_step base;
     tw_problem problem;     /* the same, or in a depthwise convolution with the groups as n */
@@ -48,8 +53,8 @@ typedef struct tw_cpu_step {
     int largest_input;      /* the slot that is worth prefetching, or 0 */
     tw_operand operands[2]; /* by slot */
     tw_cpu_blueprint forced;
-    int threads; /* those in use when `layout` was chosen */
-    tw_cpu_layout layout;
+    tw_cpu_choice first;             /* for the threads that were in use when it was prepared */
+    _Atomic(tw_cpu_choice *) others; /* made when first run on other numbers of threads */
 } tw_cpu_step;
 
 /* blueprint.c */

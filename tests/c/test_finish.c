@@ -191,7 +191,7 @@ static f64 expected(int which, f64 acc, f64 x, f64 y, f64 row, f64 col) {
     return values[which];
 }
 
-static void check_block(const fixture *f, tw_block block, const int *which, const u64 *sums, int64_t pitch,
+static void check_block(const fixture *f, tw_area block, const int *which, const u64 *sums, int64_t pitch,
                         int behind_x) {
     const tw_problem *problem = &f->problem;
     for (int slot = TW_OUT; slot <= TW_OUT2 && problem->views[slot].type; slot++)
@@ -243,9 +243,9 @@ static void blocks_match_the_expression(void **state) {
         for (int slot = TW_OUT; slot <= TW_OUT2 && problem->views[slot].type; slot++)
             parse(problem, slot, texts[which[slot - TW_OUT]]);
 
-        tw_block block = {.row = random_below(problem->m),
-                          .col = random_below(problem->n) / 4,
-                          .transposed = random_below(2)};
+        tw_area block = {.row = random_below(problem->m),
+                         .col = random_below(problem->n) / 4,
+                         .transposed = random_below(2)};
         block.rows = problem->m - block.row, block.cols = problem->n - block.col;
         const int64_t pitch = (block.transposed ? block.rows : block.cols) + 1;
         for (int64_t i = 0; i < (block.rows + 1) * (block.cols + 1); i++)
@@ -273,7 +273,7 @@ static void the_longest_expressions_fit(void **state) {
     assert_int_equal(problem.node_count, TW_MAX_NODES);
     for (int i = 0; i < 20; i++) out[i] = i;
     const tw_binding bindings[] = {[TW_OUT] = {{out, 0}}, [TW_OUT2] = {{out2, 0}}};
-    tw_cpu_finish(&problem, bindings, (tw_block){.rows = 1, .cols = 20}, out, 20);
+    tw_cpu_finish(&problem, bindings, (tw_area){.rows = 1, .cols = 20}, out, 20);
     for (int i = 0; i < 20; i++) assert_true(out[i] == 62 * (i + 1) && out2[i] == out[i]);
     free(text.data);
 }

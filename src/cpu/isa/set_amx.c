@@ -48,7 +48,7 @@ INLINE void whole_tile(const tw_tile *tile, tw_type left, tw_type right, char *s
         _tile_zero(2);
         _tile_zero(3);
     }
-    for (int64_t bytes = tile->depth * SIZE_OF(left); bytes > 0; bytes -= ROW_BYTES) {
+    for (int64_t bytes = tile->depth * TYPE_BYTES(left); bytes > 0; bytes -= ROW_BYTES) {
         /* The right operand streams from L2, and must not push the left one out of L1. */
         _tile_stream_loadd(6, b, step);
         _tile_loadd(4, a, line);
@@ -69,7 +69,7 @@ INLINE void whole_tile(const tw_tile *tile, tw_type left, tw_type right, char *s
 }
 
 INLINE void matrix(const tw_tile *tile, tw_type left, tw_type right) {
-    assert(tile->rows <= SIDE && tile->cols <= SIDE && tile->depth * SIZE_OF(left) % ROW_BYTES == 0);
+    assert(tile->rows <= SIDE && tile->cols <= SIDE && tile->depth * TYPE_BYTES(left) % ROW_BYTES == 0);
     if (tile->rows == SIDE && tile->cols == SIDE) {
         whole_tile(tile, left, right, tile->sums, tile->pitch);
         return;

@@ -15,7 +15,7 @@
 #include "core/base.h"
 
 typedef enum tw_form {
-    TW_FORM_OUTER,  /* vectors run across the right operand's lines, so its `line` is one word: a panel */
+    TW_FORM_OUTER,  /* vectors run across the right operand's lines, whose words lie side by side: a panel */
     TW_FORM_MATRIX, /* the same, and the left `step` is one word; all mr and nr lines are read */
     TW_FORM_DOT,    /* vectors run along k, which is contiguous in both operands */
     TW_FORM_LANES,  /* as TW_FORM_OUTER, but each column j has left lines of its own, j elements further on,
@@ -28,7 +28,8 @@ typedef struct tw_tap {
     int32_t member; /* of its group: the column whose left element all the group's columns take */
 } tw_tap;
 
-/* Word w of line i is at data + i * line + w * step, in bytes. */
+/* Word w of line i is at data + i * line + w * step, in bytes. In a panel, that holds only for the first line
+ * of each tile, and the words of the others follow its own. */
 typedef struct tw_lines {
     const char *data;
     int64_t line, step;

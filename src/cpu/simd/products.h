@@ -48,7 +48,7 @@ INLINE void outer_step(recipe t, outline shape, part last, operands *at,
             __builtin_prefetch(at->right + (8 * (int64_t)t.vectors + j) * VECTOR_BYTES);
     }
     UNROLLED_FOR(int i = 0; i < shape.rows; i++) {
-        const vector a = broadcast(SIZE_OF(t.sum), at->left[i / 3] + at->lines[i % 3]);
+        const vector a = broadcast(TYPE_BYTES(t.sum), at->left[i / 3] + at->lines[i % 3]);
         UNROLLED_FOR(int j = 0; j < shape.vectors; j++)
             sums[i][j] = multiply_add(t.left, t.right, a, b[j], sums[i][j]);
     }
@@ -87,10 +87,10 @@ INLINE void outer_pass(const tw_tile *tile, recipe t, outline shape, part last) 
             if (j * VECTOR_BYTES % 64 == 0) __builtin_prefetch(row + j * VECTOR_BYTES, 1);
         }
     }
-    int64_t words = tile->depth / (SIZE_OF(t.sum) / SIZE_OF(t.left));
+    int64_t words = tile->depth / (TYPE_BYTES(t.sum) / TYPE_BYTES(t.left));
 
 #ifdef HAS_SIXTEEN_STEPS
-    if (shape.rows == 6 && !shape.ragged && at.left_step == SIZE_OF(t.sum) &&
+    if (shape.rows == 6 && !shape.ragged && at.left_step == TYPE_BYTES(t.sum) &&
         at.right_step == 2 * VECTOR_BYTES)
         for (; words >= 16; words -= 16) {
             fetch_ahead(tile->ahead, 8);
@@ -112,7 +112,7 @@ INLINE void outer_pass(const tw_tile *tile, recipe t, outline shape, part last) 
 /* Calls pass(tile, t, outline, last) with constants that suit the tile's width. */
 #define FOR_WIDTH(pass, tile, t, height)                                                                     \
     do {                                                                                                     \
-        const int64_t bytes = (tile)->cols * SIZE_OF((t).sum), wide = tw_ceil_div(bytes, VECTOR_BYTES);      \
+        const int64_t bytes = (tile)->cols * TYPE_BYTES((t).sum), wide = tw_ceil_div(bytes, VECTOR_BYTES);   \
         const part last = first_bytes(bytes - (wide - 1) * VECTOR_BYTES);                                    \
         if (((height) >= 4 || VECTOR_BYTES < 64) && bytes == (int64_t)(t).vectors * VECTOR_BYTES)            \
             pass(tile, t, (outline){height, (t).vectors, false}, last);                                      \
@@ -136,7 +136,7 @@ INLINE void take_rows(tw_tile *rest, recipe t, int rows) {
 }
 
 INLINE void outer(const tw_tile *tile, recipe t) {
-    assert(tile->rows <= t.rows && tile->cols * SIZE_OF(t.sum) <= (int64_t)t.vectors * VECTOR_BYTES);
+    assert(tile->rows <= t.rows && tile->cols * TYPE_BYTES(t.sum) <= (int64_t)t.vectors * VECTOR_BYTES);
     if (tile->rows == t.rows) {
         outer_rows(tile, t, t.rows);
         return;
@@ -159,9 +159,9 @@ INLINE vector load_as(tw_type type, tw_type stored, const char *from) {
 INLINE void dot_step(recipe t, int rows, const char *const *left, const char *const *right, int64_t at,
                      vector sums[DOT_ROWS][DOT_COLS]) {
     vector a[DOT_ROWS];
-    UNROLLED_FOR(int i = 0; i < rows; i++) a[i] = load(left[i] + at * SIZE_OF(t.left));
+    UNROLLED_FOR(int i = 0; i < rows; i++) a[i] = load(left[i] + at * TYPE_BYTES(t.left));
     UNROLLED_FOR(int j = 0; j < DOT_COLS; j++) {
-        const vector b = load_as(t.left, t.right, right[j] + at * SIZE_OF(t.right));
+        const vector b = load_as(t.left, t.right, right[j] + at * TYPE_BYTES(t.right));
         UNROLLED_FOR(int i = 0; i < rows; i++) sums[i][j] = multiply_add(t.left, t.left, a[i], b, sums[i][j]);
     }
 }
@@ -176,16 +176,16 @@ static inline void pad_tails(const char **lines, int count, int64_t start, int64
 
 /* Adds up the lanes of as many vectors as a quad has lanes, all in the same order, into the first quad. */
 INLINE vector add_across(tw_type type, vector *sums) {
-    shuffle(sums, 16 / SIZE_OF(type), 1, SIZE_OF(type));
+    shuffle(sums, 16 / TYPE_BYTES(type), 1, TYPE_BYTES(type));
     vector totals = add(type, sums[0], sums[1]);
-    if (SIZE_OF(type) == 4) totals = add(type, totals, add(type, sums[2], sums[3]));
+    if (TYPE_BYTES(type) == 4) totals = add(type, totals, add(type, sums[2], sums[3]));
     UNROLLED_FOR(int bytes = VECTOR_BYTES / 2; bytes >= 16; bytes /= 2)
         totals = add(type, totals, shift_down(totals, bytes));
     return totals;
 }
 
 INLINE void dot_tile(const tw_tile *tile, recipe t, int rows) {
-    const int64_t lanes = VECTOR_BYTES / SIZE_OF(t.left), tail = tile->depth % lanes,
+    const int64_t lanes = VECTOR_BYTES / TYPE_BYTES(t.left), tail = tile->depth % lanes,
                   whole = tile->depth - tail;
     const char *left[DOT_ROWS], *right[DOT_COLS];
     vector sums[DOT_ROWS][DOT_COLS], tails[DOT_ROWS + DOT_COLS];
@@ -196,15 +196,15 @@ INLINE void dot_tile(const tw_tile *tile, recipe t, int rows) {
     }
     for (int64_t at = 0; at < whole; at += lanes) dot_step(t, rows, left, right, at, sums);
     if (tail) {
-        pad_tails(left, rows, whole * SIZE_OF(t.left), tail * SIZE_OF(t.left), tails);
-        pad_tails(right, DOT_COLS, whole * SIZE_OF(t.right), tail * SIZE_OF(t.right), tails + DOT_ROWS);
+        pad_tails(left, rows, whole * TYPE_BYTES(t.left), tail * TYPE_BYTES(t.left), tails);
+        pad_tails(right, DOT_COLS, whole * TYPE_BYTES(t.right), tail * TYPE_BYTES(t.right), tails + DOT_ROWS);
         dot_step(t, rows, left, right, 0, sums);
     }
     UNROLLED_FOR(int i = 0; i < rows; i++)
-        UNROLLED_FOR(int j = 0; j < DOT_COLS; j += 16 / SIZE_OF(t.sum)) {
+        UNROLLED_FOR(int j = 0; j < DOT_COLS; j += 16 / TYPE_BYTES(t.sum)) {
             if (i >= tile->rows || j >= tile->cols) break;
-            char *to = tile->sums + i * tile->pitch + j * SIZE_OF(t.sum);
-            const part some = first_bytes(tw_min((tile->cols - j) * SIZE_OF(t.sum), 16));
+            char *to = tile->sums + i * tile->pitch + j * TYPE_BYTES(t.sum);
+            const part some = first_bytes(tw_min((tile->cols - j) * TYPE_BYTES(t.sum), 16));
             const vector totals = add_across(t.sum, sums[i] + j);
             store_part(to, some, tile->accumulate ? add(t.sum, load_part(to, some), totals) : totals);
         }
@@ -282,5 +282,6 @@ INLINE void lanes(const tw_tile *tile, recipe t) {
 #define FORM_OF_lanes TW_FORM_LANES
 #define SHAPE_OF_lanes SHAPE_OF_outer
 #define SHAPE_OF_outer(left, sum, vectors)                                                                   \
-    (vectors) * VECTOR_BYTES / SIZE_OF(sum), SIZE_OF(sum) / SIZE_OF(left), VECTOR_BYTES / SIZE_OF(sum)
-#define SHAPE_OF_dot(left, sum, vectors) DOT_COLS, 1, VECTOR_BYTES / SIZE_OF(left)
+    (vectors) * VECTOR_BYTES / TYPE_BYTES(sum), TYPE_BYTES(sum) / TYPE_BYTES(left),                          \
+        VECTOR_BYTES / TYPE_BYTES(sum)
+#define SHAPE_OF_dot(left, sum, vectors) DOT_COLS, 1, VECTOR_BYTES / TYPE_BYTES(left)

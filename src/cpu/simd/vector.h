@@ -14,6 +14,7 @@
  * Types and sizes are constants by the time these are inlined, so their branches cost nothing. */
 #pragma once
 #include "cpu/simd/microkernel.h"
+#include "shared/numbers.h"
 
 #include <string.h>
 
@@ -32,13 +33,6 @@ typedef double f64s __attribute__((vector_size(VECTOR_BYTES)));
 typedef int32_t i32s __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint32_t u32s __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint64_t u64s __attribute__((vector_size(VECTOR_BYTES)));
-
-/* tw_type_size(), as a constant expression. */
-#define SIZE_OF(type)                                                                                        \
-    ((type) == TW_F64 || (type) == TW_I64   ? 8                                                              \
-     : (type) == TW_F32 || (type) == TW_I32 ? 4                                                              \
-     : (type) == TW_I8 || (type) == TW_U8   ? 1                                                              \
-                                            : 2)
 
 INLINE vector load(const void *from) {
     vector value;

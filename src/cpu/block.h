@@ -1,0 +1,59 @@
+/* A step while it runs, and the block of it that a thread is working on. */
+#pragma once
+#include "cpu/finish.h"
+#include "cpu/step.h"
+
+typedef struct tw_cpu_call {
+    const tw_cpu_step *step;
+    const tw_cpu_layout *layout;
+    const tw_binding *bindings;
+    char *partials; /* [slice][batch][left line][right line], if k is split */
+} tw_cpu_call;
+
+/* One task in one of its batches. Rows are left lines, and columns are right ones. */
+typedef struct tw_block {
+    const tw_cpu_call *call;
+    tw_range rows, cols, slice, batches;
+    int64_t slice_number;
+    int64_t column; /* from 1; the same for tasks that differ only in their rows */
+    int64_t batch;
+    tw_source left, right;
+    char *workspace, *sums;
+} tw_block;
+
+/* Whether this thread's last task left the same right operand packed. */
+static inline bool tw_is_kept(const tw_block *block) {
+    return block->call->layout->keeps_right && *(const int64_t *)block->workspace == block->column;
+}
+
+static inline tw_range tw_part_of(tw_range whole, int64_t start, int64_t most) {
+    return (tw_range){whole.first + start, tw_min(most, whole.count - start)};
+}
+
+/* Takes the fastest digit off `index`, and gives the part of `total` that it names. */
+static inline tw_range tw_take_part(int64_t *index, int64_t parts, int64_t size, int64_t total) {
+    int64_t digit = 0;
+    if (parts > 1) digit = *index % parts, *index /= parts;
+    return (tw_range){digit * size, tw_max(0, tw_min(size, total - digit * size))};
+}
+
+/* ---- ahead.c ---- */
+
+/* Names the memory that is wanted after the strip `rows`, at `p` in the block's slice. `next` is the block
+ * that is likely to follow, or NULL. */
+void tw_look_ahead(const tw_block *block, const tw_block *next, tw_range rows, int64_t p, tw_ahead *ahead);
+
+/* ---- depthwise.c ---- */
+
+/* `strip` describes these rows of the block as one large tile, but for its left operand. Padding is skipped.
+ */
+void tw_multiply_depthwise(const tw_block *block, tw_range rows, tw_range depth, const tw_tile *strip);
+
+/* ---- sums.c ---- */
+
+/* Where the block's sums go: the output, a slice's partial sums, or the workspace. */
+char *tw_place_of_sums(const tw_block *block);
+/* Runs the epilogues on some rows of the block. */
+void tw_finish_sums(const tw_block *block, tw_range rows, char *sums);
+/* Adds up the slices, first to last, and finishes them. */
+tw_status tw_add_slices(const tw_cpu_call *call);
