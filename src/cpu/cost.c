@@ -4,7 +4,8 @@
 #include "core/types.h"
 #include "cpu/step.h"
 
-static const double CALL = 30, WAKE = 4000;    /* a microkernel's call, and sharing a job */
+static const double CALL = 30;                 /* of a microkernel */
+static const double WAKE = 2400, JOIN = 600;   /* sharing a job, and each thread that takes part */
 static const double FETCH = 0.12, COPY = 0.04; /* a byte from beyond L2, and a byte within it */
 static const double TRANSPOSE = 0.4, SCALAR = 1.5, CONVERT = 0.2; /* an element */
 
@@ -98,14 +99,15 @@ double tw_cpu_cycles(const tw_cpu_step *step, const tw_cpu_layout *layout, int t
     const double task = batch * (double)tw_min(plan->bc, problem->batches) + 40 * CALL;
     /* Threads are never equally fast, so the last task ends late, and some are done for another thread. */
     const double each = (double)layout->tasks / threads, columns = ceil(each / (double)layout->row_blocks);
-    double cycles = threads == 1 ? task * each : WAKE + task * fmax(ceil(each), each + LATENESS);
+    double cycles =
+        threads == 1 ? task * each : WAKE + JOIN * threads + task * fmax(ceil(each), each + LATENESS);
     if (layout->keeps_right)
         cycles += right_cycles * fmin(ceil(each), columns + (threads > 1 ? LATENESS : 0));
     if (plan->split > 1) {
         const double partials =
             (double)(problem->batches * problem->m * problem->n * plan->split * layout->word);
         /* The slices stay when there are fewer threads than planned for, so they must clearly pay. */
-        cycles = 1.06 * cycles + WAKE + 2 * FETCH * partials / threads;
+        cycles = 1.06 * cycles + WAKE + JOIN * threads + 2 * FETCH * partials / threads;
     }
     return cycles;
 }

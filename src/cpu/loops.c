@@ -43,21 +43,23 @@ static tw_lines right_lines(const tw_block *block, tw_range depth) {
 
 /* ---- The loops ---- */
 
-/* A right operand that was not packed comes from afar, and each of its tiles is used up before the next. */
-static void multiply_strip(const tw_cpu_layout *layout, const tw_tile *strip) {
+/* `tile` comes as the whole strip. A right operand that was not packed comes from afar, and each of its tiles
+ * is used up before the next. */
+static void multiply_strip(const tw_cpu_layout *layout, tw_tile *tile) {
     const tw_microkernel *kernel = layout->kernel;
     const bool across_first = layout->blueprint.pack_right;
-    tw_tile tile = *strip;
-    for (int64_t i = 0, j = 0; i < strip->rows && j < strip->cols;) {
-        tile.left.data = strip->left.data + i * strip->left.line;
-        tile.right.data = strip->right.data + j * strip->right.line;
-        tile.sums = strip->sums + i * strip->pitch + j * layout->word;
-        tile.rows = tw_min(kernel->mr, strip->rows - i), tile.cols = tw_min(kernel->nr, strip->cols - j);
-        kernel->multiply(&tile);
+    const char *left = tile->left.data, *right = tile->right.data;
+    char *sums = tile->sums;
+    const int64_t rows = tile->rows, cols = tile->cols;
+    for (int64_t i = 0, j = 0; i < rows && j < cols;) {
+        tile->left.data = left + i * tile->left.line, tile->right.data = right + j * tile->right.line;
+        tile->sums = sums + i * tile->pitch + j * layout->word;
+        tile->rows = tw_min(kernel->mr, rows - i), tile->cols = tw_min(kernel->nr, cols - j);
+        kernel->multiply(tile);
         if (across_first) {
-            if ((j += kernel->nr) >= strip->cols) j = 0, i += kernel->mr;
+            if ((j += kernel->nr) >= cols) j = 0, i += kernel->mr;
         } else {
-            if ((i += kernel->mr) >= strip->rows) i = 0, j += kernel->nr;
+            if ((i += kernel->mr) >= rows) i = 0, j += kernel->nr;
         }
     }
 }
@@ -68,16 +70,18 @@ static void multiply_block(const tw_block *block, const tw_block *next, tw_ahead
     const tw_cpu_blueprint *plan = &layout->blueprint;
     const int group = block->call->step->depthwise_group, granule = layout->kernel->granule;
     const bool finishes = !layout->sums_in_output && plan->split == 1;
-    const bool keeps_sums =
-        !finishes || block->slice.count > plan->kc; /* or else each strip reuses one place */
-    tw_tile strip = {.pitch = layout->sums_pitch, .cols = block->cols.count, .ahead = ahead, .group = group};
+    /* Sums that are finished at once need room for only one strip. */
+    const bool keeps_sums = !finishes || block->slice.count > plan->kc;
+    tw_tile strip;
+    strip.pitch = layout->sums_pitch, strip.ahead = ahead, strip.group = group;
     for (int64_t p = 0; p == 0 || p < block->slice.count; p += plan->kc) {
         const tw_range depth = tw_part_of(block->slice, p, plan->kc);
-        strip.right = right_lines(block, depth);
+        const tw_lines right = right_lines(block, depth);
         strip.depth = (depth.count + granule - 1) & -granule, strip.accumulate = p > 0;
         for (int64_t i = 0; i < block->rows.count; i += plan->strip) {
             const tw_range rows = tw_part_of(block->rows, i, plan->strip);
-            strip.rows = rows.count, strip.sums = block->sums + (keeps_sums ? i * strip.pitch : 0);
+            char *sums = block->sums + (keeps_sums ? i * strip.pitch : 0);
+            strip.right = right, strip.sums = sums, strip.rows = rows.count, strip.cols = block->cols.count;
             if (plan->prefetch) tw_look_ahead(block, next, rows, p, ahead);
             if (group) {
                 tw_multiply_depthwise(block, rows, depth, &strip);
@@ -85,7 +89,7 @@ static void multiply_block(const tw_block *block, const tw_block *next, tw_ahead
                 strip.left = left_lines(block, rows, depth);
                 multiply_strip(layout, &strip);
             }
-            if (finishes && p + plan->kc >= block->slice.count) tw_finish_sums(block, rows, strip.sums);
+            if (finishes && p + plan->kc >= block->slice.count) tw_finish_sums(block, rows, sums);
         }
     }
 }

@@ -96,7 +96,7 @@ static void try_grids(search *state, tw_cpu_blueprint forced, int threads, tw_cp
 static double try_blocks(search *state, tw_cpu_blueprint forced) {
     tw_cpu_layout best = {.cycles = INFINITY};
     for (int threads = state->threads; threads > 0;
-         threads = threads > 1 && best.cycles < 20000 ? (threads + 3) / 4 : 0)
+         threads = threads > 1 && best.cycles < 30000 ? threads / 2 : 0)
         try_grids(state, forced, threads, &best);
     if (best.cycles == INFINITY) return INFINITY;
     int place = state->count;

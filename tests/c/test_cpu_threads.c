@@ -194,7 +194,7 @@ static void write_file(const char *path, const char *text) {
     assert_true(file && fputs(text, file) >= 0 && fclose(file) == 0);
 }
 
-static void quotas_come_from_every_ancestor(void **state) {
+static void the_default_is_the_least_of_the_cpus_and_every_quota(void **state) {
     static const char *const folders[] = {"pod", "pod/box", "cpu,cpuacct"};
     static const char *const files[] = {"cgroup", "pod/cpu.max", "pod/box/cpu.max",
                                         "cpu,cpuacct/cpu.cfs_quota_us", "cpu,cpuacct/cpu.cfs_period_us"};
@@ -204,11 +204,12 @@ static void quotas_come_from_every_ancestor(void **state) {
     } cases[] = {
         {{"0::/pod/box\n", "max 100000\n", "200000 100000\n", "", ""}, 2},
         {{"0::/pod/box\n", "350000 100000\n", "800000 100000\n", "", ""}, 3},
+        {{"0::/pod/box\n", "max 100000\n", "9900000 100000\n", "", ""}, 64},
         {{"0::/pod/box\n", "max 100000\n", "5000 100000\n", "", ""}, 1},
-        {{"0::/pod\n", "max 100000\n", "200000 100000\n", "", ""}, TW_MAX_THREADS},
+        {{"0::/pod\n", "max 100000\n", "200000 100000\n", "", ""}, 64},
         {{"5:memory:/x\n4:cpu,cpuacct:/unseen/here\n", "", "", "400000\n", "100000\n"}, 4},
-        {{"4:cpu,cpuacct:/\n", "", "", "-1\n", "100000\n"}, TW_MAX_THREADS},
-        {{"nonsense", "1 1", "1 1", "1", "1"}, TW_MAX_THREADS},
+        {{"4:cpu,cpuacct:/\n", "", "", "-1\n", "100000\n"}, 64},
+        {{"nonsense", "1 1", "1 1", "1", "1"}, 64},
     };
     (void)state;
     char root[] = "/tmp/tilewright-XXXXXX";
@@ -216,8 +217,8 @@ static void quotas_come_from_every_ancestor(void **state) {
     for (size_t i = 0; i < TW_COUNT(folders); i++) mkdir(folders[i], 0700);
     for (size_t i = 0; i < TW_COUNT(cases); i++) {
         for (size_t j = 0; j < TW_COUNT(files); j++) write_file(files[j], cases[i].texts[j]);
-        if (tw_cgroup_cores("cgroup", root) != cases[i].cores)
-            fail_msg("case %zu gives %d", i, tw_cgroup_cores("cgroup", root));
+        if (tw_usable_cores(64, "cgroup", root) != cases[i].cores)
+            fail_msg("case %zu gives %d", i, tw_usable_cores(64, "cgroup", root));
     }
     for (size_t i = 0; i < TW_COUNT(files); i++) unlink(files[i]);
     for (size_t i = TW_COUNT(folders); i > 0; i--) rmdir(folders[i - 1]);
@@ -239,7 +240,7 @@ int main(void) {
         cmocka_unit_test(callers_share_the_pool),
         cmocka_unit_test(the_callers_parallel_for_is_used),
         cmocka_unit_test(the_default_follows_the_variable_then_affinity),
-        cmocka_unit_test(quotas_come_from_every_ancestor),
+        cmocka_unit_test(the_default_is_the_least_of_the_cpus_and_every_quota),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -5,13 +5,29 @@
 
 #include <immintrin.h>
 
-typedef __m256i part;
+typedef struct part {
+    __m256i mask;
+    int64_t bytes;
+} part;
 
 INLINE part first_bytes(int64_t count) {
-    return _mm256_cmpgt_epi32(_mm256_set1_epi32((int)count), _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28));
+    return (part){
+        _mm256_cmpgt_epi32(_mm256_set1_epi32((int)count), _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28)),
+        count};
 }
-INLINE vector load_part(const char *from, part some) { return _mm256_maskload_ps((const void *)from, some); }
-INLINE void store_part(char *to, part some, vector value) { _mm256_maskstore_ps((void *)to, some, value); }
+INLINE vector load_part(const char *from, part some) {
+    return _mm256_maskload_ps((const void *)from, some.mask);
+}
+
+/* On AMD's cores a masked store takes as long as a dozen others. */
+INLINE void store_part(char *to, part some, vector value) {
+    if (some.bytes == 32)
+        store(to, value);
+    else if (some.bytes == 16)
+        _mm_storeu_ps((void *)to, _mm256_castps256_ps128(value));
+    else
+        _mm256_maskstore_ps((void *)to, some.mask, value);
+}
 
 INLINE vector zip(int size, int half, vector a, vector b) {
     if (size == 4) return half ? _mm256_unpackhi_ps(a, b) : _mm256_unpacklo_ps(a, b);

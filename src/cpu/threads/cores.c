@@ -30,8 +30,8 @@ static int64_t quota_of(const char *folder) {
     return limit[0] > 0 && limit[1] > 0 ? tw_max(1, limit[0] / limit[1]) : TW_MAX_THREADS;
 }
 
-int tw_cgroup_cores(const char *membership, const char *root) {
-    int64_t cores = TW_MAX_THREADS;
+int tw_usable_cores(int64_t visible, const char *membership, const char *root) {
+    int64_t cores = tw_max(1, tw_min(visible, TW_MAX_THREADS));
     FILE *file = fopen(membership, "re");
     if (!file) return (int)cores;
     /* A line is "id:controllers:group". Version 2 names no controller; version 1 mounts each on its own. */
@@ -64,6 +64,6 @@ tw_status tw_default_threads(int *threads) {
     cpu_set_t allowed;
     const bool has_mask = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
     const int64_t visible = has_mask ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN);
-    *threads = (int)tw_max(1, tw_min(visible, tw_cgroup_cores("/proc/self/cgroup", "/sys/fs/cgroup")));
+    *threads = tw_usable_cores(visible, "/proc/self/cgroup", "/sys/fs/cgroup");
     return TW_OK;
 }

@@ -8,6 +8,6 @@ enum { TW_MAX_THREADS = 256 };
  * variable is no count. */
 tw_status tw_default_threads(int *threads);
 
-/* The least CPU quota, in whole cores and at least 1, of the groups that the file `membership`
- * (/proc/self/cgroup) names under `root` (/sys/fs/cgroup) and of their ancestors. TW_MAX_THREADS if none. */
-int tw_cgroup_cores(const char *membership, const char *root);
+/* The least of `visible` and the CPU quotas of the groups that the file `membership` (/proc/self/cgroup)
+ * names under `root` (/sys/fs/cgroup) and of their ancestors, in whole cores from 1 to TW_MAX_THREADS. */
+int tw_usable_cores(int64_t visible, const char *membership, const char *root);

@@ -14,7 +14,7 @@ enum { SPIN_NANOSECONDS = 50000, AWAKE_NANOSECONDS = 400000 };
 
 /* A mailbox points at one of an offer's two notes: the first until the worker takes it, then the second. */
 typedef struct note {
-    void (*work)(void *context);
+    void (*work)(void *context, int index);
     void *context;
 } note;
 
@@ -68,7 +68,7 @@ static void *serve(void *argument) {
         if (!wait_for_change(self, NULL, AWAKE_NANOSECONDS)) sleep_until_called(self);
         const note *offer = self->mailbox;
         if (!offer || !atomic_compare_exchange_strong(&self->mailbox, &offer, offer + 1)) continue;
-        offer->work(offer->context);
+        offer->work(offer->context, (int)(self - workers) + 1);
         atomic_store_explicit(&self->mailbox, NULL, memory_order_release);
     }
     return NULL;
@@ -104,14 +104,16 @@ static void start_workers(int count) {
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-void tw_pool_share(int helpers, void (*work)(void *context), void *context) {
+void tw_pool_for(void *pool, int count, void (*work)(void *context, int index), void *context) {
+    const int helpers = count - 1;
+    (void)pool;
     if (started < helpers) start_workers(helpers);
     const note offer[2] = {{work, context}};
-    const int count = started;
+    const int present = started;
     int asked = 0;
     bool any_asleep = false;
     for (int i = 0; i < helpers; i++) __builtin_prefetch(&workers[i], 1);
-    for (int found = 0; asked < count && found < helpers; asked++) {
+    for (int found = 0; asked < present && found < helpers; asked++) {
         found += atomic_compare_exchange_strong(&workers[asked].mailbox, &(const note *){NULL}, offer);
         any_asleep |= workers[asked].asleep;
     }
@@ -120,7 +122,7 @@ void tw_pool_share(int helpers, void (*work)(void *context), void *context) {
         pthread_mutex_unlock(&lock);
         pthread_cond_broadcast(&alarm_clock);
     }
-    work(context);
+    work(context, 0);
     for (int i = 0; i < asked; i++) {
         const note *seen = workers[i].mailbox;
         if (seen == offer && atomic_compare_exchange_strong(&workers[i].mailbox, &seen, NULL)) continue;

@@ -2,6 +2,7 @@
 #pragma once
 #include "core/base.h"
 
-/* Calls `work` on this thread, and at the same time on as many as `helpers` idle workers, and returns when
- * all those calls have. A worker that is busy for another caller, or that wakes too late, is done without. */
-void tw_pool_share(int helpers, void (*work)(void *context), void *context);
+/* As a tw_parallel_for, in which this thread has index 0 and each worker always the same one. But a worker
+ * that is busy for another caller, or that wakes too late, is done without, and one that stands in has an
+ * index past `count`. `pool` is unused. */
+tw_parallel_for tw_pool_for;

@@ -72,6 +72,12 @@ static char *own_workspace(void) {
 
 /* ---- Jobs ---- */
 
+#ifndef FE_DFL_MODE /* before C23, some libraries copy only the whole environment, which is slower */
+#define femode_t fenv_t
+#define fegetmode fegetenv
+#define fesetmode fesetenv
+#endif
+
 /* A run of neighbouring tasks, which one thread starts on. */
 typedef struct share {
     _Alignas(64) _Atomic int64_t next;
@@ -83,46 +89,34 @@ typedef struct job {
     tw_task *task;
     const void *context;
     int threads;
-    fenv_t modes;
-    atomic_int arrivals;
+    femode_t modes;
     atomic_bool is_taken; /* every task has been begun */
-
 } job;
 
 /* A thread does its own share, and then helps with the others. One without a workspace does nothing. */
-static void take_tasks(void *argument) {
+static void take_tasks(void *argument, int seat) {
     job *work = argument;
     char *workspace = own_workspace();
     if (!workspace) return;
-    fenv_t own;
-    (void)fegetenv(&own), (void)fesetenv(&work->modes);
+    femode_t own;
+    (void)fegetmode(&own), (void)fesetmode(&work->modes);
     *(int64_t *)workspace = 0;
-    const int seat = work->arrivals++;
     for (int i = 0; i < work->threads && !work->is_taken; i++) {
         share *tasks = &work->shares[(seat + i) % work->threads];
         for (int64_t index; tasks->next < tasks->end && (index = tasks->next++) < tasks->end;)
             work->task(work->context, index, workspace);
     }
     if (!work->is_taken) work->is_taken = true;
-    (void)fesetenv(&own);
-}
-
-static void take_tasks_as(void *argument, int index) {
-    (void)index;
-    take_tasks(argument);
+    (void)fesetmode(&own);
 }
 
 static void spread(job *work) {
     const unsigned version = borrowed.version;
     tw_parallel_for *parallel_for = borrowed.function;
     void *pool = borrowed.pool;
-    if (version % 2 == 0 && version == borrowed.version) {
-        if (parallel_for)
-            parallel_for(pool, work->threads, take_tasks_as, work);
-        else
-            tw_pool_share(work->threads - 1, take_tasks, work);
-    }
-    if (!work->is_taken) take_tasks(work);
+    if (version % 2 == 0 && version == borrowed.version)
+        (parallel_for ? parallel_for : tw_pool_for)(pool, work->threads, take_tasks, work);
+    if (!work->is_taken) take_tasks(work, 0);
 }
 
 tw_status tw_run_tasks(int threads, int64_t count, tw_task *task, const void *context) {
@@ -136,13 +130,12 @@ tw_status tw_run_tasks(int threads, int64_t count, tw_task *task, const void *co
     }
     job work; /* not cleared, since few of its shares may be used */
     work.task = task, work.context = context, work.threads = (int)tw_min(threads, count);
-    atomic_init(&work.arrivals, 0);
     atomic_init(&work.is_taken, false);
     for (int i = 0; i < work.threads; i++) {
         atomic_init(&work.shares[i].next, i * count / work.threads);
         work.shares[i].end = (i + 1) * count / work.threads;
     }
-    (void)fegetenv(&work.modes);
+    (void)fegetmode(&work.modes);
     spread(&work);
     return TW_OK;
 }
