@@ -13,8 +13,9 @@ enum { RUNS = PLAN_M * ROW_RUNS >= 8 * CONSUMERS ? 4 : 1, PEERS = 8 / RUNS };
  * as its own loads end, and asks L2 for its first weights before it waits for the kernel before it. */
 FN void produce(const problem *p, ring *r, const tensor_map *a, const tensor_map *b, tile at, slice part) {
     const sharing alone[2] = {{0, 0}, {0, 0}};
-    const int prefetched = at.row == 0 ? smaller(part.steps, p->shape->prefetched_steps) : 0;
-    ROLLED(step, prefetched) prefetch_weights(p, b, at, part.first + step);
+    const bool prefetches = at.row == 0 && block_id(0) < p->shape->prefetching_blocks;
+    ROLLED(step, prefetches ? smaller(part.steps, r->stages) : 0)
+    prefetch_weights(p, b, at, part.first + step);
     await_inputs(p);
     ROLLED(step, part.steps) {
         load_stage(p, r, a, b, at, part.first + step, alone);

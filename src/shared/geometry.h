@@ -66,9 +66,8 @@ typedef struct geometry {
     i32 stages, stage_bytes, multicast[2];
     u32 streamed_slots; /* a bit for each view that L2 should not try to keep */
 
-    /* The skinny routine: the steps of B that it prefetches, and the one after which the next kernel may
-     * start. */
-    i32 prefetched_steps, admitting_step;
+    /* The skinny routine: the blocks that prefetch B, and the step after which the next kernel may start. */
+    i32 prefetching_blocks, admitting_step;
     view views[SLOTS];
 } geometry;
 

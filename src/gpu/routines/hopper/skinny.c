@@ -82,20 +82,17 @@ static bool decide(tw_search *search) {
     return true;
 }
 
-/* Blocks that run in waves cover each other's waits, and a K split gains nothing, as its last kernel comes
- * between.
+/* The first wave prefetches. A K split gains nothing by that, as its last kernel comes between.
  *
  * If the next kernel starts when some blocks have already ended, and two of its own fit on an SM, it puts two
  * on each empty one and takes up to twice as long. Blocks drift apart as they run, so there a short slice
  * admits it a little early, and a long one at once. */
 static void plan_overlap(const tw_chip *chip, const tw_ring *ring, const tw_blueprint *blueprint,
-                         tw_pass *pass) {
-    geometry *g = &pass->geometry;
+                         geometry *g) {
+    if (blueprint->split > blueprint->cluster) return;
     const bool shares = may_share(chip, ring, blueprint, g->stages);
-    const bool has_waves = pass->shape.blocks[0] > (int64_t)chip->processors * (1 + shares);
-    if (has_waves || blueprint->split > blueprint->cluster) return;
-    g->prefetched_steps = (int32_t)tw_ceil_div((int64_t)g->stages * 2, 3);
     const bool is_long = (int64_t)g->slice_steps * ring->stage_bytes > LONG_SLICE_BYTES;
+    g->prefetching_blocks = chip->processors * (1 + shares);
     if (!shares || !is_long) g->admitting_step = (int32_t)tw_max(g->slice_steps - (shares ? 3 : 1), 0);
 }
 
@@ -108,7 +105,7 @@ static void configure(const tw_chip *chip, const tw_job *job, const tw_blueprint
     pass->shape.cluster = blueprint->cluster;
     pass->shape.shared_bytes =
         (int)tw_max(pass->shape.shared_bytes, RING_OFFSET + partial_sum_bytes(blueprint));
-    plan_overlap(chip, &ring, blueprint, pass);
+    plan_overlap(chip, &ring, blueprint, &pass->geometry);
     TW_DEFINE(&pass->text, {"THREADS", pass->shape.threads}, {"RESIDENT", resident_blocks(&ring)});
 }
 
