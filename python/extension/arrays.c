@@ -1,20 +1,23 @@
-/* Describes Python's arrays as tensors. NumPy's arrays and those with DLPack's exchange API are read in place
- * without running Python code. For anything else, _frameworks.py is asked for something that can be. */
+/* Describes Python's arrays as tensors. NumPy's arrays and those with DLPack's exchange API are read in
+ * place. For anything else, _frameworks.py is asked for something that can be. */
 #include "binding.h"
 
-typedef enum outcome { FAILED, DONE, NEEDS_EXPORT } outcome;
-
-static PyObject *ndarray_type, *spec_type, *frameworks;
-static PyObject *dtype_name, *isnative_name, *is_neg_name, *empty_name;
+static PyObject *spec_type, *frameworks, *empty_name, *will_write_name;
 
 bool tw_py_init_arrays(void) {
-    return (ndarray_type = tw_py_import("numpy", "ndarray")) &&
-           (spec_type = tw_py_import("tilewright._types", "Spec")) &&
+    return (spec_type = tw_py_import("tilewright._types", "Spec")) &&
            (frameworks = tw_py_import("tilewright._frameworks", "BY_TYPE")) &&
-           (dtype_name = PyUnicode_InternFromString("dtype")) &&
-           (isnative_name = PyUnicode_InternFromString("isnative")) &&
-           (is_neg_name = PyUnicode_InternFromString("is_neg")) &&
-           (empty_name = PyUnicode_InternFromString("empty"));
+           (empty_name = PyUnicode_InternFromString("empty")) &&
+           (will_write_name = PyUnicode_InternFromString("will_write"));
+}
+
+/* Borrowed, since BY_TYPE forgets nothing. */
+static PyObject *framework_of(PyObject *object) {
+    PyObject *type = (PyObject *)Py_TYPE(object), *framework = PyDict_GetItem(frameworks, type);
+    if (framework) return framework;
+    framework = PyObject_GetItem(frameworks, type);
+    Py_XDECREF(framework);
+    return framework;
 }
 
 void tw_py_begin(tw_py_call *call, bool dry) {
@@ -24,11 +27,9 @@ void tw_py_begin(tw_py_call *call, bool dry) {
 
 void tw_py_end(tw_py_call *call) {
     for (tw_py_array *array = call->arrays; array < call->arrays + call->count; array++) {
-        if (array->view.obj) PyBuffer_Release(&array->view);
         Py_XDECREF(array->exported);
         Py_XDECREF(array->object);
     }
-    Py_XDECREF(call->framework);
 }
 
 static tw_py_array *next_array(tw_py_call *call, PyObject *object) {
@@ -41,157 +42,11 @@ static tw_py_array *next_array(tw_py_call *call, PyObject *object) {
     array->place = NOWHERE;
     array->read_only = false;
     array->object = Py_XNewRef(object);
-    array->exported = array->view.obj = NULL;
+    array->exported = NULL;
     return array;
 }
 
-static void pack_strides(tw_py_array *array, bool channels_last) {
-    uint64_t inside = channels_last ? array->shape[1] : 1; /* the library refuses a size that wraps */
-    for (int i = array->tensor.rank - 1; i >= 0; i--) {
-        const bool innermost = channels_last && i == 1;
-        array->strides[i] = innermost ? 1 : (int64_t)inside;
-        if (!innermost) inside *= (uint64_t)array->shape[i];
-    }
-}
-
-static bool set_rank(tw_py_array *array, const char *name, int rank) {
-    array->tensor.rank = rank;
-    return rank <= TW_MAX_RANK ||
-           REFUSE(PyExc_ValueError, "%s has %d axes; the limit is %d", name, rank, TW_MAX_RANK);
-}
-
-/* ---- NumPy ---- */
-
-static outcome read_ndarray(tw_py_array *array, PyObject *object, const char *name) {
-    PyObject *dtype = PyObject_GetAttr(object, dtype_name);
-    PyObject *native =
-        dtype && tw_py_type(dtype, name, &array->tensor.type) ? PyObject_GetAttr(dtype, isnative_name) : NULL;
-    bool regular = native == Py_True;
-    Py_XDECREF(dtype);
-    if (!native) return FAILED;
-    Py_DECREF(native);
-
-    /* The format is not asked for, because the types of ml_dtypes have none. */
-    Py_buffer *view = &array->view;
-    if (PyObject_GetBuffer(object, view, PyBUF_STRIDES) < 0 || !set_rank(array, name, view->ndim))
-        return FAILED;
-    regular &= (uintptr_t)view->buf % view->itemsize == 0;
-    for (int i = 0; i < view->ndim; i++) {
-        array->shape[i] = view->shape[i];
-        array->strides[i] = view->strides[i] / view->itemsize;
-        regular &= view->shape[i] <= 1 || view->strides[i] % view->itemsize == 0;
-    }
-    array->tensor.data = view->buf;
-    array->place = ON_HOST;
-    array->read_only = view->readonly;
-    if (!regular) PyBuffer_Release(view);
-    return regular ? DONE : NEEDS_EXPORT;
-}
-
-/* ---- DLPack ---- */
-
-static tw_type type_from_dlpack(const dl_tensor *tensor, uint64_t flags) {
-    static const struct {
-        uint8_t code, bits;
-        tw_type type;
-    } types[] = {
-        {DL_FLOAT, 16, TW_F16}, {DL_BFLOAT, 16, TW_BF16}, {DL_FLOAT, 32, TW_F32}, {DL_FLOAT, 64, TW_F64},
-        {DL_E4M3, 8, TW_E4M3},  {DL_E5M2, 8, TW_E5M2},    {DL_E2M1, 4, TW_E2M1},  {DL_E2M3, 6, TW_E2M3},
-        {DL_E3M2, 6, TW_E3M2},  {DL_UE8M0, 8, TW_UE8M0},  {DL_INT, 8, TW_I8},     {DL_INT, 16, TW_I16},
-        {DL_INT, 32, TW_I32},   {DL_INT, 64, TW_I64},     {DL_UINT, 8, TW_U8},    {DL_UINT, 16, TW_U16},
-        {DL_UINT, 32, TW_U32},  {DL_UINT, 64, TW_U64},    {DL_BOOL, 8, TW_U8},
-    };
-    if (tensor->lanes != 1 || (tensor->bits < 8 && !(flags & DL_PADDED_TO_BYTES))) return TW_NONE;
-    for (size_t i = 0; i < COUNT(types); i++)
-        if (types[i].code == tensor->code && types[i].bits == tensor->bits) return types[i].type;
-    return TW_NONE;
-}
-
-static bool read_dlpack(tw_py_array *array, const dl_tensor *tensor, uint64_t flags, const char *name) {
-    switch (tensor->device_type) {
-    case DL_CPU:
-    case DL_CUDA_HOST: array->place = ON_HOST; break;
-    case DL_CUDA:
-    case DL_CUDA_MANAGED: array->place = tensor->device_id; break;
-    default:
-        return REFUSE(PyExc_ValueError, "%s is on a device of DLPack type %d; it must be on the host or CUDA",
-                      name, tensor->device_type);
-    }
-    if (!(array->tensor.type = type_from_dlpack(tensor, flags)))
-        return REFUSE(PyExc_TypeError,
-                      "%s has elements of DLPack code %d, with %d bits and %d lanes; they must be real "
-                      "numbers of a type that tilewright has, each in whole bytes",
-                      name, tensor->code, tensor->bits, tensor->lanes);
-    if (!set_rank(array, name, tensor->rank)) return false;
-    for (int i = 0; i < tensor->rank; i++) array->shape[i] = tensor->shape[i];
-    for (int i = 0; i < tensor->rank && tensor->strides; i++) array->strides[i] = tensor->strides[i];
-    if (!tensor->strides) pack_strides(array, false);
-    array->tensor.data = tensor->data ? (char *)tensor->data + tensor->byte_offset : NULL;
-    array->read_only = flags & (DL_READ_ONLY | DL_COPIED);
-    return true;
-}
-
-/* The capsule is never renamed, so it still owns the tensor, and frees it when the call lets go. */
-static bool read_capsule(tw_py_array *array, PyObject *capsule, const char *name) {
-    if (PyCapsule_IsValid(capsule, "dltensor"))
-        return read_dlpack(array, PyCapsule_GetPointer(capsule, "dltensor"), 0, name);
-    const dl_versioned *managed = PyCapsule_GetPointer(capsule, "dltensor_versioned");
-    if (!managed) return false;
-    if (managed->major != DL_MAJOR_VERSION)
-        return REFUSE(PyExc_TypeError, "%s uses DLPack %u; only version 1 is read", name, managed->major);
-    return read_dlpack(array, &managed->tensor, managed->flags, name);
-}
-
-typedef struct exchange_type {
-    PyObject *type;
-    const dl_exchange *exchange; /* NULL if it has none that will do */
-    bool negates_lazily;
-} exchange_type;
-
-/* A model's calls mix a few types (tensors and parameters), so the last few are remembered. */
-static exchange_type exchange_of(PyObject *type) {
-    static exchange_type recent[4];
-    static unsigned next;
-    for (size_t i = 0; i < COUNT(recent); i++)
-        if (recent[i].type == type) return recent[i];
-
-    PyObject *capsule = PyObject_GetAttrString(type, "__dlpack_c_exchange_api__");
-    const dl_exchange *exchange = capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
-    Py_XDECREF(capsule);
-    PyErr_Clear();
-    while (exchange && exchange->major != DL_MAJOR_VERSION) exchange = exchange->older;
-    const exchange_type found = {Py_NewRef(type), exchange && exchange->describe ? exchange : NULL,
-                                 PyObject_HasAttr(type, is_neg_name)};
-    exchange_type *slot = &recent[next++ % COUNT(recent)];
-    PyObject *evicted = slot->type;
-    *slot = found;
-    Py_XDECREF(evicted);
-    return found;
-}
-
-static outcome read_exchanged(tw_py_call *call, tw_py_array *array, PyObject *object, const char *name) {
-    const exchange_type kind = exchange_of((PyObject *)Py_TYPE(object));
-    if (!kind.exchange) return NEEDS_EXPORT;
-    if (kind.negates_lazily) { /* DLPack cannot say that a tensor's values are minus what its memory holds */
-        PyObject *negated = PyObject_CallMethodObjArgs(object, is_neg_name, NULL);
-        if (!negated) return FAILED;
-        const bool plain = negated == Py_False;
-        Py_DECREF(negated);
-        if (!plain) return NEEDS_EXPORT;
-    }
-    dl_tensor tensor;
-    if (kind.exchange->describe(object, &tensor) != 0) {
-        PyErr_Clear(); /* the export fails too, and says why in the framework's terms */
-        return NEEDS_EXPORT;
-    }
-    if (!read_dlpack(array, &tensor, 0, name)) return FAILED;
-    if (array == call->arrays) call->exchange = kind.exchange;
-    if ((uintptr_t)array->tensor.data % tw_type_size(array->tensor.type)) return NEEDS_EXPORT;
-    /* Another framework's array has to be ordered against the leader's stream. */
-    return array->place == ON_HOST || kind.exchange == call->exchange ? DONE : NEEDS_EXPORT;
-}
-
-/* ---- Any array ---- */
+/* ---- Reading ---- */
 
 static bool read_spec(tw_py_array *array, PyObject *spec, const char *name) {
     PyObject *fields = PyObject_CallMethod(spec, "fields", NULL);
@@ -215,26 +70,44 @@ static bool read_address(tw_py_array *array, PyObject *spec, const char *name) {
     return ok;
 }
 
-static bool describe(tw_py_call *call, tw_py_array *array, const char *name, bool writes) {
-    PyObject *object = array->object;
-    const outcome direct = PyObject_TypeCheck(object, (PyTypeObject *)ndarray_type)
-                               ? read_ndarray(array, object, name)
-                               : read_exchanged(call, array, object, name);
+static bool describe(tw_py_call *call, tw_py_array *array, const char *name, tw_py_use use) {
+    PyObject *object = array->object, *leader = call->arrays->object;
+    const tw_py_outcome direct = tw_py_is_ndarray(object) ? tw_py_read_ndarray(array, object, name)
+                                                          : tw_py_read_exchanged(call, array, name, use);
     if (direct != NEEDS_EXPORT) return direct == DONE;
     if (PyObject_TypeCheck(object, (PyTypeObject *)spec_type))
         return read_spec(array, object, name) && (call->dry || read_address(array, object, name));
-    array->exported = PyObject_CallMethod(call->framework, "export", "OsOi", object, name,
-                                          call->arrays->object, (int)writes);
+    PyObject *framework = framework_of(leader);
+    if (!framework) return false;
+    array->exported = PyObject_CallMethod(framework, "export", "OsOi", object, name, leader, use == WRITTEN);
     if (!array->exported) return false;
-    return PyCapsule_CheckExact(array->exported) ? read_capsule(array, array->exported, name)
-                                                 : read_ndarray(array, array->exported, name) == DONE;
+    return tw_py_is_ndarray(array->exported) ? tw_py_read_ndarray(array, array->exported, name) == DONE
+                                             : tw_py_read_capsule(array, array->exported, name);
 }
 
-static tw_py_array *read_anywhere(tw_py_call *call, PyObject *object, const char *name, bool writes) {
-    if (!call->framework && !(call->framework = PyObject_GetItem(frameworks, (PyObject *)Py_TYPE(object))))
-        return NULL;
+static bool replace_by_copy(tw_py_array *array) {
+    PyObject *original = array->object, *framework = framework_of(original);
+    array->object = framework ? PyObject_CallMethod(framework, "copy", "(O)", original) : NULL;
+    Py_DECREF(original);
+    return array->object;
+}
+
+/* Lets the array's framework refuse the write, or take note of it. */
+static bool announce_write(PyObject *object, const char *name) {
+    if (tw_py_is_ndarray(object)) return true;
+    PyObject *framework = framework_of(object), *text = framework ? PyUnicode_FromString(name) : NULL;
+    PyObject *none = text ? PyObject_CallMethodObjArgs(framework, will_write_name, object, text, NULL) : NULL;
+    Py_XDECREF(text);
+    Py_XDECREF(none);
+    return none;
+}
+
+static tw_py_array *read_anywhere(tw_py_call *call, PyObject *object, const char *name, tw_py_use use) {
     tw_py_array *array = next_array(call, object);
-    return array && describe(call, array, name, writes) ? array : NULL;
+    const bool ok = array && (use != READ || !call->copies || replace_by_copy(array)) &&
+                    (use != WRITTEN || call->dry || announce_write(object, name)) &&
+                    describe(call, array, name, use);
+    return ok ? array : NULL;
 }
 
 static const char *place_name(int place, char name[static 24]) {
@@ -250,17 +123,12 @@ static bool is_with_leader(const tw_py_call *call, const tw_py_array *array, con
                   name, place_name(array->place, here), place_name(call->arrays->place, there));
 }
 
-tw_py_array *tw_py_read(tw_py_call *call, PyObject *object, const char *name) {
-    tw_py_array *array = read_anywhere(call, object, name, false);
-    return array && is_with_leader(call, array, name) ? array : NULL;
-}
-
-tw_py_array *tw_py_read_output(tw_py_call *call, PyObject *object, const char *name) {
-    tw_py_array *array = read_anywhere(call, object, name, true);
-    if (!array || !is_with_leader(call, array, name)) return NULL;
-    if (!array->read_only) return array;
-    PyErr_Format(PyExc_ValueError, "%s is read-only; it must be writable", name);
-    return NULL;
+tw_py_array *tw_py_read(tw_py_call *call, PyObject *object, const char *name, tw_py_use use) {
+    tw_py_array *array = read_anywhere(call, object, name, use);
+    const bool ok = array && is_with_leader(call, array, name) &&
+                    (use != WRITTEN || !array->read_only ||
+                     REFUSE(PyExc_ValueError, "%s is read-only; it must be writable", name));
+    return ok ? array : NULL;
 }
 
 static bool read_integer_scalar(PyObject *object, tw_input *input) {
@@ -279,7 +147,7 @@ bool tw_py_read_input(tw_py_call *call, PyObject *object, tw_input *input) {
         input->scalar = tw_f64(PyFloat_AsDouble(object));
         return true;
     }
-    const tw_py_array *array = read_anywhere(call, object, input->name, false);
+    const tw_py_array *array = read_anywhere(call, object, input->name, READ);
     if (!array) return false;
     if (array->place == ON_HOST && array->tensor.rank == 0 && array->tensor.data) {
         input->scalar = (tw_scalar){.type = array->tensor.type};
@@ -290,24 +158,39 @@ bool tw_py_read_input(tw_py_call *call, PyObject *object, tw_input *input) {
     return is_with_leader(call, array, input->name);
 }
 
+/* ---- Allocating ---- */
+
+/* An array with no object and no memory yet. */
+static tw_py_array *lay_out(tw_py_call *call, tw_type type, int rank, const int64_t *shape,
+                            bool channels_last) {
+    tw_py_array *array = next_array(call, NULL);
+    if (!array) return NULL;
+    array->tensor.type = type;
+    array->tensor.rank = rank;
+    uint64_t inside = channels_last ? shape[1] : 1; /* NumPy and the library refuse a size that wraps */
+    for (int i = rank - 1; i >= 0; i--) {
+        const bool innermost = channels_last && i == 1;
+        array->shape[i] = shape[i];
+        array->strides[i] = innermost ? 1 : (int64_t)inside;
+        if (!innermost) inside *= (uint64_t)shape[i];
+    }
+    return array;
+}
+
 tw_py_array *tw_py_allocate(tw_py_call *call, tw_type type, int rank, const int64_t *shape,
                             bool channels_last) {
-    if (call->dry) {
-        tw_py_array *array = next_array(call, NULL);
-        if (!array) return NULL;
-        array->tensor.type = type;
-        array->tensor.rank = rank;
-        memcpy(array->shape, shape, rank * sizeof *shape);
-        pack_strides(array, channels_last);
-        return array;
+    PyObject *leader = call->arrays->object;
+    if (call->dry || tw_py_is_ndarray(leader)) {
+        tw_py_array *array = lay_out(call, type, rank, shape, channels_last);
+        return array && (call->dry || tw_py_make_ndarray(array)) ? array : NULL;
     }
-    PyObject *extents = tw_py_tuple(rank, shape);
+    PyObject *framework = framework_of(leader), *extents = framework ? tw_py_tuple(rank, shape) : NULL;
     if (!extents) return NULL;
     PyObject *object =
-        PyObject_CallMethodObjArgs(call->framework, empty_name, call->arrays->object, extents,
-                                   tw_py_type_name(type), channels_last ? Py_True : Py_False, NULL);
+        PyObject_CallMethodObjArgs(framework, empty_name, leader, extents, tw_py_type_name(type),
+                                   channels_last ? Py_True : Py_False, NULL);
     Py_DECREF(extents);
-    tw_py_array *array = object ? tw_py_read(call, object, "the result") : NULL;
+    tw_py_array *array = object ? tw_py_read(call, object, "the result", FRESH) : NULL;
     Py_XDECREF(object);
     if (!array || tw_type_size(array->tensor.type) == tw_type_size(type)) return array;
     PyErr_Format(PyExc_TypeError,
@@ -332,7 +215,8 @@ static bool find_cuda(int number, tw_device **device) {
 static bool find_stream(tw_py_call *call) {
     if (call->exchange)
         return call->exchange->current_stream(DL_CUDA, call->arrays->place, &call->stream) == 0;
-    PyObject *stream = PyObject_CallMethod(call->framework, "stream", "(O)", call->arrays->object);
+    PyObject *leader = call->arrays->object, *framework = framework_of(leader);
+    PyObject *stream = framework ? PyObject_CallMethod(framework, "stream", "(O)", leader) : NULL;
     if (!stream) return false;
     call->must_wait = stream == Py_None;
     if (!call->must_wait) call->stream = PyLong_AsVoidPtr(stream);
@@ -342,6 +226,7 @@ static bool find_stream(tw_py_call *call) {
 
 bool tw_py_place(tw_py_call *call, PyObject *device) {
     const int place = call->arrays->place;
+    if (device == Py_None) device = NULL;
     if (device && !tw_py_device(device, &call->device)) return false;
     call->host_memory = place == ON_HOST && device && strcmp(tw_device_name(call->device), "cpu") != 0;
     if (place < 0 || (call->dry && device)) return true;

@@ -44,15 +44,14 @@ typedef struct tw_py_array {
     int64_t shape[TW_MAX_RANK], strides[TW_MAX_RANK];
     int place; /* a CUDA device's number, ON_HOST, or NOWHERE for a Spec */
     bool read_only;
-    PyObject *object, *exported; /* owned, like `view`; each may be NULL */
-    Py_buffer view;
+    PyObject *object, *exported; /* owned; each may be NULL */
 } tw_py_array;
 
 /* The first array read is the leader: its framework allocates, and gives the device and the stream. */
 typedef struct tw_py_call {
-    PyObject *framework;
     const dl_exchange *exchange; /* the leader's, if it has one */
     bool dry;                    /* no memory will be touched, so a Spec will do */
+    bool copies;                 /* each array that is only read is replaced by a copy */
     tw_device *device;
     void *stream;
     bool host_memory, must_wait;
@@ -66,21 +65,43 @@ void tw_py_begin(tw_py_call *call, bool dry);
 /* Lets go of the arrays. */
 void tw_py_end(tw_py_call *call);
 
-tw_py_array *tw_py_read(tw_py_call *call, PyObject *object, const char *name);
-tw_py_array *tw_py_read_output(tw_py_call *call, PyObject *object, const char *name);
+/* A FRESH array is written too, but the package has just made it, and nobody else has seen it. */
+typedef enum tw_py_use { READ, WRITTEN, FRESH } tw_py_use;
+
+tw_py_array *tw_py_read(tw_py_call *call, PyObject *object, const char *name, tw_py_use use);
 /* A number or a 0-d array on the host becomes a scalar, and anything else a tensor. */
 bool tw_py_read_input(tw_py_call *call, PyObject *object, tw_input *input);
 /* A new array of the leader's kind, on its device. */
 tw_py_array *tw_py_allocate(tw_py_call *call, tw_type type, int rank, const int64_t *shape,
                             bool channels_last);
 
-/* Sets `device`, `stream` and `host_memory` from the leader and the caller's choice, which may be NULL. */
+/* Sets `device`, `stream` and `host_memory` from the leader and the caller's choice: maybe NULL or None. */
 bool tw_py_place(tw_py_call *call, PyObject *device);
 /* These go round the work. The second takes its status. */
 void tw_py_release_gil(tw_py_call *call);
 bool tw_py_finish(tw_py_call *call, tw_status status);
 /* For tw_args.get_scratch, with the call as context. */
 void *tw_py_get_scratch(void *context, size_t size);
+
+/* ---- numpy.c and dlpack.c: the kinds of array that are read without running Python code ---- */
+
+typedef enum tw_py_outcome { FAILED, DONE, NEEDS_EXPORT } tw_py_outcome;
+
+static inline bool tw_py_set_rank(tw_py_array *array, const char *name, int rank) {
+    array->tensor.rank = rank;
+    return rank <= TW_MAX_RANK ||
+           REFUSE(PyExc_ValueError, "%s has %d axes; the limit is %d", name, rank, TW_MAX_RANK);
+}
+
+bool tw_py_init_numpy(void);
+bool tw_py_is_ndarray(PyObject *object);
+tw_py_outcome tw_py_read_ndarray(tw_py_array *array, PyObject *object, const char *name);
+/* Gives an object and memory to an array that has a type, a shape and strides with no gaps. */
+bool tw_py_make_ndarray(tw_py_array *array);
+
+/* Through the exchange API, if the array's type has one. */
+tw_py_outcome tw_py_read_exchanged(tw_py_call *call, tw_py_array *array, const char *name, tw_py_use use);
+bool tw_py_read_capsule(tw_py_array *array, PyObject *capsule, const char *name);
 
 /* ---- buffers.c ---- */
 
@@ -90,7 +111,7 @@ void *tw_py_buffer(PyObject *capsule);
 
 bool tw_py_init_quantized(void);
 /* As tw_py_read() and tw_result_type(), for operands that may be quantized. */
-tw_py_array *tw_py_read_operand(tw_py_call *call, PyObject *object, const char *name);
+tw_py_array *tw_py_read_operand(tw_py_call *call, PyObject *object, const char *name, tw_py_use use);
 tw_type tw_py_result_type(const tw_tensor *a, const tw_tensor *b);
 
 /* ---- The module's functions, a table from each file ---- */

@@ -71,7 +71,7 @@ static bool read_values(launch *l, PyObject *inputs, PyObject *outputs) {
                       input_count, output_count, TW_MAX_INPUTS);
     for (int i = 0; i < output_count; i++) {
         tw_input *output = name_value(l, i, "output", i);
-        const tw_py_array *array = tw_py_read_output(&l->call, PyTuple_GetItem(outputs, i), output->name);
+        const tw_py_array *array = tw_py_read(&l->call, PyTuple_GetItem(outputs, i), output->name, WRITTEN);
         if (!array) return false;
         output->tensor = &array->tensor;
     }
@@ -92,7 +92,7 @@ static PyObject *launch_kernel(PyObject *Py_UNUSED(module), PyObject *const *arg
     tw_py_begin(&l.call, false);
     bool ok = tw_py_count(count, 5) && read_kernel(&l, arguments[0]) &&
               read_values(&l, arguments[1], arguments[2]) && read_blocks(&l.args, arguments[3]) &&
-              tw_py_place(&l.call, arguments[4] == Py_None ? NULL : arguments[4]);
+              tw_py_place(&l.call, arguments[4]);
     if (ok) {
         l.args.device = l.call.device;
         l.args.stream = l.call.stream;

@@ -54,7 +54,8 @@ static PyMethodDef functions[] = {{"device_at", device_at, METH_O, NULL},
 PyMODINIT_FUNC PyInit__core(void) {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tilewright._core", .m_size = -1,
                                      .m_methods = functions};
-    if (!tw_py_init_values() || !tw_py_init_arrays() || !tw_py_init_quantized()) return NULL;
+    if (!tw_py_init_values() || !tw_py_init_numpy() || !tw_py_init_arrays() || !tw_py_init_quantized())
+        return NULL;
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddStringConstant(module, "version", tw_version()) < 0 ||
                    PyModule_AddFunctions(module, tw_py_buffer_functions) < 0 ||

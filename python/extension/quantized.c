@@ -38,19 +38,15 @@ static bool count_bytes(tw_py_array *array, const char *name) {
 }
 
 /* A Quantized is frozen and the caller holds it, so its format's text outlasts the call. */
-static tw_py_array *read_either(tw_py_call *call, PyObject *object, const char *name, bool writes) {
-    if (!is_quantized(object)) return (writes ? tw_py_read_output : tw_py_read)(call, object, name);
+tw_py_array *tw_py_read_operand(tw_py_call *call, PyObject *object, const char *name, tw_py_use use) {
+    if (!is_quantized(object)) return tw_py_read(call, object, name, use);
     PyObject *data = PyObject_GetAttrString(object, "data");
     PyObject *description = data ? PyObject_GetAttrString(object, "_description") : NULL;
-    tw_py_array *array = description ? (writes ? tw_py_read_output : tw_py_read)(call, data, name) : NULL;
+    tw_py_array *array = description ? tw_py_read(call, data, name, use) : NULL;
     const bool ok = array && count_bytes(array, name) && describe(description, &array->tensor, array->shape);
     Py_XDECREF(data);
     Py_XDECREF(description);
     return ok ? array : NULL;
-}
-
-tw_py_array *tw_py_read_operand(tw_py_call *call, PyObject *object, const char *name) {
-    return read_either(call, object, name, false);
 }
 
 tw_type tw_py_result_type(const tw_tensor *a, const tw_tensor *b) {
@@ -69,8 +65,8 @@ static PyObject *fastest_format(PyObject *Py_UNUSED(module), PyObject *const *ar
     tw_py_call call;
     tw_py_begin(&call, false);
     const bool ok = tw_py_count(count, 3) && tw_py_text(arguments[0], "format", &format) &&
-                    tw_py_read_operand(&call, arguments[1], "the array") &&
-                    tw_py_place(&call, arguments[2] == Py_None ? NULL : arguments[2]) &&
+                    tw_py_read_operand(&call, arguments[1], "the array", READ) &&
+                    tw_py_place(&call, arguments[2]) &&
                     tw_py_check(tw_fastest_format(call.device, format, fastest));
     tw_py_end(&call);
     return ok ? PyUnicode_FromString(fastest) : NULL;
@@ -94,11 +90,12 @@ static bool read_arguments(tw_py_call *call, PyObject *const *arguments, tw_quan
                                    &args->zeros, &args->group_index, &args->tensor_scale};
     for (size_t i = 0; i < COUNT(names); i++) {
         if (i >= 2 && arguments[2 + i] == Py_None) continue;
-        const tw_py_array *array = read_either(call, arguments[2 + i], names[i], tensors[i] == &args->to);
+        const tw_py_array *array =
+            tw_py_read_operand(call, arguments[2 + i], names[i], tensors[i] == &args->to ? FRESH : READ);
         if (!array) return false;
         *tensors[i] = &array->tensor;
     }
-    if (!tw_py_place(call, arguments[1] == Py_None ? NULL : arguments[1])) return false;
+    if (!tw_py_place(call, arguments[1])) return false;
     args->device = call->device;
     args->stream = call->stream;
     args->host_memory = call->host_memory;
@@ -129,7 +126,7 @@ static PyObject *stored_bytes(PyObject *Py_UNUSED(module), PyObject *quantized) 
     tw_py_call call;
     tw_py_begin(&call, false);
     char header[TW_HEADER_SIZE];
-    const tw_py_array *array = tw_py_read_operand(&call, quantized, "the tensor");
+    const tw_py_array *array = tw_py_read_operand(&call, quantized, "the tensor", READ);
     const bool ok = array && tw_py_place(&call, NULL) && tw_py_check(tw_write_header(&array->tensor, header));
     PyObject *bytes =
         ok ? PyBytes_FromStringAndSize(NULL, (Py_ssize_t)(sizeof header + array->tensor.size)) : NULL;

@@ -5,12 +5,12 @@
 array([[4., 0.]])
 """
 
+from ._core import conv, conv_backward_data, conv_backward_weight, conv_transpose, matmul
 from ._core import version as __version__
 from ._devices import Device, devices, set_threads, thread_count
 from ._errors import CompileError, DeviceError, NoDeviceError, OverlapError, UnsupportedError
 from ._explain import Explanation, explain
 from ._kernels import Kernel, kernel
-from ._products import conv, conv_backward_data, conv_backward_weight, conv_transpose, matmul
 from ._quantize import (
     dequantize,
     from_awq,

@@ -48,16 +48,9 @@ class Explanation:
         return self.explanation
 
 
-def call_with_verb(verb: Callable[..., Any], operation: Any, arguments: tuple[Any, ...], options: Any) -> Any:
-    """Lets a product read its arguments, and hand them to `verb` instead of running."""
-    if not callable(operation):
-        raise TypeError(f"operation is a {type(operation).__name__}; it must be a product, such as tw.matmul")
-    return operation(*arguments, **options, _verb=verb)
-
-
 def explain(operation: Callable[..., Any], /, *arguments: Any, **options: Any) -> Explanation:
     """Plans `operation(*arguments, **options)` without running it. A `Spec` may stand for any array.
 
     explain(matmul, Spec((4096, 4096), "bf16"), Spec((4096, 4096), "bf16").T, device="offline:sm_90")
     """
-    return Explanation(*call_with_verb(_core.plan, operation, arguments, options))
+    return Explanation(*_core.plan(operation, *arguments, **options))

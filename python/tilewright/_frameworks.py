@@ -13,7 +13,8 @@ from ._types import LONG_NAMES
 
 Shape = tuple[int, ...]
 
-_NUMPY_TYPES = {short: np.dtype(long) for short, long in LONG_NAMES.items()}
+NUMPY_TYPES = {short: np.dtype(long) for short, long in LONG_NAMES.items()}
+NUMPY_API = (sys.modules.get("numpy._core.multiarray") or sys.modules["numpy.core.multiarray"])._ARRAY_API
 _DLPACK_CUDA = (2, 13)
 _LEGACY_STREAM = 1  # DLPack's name for CUDA's default stream
 
@@ -28,8 +29,8 @@ class NumPy:
     def empty(self, like: Any, shape: Shape, dtype: str, channels_last: bool) -> Any:
         """A new array on the device of `like`."""
         if channels_last:
-            return np.moveaxis(np.empty(_channels_to_end(shape), _NUMPY_TYPES[dtype]), -1, 1)
-        return np.empty(shape, _NUMPY_TYPES[dtype])
+            return np.moveaxis(np.empty(_channels_to_end(shape), NUMPY_TYPES[dtype]), -1, 1)
+        return np.empty(shape, NUMPY_TYPES[dtype])
 
     def copy(self, array: Any) -> Any:
         return np.copy(array) if isinstance(array, np.ndarray) else array
@@ -37,6 +38,9 @@ class NumPy:
     def stream(self, like: Any) -> int | None:
         """The current CUDA stream. If it is not known, the call uses the default one and waits for it."""
         return None
+
+    def will_write(self, array: Any, name: str) -> None:
+        """Comes before one of this framework's arrays is written, and may refuse."""
 
     def exportable(self, array: Any, name: str, writes: bool) -> Any:
         """One of this framework's arrays, in a state in which `__dlpack__` tells the truth about it."""
@@ -87,11 +91,19 @@ class PyTorch(NumPy):
     def stream(self, like: Any) -> int | None:
         return self.torch.cuda.current_stream(like.device).cuda_stream if like.is_cuda else None
 
+    def will_write(self, array: Any, name: str) -> None:
+        if array.is_neg():
+            raise ValueError(f"{name} is a negated view, which cannot be written")
+        if array.requires_grad and self.torch.is_grad_enabled():
+            raise ValueError(
+                f"{name} requires a gradient, and autograd would not see it change: "
+                "write it under torch.no_grad(), or use tilewright.torch"
+            )
+        self.torch._C._increment_version((array,))  # a backward pass that saved the old values will now raise
+
     def exportable(self, array: Any, name: str, writes: bool) -> Any:
         if array.device.type not in ("cpu", "cuda") or array.layout != self.torch.strided:
             raise TypeError(f"{name} is {array.layout} on {array.device}; it must be dense, on a CPU or CUDA")
-        if writes and array.is_neg():
-            raise ValueError(f"{name} is a negated view, which cannot be written")
         if not writes and array.data_ptr() % array.itemsize:  # as in some mapped safetensors files
             return array.detach().clone()
         return array.detach().resolve_neg()
@@ -103,7 +115,7 @@ class CuPy(NumPy):
 
     def empty(self, like: Any, shape: Shape, dtype: str, channels_last: bool) -> Any:
         with like.device:
-            array = self.cupy.empty(_channels_to_end(shape) if channels_last else shape, _NUMPY_TYPES[dtype])
+            array = self.cupy.empty(_channels_to_end(shape) if channels_last else shape, NUMPY_TYPES[dtype])
         return self.cupy.moveaxis(array, -1, 1) if channels_last else array
 
     def copy(self, array: Any) -> Any:
@@ -129,10 +141,8 @@ class ArrayApi(NumPy):
 class Jax(ArrayApi):
     """A result is filled before anyone else can see it, so JAX's arrays stay immutable."""
 
-    def exportable(self, array: Any, name: str, writes: bool) -> Any:
-        if writes:
-            raise TypeError(f"{name} is a JAX array, which is immutable; leave it out and use the result")
-        return array
+    def will_write(self, array: Any, name: str) -> None:
+        raise TypeError(f"{name} is a JAX array, which is immutable; leave it out and use the result")
 
 
 class _ByType(dict[type, NumPy]):

@@ -15,9 +15,7 @@ import numpy as np
 from . import _core
 from ._frameworks import BY_TYPE
 from ._quantized import Quantized
-from ._types import name_of
-
-Array = Any
+from ._types import Array, name_of
 
 _QUANTIZE, _DEQUANTIZE, _ROWS, _GPTQ_V1, _GPTQ_V2, _AWQ = range(-2, 4)
 _HEADER_SIZE = 512

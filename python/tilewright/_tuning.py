@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from . import _core
-from ._explain import call_with_verb, explain
+from ._explain import explain
 
 _CACHE_PARTS = {"kernels": 1, "tuning": 2, "all": 3}
 _BAR_WIDTH = 30
@@ -66,11 +66,8 @@ def tune(
         if report:
             report(trials[-1])
 
-    def search(a: Any, b: Any, geometry: Any, options: Any) -> None:
-        _core.tune(a, b, geometry, options, (seconds, memory, note))
-
     try:
-        call_with_verb(search, operation, arguments, options)
+        _core.tune((seconds, memory, note), operation, *arguments, **options)
     finally:
         if progress is True and trials:
             print(file=sys.stderr)

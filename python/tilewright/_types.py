@@ -3,10 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import ml_dtypes  # noqa: F401  (gives NumPy the names of the narrow floats)
 import numpy as np
+
+Array = Any  # NumPy's, or anything with DLPack
+PerAxis = int | Sequence[int]
+Padding = int | Literal["same", "valid"] | Sequence[int | Sequence[int]]
 
 # What NumPy, ml_dtypes, PyTorch and JAX all call each of the library's types.
 LONG_NAMES = {

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypedDict, Unpack
 import torch
 from torch import Tensor
 
-from .._products import Padding, PerAxis
+from .._types import Padding, PerAxis
 from ._operators import run
 from ._product import MATMUL, Conv, Form, Product, Sides, is_channels_last
 
