@@ -1,9 +1,13 @@
 """The Python package on the host: kinds of array, result types, ownership and threads."""
 
+import ast
 import doctest
+import gc
+import inspect
 import itertools
 import subprocess
 import sys
+import sysconfig
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,6 +18,7 @@ import pytest
 import tilewright as tw
 from harness import TYPES, assert_same, exact_product, small_integers
 
+EXTENSION = Path(__file__).parents[1] / "python" / "extension"
 A, B = np.arange(6, dtype=np.float32).reshape(2, 3), np.arange(12, dtype=np.float32).reshape(3, 4)
 
 
@@ -29,6 +34,50 @@ def test_the_docstrings_example():
 def test_importing_loads_no_framework():
     code = "import sys, tilewright; sys.exit(any(name in sys.modules for name in ('torch', 'jax', 'cupy')))"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+PRODUCTS = [tw.matmul, tw.conv, tw.conv_transpose, tw.conv_backward_data, tw.conv_backward_weight]
+
+
+@pytest.mark.parametrize("product", PRODUCTS)
+def test_a_signature_the_stub_and_the_code_agree(product):
+    stub = ast.parse(Path(tw.__file__).with_name("_core.pyi").read_text())
+    nodes = {node.name: node for node in stub.body if hasattr(node, "name")}
+
+    def fields(name):
+        inherited = [] if (base := nodes[name].bases[0].id) == "TypedDict" else fields(base)
+        return inherited + [line.target.id for line in nodes[name].body]
+
+    typed = nodes[product.__name__].args
+    parameters = inspect.signature(product).parameters.values()
+    defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+    assert [p.name for p in parameters if p.kind is p.POSITIONAL_ONLY] == [x.arg for x in typed.posonlyargs]
+    assert set(defaults) == {*fields(typed.kwarg.annotation.slice.id), *(x.arg for x in typed.kwonlyargs)}
+
+    x = np.arange(1, 2, dtype=np.float32).reshape(1, 1, 1)
+    arguments = [x, x, x.shape][: len(typed.posonlyargs)]
+    assert product(*arguments, **defaults) == product(*arguments) == 1
+    for keyword in {"stride", "output_padding", "alpha"} - set(defaults):
+        with pytest.raises(TypeError, match=f"{product.__name__}.. got an unexpected .* '{keyword}'"):
+            product(*arguments, **{keyword: 1})
+    for wrong in (arguments[:-1], [*arguments, x]):
+        with pytest.raises(TypeError, match=f"takes {len(arguments)} positional arguments"):
+            tw.explain(product, *wrong)
+
+
+def test_only_a_product_can_be_explained():
+    for other in (print, lambda a, b: a, None):
+        with pytest.raises(TypeError, match="it must be a product"):
+            tw.explain(other, A, B)
+
+
+def test_a_numpy_result_is_an_ordinary_array():
+    x = np.ones((2, 5, 6, 3), np.float16).transpose(0, 3, 1, 2)
+    y = tw.conv(x, np.ones((4, 3, 2, 2), np.float16))
+    assert y.flags.owndata and y.flags.writeable and y.transpose(0, 2, 3, 1).flags.c_contiguous
+    assert (y == 12).all() and tw.matmul(A, B).flags.c_contiguous
+    with pytest.raises((ValueError, MemoryError)):
+        tw.matmul(np.broadcast_to(A[:1, :1], (2**26, 1)), np.broadcast_to(A[:1, :1], (1, 2**26)))
 
 
 def test_devices():
@@ -108,6 +157,49 @@ def test_nothing_is_kept_after_a_call(wrap, epilogue):
     assert [reference() for reference in references] == [None] * 4
 
 
+X, QUANTIZED = np.ones((1, 2, 5, 5), np.float32), tw.quantize(np.ones((4, 32), np.float32), "q8")
+CALLS = {
+    "two outputs": lambda: tw.matmul(A, B, bias=B[0], inputs={"s": 2.5}, epilogue2="acc * s"),
+    "DLPack": lambda: tw.matmul(Foreign(A), B, device="cpu"),
+    "overlap": lambda: tw.matmul(square := A[:, :2].copy(), square, out=square),
+    "conv": lambda: tw.conv_backward_weight(X, X, (2, 2, 3, 3), stride=(1, 1), padding=[(1, 1), 1]),
+    "quantized": lambda: tw.dequantize(tw.repack(QUANTIZED)),
+    "explain": lambda: tw.explain(tw.matmul, tw.Spec((2, 3), "f32"), B).blueprint,
+    "kernel": lambda: IDLE(A, 1.5, out=np.zeros(1), blocks=0, device="sim:sm_80"),
+}
+IDLE = tw.kernel(
+    "FN void f(SHARED u8 *s, tensor x, scalar a, tensor y) {}", "f", threads=1, constants={"A": 1}
+)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_any_of_pythons_allocations_may_fail(name):
+    hooks = pytest.importorskip("_testcapi")
+
+    def fails(nth):
+        try:
+            hooks.set_nomemory(nth, nth + 1)
+            CALLS[name]()
+        except MemoryError:
+            return True
+        finally:
+            hooks.remove_mem_hooks()
+        return False
+
+    def sweep():
+        failures = sum(map(fails, range(100)))
+        gc.collect()
+        sys._clear_type_cache()  # it keeps the names of attributes
+        held = (A, B, X, QUANTIZED.data, A.dtype, Foreign, tw.Spec)
+        return failures, sum(map(sys.getrefcount, held)), sys.getallocatedblocks()
+
+    want = CALLS[name]()
+    _, before, *_, after = [sweep() for _ in range(6)]
+    assert after[0] > 0 and after[1] == before[1]
+    assert after[2] - before[2] <= 2 * 4  # each sweep returns a tuple and a large number
+    np.testing.assert_equal(CALLS[name](), want)
+
+
 def test_many_threads_at_once():
     def multiply(seed):
         rng = np.random.default_rng(seed)
@@ -132,6 +224,44 @@ def test_pytorch_tensors_that_are_not_what_their_memory_says(torch):
     for other in (b.to_sparse(), b.to("meta"), b.to(torch.complex64)):
         with pytest.raises(TypeError, match="^b "):
             tw.matmul(a, other)
+
+
+WRITES = {
+    "out": lambda x, y: tw.matmul(x, x, out=y),
+    "out2": lambda x, y: tw.matmul(x, x, out2=y),
+    "a view": lambda x, y: tw.matmul(x.numpy(), x[0], out=y[1]),
+    "a kernel": lambda x, y: IDLE(x, 1.5, out=y, blocks=1, device="sim:sm_80"),
+}
+
+
+@pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
+def test_autograd_learns_of_a_write(torch, write):
+    x, y, w = torch.ones(2, 2), torch.ones(2, 2), torch.ones(2, 2, requires_grad=True)
+    loss = (w * y).sum()
+    tw.explain(tw.matmul, x, x, out=y)
+    loss.backward(retain_graph=True)
+    write(x, y)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+    with pytest.raises(ValueError, match="requires a gradient"):
+        write(x, w * 2)
+    with torch.no_grad():
+        write(x, w)
+    with torch.inference_mode():
+        write(x, torch.ones(2, 2))
+
+
+def test_jax_arrays():
+    jax = pytest.importorskip("jax")
+    with jax.default_device(jax.devices("cpu")[0]):
+        a, w = jax.numpy.asarray(A), jax.numpy.full((4, 32), 2.0)
+        results = tw.matmul(a, B), tw.dequantize(tw.quantize(w, "mxfp4")), jax.numpy.zeros((2, 4))
+    assert all(isinstance(y, jax.Array) for y in results)
+    for got, want in zip(results, (A @ B, w, 0), strict=True):
+        assert (got == want).all()
+    with pytest.raises(TypeError, match="immutable"):
+        tw.matmul(a, B, out=results[0])
 
 
 def test_a_pytorch_convolution_keeps_its_memory_format(torch):
@@ -183,8 +313,25 @@ def test_the_dlpack_declarations_match_the_published_header(torch):
     source += "".join(
         f'static_assert(long({ours}) == long({theirs}), "");\n' for ours, theirs in names.items()
     )
-    folders = [Path(torch.__file__).parent / "include", Path(__file__).parents[1] / "python" / "extension"]
+    folders = [Path(torch.__file__).parent / "include", EXTENSION]
     command = ["c++", "-fsyntax-only", "-xc++", "-", *(f"-I{folder}" for folder in folders)]
+    subprocess.run(command, input=source, text=True, check=True)
+
+
+def test_the_numpy_declarations_match_the_published_header():
+    fields = "data=data rank=nd shape=dimensions strides=strides dtype=descr flags=flags"
+    facts = ["NP_WRITEABLE == NPY_ARRAY_WRITEABLE", "NP_NEWEST_ABI >= NPY_ABI_VERSION"]
+    for ours, theirs in (pair.split("=") for pair in fields.split()):
+        facts.append(f"offsetof(np_array, {ours}) == offsetof(PyArrayObject_fields, {theirs})")
+    table = Path(np.get_include(), "numpy", "__multiarray_api.h").read_text()
+    entries = "abi_version=GetNDArrayCVersion array_type=Type new_array=NewFromDescr"
+    for ours, theirs in (pair.split("=") for pair in entries.split()):
+        index = table.split(f"#define PyArray_{theirs} ")[1].split("PyArray_API[")[1].split("]")[0]
+        facts.append(f"offsetof(np_api, {ours}) == {index} * sizeof(void *)")
+    source = '#include "numpy_abi.h"\n#include <stddef.h>\n#include <numpy/ndarraytypes.h>\n'
+    source += "".join(f'_Static_assert({fact}, "");\n' for fact in facts)
+    folders = [np.get_include(), sysconfig.get_path("include"), EXTENSION]
+    command = ["cc", "-fsyntax-only", "-xc", "-", *(f"-I{folder}" for folder in folders)]
     subprocess.run(command, input=source, text=True, check=True)
 
 

@@ -39,7 +39,7 @@ static bool set_keyword(tw_py_request *request, int operation, PyObject *key, Py
 /* The values of `keywords` follow the `count` positional arguments. */
 static bool read_request(tw_py_request *request, int operation, PyObject *const *arguments, Py_ssize_t count,
                          PyObject *keywords) {
-    *request = (tw_py_request){&operations[operation], arguments};
+    *request = (tw_py_request){.operation = &operations[operation], .positional = arguments};
     const int wanted = operations[operation].positional[2] ? 3 : 2;
     if (count != wanted)
         return REFUSE(PyExc_TypeError, "%s() takes %d positional arguments, and was given %zd",

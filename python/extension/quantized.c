@@ -1,10 +1,12 @@
 /* Quantized tensors: reading one as an operand, and the library's functions for them. */
 #include "binding.h"
 
-static PyObject *quantized_type;
+static PyObject *quantized_type, *data_name, *description_name;
 
 bool tw_py_init_quantized(void) {
-    return (quantized_type = tw_py_import("tilewright._quantized", "Quantized"));
+    return (quantized_type = tw_py_import("tilewright._quantized", "Quantized")) &&
+           (data_name = PyUnicode_InternFromString("data")) &&
+           (description_name = PyUnicode_InternFromString("_description"));
 }
 
 static bool is_quantized(PyObject *object) {
@@ -40,8 +42,8 @@ static bool count_bytes(tw_py_array *array, const char *name) {
 /* A Quantized is frozen and the caller holds it, so its format's text outlasts the call. */
 tw_py_array *tw_py_read_operand(tw_py_call *call, PyObject *object, const char *name, tw_py_use use) {
     if (!is_quantized(object)) return tw_py_read(call, object, name, use);
-    PyObject *data = PyObject_GetAttrString(object, "data");
-    PyObject *description = data ? PyObject_GetAttrString(object, "_description") : NULL;
+    PyObject *data = PyObject_GetAttr(object, data_name);
+    PyObject *description = data ? PyObject_GetAttr(object, description_name) : NULL;
     tw_py_array *array = description ? tw_py_read(call, data, name, use) : NULL;
     const bool ok = array && count_bytes(array, name) && describe(description, &array->tensor, array->shape);
     Py_XDECREF(data);

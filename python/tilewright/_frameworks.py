@@ -99,7 +99,8 @@ class PyTorch(NumPy):
                 f"{name} requires a gradient, and autograd would not see it change: "
                 "write it under torch.no_grad(), or use tilewright.torch"
             )
-        self.torch._C._increment_version((array,))  # a backward pass that saved the old values will now raise
+        # A backward pass that saved the old values will now raise.
+        self.torch.autograd.graph.increment_version(array)
 
     def exportable(self, array: Any, name: str, writes: bool) -> Any:
         if array.device.type not in ("cpu", "cuda") or array.layout != self.torch.strided:
