@@ -1,8 +1,11 @@
 /* The CUDA driver, against drivers/mock_cuda.c. Each test has a process and a cache folder of its own. */
+#include <malloc.h>
 #include <math.h>
 
 #include "drivers/mock_cuda.h"
 #include "drivers/processes.h"
+#include "drivers/scenes.h"
+#include "gpu/cuda/context.h"
 #include "gpu/module.h"
 
 static tw_device *find(const char *name) {
@@ -97,6 +100,55 @@ static void the_first_call_can_be_captured(void) {
     assert_thread_as_it_was(0);
 }
 
+static void a_wait_is_refused_before_it_spoils_a_capture(void) {
+    mock_stream stream = {.is_capturing = true};
+    mock.captures = 1;
+    char buffer[4], host[4] = "";
+    assert_status(tw_synchronize(find("cuda"), &stream), TW_ERR_UNSUPPORTED, "cannot be captured");
+    assert_status(tw_synchronize(find("cuda"), NULL), TW_ERR_UNSUPPORTED, "cannot be captured");
+    assert_status(tw_upload(find("cuda"), &stream, buffer, 0, host, 4), TW_ERR_UNSUPPORTED,
+                  "cannot be captured");
+    assert_status(tw_download(find("cuda"), &stream, host, buffer, 0, 4), TW_ERR_UNSUPPORTED,
+                  "cannot be captured");
+    assert_true(!stream.is_spoiled && mock.copies == 0);
+    assert_thread_as_it_was(0);
+}
+
+static void a_fault_is_not_taken_for_a_capture(void) {
+    mock.fault = 700;
+    assert_status(run_kernel(find("cuda"), NULL, true), TW_ERR_DEVICE, "error 700");
+    assert_int_equal(mock.buffers, 0);
+}
+
+static void a_chip_with_no_memory_clock_still_plans(void) {
+    mock.memory_khz = 0;
+    assert_true(((tw_gpu *)find("cuda"))->chip.bytes_per_second > 0);
+    OK(multiply_through_scratch(find("cuda")));
+}
+
+static tw_status add_inputs(int count) {
+    char names[TW_MAX_INPUTS][8], epilogue[8 * TW_MAX_INPUTS] = "acc";
+    tw_input inputs[TW_MAX_INPUTS];
+    const tw_tensor *row = MATRIX(scene_ones, 1, SIDE);
+    for (int i = 0; i < count; i++) {
+        snprintf(names[i], sizeof names[i], "+x%d", i % 100);
+        stpcpy(epilogue + strlen(epilogue), names[i]);
+        inputs[i] = (tw_input){.name = names[i] + 1, .tensor = row};
+    }
+    tw_args args = {PRODUCT(find("cuda")), .epilogue = epilogue, .inputs = inputs, .input_count = count};
+    args.bias = NULL;
+    args.blueprint = "split=1";
+    return tw_matmul(&args);
+}
+
+static void a_call_may_have_the_most_inputs(void) { OK(add_inputs(TW_MAX_INPUTS)); }
+
+static void cuda_12_0_takes_only_4_kib_of_arguments(void) {
+    mock.driver_version = 12000;
+    assert_status(add_inputs(TW_MAX_INPUTS), TW_ERR_UNSUPPORTED, "allows 4096: pass fewer inputs");
+    assert_status(add_inputs(20), TW_ERR_NO_DEVICE, "no NVRTC 12"); /* it gets as far as compiling */
+}
+
 static void memory_comes_in_stream_order_from_a_pool_that_keeps_it(void) {
     mock_stream streams[2] = {0};
     for (int i = 0; i < 2; i++) {
@@ -180,25 +232,84 @@ static void the_timer_gives_the_time_of_one_call(void) {
 }
 
 static int failing_step;
+static const scene *failing_scene;
+
+__attribute__((weak, visibility("default"))) int __lsan_do_recoverable_leak_check(void);
 
 /* Exits with 1 once there are too few steps for one to fail. */
 static void fail_once(void) {
-    double seconds;
+    tw_device *device;
+    OK(tw_cache_clear(TW_CACHE_ALL));
+    mock.graph_launch_ms = 1; /* so slow that the timer needs few launches */
     mock.fail_in = failing_step;
-    tw_status status = run_kernel(find("cuda"), NULL, true);
-    if (status == TW_OK) status = time_kernel(&seconds);
-    if (mock.fail_in) _exit(1);
-    assert_status(status, TW_ERR_NO_MEMORY, "a mock's refusal");
+    tw_status status = tw_device_find("cuda", &device);
+    if (status == TW_OK) status = play(failing_scene, device);
+    if (mock.fail_in) _exit(status == TW_OK ? 1 : 2);
+    /* A candidate's failure is not the tuner's, and asking whether a stream is capturing has no status. */
+    const bool may_pass =
+        failing_scene->call == tune_briefly || !strcmp(mock.failed, "cuDevicePrimaryCtxRetain");
+    if (status != TW_OK || !may_pass) assert_status(status, TW_ERR_NO_MEMORY, "a mock's refusal");
     assert_thread_as_it_was(0);
-    OK(run_kernel(find("cuda"), NULL, true));
-    assert_true(mock.buffers == 0 && mock.others == 0 && mock.modules == 1 && mock.pools == 1);
+    assert_true(mock.buffers == 0 && mock.others == 0);
+
+    OK(play(failing_scene, find("cuda")));
+    assert_true(mock.buffers == 0 && mock.others == 0 && mock.pools == 1 && mock.release_threshold > 0);
+    assert_true(!__lsan_do_recoverable_leak_check || !__lsan_do_recoverable_leak_check());
 }
 
-static void each_resource_may_run_out(void) {
+static void any_call_of_the_driver_may_fail(void) {
+    for (failing_scene = scenes; failing_scene < scenes + TW_COUNT(scenes); failing_scene++) {
+        int outcome = failing_step = 0;
+        while (outcome == 0) failing_step++, outcome = outcome_of(start_process(fail_once));
+        if (!WIFEXITED(outcome) || WEXITSTATUS(outcome) != 1 || failing_step < 25)
+            fail_msg("scene %td ended at step %d", failing_scene - scenes, failing_step);
+    }
+}
+
+static void a_kernel_that_half_loads_is_unloaded(void) {
+    tw_device *device = find("cuda");
     setenv("TILEWRIGHT_CACHE_DIR", "/dev/null/none", 1);
-    int outcome = 0;
-    while (outcome == 0) failing_step++, outcome = outcome_of(start_process(fail_once));
-    assert_true(WIFEXITED(outcome) && WEXITSTATUS(outcome) == 1 && failing_step > 12);
+    for (int step = 1; mock.fail_in = step, run_kernel(device, NULL, false) != TW_OK; step++)
+        assert_in_range(mock.modules, 0, 1);
+    assert_int_equal(mock.modules, 1);
+}
+
+/* ---- Many shapes ---- */
+
+static void multiply_shape(int64_t m, int64_t n, int64_t k, void *stream) {
+#define HALVES(place, rows, cols)                                                                            \
+    &(tw_tensor) {                                                                                           \
+        .data = (void *)((place) << 40), .type = TW_F16, .rank = 2, .shape = (int64_t[]) { rows, cols }      \
+    }
+    OK(tw_matmul(&(tw_args){.a = HALVES(1ull, m, k),
+                            .b = HALVES(2ull, k, n),
+                            .out = HALVES(3ull, m, n),
+                            .device = find("cuda"),
+                            .stream = stream,
+                            .scratch = (void *)(4ull << 40),
+                            .scratch_size = 1ull << 40}));
+}
+
+/* A graph holds a copy of a launch's arguments, and its function. So plans may go, but modules must stay; and
+ * shapes must share them. */
+static void shapes_come_and_go_beside_a_graph(void) {
+    const int shapes = 5000;
+    mock_stream stream = {.is_capturing = true};
+    multiply_shape(77, 96, 4096, &stream);
+    const mock_launch captured = mock.launch;
+    size_t half_way = 0;
+    for (int i = 0; i < shapes; i++) {
+        multiply_shape(1 + i * 37 % 1009, 8 + 8 * (i % 61), 64 << i % 3, NULL);
+        if (i == shapes / 2) half_way = mallinfo2().uordblks;
+    }
+    assert_in_range(mallinfo2().uordblks, 0, half_way + half_way / 20);
+    assert_in_range(mock.modules, 2, shapes / 50);
+
+    tw_cuda_visit visit;
+    tw_cu_launch_config config = captured.config;
+    config.attribute_count = 0;
+    assert_int_equal(tw_cuda_enter((tw_cuda_gpu *)find("cuda"), &visit), 0);
+    assert_int_equal(tw_cu.cuLaunchKernelEx(&config, captured.function, &(void *){0}, NULL), 0);
 }
 
 /* ---- NVRTC ---- */
@@ -242,12 +353,19 @@ int main(void) {
         ALONE(an_old_gpu_is_sent_to_opencl),
         ALONE(a_launch_takes_its_own_device_and_the_callers_stream),
         ALONE(the_first_call_can_be_captured),
+        ALONE(a_wait_is_refused_before_it_spoils_a_capture),
+        ALONE(a_fault_is_not_taken_for_a_capture),
+        ALONE(a_chip_with_no_memory_clock_still_plans),
+        ALONE(a_call_may_have_the_most_inputs),
+        ALONE(cuda_12_0_takes_only_4_kib_of_arguments),
         ALONE(memory_comes_in_stream_order_from_a_pool_that_keeps_it),
         ALONE(clusters_and_overlaps_are_asked_for),
         ALONE(an_older_chip_does_not_overlap),
         ALONE(tensor_maps_are_described_as_the_driver_wants),
         ALONE(the_timer_gives_the_time_of_one_call),
-        ALONE(each_resource_may_run_out),
+        ALONE(any_call_of_the_driver_may_fail),
+        ALONE(a_kernel_that_half_loads_is_unloaded),
+        ALONE(shapes_come_and_go_beside_a_graph),
         ALONE(a_warm_cache_is_enough_without_nvrtc),
         ALONE(an_older_driver_asks_for_its_own_nvrtc),
         ALONE(a_chip_that_nvrtc_does_not_know_is_named),

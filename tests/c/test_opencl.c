@@ -2,6 +2,7 @@
 #include <pthread.h>
 
 #include "drivers/processes.h"
+#include "drivers/scenes.h"
 #include "gpu/opencl/context.h"
 
 enum { COUNT = 1024, HALF_BYTES = COUNT / 2 * sizeof(int32_t), THREADS = 4, LAUNCHES = 50 };
@@ -154,6 +155,97 @@ static void threads_launch_one_kernel_on_their_own_queues(void **state) {
     }
 }
 
+/* ---- A driver that fails. The library calls it through tw_cl, whose entries are replaced. ---- */
+
+static tw_opencl_api real;
+static int fail_in, live_objects;
+
+static bool fails(void) { return fail_in > 0 && --fail_in == 0; }
+
+#define ACTION(name, parameters, ...)                                                                        \
+    static int failing_##name parameters { return fails() ? CL_OUT_OF_HOST_MEMORY : real.name(__VA_ARGS__); }
+#define MAKER(name, kept, parameters, ...)                                                                   \
+    static void *failing_##name parameters {                                                                 \
+        if (fails()) return *result = CL_OUT_OF_HOST_MEMORY, NULL;                                           \
+        live_objects += !(kept);                                                                             \
+        return real.name(__VA_ARGS__, result);                                                               \
+    }
+#define RELEASER(name)                                                                                       \
+    static int failing_##name(void *object) { return live_objects--, real.name(object); }
+
+typedef const cl_event *events;
+MAKER(clCreateBuffer, false, (void *a, uint64_t b, size_t c, void *d, int *result), a, b, c, d)
+MAKER(clCreateProgramWithSource, false, (void *a, unsigned b, const char **c, const size_t *d, int *result),
+      a, b, c, d)
+MAKER(clCreateProgramWithBinary, false,
+      (void *a, unsigned b, const cl_device_id *c, const size_t *d, const unsigned char **e, int *f,
+       int *result),
+      a, b, c, d, e, f)
+MAKER(clCreateKernel, true, (void *a, const char *b, int *result), a, b)
+RELEASER(clReleaseMemObject)
+RELEASER(clReleaseProgram)
+ACTION(clBuildProgram,
+       (void *a, unsigned b, const cl_device_id *c, const char *d, void (*e)(void *, void *), void *f), a, b,
+       c, d, e, f)
+ACTION(clGetProgramInfo, (void *a, unsigned b, size_t c, void *d, size_t *e), a, b, c, d, e)
+ACTION(clSetKernelArg, (void *a, unsigned b, size_t c, const void *d), a, b, c, d)
+ACTION(clFinish, (void *a), a)
+ACTION(clEnqueueWriteBuffer,
+       (void *a, void *b, unsigned c, size_t d, size_t e, const void *f, unsigned g, events h, cl_event *i),
+       a, b, c, d, e, f, g, h, i)
+ACTION(clEnqueueReadBuffer,
+       (void *a, void *b, unsigned c, size_t d, size_t e, void *f, unsigned g, events h, cl_event *i), a, b,
+       c, d, e, f, g, h, i)
+ACTION(clEnqueueNDRangeKernel,
+       (void *a, void *b, unsigned c, const size_t *d, const size_t *e, const size_t *f, unsigned g, events h,
+        cl_event *i),
+       a, b, c, d, e, f, g, h, i)
+
+static int replace_driver(void **state) {
+    (void)state;
+    real = tw_cl;
+#define REPLACE(name) tw_cl.name = failing_##name
+    REPLACE(clCreateBuffer), REPLACE(clCreateProgramWithSource), REPLACE(clCreateProgramWithBinary);
+    REPLACE(clCreateKernel), REPLACE(clReleaseMemObject), REPLACE(clReleaseProgram), REPLACE(clBuildProgram);
+    REPLACE(clGetProgramInfo), REPLACE(clSetKernelArg), REPLACE(clFinish), REPLACE(clEnqueueWriteBuffer);
+    REPLACE(clEnqueueReadBuffer), REPLACE(clEnqueueNDRangeKernel);
+    return 0;
+}
+
+static int restore_driver(void **state) {
+    (void)state;
+    tw_cl = real;
+    return 0;
+}
+
+/* Timing makes thousands of calls that are all alike, so the steps lengthen. */
+static int sweep(const scene *at, tw_device *device) {
+    for (int step = 1;; step += 1 + step / 100 * step / 2) {
+        fail_in = step;
+        const tw_status status = play(at, device);
+        const bool came = fail_in == 0;
+        fail_in = 0;
+        assert_int_equal(live_objects, 0);
+        /* A candidate's failure is not the tuner's. */
+        if (came && (status != TW_OK || at->call != tune_briefly)) {
+            assert_status(status, TW_ERR_NO_MEMORY, "out of host memory");
+            continue;
+        }
+        OK(status);
+        assert_true(scene_result[0] == at->first);
+        if (!came) return step;
+    }
+}
+
+static void any_call_of_the_driver_may_fail(void **state) {
+    (void)state;
+    sweep(scenes, adopted); /* this device goes through binaries */
+    for (const scene *at = scenes; at < scenes + TW_COUNT(scenes); at++) {
+        OK(play(at, listed));
+        assert_true(sweep(at, listed) > 10);
+    }
+}
+
 static int set_up(void **state) {
     if (make_cache_folder(state) != 0) return -1;
     setenv("POCL_CACHE_DIR", cache_folder, 1);
@@ -173,6 +265,7 @@ int main(void) {
         cmocka_unit_test(an_out_of_order_queue_is_refused),
         cmocka_unit_test(nvidias_line_numbers_are_mended),
         cmocka_unit_test(threads_launch_one_kernel_on_their_own_queues),
+        cmocka_unit_test_setup_teardown(any_call_of_the_driver_may_fail, replace_driver, restore_driver),
     };
     return cmocka_run_group_tests(tests, set_up, remove_cache_folder);
 }

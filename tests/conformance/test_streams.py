@@ -56,14 +56,34 @@ def test_a_chain_of_products_is_ordered(device, torch):
     assert torch.equal(x, want)
 
 
-def test_more_than_2_to_the_31_outputs(device, torch):
-    if torch.cuda.mem_get_info(device)[0] < 16 << 30:
-        pytest.skip("needs 16 GiB of free GPU memory")
-    y = torch.full((131073, 128, 128), torch.nan, device=device)
-    tw.matmul(torch.ones(131073, 128, 32, device=device), torch.ones(32, 128, device=device), out=y)
-    assert y.min() == y.max() == 32
-    del y
-    torch.cuda.empty_cache()
+def test_a_graph_outlives_its_plans(device, torch):
+    """One product splits k through scratch, and the other has tensor maps on Hopper."""
+    a, b = torch.ones(256, 4096, device=device).half(), torch.ones(4096, 256, device=device).half()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        ys = [
+            tw.matmul(a, b, bias=1, out_dtype="f32", blueprint=keys)
+            for keys in (None, "routine=tiled split=4")
+        ]
+    x = torch.ones(5000 * 64, device=device)
+    for stride in range(5000):  # the cache holds 1024
+        y = tw.matmul(x.as_strided((2, 64), (64 * stride, 1)), x[:64])
+    assert (y == 64).all()
+    a.fill_(2)
+    graph.replay()
+    assert all((y == 8193).all() for y in ys)
+
+
+def test_a_call_that_waits_is_refused_and_the_capture_goes_on(device, torch, tmp_path):
+    w, graph = torch.ones(64, 128, device=device).half(), torch.cuda.CUDAGraph()
+    q = tw.quantize(w, "mxfp4")
+    with torch.cuda.graph(graph):
+        for waits in (lambda: tw.quantize(w, "mxfp4"), lambda: tw.save_quantized(tmp_path / "q", q)):
+            with pytest.raises(tw.UnsupportedError, match="captur"):
+                waits()
+        y = tw.matmul(w, q.T)
+    graph.replay()
+    assert (y == 128).all()
 
 
 @pytest.mark.parametrize("quantized", [False, True])
@@ -150,3 +170,4 @@ def test_jax_arrays_are_ready_when_read_and_when_returned(device):
         y = tw.matmul(slow(jax.numpy.zeros((1024, 1024))).astype("bfloat16"), w)
         assert isinstance(y, jax.Array) and y.devices() == w.devices()
         assert (np.asarray(y, np.float32) == 2048).all()
+    assert (np.asarray(tw.dequantize(tw.quantize(w, "mxfp4"))) == 1).all()

@@ -13,7 +13,7 @@
 TW_CUDA_FUNCTIONS(EXPORT)
 TW_NVRTC_FUNCTIONS(EXPORT)
 
-mock_state mock = {.driver_version = 13000, .arch = 90};
+mock_state mock = {.driver_version = 13000, .arch = 90, .memory_khz = 2619000};
 
 enum {
     INVALID_VALUE = 1,
@@ -26,7 +26,9 @@ enum {
 #define REQUIRE(condition, error)                                                                            \
     if (!(condition)) return error
 #define IN_CONTEXT REQUIRE((mock.calls++, mock.depth > 0), INVALID_CONTEXT)
-#define TAKES_RESOURCE REQUIRE(mock.fail_in == 0 || --mock.fail_in > 0, CUDA_ERROR_OUT_OF_MEMORY)
+/* All calls but those that only free something, or only touch the calling thread's state. */
+#define MAY_FAIL_WITH(error) REQUIRE(mock.fail_in == 0 || --mock.fail_in > 0, (mock.failed = __func__, error))
+#define MAY_FAIL MAY_FAIL_WITH(CUDA_ERROR_OUT_OF_MEMORY)
 #define UNSAFE_IN_CAPTURE                                                                                    \
     REQUIRE(!mock.captures || mock.capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED, CAPTURE_UNSUPPORTED)
 
@@ -47,7 +49,7 @@ CUresult cuDeviceGetAttribute(int *value, unsigned attribute, int gpu) {
         [CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK] = 1024,
         [CU_DEVICE_ATTRIBUTE_CLOCK_RATE] = 1980000,
         [CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = 132,
-        [CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE] = 2619000,
+        [CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE] = mock.memory_khz,
         [CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH] = 5120,
         [CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE] = 50 << 20,
         [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR] = mock.arch / 10,
@@ -55,11 +57,12 @@ CUresult cuDeviceGetAttribute(int *value, unsigned attribute, int gpu) {
         [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR] = MOCK_SHARED_BYTES + 1024,
         [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN] = MOCK_SHARED_BYTES,
     };
+    MAY_FAIL;
     return *value = values[attribute], 0;
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, int gpu) {
-    TAKES_RESOURCE;
+    MAY_FAIL;
     mock.retained_contexts++;
     return *context = (CUcontext)(uintptr_t)(gpu + 1), 0;
 }
@@ -88,17 +91,19 @@ CUresult cuThreadExchangeStreamCaptureMode(unsigned *mode) {
 
 /* ---- Kernels. A binary is its source, and a module is its one function. ---- */
 
+enum { MAX_MODULES = 4096 };
+
 typedef struct function {
     int gpu, shared_limit, cluster_limit;
 } function;
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
-    static function functions[256];
+    static function functions[MAX_MODULES];
     static int count;
     IN_CONTEXT;
     UNSAFE_IN_CAPTURE;
-    TAKES_RESOURCE;
-    REQUIRE(strstr(image, "KERNEL(") && count < 256, INVALID_VALUE);
+    MAY_FAIL;
+    REQUIRE(strstr(image, "KERNEL(") && count < MAX_MODULES, INVALID_VALUE);
     functions[count] = (function){current_gpu(), 48 << 10, 8};
     mock.modules++;
     return *module = &functions[count++], 0;
@@ -106,20 +111,25 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
 
 CUresult cuModuleUnload(CUmodule module) {
     IN_CONTEXT;
+    ((function *)module)->gpu = -1;
     return mock.modules--, 0;
 }
 
 CUresult cuModuleGetFunction(CUfunction *found, CUmodule module, const char *name) {
     IN_CONTEXT;
-    TAKES_RESOURCE;
+    MAY_FAIL;
     return *found = module, 0;
 }
 
-CUresult cuFuncGetAttribute(int *value, unsigned attribute, CUfunction handle) { return *value = 0, 0; }
+CUresult cuFuncGetAttribute(int *value, unsigned attribute, CUfunction handle) {
+    MAY_FAIL;
+    return *value = 0, 0;
+}
 
 CUresult cuFuncSetAttribute(CUfunction handle, unsigned attribute, int value) {
     function *kernel = handle;
     IN_CONTEXT;
+    MAY_FAIL;
     REQUIRE(value <= MOCK_SHARED_BYTES, INVALID_VALUE);
     if (attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) kernel->shared_limit = value;
     if (attribute == CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED)
@@ -130,10 +140,11 @@ CUresult cuFuncSetAttribute(CUfunction handle, unsigned attribute, int value) {
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction handle, void **values, void **extra) {
     const function *kernel = handle;
     IN_CONTEXT;
+    MAY_FAIL;
     REQUIRE(kernel->gpu == current_gpu(), INVALID_HANDLE);
     REQUIRE(config->grid[0] && config->grid[1] && config->grid[2], INVALID_VALUE);
     REQUIRE((int)config->shared_bytes <= kernel->shared_limit && values && !extra, INVALID_VALUE);
-    mock_launch launch = {*config, kernel->gpu, 1, false};
+    mock_launch launch = {*config, handle, kernel->gpu, 1, false};
     for (unsigned i = 0; i < config->attribute_count; i++) {
         const tw_cu_launch_attribute *attribute = &config->attributes[i];
         REQUIRE(mock.arch >= 90, INVALID_VALUE);
@@ -152,6 +163,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction handle, void 
 static CUresult note_map(const mock_map *given, const uint64_t *extents, const uint64_t *strides,
                          const uint32_t *steps) {
     IN_CONTEXT;
+    MAY_FAIL;
     REQUIRE((uintptr_t)given->address % 16 == 0 && given->rank >= 1 && given->rank <= 5, INVALID_VALUE);
     mock.map = *given;
     memcpy(mock.map.extents, extents, given->rank * sizeof *extents);
@@ -191,7 +203,7 @@ CUresult cuTensorMapEncodeIm2col(CUtensorMap *map, unsigned type, uint32_t rank,
 CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *properties) {
     IN_CONTEXT;
     UNSAFE_IN_CAPTURE;
-    TAKES_RESOURCE;
+    MAY_FAIL;
     mock.pools++;
     return *pool = (CUmemoryPool)(uintptr_t)(properties->location + 1), 0;
 }
@@ -199,15 +211,17 @@ CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *properties) {
 CUresult cuMemPoolDestroy(CUmemoryPool pool) { return mock.pools--, 0; }
 
 CUresult cuMemPoolSetAttribute(CUmemoryPool pool, unsigned attribute, void *value) {
+    MAY_FAIL;
     if (attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD) mock.release_threshold = *(uint64_t *)value;
     return 0;
 }
 
 CUresult cuMemAllocFromPoolAsync(CUdeviceptr *address, size_t size, CUmemoryPool pool, CUstream stream) {
     IN_CONTEXT;
-    TAKES_RESOURCE;
+    MAY_FAIL;
     REQUIRE((int)(uintptr_t)pool - 1 == current_gpu(), INVALID_VALUE);
-    *address = (uintptr_t)aligned_alloc(256, (size + 255) / 256 * 256);
+    REQUIRE(size > 0, INVALID_VALUE);
+    *address = (uintptr_t)memset(aligned_alloc(256, (size + 255) / 256 * 256), 0xff, size);
     mock.buffer_stream = stream;
     return mock.buffers++, 0;
 }
@@ -221,7 +235,8 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
 
 CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t size, CUstream stream) {
     IN_CONTEXT;
-    return memcpy((void *)(uintptr_t)to, from, size), 0;
+    MAY_FAIL;
+    return memcpy((void *)(uintptr_t)to, from, size), mock.copies++, 0;
 }
 
 CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t size, CUstream stream) {
@@ -235,7 +250,7 @@ static int launches_before_capture;
 
 static CUresult create(void **handle, double value) {
     IN_CONTEXT;
-    TAKES_RESOURCE;
+    MAY_FAIL;
     *handle = memcpy(malloc(sizeof value), &value, sizeof value);
     return mock.others++, 0;
 }
@@ -252,21 +267,29 @@ CUresult cuEventCreate(CUevent *event, unsigned flags) { return create(event, 0)
 CUresult cuEventDestroy_v2(CUevent event) { return destroy(event); }
 CUresult cuGraphDestroy(CUgraph graph) { return destroy(graph); }
 CUresult cuGraphExecDestroy(CUgraphExec replay) { return destroy(replay); }
-CUresult cuEventRecord(CUevent event, CUstream stream) { return *(double *)event = now_ms, 0; }
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+    MAY_FAIL;
+    return *(double *)event = now_ms, 0;
+}
 
 CUresult cuStreamSynchronize(CUstream stream) {
     IN_CONTEXT;
-    REQUIRE(!is_capturing(stream), CAPTURE_UNSUPPORTED);
+    MAY_FAIL;
+    REQUIRE(!mock.fault, mock.fault);
+    if (is_capturing(stream)) return ((mock_stream *)stream)->is_spoiled = true, CAPTURE_UNSUPPORTED;
     return mock.waits++, 0;
 }
 
 CUresult cuStreamIsCapturing(CUstream stream, unsigned *status) {
     IN_CONTEXT;
+    REQUIRE(!mock.fault, mock.fault);
+    REQUIRE(stream || !mock.captures, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
     return *status = is_capturing(stream), 0;
 }
 
 CUresult cuStreamBeginCapture_v2(CUstream stream, unsigned mode) {
     IN_CONTEXT;
+    MAY_FAIL;
     launches_before_capture = mock.launches;
     return ((mock_stream *)stream)->is_capturing = true, 0;
 }
@@ -280,10 +303,12 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *replay, CUgraph graph, unsigne
     return create(replay, *(double *)graph);
 }
 CUresult cuGraphLaunch(CUgraphExec replay, CUstream stream) {
+    MAY_FAIL;
     return now_ms += *(double *)replay * mock.graph_launch_ms, 0;
 }
 
 CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
+    MAY_FAIL;
     return *milliseconds = (float)(*(double *)end - *(double *)start), 0;
 }
 
@@ -298,16 +323,18 @@ nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram program, size_t *size) { return 
 nvrtcResult nvrtcGetProgramLog(nvrtcProgram program, char *log) { return *log = 0; }
 nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, size_t *size) { return *size = strlen(program) + 1, 0; }
 nvrtcResult nvrtcGetCUBIN(nvrtcProgram program, char *cubin) {
+    MAY_FAIL_WITH(TW_NVRTC_OUT_OF_MEMORY);
     return memcpy(cubin, program, strlen(program) + 1), 0;
 }
 
 nvrtcResult nvrtcCreateProgram(nvrtcProgram *program, const char *source, const char *name, int count,
                                const char *const *headers, const char *const *names) {
+    MAY_FAIL_WITH(TW_NVRTC_OUT_OF_MEMORY);
     return *program = (void *)source, mock.others++, 0;
 }
 
 nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *const *options) {
-    REQUIRE(mock.fail_in == 0 || --mock.fail_in > 0, TW_NVRTC_OUT_OF_MEMORY);
+    MAY_FAIL_WITH(TW_NVRTC_OUT_OF_MEMORY);
     return mock.compiles++, 0;
 }
 

@@ -8,11 +8,12 @@
 enum { MOCK_GPUS = 2, MOCK_SHARED_BYTES = 227 << 10 };
 
 typedef struct mock_stream {
-    bool is_capturing;
+    bool is_capturing, is_spoiled;
 } mock_stream;
 
 typedef struct mock_launch {
     tw_cu_launch_config config;
+    void *function;
     int gpu, cluster;
     bool overlaps;
 } mock_launch;
@@ -28,8 +29,9 @@ typedef struct mock_map {
 typedef struct mock_state {
     /* Settings. */
     unsigned init_result;
-    int driver_version, arch;
-    int fail_in; /* if not 0, the call that many from now that takes a resource finds none */
+    int driver_version, arch, memory_khz;
+    unsigned fault; /* a kernel's, which sticks to the context */
+    int fail_in;    /* if not 0, the call that many from now finds no memory */
 
     /* The calling thread. Contexts are the numbers of GPUs, plus 1. */
     uintptr_t contexts[8];
@@ -38,7 +40,8 @@ typedef struct mock_state {
     int captures; /* while there is one, only the relaxed mode may load or make a pool */
 
     /* What has happened. */
-    int calls, compiles, launches, waits, retained_contexts, pools, modules, buffers, others;
+    int calls, compiles, launches, copies, waits, retained_contexts, pools, modules, buffers, others;
+    const char *failed; /* the function that `fail_in` came to */
     uint64_t release_threshold;
     double graph_launch_ms;
     void *buffer_stream;
