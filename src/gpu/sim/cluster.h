@@ -92,6 +92,9 @@ typedef struct sim_cluster {
     int size, threads, shared_bytes;
     sim_block *blocks;
     sim_thread *self; /* the thread that is running */
+    sim_place place;  /* and where it is */
+    tw_fiber scheduler;
+    tw_status status; /* a fault ends the launch */
 } sim_cluster;
 
 extern sim_cluster tw_sim;
@@ -103,6 +106,13 @@ extern const sim_matrices tw_sim_matrices;
 
 /* Runs every cluster of a launch whose shape is legal. */
 tw_status tw_sim_run(const sim_kernel *kernel, const tw_launch_shape *shape, void *const *arguments);
+
+/* ---- cluster.c ---- */
+
+static inline void tw_sim_yield(void) { tw_switch_fiber(&tw_sim.self->fiber, &tw_sim.scheduler); }
+static inline sim_meeting *tw_sim_own_warp(void) {
+    return &tw_sim.self->block->warps[tw_sim.self->index / 32];
+}
 
 /* Ends the launch, and says which thread was running. It never returns, but AddressSanitizer must not know.
  */
@@ -116,6 +126,8 @@ void tw_sim_wait(const char *name, const unsigned *word, bool can_hurry);
 /* Sleeps until nothing else can run: so whatever may overtake an asynchronous operation does. */
 void tw_sim_linger(void);
 void tw_sim_meet(sim_meeting *meeting, const char *name, void *operands, void (*act)(sim_meeting *));
+/* Ends the meeting's round if all have come, and says whether they have. */
+bool tw_sim_settle(sim_meeting *meeting);
 
 sim_operation *tw_sim_enqueue(sim_queue *queue);
 /* How many operations must finish to leave at most `pending` groups. */

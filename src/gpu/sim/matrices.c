@@ -3,14 +3,14 @@
 #include <math.h>
 #include <string.h>
 
+#include "shared/numbers.h"
+
 enum { K_BYTES = 32, MAX_COLUMNS = 256 };
 
 static void require_all(const sim_meeting *meeting, int threads) {
     if (meeting->live != threads)
         tw_sim_fault("divergence: %s needs %d threads and has %d", meeting->name, threads, meeting->live);
 }
-
-static sim_meeting *own_warp(void) { return &tw_sim.self->block->warps[tw_sim.self->index / 32]; }
 
 /* ---- Moving matrices ---- */
 
@@ -36,43 +36,24 @@ static void transfer_matrices(sim_meeting *warp) {
 
 static void load_matrices(unsigned *words, unsigned row, int transposed) {
     transfer own = {tw_sim_shared(tw_sim.self->block, row, 16, 16, "load_matrices"), {0}, transposed, false};
-    tw_sim_meet(own_warp(), "load_matrices", &own, transfer_matrices);
+    tw_sim_meet(tw_sim_own_warp(), "load_matrices", &own, transfer_matrices);
     memcpy(words, own.words, sizeof own.words);
 }
 
 static void store_matrices(unsigned row, const unsigned *words, int transposed) {
     transfer own = {tw_sim_shared(tw_sim.self->block, row, 16, 16, "store_matrices"), {0}, transposed, true};
     memcpy(own.words, words, sizeof own.words);
-    tw_sim_meet(own_warp(), "store_matrices", &own, transfer_matrices);
+    tw_sim_meet(tw_sim_own_warp(), "store_matrices", &own, transfer_matrices);
 }
 
 /* ---- Operands. Every type that the tensor cores take is exact in a double. ---- */
 
 typedef double operand_row[K_BYTES];
 
-static double small_float(unsigned code, int exponent_bits, int fraction_bits, bool has_infinity) {
-    const unsigned top = (1U << exponent_bits) - 1, one = 1U << fraction_bits;
-    const unsigned exponent = code >> fraction_bits & top, fraction = code & (one - 1);
-    const uint64_t scale_bits = (uint64_t)(1023 + (exponent ? exponent : 1) - top / 2 - fraction_bits) << 52;
-    double value;
-    memcpy(&value, &scale_bits, sizeof value);
-    value *= exponent ? one + fraction : fraction;
-    if (exponent == top && (has_infinity || fraction == one - 1)) value = fraction ? NAN : INFINITY;
-    return code >> (exponent_bits + fraction_bits) & 1 ? -value : value;
-}
-
+/* The tensor cores ignore the last 13 bits of a tf32. */
 static double decode(int type, const unsigned char *bytes) {
-    double wide;
-    switch (type) {
-    case TW_F16: return small_float(bytes[0] | bytes[1] << 8, 5, 10, true);
-    case TW_BF16: return small_float(bytes[0] | bytes[1] << 8, 8, 7, true);
-    case TW_TF32: return small_float((bytes[1] | bytes[2] << 8 | bytes[3] << 16) >> 5, 8, 10, true);
-    case TW_E4M3: return small_float(bytes[0], 4, 3, false);
-    case TW_E5M2: return small_float(bytes[0], 5, 2, true);
-    case TW_I8: return (int8_t)bytes[0];
-    case TW_U8: return bytes[0];
-    default: memcpy(&wide, bytes, sizeof wide); return wide;
-    }
+    const u64 code = load_code(type, bytes, 0);
+    return decode_f64(type, type == TW_TF32 ? code & ~0x1FFFull : code);
 }
 
 /* A lane holds `count` registers of a matrix with `halves` times 8 rows. An f64 takes two words. */
@@ -159,7 +140,7 @@ static void multiply_in_warp(sim_meeting *warp) {
     for (int lane = 0; lane < 32; lane++) accumulate(warp->first[lane].operands, lane, a, b);
 }
 
-static void mma(sim_product *product) { tw_sim_meet(own_warp(), "mma", product, multiply_in_warp); }
+static void mma(sim_product *product) { tw_sim_meet(tw_sim_own_warp(), "mma", product, multiply_in_warp); }
 
 /* ---- wgmma reads its operands and writes its sums as late as it may: in the wait. ---- */
 

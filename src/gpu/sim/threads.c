@@ -1,106 +1,24 @@
 /* Runs a cluster's threads, and lets them meet. A warp runs until none of its lanes can, and so does a block:
  * they drift as far apart as the kernel's own waits allow. */
 #include "gpu/sim/cluster.h"
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-sim_cluster tw_sim;
 
 static struct {
     const sim_kernel *kernel;
     void *const *arguments;
     sim_thread *threads; /* SIM_MAX_THREADS for each block */
-    sim_place place;
     sim_meeting all;
     int first_block;
-    tw_fiber scheduler;
-    tw_status status;
 } run;
 
 static sim_thread *threads_of(int rank) { return run.threads + (size_t)rank * SIM_MAX_THREADS; }
-static void yield(void) { tw_switch_fiber(&tw_sim.self->fiber, &run.scheduler); }
-
-void tw_sim_fault(const char *format, ...) {
-    char what[512];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(what, sizeof what, format, arguments);
-    va_end(arguments);
-    const sim_place *at = &run.place;
-    run.status = tw_fail(TW_ERR_DEVICE, "%s (thread %d of block %d, %d, %d)", what, at->thread, at->block[0],
-                         at->block[1], at->block[2]);
-    yield();
-}
 
 static void fault_at(const char *what, const char *file, unsigned line) {
     tw_sim_fault("%s at %s:%u", what, file, line);
 }
 
-/* ---- Queues ---- */
-
-sim_operation *tw_sim_enqueue(sim_queue *queue) {
-    if (queue->count == queue->capacity) {
-        const int capacity = 2 * queue->capacity + 8;
-        sim_operation *items = realloc(queue->items, (size_t)capacity * sizeof *items);
-        if (!items) {
-            run.status = tw_fail(TW_ERR_NO_MEMORY, "no memory for a simulated thread's operations");
-            for (;;) yield();
-        }
-        queue->items = items;
-        queue->capacity = capacity;
-    }
-    queue->items[queue->count].group = queue->group;
-    return &queue->items[queue->count++];
-}
-
-int tw_sim_due(const sim_queue *queue, int pending) {
-    int count = 0;
-    while (count < queue->count && queue->items[count].group < queue->group - pending) count++;
-    return count;
-}
-
-void tw_sim_dequeue(sim_queue *queue, int first, int count) {
-    if (!count) return;
-    queue->count -= count;
-    memmove(queue->items + first, queue->items + first + count,
-            (size_t)(queue->count - first) * sizeof *queue->items);
-}
-
-/* ---- Waiting and meeting ---- */
-
-void tw_sim_wait(const char *name, const unsigned *word, bool can_hurry) {
-    sim_thread *self = tw_sim.self;
-    self->waits_in = name;
-    self->watched = word;
-    self->seen = *word;
-    self->can_hurry = can_hurry;
-    yield();
-    self->watched = NULL;
-}
-
-void tw_sim_linger(void) {
-    static const unsigned constant;
-    tw_sim_wait("", &constant, true);
-}
-
-static bool settle(sim_meeting *meeting) {
-    if (!meeting->arrived || meeting->arrived < meeting->live) return false;
-    if (meeting->act) meeting->act(meeting);
-    meeting->arrived = 0;
-    meeting->round++;
-    return true;
-}
-
-void tw_sim_meet(sim_meeting *meeting, const char *name, void *operands, void (*act)(sim_meeting *)) {
-    if (meeting->arrived++ && meeting->name != name)
-        tw_sim_fault("divergence: this thread is in %s while others are in %s", name, meeting->name);
-    meeting->name = name;
-    meeting->act = act;
-    tw_sim.self->operands = operands;
-    if (!settle(meeting)) tw_sim_wait(name, &meeting->round, false);
-}
+/* ---- Shuffles and barriers ---- */
 
 typedef struct exchange {
     unsigned value, lane, result;
@@ -115,15 +33,13 @@ static void exchange_values(sim_meeting *warp) {
     }
 }
 
-static sim_meeting *own_warp(void) { return &tw_sim.self->block->warps[tw_sim.self->index / 32]; }
-
 static unsigned shuffle(unsigned value, int lane) {
     exchange own = {value, (unsigned)lane, 0};
-    tw_sim_meet(own_warp(), "shuffle", &own, exchange_values);
+    tw_sim_meet(tw_sim_own_warp(), "shuffle", &own, exchange_values);
     return own.result;
 }
 
-static void sync_warp(void) { tw_sim_meet(own_warp(), "sync_warp", NULL, NULL); }
+static void sync_warp(void) { tw_sim_meet(tw_sim_own_warp(), "sync_warp", NULL, NULL); }
 static void sync_block(void) { tw_sim_meet(&tw_sim.self->block->all, "sync_block", NULL, NULL); }
 static void sync_cluster(void) { tw_sim_meet(&run.all, "sync_cluster", NULL, NULL); }
 
@@ -139,8 +55,8 @@ static void sync_threads(int id, int threads) {
     tw_sim_meet(meeting, "sync_threads", NULL, NULL);
 }
 
-const sim_threads tw_sim_threads = {&run.place, tw_sim_check_access, fault_at,     shuffle,
-                                    sync_warp,  sync_block,          sync_threads, sync_cluster};
+const sim_threads tw_sim_threads = {&tw_sim.place, tw_sim_check_access, fault_at,     shuffle,
+                                    sync_warp,     sync_block,          sync_threads, sync_cluster};
 
 /* ---- A thread's life ---- */
 
@@ -155,13 +71,14 @@ static void run_thread(void) {
         tw_sim_fault("dropped wait: the block exits with a load in flight to offset %u of its arena",
                      block->loads.items[0].box.offset);
     self->is_live = false;
-    sim_meeting *meetings[] = {own_warp(), &block->warpgroups[self->index / 128], &block->all, &run.all};
+    sim_meeting *meetings[] = {tw_sim_own_warp(), &block->warpgroups[self->index / 128], &block->all,
+                               &run.all};
     for (size_t i = 0; i < TW_COUNT(meetings); i++) {
         meetings[i]->live--;
         if (i == 1 && meetings[i]->arrived) tw_sim_fault("divergence: exit while others are in wgmma_wait");
-        settle(meetings[i]);
+        tw_sim_settle(meetings[i]);
     }
-    yield();
+    tw_sim_yield();
 }
 
 static tw_status start_block(int rank) {
@@ -193,14 +110,14 @@ static tw_status start_block(int rank) {
 
 static bool run_warp(const sim_meeting *warp) {
     bool ran = false;
-    for (int lane = 0, idle = 0; idle < 32 && warp->live && run.status == TW_OK;
+    for (int lane = 0, idle = 0; idle < 32 && warp->live && tw_sim.status == TW_OK;
          lane = (lane + 1) % 32, idle++) {
         sim_thread *thread = warp->first + lane;
         if (!thread->is_live || (thread->watched && *thread->watched == thread->seen)) continue;
         tw_sim.self = thread;
-        run.place.thread = thread->index;
-        run.place.stack = (uintptr_t)thread->fiber.stack;
-        tw_switch_fiber(&run.scheduler, &thread->fiber);
+        tw_sim.place.thread = thread->index;
+        tw_sim.place.stack = (uintptr_t)thread->fiber.stack;
+        tw_switch_fiber(&tw_sim.scheduler, &thread->fiber);
         ran = true;
         idle = 0;
     }
@@ -209,9 +126,9 @@ static bool run_warp(const sim_meeting *warp) {
 
 static bool run_block(const sim_block *block) {
     const int warps = (tw_sim.threads + 31) / 32;
-    run.place.block[0] = run.first_block + block->rank;
-    run.place.arena = block->arena;
-    run.place.arena_address = (unsigned)block->rank << 24 | SIM_ARENA_START;
+    tw_sim.place.block[0] = run.first_block + block->rank;
+    tw_sim.place.arena = block->arena;
+    tw_sim.place.arena_address = (unsigned)block->rank << 24 | SIM_ARENA_START;
     bool ran = false;
     for (int warp = 0, idle = 0; idle < warps; warp = (warp + 1) % warps, idle++) {
         if (!run_warp(&block->warps[warp])) continue;
@@ -260,12 +177,12 @@ static tw_status report_deadlock(void) {
 static tw_status run_cluster(void) {
     run.all = (sim_meeting){.live = tw_sim.size * tw_sim.threads};
     for (int rank = 0; rank < tw_sim.size; rank++) TW_TRY(start_block(rank));
-    for (run.status = TW_OK; run.all.live && run.status == TW_OK;) {
+    for (tw_sim.status = TW_OK; run.all.live && tw_sim.status == TW_OK;) {
         bool ran = false;
         for (int rank = 0; rank < tw_sim.size; rank++) ran |= run_block(&tw_sim.blocks[rank]);
         if (!ran && !hurry()) return report_deadlock();
     }
-    return run.status;
+    return tw_sim.status;
 }
 
 tw_status tw_sim_run(const sim_kernel *kernel, const tw_launch_shape *shape, void *const *arguments) {
@@ -274,12 +191,12 @@ tw_status tw_sim_run(const sim_kernel *kernel, const tw_launch_shape *shape, voi
     if (!run.threads) run.threads = calloc((size_t)SIM_MAX_CLUSTER * SIM_MAX_THREADS, sizeof *run.threads);
     if (!tw_sim.blocks || !run.threads) return tw_fail(TW_ERR_NO_MEMORY, "no memory for the simulator");
     run.kernel = kernel;
-    run.place.stack_size = TW_FIBER_STACK;
+    tw_sim.place.stack_size = TW_FIBER_STACK;
     run.arguments = arguments;
     tw_sim.size = shape->cluster ? shape->cluster : 1;
     tw_sim.threads = shape->threads;
     tw_sim.shared_bytes = shape->shared_bytes;
-    int *block = run.place.block, *blocks = run.place.blocks;
+    int *block = tw_sim.place.block, *blocks = tw_sim.place.blocks;
     for (int axis = 0; axis < 3; axis++) blocks[axis] = (int)shape->blocks[axis];
     for (block[2] = 0; block[2] < blocks[2]; block[2]++)
         for (block[1] = 0; block[1] < blocks[1]; block[1]++)
