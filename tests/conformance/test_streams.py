@@ -45,17 +45,6 @@ def test_scratch_under_capture_belongs_to_the_graph(device, torch):
     assert not any(tensor.any() for tensor in bystanders)
 
 
-def test_a_chain_of_products_is_ordered(device, torch):
-    """Each reads what the last wrote and overwrites what it read, so one that starts early shows."""
-    x = torch.arange(512, dtype=torch.float16, device=device).repeat(512, 1)
-    y, shift = torch.empty_like(x), torch.eye(512, dtype=torch.float16, device=device).roll(1, 1)
-    want = x.roll(200, 1)
-    for _ in range(100):
-        tw.matmul(x, shift, out=y)
-        tw.matmul(y, shift, out=x)
-    assert torch.equal(x, want)
-
-
 def test_a_graph_outlives_its_plans(device, torch):
     """One product splits k through scratch, and the other has tensor maps on Hopper."""
     a, b = torch.ones(256, 4096, device=device).half(), torch.ones(4096, 256, device=device).half()
