@@ -96,6 +96,19 @@ def test_batches(device, rng, kind, a_batch, b_batch, m, n, k):
     product(place(a), place(b)).check(device)
 
 
+@pytest.mark.parametrize(
+    "kind, m, n, k",
+    [
+        pytest.param("f16", 24, 32, 40, marks=pytest.mark.smoke),
+        ("f32", 9, 16, 7),
+        ("bf16", 64, 17, 8),
+        ("f64", 1, 33, 20),
+    ],
+)
+def test_more_small_matrices_than_processors(device, rng, kind, m, n, k):
+    product(*operands(rng, m, n, k, kind, batch=(150,))).check_every_routine(device)
+
+
 def test_attention_heads_interleaved_in_one_tensor(device, rng):
     qkv = place(small_integers(rng, (2, 72, 3, 3, 64), "bf16"))
     queries, keys = qkv[:, :, 0].transpose(0, 2, 1, 3), qkv[:, :, 1].transpose(0, 2, 3, 1)

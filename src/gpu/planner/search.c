@@ -106,8 +106,9 @@ static double rank_of(const tw_search *search, double seconds) {
     const int kind = search->made.routine == TW_DIRECT ? -1 : TW_WGMMA - search->made.tile;
     const double tier = search->job->problem->batch_invariant ? kind : 0;
     const bool is_spare = search->is_spare || search->made.swap || search->made.split > search->made.cluster;
-    /* Estimates for the other tiles flatter them beside wgmma, whose own were fitted to measurements. */
-    const double doubt = search->made.tile == TW_WGMMA ? 0 : 0.4;
+    /* Estimates for wgmma were fitted to measurements. Those for other tiles flatter them, except on small
+     * matrices. */
+    const double doubt = search->made.tile == TW_WGMMA || tw_has_many_small_matrices(search) ? 0 : 0.4;
     return log(seconds) + doubt + 1000 * expands_weights(search) + (is_spare ? 0.15 : 0) + 100 * tier;
 }
 

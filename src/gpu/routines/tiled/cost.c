@@ -64,7 +64,8 @@ double tw_tiled_seconds(const tw_search *search, const origin from[2], int64_t t
     const double step = fmax(step_clocks(search, from) * (1 + stalls), latency / lead / together);
     const double ends =
         (2 * latency + 60.0 * made->m * made->n / made->out_vector / threads_of(made)) / together;
-    const double computing = (double)blocks * (steps * step + ends) / chip->clock_hz;
+    const double launching = chip->is_cpu ? 0 : 310; /* a processor starts blocks no faster */
+    const double computing = (double)blocks * fmax(steps * step + ends, launching) / chip->clock_hz;
     const double bytes = tw_view_bytes(job, TW_A) + tw_view_bytes(job, TW_B) + tw_view_bytes(job, TW_OUT) +
                          tw_view_bytes(job, TW_OUT2) + tw_input_bytes(job);
     return 2e-6 + hypot(computing, 0.5 * bytes / chip->bytes_per_second) +

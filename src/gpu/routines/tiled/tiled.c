@@ -130,21 +130,36 @@ static bool choose_origin(tw_search *search, int slot, origin *from) {
     return true;
 }
 
+static int covering_side(int64_t extent) { return extent <= 16 ? 16 : extent <= 32 ? 32 : 64; }
+
+static void choose_sides(tw_search *search, bool is_slight) {
+    const tw_job *job = search->job;
+    if (is_slight || tw_has_many_small_matrices(search)) {
+        TW_INFER(search, m, is_slight ? 32 : covering_side(job->m));
+        TW_INFER(search, n, is_slight ? 32 : covering_side(job->n));
+        return;
+    }
+    const int m = TW_CHOOSE(search, m, 64, 16, 128);
+    if (m <= 64)
+        TW_INFER(search, n, m == 32 ? 32 : m == 64 && job->n <= 16 && job->window_rank ? 16 : 64);
+    else if (tw_bytes(job->sum_type) == 8)
+        TW_CHOOSE(search, n, 128, 64);
+    else
+        TW_CHOOSE(search, n, 128, 64, 256);
+}
+
 static bool choose_sizes(tw_search *search, const origin from[2]) {
     const tw_job *job = search->job;
     const bool is_mma = search->made.tile == TW_MMA, is_wide = tw_bytes(job->sum_type) == 8;
     /* A CPU would spend longer on compiling a larger tile than on the product. */
     const bool is_slight =
         search->chip->is_cpu && (double)job->batches * (double)job->m * (double)job->n * (double)job->k < 1e8;
-    const int m = is_slight ? TW_INFER(search, m, 32) : TW_CHOOSE(search, m, 64, 16, 128);
-    const int n = m < 64    ? TW_INFER(search, n, m == 32 ? 32 : 64)
-                  : m == 64 ? TW_INFER(search, n, job->n <= 16 && job->window_rank ? 16 : 64)
-                  : is_wide ? TW_CHOOSE(search, n, 128, 64)
-                            : TW_CHOOSE(search, n, 128, 64, 256);
+    choose_sides(search, is_slight);
+    const int m = search->made.m, n = search->made.n;
     /* A thread has 128 words of sums at most. */
     const int least = (int)tw_max(m * n * tw_bytes(job->sum_type) >> 14, 1);
     const int usual =
-        (int)tw_min(tw_max(least, 4), tw_max(tw_min(m * n / 256, search->chip->max_threads / 32), 1));
+        (int)tw_min(tw_max(least, 4), tw_max(tw_min(tw_max(m, n) / 16, search->chip->max_threads / 32), 1));
     const bool has_choice =
         least == 4 && search->forced.warps_m == TW_UNSET && search->forced.warps_n == TW_UNSET;
     const int warps = has_choice ? tw_next_option(search, (const int[]){4, 8}, 2) : usual;
@@ -155,11 +170,11 @@ static bool choose_sizes(tw_search *search, const origin from[2]) {
     /* Narrow loads are many, so their steps are short. */
     const int size = tw_bytes(search->made.of[TW_A].type);
     const bool is_narrow = from[TW_A].widest * from[TW_A].size < 8 || from[TW_B].widest * from[TW_B].size < 8;
-    const int k = is_slight   ? TW_INFER(search, k, 4)
-                  : !is_mma   ? TW_CHOOSE(search, k, 8, 16)
-                  : is_narrow ? TW_INFER(search, k, 32 / size)
-                  : is_wide   ? TW_INFER(search, k, 64 / size)
-                              : TW_CHOOSE(search, k, 64 / size, 128 / size);
+    const int k = is_slight                        ? TW_INFER(search, k, 4)
+                  : !is_mma                        ? TW_CHOOSE(search, k, 8, 16)
+                  : is_narrow                      ? TW_INFER(search, k, 32 / size)
+                  : is_wide || job->k <= 64 / size ? TW_INFER(search, k, 64 / size)
+                                                   : TW_CHOOSE(search, k, 64 / size, 128 / size);
     TW_REQUIRE(search,
                is_power_of_two(m) && is_power_of_two(n) && is_power_of_two(k) && is_power_of_two(warps_m) &&
                    is_power_of_two(warps_n),
