@@ -40,7 +40,7 @@ typedef struct tw_footprint {
 /* The checks that depend on addresses. */
 tw_status tw_check_addresses(const tw_call *call, const tw_footprint *footprint);
 
-/* The bytes of a call's expressions, names and blueprint together. */
+/* The bytes of a call's expressions, names, formats and blueprint together. */
 enum { TW_MAX_TEXT = 20000 };
 
 /* All that lowering depends on: a call less its addresses, scalar values, stream and scratch. */

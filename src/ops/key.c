@@ -64,9 +64,10 @@ static tw_status put_texts(const tw_call *call, tw_key *key) {
     }
     key->count = (size_t)(at - key->words);
     if (room >= 0) return TW_OK;
-    return tw_fail(TW_ERR_ARGUMENT,
-                   "the expressions, input names and blueprint are too long: the limit is %d bytes in all",
-                   TW_MAX_TEXT);
+    return tw_fail(
+        TW_ERR_ARGUMENT,
+        "the expressions, input names, formats and blueprint are too long: the limit is %d bytes in all",
+        TW_MAX_TEXT);
 }
 
 static bool has_texts(const tw_call *call) {
