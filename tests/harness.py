@@ -264,12 +264,15 @@ class Case:
     def explain(self, device, blueprint=None):
         return self.call(partial(tw.explain, self.operation), lambda x: x, device=device, blueprint=blueprint)
 
-    def every_routine(self, device, needs=(), keys=""):
+    def every_routine(self, device, needs=(), keys="", spare=()):
         """A blueprint, with `keys`, for each routine that can serve. Fails if one of `needs` refuses.
 
-        Every device also has code that serves anything: the routine "fma", or the CPU's portable set."""
+        Every device also has code that serves anything: the routine "fma", or the CPU's portable set.
+        The routines in `spare` are not tried."""
         blueprints = []
         for name, forced in routines_of(device).items():
+            if name in spare:
+                continue
             try:
                 self.explain(device, f"{forced} {keys}")
                 blueprints.append(f"{forced} {keys}")
@@ -279,8 +282,8 @@ class Case:
         assert device != "cpu" or "portable" in "".join(blueprints), "no portable microkernel serves"
         return blueprints
 
-    def check_every_routine(self, device, needs=(), keys=""):
-        for blueprint in self.every_routine(device, needs, keys):
+    def check_every_routine(self, device, needs=(), **options):
+        for blueprint in self.every_routine(device, needs, **options):
             self.check(device, blueprint)
 
     def check_random_blueprints(self, device, rng, count):

@@ -47,6 +47,7 @@ typedef struct lowering {
     const mapping *mappings;       /* by role */
     int rank;                      /* spatial */
     tw_text walks[TW_WINDOW_AXES]; /* an array of them for each axis, in the tensors' order */
+    int64_t taken[TW_WINDOW_AXES]; /* the one that the problem in hand takes */
 } lowering;
 
 static void map_leading_axes(const lowering *conv, int slot, tw_loop *groups) {
@@ -66,7 +67,8 @@ static void map_leading_axes(const lowering *conv, int slot, tw_loop *groups) {
     }
 }
 
-static void map_spatial_axis(const lowering *conv, int index, const walk *along) {
+static void map_spatial_axis(const lowering *conv, int index) {
+    const walk *along = (const walk *)conv->walks[index].data + conv->taken[index];
     tw_draft *draft = conv->draft;
     tw_problem *problem = &draft->problem;
     const int axis = conv->rank - index; /* a problem has its fastest axis first */
@@ -89,17 +91,13 @@ static int64_t count_walks(const lowering *conv, int index) {
     return (int64_t)(conv->walks[index].size / sizeof(walk));
 }
 
-/* There is a problem for each way to take one walk on every axis. */
-static tw_status emit(const lowering *conv, int64_t number) {
+static tw_status emit(const lowering *conv) {
     tw_draft *draft = conv->draft;
-    const walk *taken[TW_WINDOW_AXES];
-    for (int i = conv->rank - 1; i >= 0; number /= count_walks(conv, i--))
-        taken[i] = (const walk *)conv->walks[i].data + number % count_walks(conv, i);
     tw_draft_begin(draft);
     draft->problem.windowed = true;
     tw_loop *groups = tw_draft_loop(draft, draft->geometry.groups);
     for (int slot = 0; slot < draft->problem.view_count; slot++) map_leading_axes(conv, slot, groups);
-    for (int i = 0; i < conv->rank; i++) map_spatial_axis(conv, i, taken[i]);
+    for (int i = 0; i < conv->rank; i++) map_spatial_axis(conv, i);
     for (int i = conv->rank; i < TW_WINDOW_AXES; i++) draft->problem.window[i].size = 1;
     /* Devices have routines for depthwise convolutions, which they know by their windows. */
     const int64_t channels = draft->arrays[TW_A].shape[1];
@@ -178,6 +176,7 @@ static void list_walks(lowering *conv, int index) {
     }
 }
 
+/* Emits a problem for each way to take one walk on every axis. */
 static tw_status lower(lowering *conv) {
     int64_t problems = 1;
     for (int i = 0; i < conv->rank; i++) {
@@ -189,7 +188,11 @@ static tw_status lower(lowering *conv) {
         return tw_fail(TW_ERR_SHAPE,
                        "stride and dilation split this pass into too many products: the limit is %d",
                        TW_MAX_PHASES);
-    for (int64_t number = 0; number < problems; number++) TW_TRY(emit(conv, number));
+    for (; problems > 0; problems--) {
+        TW_TRY(emit(conv));
+        for (int i = conv->rank - 1; i >= 0 && ++conv->taken[i] == count_walks(conv, i); i--)
+            conv->taken[i] = 0;
+    }
     return TW_OK;
 }
 

@@ -55,6 +55,11 @@ class Form:
     def case(self, rng, kind="f16", layouts=(CHANNELS_LAST,) * 3, **changes):
         return replace(self.layer, **changes).case(rng, self.which, kind, layouts)
 
+    @property
+    def routines(self):
+        """To `tiled`, groups are only a batch, so it is spared the compiles that the dense forms make."""
+        return {"needs": self.needs, "spare": ("fma", "mma") if "direct" in self.needs else ()}
+
     def answer(self, case):
         """The case, with the result that its operands call for now that they have been changed."""
         layer, (a, b), zeros = self.layer, case.arguments[:2], np.zeros(case.options["out"].shape)
@@ -82,7 +87,7 @@ forms = pytest.mark.parametrize("form", FORMS, ids=str)
 # ---- Offsets and counts beyond 32 and 16 bits ----
 
 
-def check_far_apart(case, device, needs, axis=0, sign=1, keys=""):
+def check_far_apart(case, device, axis, sign=1, **routines):
     """Stretches one axis of each array over 4 GiB of one buffer, of which little is ever touched."""
     room, slices = 2**14, {}  # each array has so many bytes for each index on that axis
     try:
@@ -102,7 +107,7 @@ def check_far_apart(case, device, needs, axis=0, sign=1, keys=""):
         return Window(array.shape, array.dtype, strides, buffer=buffer, offset=starts[0])
 
     far, out = case.call(partial(Case, case.operation), stretch), case.options["out"]
-    for blueprint in far.every_routine(device, needs, keys):
+    for blueprint in far.every_routine(device, **routines):
         memory_of(out)[...] = POISON
         for start, part in chain(*slices.values()):
             buffer.write(np.frombuffer(part.tobytes() + bytes([POISON] * 64), np.uint8), start)
@@ -128,13 +133,13 @@ def test_offsets_beyond_32_bits(device, rng, kind, side, k, axis, sign, keys):
     a, b = operands(rng, side, side, k, kind, "nt" if kind == "i8" else "nn", (2,))
     c = place(small_integers(rng, (2, side, side), kind))
     case = product(a, b, c=c, epilogue_oracle=lambda acc: acc + c)
-    check_far_apart(case, device, TENSOR_CORES, axis, sign, keys)
+    check_far_apart(case, device, axis, sign, needs=TENSOR_CORES, keys=keys)
 
 
 @forms
 @pytest.mark.parametrize("axis", [0, 2], ids=["images", "rows"])
 def test_pixels_beyond_32_bits(device, rng, form, axis):
-    check_far_apart(form.case(rng), device, form.needs, axis)
+    check_far_apart(form.case(rng), device, axis, **form.routines)
 
 
 @pytest.mark.slow
@@ -296,7 +301,7 @@ def test_a_misaligned_residual_and_second_output(device, rng):
 
 @forms
 def test_misaligned_images_and_filters(device, rng, form):
-    form.case(rng, layouts=[replace(CHANNELS_LAST, shift=1)] * 3).check_every_routine(device, form.needs)
+    form.case(rng, layouts=[replace(CHANNELS_LAST, shift=1)] * 3).check_every_routine(device, **form.routines)
 
 
 def test_an_operand_broadcast_from_one_element(device):
@@ -321,7 +326,7 @@ def test_images_broadcast_from_one_pixel(device, rng, form):
     else:
         a = np.broadcast_to(a[:1, :, :1, :1], a.shape)
     case.arguments = a, b, *shape
-    form.answer(case).check_every_routine(device, form.needs)
+    form.answer(case).check_every_routine(device, **form.routines)
 
 
 def test_rows_that_overlap_one_another(device, rng):
@@ -390,7 +395,7 @@ def test_an_earlier_call_for_tf32_is_not_remembered(device):
 def test_a_convolution_of_f32_is_not_silently_tf32(device, rng, form):
     case = form.case(rng, "f32")
     case.arguments[0][...] = 1024.5
-    form.answer(case).check_every_routine(device, {"direct"} & {*form.needs})
+    form.answer(case).check_every_routine(device, {"direct"} & {*form.needs}, spare=form.routines["spare"])
 
 
 @pytest.mark.parametrize(
@@ -411,7 +416,7 @@ def test_convolutions_of_bytes_do_not_saturate(device, rng, form):
     x, w = case.arguments
     x[...], w[...] = -1, 127
     case.arguments = x.view(np.uint8), w
-    form.answer(case).check_every_routine(device, form.needs)
+    form.answer(case).check_every_routine(device, **form.routines)
 
 
 @pytest.fixture
@@ -489,7 +494,7 @@ def test_padding_wider_than_the_kernel(device, which, groups):
     ids=["wide padding", "just fits"],
 )
 def test_windows_at_their_extremes(device, rng, form, changes):
-    form.case(rng, **changes).check_every_routine(device, form.needs)
+    form.case(rng, **changes).check_every_routine(device, **form.routines)
 
 
 def test_a_dilated_kernel_that_is_one_too_wide(device):
