@@ -113,7 +113,7 @@ static int64_t usual_kc(const tw_microkernel *kernel) {
     if (kernel->form == TW_FORM_DOT) return 16384 / size;
     if (kernel->form == TW_FORM_LANES) return TW_MOST_TAPS;
     if (kernel->form == TW_FORM_MATRIX) return 2048 / size;
-    return (tw_cache_size(2) >= 1 << 20 ? 2048 : size == 8 ? 2048 : 1024) / size;
+    return (size == 8 || tw_cache_size(2) >= 1 << 20 ? 2048 : 1024) / size;
 }
 
 static void try_depths(search *state, tw_cpu_blueprint forced) {
@@ -132,9 +132,15 @@ static void try_depths(search *state, tw_cpu_blueprint forced) {
                  !right->reads_along_k)
             deepest = STREAMING_KC * tw_min(kernel->granule, 4);
     }
+    /* Partial sums are to stay in half of the threads' L2, and each slice is to be worth a task. */
+    const double sums =
+        (double)problem->batches * (double)problem->m * (double)problem->n * TYPE_BYTES(kernel->sum);
     const bool may_split = forced.split == TW_UNSET && !problem->batch_invariant && state->threads > 1;
+    const int64_t most = may_split ? (int64_t)fmin((double)tw_min(128, problem->k / 128),
+                                                   NOMINAL_THREADS * (double)tw_cache_size(2) / 2 / sums)
+                                   : 1;
     double before = INFINITY;
-    for (int split = 1; split == 1 || (may_split && split <= 128 && problem->k / split >= 128); split *= 2) {
+    for (int split = 1; split <= tw_max(most, 1); split *= 2) {
         tw_cpu_blueprint blueprint = forced;
         blueprint.split = either(forced.split, split);
         const int64_t slice = tw_max(1, tw_ceil_div(problem->k, blueprint.split));

@@ -4,7 +4,7 @@
 
 /* One step of a 6 x 2 tile has few more multiply-adds than other instructions, and a core that is shared runs
  * short of issue slots. Compilers spill when they unroll it, so 16 steps along contiguous lines are spelt
- * out. */
+ * out. The right operand is asked for from far ahead, since a busy neighbour drives it out of L2. */
 // clang-format off
 #define ROW(broadcast, accumulate, address, low, high)                                                       \
     broadcast " \\step*" address ", %%ymm14\n" accumulate("12", low) accumulate("13", high)
@@ -12,7 +12,7 @@
     __asm__ volatile(".irp step,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15\n"                                     \
                      "vmovups \\step*64(%[right]), %%ymm12\n"                                                \
                      "vmovups \\step*64+32(%[right]), %%ymm13\n"                                             \
-                     "prefetcht0 \\step*64+512(%[right])\n"                                                  \
+                     "prefetcht0 \\step*64+2048(%[right])\n"                                                  \
                      ROW(broadcast, accumulate, word "(%[upper])", "0", "1")                                 \
                      ROW(broadcast, accumulate, word "(%[upper],%[line])", "2", "3")                         \
                      ROW(broadcast, accumulate, word "(%[upper],%[line],2)", "4", "5")                       \
