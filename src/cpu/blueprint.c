@@ -18,7 +18,7 @@ static const char *kernel_name(int index) { return tw_microkernel_at(index)->nam
          kernel_name},                                                                                       \
             FIELD(kc, 1, 1 << 16), FIELD(split, 1, 128), FIELD(swap, 0, 1), FIELD(mc, 1, 1 << 24),           \
             FIELD(nc, 1, 1 << 16), FIELD(bc, 1, 1 << 24), FIELD(strip, 1, 1 << 10), FIELD(pack_left, 0, 1),  \
-            FIELD(pack_right, 0, 1), FIELD(prefetch, 0, 2), FIELD(int8, 0, 2)                                \
+            FIELD(pack_right, 0, 1), FIELD(prefetch, 0, 1), FIELD(int8, 0, 2)                                \
     }
 
 tw_status tw_cpu_parse_blueprint(const char *line, tw_cpu_blueprint *blueprint) {
@@ -124,14 +124,11 @@ static const char *decide_packing(const tw_cpu_step *step, tw_cpu_layout *layout
 }
 
 /* The hardware follows a batch of small matrices by itself, and a few long rows. */
-static int usual_prefetch(const tw_cpu_step *step, const tw_cpu_layout *layout) {
+static bool should_prefetch(const tw_cpu_step *step, const tw_cpu_layout *layout) {
     const tw_cpu_blueprint *plan = &layout->blueprint;
     const bool is_streamed =
         layout->kernel->form == TW_FORM_OUTER && !plan->pack_right && plan->kc <= 32 && plan->nc > 256;
-    if (layout->kernel->form == TW_FORM_DOT || is_streamed) return 0;
-    /* A large block has much arithmetic for each byte that it wants. */
-    if (layout->kernel->form == TW_FORM_OUTER && tw_min(plan->kc, tw_min(plan->mc, plan->nc)) >= 192)
-        return TW_PREFETCH_GENTLY;
+    if (layout->kernel->form == TW_FORM_DOT || is_streamed) return false;
     return layout->left->lines + layout->right->lines > 4096 / tw_max(step->problem.k, 1);
 }
 
@@ -208,6 +205,6 @@ const char *tw_cpu_lay_out(const tw_cpu_step *step, const tw_cpu_blueprint *blue
     if (plan->strip == TW_UNSET) plan->strip = (int)tw_round_up(is_gathered ? 24 : 48, kernel->mr);
     const char *refusal = cut_tasks(step, layout);
     if (!refusal) refusal = decide_packing(step, layout);
-    if (plan->prefetch == TW_UNSET) plan->prefetch = usual_prefetch(step, layout);
+    if (plan->prefetch == TW_UNSET) plan->prefetch = should_prefetch(step, layout);
     return refusal ? refusal : share_workspace(step, layout);
 }

@@ -15,11 +15,10 @@ typedef struct tw_cpu_blueprint {
     int mc, nc, bc;
     int strip; /* left lines that are packed, multiplied and finished together */
     int pack_left, pack_right;
-    int prefetch; /* 0, 1 or TW_PREFETCH_GENTLY */
-    int int8;     /* a tw_int8_way; any but the first stands alone, and decides the bits */
+    int prefetch;
+    int int8; /* a tw_int8_way; any but the first stands alone, and decides the bits */
 } tw_cpu_blueprint;
 
-enum { TW_PREFETCH_GENTLY = 2 };
 enum { TW_STAGE_AT = 64 }; /* in a workspace, after the number that tasks leave there */
 
 /* A blueprint, and what follows from it. */

@@ -53,7 +53,6 @@ enum { TW_NEXT_LEFT, TW_NEXT_INPUT, TW_NEXT_OUTPUT, TW_NEXT_RIGHT, TW_REGIONS };
  * latency behind their arithmetic. */
 typedef struct tw_ahead {
     tw_cursor cursor;
-    bool is_gentle; /* a quarter as many lines will do, which stall the core less */
     tw_region regions[TW_REGIONS];
 } tw_ahead;
 

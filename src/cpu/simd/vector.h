@@ -90,7 +90,6 @@ INLINE const char *opaque_pointer(const char *pointer) {
 INLINE void fetch_ahead(tw_ahead *ahead, int lines) {
     tw_cursor cursor = ahead->cursor;
     if (cursor.at == 0) return;
-    if (ahead->is_gentle) lines /= 4;
     do {
         __builtin_prefetch((const char *)cursor.at, 0, 2);
         __builtin_prefetch((const char *)cursor.at + 64, 0, 2);
