@@ -215,6 +215,7 @@ def test_pytorch_tensors(torch, name):
     a, b = (torch.tensor(array).to(getattr(torch, name)) for array in (A, B.T))
     y = tw.matmul(a, b.T, out_dtype=torch.float32)
     assert torch.equal(y, torch.tensor(A @ B))
+    assert torch.equal(tw.matmul(a[0], b[0], out_dtype=torch.float32), y[0, 0])
 
 
 def test_pytorch_tensors_that_are_not_what_their_memory_says(torch):
@@ -262,6 +263,8 @@ def test_jax_arrays():
         assert (got == want).all()
     with pytest.raises(TypeError, match="immutable"):
         tw.matmul(a, B, out=results[0])
+    with pytest.raises(TypeError, match="a is being traced"):
+        jax.jit(lambda x: tw.matmul(x, B))(a)
 
 
 def test_a_pytorch_convolution_keeps_its_memory_format(torch):

@@ -78,8 +78,8 @@ class PyTorch(NumPy):
     def empty(self, like: Any, shape: Shape, dtype: str, channels_last: bool) -> Any:
         if dtype not in self.types:
             raise TypeError(f"the result has type {dtype}, which PyTorch lacks; name another out_dtype")
-        if not channels_last:
-            return like.new_empty(shape, dtype=self.types[dtype])
+        if not channels_last:  # PyTorch reads separate extents faster than a tuple of them
+            return like.new_empty(*(shape or [()]), dtype=self.types[dtype])
         strides = [max(shape[1], 1)]
         for extent in shape[:1:-1]:
             strides.append(strides[-1] * max(extent, 1))
@@ -144,6 +144,11 @@ class Jax(ArrayApi):
 
     def will_write(self, array: Any, name: str) -> None:
         raise TypeError(f"{name} is a JAX array, which is immutable; leave it out and use the result")
+
+    def exportable(self, array: Any, name: str, writes: bool) -> Any:
+        if isinstance(array, sys.modules["jax"].core.Tracer):
+            raise TypeError(f"{name} is being traced, as under jax.jit, so it has no memory to compute with")
+        return array
 
 
 class _ByType(dict[type, NumPy]):

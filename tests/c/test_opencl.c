@@ -86,6 +86,9 @@ static void a_sub_buffer_is_seen_as_part_of_its_parent(void **state) {
     assert_int_equal(element(NULL, buffer, 5), 5 + 6 * (COUNT / 2 + 5));
     assert_status(add(adopted, NULL, half_of(upper, 0), 2, half_of(buffer, 4)), TW_ERR_OVERLAP,
                   "y shares elements with x");
+    cl_mem lower = create_sub_buffer(buffer, CL_MEM_READ_WRITE, REGION, (size_t[]){0, HALF_BYTES}, NULL);
+    assert_status(add(adopted, NULL, half_of(lower, 4), 2, half_of(upper, 0)), TW_ERR_SHAPE, "that has 2048");
+    tw_release(adopted, NULL, lower);
     tw_release(adopted, NULL, upper);
     tw_release(adopted, NULL, buffer);
 }

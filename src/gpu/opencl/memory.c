@@ -55,11 +55,12 @@ static tw_status resolve(tw_device *device, tw_address *address, size_t *size) {
             "the buffer is of another context than %s's; tw_device_from_opencl() gives the device for it",
             device->name);
     TW_TRY(TW_CL_GET(clGetMemObjectInfo, address->buffer, CL_MEM_ASSOCIATED_MEMOBJECT, parent));
-    if (parent) {
-        TW_TRY(TW_CL_GET(clGetMemObjectInfo, address->buffer, CL_MEM_OFFSET, origin));
-        *address = (tw_address){parent, address->offset + (int64_t)origin};
-    }
-    return TW_CL_GET(clGetMemObjectInfo, address->buffer, CL_MEM_SIZE, *size);
+    TW_TRY(TW_CL_GET(clGetMemObjectInfo, address->buffer, CL_MEM_SIZE, *size));
+    if (!parent) return TW_OK;
+    TW_TRY(TW_CL_GET(clGetMemObjectInfo, address->buffer, CL_MEM_OFFSET, origin));
+    *address = (tw_address){parent, address->offset + (int64_t)origin};
+    *size += origin; /* a tensor must end within the sub-buffer */
+    return TW_OK;
 }
 
 const tw_device_ops tw_opencl_ops = {
