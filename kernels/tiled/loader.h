@@ -29,7 +29,8 @@ typedef struct loader {
     place rows[GREATER(PATCHES_MN(SLOT_A), PATCHES_MN(SLOT_B))];
     const GLOBAL u8 *starts[GREATER(PATCHES_MN(SLOT_A), PATCHES_MN(SLOT_B))];
     u32 held[GREATER(HELD_WORDS(SLOT_A), HELD_WORDS(SLOT_B))];
-    int k, k_end; /* this thread's next k, and where zeros begin */
+    int k, k_end;  /* this thread's next k, and where zeros begin */
+    int rows_left; /* from its first row to the edge */
     int batch;
     cursor to;
 } loader;
@@ -39,20 +40,20 @@ FN bool has_share(int slot) {
     return busy == THREADS || thread_id() < busy;
 }
 
-/* Rows past the edge repeat the last, since nothing made from them is kept. */
+/* Rows past the edge are zeros. To read the last one again would make a hot spot in L2. */
 FN void open_loader(const problem *p, int slot, int batch, int first_row, int k, int k_end, loader *self) {
     const u32 lanes = PATCH_LENGTH(slot) / VECTOR(slot);
     const int along = (u32)thread_id() % lanes * VECTOR(slot), line = (u32)thread_id() / lanes;
     const int own_mn = ALONG_K(slot) ? line : along, own_k = ALONG_K(slot) ? along : line;
-    const int last = ((slot ? p->shape->n : p->shape->m) - 1) & -(ALONG_K(slot) ? 1 : VECTOR(slot));
     const i64 start = batch_offset(p, slot, batch);
     UNROLLED(i, PATCHES_MN(slot)) {
-        const int row = smaller(first_row + own_mn + i * PATCH_MN(slot), last);
+        const int row = first_row + own_mn + i * PATCH_MN(slot);
         self->rows[i] = row_place(p, slot, MEMORY_FORM(slot), row);
         self->starts[i] = p->data[slot] + (start + self->rows[i].offset) * TYPE_BYTES(MEMORY_TYPE(slot));
         if (IS_DECODED(slot)) self->rows[i].position[0] = row;
     }
     self->k = k + own_k, self->k_end = k_end, self->batch = batch;
+    self->rows_left = (slot ? p->shape->n : p->shape->m) - first_row - own_mn;
     self->to.own = offset_of(slot, own_mn, own_k), self->to.stage = 0;
 }
 
@@ -68,7 +69,8 @@ FN void fetch(const problem *p, int slot, SHARED u8 *arena, loader *self) {
         const int k = self->k + j * PATCH_K(slot);
         const place col = col_place(p, slot, MEMORY_FORM(slot), k);
         UNROLLED(i, PATCHES_MN(slot)) {
-            const bool exists = (k < self->k_end) & is_in_image(p, slot, self->rows[i], col);
+            const bool exists = (k < self->k_end) & (i * PATCH_MN(slot) < self->rows_left) &
+                                is_in_image(p, slot, self->rows[i], col);
             const GLOBAL u8 *from = self->starts[i] + col.offset * TYPE_BYTES(MEMORY_TYPE(slot));
 #if ARCH >= 80
             if (IS_ASYNC(slot)) {

@@ -53,11 +53,5 @@ bool tw_infer_out_vector(tw_search *search, int most);
 /* Infers `band` for a wave of `slots` tiles of `rows` by `cols`, so that it reads the least of A and B. */
 void tw_infer_band(tw_search *search, int rows, int cols, int64_t slots);
 
-/* Whether there is a matrix for every processor, and one small tile can hold it. */
-static inline bool tw_has_many_small_matrices(const tw_search *search) {
-    const tw_job *job = search->job;
-    return !job->window_rank && tw_max(job->m, job->n) <= 64 && job->batches >= search->chip->processors;
-}
-
 /* The blocks that one processor runs at once, if each thread has about that many registers. */
 int tw_resident_blocks(const tw_chip *chip, int threads, int registers, int shared_bytes);

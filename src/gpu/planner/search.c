@@ -51,7 +51,7 @@ static double detour_seconds(const tw_search *search, const forms *jobs) {
     const int parts = made->split / made->cluster;
     if (parts == 1) return copying;
     const double stored = tw_view_bytes(job, TW_OUT) * (tw_fast_side(job, TW_OUT) == TW_ROWS ? 17 : 1);
-    return copying + 0.89e-6 + 0.087e-6 * parts + 0.53 * (tw_partial_bytes(job, parts) + stored) / bandwidth;
+    return copying + 1.3e-6 + 0.025e-6 * parts + 0.55 * (tw_partial_bytes(job, parts) + stored) / bandwidth;
 }
 
 /* Swapping turns the stores of a row-major output sideways, which only a lopsided product can afford. */
@@ -106,9 +106,8 @@ static double rank_of(const tw_search *search, double seconds) {
     const int kind = search->made.routine == TW_DIRECT ? -1 : TW_WGMMA - search->made.tile;
     const double tier = search->job->problem->batch_invariant ? kind : 0;
     const bool is_spare = search->is_spare || search->made.swap || search->made.split > search->made.cluster;
-    /* Estimates for wgmma were fitted to measurements. Those for other tiles flatter them, except on small
-     * matrices. */
-    const double doubt = search->made.tile == TW_WGMMA || tw_has_many_small_matrices(search) ? 0 : 0.4;
+    /* Only for wgmma are the estimates of convolutions and of narrow loads fitted to measurements. */
+    const double doubt = search->made.tile == TW_WGMMA ? 0 : 0.15;
     return log(seconds) + doubt + 1000 * expands_weights(search) + (is_spare ? 0.15 : 0) + 100 * tier;
 }
 

@@ -151,8 +151,8 @@ double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int6
     const double clocks = made->ping_pong ? turn + (work.waves - 1) * fmax(work.product + 93, turn / 2)
                                           : work.waves * (ready + epilogue + burst);
     /* Finding a tile and asking for it take time however small it is. */
-    const double walking = (made->ping_pong ? 690 : 790) * work.waves;
-    return 1.6e-6 + 0.018e-6 * (cluster - 1) + seconds_of(search, ring, &work, fmax(clocks, walking));
+    const double walking = (made->ping_pong ? 690 : 790) * work.waves / search->chip->clock_hz;
+    return 1.6e-6 + 0.018e-6 * (cluster - 1) + fmax(seconds_of(search, ring, &work, clocks), walking);
 }
 
 double tw_skinny_seconds(const tw_search *search, const tw_ring *ring, int64_t tiles, bool leaves_room) {

@@ -1,73 +1,97 @@
-/* How long the tiled routine takes. */
+/* How long the tiled routine takes. The numbers count clocks unless they say otherwise. Those for plain
+ * products were fitted to the times of some 11,000 blueprints on an H100, over random shapes. */
 #include <math.h>
 #include <stdlib.h>
 
 #include "gpu/routines/tiled/tiled.h"
+#include "gpu/scratch.h"
 
-/* Multiply-adds that one processor does in a clock. */
-static double rate_of(const tw_chip *chip, const tw_job *job, const tw_blueprint *made) {
+double tw_tiled_rate(const tw_chip *chip, const tw_job *job, const tw_blueprint *made) {
     const int arch = chip->arch;
     const bool is_mma = made->tile == TW_MMA;
     if (chip->is_cpu) return 2;
     if (job->sum_type == TW_F64)
         return arch == 90 ? 64 << is_mma : arch == 80 ? 32 << is_mma : arch == 100 ? 64 : arch ? 2 : 16;
     if (!is_mma) return job->sum_type == TW_I64 ? 16 : job->sum_type == TW_I32 || arch <= 80 ? 64 : 128;
-    const double halves = arch == 90 || arch == 100 ? 1150 : arch == 80 ? 1024 : 512;
+    const double halves = arch == 90 || arch == 100 ? 2048 : arch == 80 ? 1024 : 512;
     return halves * 2 / tw_bytes(made->of[TW_A].type);
 }
 
-/* Clocks for which one step keeps a processor busy: its arithmetic, its shared memory or its share of L2. */
-static double step_clocks(const tw_search *search, const origin from[2]) {
-    const tw_blueprint *made = &search->made;
-    const double threads = threads_of(made), k = made->k;
-    const double math = made->m * made->n * k / rate_of(search->chip, search->job, made);
-    double issue = threads / 32 * 12 / 4, shared = 0, fetched = 0;
-    for (int slot = TW_A; slot <= TW_B; slot++) {
-        const tw_supply *supply = &made->of[slot];
-        const double elements = extent_of(made, slot, TW_MN_MAJOR) * k,
-                     bytes = elements * tw_bytes(supply->type);
-        const double readers = slot == TW_A ? made->warps_n : made->warps_m;
-        const double reads = readers * bytes / (made->tile == TW_MMA ? 512 : slot == TW_A ? 64 : 128);
-        const double loads = elements / supply->vector / 32;
-        const double stores = supply->loader != TW_PLAIN_LOADS   ? 0
-                              : from[slot].side != supply->major ? elements / 32
-                                                                 : loads;
-        const int rank = search->job->window_rank;
-        const double per_load = 4 + (slot == TW_A ? 4 * rank : 0);
-        const double converting = elements / 32 * (from[slot].is_decoded ? 12 : from[slot].converts ? 2 : 0);
-        /* Each k that a thread loads is split into digits. */
-        const double placing = 14 * rank * (from[slot].side == TW_K_MAJOR ? threads / 32 : loads);
-        issue += (reads + loads * per_load + stores + converting + placing) / 4;
-        shared += reads * (made->tile == TW_MMA ? 4 : 2) + fmax(bytes / 128, stores) + loads;
-        /* An element with no neighbour in memory brings a sector of its own. */
-        int64_t stride;
-        const bool is_sparse = tw_side_is_flat(search->job, slot, from[slot].side, &stride) &&
-                               llabs(stride) > 2 && !supply->repack;
-        fetched += elements * (is_sparse ? 16 : from[slot].size) / 32;
-    }
-    if (search->chip->is_cpu) return math + 128 * issue;
-    const double unit = made->tile == TW_FMA ? 1.1 * (math + issue) : math + 0.8 * issue;
-    return fmax(unit, fmax(shared, fetched)) + 0.1 * (shared + fetched);
+/* Near the largest of three limits, and more if the others come close to it. */
+static double combined(double a, double b, double c) {
+    return sqrt(sqrt(a * a * a * a + b * b * b * b + c * c * c * c));
 }
 
-double tw_tiled_seconds(const tw_search *search, const origin from[2], int64_t tiles, int resident) {
+/* What one step asks of a processor: of its schedulers beside the arithmetic, of its shared memory and of its
+ * share of L2. */
+typedef struct demand {
+    double issued, shared, fetched;
+} demand;
+
+static void add_operand(const tw_search *search, int slot, origin from, demand *step) {
+    const tw_job *job = search->job;
+    const tw_blueprint *made = &search->made;
+    const tw_supply *supply = &made->of[slot];
+    const double side = extent_of(made, slot, TW_MN_MAJOR), elements = side * made->k;
+    const double bytes = elements * tw_bytes(supply->type), loads = elements / supply->vector / 32;
+    const double read = bytes * (slot == TW_A ? made->warps_n : made->warps_m);
+    const double stores = supply->loader != TW_PLAIN_LOADS ? 0
+                          : from.side != supply->major     ? elements / 9.5
+                                                           : loads;
+    step->shared += read / (made->tile == TW_MMA ? 107
+                            : slot == TW_A       ? 23
+                                                 : 47) +
+                    fmax(bytes / 128, stores) + loads;
+
+    /* In a convolution each k that a thread loads is split into digits, and each pixel checked. */
+    const double digits = 14 * (from.side == TW_K_MAJOR ? threads_of(made) / 32.0 : loads);
+    const double placing = job->window_rank * (digits + (slot == TW_A ? 4 * loads : 0));
+    step->issued += (placing + elements / 32 * (from.is_decoded ? 12 : from.converts ? 2 : 0)) / 4;
+
+    /* An element with no neighbour in memory brings a sector of its own. */
+    int64_t stride;
+    const bool is_sparse =
+        tw_side_is_flat(job, slot, from.side, &stride) && llabs(stride) > 2 && !supply->repack;
+    step->fetched +=
+        fmin(side, (double)(slot == TW_A ? job->m : job->n)) * made->k * (is_sparse ? 16 : from.size) / 35;
+}
+
+/* One block's share of a step, when `together` of them run. */
+static double step_clocks(const tw_search *search, const origin from[2], double together, int registers) {
+    const tw_blueprint *made = &search->made;
+    demand step = {0};
+    for (int slot = TW_A; slot <= TW_B; slot++) add_operand(search, slot, from[slot], &step);
+    const double math = made->m * made->n * made->k / tw_tiled_rate(search->chip, search->job, made);
+    if (search->chip->is_cpu) return math + 32 * (step.shared + 4 * step.issued);
+
+    /* A few warps cannot hide each other's waits, and a short step cannot hide memory's. */
+    const double warps = together * threads_of(made) / 32;
+    const double spilling = made->tile == TW_FMA && registers > 230 ? 1.17 : 1;
+    const double issuing = (math * spilling + step.issued) * fmax(1, 4 / warps);
+    const double lead = (double)tw_max(tw_min(made->of[TW_A].stages, made->of[TW_B].stages) - 1, 1);
+    return combined(combined(issuing, step.shared, step.fetched) * (1 + 2 / warps), 950 / lead / together, 0);
+}
+
+double tw_tiled_seconds(const tw_search *search, const origin from[2], int64_t tiles, int resident,
+                        int registers) {
     const tw_chip *chip = search->chip;
     const tw_job *job = search->job;
     const tw_blueprint *made = &search->made;
-    const int64_t blocks = tw_ceil_div(tiles * made->split, chip->processors); /* on the busiest processor */
-    const double together = (double)tw_min(resident, blocks), warps = together * threads_of(made) / 32;
+    /* On the busiest processor. Blocks that ended together are replaced together, even in the last wave. */
+    const int64_t blocks = tw_ceil_div(tiles * made->split, chip->processors);
+    const double together = (double)tw_min(resident, blocks);
+    const double turns = (double)blocks + (blocks > resident && blocks % resident ? 0.3 : 0);
+
     const double steps = (double)tw_ceil_div(tw_ceil_div(job->k, made->k), made->split);
-    const int lead = (int)tw_max(tw_min(made->of[TW_A].stages, made->of[TW_B].stages) - 1, 1);
-    /* A few warps cannot hide each other's waits, and a short step cannot hide memory's. */
-    const double latency = chip->is_cpu ? 0 : 700;
-    const double stalls = 0.6 / warps + (made->tile == TW_FMA && together == 1 ? 0.05 : 0);
-    const double step = fmax(step_clocks(search, from) * (1 + stalls), latency / lead / together);
-    const double ends =
-        (2 * latency + 60.0 * made->m * made->n / made->out_vector / threads_of(made)) / together;
-    const double launching = chip->is_cpu ? 0 : 310; /* a processor starts blocks no faster */
-    const double computing = (double)blocks * fmax(steps * step + ends, launching) / chip->clock_hz;
-    const double bytes = tw_view_bytes(job, TW_A) + tw_view_bytes(job, TW_B) + tw_view_bytes(job, TW_OUT) +
-                         tw_view_bytes(job, TW_OUT2) + tw_input_bytes(job);
-    return 2e-6 + hypot(computing, 0.5 * bytes / chip->bytes_per_second) +
-           fmax(0, bytes / (0.85 * chip->bytes_per_second) - computing);
+    const double runs = (double)made->m * made->n / made->out_vector;
+    const double ends = (700 + 105 * runs / threads_of(made)) / together + 0.7 * runs, starting = 290;
+    const double block = fmax(steps * step_clocks(search, from, together, registers) + ends, starting);
+    const double computing = turns * block / chip->clock_hz;
+
+    const double stored =
+        made->split > 1 ? tw_partial_bytes(job, made->split)
+                        : tw_view_bytes(job, TW_OUT) + tw_view_bytes(job, TW_OUT2) + tw_input_bytes(job);
+    const double memory =
+        (tw_view_bytes(job, TW_A) + tw_view_bytes(job, TW_B) + stored) / (0.77 * chip->bytes_per_second);
+    return 1.1e-6 + cbrt(computing * computing * computing + memory * memory * memory);
 }

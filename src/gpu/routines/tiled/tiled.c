@@ -85,11 +85,10 @@ static bool choose_tile(tw_search *search) {
     const tw_job *job = search->job;
     tw_type types[2];
     const bool can_mma = has_mma(search->chip, job, types);
-    const int tile = can_mma ? TW_CHOOSE(search, tile, TW_MMA, TW_FMA) : TW_INFER(search, tile, TW_FMA);
+    const int tile = TW_INFER(search, tile, can_mma ? TW_MMA : TW_FMA);
     TW_REQUIRE(search, tile != TW_WGMMA, "the tiled routine takes tile=fma or tile=mma, not wgmma");
     TW_REQUIRE(search, tile == TW_FMA || can_mma, "tile=mma: this device has no mma.sync for %s times %s",
                tw_type_name(tw_operand_type(job, TW_A)), tw_type_name(tw_operand_type(job, TW_B)));
-    search->is_spare = tile == TW_FMA && can_mma;
     for (int slot = TW_A; slot <= TW_B; slot++) {
         const tw_type usual = tile == TW_MMA ? types[slot] : job->sum_type, own = tw_operand_type(job, slot);
         const tw_type type = (tw_type)TW_INFER(search, of[slot].type, usual);
@@ -130,51 +129,61 @@ static bool choose_origin(tw_search *search, int slot, origin *from) {
     return true;
 }
 
-static int covering_side(int64_t extent) { return extent <= 16 ? 16 : extent <= 32 ? 32 : 64; }
+/* How many of the sides 16, 32, 64 and so on, up to `longest`, are of any use along an extent. */
+static int useful_sides(int64_t extent, int longest) {
+    int count = 1;
+    while (8 << count < tw_min(extent, longest)) count++;
+    return count;
+}
 
-static void choose_sides(tw_search *search, bool is_slight) {
+static void choose_sides(tw_search *search, const origin from[2]) {
+    static const int SIDES[] = {16, 32, 64, 128, 256};
     const tw_job *job = search->job;
-    if (is_slight || tw_has_many_small_matrices(search)) {
-        TW_INFER(search, m, is_slight ? 32 : covering_side(job->m));
-        TW_INFER(search, n, is_slight ? 32 : covering_side(job->n));
-        return;
-    }
-    const int m = TW_CHOOSE(search, m, 64, 16, 128);
-    if (m <= 64)
-        TW_INFER(search, n, m == 32 ? 32 : m == 64 && job->n <= 16 && job->window_rank ? 16 : 64);
-    else if (tw_bytes(job->sum_type) == 8)
-        TW_CHOOSE(search, n, 128, 64);
-    else
-        TW_CHOOSE(search, n, 128, 64, 256);
+    const bool is_mma = search->made.tile == TW_MMA, is_wide = tw_bytes(job->sum_type) == 8;
+    const int m = TW_CHOOSE_FROM(search, m, SIDES, useful_sides(job->m, 128));
+    const int skipped = job->n > 64, longest = m == 128 && is_mma && !is_wide ? 256 : 128;
+    const int n = TW_CHOOSE_FROM(search, n, SIDES + skipped, useful_sides(job->n, longest) - skipped);
+
+    /* Narrow loads are many, so their steps are short. So are a large tile's, unless tensor cores race
+     * through them. */
+    const bool is_narrow = from[TW_A].widest * from[TW_A].size < 8 || from[TW_B].widest * from[TW_B].size < 8;
+    const bool is_large = m * n > 4096;
+    const int k = !is_mma ? (is_narrow || is_large || job->k <= 8 ? 8 : 16)
+                          : (is_narrow ? 32 : 64) / tw_bytes(search->made.of[TW_A].type);
+    const bool may_double = job->k > k && !(is_mma && (is_narrow || (is_wide && is_large)));
+    TW_CHOOSE_FROM(search, k, ((const int[]){k, 2 * k}), 1 + may_double);
+}
+
+/* A thread has 16 to 128 words of sums, in four warps where that allows. */
+static void choose_warps(tw_search *search) {
+    const int m = search->made.m, n = search->made.n;
+    const int least = m * n * tw_bytes(search->job->sum_type) >> 14;
+    const int usual =
+        (int)tw_max(tw_min(tw_max(least, tw_min(m * n / 512, 4)), search->chip->max_threads / 32), 1);
+    const bool has_choice =
+        least == 4 && search->forced.warps_m == TW_UNSET && search->forced.warps_n == TW_UNSET;
+    const int warps = has_choice ? tw_next_option(search, (const int[]){usual, 8}, 2) : usual;
+    const int down = m >= 4 * n ? 4 : n >= 4 * m ? 1 : 2;
+    const int warps_m = TW_INFER(search, warps_m, tw_max(tw_min(tw_min(down, warps), m / 16), 1));
+    TW_INFER(search, warps_n, tw_max(tw_min(warps / warps_m, n / 16), 1));
 }
 
 static bool choose_sizes(tw_search *search, const origin from[2]) {
     const tw_job *job = search->job;
-    const bool is_mma = search->made.tile == TW_MMA, is_wide = tw_bytes(job->sum_type) == 8;
-    /* A CPU would spend longer on compiling a larger tile than on the product. */
-    const bool is_slight =
-        search->chip->is_cpu && (double)job->batches * (double)job->m * (double)job->n * (double)job->k < 1e8;
-    choose_sides(search, is_slight);
-    const int m = search->made.m, n = search->made.n;
-    /* A thread has 128 words of sums at most. */
-    const int least = (int)tw_max(m * n * tw_bytes(job->sum_type) >> 14, 1);
-    const int usual =
-        (int)tw_min(tw_max(least, 4), tw_max(tw_min(tw_max(m, n) / 16, search->chip->max_threads / 32), 1));
-    const bool has_choice =
-        least == 4 && search->forced.warps_m == TW_UNSET && search->forced.warps_n == TW_UNSET;
-    const int warps = has_choice ? tw_next_option(search, (const int[]){4, 8}, 2) : usual;
-    const int down = (int)tw_max(tw_min(m >= 4 * n ? 4 : 2, m / 16), 1);
-    const int warps_m = TW_INFER(search, warps_m, tw_min(down, warps));
-    const int warps_n = TW_INFER(search, warps_n, tw_max(tw_min(warps / warps_m, n / 16), 1));
-
-    /* Narrow loads are many, so their steps are short. */
-    const int size = tw_bytes(search->made.of[TW_A].type);
-    const bool is_narrow = from[TW_A].widest * from[TW_A].size < 8 || from[TW_B].widest * from[TW_B].size < 8;
-    const int k = is_slight                        ? TW_INFER(search, k, 4)
-                  : !is_mma                        ? TW_CHOOSE(search, k, 8, 16)
-                  : is_narrow                      ? TW_INFER(search, k, 32 / size)
-                  : is_wide || job->k <= 64 / size ? TW_INFER(search, k, 64 / size)
-                                                   : TW_CHOOSE(search, k, 64 / size, 128 / size);
+    /* A CPU would spend longer on compiling a larger tile than on a slight product. */
+    if (search->chip->is_cpu &&
+        (double)job->batches * (double)job->m * (double)job->n * (double)job->k < 1e8) {
+        TW_INFER(search, m, 32);
+        TW_INFER(search, n, 32);
+        TW_INFER(search, k, 4);
+    } else {
+        choose_sides(search, from);
+    }
+    choose_warps(search);
+    const tw_blueprint *made = &search->made;
+    const int m = made->m, n = made->n, k = made->k, warps_m = made->warps_m, warps_n = made->warps_n;
+    const int size = tw_bytes(made->of[TW_A].type);
+    const bool is_mma = made->tile == TW_MMA;
     TW_REQUIRE(search,
                is_power_of_two(m) && is_power_of_two(n) && is_power_of_two(k) && is_power_of_two(warps_m) &&
                    is_power_of_two(warps_n),
@@ -254,7 +263,7 @@ static bool decide(tw_search *search) {
     if (!tw_choose_split(search, tiles, tw_ceil_div(job->k, made->k), slots)) return false;
     if (!tw_infer_out_vector(search, 8)) return false;
     tw_infer_band(search, made->m, made->n, slots);
-    search->seconds = tw_tiled_seconds(search, from, tiles, resident);
+    search->seconds = tw_tiled_seconds(search, from, tiles, resident, registers);
     return true;
 }
 
@@ -280,6 +289,10 @@ static void configure(const tw_chip *chip, const tw_job *job, const tw_blueprint
         {"RESIDENT", resident_blocks(chip, job, made, (int)tw_max(registers_of(job, made, from), 120))});
     pass->shape.blocks[0] = tw_schedule_tiles(pass, job, made->m, made->n, made->band);
     tw_schedule_slices(pass, job, tw_ceil_div(job->k, made->k), made->split, 1);
+    /* Blocks that start as another kernel's end are spread unevenly, which a long product cannot afford. */
+    pass->shape.overlaps =
+        (double)job->batches * (double)job->m * (double)job->n * (double)job->k / made->split <
+        10e-6 * chip->clock_hz * chip->processors * tw_tiled_rate(chip, job, made);
 }
 
 const tw_routine tw_tiled = {decide, configure};

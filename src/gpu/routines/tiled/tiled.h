@@ -13,5 +13,8 @@ static inline int extent_of(const tw_blueprint *made, int slot, int side) {
 }
 static inline int threads_of(const tw_blueprint *made) { return 32 * made->warps_m * made->warps_n; }
 
-/* `resident` blocks share a processor. */
-double tw_tiled_seconds(const tw_search *search, const origin from[2], int64_t tiles, int resident);
+/* Multiply-adds that one processor does in a clock. */
+double tw_tiled_rate(const tw_chip *chip, const tw_job *job, const tw_blueprint *made);
+/* `resident` blocks share a processor, and a thread has about `registers`. */
+double tw_tiled_seconds(const tw_search *search, const origin from[2], int64_t tiles, int resident,
+                        int registers);
