@@ -1,9 +1,8 @@
 /* Blueprints as text, and what follows from one. */
-#include <limits.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "core/fields.h"
-#include "core/types.h"
 #include "cpu/depthwise.h"
 #include "cpu/step.h"
 #include "cpu/threads/tasks.h"
@@ -12,22 +11,28 @@ static const char *kernel_name(int index) { return tw_microkernel_at(index)->nam
 
 #define FIELD(key, least, most)                                                                              \
     { #key, offsetof(tw_cpu_blueprint, key), least, most, NULL }
-#define FIELDS                                                                                               \
-    {                                                                                                        \
-        {"kernel", offsetof(tw_cpu_blueprint, kernel), 0, tw_best_isa()->microkernel_count - 1,              \
-         kernel_name},                                                                                       \
-            FIELD(kc, 1, 1 << 16), FIELD(split, 1, 128), FIELD(swap, 0, 1), FIELD(mc, 1, 1 << 24),           \
-            FIELD(nc, 1, 1 << 16), FIELD(bc, 1, 1 << 24), FIELD(strip, 1, 1 << 10), FIELD(pack_left, 0, 1),  \
-            FIELD(pack_right, 0, 1), FIELD(prefetch, 0, 1), FIELD(int8, 0, 2)                                \
-    }
+
+static const tw_field fields[] = {{"kernel", offsetof(tw_cpu_blueprint, kernel), 0, 0, kernel_name},
+                                  FIELD(kc, 1, 1 << 16),
+                                  FIELD(split, 1, 128),
+                                  FIELD(swap, 0, 1),
+                                  FIELD(mc, 1, 1 << 24),
+                                  FIELD(nc, 1, 1 << 16),
+                                  FIELD(bc, 1, 1 << 24),
+                                  FIELD(strip, 1, 1 << 10),
+                                  FIELD(pack_left, 0, 1),
+                                  FIELD(pack_right, 0, 1),
+                                  FIELD(prefetch, 0, 1),
+                                  FIELD(int8, 0, 2)};
 
 tw_status tw_cpu_parse_blueprint(const char *line, tw_cpu_blueprint *blueprint) {
-    const tw_field fields[] = FIELDS;
-    return tw_parse_fields(fields, TW_COUNT(fields), line, blueprint);
+    tw_field here[TW_COUNT(fields)];
+    memcpy(here, fields, sizeof here);
+    here[0].most = tw_best_isa()->microkernel_count - 1;
+    return tw_parse_fields(here, TW_COUNT(here), line, blueprint);
 }
 
 void tw_cpu_print_blueprint(const tw_cpu_blueprint *blueprint, tw_text *text) {
-    const tw_field fields[] = FIELDS;
     tw_print_fields(fields, TW_COUNT(fields), blueprint, text);
 }
 

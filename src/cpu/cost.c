@@ -1,7 +1,6 @@
 /* A model of a core, in cycles. It has only to rank blueprints. */
 #include <math.h>
 
-#include "core/types.h"
 #include "cpu/step.h"
 
 static const double CALL = 30;                 /* of a microkernel */
@@ -44,7 +43,7 @@ static double block_cycles(const tw_microkernel *kernel, int64_t rows, int64_t c
 /* For one element. Patches overlap, so most of theirs are in cache already. */
 static double packing_cycles(const tw_operand *operand, tw_type type, bool to_rows) {
     const tw_axis *inner = tw_inner(operand)->axes;
-    const double size = (double)tw_type_size(type);
+    const double size = TYPE_BYTES(type);
     const bool is_staged = !tw_lies_as(operand, type) || inner->stride != 1,
                is_direct = to_rows && operand->reads_along_k;
     double cycles = is_direct && is_staged              ? 0

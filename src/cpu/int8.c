@@ -28,8 +28,9 @@ typedef struct product {
     const tw_problem *problem;
     const tw_binding *bindings;
     const tw_byte_kernel *kernel;
-    int64_t rows, cols; /* of a task */
-    int piece_depth;
+    int64_t rows, cols;     /* of a task */
+    int64_t down, across;   /* tasks in a batch */
+    int64_t piece, stretch; /* columns */
 } product;
 
 typedef struct task {
@@ -37,8 +38,6 @@ typedef struct task {
     workspace *room;
     tw_reader reader;
     tw_area block;
-    int piece_units; /* with room for a vector of zeros */
-    int64_t x_pitch;
 } task;
 
 /* ---- Where it serves ---- */
@@ -66,109 +65,112 @@ tw_int8_way tw_best_int8_way(const tw_problem *problem) {
 
 /* ---- One task ---- */
 
+/* Bytes of one row's scales in a piece, with room for a vector of zeros. Its sums take as many. */
+static int64_t scale_bytes(const task *t) { return (t->whole->piece / t->reader.unit + 8) * 4; }
+static int64_t rounded_pitch(const task *t) { return t->whole->piece + 2 * scale_bytes(t); }
+
 static tw_rounded rounded_at(const task *t, int64_t piece, int64_t row) {
-    i8 *codes = t->room->rounded + (piece * t->block.rows + row) * t->x_pitch;
-    f32 *scales = (f32 *)(codes + t->whole->piece_depth);
-    return (tw_rounded){codes, scales, scales + t->piece_units};
+    i8 *codes = t->room->rounded + (piece * t->block.rows + row) * rounded_pitch(t);
+    i8 *scales = codes + t->whole->piece;
+    return (tw_rounded){codes, (f32 *)scales, (f32 *)(scales + scale_bytes(t))};
 }
 
 static void round_stretch(const task *t, int64_t first, int64_t end) {
     const product *whole = t->whole;
+    f32 *values = t->room->values;
     for (int64_t row = 0; row < t->block.rows; row++)
-        for (int64_t k = first; k < end; k += TW_PIECE) {
-            const int64_t count = tw_min(TW_PIECE, end - k), padded = tw_round_up(count, TW_CHUNK);
-            tw_cpu_prologue(whole->problem, whole->bindings, TW_A,
-                            (tw_area){t->block.batch, t->block.row + row, k, 1, count, false},
-                            t->room->values, 0);
-            memset(t->room->values + count, 0, (size_t)(padded - count) * sizeof(f32));
-            for (int64_t at = 0; at < padded; at += t->whole->piece_depth)
-                whole->kernel->round(t->room->values + at, (int)tw_min(t->whole->piece_depth, padded - at),
-                                     t->reader.unit,
-                                     rounded_at(t, (k + at - first) / t->whole->piece_depth, row));
+        for (int64_t k = first, piece = 0; k < end; k += whole->piece, piece++) {
+            const int64_t count = tw_min(whole->piece, end - k), padded = tw_round_up(count, TW_CHUNK);
+            const tw_area area = {t->block.batch, t->block.row + row, k, 1, count, false};
+            tw_cpu_prologue(whole->problem, whole->bindings, TW_A, area, values, 0);
+            memset(values + count, 0, (size_t)(padded - count) * sizeof(f32));
+            whole->kernel->round(values, (int)padded, t->reader.unit, rounded_at(t, piece, row));
         }
 }
 
-/* Lines past the last repeat it, and their sums are not kept. */
+/* Gives the tile its scales and offsets. Lines past the last repeat it, and their sums are not kept. */
 static void read_units(const task *t, tw_byte_tile *tile) {
     const tw_isa *isa = tw_best_isa();
-    const tw_byte_kernel *kernel = t->whole->kernel;
-    workspace *room = t->room;
-    for (int i = 0; i < kernel->lines; i++)
+    const int lines = t->whole->kernel->lines;
+    const bool is_signed = t->whole->kernel->is_signed && t->reader.scheme.bits == 8;
+    tw_units *units = t->room->units;
+    for (int i = 0; i < lines; i++)
         isa->decoder->read_units(&t->reader, tile->line + (int)tw_min(i, tile->lines - 1), tile->start,
-                                 tile->depth, kernel->is_signed && t->reader.scheme.bits == 8,
-                                 &room->units[i]);
-    tile->scales = room->units->scales, tile->offsets = room->units->offsets;
-    if (kernel->lines == 1) return;
-    f32 *const from[] = {room->units->scales, room->units->offsets}, *const to[] = {room->scales,
-                                                                                    room->offsets};
-    for (int i = 0; i < 2; i++)
-        isa->elementwise->transpose((tw_rows){(char *)to[i], 4 * kernel->lines},
-                                    (tw_rows){(char *)from[i], sizeof(tw_units)}, kernel->lines,
-                                    tile->depth / t->reader.unit, 4);
-    tile->scales = room->scales, tile->offsets = room->offsets;
+                                 tile->depth, is_signed, &units[i]);
+    tile->scales = units->scales, tile->offsets = units->offsets;
+    if (lines == 1) return;
+    const int64_t count = tile->depth / t->reader.unit;
+    isa->elementwise->transpose((tw_rows){(char *)t->room->scales, 4 * lines},
+                                (tw_rows){(char *)units->scales, sizeof *units}, lines, count, 4);
+    isa->elementwise->transpose((tw_rows){(char *)t->room->offsets, 4 * lines},
+                                (tw_rows){(char *)units->offsets, sizeof *units}, lines, count, 4);
+    tile->scales = t->room->scales, tile->offsets = t->room->offsets;
 }
 
 static void multiply_stretch(const task *t, int64_t first, int64_t end) {
-    const tw_byte_kernel *kernel = t->whole->kernel;
-    const int piece_depth = t->whole->piece_depth;
-    tw_byte_tile tile = {.reader = &t->reader, .rows = t->block.rows, .x_pitch = t->x_pitch};
-    for (int64_t line = 0; line < t->block.cols; line += kernel->lines)
-        for (int64_t k = first, piece = 0; k < end; k += piece_depth, piece++) {
-            tile.line = (int)(t->block.col + line),
-            tile.lines = (int)tw_min(kernel->lines, t->block.cols - line);
-            tile.start = (int)k, tile.depth = (int)tw_round_up(tw_min(piece_depth, end - k), TW_CHUNK);
-            tile.x = rounded_at(t, piece, 0);
-            tile.sums = t->room->sums + line;
+    const product *whole = t->whole;
+    tw_byte_tile tile = {.reader = &t->reader, .rows = t->block.rows, .x_pitch = rounded_pitch(t)};
+    const tw_rounded x = rounded_at(t, 0, 0);
+    for (int64_t line = 0; line < t->block.cols; line += whole->kernel->lines) {
+        tile.line = (int)(t->block.col + line);
+        tile.lines = (int)tw_min(whole->kernel->lines, t->block.cols - line);
+        tile.sums = t->room->sums + line;
+        tile.x = x;
+        for (int64_t k = first; k < end; k += whole->piece) {
+            tile.start = (int)k, tile.depth = (int)tw_round_up(tw_min(whole->piece, end - k), TW_CHUNK);
             read_units(t, &tile);
-            kernel->multiply(&tile);
+            whole->kernel->multiply(&tile);
+            tile.x = tw_rounded_after(tile.x, tile.rows * tile.x_pitch);
         }
+    }
 }
 
 static void multiply_task(const void *context, int64_t index, char *memory) {
     const product *whole = context;
     const tw_problem *problem = whole->problem;
-    const tw_view *b = &problem->views[TW_B];
-    const int64_t across = tw_ceil_div(problem->n, whole->cols), down = tw_ceil_div(problem->m, whole->rows);
-    const int64_t batch = index / across / down, row = index / across % down * whole->rows,
-                  col = index % across * whole->cols;
+    const int64_t band = index / whole->across; /* the same for tasks that have the same activations */
+    const int64_t batch = band / whole->down, row = band % whole->down * whole->rows;
+    const int64_t col = index % whole->across * whole->cols;
     u8 *weights = (u8 *)tw_batch_address(problem, whole->bindings, TW_B, batch);
-    task t = {.whole = whole,
-              .room = (workspace *)memory,
-              .reader = tw_reader_of(open_quantized(b->scheme, weights, (int)problem->n, (int)problem->k)),
-              .block = {batch, row, col, tw_min(whole->rows, problem->m - row),
-                        tw_min(whole->cols, problem->n - col), false}};
-    t.piece_units = whole->piece_depth / t.reader.unit + 8;
-    t.x_pitch = whole->piece_depth + 2 * (int64_t)sizeof(f32) * t.piece_units;
+    const task t = {
+        whole,
+        (workspace *)memory,
+        tw_reader_of(open_quantized(problem->views[TW_B].scheme, weights, (int)problem->n, (int)problem->k)),
+        {batch, row, col, tw_min(whole->rows, problem->m - row), tw_min(whole->cols, problem->n - col),
+         false}};
     for (int64_t i = 0; i < t.block.rows; i++)
         memset(t.room->sums + i * TW_SUMS_PITCH, 0,
                (size_t)tw_round_up(t.block.cols, MOST_LINES) * sizeof(f32));
-    const int64_t stretch = ROUNDED_COLUMNS / t.block.rows / whole->piece_depth * whole->piece_depth;
-    for (int64_t k = 0; k < problem->k; k += stretch) {
-        if (t.room->kept != index / across + 1) round_stretch(&t, k, tw_min(k + stretch, problem->k));
-        multiply_stretch(&t, k, tw_min(k + stretch, problem->k));
+    for (int64_t k = 0; k < problem->k; k += whole->stretch) {
+        const int64_t end = tw_min(k + whole->stretch, problem->k);
+        if (t.room->kept != band + 1) round_stretch(&t, k, end);
+        multiply_stretch(&t, k, end);
     }
-    t.room->kept = problem->k <= stretch ? index / across + 1 : 0;
+    t.room->kept = problem->k <= whole->stretch ? band + 1 : 0;
     tw_cpu_finish(problem, whole->bindings, t.block, t.room->sums, TW_SUMS_PITCH);
 }
+
+/* ---- Cutting it into tasks ---- */
 
 /* Each sum's terms are added in the order of k, however the tasks are cut. */
 tw_status tw_multiply_in_int8(const tw_problem *problem, const tw_binding *bindings, tw_int8_way way) {
     enum { PRODUCTS_A_THREAD = 1 << 17 };
-    /* The row kernel has no form for planes whose scale changes within a chunk. */
+    const int64_t m = problem->m, n = problem->n;
+    const double products = (double)problem->batches * (double)m * (double)n * (double)problem->k;
+    const int threads = (int)fmin(tw_thread_count(), 1 + products / PRODUCTS_A_THREAD);
+    /* The row kernel has no form for planes whose scale changes within a chunk. Its bits depend on where the
+     * pieces end, so it takes only as many rows as leave room for the longest. */
     const bool by_rows = way == TW_INT8_ROWS && problem->views[TW_B].scheme.block_cols % TW_CHUNK == 0;
     product whole = {problem, bindings,
                      .kernel = by_rows ? tw_best_isa()->row_kernel : tw_best_isa()->panel_kernel};
-    const int64_t down = tw_ceil_div(problem->m, by_rows ? ROUNDED_COLUMNS / TW_PIECE : MOST_ROWS);
-    const double products =
-        (double)problem->batches * (double)problem->m * (double)problem->n * (double)problem->k;
-    const int threads = (int)fmin(tw_thread_count(), 1 + products / PRODUCTS_A_THREAD);
-    const int64_t others = problem->batches * down,
-                  shares = tw_ceil_div(problem->m < 16 && threads > 1 ? 2 * threads : threads, others);
-    whole.rows = tw_round_up(tw_ceil_div(problem->m, down), 8);
-    whole.piece_depth = (int)tw_min(TW_PIECE, ROUNDED_COLUMNS / whole.rows & -1024);
-    whole.cols = tw_round_up(tw_ceil_div(problem->n, tw_round_up(tw_ceil_div(problem->n, MOST_COLS), shares)),
-                             MOST_LINES);
-    const int64_t tasks =
-        problem->batches * tw_ceil_div(problem->m, whole.rows) * tw_ceil_div(problem->n, whole.cols);
-    return tw_run_tasks(threads, tasks, multiply_task, &whole);
+    whole.rows = tw_min(
+        m, tw_round_up(tw_ceil_div(m, tw_ceil_div(m, by_rows ? ROUNDED_COLUMNS / TW_PIECE : MOST_ROWS)), 8));
+    whole.down = tw_ceil_div(m, whole.rows);
+    whole.piece = tw_min(TW_PIECE, ROUNDED_COLUMNS / whole.rows & -1024);
+    whole.stretch = ROUNDED_COLUMNS / whole.rows / whole.piece * whole.piece;
+    const int64_t wanted =
+        tw_ceil_div(m < 16 && threads > 1 ? 2 * threads : threads, problem->batches * whole.down);
+    whole.cols = tw_round_up(tw_ceil_div(n, tw_round_up(tw_ceil_div(n, MOST_COLS), wanted)), MOST_LINES);
+    whole.across = tw_ceil_div(n, whole.cols);
+    return tw_run_tasks(threads, problem->batches * whole.down * whole.across, multiply_task, &whole);
 }

@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "core/fields.h"
-#include "core/types.h"
 #include "cpu/depthwise.h"
 #include "cpu/step.h"
 

@@ -87,6 +87,34 @@ static void check_other_rounding_modes(const tw_tensor *q, int64_t k) {
     }
 }
 
+/* Weights of 1, and activations that differ in each row and chunk, through several tasks, pieces and
+ * stretches. */
+static void check_cuts(int64_t m, int64_t k, const char *blueprint) {
+    enum { BATCHES = 2, COLS = 1030 };
+    tw_tensor b = {.format = "Q4_0", .rank = 2, .shape = (int64_t[]){k, COLS}, .transposed = true};
+    require(tw_quantized_size(&b, &b.size) == TW_OK, "cuts");
+    uint8_t *blocks = b.data = malloc(b.size);
+    float *a = malloc(sizeof(float) * (size_t)(BATCHES * m * k)),
+          *out = malloc(sizeof(float) * (size_t)(BATCHES * m * COLS));
+    require(blocks && a && out, "cuts");
+    for (size_t i = 0; i < b.size; i++) blocks[i] = i % 18 == 0 ? 0 : i % 18 == 1 ? 0x3c : 0x99;
+    for (int64_t i = 0; i < BATCHES * m * k; i++)
+        a[i] = i % 32 == 0 ? 127 : (float)(random_bits() % 101) - 50;
+    const tw_status status =
+        tw_matmul(&(tw_args){.a = &(tw_tensor){a, TW_F32, 3, .shape = (int64_t[]){BATCHES, m, k}},
+                             .b = &b,
+                             .out = &(tw_tensor){out, TW_F32, 3, .shape = (int64_t[]){BATCHES, m, COLS}},
+                             .precision = TW_PRECISION_FAST,
+                             .blueprint = blueprint});
+    require(status == TW_OK || strstr(tw_last_error(), "needs AVX2"), "cuts");
+    for (int64_t row = 0; status == TW_OK && row < BATCHES * m; row++) {
+        float want = 0;
+        for (int64_t p = 0; p < k; p++) want += a[row * k + p];
+        for (int64_t j = 0; j < COLS; j++) require(out[row * COLS + j] == want, "cuts");
+    }
+    free(blocks), free(a), free(out);
+}
+
 int main(void) {
     static const struct {
         const char *format;
@@ -132,6 +160,8 @@ int main(void) {
         if (c == 0) check_other_rounding_modes(&q, shape[1]);
         free(q.data);
     }
+    check_cuts(3, 4160, "int8=1"), check_cuts(5, 4160, "int8=2"), check_cuts(35, 4160, "int8=2");
+    check_cuts(130, 1056, "int8=2"), check_cuts(33, 64, "int8=1");
     printf("%zu formats passed\n", TW_COUNT(cases));
     return 0;
 }

@@ -2,7 +2,7 @@
  * hold sums. */
 #pragma once
 #define VECTOR_BYTES 16
-#include "cpu/isa/parts.h"
+#include "cpu/isa/narrow.h"
 
 #include <arm_neon.h>
 

@@ -1,7 +1,7 @@
 /* The verbs in plain C. */
 #pragma once
 #define VECTOR_BYTES 16
-#include "cpu/isa/parts.h"
+#include "cpu/isa/narrow.h"
 
 INLINE vector zip(int size, int half, vector a, vector b) {
     const int i = 2 * half;

@@ -69,10 +69,6 @@ INLINE vector add_products(int greatest, bool is_first, vector codes, vector x, 
 INLINE i32s total_of(vector partial) { return (i32s)partial; }
 #endif
 
-INLINE tw_rounded rounded_row(tw_rounded x, int64_t bytes) {
-    return (tw_rounded){x.codes + bytes, (f32 *)((char *)x.scales + bytes), (f32 *)((char *)x.sums + bytes)};
-}
-
 /* ---- A panel of weights: a lane is a row of them ---- */
 
 enum { PANEL_VECTORS = 2, PANEL_LINES = PANEL_VECTORS * LANES, PANEL_ROWS = VECTOR_BYTES == 32 ? 4 : 8 };
@@ -123,7 +119,7 @@ INLINE void add_unit(const tw_byte_tile *tile, tw_rounded x, int64_t u, int rows
         offsets[j] = load(tile->offsets + u * PANEL_LINES + j * LANES);
     }
     UNROLLED_FOR(int i = 0; i < rows; i++) {
-        const tw_rounded own = rounded_row(x, i * tile->x_pitch);
+        const tw_rounded own = tw_rounded_after(x, i * tile->x_pitch);
         const vector x_scale = all(own.scales[u]), x_sum = all(own.sums[u]);
         UNROLLED_FOR(int j = 0; j < PANEL_VECTORS; j++) {
             f32 *sum = sums + i * TW_SUMS_PITCH + j * LANES;
@@ -135,7 +131,7 @@ INLINE void add_unit(const tw_byte_tile *tile, tw_rounded x, int64_t u, int rows
 
 INLINE void multiply_rows_by_panel(tw_byte_tile tile, int64_t row, panel *b, int greatest, int unit,
                                    int rows) {
-    const tw_rounded x = rounded_row(tile.x, row * tile.x_pitch);
+    const tw_rounded x = tw_rounded_after(tile.x, row * tile.x_pitch);
     const vector *words = b->words;
     for (int64_t u = b->first, end = b->end; u < end; u++, words += unit / 4 * PANEL_VECTORS) {
         i32s totals[PANEL_ROWS][PANEL_VECTORS];
@@ -216,7 +212,7 @@ INLINE void multiply_rows(block_form form, tw_byte_tile p) {
     const code_run run = codes_from(p.reader, p.line, p.start, form.bits == 8);
     const int unit = unit_in(form), stride = form.cols > 128 ? form.cols : 128;
     for (int64_t i = 0; i < p.rows; i++) {
-        const tw_rounded own = rounded_row(p.x, i * p.x_pitch);
+        const tw_rounded own = tw_rounded_after(p.x, i * p.x_pitch);
         f32 both[TW_PIECE_UNITS];
         vector sums[WAYS] = {{0}};
         _Pragma("GCC unroll 4") for (int u = 0; u < p.depth / unit; u += LANES) {

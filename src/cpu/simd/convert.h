@@ -66,18 +66,14 @@ INLINE void convert_all(int to_type, int from_type, tw_operands all) {
 }
 
 /* The pairs that get a loop of their own. */
-#define BOTH_WAYS(X, a, b) X(a, b) X(b, a)
-#define COMMON_PAIRS(X)                                                                                      \
-    BOTH_WAYS(X, F32, F16)                                                                                   \
-    BOTH_WAYS(X, F32, BF16)                                                                                  \
-    BOTH_WAYS(X, F32, F64)                                                                                   \
-    BOTH_WAYS(X, F32, E4M3)                                                                                  \
-    BOTH_WAYS(X, F32, E5M2)                                                                                  \
-    BOTH_WAYS(X, F32, I8)                                                                                    \
-    BOTH_WAYS(X, F32, U8)                                                                                    \
-    BOTH_WAYS(X, F32, I32)                                                                                   \
-    BOTH_WAYS(X, I32, I8)                                                                                    \
-    BOTH_WAYS(X, I32, U8) BOTH_WAYS(X, I64, I32) X(I16, I8) X(I16, U8) X(F32, I16) X(F32, I64)
+/* clang-format off */
+#define WITH_F32(X, type) X(F32, type) X(type, F32)
+#define WITH_I32(X, type) X(I32, type) X(type, I32)
+#define COMMON_PAIRS(X)                                                                           \
+    WITH_F32(X, F16) WITH_F32(X, BF16) WITH_F32(X, F64) WITH_F32(X, E4M3) WITH_F32(X, E5M2)       \
+    WITH_F32(X, I8) WITH_F32(X, U8) WITH_F32(X, I32) X(F32, I16) X(F32, I64)                      \
+    WITH_I32(X, I8) WITH_I32(X, U8) WITH_I32(X, I64) X(I16, I8) X(I16, U8)
+/* clang-format on */
 
 static void convert(tw_type to_type, tw_type from_type, const tw_operands *operands) {
 #define CASE(to, from)                                                                                       \

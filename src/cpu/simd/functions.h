@@ -6,29 +6,11 @@
 #include <math.h>
 
 INLINE vector fused(vector a, vector b, vector c) { return multiply_add(TW_F32, TW_F32, a, b, c); }
-INLINE vector pick(i32s where, vector yes, vector no) {
-    return (vector)((where & (i32s)yes) | (~where & (i32s)no));
-}
 INLINE i32s is_nan(vector x) { return ((i32s)x & 0x7fffffff) > 0x7f800000; }
 INLINE vector magnitude_of(vector x) { return (vector)((u32s)x & 0x7fffffffU); }
 INLINE vector with_sign_of(vector x, vector positive) {
     return (vector)((u32s)positive | ((u32s)x & 0x80000000U));
 }
-
-/* at_most() and at_least() give `x` if it is a NaN. */
-#if VECTOR_BYTES == 64
-INLINE vector at_most(vector limit, vector x) { return _mm512_min_ps(limit, x); }
-INLINE vector at_least(vector limit, vector x) { return _mm512_max_ps(limit, x); }
-INLINE vector square_root(vector x) { return _mm512_sqrt_ps(x); }
-#elif VECTOR_BYTES == 32
-INLINE vector at_most(vector limit, vector x) { return _mm256_min_ps(limit, x); }
-INLINE vector at_least(vector limit, vector x) { return _mm256_max_ps(limit, x); }
-INLINE vector square_root(vector x) { return _mm256_sqrt_ps(x); }
-#else
-INLINE vector at_most(vector limit, vector x) { return pick(limit < x, limit, x); }
-INLINE vector at_least(vector limit, vector x) { return pick(limit > x, limit, x); }
-INLINE vector square_root(vector x) { return (vector){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])}; }
-#endif
 
 /* The coefficients start with the constant term. Those below are minimax fits. */
 #define POLYNOMIAL(x, ...)                                                                                   \

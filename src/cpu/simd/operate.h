@@ -77,29 +77,29 @@ static void operate_f32(tw_op op, const tw_operands *operands) {
         for (int64_t j = 0; j < count; j++) ((R *)to)[j] = (value);                                          \
         break;
 
-#define CASES_OF_ANY_TYPE(T)                                                                                 \
-    EACH(NEGATE, T, op_negate_##T(x[j]))                                                                     \
-        EACH(ABS, T, op_abs_##T(x[j]))                                                                       \
-            EACH(ADD, T, op_add_##T(x[j], y[j]))                                                             \
-                EACH(SUBTRACT, T, op_subtract_##T(x[j], y[j]))                                               \
-                    EACH(MULTIPLY, T, op_multiply_##T(x[j], y[j]))                                           \
-                        EACH(MIN, T, op_min_##T(x[j], y[j]))                                                 \
-                            EACH(MAX, T, op_max_##T(x[j], y[j]))                                             \
-                                EACH(LESS, i32, x[j] < y[j])                                                 \
-                                    EACH(LESS_EQUAL, i32, x[j] <= y[j])                                      \
-                                        EACH(EQUAL, i32, x[j] == y[j])                                       \
-                                            EACH(NOT_EQUAL, i32, x[j] != y[j])                               \
-                                                EACH(WHERE, T, ((const i32 *)x)[j] ? y[j] : z[j])
+/* clang-format off */
+#define DEFINE_ROW_LOOP(T, more_cases)                                                                 \
+    static void operate_##T(tw_op op, void *to, const T *x, const T *y, const T *z, int64_t count) {   \
+        switch (op) {                                                                                  \
+            EACH(NEGATE, T, op_negate_##T(x[j]))                                                       \
+            EACH(ABS, T, op_abs_##T(x[j]))                                                             \
+            EACH(ADD, T, op_add_##T(x[j], y[j]))                                                       \
+            EACH(SUBTRACT, T, op_subtract_##T(x[j], y[j]))                                             \
+            EACH(MULTIPLY, T, op_multiply_##T(x[j], y[j]))                                             \
+            EACH(MIN, T, op_min_##T(x[j], y[j]))                                                       \
+            EACH(MAX, T, op_max_##T(x[j], y[j]))                                                       \
+            EACH(LESS, i32, x[j] < y[j])                                                               \
+            EACH(LESS_EQUAL, i32, x[j] <= y[j])                                                        \
+            EACH(EQUAL, i32, x[j] == y[j])                                                             \
+            EACH(NOT_EQUAL, i32, x[j] != y[j])                                                         \
+            EACH(WHERE, T, ((const i32 *)x)[j] ? y[j] : z[j])                                          \
+            more_cases                                                                                 \
+        default: break;                                                                                \
+        }                                                                                              \
+    }
+/* clang-format on */
 
 #define F64_FUNCTION(OP, name) EACH(OP, f64, op_##name##_f64(x[j]))
-
-#define DEFINE_ROW_LOOP(T, more_cases)                                                                       \
-    static void operate_##T(tw_op op, void *to, const T *x, const T *y, const T *z, int64_t count) {         \
-        switch (op) {                                                                                        \
-            CASES_OF_ANY_TYPE(T)                                                                             \
-            more_cases default : break;                                                                      \
-        }                                                                                                    \
-    }
 
 DEFINE_ROW_LOOP(i32, )
 DEFINE_ROW_LOOP(i64, )

@@ -42,7 +42,6 @@ INLINE void outer_step(recipe t, outline shape, part last, operands *at,
                        vector sums[MOST_ROWS][MOST_VECTORS]) {
     vector b[MOST_VECTORS];
     UNROLLED_FOR(int64_t j = 0; j < shape.vectors; j++) {
-
         b[j] = load_vector(at->right, j, shape, last);
         if (shape.rows == t.rows && !shape.ragged && j * VECTOR_BYTES % 64 == 0)
             __builtin_prefetch(at->right + (8 * (int64_t)t.vectors + j) * VECTOR_BYTES);
@@ -102,7 +101,7 @@ INLINE void outer_pass(const tw_tile *tile, recipe t, outline shape, part last) 
         /* With nothing to prefetch, there is no reason to pause. */
         int64_t count = tile->ahead->cursor.at ? tw_min(words, 16) : words;
         words -= count;
-        fetch_ahead(tile->ahead, LANES);
+        fetch_ahead(tile->ahead, VECTOR_BYTES / 4);
         ROLLED_FOR(; count > 0; count--) outer_step(t, shape, last, &at, sums);
     }
 
@@ -267,9 +266,9 @@ INLINE void lanes(const tw_tile *tile, recipe t) {
         FOR_WIDTH(lanes_rows, tile, t, 4);
 }
 
-/* ---- The table. A set lists its microkernels once, as X(form, name, left, right, sum, rows, vectors, rate)
- * ---- */
+/* ---- The table ---- */
 
+/* A set lists its microkernels once, as X(form, name, left, right, sum, rows, vectors, rate). */
 #define DEFINE_MICROKERNEL(form, name, left, right, sum, rows, vectors, rate)                                \
     static void name(const tw_tile *tile) { form(tile, (recipe){left, right, sum, rows, vectors, false}); }
 

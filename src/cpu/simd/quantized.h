@@ -44,6 +44,10 @@ typedef struct tw_rounded {
     f32 *scales, *sums;
 } tw_rounded;
 
+static inline tw_rounded tw_rounded_after(tw_rounded x, int64_t bytes) {
+    return (tw_rounded){x.codes + bytes, (f32 *)((char *)x.scales + bytes), (f32 *)((char *)x.sums + bytes)};
+}
+
 /* Adds to `sums` the products of some lines of weights with `rows` rows of activations, over one piece. */
 typedef struct tw_byte_tile {
     const tw_reader *reader;
@@ -55,8 +59,7 @@ typedef struct tw_byte_tile {
     f32 *sums;             /* rows are TW_SUMS_PITCH apart */
 } tw_byte_tile;
 
-/* With one line its vectors run along k, and then in planes the unit must be 32. Otherwise they run across.
- */
+/* With one line, vectors run along k, and in planes the unit must be 32. Otherwise they run across. */
 typedef struct tw_byte_kernel {
     int lines;
     bool is_signed; /* how it takes codes of 8 bits */

@@ -9,6 +9,7 @@
  * - load_quads(lines, at): quad q comes from lines[4 * q] + at.
  * - permute(value, places): picks a 4-byte unit for each place.
  * - widen(type, from): loads f16 or bf16 as f32, and bytes as i16.
+ * - at_most(limit, x), at_least(limit, x), which give `x` if it is a NaN, and square_root(x): in f32.
  * - multiply_add(left, right, a, b, sum): word by word.
  *
  * Types and sizes are constants by the time these are inlined, so their branches cost nothing. */
@@ -53,6 +54,10 @@ INLINE vector broadcast(int size, const void *from) {
     uint32_t word;
     memcpy(&word, from, sizeof word);
     return (vector)((u32s){0} + word);
+}
+
+INLINE vector pick(i32s where, vector yes, vector no) {
+    return (vector)((where & (i32s)yes) | (~where & (i32s)no));
 }
 
 INLINE vector add(tw_type type, vector a, vector b) {
