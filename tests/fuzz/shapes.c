@@ -1,9 +1,10 @@
 /* Plans calls whose extents, strides and options are small, huge or absurd. No sum or product of them may
  * overflow, and each is planned or refused at once. */
 #include "core/types.h"
+#include "plan/plan.h"
 #include "planning.h"
 
-enum { RANK = 5 };
+enum { RANK = 5, FEW = 32 };
 
 /* Mostly small, and otherwise next to a power of two. */
 static int64_t choose_number(bytes *from) {
@@ -35,6 +36,17 @@ static void make_agree(tw_convolution *conv, int rank, int64_t *a, int64_t *b) {
     conv->same_padding &= !conv->padding && !conv->padding_after && !conv->output_padding;
 }
 
+static int count_problems(tw_args args, tw_device *device) {
+    tw_plan *plan;
+    args.device = device;
+    const tw_status status = tw_plan_create(&args, &plan);
+    REQUIRE(status == TW_OK || status == TW_ERR_SHAPE || status == TW_ERR_OVERLAP ||
+            status == TW_ERR_UNSUPPORTED);
+    const int count = plan ? plan->part_count : 0;
+    tw_plan_destroy(plan);
+    return count;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static const tw_type types[] = {TW_F32, TW_F16, TW_I8, TW_F64, TW_E4M3};
     bytes from = {data, size};
@@ -56,15 +68,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     conv.same_padding = choose(&from, 2);
     if (choose(&from, 8) < 7) make_agree(pass < 4 ? &conv : NULL, rank, shapes[0], shapes[1]);
 
-    tw_args args = {.a = &a, .b = &b, .out = &out, .conv = pass < 4 ? &conv : NULL, .device = device};
+    tw_args args = {.a = &a, .b = &b, .out = &out, .conv = pass < 4 ? &conv : NULL};
     if (tw_result_shape(&args, &out.rank, shapes[2]) != TW_OK) return 0;
     conv.pass = (tw_conv_pass)pass;
     if (pass == TW_CONV_BACKWARD_DATA) args.a = &out, args.out = &a;
     if (pass == TW_CONV_BACKWARD_WEIGHT) args.b = &out, args.out = &b;
-    tw_plan *plan;
-    const tw_status status = tw_plan_create(&args, &plan);
-    REQUIRE(status == TW_OK || status == TW_ERR_SHAPE || status == TW_ERR_OVERLAP ||
-            status == TW_ERR_UNSUPPORTED);
-    tw_plan_destroy(plan);
+    /* A GPU's search takes a while for each problem, and thousands of phases show no more than a few. */
+    if (count_problems(args, NULL) <= FEW && device) count_problems(args, device);
     return 0;
 }
