@@ -69,7 +69,10 @@ static double step_clocks(const tw_search *search, const origin from[2], double 
     const double spilling = made->tile == TW_FMA && registers > 230 ? 1.17 : 1;
     const double issuing = (math * spilling + step.issued) * fmax(1, 4 / warps);
     const double lead = (double)tw_max(tw_min(made->of[TW_A].stages, made->of[TW_B].stages) - 1, 1);
-    return combined(combined(issuing, step.shared, step.fetched) * (1 + 2 / warps), 950 / lead / together, 0);
+    const double busy = combined(issuing, step.shared, step.fetched) * (1 + 2 / warps);
+    /* A block on its own stands still while it stores what it has loaded. */
+    const bool is_plain = made->of[TW_A].loader == TW_PLAIN_LOADS || made->of[TW_B].loader == TW_PLAIN_LOADS;
+    return combined(busy * (is_plain && together == 1 ? 1.25 : 1), 950 / lead / together, 0);
 }
 
 double tw_tiled_seconds(const tw_search *search, const origin from[2], int64_t tiles, int resident,
