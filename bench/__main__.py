@@ -27,7 +27,7 @@ ISA_CAPS = {
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
-    add("table", help="matmul, conv, matmul-cpu, conv-cpu, random, or the path of a CSV file")
+    add("table", help="a name in bench/workloads such as matmul, or random, or the path of a CSV file")
     add("only", nargs="*", help="groups or rows to run, with wildcards; by default all")
     add("--device", help="cuda, cpu or opencl[:N]; by default cpu for the -cpu tables, and otherwise cuda")
     add("-o", "--output", type=Path, help="write the results to this JSON file")
