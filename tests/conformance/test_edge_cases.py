@@ -216,7 +216,7 @@ def test_the_longest_side_that_a_gpu_takes(device, torch, roomy, axis):
     x = torch.zeros(length, dtype=torch.int8, device=device)
     x[0], x[-1], one = 2, 3, torch.ones(1, 1, dtype=torch.int8, device=device)
     a, b = [(x[:, None], one), (one, x[None]), (x, x)][axis]
-    y = tw.matmul(a, b, out_dtype="i8")
+    y = tw.matmul(a, b, out_dtype="i8", blueprint="a.repack=0 b.repack=0")  # a padded copy takes 32 GiB
     assert y == 13 if axis == 2 else torch.equal(y.flatten(), x)
 
 
