@@ -5,9 +5,9 @@ In each chain a call reads what the last wrote and overwrites what it read, so o
 from functools import partial
 
 import pytest
-from harness import routines_of
 
 import tilewright as tw
+from harness import routines_of
 
 pytestmark = pytest.mark.only("cuda")
 LINKS = 40

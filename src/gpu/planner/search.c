@@ -34,6 +34,13 @@ static void make_forms(const tw_problem *problem, forms *made) {
     tw_fold(&made->other, &(int64_t){0}, copies);
 }
 
+/* Those read and written. Each run of the copy is padded to 16 bytes. */
+static double repacked_bytes(const tw_job *job, int slot, const tw_supply *supply) {
+    const int64_t run = tw_max(tw_side_axes(job, slot, supply->major)[0], 1);
+    const double written = (double)tw_round_up(run * tw_bytes(supply->type), job->window_rank ? 1 : 16);
+    return tw_view_bytes(job, slot) * (1 + written / (double)(run * tw_bytes(job->views[slot].type)));
+}
+
 /* The copies run side by side. Sums that must be turned sideways cost more, and so does each further part. */
 static double detour_seconds(const tw_search *search, const forms *jobs) {
     const tw_job *job = search->job;
@@ -41,10 +48,7 @@ static double detour_seconds(const tw_search *search, const forms *jobs) {
     double copied = 0;
     for (int slot = TW_A; slot <= TW_B; slot++) {
         if (made->fold == 1) copied += 2.5 * tw_view_bytes(&jobs->plain, slot);
-        if (made->of[slot].repack != 1) continue;
-        const size_t before = tw_type_size(job->views[slot].type),
-                     after = tw_type_size((tw_type)made->of[slot].type);
-        copied += tw_view_bytes(job, slot) * (double)(before + after) / (double)before;
+        if (made->of[slot].repack == 1) copied += repacked_bytes(job, slot, &made->of[slot]);
     }
     const double bandwidth = search->chip->bytes_per_second,
                  copying = copied > 0 ? 2.5e-6 + 1.3 * copied / bandwidth : 0;
