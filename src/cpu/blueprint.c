@@ -103,7 +103,7 @@ static bool right_should_stay(const tw_cpu_layout *layout) {
 }
 
 static tw_packing packing_of(const tw_cpu_layout *layout, tw_type type) {
-    const int64_t size = TYPE_BYTES(type);
+    const int64_t size = (int64_t)tw_type_size(type);
     return (tw_packing){type, size, layout->word, .pitch = layout->blueprint.kc * size,
                         .granule = tw_max(layout->kernel->granule, layout->word / size)};
 }
@@ -200,7 +200,7 @@ const char *tw_cpu_lay_out(const tw_cpu_step *step, const tw_cpu_blueprint *blue
         .kernel = kernel,
         .left = &step->operands[blueprint->swap],
         .right = &step->operands[!blueprint->swap],
-        .word = TYPE_BYTES(kernel->sum),
+        .word = (int64_t)tw_type_size(kernel->sum),
     };
     tw_cpu_blueprint *plan = &layout->blueprint;
     place_sums(step, layout);

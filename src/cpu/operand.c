@@ -51,7 +51,7 @@ void tw_describe_operand(const tw_problem *problem, int slot, tw_operand *operan
     *operand = (tw_operand){
         .slot = slot,
         .type = tw_storage_type(view->type),
-        .size = TYPE_BYTES(view->type),
+        .size = (int64_t)tw_type_size(view->type),
         .lines = is_a ? problem->m : problem->n,
         .across = walk_of(problem, is_a ? problem->m_axes : n_axes, is_a ? view->row : view->col, windowed),
         .along = walk_of(problem, problem->k_axes, is_a ? view->col : view->row, windowed),
@@ -160,7 +160,7 @@ void tw_gather(const tw_source *source, tw_range lines, tw_range depth, tw_type 
     const tw_operand *operand = source->operand;
     const tw_range rows = operand->reads_along_k ? lines : depth,
                    cols = operand->reads_along_k ? depth : lines;
-    rectangle area = {.source = source, .type = type, .size = TYPE_BYTES(type)};
+    rectangle area = {.source = source, .type = type, .size = (int64_t)tw_type_size(type)};
     if (operand->is_quantized) {
         tw_gather_quantized(source, rows, cols, type, to);
         return;

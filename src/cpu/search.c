@@ -54,7 +54,7 @@ static void try_heights(search *state, tw_cpu_blueprint forced, int threads, tw_
                   cols = state->step->operands[!forced.swap].lines;
     /* A block of sums takes at most 1 MiB. */
     const int64_t tallest =
-        problem->k > forced.kc ? tw_max(64, (1 << 20) / TYPE_BYTES(kernel->sum) / forced.nc) : 1 << 20;
+        problem->k > forced.kc ? tw_max(64, (1 << 20) / (int64_t)tw_type_size(kernel->sum) / forced.nc) : 1 << 20;
     /* Where memory runs across the left lines, a task takes whole cache lines of it. */
     const bool runs_across = (forced.swap && problem->views[TW_OUT].col[0] == 1) ||
                              !state->step->operands[forced.swap].reads_along_k;
@@ -79,7 +79,7 @@ static void try_grids(search *state, tw_cpu_blueprint forced, int threads, tw_cp
     const tw_microkernel *kernel = tw_microkernel_at(forced.kernel);
     const bool is_dot = kernel->form == TW_FORM_DOT;
     const int64_t cols = state->step->operands[!forced.swap].lines, unit = is_dot ? 16 : kernel->nr;
-    const int64_t room = tw_min(tw_cache_size(2) / 2, 512 << 10) / forced.kc / TYPE_BYTES(kernel->right);
+    const int64_t room = tw_min(tw_cache_size(2) / 2, 512 << 10) / forced.kc / (int64_t)tw_type_size(kernel->right);
     const int64_t widest = is_dot ? 1024 : tw_max(unit, tw_min(4096, room));
     tw_cpu_blueprint blueprint = forced;
     for (int64_t factor = 1; factor <= 4 * (int64_t)threads; factor *= 2) {
@@ -108,7 +108,7 @@ static double try_blocks(search *state, tw_cpu_blueprint forced) {
 
 /* The left lines of one tile stay in L1 while the right ones pass through it. */
 static int64_t usual_kc(const tw_microkernel *kernel) {
-    const int64_t size = TYPE_BYTES(kernel->left);
+    const int64_t size = (int64_t)tw_type_size(kernel->left);
     if (kernel->form == TW_FORM_DOT) return 16384 / size;
     if (kernel->form == TW_FORM_LANES) return TW_MOST_TAPS;
     if (kernel->form == TW_FORM_MATRIX) return 2048 / size;
@@ -126,14 +126,14 @@ static void try_depths(search *state, tw_cpu_blueprint forced) {
         if (right->lines <= kernel->nr && left->is_matrix && left->reads_along_k)
             deepest =
                 tw_max(deepest, tw_min(4096, tw_cache_size(2) / 4 / tw_round_up(right->lines, kernel->lanes) /
-                                                 TYPE_BYTES(kernel->right)));
+                                                 (int64_t)tw_type_size(kernel->right)));
         else if (left->lines <= 2 * (int64_t)kernel->mr && right->lines > 256 && right->is_matrix &&
                  !right->reads_along_k)
             deepest = STREAMING_KC * tw_min(kernel->granule, 4);
     }
     /* Partial sums are to stay in half of the threads' L2, and each slice is to be worth a task. */
     const double sums =
-        (double)problem->batches * (double)problem->m * (double)problem->n * TYPE_BYTES(kernel->sum);
+        (double)problem->batches * (double)problem->m * (double)problem->n * (double)tw_type_size(kernel->sum);
     const bool may_split = forced.split == TW_UNSET && !problem->batch_invariant && state->threads > 1;
     const int64_t most = may_split ? (int64_t)fmin((double)tw_min(128, problem->k / 128),
                                                    NOMINAL_THREADS * (double)tw_cache_size(2) / 2 / sums)
