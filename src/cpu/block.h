@@ -45,7 +45,8 @@ void tw_look_ahead(const tw_block *block, const tw_block *next, tw_range rows, i
 
 /* ---- depthwise.c ---- */
 
-/* `strip` describes these left lines of the block as one large tile, but for its left operand. Padding is skipped.
+/* `strip` describes these left lines of the block as one large tile, but for its left operand. Padding is
+ * skipped.
  */
 void tw_multiply_depthwise(const tw_block *block, tw_range lines, tw_range depth, const tw_tile *strip);
 

@@ -53,8 +53,9 @@ static void try_heights(search *state, tw_cpu_blueprint forced, int threads, tw_
     const int64_t rows = state->step->operands[forced.swap].lines,
                   cols = state->step->operands[!forced.swap].lines;
     /* A block of sums takes at most 1 MiB. */
-    const int64_t tallest =
-        problem->k > forced.kc ? tw_max(64, (1 << 20) / (int64_t)tw_type_size(kernel->sum) / forced.nc) : 1 << 20;
+    const int64_t tallest = problem->k > forced.kc
+                                ? tw_max(64, (1 << 20) / (int64_t)tw_type_size(kernel->sum) / forced.nc)
+                                : 1 << 20;
     /* Where memory runs across the left lines, a task takes whole cache lines of it. */
     const bool runs_across = (forced.swap && problem->views[TW_OUT].col[0] == 1) ||
                              !state->step->operands[forced.swap].reads_along_k;
@@ -79,7 +80,8 @@ static void try_grids(search *state, tw_cpu_blueprint forced, int threads, tw_cp
     const tw_microkernel *kernel = tw_microkernel_at(forced.kernel);
     const bool is_dot = kernel->form == TW_FORM_DOT;
     const int64_t cols = state->step->operands[!forced.swap].lines, unit = is_dot ? 16 : kernel->nr;
-    const int64_t room = tw_min(tw_cache_size(2) / 2, 512 << 10) / forced.kc / (int64_t)tw_type_size(kernel->right);
+    const int64_t room =
+        tw_min(tw_cache_size(2) / 2, 512 << 10) / forced.kc / (int64_t)tw_type_size(kernel->right);
     const int64_t widest = is_dot ? 1024 : tw_max(unit, tw_min(4096, room));
     tw_cpu_blueprint blueprint = forced;
     for (int64_t factor = 1; factor <= 4 * (int64_t)threads; factor *= 2) {
@@ -132,8 +134,8 @@ static void try_depths(search *state, tw_cpu_blueprint forced) {
             deepest = STREAMING_KC * tw_min(kernel->granule, 4);
     }
     /* Partial sums are to stay in half of the threads' L2, and each slice is to be worth a task. */
-    const double sums =
-        (double)problem->batches * (double)problem->m * (double)problem->n * (double)tw_type_size(kernel->sum);
+    const double sums = (double)problem->batches * (double)problem->m * (double)problem->n *
+                        (double)tw_type_size(kernel->sum);
     const bool may_split = forced.split == TW_UNSET && !problem->batch_invariant && state->threads > 1;
     const int64_t most = may_split ? (int64_t)fmin((double)tw_min(128, problem->k / 128),
                                                    NOMINAL_THREADS * (double)tw_cache_size(2) / 2 / sums)

@@ -16,6 +16,7 @@
 
 #include <cmocka.h>
 
+#include "cpu/isa/isa.h"
 #include "cpu/threads/cores.h"
 #include "cpu/threads/tasks.h"
 
@@ -73,6 +74,20 @@ static void bits_do_not_depend_on_the_thread_count(void **state) {
             if (!gives(shapes[i], wanted)) fail_msg("shape %zu differs on %d threads", i, *count);
         }
         free(wanted);
+    }
+}
+
+/* Slices of k stay on any number of threads, so their partial sums must not go out to memory. */
+static void partial_sums_fit_the_caches(void **state) {
+    (void)state;
+    for (int64_t side = 256; side <= 2048; side *= 2) {
+        const tw_tensor b = {.type = TW_F32, .rank = 2, .shape = (int64_t[]){side, side}}, out = b;
+        tw_tensor a = b;
+        a.strides = (int64_t[]){1, side};
+        tw_plan *plan;
+        assert_int_equal(tw_plan_create(&(tw_args){.a = &a, .b = &b, .out = &out}, &plan), TW_OK);
+        assert_in_range(tw_plan_scratch_size(plan), 0, 8 * tw_cache_size(2));
+        tw_plan_destroy(plan);
     }
 }
 
@@ -234,6 +249,7 @@ int main(void) {
     alarm(300);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bits_do_not_depend_on_the_thread_count),
+        cmocka_unit_test(partial_sums_fit_the_caches),
         cmocka_unit_test(helpers_take_the_callers_rounding_mode),
         cmocka_unit_test(idle_threads_sleep_and_wake),
         cmocka_unit_test(both_sides_of_a_fork_have_threads),

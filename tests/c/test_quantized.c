@@ -92,7 +92,7 @@ static void check_other_rounding_modes(const tw_tensor *q, int64_t k) {
 static void check_cuts(int64_t m, int64_t k, const char *blueprint) {
     enum { BATCHES = 2, COLS = 1030 };
     tw_tensor b = {.format = "Q4_0", .rank = 2, .shape = (int64_t[]){k, COLS}, .transposed = true};
-    require(tw_quantized_size(&b, &b.size) == TW_OK, "cuts");
+    require(tw_quantized_size(&b, &b.size) == TW_OK && b.size > 0, "cuts");
     uint8_t *blocks = b.data = malloc(b.size);
     float *a = malloc(sizeof(float) * (size_t)(BATCHES * m * k)),
           *out = malloc(sizeof(float) * (size_t)(BATCHES * m * COLS));

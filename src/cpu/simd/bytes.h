@@ -151,8 +151,9 @@ INLINE void multiply_by_panel(const tw_byte_tile *tile, panel *b, int greatest, 
 static void multiply_panels(const tw_byte_tile *tile) {
     const tw_reader *reader = tile->reader;
     const tw_scheme s = reader->scheme;
-    const int unit = reader->unit, bits = s.bits + s.high_bits + has_e2m1_codes(s);
-    const int greatest = VECTOR_BYTES == 32 ? (1 << bits) - 1 : 255; /* only AVX2 cares */
+    const int unit = reader->unit;
+    /* Only AVX2 cares how large codes are. Doubled e2m1 takes a bit more. */
+    const int greatest = VECTOR_BYTES == 32 ? (1 << (s.bits + s.high_bits + has_e2m1_codes(s))) - 1 : 255;
     panel b;
     /* The same piece of the next lines. */
     b.ahead = (tw_ahead){
