@@ -53,6 +53,7 @@ def work(rank, store):
     mesh = distributed.init_device_mesh("cpu", (2,))
     parallel_layers(mesh)
     every_placement(mesh)
+    distributed.barrier()  # neither may close its sockets while the other still reads
     distributed.destroy_process_group()
 
 
