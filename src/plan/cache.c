@@ -4,7 +4,8 @@
 
 #include "plan/plan.h"
 
-enum { SET_BITS = 7, WAYS = 8 };
+/* Sets are wide, so that none overflows by chance while the cache is far from full. */
+enum { SET_BITS = 5, WAYS = 32 };
 
 static tw_plan *sets[1 << SET_BITS][WAYS];
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -43,8 +44,7 @@ static void evict(tw_plan *plan) {
     tw_plan_destroy(plan);
 }
 
-/* Brings the key's plan to the front of its set and holds it. If there is none, `fresh` (or NULL) is taken.
- */
+/* Brings the key's plan to the front of its set and holds it. Failing that, it takes `fresh` (or NULL). */
 static tw_plan *promote(const tw_key *key, tw_plan *fresh) {
     tw_plan **set = set_of(key), *dropped = NULL;
     lock();
