@@ -429,8 +429,8 @@ TW_API tw_status tw_import(const tw_quantize_args *args, tw_sizes sizes);
 /** A quantized tensor is stored as TW_HEADER_SIZE bytes that describe it, and then its `size` bytes. */
 TW_API tw_status tw_write_header(const tw_tensor *tensor, void *header, tw_sizes sizes);
 /** Describes the tensor that is stored at the start of `bytes`, such as a mapped file. Its `data`, `shape`
- * and `format` point into them. They must be aligned to 16. Damage to the header, or a cut, is TW_ERR_FILE.
- */
+ * and `format` point into them. They must be aligned to 16. Damage to the header, or a
+ * cut, is TW_ERR_FILE. */
 TW_API tw_status tw_read_header(const void *bytes, size_t size, tw_tensor *tensor, tw_sizes sizes);
 
 /* ---- Struct sizes ---- */

@@ -1,5 +1,5 @@
-/* The part of the ABI of NumPy 1 and 2 that the binding uses. A test holds it against the published header.
- */
+/* The part of the ABI of NumPy 1 and 2 that the binding uses. A test holds it against
+ * the published header. */
 #pragma once
 #include <Python.h>
 

@@ -3,8 +3,8 @@
 #include "core/problem.h"
 #include "core/text.h"
 
-/* A problem made ready to run. Each device extends it with what it decided, and never changes it afterwards.
- */
+/* A problem made ready to run. Each device extends it with what it decided, and never
+ * changes it afterwards. */
 typedef struct tw_step {
     tw_device *device;
     size_t scratch_size;
@@ -37,8 +37,8 @@ typedef struct tw_device_ops {
 
     /* Whether the stream is recording a graph. NULL where there are none. */
     bool (*is_capturing)(tw_device *device, void *stream);
-    /* Device seconds for one call of `work`, which queues on `stream`. NULL where the host's clock will do.
-     */
+    /* Device seconds for one call of `work`, which queues on `stream`. NULL where the host's
+     * clock will do. */
     tw_status (*time)(tw_device *device, tw_status (*work)(void *context, void *stream), void *context,
                       double *seconds);
     /* Turns a tensor's address into the memory that it really names (an OpenCL sub-buffer into its parent),

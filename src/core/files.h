@@ -12,8 +12,8 @@ enum { TW_MAX_PATH = 4096 };
  * nothing. */
 tw_status tw_cache_path(const char *name, char path[TW_MAX_PATH]);
 
-/* Appends a file to `contents`. A file that does not exist is TW_OK, and leaves `contents->data` as it was.
- */
+/* Appends a file to `contents`. A file that does not exist is TW_OK, and leaves `contents->data`
+ * as it was. */
 tw_status tw_read_file(const char *path, tw_text *contents);
 
 /* Replaces a file in one step, so that readers find the old one or the new, whole. Missing folders are made,

@@ -6,8 +6,8 @@
 tw_status tw_parse_format(const char *name, const char *format, tw_scheme *scheme);
 
 /* Checks a tensor that has a format, and its `size`. The array is of TW_U8, so its batch strides and its span
- * count bytes. Its last two strides only say which axis is packed: that one's is 1, and the other's is more.
- */
+ * count bytes. Its last two strides only say which axis is packed: that one's is 1, and the
+ * other's is more. */
 tw_status tw_check_quantized(const char *name, const tw_tensor *tensor, tw_array *array);
 /* The same, but for `size`. */
 tw_status tw_measure_quantized(const char *name, const tw_tensor *tensor, tw_array *array);

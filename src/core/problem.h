@@ -38,8 +38,8 @@ typedef struct tw_window {
     int64_t size, stride, start, m_step, k_step;
 } tw_window;
 
-/* One operation of an expression; src/expr gives the fields their meaning. Arguments come before their user.
- */
+/* One operation of an expression; src/expr gives the fields their meaning. Arguments come
+ * before their user. */
 typedef struct tw_node {
     uint8_t op, type;
     uint16_t arguments[3];

@@ -19,8 +19,8 @@ bool tw_same_shape(const tw_array *x, const tw_array *y) {
     return x->rank == y->rank && memcmp(x->shape, y->shape, (size_t)x->rank * sizeof *x->shape) == 0;
 }
 
-/* Also gives the array the strides of a contiguous one. Extents of 0 do not excuse the others from the limit.
- */
+/* Also gives the array the strides of a contiguous one. Extents of 0 do not excuse the others
+ * from the limit. */
 static tw_status check_shape(const char *name, const tw_tensor *tensor, tw_array *array) {
     int64_t inside = 1;
     array->count = 1;

@@ -122,8 +122,8 @@ static tw_plane source_of(const evaluation *e, const tw_node *node, int first) {
 }
 
 /* Evaluates one target on the patch, taking `share` bytes of the arena for each node. A lone target's last
- * operation writes straight to it. Of two, neither may be written or borrowed, since the other may read it.
- */
+ * operation writes straight to it. Of two, neither may be written or borrowed, since the other
+ * may read it. */
 static tw_plane evaluate(evaluation *e, const target *t, char **arena, int64_t share, int64_t pitch) {
     const tw_node self = {.op = TW_OP_SELF, .type = e->problem->sum_type};
     const tw_plane to = on_patch(e, t->plane);

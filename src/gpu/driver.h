@@ -22,8 +22,8 @@ typedef struct tw_map_layout {
     int64_t extents[5], strides[5]; /* strides in bytes; strides[0] is not used */
     int box[5];
     /* If `pixels` is not 0 this is an im2col map over (channel, x, y, z, image) less the unused spatial axes:
-     * a box is `pixels` pixels of box[0] channels, which step by `steps` from the lower corner to the upper.
-     */
+     * a box is `pixels` pixels of box[0] channels, which step by `steps` from the lower corner
+     * to the upper. */
     int pixels, lower[3], upper[3], steps[3];
 } tw_map_layout;
 

@@ -37,8 +37,8 @@ static bool read_include(const char *line, char name[MAX_NAME]) {
     return true;
 }
 
-/* Each line yields one line, or is followed by a #line, so that the compiler's messages name the real place.
- */
+/* Each line yields one line, or is followed by a #line, so that the compiler's messages name
+ * the real place. */
 static void expand(const expansion *state, const tw_kernel_file *file) {
     tw_print(state->source, "#line 1 \"%s\"\n", file->name);
     const char *line = file->text;

@@ -19,6 +19,6 @@ typedef struct tw_placement {
 /* Takes one problem. Neither it nor the placement outlives the call. */
 typedef tw_status tw_problem_sink(void *context, const tw_problem *problem, const tw_placement *placement);
 
-/* All checks come before the first problem. The problems write distinct elements; an empty output has none.
- */
+/* All checks come before the first problem. The problems write distinct elements; an empty
+ * output has none. */
 tw_status tw_lower(const tw_call *call, tw_footprint *footprint, tw_problem_sink *sink, void *context);

@@ -115,8 +115,8 @@ tw_status tw_reset_outputs(const tw_sample *sample) {
     return TW_OK;
 }
 
-/* The geometric mean of some of an output's elements, which neither outliers nor the epilogue's scale upset.
- */
+/* The geometric mean of some of an output's elements, which neither outliers nor the
+ * epilogue's scale upset. */
 static double typical_size(tw_type type, const uint8_t *elements, int64_t count) {
     const uint64_t poison = UINT64_MAX / 0xff * POISON;
     double exponents = 0, taken = 0;

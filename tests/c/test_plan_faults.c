@@ -73,8 +73,8 @@ static tw_status tune_and_list(const tw_args *args) {
     return TW_OK;
 }
 
-/* Weights of ones go through each way to make them, and then multiply. Until then the result is not written.
- */
+/* Weights of ones go through each way to make them, and then multiply. Until then the result
+ * is not written. */
 static tw_status make_weights_and_multiply(const tw_args *args) {
     static _Alignas(16) uint8_t bytes[2][COUNT], codes[COUNT];
     static float values[2 * COUNT];

@@ -1,5 +1,5 @@
-/* The simulator computes what plain loops do, and exposes each mistake planted in the kernels of simulator/.
- */
+/* The simulator computes what plain loops do, and exposes each mistake planted in the
+ * kernels of simulator/. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -229,8 +229,8 @@ static void an_illegal_launch_is_refused(void **state) {
 
 /* ---- im2col maps, peers and stores ---- */
 
-/* A filter 3 wide and 2 high, with padding 2 on the left, 1 above and none elsewhere, and stride 2 along x.
- */
+/* A filter 3 wide and 2 high, with padding 2 on the left, 1 above and none elsewhere, and stride
+ * 2 along x. */
 enum { WIDTH = 7, HEIGHT = 3, IMAGES = 3, OUT_WIDTH = 4, OUT_HEIGHT = 3 };
 static const tw_map_layout image_layout = {.type = TW_F16,
                                            .rank = 4,

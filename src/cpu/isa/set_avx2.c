@@ -1,5 +1,5 @@
-/* AVX2: 12 of the 16 registers hold sums. Bytes are multiplied as i16, since the byte instruction saturates.
- */
+/* AVX2: 12 of the 16 registers hold sums. Bytes are multiplied as i16, since the
+ * byte instruction saturates. */
 #include "cpu/isa/avx2.h"
 
 /* One step of a 6 x 2 tile has few more multiply-adds than other instructions, and a core that is shared runs

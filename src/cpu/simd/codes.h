@@ -140,8 +140,8 @@ INLINE void fetch_codes_ahead(block_form form, const code_run *run, const u8 *bl
 
 /* ---- Across rows: each lane has four codes of a row of its own ---- */
 
-/* Transposes a field that starts `at` bytes into each row. A field of under 16 bytes is never last in memory.
- */
+/* Transposes a field that starts `at` bytes into each row. A field of under 16 bytes is never
+ * last in memory. */
 INLINE void read_across(const u8 *const rows[LANES], int64_t at, int bytes, vector *words) {
     ROLLED_FOR(int done = 0; done < bytes; done += 16, words += 4) {
         UNROLLED_FOR(int i = 0; i < 4; i++) words[i] = load_quads(rows + i, at + done);

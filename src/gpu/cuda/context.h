@@ -28,8 +28,8 @@ static inline tw_status tw_cuda_check(CUresult result, const char *function) {
 }
 #define TW_CU(function, ...) tw_cuda_check(tw_cu.function(__VA_ARGS__), #function)
 
-/* What tw_cuda_enter() changed in the calling thread: nothing, if it failed or was already visiting that GPU.
- */
+/* What tw_cuda_enter() changed in the calling thread: nothing, if it failed or was already
+ * visiting that GPU. */
 typedef struct tw_cuda_visit {
     const tw_cuda_gpu *outer; /* the GPU of the visit that this one lies within */
     bool entered, pushed;

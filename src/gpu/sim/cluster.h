@@ -114,8 +114,8 @@ static inline sim_meeting *tw_sim_own_warp(void) {
     return &tw_sim.self->block->warps[tw_sim.self->index / 32];
 }
 
-/* Ends the launch, and says which thread was running. It never returns, but AddressSanitizer must not know.
- */
+/* Ends the launch, and says which thread was running. It never returns, but AddressSanitizer
+ * must not know. */
 #ifdef __clang_analyzer__
 __attribute__((analyzer_noreturn))
 #endif
@@ -140,8 +140,8 @@ tw_status tw_sim_allocate(size_t size, void **buffer);
 void tw_sim_release(void *buffer);
 /* Gives a block its arena, poisoned. */
 tw_status tw_sim_prepare_arena(sim_block *block);
-/* Notes whether a launch's buffers are all the simulator's own, so that any other address is out of bounds.
- */
+/* Notes whether a launch's buffers are all the simulator's own, so that any other address is
+ * out of bounds. */
 void tw_sim_note_buffers(const tw_argument *arguments, int count);
 /* Whether the bytes lie in the allocation that holds `base`; true if that is memory of the caller's. */
 bool tw_sim_lies_within(const void *base, const void *pointer, size_t size);

@@ -73,8 +73,8 @@ static void read_shared(const struct sim_operand *operand, int count, operand_ro
     const unsigned start = (descriptor & 0x3FFF) * 16, mode = descriptor >> 62;
     const unsigned leading = (descriptor >> 16 & 0x3FFF) * 16, stride = (descriptor >> 32 & 0x3FFF) * 16;
     const unsigned size = (unsigned)tw_type_size((tw_type)operand->type), swizzle = mode ? 256 >> mode : 0;
-    /* The unit is 8 lines of `width` bytes: `along` steps to the lines' next bytes, `across` to the next 8.
-     */
+    /* The unit is 8 lines of `width` bytes: `along` steps to the lines' next bytes, `across` to
+     * the next 8. */
     const bool swapped = operand->transposed && !swizzle;
     const unsigned width = swizzle ? swizzle : 16, along = swapped ? stride : leading;
     const unsigned across = swapped ? leading : stride;

@@ -1,5 +1,5 @@
-/* One call of each kind that takes a device's memory, for tests that make a driver fail. All use host memory.
- */
+/* One call of each kind that takes a device's memory, for tests that make a driver fail. All
+ * use host memory. */
 #pragma once
 #include "tilewright.h"
 
