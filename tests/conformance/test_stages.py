@@ -61,6 +61,12 @@ def test_the_operands_may_differ_in_everything(device, rng):
     )
 
 
+@gpus
+@pytest.mark.parametrize("warps", ["warps_m=4", "warps_m=2 warps_n=2"])
+def test_a_small_product_gets_a_tile_for_its_forced_warps(device, rng, warps):
+    product(*operands(rng, 8, 12, 40, "f16")).check(device, f"routine=tiled {warps}")
+
+
 def explain(blueprint, device="sim:sm_80", kind="bf16"):
     a, b = tw.Spec((256, 260), kind), tw.Spec((260, 256), kind)
     return tw.explain(

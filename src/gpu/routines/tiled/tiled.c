@@ -129,10 +129,11 @@ static bool choose_origin(tw_search *search, int slot, origin *from) {
     return true;
 }
 
-/* How many of the sides 16, 32, 64 and so on, up to `longest`, are of any use along an extent. */
-static int useful_sides(int64_t extent, int longest) {
+/* How many of the sides 16, 32, 64 and so on, up to `longest`, are of any use along an extent. Warps
+ * that were forced need 16 each, however short it is. */
+static int useful_sides(int64_t extent, int64_t forced_warps, int longest) {
     int count = 1;
-    while (8 << count < tw_min(extent, longest)) count++;
+    while (8 << count < tw_min(tw_max(extent, 16 * forced_warps), longest)) count++;
     return count;
 }
 
@@ -140,9 +141,10 @@ static void choose_sides(tw_search *search, const origin from[2]) {
     static const int SIDES[] = {16, 32, 64, 128, 256};
     const tw_job *job = search->job;
     const bool is_mma = search->made.tile == TW_MMA, is_wide = tw_bytes(job->sum_type) == 8;
-    const int m = TW_CHOOSE_FROM(search, m, SIDES, useful_sides(job->m, 128));
+    const int m = TW_CHOOSE_FROM(search, m, SIDES, useful_sides(job->m, search->forced.warps_m, 128));
     const int skipped = job->n > 64, longest = m == 128 && is_mma && !is_wide ? 256 : 128;
-    const int n = TW_CHOOSE_FROM(search, n, SIDES + skipped, useful_sides(job->n, longest) - skipped);
+    const int n = TW_CHOOSE_FROM(search, n, SIDES + skipped,
+                                 useful_sides(job->n, search->forced.warps_n, longest) - skipped);
 
     /* Narrow loads are many, so their steps are short. So are a large tile's, unless tensor cores race
      * through them. */
@@ -173,8 +175,8 @@ static bool choose_sizes(tw_search *search, const origin from[2]) {
     /* A CPU would spend longer on compiling a larger tile than on a slight product. */
     if (search->chip->is_cpu &&
         (double)job->batches * (double)job->m * (double)job->n * (double)job->k < 1e8) {
-        TW_INFER(search, m, 32);
-        TW_INFER(search, n, 32);
+        TW_INFER(search, m, tw_max(32, 16 * (int64_t)search->forced.warps_m));
+        TW_INFER(search, n, tw_max(32, 16 * (int64_t)search->forced.warps_n));
         TW_INFER(search, k, 4);
     } else {
         choose_sides(search, from);
