@@ -40,7 +40,7 @@ static tw_py_array *next_array(tw_py_call *call, PyObject *object) {
     tw_py_array *array = &call->arrays[call->count++];
     array->tensor = (tw_tensor){.shape = array->shape, .strides = array->strides};
     array->place = NOWHERE;
-    array->read_only = false;
+    array->read_only = array->is_boolean = false;
     array->object = Py_XNewRef(object);
     array->exported = NULL;
     return array;
@@ -123,11 +123,16 @@ static bool is_with_leader(const tw_py_call *call, const tw_py_array *array, con
                   name, place_name(array->place, here), place_name(call->arrays->place, there));
 }
 
+static bool is_writable(const tw_py_array *array, const char *name) {
+    if (array->is_boolean)
+        return REFUSE(PyExc_TypeError, "%s holds booleans; it must hold numbers, such as u8", name);
+    return !array->read_only || REFUSE(PyExc_ValueError, "%s is read-only; it must be writable", name);
+}
+
 tw_py_array *tw_py_read(tw_py_call *call, PyObject *object, const char *name, tw_py_use use) {
     tw_py_array *array = read_anywhere(call, object, name, use);
-    const bool ok = array && is_with_leader(call, array, name) &&
-                    (use != WRITTEN || !array->read_only ||
-                     REFUSE(PyExc_ValueError, "%s is read-only; it must be writable", name));
+    const bool ok =
+        array && is_with_leader(call, array, name) && (use != WRITTEN || is_writable(array, name));
     return ok ? array : NULL;
 }
 

@@ -44,6 +44,7 @@ typedef struct tw_py_array {
     int64_t shape[TW_MAX_RANK], strides[TW_MAX_RANK];
     int place; /* a CUDA device's number, ON_HOST, or NOWHERE for a Spec */
     bool read_only;
+    bool is_boolean;             /* read as u8, and never written, since it can hold only 0 and 1 */
     PyObject *object, *exported; /* owned; each may be NULL */
 } tw_py_array;
 

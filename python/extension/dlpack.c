@@ -40,6 +40,7 @@ static bool read_dlpack(tw_py_array *array, const dl_tensor *tensor, uint64_t fl
         array->strides[i] = tensor->strides ? tensor->strides[i] : (int64_t)inside;
     }
     array->tensor.data = tensor->data ? (char *)tensor->data + tensor->byte_offset : NULL;
+    array->is_boolean = tensor->code == DL_BOOL;
     array->read_only = flags & (DL_READ_ONLY | DL_COPIED);
     return true;
 }

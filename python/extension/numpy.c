@@ -48,6 +48,7 @@ tw_py_outcome tw_py_read_ndarray(tw_py_array *array, PyObject *object, const cha
     }
     array->tensor.data = from->data;
     array->place = ON_HOST;
+    array->is_boolean = array->tensor.type == TW_U8 && Py_TYPE(from->dtype) != Py_TYPE(dtypes[TW_U8]);
     array->read_only = !(from->flags & NP_WRITEABLE);
     return places % (uintptr_t)size ? NEEDS_EXPORT : DONE;
 }

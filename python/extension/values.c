@@ -63,9 +63,11 @@ bool tw_py_integers(PyObject *sequence, const char *name, int *count, int64_t va
     if (!PySequence_Check(sequence))
         return REFUSE(PyExc_TypeError, "%s is %R; it must be a sequence of integers", name, sequence);
     const Py_ssize_t size = PySequence_Size(sequence);
+    if (size < 0)
+        return PyErr_Clear(), REFUSE(PyExc_TypeError, "%s is %R, which has no length", name, sequence);
     if (size > TW_MAX_RANK)
         return REFUSE(PyExc_ValueError, "%s has %zd entries; the limit is %d", name, size, TW_MAX_RANK);
-    bool ok = size >= 0;
+    bool ok = true;
     for (*count = 0; ok && *count < size; ++*count) {
         PyObject *item = PySequence_GetItem(sequence, *count);
         ok = item && tw_py_integer(item, name, &values[*count]);
