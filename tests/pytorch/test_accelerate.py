@@ -61,19 +61,21 @@ def step(model, x):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_same_numbers_with_no_product_left(place, name, left_to_pytorch):
+    """In f64: these gradients cancel so much that in f32 PyTorch's own are off by nearly 1e-4."""
     make, shape = MODELS[name]
-    original = make().to(place)
-    model, x = accelerate(copy.deepcopy(original)), torch.randn(shape, device=place, requires_grad=True)
+    original = make().to(place, torch.float64)
+    model = accelerate(copy.deepcopy(original))
+    x = torch.randn(shape, dtype=torch.float64, device=place, requires_grad=True)
     for _ in range(2):  # modules without products are let go after the first call
         with left_to_pytorch() as before:
             expected = step(original, x)
         with left_to_pytorch() as after:
             found = step(model, x)
-        torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+        torch.testing.assert_close(found, expected, atol=1e-9, rtol=1e-9)
         assert before and not after
     with torch.inference_mode(), left_to_pytorch() as after:
         found = model.eval()(x)
-    torch.testing.assert_close(found, original.eval()(x), atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(found, original.eval()(x), atol=1e-9, rtol=1e-9)
     assert not after
 
 
