@@ -59,23 +59,35 @@ def step(model, x):
     return y, torch.autograd.grad((y * y.detach().cos()).sum(), [x, *model.parameters()])
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_same_numbers_with_no_product_left(place, name, left_to_pytorch):
-    """In f64: these gradients cancel so much that in f32 PyTorch's own are off by nearly 1e-4."""
+def both_ways(name, place, dtype):
     make, shape = MODELS[name]
-    original = make().to(place, torch.float64)
-    model = accelerate(copy.deepcopy(original))
-    x = torch.randn(shape, dtype=torch.float64, device=place, requires_grad=True)
+    original, x = make().to(place, dtype), torch.randn(shape, dtype=dtype, device=place, requires_grad=True)
+    return original, accelerate(copy.deepcopy(original)), x
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_same_numbers(place, name):
+    """In f64: these gradients cancel so much that in f32 PyTorch's own are off by nearly 1e-4."""
+    original, model, x = both_ways(name, place, torch.float64)
     for _ in range(2):  # modules without products are let go after the first call
-        with left_to_pytorch() as before:
-            expected = step(original, x)
-        with left_to_pytorch() as after:
-            found = step(model, x)
-        torch.testing.assert_close(found, expected, atol=1e-9, rtol=1e-9)
-        assert before and not after
-    with torch.inference_mode(), left_to_pytorch() as after:
+        torch.testing.assert_close(step(model, x), step(original, x), atol=1e-9, rtol=1e-9)
+    with torch.inference_mode():
         found = model.eval()(x)
     torch.testing.assert_close(found, original.eval()(x), atol=1e-9, rtol=1e-9)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_no_product_is_left(place, name, left_to_pytorch):
+    original, model, x = both_ways(name, place, torch.float32)
+    for _ in range(2):
+        with left_to_pytorch() as before:
+            expected, _ = step(original, x)
+        with left_to_pytorch() as after:
+            found, _ = step(model, x)
+        torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+        assert before and not after
+    with torch.inference_mode(), left_to_pytorch() as after:
+        model.eval()(x)
     assert not after
 
 
