@@ -5,6 +5,7 @@ import doctest
 import gc
 import inspect
 import itertools
+import multiprocessing
 import subprocess
 import sys
 import sysconfig
@@ -193,11 +194,18 @@ def test_any_of_pythons_allocations_may_fail(name):
         held = (A, B, X, QUANTIZED.data, A.dtype, Foreign, tw.Spec)
         return failures, sum(map(sys.getrefcount, held)), sys.getallocatedblocks()
 
-    want = CALLS[name]()
-    _, before, *_, after = [sweep() for _ in range(6)]
-    assert after[0] > 0 and after[1] == before[1]
-    assert after[2] - before[2] <= 2 * 4  # each sweep returns a tuple and a large number
-    np.testing.assert_equal(CALLS[name](), want)
+    def check():
+        want = CALLS[name]()
+        _, before, *_, after = [sweep() for _ in range(6)]
+        assert after[0] > 0 and after[1] == before[1]
+        assert after[2] - before[2] <= 2 * 4  # each sweep returns a tuple and a large number
+        np.testing.assert_equal(CALLS[name](), want)
+
+    # The hooks would strike pytest's other threads too, which a child does not have.
+    child = multiprocessing.get_context("fork").Process(target=check)
+    child.start()
+    child.join()
+    assert child.exitcode == 0
 
 
 def test_many_threads_at_once():

@@ -8,10 +8,11 @@ typedef struct tw_py_operation {
     const char *positional[3]; /* their names. A backward pass has a third: its result's shape */
 } tw_py_operation;
 
-#define PRODUCT_KEYWORDS(X)                                                                                  \
-    X(out)                                                                                                   \
-    X(out_dtype) X(bias) X(c) X(epilogue) X(inputs) X(out2) X(out2_dtype) X(epilogue2) X(prologue_a)         \
-        X(prologue_b) X(precision) X(batch_invariant) X(device) X(blueprint)
+/* clang-format off */
+#define PRODUCT_KEYWORDS(X)                                                                        \
+    X(out) X(out_dtype) X(bias) X(c) X(epilogue) X(inputs) X(out2) X(out2_dtype) X(epilogue2)      \
+    X(prologue_a) X(prologue_b) X(precision) X(batch_invariant) X(device) X(blueprint)
+/* clang-format on */
 #define CONV_KEYWORDS(X) X(stride) X(padding) X(dilation) X(groups) X(output_padding)
 
 /* All is borrowed. A keyword that is absent or None is NULL. */

@@ -1,8 +1,9 @@
 """Element types, and arrays that have a shape and a type but no values."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
+from operator import mul
 from typing import Any, Literal
 
 import ml_dtypes  # noqa: F401  (gives NumPy the names of the narrow floats)
@@ -60,8 +61,10 @@ class Spec:
 
     def fields(self) -> tuple[Sequence[int], Any, Sequence[int]]:
         """The shape, the type and the strides, with the default spelled out."""
-        packed = [math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
-        return self.shape, self.dtype, packed if self.strides is None else self.strides
+        if self.strides is not None:
+            return self.shape, self.dtype, self.strides
+        inside = list(accumulate(reversed(self.shape), mul, initial=1))
+        return self.shape, self.dtype, inside[-2::-1]
 
     def address(self) -> tuple[object, int] | None:
         """The buffer and the offset at which its values lie, if it has any."""
