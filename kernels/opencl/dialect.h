@@ -21,7 +21,8 @@ typedef double f64;
 #define HAS_F64 0
 #endif
 
-/* Forced inlining keeps a GPU's arrays in registers. Without it PoCL 3.1 also gives wrong sums. */
+/* Forced inlining and unrolling keep a thread's arrays in registers. PoCL 3.1 can lose the contents of one
+ * that stays in memory across a barrier, and its plain `unroll` leaves loops whose count is a parameter. */
 #define FN static inline __attribute__((always_inline, unused))
 #define KERNEL(threads, resident) __kernel __attribute__((reqd_work_group_size(threads, 1, 1))) void
 #define GLOBAL __global
@@ -29,7 +30,12 @@ typedef double f64;
 #define UNIFORM const
 /* Here the arena's size, SHARED_BYTES, must be known to the compiler, and its alignment is only 128. */
 #define SHARED_ARENA(name) __local u8 name[SHARED_BYTES] __attribute__((aligned(128)))
+#ifdef POCL_DEVICE_ADDRESS_BITS
+#pragma clang diagnostic ignored "-Wpass-failed"
+#define UNROLLED(i, count) _Pragma("clang loop unroll(full)") for (int i = 0; i < (count); i++)
+#else
 #define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
+#endif
 #define ROLLED(i, count) _Pragma("unroll 1") for (int i = 0; i < (count); i++)
 
 FN int thread_id(void) { return (int)get_local_id(0); }

@@ -50,6 +50,16 @@ def test_random_stages(device, draw, rng):
 
 
 @gpus
+def test_a_loader_with_many_rows_keeps_its_place(device, rng):
+    """PoCL loses steps here unless the loader's loops are wholly unrolled."""
+    product(*operands(rng, 80, 48, 48, "f16"), "f32").check(
+        device,
+        "routine=tiled tile=fma swap=0 split=1 m=64 n=32 k=8 warps_m=1 warps_n=2 a.type=f16 b.type=f16 "
+        "a.major=k b.major=k a.layout=ordered b.layout=tma a.stages=5 b.stages=5 a.loader=plain a.vector=1",
+    )
+
+
+@gpus
 @pytest.mark.smoke
 def test_the_operands_may_differ_in_everything(device, rng):
     a, b = operands(rng, 72, 40, 52, "f16 f32", "nn")

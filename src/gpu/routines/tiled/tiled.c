@@ -62,7 +62,7 @@ static int registers_of(const tw_job *job, const tw_blueprint *made, const origi
     for (int slot = TW_A; slot <= TW_B; slot++) {
         const int loads = loads_of(made, slot), place = 2 + (slot == TW_A ? job->window_rank : 0);
         count += place * (from[slot].side == TW_K_MAJOR ? loads : 1);
-        if (from[slot].converts) count += from[slot].is_decoded ? 32 + 18 * loads : 16;
+        if (from[slot].converts) count += from[slot].is_decoded ? 32 + 24 * loads : 16;
         if (made->of[slot].loader == TW_PLAIN_LOADS)
             count += loads * (int)tw_ceil_div(made->of[slot].vector * from[slot].size, 4);
     }
