@@ -93,3 +93,8 @@ def for_all(request, device):
         return lambda check: seed(settings(hypothesis.given(st.data())(check)))()
 
     return run
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")

@@ -23,11 +23,6 @@ EXTENSION = Path(__file__).parents[1] / "python" / "extension"
 A, B = np.arange(6, dtype=np.float32).reshape(2, 3), np.arange(12, dtype=np.float32).reshape(3, 4)
 
 
-@pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
-
-
 def test_the_docstrings_example():
     assert doctest.testmod(tw) == (0, 2)
 

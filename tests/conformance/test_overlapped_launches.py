@@ -13,11 +13,6 @@ pytestmark = pytest.mark.only("cuda")
 LINKS = 40
 
 
-@pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
-
-
 def keys_of(device, routine):
     return routines_of(device).get(routine) or pytest.skip(f"this chip has no {routine} routine")
 

@@ -11,11 +11,6 @@ pytestmark = pytest.mark.only("cuda")
 DELAY = 100_000_000  # cycles; long enough that work on the wrong stream would run first
 
 
-@pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
-
-
 def test_a_first_call_under_capture(device, torch):
     def capture():
         graph = torch.cuda.CUDAGraph()
