@@ -153,7 +153,7 @@ class Case(ABC):
         allow_tf32(False)
         torch.backends.cudnn.benchmark = False
         result: Tensor = binder(self.fused())(widened)()
-        allow_tf32(self.precision != "exact")
+        allow_tf32(self.precision in ("tf32", "fast"))
         torch.backends.cudnn.benchmark = True
         return result
 

@@ -33,12 +33,18 @@ def make_case(row: Row, settings: Settings) -> Case:
     return MatmulCase(row, settings) if row["b"] in DTYPES else QuantizedCase(row, settings)
 
 
+def thinned(candidates: list[str]) -> list[str]:
+    """The first ten, and then ever fewer, so that a sample reaches those that the cost model doubts."""
+    places = sorted({*range(10), *(round(10 * 1.2**step) for step in range(26))})
+    return [candidates[place] for place in places if place < len(candidates)]
+
+
 def variants(case: Case, operands: Operands) -> dict[str, dict[str, Any]]:
     """The ways to call tilewright on a row, by name."""
     blueprints = list(case.settings.blueprints)
     if case.settings.candidates:
         with suppress(Exception):  # the default will fail in the same way, and be reported
-            blueprints += case.plan(operands).candidates[: case.settings.candidates]
+            blueprints += thinned(case.plan(operands).candidates)[: case.settings.candidates]
     options: dict[str, dict[str, Any]] = {OURS: {}}
     if case.settings.invariant:
         options[INVARIANT] = {"batch_invariant": True}

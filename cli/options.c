@@ -22,7 +22,7 @@ static const struct option {
     {"--input",           "NAME=VALUE", AT(inputs),          ALWAYS,                      "an array or a number for the expressions; may be repeated"},
     {"--prologue-a",      "EXPR",       AT(prologue_a),      ANY_VERB | MATMUL,           "matmul: applied to each element, a, of the first operand"},
     {"--prologue-b",      "EXPR",       AT(prologue_b),      ANY_VERB | MATMUL,           "matmul: applied to each element, b, of the second"},
-    {"--precision",       "NAME",       AT(precision),       ALWAYS,                      "exact (the default), tf32 or fast"},
+    {"--precision",       "NAME",       AT(precision),       ALWAYS,                      "exact (the default), split, tf32 or fast"},
     {"--batch-invariant", NULL,         AT(batch_invariant), ALWAYS,                      "a row's bits do not depend on the other rows"},
     {"--device",          "NAME",       AT(device),          ALWAYS,                      "cpu (the default), cuda:0, opencl:0, sim:sm_90, offline:sm_90, ..."},
     {"--blueprint",       "KEYS",       AT(blueprint),       RUN | EXPLAIN | ANY_PRODUCT, "'key=value ...': forces how the product is computed"},

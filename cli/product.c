@@ -126,7 +126,7 @@ static bool read_result(const options *given, axis_order order, product *p) {
 }
 
 bool read_product(const options *given, int asked, product *p) {
-    static const char *const precisions[] = {"exact", "tf32", "fast", NULL};
+    static const char *const precisions[] = {"exact", "tf32", "fast", "split", NULL};
     *p = (product){.args = {.a = &p->arrays[A].tensor,
                             .b = &p->arrays[B].tensor,
                             .out = &p->arrays[OUT].tensor,

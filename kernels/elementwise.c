@@ -9,6 +9,26 @@
 ELEMENTWISE_CONTRACT(CHECK_DEFINED)
 enum { ROWS = THREADS / LANES };
 
+#if SPLITS
+#include "parts.h"
+#define finish_run finish_in_parts
+#endif
+
+/* A thread's rows are in runs of A_ROWS neighbours. */
+FN int own_row(int i) { return (thread_id() / LANES + i / A_ROWS * ROWS) * A_ROWS + i % A_ROWS; }
+
+/* Where A lies down its columns, a thread loads a vector from each, and so transposes them in registers. */
+FN void read_columns(const problem *p, int batch, int row, int col, sum values[A_ROWS][OUT_VECTOR]) {
+    const i64 top = batch_offset(p, SLOT_A, batch) + row_offset(p, SLOT_A, A_FORM, row);
+    UNROLLED(e, OUT_VECTOR) {
+        const i64 offset = top + col_offset(p, SLOT_A, A_FORM, col + e);
+        u32 words[WORDS(A_TYPE, A_ROWS)] = {0};
+        if (col + e < p->shape->n)
+            load_global(words, p->data[SLOT_A] + offset * TYPE_BYTES(A_TYPE), A_ROWS * TYPE_BYTES(A_TYPE));
+        UNROLLED(i, A_ROWS) values[i][e] = decode_sum(A_TYPE, get_code(words, A_TYPE, i));
+    }
+}
+
 FN void read_run(const problem *p, const GLOBAL u8 *part, int batch, int row, int col, sum *values) {
     const place line = row_place(p, SLOT_A, A_FORM, row);
     UNROLLED(vector, OUT_VECTOR / A_VECTOR) {
@@ -48,15 +68,16 @@ FN void add_later_parts(const problem *p, elementwise_arguments a, int batch, in
 KERNEL(THREADS, 2) elementwise(PROBLEM_PARAMETERS, UNIFORM elementwise_arguments own) {
     OPEN_PROBLEM(p);
     const tile at = tile_at(p, block_id(0), ROWS * REPEATS, LANES * OUT_VECTOR);
-    const int top = at.row + thread_id() / LANES, col = at.col + thread_id() % LANES * OUT_VECTOR;
+    const int col = at.col + thread_id() % LANES * OUT_VECTOR;
     start_pass(p);
 
     sum sums[REPEATS][OUT_VECTOR];
-    UNROLLED(i, REPEATS) {
-        const int row = smaller(top + i * ROWS, shape.m - 1);
-        read_run(p, p->data[SLOT_A], at.batch, row, col, sums[i]);
+    UNROLLED(run, REPEATS / A_ROWS) {
+        const int i = run * A_ROWS, row = smaller(at.row + own_row(i), shape.m - A_ROWS);
+        if (A_ROWS > 1) read_columns(p, at.batch, row, col, sums + i);
+        if (A_ROWS == 1) read_run(p, p->data[SLOT_A], at.batch, row, col, sums[i]);
         if (HAS_PARTS) add_later_parts(p, own, at.batch, row, col, sums[i]);
     }
-    UNROLLED(i, REPEATS) finish_run(p, at.batch, top + i * ROWS, col, sums[i]);
+    UNROLLED(i, REPEATS) finish_run(p, at.batch, at.row + own_row(i), col, sums[i]);
     end_pass(p);
 }

@@ -7,9 +7,14 @@
     X(NUMBER, THREADS)                                                                    \
     X(NUMBER, LANES)     /* the threads along a row, each with OUT_VECTOR columns */      \
     X(NUMBER, REPEATS)   /* the rows that one thread takes */                             \
-    X(NUMBER, A_VECTOR)  /* the elements in one load */                                   \
+    X(NUMBER, A_VECTOR)  /* the columns in one load */                                    \
+    X(NUMBER, A_ROWS)    /* or else the rows in one */                                    \
+    X(NUMBER, SPLITS)    /* the output is written as parts: see parts.h */                \
     X(NUMBER, HAS_PARTS) /* A is the partial sums of a split-K product */
 /* clang-format on */
+
+/* A row that is split holds SPLIT_PARTS parts side by side, each padded with zeros to a multiple of PART_UNIT. */
+enum { SPLIT_PARTS = 3, PART_UNIT = 32 };
 
 typedef struct elementwise_arguments {
     i64 parts, part_stride; /* A is the sum of this many views, this many elements apart */

@@ -88,10 +88,11 @@ FN void store_run(const problem *p, int batch, int row, int col, const sum *sums
     }
 }
 
+#define READ_RUN(slot, type, form) read_inputs(p, slot, type, form, batch, row, col, OUT_VECTOR, in);
+
 /* The same with inputs read from memory. */
 FN void finish_inner_run(const problem *p, int batch, int row, int col, const sum *sums) {
     inputs in[OUT_VECTOR];
-#define READ_RUN(slot, type, form) read_inputs(p, slot, type, form, batch, row, col, OUT_VECTOR, in);
     INPUTS(READ_RUN)
     store_run(p, batch, row, col, sums, in);
 }

@@ -6,19 +6,23 @@
 #define PIPELINE_CONTRACT(X) /* both kernels */                                                              \
     X(NUMBER, BLOCK_M) X(NUMBER, BLOCK_N) X(NUMBER, BLOCK_K) /* a block's tile, and the k of one stage */    \
     X(NUMBER, TILE_WARPS)   /* the warps that multiply one tile */                                           \
+    X(NUMBER, ABREAST)      /* the warpgroups among them that share the same rows: 1 or 2 */                 \
     X(NUMBER, LEFT)         /* the slot of the operand on wgmma's side of WGMMA_M rows */                    \
     X(CODE, A_BOXES) X(CODE, B_BOXES) /* each is the initializer of a tma_operand (loader_tma.h) */          \
-    X(NUMBER, STAGE_BYTES)  /* from one pipeline stage to the next */                                        \
+    X(NUMBER, OPERAND_PARTS)        /* each operand is the sum of this many: see parts.h */                          \
+    X(NUMBER, GATHERS)      /* the left operand is tf32 and not k-major: see loop_gathering.h */             \
     X(NUMBER, DEQUANTIZES)  /* B is quantized records: see loop_dequantizing.h */                            \
-    X(NUMBER, PROMOTES)     /* fp8 products are added up in f32: see loop_fp8.h */                           \
+    X(NUMBER, PROMOTES)     /* each stage's product is added up in f32: see loop_promoting.h */              \
     X(NUMBER, RIGHT_SCALES) /* a thread's scales of the right operand there: 1, or one a column */           \
+    X(NUMBER, OUT_ALONG_M)  /* neighbours in the output's memory differ in their row */                      \
     X(NUMBER, IN_RUNS)      /* see take_run() in schedule.h */                                               \
     WGMMA_CONTRACT(X)
 
-#define SPECIALIZED_CONTRACT(X) /* its epilogue, staged_store.h */                                           \
+#define SPECIALIZED_CONTRACT(X) /* all but the first are for its epilogue, staged_store.h */                 \
+    X(NUMBER, WIDTHS)          /* 1 or MOST_WIDTHS: a tile's, from BLOCK_N down by WIDTH_STEP */             \
     X(NUMBER, SUBTILE_N)       /* the columns that a warp stores at a time */                                \
     X(NUMBER, STORES_BY_TMA)                                                                                 \
-    X(NUMBER, OUT_ALONG_M)     /* neighbours in the output's memory differ in their row */                   \
+    X(NUMBER, STORES_COLUMNS)  /* outputs have 16 bits, and aligned runs of COLUMN_RUN rows */               \
     X(NUMBER, PREFETCHED_ROWS) /* a bit for the slot of each input that is one row, such as a bias */        \
     X(NUMBER, PREFETCHED_SLOT) /* an input that is a 16-bit matrix, such as a residual; or 0 */              \
     X(NUMBER, EARLY_SUBTILES)  /* the subtiles of that matrix which are fetched before the main loop */
@@ -28,12 +32,21 @@
     X(NUMBER, RESIDENT) /* the blocks that must fit one processor's registers */
 /* clang-format on */
 
-/* specialized.c takes just these. */
 typedef struct pipeline_arguments {
-    i32 stages, loaded_bytes; /* the ring's length, and what the copies into one stage bring */
+    i32 stages, stage_bytes;  /* the ring's length, and the step from one stage to the next */
+    i32 loaded_bytes;         /* what the copies into one stage bring */
+    i32 part_pitch[2];        /* by slot: elements from one of its OPERAND_PARTS to the next */
     i32 multicast[2];         /* by slot: the blocks of a cluster that load an operand's tile together */
     u32 streamed_slots;       /* a bit for each view that L2 should not try to keep */
 } pipeline_arguments;
+
+typedef struct specialized_arguments {
+    pipeline_arguments pipeline;
+    i32 width;         /* of a tile */
+    i32 peer_lines[2]; /* by slot: the lines of a box that each multicasting block loads */
+} specialized_arguments;
+
+enum { MOST_WIDTHS = 4, WIDTH_STEP = 8, COLUMN_RUN = 4 };
 
 typedef struct skinny_arguments {
     pipeline_arguments pipeline;

@@ -4,7 +4,7 @@
 #include "view.h"
 
 /* A constant. From `offset` in a stage on, the operand is `boxes` boxes side by side along its fast index,
- * each of `lines` lines of `width` bytes. */
+ * each of `lines` lines of `width` bytes. Any further parts follow in the same way. */
 typedef struct tma_operand {
     int slot, type, offset, boxes, lines, width;
     bool is_mn_major;
@@ -15,6 +15,7 @@ typedef struct tma_operand {
 typedef struct tma_source {
     const tensor_map *map;
     u32 streamed_slots;
+    int part_pitch; /* along the map's first axis */
     int blocks;     /* a mask of their ranks, or 0 for a block on its own */
     int first_line; /* of this block's part */
 } tma_source;
@@ -24,14 +25,15 @@ FN u64 cache_policy(u32 streamed_slots, int slot) {
 }
 FN int line_elements(tma_operand of) { return of.width / TYPE_BYTES(of.type); }
 
+FN int part_offset(tma_operand of, int part) { return of.offset + part * of.boxes * of.lines * of.width; }
+
 /* A box of an image's patches is a run of pixels by a run of one tap's channels. */
-FN void load_image_box(const problem *p, tma_operand of, tma_source from, u32 to, u32 barrier, int row,
-                       int k) {
+FN void load_image_box(const problem *p, tma_operand of, tma_source from, u32 to, u32 barrier, int row, int k, int part) {
     int along_m[5], along_k[5], at[5] = {0, 0, 0, 0, 0}, tap[3] = {0, 0, 0};
     m_digits(p, of.k_is_filter ? row : smaller(row, p->shape->m - line_elements(of)), along_m);
     k_digits(p, k, along_k);
     const int *pixel = of.k_is_filter ? along_m : along_k, *filter = of.k_is_filter ? along_k : along_m;
-    at[0] = filter[0];
+    at[0] = filter[0] + part * from.part_pitch;
     UNROLLED(i, WINDOW_RANK) {
         const window *w = &p->shape->windows[i];
         at[i + 1] = w->start + pixel[i + 1] * (of.k_is_filter ? w->m_step : w->k_step);
@@ -62,19 +64,19 @@ FN void box_corner(const problem *p, tma_operand of, int batch, int row, int k, 
     at[1] = of.is_mn_major ? k : row;
 }
 
-/* Starts loading the tile at (batch, row, k) into the stage at the address `stage`. */
-FN void load_operand(const problem *p, tma_operand of, tma_source from, u32 stage, u32 barrier, int batch,
-                     int row, int k) {
+/* Starts loading one part of the tile at (batch, row, k) into the stage at the address `stage`. */
+FN void load_operand(const problem *p, tma_operand of, tma_source from, u32 stage, u32 barrier, int batch, int row, int k, int part) {
     UNROLLED(box, of.boxes) {
-        const u32 to = stage + of.offset + box * of.lines * of.width + from.first_line * of.width;
+        const u32 to = stage + part_offset(of, part) + box * of.lines * of.width + from.first_line * of.width;
         const int box_row = row + (of.is_mn_major ? box * line_elements(of) : from.first_line);
         const int box_k = k + (of.is_mn_major ? from.first_line : box * line_elements(of));
         if (WINDOW_RANK && of.slot == SLOT_A) {
-            load_image_box(p, of, from, to, barrier, box_row, box_k);
+            load_image_box(p, of, from, to, barrier, box_row, box_k, part);
             continue;
         }
         int corner[5];
         box_corner(p, of, batch, box_row, box_k, corner);
+        corner[0] += part * from.part_pitch;
         load_box(to, from.map, map_rank(of), corner, barrier, from.blocks,
                  cache_policy(from.streamed_slots, of.slot));
     }

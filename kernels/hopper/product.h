@@ -1,5 +1,4 @@
-/* The one product of specialized.c and skinny.c: how a stage of it is loaded and multiplied. A warpgroup
- * multiplies REPEATS * WGMMA_M rows of the LEFT operand, from the tile's row `top` on, by the RIGHT one. */
+/* The one product of specialized.c and skinny.c: how a stage of it is loaded and multiplied. */
 #pragma once
 #include "hopper/loader_tma.h"
 #include "hopper/ring.h"
@@ -9,8 +8,21 @@
 
 PIPELINE_CONTRACT(CHECK_DEFINED)
 
-enum { RIGHT = 1 - LEFT, COLUMNS = RIGHT == SLOT_A ? BLOCK_M : BLOCK_N, SUMS = TILE_SUMS(WGMMA_M, COLUMNS) };
-enum { REPEATS = (LEFT == SLOT_A ? BLOCK_M : BLOCK_N) / (TILE_WARPS * WARP_ROWS) };
+enum { RIGHT = 1 - LEFT, COLUMNS = (RIGHT == SLOT_A ? BLOCK_M : BLOCK_N) / ABREAST };
+enum { REPEATS = (LEFT == SLOT_A ? BLOCK_M : BLOCK_N) * ABREAST / (TILE_WARPS * WARP_ROWS) };
+enum { SUMS = TILE_SUMS(WGMMA_M, COLUMNS) };
+
+/* A warpgroup multiplies REPEATS * WGMMA_M rows of the LEFT operand, from the tile's row `top` on, by `columns`
+ * of the RIGHT one, from `first_column` on. Their number is a constant, up to COLUMNS. */
+typedef struct portion {
+    int top, first_column, columns;
+} portion;
+
+FN portion portion_of(int warp, int columns) {
+    const u32 group = (u32)warp % TILE_WARPS / WARPGROUP_WARPS;
+    const portion own = {ABREAST > 1 ? 0 : (int)group * WGMMA_M * REPEATS, ABREAST > 1 ? (int)group * COLUMNS : 0, columns};
+    return own;
+}
 
 /* A quantized B is a column of records, each of which counts as a box of one line. */
 FN tma_operand boxes_of(int slot) {
@@ -18,19 +30,19 @@ FN tma_operand boxes_of(int slot) {
     return slot == SLOT_A ? a : b;
 }
 
-FN tile_operand operand_of(tma_operand in, int mn) {
-    return operand_in_boxes(in.type, mn, in.offset, !in.is_mn_major, in.lines, in.width);
+FN tile_operand operand_of(int slot, int part, int mn) {
+    const tma_operand in = boxes_of(slot);
+    return operand_in_boxes(in.type, mn, part_offset(in, part), !in.is_mn_major, in.lines, in.width);
 }
 
-FN tile_product product(void) {
-    const tma_operand left = boxes_of(LEFT);
-    const tile_product of = {DEQUANTIZES ? operand_in_registers(left.type) : operand_of(left, WGMMA_M),
-                             operand_of(boxes_of(RIGHT), COLUMNS)};
+FN tile_product product(portion own) {
+    const tile_product of = {DEQUANTIZES || GATHERS ? operand_in_registers(boxes_of(LEFT).type) : operand_of(LEFT, 0, WGMMA_M),
+                             operand_of(RIGHT, 0, own.columns)};
     return of;
 }
 
 FN ring open_pipeline(const pipeline_arguments *given, SHARED u8 *arena, int start, int first_peer) {
-    const ring_layout layout = {0, start, STAGE_BYTES, given->stages};
+    const ring_layout layout = {0, start, given->stage_bytes, given->stages};
     return open_ring(arena, layout, TILE_WARPS, given->multicast[SLOT_A] * given->multicast[SLOT_B],
                      first_peer);
 }
@@ -41,32 +53,55 @@ FN const GLOBAL u8 *record_at(const problem *p, tile at, int index, int k) {
     return q.data + record_offset(q, smaller(at.col + index * TW_RECORD_ROWS, q.rows - 1), k);
 }
 
-FN void load_stage(const problem *p, ring *r, int bytes, const tma_source from[2], tile at, int step) {
+FN void load_stage(const problem *p, ring *r, const pipeline_arguments *given, const tma_source from[2], tile at, int step) {
     const tma_operand b = boxes_of(SLOT_B);
     const int k = step * BLOCK_K;
-    const u32 barrier = claim_stage(r, bytes), stage = stage_address(r);
+    const u32 barrier = claim_stage(r, given->loaded_bytes), stage = stage_address(r);
     UNROLLED(i, DEQUANTIZES ? b.boxes : 0) {
         load_bytes(stage + b.offset + i * b.width, record_at(p, at, i, k), b.width, barrier,
                    cache_policy(from[SLOT_B].streamed_slots, SLOT_B));
     }
-    if (!DEQUANTIZES) load_operand(p, b, from[SLOT_B], stage, barrier, at.batch, at.col, k);
-    load_operand(p, boxes_of(SLOT_A), from[SLOT_A], stage, barrier, at.batch, at.row, k);
+    UNROLLED(part, OPERAND_PARTS) {
+        if (!DEQUANTIZES) load_operand(p, b, from[SLOT_B], stage, barrier, at.batch, at.col, k, part);
+        load_operand(p, boxes_of(SLOT_A), from[SLOT_A], stage, barrier, at.batch, at.row, k, part);
+    }
     next_stage(r);
 }
 
-/* Issues the multiplies of WGMMA_M rows of a stage. */
-FN void multiply_stage(accumulator sums[SUMS], u32 stage, int top, int adds) {
-    const tile_product of = product();
+FN tma_source lone_source(const pipeline_arguments *given, int slot, const tensor_map *map) {
+    const tma_source made = {map, given->streamed_slots, given->part_pitch[slot]};
+    return made;
+}
+
+/* Issues the multiplies of one part of each operand in a stage, for one repeat. */
+FN void multiply_parts(accumulator sums[SUMS], u32 stage, portion own, int repeat, int left, int right, int adds) {
+    const tile_product of = {operand_of(LEFT, left, WGMMA_M), operand_of(RIGHT, right, own.columns)};
     UNROLLED(i, BLOCK_K / TILE_K(of.b.type)) {
         fragment a, b;
-        tile_load(of.a, stage, tile_reader(of.a, top), i * TILE_K(of.a.type), &a);
-        tile_load(of.b, stage, tile_reader(of.b, 0), i * TILE_K(of.b.type), &b);
+        tile_load(of.a, stage, tile_reader(of.a, own.top + WGMMA_M * repeat), i * TILE_K(of.a.type), &a);
+        tile_load(of.b, stage, tile_reader(of.b, own.first_column), i * TILE_K(of.b.type), &b);
         tile_multiply(of, sums, &a, &b, adds | i);
     }
 }
 
+/* The same for all parts. Each part is far smaller than the one before, so pairs whose numbers add up to OPERAND_PARTS or
+ * more are too small to matter. The smallest of the others come first, while the sums still have bits for them. */
+FN void multiply_stage(accumulator sums[SUMS], u32 stage, portion own, int repeat, int adds) {
+    UNROLLED(turn, OPERAND_PARTS) {
+        UNROLLED(left, OPERAND_PARTS - turn)
+            multiply_parts(sums, stage, own, repeat, left, OPERAND_PARTS - 1 - turn - left, adds | turn | left);
+    }
+}
+
+FN void pin_sums(accumulator sums[REPEATS][SUMS], portion own) {
+    UNROLLED(repeat, REPEATS) tile_pin(product(own), sums[repeat]);
+}
+
+FN void clear_sums(accumulator sums[REPEATS][SUMS], portion own) {
+    UNROLLED(repeat, REPEATS) tile_clear(product(own), sums[repeat]);
+}
+
 /* Comes before a main loop whose first multiply replaces the sums. */
-FN void prepare_sums(accumulator sums[REPEATS][SUMS]) {
-    UNROLLED(repeat, WGMMA_WANTS_SET_SUMS ? REPEATS : 0)
-        tile_clear(product(), sums[repeat]), tile_pin(product(), sums[repeat]);
+FN void prepare_sums(accumulator sums[REPEATS][SUMS], portion own) {
+    if (WGMMA_WANTS_SET_SUMS) clear_sums(sums, own), pin_sums(sums, own);
 }

@@ -22,27 +22,27 @@ FN void prefetch_weights(const problem *p, tma_source from, tile at, int k) {
  * as its own loads end, and asks L2 for its first weights before it waits for the kernel before it. */
 FN void produce(const problem *p, const skinny_arguments *given, ring *r, const tensor_map *a,
                 const tensor_map *b, tile at, slice part) {
-    const tma_source from[2] = {{a, given->pipeline.streamed_slots}, {b, given->pipeline.streamed_slots}};
+    const tma_source from[2] = {lone_source(&given->pipeline, SLOT_A, a), lone_source(&given->pipeline, SLOT_B, b)};
     const bool prefetches = at.row == 0 && block_id(0) < given->prefetching_blocks;
     ROLLED(step, prefetches ? smaller(part.steps, r->layout.stages) : 0) {
         prefetch_weights(p, from[SLOT_B], at, (part.first + step) * BLOCK_K);
     }
     await_inputs(p);
     ROLLED(step, part.steps) {
-        load_stage(p, r, given->pipeline.loaded_bytes, from, at, part.first + step);
+        load_stage(p, r, &given->pipeline, from, at, part.first + step);
         if (step == given->admitting_step) admit_later_kernels();
     }
 }
 
 /* wgmma's rows are the output's columns, so the sums are stored transposed. */
 FN void consume(const problem *p, ring *r, tile at, slice part, int warp) {
-    const int top = warp / WARPGROUP_WARPS * WGMMA_M * REPEATS;
+    const portion rows = portion_of(warp, COLUMNS);
     accumulator sums[REPEATS][SUMS];
-    start_product(p, r, sums, at, top, part);
-    end_product(r, sums);
+    start_product(p, r, sums, at, rows, part);
+    end_product(r, sums, rows);
 
     sync_threads(CONSUMERS_BARRIER, CONSUMERS); /* none still reads the stages */
-    SHARED sum *own = (SHARED sum *)(r->arena + SKINNY_STAGES_START) + lane_col() * PITCH + top +
+    SHARED sum *own = (SHARED sum *)(r->arena + SKINNY_STAGES_START) + lane_col() * PITCH + rows.top +
                       warp % WARPGROUP_WARPS * WARP_ROWS + lane_row();
     UNROLLED(repeat, REPEATS) {
         UNROLLED(i, SUMS) own[sum_col(i) * PITCH + repeat * WGMMA_M + sum_row(i)] = sums[repeat][i];
@@ -68,23 +68,28 @@ FN void add_partial_sums(const u32 addresses[VECTORS], int first, int peers, sum
     }
 }
 
+/* Vectors are numbered along the output's fast side, so that a warp's stores lie together. */
+FN int vector_row(u32 index) { return OUT_ALONG_M ? index % BLOCK_M : index / ROW_VECTORS; }
+FN int vector_col(u32 index) { return (OUT_ALONG_M ? index / BLOCK_M : index % ROW_VECTORS) * SUM_VECTOR; }
+
 /* Each block of the cluster adds up and stores its share of the tile's vectors. */
 FN void reduce_and_store(const problem *p, u32 partial_sums, tile at, int rank) {
     const int peers = p->shape->cluster.value;
-    const u32 count = smaller(BLOCK_M, p->shape->m - at.row) * ROW_VECTORS, stride = peers * CONSUMERS;
+    const int rows = OUT_ALONG_M ? BLOCK_M : smaller(BLOCK_M, p->shape->m - at.row);
+    const u32 count = rows * ROW_VECTORS, stride = peers * CONSUMERS;
     for (u32 first = rank * CONSUMERS + thread_id(); first < count; first += VECTORS * stride) {
         u32 addresses[VECTORS];
         UNROLLED(i, VECTORS) {
             const u32 index = smaller(first + i * stride, count - 1);
             addresses[i] =
-                partial_sums + (index / ROW_VECTORS * PITCH + index % ROW_VECTORS * SUM_VECTOR) * SUM_BYTES;
+                partial_sums + (vector_row(index) * PITCH + vector_col(index)) * SUM_BYTES;
         }
         sum sums[VECTORS][SUM_VECTOR];
         add_partial_sums(addresses, 0, peers, sums);
         ROLLED(group, (peers - 1) / PEERS) add_partial_sums(addresses, (group + 1) * PEERS, peers, sums);
         UNROLLED(i, VECTORS) {
             const u32 index = first + i * stride;
-            const int row = at.row + index / ROW_VECTORS, col = at.col + index % ROW_VECTORS * SUM_VECTOR;
+            const int row = at.row + vector_row(index), col = at.col + vector_col(index);
             if (index < count)
                 UNROLLED(e, SUM_VECTOR / OUT_VECTOR)
                     finish_run(p, at.batch, row, col + e * OUT_VECTOR, sums[i] + e * OUT_VECTOR);

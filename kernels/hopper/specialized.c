@@ -8,35 +8,37 @@ enum { TEAMS = CONSUMER_WARPS / TILE_WARPS, PING_PONG = TEAMS == 2, PRODUCER_WAR
  * row share A, and those of a column share B. A count of blocks is 1, 2 or 4, so half of it is its log2. */
 #define LOG2_OF(blocks) ((blocks) / 2)
 
+FN int tile_width(const specialized_arguments *given) { return WIDTHS > 1 ? given->width : BLOCK_N; }
+
 typedef struct tile_walk {
     u32 first, stride, rank; /* the cluster's first rectangle, the step to its next, and this block's rank */
     int row, col;            /* of this block's tile in the rectangle */
 } tile_walk;
 
-FN tile_walk start_walk(const pipeline_arguments *given, const ring *r) {
-    const u32 rank = block_id(0) & (r->peers - 1), tall = given->multicast[SLOT_B];
+FN tile_walk start_walk(const specialized_arguments *given, const ring *r) {
+    const u32 rank = block_id(0) & (r->peers - 1), tall = given->pipeline.multicast[SLOT_B];
     const tile_walk made = {(u32)block_id(0) >> LOG2_OF(r->peers), (u32)block_count(0) >> LOG2_OF(r->peers),
-                            rank, (int)(rank & (tall - 1)) * BLOCK_M, (int)(rank >> LOG2_OF(tall)) * BLOCK_N};
+                            rank, (int)(rank & (tall - 1)) * BLOCK_M, (int)(rank >> LOG2_OF(tall)) * tile_width(given)};
     return made;
 }
 
-FN tile own_tile(const problem *p, const pipeline_arguments *given, tile_walk w, u32 index) {
-    tile at = tile_at(p, index, BLOCK_M * given->multicast[SLOT_B], BLOCK_N * given->multicast[SLOT_A]);
+FN tile own_tile(const problem *p, const specialized_arguments *given, tile_walk w, u32 index) {
+    tile at = tile_at(p, index, BLOCK_M * given->pipeline.multicast[SLOT_B], tile_width(given) * given->pipeline.multicast[SLOT_A]);
     at.row += w.row, at.col += w.col;
     return at;
 }
 
-FN tma_source source_of(const pipeline_arguments *given, int slot, const tensor_map *map, u32 rank) {
-    const u32 tall = given->multicast[SLOT_B], peers = given->multicast[slot], row = rank & (tall - 1);
+FN tma_source source_of(const specialized_arguments *given, int slot, const tensor_map *map, u32 rank) {
+    const u32 tall = given->pipeline.multicast[SLOT_B], peers = given->pipeline.multicast[slot], row = rank & (tall - 1);
     const u32 first_row = peers == 4 ? 0xF : 1 | 1 << tall, first_col = (1u << tall) - 1; /* masks of ranks */
     const u32 place = slot == SLOT_A ? rank >> LOG2_OF(tall) : row; /* among the peers */
     const u32 blocks = slot == SLOT_A ? first_row << row : first_col << (rank - row);
-    const tma_source made = {map, given->streamed_slots, peers > 1 ? (int)blocks : 0,
-                             (int)(boxes_of(slot).lines * place >> LOG2_OF(peers))};
+    tma_source made = lone_source(&given->pipeline, slot, map);
+    made.blocks = peers > 1 ? (int)blocks : 0, made.first_line = given->peer_lines[slot] * (int)place;
     return made;
 }
 
-FN void produce(const problem *p, const pipeline_arguments *given, ring *r, const tensor_map *a,
+FN void produce(const problem *p, const specialized_arguments *given, ring *r, const tensor_map *a,
                 const tensor_map *b) {
     const tile_walk w = start_walk(given, r);
     const tma_source from[2] = {source_of(given, SLOT_A, a, w.rank), source_of(given, SLOT_B, b, w.rank)};
@@ -44,7 +46,7 @@ FN void produce(const problem *p, const pipeline_arguments *given, ring *r, cons
         const tile at = own_tile(p, given, w, index);
         const slice part = slice_of(p, at, 0);
         if (index == w.first) start_pass(p); /* last, so that finding the tile overlaps the wait */
-        ROLLED(step, part.steps) load_stage(p, r, given->loaded_bytes, from, at, part.first + step);
+        ROLLED(step, part.steps) load_stage(p, r, &given->pipeline, from, at, part.first + step);
     }
 }
 
@@ -52,8 +54,18 @@ FN void produce(const problem *p, const pipeline_arguments *given, ring *r, cons
  * runs under the other's main loop, and neither is a whole lap of the ring ahead. */
 FN u32 turn_barrier(const ring *r, int team) { return r->address + TURN_BARRIERS + BARRIER_BYTES * team; }
 
-FN void consume(const problem *p, const pipeline_arguments *given, ring *r, staging *s, int warp) {
-    const int team = warp / TILE_WARPS, top = warp % TILE_WARPS / WARPGROUP_WARPS * WGMMA_M * REPEATS;
+FN void multiply_tile(const problem *p, ring *r, accumulator sums[REPEATS][SUMS], tile at, portion own, slice part, int team) {
+    start_product(p, r, sums, at, own, part);
+    if (PING_PONG && lane_id() == 0) barrier_arrive(turn_barrier(r, team ^ 1));
+    end_product(r, sums, own);
+    UNROLLED(repeat, REPEATS) {
+        UNROLLED(i, SUMS - TILE_SUMS(WGMMA_M, own.columns)) sums[repeat][SUMS - 1 - i] = 0;
+    }
+}
+
+FN void consume(const problem *p, const specialized_arguments *given, ring *r, staging *s, int warp) {
+    const int team = warp / TILE_WARPS;
+    const portion own = portion_of(warp, COLUMNS);
     int turn = 0;
     const tile_walk w = start_walk(given, r);
     for (u32 index = w.first; index < (u32)p->shape->tiles; index += w.stride, turn++) {
@@ -63,16 +75,22 @@ FN void consume(const problem *p, const pipeline_arguments *given, ring *r, stag
             skip_stages(r, part.steps);
             continue;
         }
-        const tile first = {at.batch, at.row + top + warp % WARPGROUP_WARPS * WARP_ROWS, at.col};
+        const tile first = {at.batch, at.row + own.top + warp % WARPGROUP_WARPS * WARP_ROWS, at.col + own.first_column};
         prefetched ahead;
         prefetch_inputs(p, first, &ahead);
 
         accumulator sums[REPEATS][SUMS];
         /* The parity is such that the first team does not wait for its first turn. */
         if (PING_PONG) barrier_wait(turn_barrier(r, team), (turn / TEAMS ^ team ^ 1) & 1);
-        start_product(p, r, sums, at, top, part);
-        if (PING_PONG && lane_id() == 0) barrier_arrive(turn_barrier(r, team ^ 1));
-        end_product(r, sums);
+        /* A wgmma's width is part of the instruction, so each width has a main loop. */
+#define MULTIPLY(steps) multiply_tile(p, r, sums, at, portion_of(warp, COLUMNS - steps * WIDTH_STEP), part, team)
+#if WIDTHS > 1
+        const int narrower = (BLOCK_N - given->width) / WIDTH_STEP;
+        narrower == 3 ? MULTIPLY(3) : narrower == 2 ? MULTIPLY(2) : narrower == 1 ? MULTIPLY(1) : MULTIPLY(0);
+#else
+        MULTIPLY(0);
+#endif
+        s->end = WIDTHS > 1 ? smaller(at.col + given->width, p->shape->n) : p->shape->n;
         finish_tile(p, s, &ahead, first, sums);
     }
     if (STORES_BY_TMA && is_elected()) await_box_stores(0);
@@ -90,13 +108,13 @@ FN void consume(const problem *p, const pipeline_arguments *given, ring *r, stag
 #endif
 
 KERNEL(FULL_BLOCK_THREADS, 1)
-specialized(PROBLEM_PARAMETERS, UNIFORM pipeline_arguments given, UNIFORM tensor_map a,
+specialized(PROBLEM_PARAMETERS, UNIFORM specialized_arguments given, UNIFORM tensor_map a,
             UNIFORM tensor_map b OUTPUT_MAPS) {
     SHARED_ARENA(arena);
     OPEN_PROBLEM(p);
     const int warp = warp_id();
     if (warp == PRODUCER_WARP && is_elected()) prefetch_map(&a), prefetch_map(&b);
-    ring r = open_pipeline(&given, arena, SPECIALIZED_STAGES_START, 0);
+    ring r = open_pipeline(&given.pipeline, arena, SPECIALIZED_STAGES_START, 0);
     if (thread_id() < 2) barrier_init(turn_barrier(&r, thread_id()), TILE_WARPS);
     if (thread_id() < WARP_THREADS) publish_barriers();
     sync_blocks(r.peers);
@@ -104,7 +122,7 @@ specialized(PROBLEM_PARAMETERS, UNIFORM pipeline_arguments given, UNIFORM tensor
     if (warp < CONSUMER_WARPS) {
         grow_registers(CONSUMER_REGISTERS);
         SHARED u8 *buffers = arena + STAGING_START + warp * 2 * STAGING_BYTES;
-        staging s = {buffers, 0, given.streamed_slots, {OUTPUT_MAP(out), OUTPUT_MAP(out2)}};
+        staging s = {buffers, 0, 0, given.pipeline.streamed_slots, {OUTPUT_MAP(out), OUTPUT_MAP(out2)}};
         if (warp == 0 && is_elected())
             UNROLLED(output, STORES_BY_TMA ? OUTPUTS : 0) prefetch_map(s.maps[output]);
         start_pass(p);

@@ -7,16 +7,17 @@
 
 SPECIALIZED_CONTRACT(CHECK_DEFINED)
 
-enum { ACROSS = BLOCK_N / SUBTILE_N, SUBTILES = REPEATS * ACROSS };
+enum { ACROSS = COLUMNS / SUBTILE_N, SUBTILES = REPEATS * ACROSS };
 /* A subtile is BLOCKS blocks of 16 by 16, and a thread has PAIRS pairs of neighbouring sums in it. */
 enum { BLOCKS = SUBTILE_N / 16, PAIRS = 4 * BLOCKS };
 /* The prefetched matrix is read in vectors of 16 bytes, one for each lane and block. */
 enum { VECTOR = 8, ROW_VECTORS = SUBTILE_N / VECTOR };
-enum { ROW_WORDS = (BLOCK_N + WARP_THREADS - 1) / WARP_THREADS };
+enum { ROW_WORDS = (COLUMNS + WARP_THREADS - 1) / WARP_THREADS };
 
 typedef struct staging {
     SHARED u8 *buffers;
     int next;
+    int end; /* columns from this one on are not stored */
     u32 streamed_slots;
     const tensor_map *maps[2];
 } staging;
@@ -109,7 +110,7 @@ FN void read_pair(const problem *p, int slot, int type, int form, const prefetch
 
 /* The lanes form a grid, TALL rows by WIDE runs of OUT_VECTOR, which covers a subtile in ALL_STEPS. Those are
  * read in batches, since shared memory is slow to answer while wgmma runs. */
-FN void store_plainly(const problem *p, int output, const SHARED u8 *buffer, tile at) {
+FN void store_plainly(const problem *p, int output, const SHARED u8 *buffer, tile at, int end) {
     enum { RUNS = SUBTILE_N / OUT_VECTOR, WIDEST = RUNS < WARP_THREADS ? RUNS : WARP_THREADS };
     enum { WIDE = OUT_ALONG_M ? WARP_THREADS / WARP_ROWS : WIDEST, TALL = WARP_THREADS / WIDE };
     enum { STEPS_ACROSS = RUNS / WIDE, ALL_STEPS = STEPS_ACROSS * WARP_ROWS / TALL };
@@ -133,12 +134,27 @@ FN void store_plainly(const problem *p, int output, const SHARED u8 *buffer, til
                            ? output_address(p, output, at.batch, at.row + row + down, at.col + col)
                            : line + row_offset(p, slot, form, TALL) * bytes;
             const bool is_inside =
-                (at.row + row < p->shape->m - down) & (at.col + col < p->shape->n - across);
+                (at.row + row < p->shape->m - down) & (at.col + col < end - across);
             store_global_if(is_inside, line + col_offset(p, slot, form, across) * bytes, words[i],
                             OUT_VECTOR * bytes);
         }
         row += BATCH / STEPS_ACROSS * TALL;
         col += BATCH % STEPS_ACROSS * WIDE * OUT_VECTOR;
+    }
+}
+
+/* A transposing load gives a lane two neighbours of a column from each matrix. The matrices' rows are so dealt
+ * out that two of them make a run of COLUMN_RUN, and four lanes a whole column. */
+FN void store_columns(const problem *p, int output, SHARED u8 *buffer, tile at, int end) {
+    const int matrix = lane_id() / 8, line = lane_id() % 8, named = line / 2 * COLUMN_RUN + matrix % 2 * 2 + line % 2;
+    const int row = at.row + lane_id() % 4 * COLUMN_RUN, col = at.col + lane_id() / 4;
+    u32 words[4 * BLOCKS];
+    UNROLLED(i, BLOCKS)
+        load_matrices(words + 4 * i, shared_address(buffer) + staged_offset(named, i * 16 + matrix / 2 * 8, 2), 1);
+    GLOBAL u8 *first = output_address(p, output, at.batch, row, col);
+    UNROLLED(i, 2 * BLOCKS) {
+        store_global_if((row < p->shape->m) & (col < end - 8 * i),
+                        first + col_offset(p, SLOT_OUT + output, FORM_OF_OUTPUT(output), 8 * i) * 2, words + 2 * i, COLUMN_RUN * 2);
     }
 }
 
@@ -151,7 +167,8 @@ FN void store_subtile(const problem *p, const staging *s, int output, SHARED u8 
         store_box(s->maps[output], 2 + BATCH_RANK, corner, shared_address(buffer),
                   cache_policy(s->streamed_slots, SLOT_OUT + output));
     }
-    if (!STORES_BY_TMA) store_plainly(p, output, buffer, at);
+    if (STORES_COLUMNS) store_columns(p, output, buffer, at, s->end);
+    if (!STORES_BY_TMA && !STORES_COLUMNS) store_plainly(p, output, buffer, at, s->end);
 }
 
 /* Both outputs are computed before either is stored, since an input may be one of them. */
@@ -192,7 +209,7 @@ FN void finish_tile(const problem *p, staging *s, prefetched *ahead, tile first,
     UNROLLED(subtile, SUBTILES) {
         const int fetched = (EARLY_SUBTILES ? EARLY_SUBTILES : 1) + FREED * subtile;
         const tile at = subtile_at(first, subtile);
-        if (at.row < p->shape->m && at.col < p->shape->n)
+        if (at.row < p->shape->m && at.col < s->end)
             finish_subtile(p, s, ahead, subtile, at, sums[subtile / ACROSS] + subtile % ACROSS * 2 * PAIRS);
         fetch_subtiles(p, first, fetched, fetched + FREED, ahead);
     }

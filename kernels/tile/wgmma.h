@@ -47,10 +47,10 @@ FN tile_operand operand_in_registers(int type) {
 FN bool is_in_registers(tile_operand of) { return of.map.pitch == 0; }
 FN bool is_transposed(tile_operand of) { return !is_in_registers(of) && !of.map.k_is_fast; }
 
-/* `first` is a multiple of WGMMA_M. */
+/* `first` is a multiple of 8 lines, or where k is slow, of a line's elements. */
 FN cursor tile_reader(tile_operand of, int first) {
-    const int width = of.map.pitch, boxes = WGMMA_M / of.map.tile_length, box = of.map.tile_lines * width;
-    const cursor at = {(u32)(of.map.k_is_fast ? first * width : first / WGMMA_M * (boxes * box)), 0};
+    const int width = of.map.pitch, box = of.map.tile_lines * width;
+    const cursor at = {(u32)(of.map.k_is_fast ? first * width : (u32)first / of.map.tile_length * box), 0};
     return at;
 }
 

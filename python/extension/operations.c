@@ -179,7 +179,7 @@ PyMethodDef tw_py_product_functions[] = {
         "epilogue2, out2, out2_dtype: any of these asks for a second output, by default 'acc' in the\n"
         "    first one's type. The call then returns both.\n"
         "prologue_a, prologue_b: expressions over `a` or `b` and the inputs, applied before the product.\n"
-        "precision: 'exact', 'tf32' or 'fast'.\n"
+        "precision: 'exact', 'split', 'tf32' or 'fast'.\n"
         "batch_invariant: makes a row's bits independent of how many other rows come with it.\n"
         "device: where host arrays are copied to be multiplied, such as 'opencl'.\n"
         "blueprint: 'key=value ...', to force how the product is computed."),

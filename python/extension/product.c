@@ -19,12 +19,12 @@ typedef struct product {
 /* ---- Settings ---- */
 
 static bool read_precision(PyObject *object, tw_precision *precision) {
-    static const char *const names[] = {"exact", "tf32", "fast"};
+    static const char *const names[] = {"exact", "tf32", "fast", "split"};
     const char *name;
     if (!tw_py_text(object, "precision", &name)) return false;
     for (*precision = 0; *precision < COUNT(names); ++*precision)
         if (strcmp(name, names[*precision]) == 0) return true;
-    return REFUSE(PyExc_ValueError, "precision is %R; it must be 'exact', 'tf32' or 'fast'", object);
+    return REFUSE(PyExc_ValueError, "precision is %R; it must be 'exact', 'split', 'tf32' or 'fast'", object);
 }
 
 static bool optional_text(PyObject *object, const char *name, const char **text) {

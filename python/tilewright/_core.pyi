@@ -17,7 +17,7 @@ class _Options(TypedDict, total=False):
     epilogue2: str | None
     prologue_a: str | None
     prologue_b: str | None
-    precision: Literal["exact", "tf32", "fast"]
+    precision: Literal["exact", "tf32", "fast", "split"]
     batch_invariant: bool
     device: object
     blueprint: str | None

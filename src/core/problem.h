@@ -65,7 +65,7 @@ typedef struct tw_problem {
     /* Sums could pass 2^63, and end as floats. Each is made whole in an exact_sum, and its TW_I64 then holds
      * the code of the nearest f64. */
     bool has_exact_sums;
-    bool windowed, fast, batch_invariant;
+    bool windowed, fast, may_split, batch_invariant;
     bool is_weight_gradient; /* of a windowed problem: m is the filter and k the pixels, not the reverse */
     int view_count, node_count;
     tw_view views[TW_MAX_SLOTS];

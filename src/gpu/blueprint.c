@@ -17,6 +17,7 @@ static const char *type_name(int value) { return tw_type_name((tw_type)value); }
 /* clang-format off */
 #define SUPPLY_FIELDS(name, slot)                                                    \
     {name ".type",    AT(of[slot].type),    TW_F16, TW_U64,       type_name},        \
+    {name ".parts",   AT(of[slot].parts),   3,      3,            NULL},             \
     {name ".major",   AT(of[slot].major),   0,      TW_MN_MAJOR,  major_name},       \
     {name ".loader",  AT(of[slot].loader),  0,      TW_TMA,       loader_name},      \
     {name ".layout",  AT(of[slot].layout),  0,      TW_TMA_ORDER, layout_name},      \

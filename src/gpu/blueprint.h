@@ -12,6 +12,7 @@ enum { TW_STRIDED, TW_ROW_MAJOR, TW_COL_MAJOR, TW_ORDERED, TW_TMA_ORDER };
 typedef struct tw_supply {
     int repack; /* it is first written to scratch, flat and aligned, with `type` and `major` */
     int type;   /* of its elements in the stage */
+    int parts;  /* if set, the copy splits each f32 into this many of that type */
     int major;  /* which index is the fast one in the stage */
     int loader, layout;
     int swizzle; /* 0, 32, 64 or 128 bytes */
@@ -24,7 +25,7 @@ typedef struct tw_supply {
 typedef struct tw_blueprint {
     int routine;
     int swap; /* compute the transposed product; the fields below then describe that */
-    int fold; /* merge a convolution's taps along x into its channels, in scratch; likewise */
+    int fold; /* restate a convolution so that it has longer runs in memory (see scratch.h); likewise */
     int tile;
     int m, n, k;            /* a block's share of the output, and of k in one stage */
     int width, height, run; /* in place of m: a block's pixels, and a thread's along x */
@@ -47,6 +48,8 @@ tw_status tw_parse_blueprint(const char *line, tw_blueprint *blueprint);
 void tw_print_blueprint(const tw_blueprint *blueprint, tw_text *text);
 /* The key of a field that is set in `forced` and not in `made`, or NULL. */
 const char *tw_ignored_key(const tw_blueprint *forced, const tw_blueprint *made);
+
+static inline int tw_parts(const tw_supply *supply) { return (int)tw_max(supply->parts, 1); }
 
 /* The blocks of one cluster, which split k or share their loads. */
 static inline int tw_cluster_blocks(const tw_blueprint *blueprint) {

@@ -1,6 +1,7 @@
 /* What a GPU can do: all that choosing a blueprint may depend on. Nothing here names a maker or a model. */
 #pragma once
 #include "gpu/blueprint.h"
+#include "gpu/costs.h"
 
 /* A unit that multiplies and adds, for one type of operand. */
 typedef struct tw_unit {
@@ -22,6 +23,7 @@ typedef struct tw_chip {
     int argument_bytes; /* the most that one kernel's arguments may take */
     int64_t l2_bytes;
     double clock_hz, bytes_per_second;
+    const tw_costs *costs;
 
     tw_unit units[TW_MOST_UNITS]; /* a rate of 0 ends the list */
     bool has_f64;
@@ -33,7 +35,7 @@ typedef struct tw_chip {
 
 /* Part of the initializer of a chip whose driver tells none of this. These are common figures. */
 #define TW_ASSUMED_CHIP                                                                                      \
-    .plane_size = 32, .registers_per_thread = 255, .registers_per_processor = 64 << 10,                      \
+    .costs = &tw_h100_costs, .plane_size = 32, .registers_per_thread = 255, .registers_per_processor = 64 << 10,                      \
     .units = {{TW_FMA, TW_F32, 64}, {TW_FMA, TW_F64, 16}, {TW_FMA, TW_I32, 64}, {TW_FMA, TW_I64, 16}}
 
 /* The rate of the chip's unit of that kind for that type, or 0 if it has none. */

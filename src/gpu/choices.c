@@ -31,6 +31,8 @@ bool tw_choose_split(tw_search *search, int64_t tiles, int64_t steps, int64_t sl
     TW_REQUIRE(search, split == 1 || !job->problem->has_exact_sums,
                "sums that could pass 2^63 cannot be split");
     TW_REQUIRE(search, split % cluster == 0, "split=%d is no multiple of cluster=%d", split, cluster);
+    TW_REQUIRE(search, split > cluster || (!job->tap_pitch && !tw_idle_channels(job, &search->made.of[TW_A])),
+               "a weight gradient whose channels are padded needs a split of more than cluster=%d", cluster);
     TW_REQUIRE(search, split <= tw_max(steps, 1), "split=%d is more than the %d steps along k", split,
                (int)steps);
     TW_REQUIRE(search, split == cluster || job->batch_axes[TW_BATCH_AXES - 1] == 1,

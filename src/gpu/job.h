@@ -26,9 +26,14 @@ typedef struct tw_job {
     int64_t batch_axes[TW_BATCH_AXES], m_axes[TW_AXES], n_axes[TW_AXES], k_axes[TW_AXES];
     tw_window window[TW_WINDOW_AXES];
     int window_rank; /* 0 unless A is the patches of an image */
+    bool is_weight_gradient;
+    /* Such a job may compute rows that only pad its channels, which the sum that ends a split leaves out. They are
+     * the last `idle_channels` of m_axes[0], and those that folding puts between taps `tap_pitch` apart. */
+    int64_t idle_channels, tap_pitch;
     tw_expr exprs[TW_FIRST_INPUT];
     bool is_transposed[TW_FIRST_INPUT]; /* its expression's `row` and `col` have changed places */
     bool is_padded[TW_FIRST_INPUT];     /* its stride-1 runs go on with zeros to a multiple of 16 bytes */
+    bool splits;                        /* a copy writes each f32 as parts: see kernels/parts.h */
     tw_type sum_type;
     int64_t parts, part_stride; /* A is the sum of this many views, this many elements apart */
     tw_view views[TW_MAX_SLOTS];
@@ -46,10 +51,12 @@ uint64_t tw_input_slots(const tw_job *job);
 static inline int tw_last_output(const tw_job *job) { return job->views[TW_OUT2].type ? TW_OUT2 : TW_OUT; }
 /* In a windowed job: whether k is the filter and m the pixels. In a weight gradient it is the other way
  * round. */
-static inline bool tw_k_is_filter(const tw_job *job) { return !job->problem->is_weight_gradient; }
+static inline bool tw_k_is_filter(const tw_job *job) { return !job->is_weight_gradient; }
 
 /* A view's rows or its columns: `side` is TW_MN_MAJOR for the rows, and TW_K_MAJOR for the columns. */
 enum { TW_COLS = TW_K_MAJOR, TW_ROWS = TW_MN_MAJOR };
+/* The side of A that is the filter, whose first axis is the channels. */
+static inline int tw_filter_side(const tw_job *job) { return tw_k_is_filter(job) ? TW_COLS : TW_ROWS; }
 const int64_t *tw_side_axes(const tw_job *job, int slot, int side);
 static inline const int64_t *tw_side_strides(const tw_job *job, int slot, int side) {
     return side == TW_ROWS ? job->views[slot].row : job->views[slot].col;

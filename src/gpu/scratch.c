@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/types.h"
+#include "elementwise_contract.h"
 #include "expr/expr.h"
 
 static int64_t saturated_product(int64_t a, int64_t b) {
@@ -90,6 +91,7 @@ static void start_copy(const tw_job *product, int slot, int major, copied_axis a
     copy->is_transposed[TW_OUT] = copy->is_transposed[slot];
     copy->is_padded[TW_A] = false;
     copy->window_rank = 0;
+    copy->is_weight_gradient = false;
 
     for (int i = 0; i < TW_AXES; i++) {
         copy->m_axes[i] = axes[TW_ROWS][i].extent;
@@ -122,7 +124,7 @@ static void read_copy(tw_job *product, int slot, copied_axis axes[2][TW_AXES], t
     product->views[slot].scheme = written->scheme;
     product->is_padded[slot] = true;
     product->exprs[slot].count = 0;
-    if (copy->exprs[TW_OUT].count == 0 &&
+    if (copy->exprs[TW_OUT].count == 0 && !copy->splits &&
         tw_storage_type(copy->views[TW_A].type) == tw_storage_type(written->type))
         copy_codes(copy);
 }
@@ -140,6 +142,17 @@ static bool stays_broadcast(const tw_job *job, int slot, const tw_supply *supply
     return !tw_expr_uses_coordinates(job->problem, prologue);
 }
 
+int tw_copied_vector(const tw_job *job, int slot) {
+    if (slot == TW_B || !job->window_rank || job->window[0].stride != 1) return tw_widest_vector(job, slot, tw_fast_side(job, slot));
+    int64_t run = 1; /* of an image's pixels */
+    for (int i = 0; i < job->window_rank && job->window[i].stride == run; i++) run *= job->window[i].size;
+    return (int)tw_gcd(run, 16 / tw_bytes(job->views[slot].type));
+}
+
+int64_t tw_copied_line(const tw_supply *supply, int64_t elements) {
+    return tw_parts(supply) > 1 ? SPLIT_PARTS * tw_round_up(elements, PART_UNIT) : elements;
+}
+
 double tw_repacked_bytes(const tw_job *job, int slot, const tw_supply *supply) {
     double sides[2];
     for (int side = 0; side < 2; side++)
@@ -151,7 +164,8 @@ double tw_repacked_bytes(const tw_job *job, int slot, const tw_supply *supply) {
         sides[!supply->major] = (double)(job->m_axes[TW_AXES - 1] * job->k_axes[TW_AXES - 1]);
         for (int i = 0; i < job->window_rank; i++) sides[!supply->major] *= (double)job->window[i].size;
     }
-    double bytes = ceil(sides[supply->major] * tw_bytes(supply->type) / 16) * 16 * sides[!supply->major];
+    const double line = (double)tw_copied_line(supply, (int64_t)sides[supply->major]);
+    double bytes = ceil(line * tw_bytes(supply->type) / 16) * 16 * sides[!supply->major];
     for (int i = 0; i < TW_BATCH_AXES; i++)
         bytes *= job->views[slot].batch[i] ? (double)job->batch_axes[i] : 1;
     return bytes;
@@ -166,44 +180,97 @@ void tw_repack(tw_job *product, int slot, const tw_supply *supply, int64_t *used
         if (stays_broadcast(product, slot, supply, side)) *extent = tw_min(*extent, 1);
     }
     start_copy(product, slot, supply->major, axes, copy);
-    output_to_scratch(copy, type, aligned_pitch(copy->n, type), used);
+    output_to_scratch(copy, type, aligned_pitch(tw_copied_line(supply, copy->n), type), used);
+    copy->splits = tw_parts(supply) > 1;
     read_copy(product, slot, axes, copy);
 }
 
-bool tw_can_fold(const tw_job *job) {
-    const size_t size = tw_type_size(job->views[TW_A].type);
+static bool has_few_channels(const tw_job *job) {
+    const int size = tw_bytes(job->views[TW_A].type);
+    const int64_t *filter = tw_side_axes(job, TW_A, tw_filter_side(job));
+    const int64_t tap_step = tw_k_is_filter(job) ? job->window[0].k_step : job->window[0].m_step;
     if (job->views[TW_A].type == TW_UE8M0 || job->views[TW_B].type == TW_UE8M0)
         return false; /* it has no zero */
-    return job->window_rank && tw_k_is_filter(job) && job->batches == 1 && job->k > 0 && job->k_axes[1] > 1 &&
-           job->window[0].k_step == 1 && job->k_axes[0] * (int64_t)size < 32 &&
-           size == tw_type_size(job->views[TW_B].type);
+    return filter[1] > 1 && tap_step == 1 && filter[0] * size < 32 && size == tw_bytes(job->views[TW_B].type);
 }
 
-void tw_fold(tw_job *product, int64_t *used, tw_job copies[2]) {
+/* Whether it is a weight gradient of one tap, and both operands have each image's pixels in one run. */
+static bool has_runs_of_pixels(const tw_job *job) {
+    if (tw_k_is_filter(job) || job->m != job->m_axes[0] || job->exprs[TW_A].count || job->exprs[TW_B].count) return false;
+    int64_t run = 1;
+    for (int i = 0; i < job->window_rank; run *= job->k_axes[++i]) {
+        const tw_window *w = &job->window[i];
+        if (w->start != 0 || tw_meets_padding(job->problem, i)) return false;
+        if (job->k_axes[i + 1] > 1 && (w->stride * w->k_step != run || job->views[TW_B].col[i + 1] != run)) return false;
+    }
+    return run > 1;
+}
+
+bool tw_can_fold(const tw_job *job) {
+    if (!job->window_rank || job->batches > 1 || job->k == 0) return false;
+    if (!tw_k_is_filter(job) && job->problem->batch_invariant) return false; /* its idle rows need a split */
+    return has_few_channels(job) || has_runs_of_pixels(job);
+}
+
+/* The result is a forward pass along one axis, whose channels are the pixels, whose taps are the images, and whose
+ * images are the channels. */
+static void fold_pixels(tw_job *job) {
+    enum { IMAGE = TW_AXES - 1 };
+    const int64_t images = job->k_axes[IMAGE];
+    tw_view *a = &job->views[TW_A], *b = &job->views[TW_B];
+    job->window[0] = (tw_window){.size = images, .stride = a->col[IMAGE], .m_step = 1, .k_step = 1};
+    job->window_rank = 1;
+    job->is_weight_gradient = false;
+    const int64_t b_image = b->col[IMAGE];
+    for (int i = 0; i < TW_AXES; i++) {
+        job->k_axes[i] = i == 0 ? job->k / images : i == 1 ? images : 1;
+        a->col[i] = i == 0;
+        b->col[i] = i == 1 ? b_image : i == 0;
+    }
+    TW_EXCHANGE(job->m_axes[0], job->m_axes[IMAGE]);
+    for (int slot = 0; slot < job->problem->view_count; slot++)
+        if (slot != TW_B) TW_EXCHANGE(job->views[slot].row[0], job->views[slot].row[IMAGE]);
+}
+
+static int fold_taps(tw_job *product, int64_t *used, tw_job copies[2]) {
+    const bool is_forward = tw_k_is_filter(product);
     const tw_window x = product->window[0];
-    const int64_t size = tw_bytes(product->views[TW_A].type), pixels = product->m_axes[1];
-    const int64_t pitch = tw_round_up(product->k_axes[0], 16 / tw_gcd(16, x.m_step * size));
-    for (int slot = TW_A; slot <= TW_B; slot++) {
+    int64_t *filter = is_forward ? product->k_axes : product->m_axes;
+    const int64_t pixels = (is_forward ? product->m_axes : product->k_axes)[1], step = is_forward ? x.m_step : x.k_step;
+    const int64_t pitch = tw_round_up(filter[0], 16 / tw_gcd(16, step * tw_bytes(product->views[TW_A].type)));
+    const int side = tw_filter_side(product), count = 1 + is_forward;
+    for (int slot = TW_A; slot < count; slot++) {
+        tw_view *view = &product->views[slot];
         copied_axis axes[2][TW_AXES];
-        find_axes(product, slot, TW_K_MAJOR, axes);
-        if (slot == TW_A)
-            axes[TW_ROWS][1] =
-                (copied_axis){(pixels - 1) * x.m_step + product->k_axes[1], &product->views[TW_A].row[1]};
-        start_copy(product, slot, TW_K_MAJOR, axes, &copies[slot]);
-        output_to_scratch(&copies[slot], product->views[slot].type, pitch, used);
+        find_axes(product, slot, side, axes);
+        if (slot == TW_A) axes[TW_ROWS][1] = (copied_axis){(pixels - 1) * step + filter[1], &view->row[1]};
+        start_copy(product, slot, side, axes, &copies[slot]);
+        output_to_scratch(&copies[slot], view->type, pitch, used);
         read_copy(product, slot, axes, &copies[slot]);
-        product->views[slot].col[0] = 1;
+        (is_forward ? view->col : view->row)[0] = 1;
+        (slot == TW_A ? view->row : view->col)[1] = 0;
         product->is_padded[slot] = false;
     }
     copies[TW_A].window_rank = 1;
     copies[TW_A].window[0] = (tw_window){.size = x.size, .stride = x.stride, .start = x.start, .m_step = 1};
 
-    product->views[TW_A].row[1] = product->views[TW_B].col[1] = 0;
-    product->window[0] =
-        (tw_window){.size = pixels, .stride = pixels > 1 ? x.m_step * pitch : 0, .m_step = 1};
-    product->k_axes[0] = product->k_axes[1] * pitch;
-    product->k_axes[1] = 1;
-    product->k = tw_product(TW_AXES, product->k_axes);
+    product->window[0] = (tw_window){.size = pixels, .stride = pixels > 1 ? step * pitch : 0, .m_step = is_forward, .k_step = !is_forward};
+    product->tap_pitch = is_forward ? 0 : pitch;
+    filter[0] = filter[1] * pitch;
+    filter[1] = 1;
+    *(is_forward ? &product->k : &product->m) = tw_product(TW_AXES, filter);
+    return count;
+}
+
+int tw_fold(tw_job *product, int64_t *used, tw_job copies[2]) {
+    if (has_few_channels(product)) return fold_taps(product, used, copies);
+    fold_pixels(product);
+    return 0;
+}
+
+int64_t tw_idle_channels(const tw_job *job, const tw_supply *image) {
+    if (tw_k_is_filter(job) || image->loader != TW_TMA) return 0;
+    return tw_round_up(job->m_axes[0], tw_max(image->swizzle, 16) / tw_bytes(image->type)) - job->m_axes[0];
 }
 
 double tw_partial_bytes(const tw_job *job, int parts) {
@@ -211,8 +278,10 @@ double tw_partial_bytes(const tw_job *job, int parts) {
     return parts > 1 ? row * (double)job->m * (double)job->batches * parts : 0;
 }
 
-void tw_split(tw_job *product, int parts, int64_t *used, tw_job *reduce) {
+void tw_split(tw_job *product, int parts, int64_t idle_channels, int64_t *used, tw_job *reduce) {
     *reduce = *product;
+    product->m_axes[0] += product->idle_channels = idle_channels;
+    product->m = tw_product(TW_AXES, product->m_axes);
     int axis = TW_BATCH_AXES - 1;
     while (axis > 0 && product->batch_axes[axis - 1] == 1) axis--;
     product->batch_axes[axis] = parts;
@@ -225,6 +294,11 @@ void tw_split(tw_job *product, int parts, int64_t *used, tw_job *reduce) {
 
     reduce->views[TW_A] = product->views[TW_OUT];
     reduce->views[TW_A].batch[axis] = 0;
+    if (product->tap_pitch) {
+        memcpy(reduce->m_axes, product->problem->m_axes, sizeof reduce->m_axes);
+        reduce->m = product->problem->m;
+        reduce->views[TW_A].row[1] = product->tap_pitch * reduce->views[TW_A].row[0];
+    }
     reduce->views[TW_B].type = TW_NONE;
     reduce->locations[TW_A] = product->locations[TW_OUT];
     reduce->is_padded[TW_A] = false;

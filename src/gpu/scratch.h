@@ -7,16 +7,25 @@ enum { TW_MOST_PARTIAL_BYTES = 64 << 20 };
 /* Makes `product` read an operand as `supply` wants it, from what `copy` writes. Of an image's patches, the
  * image is written, channels last. `*used` is the scratch taken so far; an overflow saturates it. */
 void tw_repack(tw_job *product, int slot, const tw_supply *supply, int64_t *used, tw_job *copy);
-/* About how much scratch that takes. */
+/* The elements that one of its loads can bring. */
+int tw_copied_vector(const tw_job *job, int slot);
+/* The elements in a line of that copy, if the operand's has this many. */
+int64_t tw_copied_line(const tw_supply *supply, int64_t elements);
+/* About how much scratch it takes. */
 double tw_repacked_bytes(const tw_job *job, int slot, const tw_supply *supply);
 
-/* A convolution over a few channels has runs of k too short to load well. Folding copies the image, with its
- * padding along x, and the filter, so that a whole row of taps is one aligned run of channels. */
+/* Folding restates a convolution whose runs in memory are too short to load well, and returns how many copies
+ * that takes. With a few channels, it copies the image with its padding along x, and any filter, so that a whole
+ * row of taps is one aligned run of channels. In a channels-first weight gradient of one tap, it makes each image's
+ * pixels one run, where they lie. */
 bool tw_can_fold(const tw_job *job);
-void tw_fold(tw_job *product, int64_t *used, tw_job copies[2]);
+int tw_fold(tw_job *product, int64_t *used, tw_job copies[2]);
+
+/* In a weight gradient, the channels that each tap lacks to fill whole lines of TMA's. */
+int64_t tw_idle_channels(const tw_job *job, const tw_supply *image);
 
 /* Makes `product` write the sums of `parts` slices of k, as batches that follow its own, and `reduce` add
  * them up and apply the epilogues. The product's last batch axis must be free. */
-void tw_split(tw_job *product, int parts, int64_t *used, tw_job *reduce);
+void tw_split(tw_job *product, int parts, int64_t idle_channels, int64_t *used, tw_job *reduce);
 /* The scratch that they take. */
 double tw_partial_bytes(const tw_job *job, int parts);

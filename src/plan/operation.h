@@ -45,7 +45,7 @@ struct tw_operation {
 static inline tw_status tw_read_call(const tw_operation *operation, const void *args, tw_sizes sizes,
                                      tw_call *call) {
     TW_TRY(operation->read(args, sizes, call));
-    if ((unsigned)call->precision > TW_PRECISION_FAST)
+    if ((unsigned)call->precision > TW_PRECISION_SPLIT)
         return tw_fail(TW_ERR_ARGUMENT, "precision is %d; it must be a tw_precision", (int)call->precision);
     call->operation = operation;
     call->reads_output = false;

@@ -3,7 +3,7 @@
 #include "plan/operation.h"
 
 static inline tw_option *list_options(const tw_call *call, tw_option *at) {
-    static const char *const precisions[] = {NULL, "precision tf32", "precision fast"};
+    static const char *const precisions[] = {NULL, "precision tf32", "precision fast", "precision split"};
     at = call->operation->list_options(call, at);
     if (call->precision) *at++ = (tw_option){precisions[call->precision], .shown = TW_AFTER_VALUES};
     if (call->batch_invariant) *at++ = (tw_option){"batch_invariant", .shown = TW_AFTER_VALUES};

@@ -43,6 +43,8 @@ def hopper_only(device):
         ("e4m3 e5m2", "nn", "routine=specialized m=256 n=128"),
         ("u8 i8", "tt", "routine=specialized m=128 n=160 ping_pong=1"),
         ("f16 bf16", "nn", "routine=specialized m=128 n=64 a.multicast=4"),
+        ("bf16", "nn", "routine=specialized m=192 n=192 warps_n=2 b.multicast=2"),
+        ("f16", "nt", "routine=specialized m=64 n=96 warps_n=2"),
         ("bf16", "nt", "routine=skinny m=24 n=64 cluster=3 split=3"),
         ("f16", "tn", "routine=skinny m=8 n=128 k=64 cluster=2 split=4 a.stages=2"),
         ("f16", "nn", "routine=skinny m=128 n=128 swap=1 cluster=1 split=1 a.stages=2"),
@@ -55,6 +57,28 @@ def test_operands(device, rng, kinds, layouts, blueprint):
     product(a, b, "i32" if kinds[0] in "iu" else "f32").check(device, blueprint)
 
 
+@pytest.mark.parametrize("n", [136, 144, 152, 160])
+def test_one_kernel_serves_four_widths(device, rng, n):
+    a, b = operands(rng, 300, 264, 136, "bf16")
+    case = product(a, b, "bf16")
+    blueprint = "routine=specialized swap=1 m=128 n={} warps_n=1 ping_pong=0 split=1 a.multicast=2 b.multicast=2"
+    case.check(device, blueprint.format(n))
+    assert case.explain(device, blueprint.format(n)).source == case.explain(device, blueprint.format(160)).source
+
+
+@pytest.mark.parametrize(
+    "layouts, blueprint",
+    [
+        ("tt", "routine=specialized swap=0 a.major=mn m=256 n=96"),
+        ("nn", "routine=specialized swap=1 a.major=mn a.swizzle=32 m=128 n=64"),
+        ("nn", "routine=skinny swap=0 b.major=mn m=32 n=128"),
+    ],
+)
+def test_tf32_is_transposed_without_a_copy(device, rng, layouts, blueprint):
+    a, b = operands(rng, 264, 296, 328, "f32", layouts)
+    product(a, b, "f32", precision="tf32").check(device, blueprint + " a.repack=0 b.repack=0" * (layouts != "tt"))
+
+
 @pytest.mark.parametrize(
     "kind, kind2, n, layout, blueprint",
     [
@@ -65,6 +89,9 @@ def test_operands(device, rng, kinds, layouts, blueprint):
         ("f16", None, 201, PACKED, "routine=specialized m=128 n=128"),
         ("bf16", "bf16", 200, COLUMNS, "routine=specialized m=128 n=64 swap=0"),
         ("bf16", None, 200, ROWS, "routine=specialized m=128 n=64 swap=1 split=2"),
+        ("bf16", None, 200, ROWS, "routine=specialized m=192 n=128 warps_n=2"),
+        ("f16", "bf16", 200, ROWS, "routine=specialized m=256 n=104 swap=1 split=1"),
+        ("bf16", None, 200, COLUMNS, "routine=skinny swap=0 m=160 cluster=2 split=2"),
         ("f16", "i8", 202, PACKED, "routine=skinny cluster=2 split=2"),
     ],
 )
@@ -114,19 +141,36 @@ def test_convolutions(device, rng, which, layer, layout, blueprint):
     layer.case(rng, which, "f16", (layout,) * 3).check(device, blueprint)
 
 
+@pytest.mark.parametrize("kind, precision", [("bf16", "exact"), ("f32", "tf32")])
+def test_a_weight_gradient_pads_its_channels(device, rng, kind, precision):
+    case = Layer(3, 24, 40, (9, 14), 3, padding=1).case(rng, "backward_weight", kind, (CHANNELS_LAST,) * 3)
+    case.options["precision"] = precision
+    case.check(device, "routine=specialized fold=0 a.swizzle=128 split=2")
+    with pytest.raises(ValueError, match="channels are padded needs a split"):
+        case.explain(device, "routine=specialized fold=0 a.swizzle=128 split=1")
+
+
+@pytest.mark.parametrize("routine", ["specialized", "skinny", "tiled"])
+@pytest.mark.parametrize("size", [(8, 9), (7, 7)], ids=str)
+def test_folded_pixels(device, rng, size, routine):
+    case = Layer(5, 24, 40, size, 1).case(rng, "backward_weight", "bf16", (PACKED,) * 3)
+    case.check(device, f"routine={routine} fold=1")
+
+
+@pytest.mark.parametrize("which", ["forward", "backward_weight"])
 @pytest.mark.parametrize("routine", ["specialized", "tiled"])
 @pytest.mark.parametrize(
     "layer, layout",
     [
         (Layer(2, 3, 64, (22, 26), 7, stride=2, padding=3), CHANNELS_LAST),
         (Layer(2, 1, 24, (9, 13), (2, 3), padding=((1, 0), (0, 2))), PACKED),
-        (Layer(3, 3, 40, (16, 32), (8, 16), stride=(8, 16)), PACKED),
-        (Layer(1, 5, 16, (61,), 4, stride=8, padding=5), CHANNELS_LAST),
+        (Layer(35, 3, 40, (16, 32), (8, 16), stride=(8, 16)), PACKED),
+        (Layer(15, 5, 16, (61,), 4, stride=8, padding=5), CHANNELS_LAST),
     ],
     ids=str,
 )
-def test_folded_stems(device, rng, layer, layout, routine):
-    layer.case(rng, "forward", "f16", (layout,) * 3).check(device, f"routine={routine} fold=1")
+def test_folded_stems(device, rng, layer, layout, routine, which):
+    layer.case(rng, which, "f16", (layout,) * 3).check(device, f"routine={routine} fold=1")
 
 
 def test_a_deep_product_is_split_alike_for_every_m(device, rng):

@@ -23,7 +23,7 @@ class Options(TypedDict, total=False):
     inputs: Mapping[str, Tensor | float] | None
     epilogue2: str | None
     out_dtype: torch.dtype | None
-    precision: Literal["exact", "tf32", "fast"]
+    precision: Literal["exact", "tf32", "fast", "split"]
 
 
 def _product(

@@ -10,11 +10,15 @@
 /* Kernels count along each side in 32 bits, with room for a last tile that overhangs. */
 enum { LONGEST_SIDE = INT32_MAX - (1 << 20) };
 
+/* A spare candidate takes a further kernel or scratch, so it must promise this much more. */
+static const double SPARE_HANDICAP = 0.04;
+
 /* The problem as it stands, and swapped or folded: a convolution is never swapped. */
 typedef struct forms {
     tw_job plain, other;
     bool can_swap, can_fold;
     int64_t folded_bytes;
+    double folding_price;
     double copy_budget; /* the scratch that copies of the operands may take by default */
 } forms;
 
@@ -23,40 +27,41 @@ static double copy_budget(const tw_job *job) {
     return 3 * (tw_distinct_bytes(job, TW_A) + tw_distinct_bytes(job, TW_B)) + TW_MOST_PARTIAL_BYTES;
 }
 
-static void make_forms(const tw_problem *problem, forms *made) {
+/* What it costs to copy `written` bytes from a view, as so many bytes. */
+static double copy_price(const tw_chip *chip, const tw_job *job, int slot, double written) {
+    const tw_detour_costs *cost = &chip->costs->detour;
+    const int vector = tw_copied_vector(job, slot);
+    return (cost->copy_price + cost->narrow_price / vector) * tw_view_bytes(job, slot) + cost->copy_price * written;
+}
+
+static void make_forms(const tw_chip *chip, const tw_problem *problem, forms *made) {
     tw_make_job(problem, &made->plain);
-    made->folded_bytes = 0;
+    made->folded_bytes = 0, made->folding_price = 0;
     made->copy_budget = copy_budget(&made->plain);
     made->other = made->plain;
     made->can_fold = tw_can_fold(&made->plain);
     made->can_swap = tw_swap_job(&made->other);
-    if (!made->can_fold) return;
     tw_job copies[2];
-    tw_fold(&made->other, &made->folded_bytes, copies);
+    const int count = made->can_fold ? tw_fold(&made->other, &made->folded_bytes, copies) : 0;
+    for (int slot = TW_A; slot < count; slot++)
+        made->folding_price += copy_price(chip, &made->plain, slot, slot == TW_A ? (double)made->folded_bytes : 0);
 }
 
 /* The copies run side by side. Sums that must be turned sideways cost more, and so does each further part. */
 static double detour_seconds(const tw_search *search, const forms *jobs) {
+    const tw_detour_costs *cost = &search->chip->costs->detour;
     const tw_job *job = search->job;
     const tw_blueprint *made = &search->made;
-    double copied = 0;
-    for (int slot = TW_A; slot <= TW_B; slot++) {
-        if (made->fold == 1) copied += 2.5 * tw_view_bytes(&jobs->plain, slot);
+    double copied = made->fold == 1 ? jobs->folding_price : 0;
+    for (int slot = TW_A; slot <= TW_B; slot++)
         if (made->of[slot].repack == 1)
-            copied += tw_view_bytes(job, slot) + tw_repacked_bytes(job, slot, &made->of[slot]);
-    }
+            copied += copy_price(search->chip, job, slot, tw_repacked_bytes(job, slot, &made->of[slot]));
     const double bandwidth = search->chip->bytes_per_second,
-                 copying = copied > 0 ? 2.5e-6 + 1.3 * copied / bandwidth : 0;
+                 copying = copied > 0 ? 1e-6 * cost->copy_us + copied / bandwidth : 0;
     const int parts = made->split / made->cluster;
     if (parts == 1) return copying;
-    const double stored = tw_view_bytes(job, TW_OUT) * (tw_fast_side(job, TW_OUT) == TW_ROWS ? 17 : 1);
-    return copying + 1.3e-6 + 0.025e-6 * parts + 0.55 * (tw_partial_bytes(job, parts) + stored) / bandwidth;
-}
-
-/* Swapping turns the stores of a row-major output sideways, which only a lopsided product can afford. */
-static bool may_gain_by_swapping(const tw_job *job) {
-    return tw_fast_side(job, TW_OUT) == TW_ROWS || job->views[TW_A].scheme.order ||
-           job->k > 8 * tw_min(job->m, job->n) || job->n <= 32 || tw_fast_side(job, TW_A) == TW_ROWS;
+    const double stored = tw_view_bytes(job, TW_OUT) * (tw_fast_side(job, TW_OUT) == TW_ROWS ? cost->sideways_sum : 1);
+    return copying + 1e-6 * (cost->sum_us + cost->part_us * parts) + cost->sum_price * (tw_partial_bytes(job, parts) + stored) / bandwidth;
 }
 
 /* A copy of the images has a row for each pixel, and for any padding that is folded in. */
@@ -72,7 +77,7 @@ static double copied_pixels(const tw_job *job) {
 static bool decide(tw_search *search, const forms *jobs) {
     const int routine = TW_CHOOSE_BELOW(search, routine, TW_ROUTINES);
     const int swap =
-        TW_CHOOSE_BELOW(search, swap, 1 + (jobs->can_swap && may_gain_by_swapping(&jobs->plain)));
+        TW_CHOOSE_BELOW(search, swap, 1 + jobs->can_swap);
     TW_REQUIRE(search, !swap || jobs->can_swap, "swap=1 needs a problem whose rows are evenly spaced");
     if (jobs->plain.window_rank) TW_CHOOSE_BELOW(search, fold, 1 + jobs->can_fold);
     const bool folds = search->made.fold == 1;
@@ -113,10 +118,8 @@ static double rank_of(const tw_search *search, const forms *jobs, double seconds
     const int kind = search->made.routine == TW_DIRECT ? -1 : TW_UNIT_KINDS - 1 - search->made.tile;
     const double tier =
         search->job->problem->batch_invariant && tw_is_float(search->job->sum_type) ? kind : 0;
-    const bool is_spare = search->is_spare || search->made.swap || search->made.split > search->made.cluster;
-    /* Only for wgmma are the estimates of convolutions and of narrow loads fitted to measurements. */
-    const double doubt = search->made.tile == TW_WGMMA ? 0 : 0.15;
-    return log(seconds) + doubt + 1000 * expands_weights(search) + (is_spare ? 0.15 : 0) + 100 * tier +
+    const bool is_spare = search->is_spare || search->made.split > search->made.cluster;
+    return log(seconds) + 1000 * expands_weights(search) + (is_spare ? SPARE_HANDICAP : 0) + 100 * tier +
            50 * is_over_budget(search, jobs);
 }
 
@@ -147,7 +150,7 @@ tw_status tw_find_candidates(const tw_chip *chip, const tw_problem *problem, con
     TW_TRY(tw_parse_blueprint(keys, &search.forced));
     TW_TRY(tw_parse_blueprint("", &blank));
     forms jobs;
-    make_forms(problem, &jobs);
+    make_forms(chip, problem, &jobs);
     tw_shortlist shortlist = {best, sizeof *best, .most = most};
     do {
         search.made = blank;

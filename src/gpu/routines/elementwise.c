@@ -3,6 +3,8 @@
 #include "gpu/routines/routine.h"
 #include "gpu/scratch.h"
 
+enum { MOST_HELD = 64 }; /* elements, by one thread */
+
 static void transpose(tw_job *job) {
     tw_transpose_views(job, TW_OUT, TW_OUT2);
     TW_EXCHANGE(job->m, job->n);
@@ -27,17 +29,20 @@ static void add_pass(const tw_chip *chip, tw_job *job, bool runs_beside, tw_pass
     const double elements = (double)job->batches * (double)job->m * (double)job->n;
     if (!is_copy) vector = tw_min(vector, elements >= 1024.0 * chip->processors ? 4 : 1);
 
-    /* A warp that reads down rows and writes along columns covers 8 by 4, so that both use whole sectors. */
+    /* A warp that reads down rows and writes along columns covers 8 by 4 vectors, so that both use whole sectors. */
+    const bool turns = tw_fast_side(job, TW_A) == TW_ROWS;
+    const bool is_plain = is_copy && !job->window_rank && !job->views[TW_A].scheme.order;
+    const int rows = turns && is_plain ? (int)tw_min(tw_widest_vector(job, TW_A, TW_ROWS), MOST_HELD / vector) : 1;
     const int threads = chip->max_threads >= 256 ? 256 : chip->max_threads >= 32 ? 32 : 1;
-    const int64_t vectors = tw_ceil_div(job->n, vector);
-    const int64_t wanted = tw_fast_side(job, TW_A) == TW_ROWS || vectors <= 8 ? 4 : 32;
+    const int64_t vectors = tw_ceil_div(job->splits ? tw_round_up(job->n, PART_UNIT) : job->n, vector);
+    const int64_t wanted = turns || vectors <= 8 ? 4 : 32;
     const int lanes = (int)tw_min(threads, vectors == 1 ? 1 : job->m < 8 ? threads : wanted);
-    const int repeats = is_copy && job->m >= 8 ? 4 : 1;
+    const int repeats = (int)tw_max(is_copy && job->m >= 8 ? 4 : 1, rows);
 
     tw_pass *pass = &passes->at[passes->count++];
     tw_open_pass(pass, "elementwise", job, (int)vector);
     TW_DEFINE(&pass->text, ELEMENTWISE_CONTRACT, .THREADS = threads, .LANES = lanes, .REPEATS = repeats,
-              .A_VECTOR = tw_min(vector, tw_widest_vector(job, TW_A, TW_COLS)), .HAS_PARTS = job->parts > 1);
+              .A_VECTOR = tw_min(vector, tw_widest_vector(job, TW_A, TW_COLS)), .A_ROWS = rows, .SPLITS = job->splits, .HAS_PARTS = job->parts > 1);
     const elementwise_arguments own = {job->parts, job->part_stride};
     TW_PASS_ARGUMENTS(pass, own);
     pass->geometry.runs_beside = runs_beside;
@@ -49,8 +54,8 @@ tw_pass *tw_list_product(const tw_chip *chip, tw_job *job, const tw_blueprint *b
     tw_job detours[2];
     if (blueprint->swap) tw_swap_job(job);
     if (blueprint->fold == 1) {
-        tw_fold(job, &passes->scratch_bytes, detours);
-        for (int slot = TW_A; slot <= TW_B; slot++) add_pass(chip, &detours[slot], slot == TW_B, passes);
+        const int copies = tw_fold(job, &passes->scratch_bytes, detours);
+        for (int slot = TW_A; slot < copies; slot++) add_pass(chip, &detours[slot], slot == TW_B, passes);
     }
     for (int slot = TW_A; slot <= TW_B; slot++) {
         if (blueprint->of[slot].repack != 1) continue;
@@ -59,7 +64,7 @@ tw_pass *tw_list_product(const tw_chip *chip, tw_job *job, const tw_blueprint *b
     }
     tw_pass *product = &passes->at[passes->count++];
     if (blueprint->split > blueprint->cluster) {
-        tw_split(job, blueprint->split / blueprint->cluster, &passes->scratch_bytes, detours);
+        tw_split(job, blueprint->split / blueprint->cluster, tw_idle_channels(job, &blueprint->of[TW_A]), &passes->scratch_bytes, detours);
         add_pass(chip, detours, false, passes);
     }
     return product;

@@ -49,12 +49,13 @@ static tw_status check_outputs(tw_lowering *lowering) {
 /* Fills in the types, the flags and the slots of the operands and outputs. */
 static void start_problem(tw_lowering *lowering) {
     static const tw_type f32_as[] = {
-        [TW_PRECISION_EXACT] = TW_F32, [TW_PRECISION_TF32] = TW_TF32, [TW_PRECISION_FAST] = TW_FLEX32};
+        [TW_PRECISION_EXACT] = TW_F32, [TW_PRECISION_TF32] = TW_TF32, [TW_PRECISION_FAST] = TW_FLEX32, [TW_PRECISION_SPLIT] = TW_F32};
     const tw_args *args = lowering->args;
     tw_problem *problem = &lowering->problem;
     const tw_array *a = &lowering->arrays[TW_A], *b = &lowering->arrays[TW_B];
     problem->sum_type = a->scheme.order || b->scheme.order ? TW_F32 : tw_sum_type(a->type, b->type);
     problem->fast = args->precision == TW_PRECISION_FAST;
+    problem->may_split = args->precision == TW_PRECISION_SPLIT;
     problem->batch_invariant = args->batch_invariant;
     problem->view_count = TW_FIRST_INPUT;
     for (int slot = 0; slot < TW_FIRST_INPUT; slot++) {

@@ -1,11 +1,13 @@
 /* What the kernels of both routines are told of their ring. */
 #include "gpu/routines/hopper/hopper.h"
+#include "gpu/scratch.h"
 
 /* A tma_operand (kernels/hopper/loader_tma.h) as an initializer. */
 static tw_text operand_code(const tw_job *job, const tw_supply *supply, const tw_ring *ring, int slot) {
     const tw_boxes *box = &ring->boxes[slot];
+    const int lines = slot == TW_B && ring->widths > 1 ? ring->most_columns : box->lines;
     return tw_format("{%d, %d, %d, %d, %d, %d, %d, %d}", slot, supply->type,
-                     slot == TW_A ? 0 : ring->boxes[TW_A].bytes, box->count, box->lines, box->width,
+                     slot == TW_A ? 0 : ring->boxes[TW_A].bytes, box->count, lines, box->width,
                      supply->major == TW_MN_MAJOR, tw_has_filter_along_k(job));
 }
 
@@ -31,27 +33,30 @@ pipeline_arguments tw_configure_ring(const tw_chip *chip, const tw_job *job, con
     tw_schedule_slices(pass, job, ring->steps, blueprint->split, blueprint->cluster);
 
     tw_text wgmmas = {0};
-    tw_list_wgmma(&wgmmas, (tw_wgmma){ring->columns, (tw_type)left->type, (tw_type)right->type,
-                                      left->major == TW_MN_MAJOR, right->major == TW_MN_MAJOR,
-                                      ring->record_bytes > 0});
-    TW_DEFINE(&pass->text, PIPELINE_CONTRACT, .BLOCK_M = blueprint->m, .BLOCK_N = blueprint->n,
-              .BLOCK_K = blueprint->k, .TILE_WARPS = ring->warps, .LEFT = ring->left,
+    for (int i = 0; i < ring->widths; i++)
+        tw_list_wgmma(&wgmmas, (tw_wgmma){ring->most_columns - i * WIDTH_STEP, (tw_type)left->type, (tw_type)right->type,
+                                      left->major == TW_MN_MAJOR && !ring->gathers, right->major == TW_MN_MAJOR,
+                                      ring->record_bytes || ring->gathers});
+    TW_DEFINE(&pass->text, PIPELINE_CONTRACT, .BLOCK_M = blueprint->m, .BLOCK_N = ring->widths > 1 ? ring->most_columns : blueprint->n,
+              .BLOCK_K = blueprint->k, .TILE_WARPS = ring->warps, .ABREAST = ring->abreast, .LEFT = ring->left,
               .A_BOXES = operand_code(job, &of[TW_A], ring, TW_A),
-              .B_BOXES = operand_code(job, &of[TW_B], ring, TW_B), .STAGE_BYTES = ring->stage_bytes,
+              .B_BOXES = operand_code(job, &of[TW_B], ring, TW_B), .OPERAND_PARTS = tw_parts(left), .GATHERS = ring->gathers, .OUT_ALONG_M = tw_fast_side(job, TW_OUT) == TW_ROWS,
               .DEQUANTIZES = ring->record_bytes > 0, .PROMOTES = ring->promotes,
               .RIGHT_SCALES = ring->right_scales,
               .IN_RUNS = tw_schedule_runs(pass, job, blueprint->k, job->sum_type), .WGMMAS = wgmmas);
 
-    pipeline_arguments own = {.stages = of[TW_A].stages,
+    pipeline_arguments own = {.stages = of[TW_A].stages, .stage_bytes = ring->stage_bytes,
                               .streamed_slots = streamed_slots(chip, job, blueprint)};
     for (int slot = TW_A; slot <= TW_B; slot++) {
         const tw_boxes *box = &ring->boxes[slot];
-        own.loaded_bytes += box->count * box->filled_lines * box->width;
+        own.loaded_bytes += tw_parts(&of[slot]) * box->count * box->filled_lines * box->width;
         own.multicast[slot] = box->peers;
         if (slot == TW_B && ring->record_bytes) continue;
         tw_map_layout *map =
             tw_add_map(pass, job, slot, of[slot].major, box->width, box->filled_lines / box->peers);
         map->type = (tw_type)of[slot].type; /* so that TMA rounds f32 to tf32 */
+        map->extents[0] = tw_copied_line(&of[slot], map->extents[0]);
+        own.part_pitch[slot] = (int32_t)(map->extents[0] / tw_parts(&of[slot]));
     }
     return own;
 }

@@ -26,7 +26,7 @@ enum { OTHER_REGISTERS = 32 }; /* that a consumer thread needs besides those for
 
 /* An operand's share of a stage: `count` boxes of `lines` lines of `width` bytes, in `bytes` in all. */
 typedef struct tw_boxes {
-    int width, lines, count, bytes;
+    int width, lines, count, bytes; /* the bytes are of all parts */
     int filled_lines; /* those of a box that are loaded */
     int peers;        /* the blocks that load it together */
 } tw_boxes;
@@ -35,12 +35,16 @@ typedef struct tw_boxes {
 typedef struct tw_ring {
     int left;               /* the operand on wgmma's 64-row side */
     int warps;              /* that multiply one tile */
+    int abreast;            /* the warpgroups among them that share their rows */
     int left_rows, columns; /* the tile's sides, as wgmma sees them */
+    int widths, most_columns; /* one kernel serves this many values of `columns`, up to this one */
+    int64_t m;              /* the job's, with any idle channels */
     int element_bytes, stage_bytes;
     int64_t steps; /* the stages that k takes; a convolution starts a new one at each tap */
     tw_boxes boxes[2];
     int record_bytes; /* if not 0, B is quantized and its records are dequantized into registers */
-    bool promotes;    /* fp8 sums are added in f32 after each stage */
+    bool gathers;     /* the threads bring the left operand to registers, since wgmma cannot transpose it */
+    bool promotes;    /* sums are added in f32 after each stage */
     int right_scales; /* the scales that a thread then needs of the other operand */
     int registers;    /* that a thread's sums take, with those for promoting or dequantizing */
 } tw_ring;
@@ -48,6 +52,9 @@ typedef struct tw_ring {
 static inline bool tw_has_filter_along_k(const tw_job *job) {
     return job->window_rank && tw_k_is_filter(job);
 }
+
+/* The operand on wgmma's side of 64 rows. */
+static inline int tw_left_slot(const tw_blueprint *blueprint) { return blueprint->routine == TW_SKINNY ? TW_B : TW_A; }
 
 /* Decides the tile's kind, and each operand's type, major and repacking. */
 bool tw_decide_operands(tw_search *search);
@@ -66,8 +73,13 @@ pipeline_arguments tw_configure_ring(const tw_chip *chip, const tw_job *job, con
 
 /* The SMs that clusters of this many blocks can fill. */
 int64_t tw_usable_processors(const tw_chip *chip, int cluster);
-/* `input_cost` is about how many instructions it takes to read one element's inputs. */
-double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int64_t tiles, int subtile_n,
-                              double input_cost);
+/* How `specialized` ends a tile. */
+typedef struct tw_finishing {
+    int subtile_n;
+    bool stores_columns;
+    double input_cost; /* about how many instructions it takes to read one element's inputs */
+} tw_finishing;
+
+double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int64_t tiles, tw_finishing finishing);
 /* With `leaves_room`, a second block fits on the SM. */
 double tw_skinny_seconds(const tw_search *search, const tw_ring *ring, int64_t tiles, bool leaves_room);

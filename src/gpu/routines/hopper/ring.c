@@ -1,9 +1,11 @@
 /* The shape of a ring's stages, and what TMA and wgmma allow of it. */
+
 #include "gpu/routines/hopper/hopper.h"
+#include "gpu/scratch.h"
 #include "shared/quantized.h"
 
 /* The registers that a thread needs for dequantizing, and for each scale with what it takes to read it. */
-enum { DEQUANTIZING_REGISTERS = 48, SCALE_REGISTERS = 4, LONGEST_BOX_SIDE = 256 };
+enum { DEQUANTIZING_REGISTERS = 48, GATHERING_REGISTERS = 24, SCALE_REGISTERS = 4, LONGEST_BOX_SIDE = 256 };
 
 static int element_bytes(const tw_blueprint *blueprint) { return tw_bytes(blueprint->of[TW_A].type); }
 static int rows_of(const tw_blueprint *blueprint, int slot) {
@@ -26,6 +28,14 @@ static int fast_bytes(const tw_blueprint *blueprint, int slot) {
            element_bytes(blueprint);
 }
 
+/* A swapped product has its tokens along n, in any number. So that few kernels are compiled, one then serves
+ * several widths, if a narrower tile only loads fewer lines of one box. */
+static bool has_widths(const tw_job *job, const tw_blueprint *blueprint) {
+    return blueprint->routine == TW_SPECIALIZED && blueprint->swap && blueprint->warps_n == 1 &&
+           tw_fast_side(job, TW_OUT) == TW_ROWS && element_bytes(blueprint) == 2 && tw_parts(&blueprint->of[TW_B]) == 1 &&
+           blueprint->of[TW_B].major == TW_K_MAJOR && fast_bytes(blueprint, TW_B) == blueprint->of[TW_B].swizzle;
+}
+
 /* TMA fills lines past the edge slowly, so a box loads no more lines than the operand has rows. What the
  * stage held before then reaches only sums that are not stored. A record counts as a box of one line. */
 static tw_boxes boxes_of(const tw_job *job, const tw_blueprint *blueprint, int slot) {
@@ -37,17 +47,22 @@ static tw_boxes boxes_of(const tw_job *job, const tw_blueprint *blueprint, int s
     if (slot == TW_B && has_records(job, blueprint))
         box = (tw_boxes){record_bytes(job->views[slot].scheme), 1, blueprint->n / TW_RECORD_ROWS, .peers = 1};
     const bool may_shrink = supply->major == TW_K_MAJOR && box.peers == 1;
+    if (slot == TW_B && has_widths(job, blueprint)) box.lines = (int)tw_round_up(box.lines, (int64_t)8 * box.peers);
     box.filled_lines = may_shrink ? (int)tw_min(box.lines, slot == TW_A ? job->m : job->n) : box.lines;
-    box.bytes = (int)tw_round_up((int64_t)box.count * box.lines * box.width, SWIZZLE_PERIOD);
+    box.bytes = (int)tw_round_up((int64_t)tw_parts(supply) * box.count * box.lines * box.width, SWIZZLE_PERIOD);
     return box;
 }
 
 tw_ring tw_ring_of(const tw_job *job, const tw_blueprint *blueprint) {
-    tw_ring ring = {.left = blueprint->routine == TW_SKINNY ? TW_B : TW_A,
+    tw_ring ring = {.left = tw_left_slot(blueprint), .warps = blueprint->warps_m * blueprint->warps_n,
                     .element_bytes = element_bytes(blueprint)};
-    ring.warps = ring.left == TW_A ? blueprint->warps_m : blueprint->warps_n;
+    ring.abreast = ring.left == TW_A ? blueprint->warps_n : 1;
+    ring.m = job->m + job->m / job->m_axes[0] * tw_idle_channels(job, &blueprint->of[TW_A]);
     ring.left_rows = rows_of(blueprint, ring.left);
-    ring.columns = rows_of(blueprint, !ring.left);
+    ring.columns = rows_of(blueprint, !ring.left) / ring.abreast;
+    ring.widths = has_widths(job, blueprint) ? MOST_WIDTHS : 1;
+    ring.most_columns = (int)tw_round_up(ring.columns, (int64_t)ring.widths * WIDTH_STEP);
+    ring.gathers = ring.element_bytes == 4 && blueprint->of[ring.left].major == TW_MN_MAJOR;
     ring.steps = tw_ceil_div(run_of_k(job), blueprint->k) * (job->k / run_of_k(job));
     for (int slot = TW_A; slot <= TW_B; slot++) {
         ring.boxes[slot] = boxes_of(job, blueprint, slot);
@@ -58,40 +73,47 @@ tw_ring tw_ring_of(const tw_job *job, const tw_blueprint *blueprint) {
     const bool is_fp8 = ring.element_bytes == 1 && job->sum_type == TW_F32;
     const bool has_scales =
         is_fp8 && (is_quantized(job, blueprint, TW_A) || is_quantized(job, blueprint, TW_B));
-    ring.promotes = has_scales || (is_fp8 && !job->problem->fast);
-    const int sums = WGMMA_M * ring.columns / WARPGROUP_THREADS; /* a thread's of one wgmma, in two rows */
+    ring.promotes = has_scales || (is_fp8 && !job->problem->fast) || tw_parts(&blueprint->of[TW_A]) > 1;
+    const int sums = WGMMA_M * ring.most_columns / WARPGROUP_THREADS; /* a thread's of one wgmma, in two rows */
     ring.right_scales = has_scales && job->views[!ring.left].scheme.block_rows % ring.columns ? sums / 2 : 1;
-    ring.registers = blueprint->m * blueprint->n / (WARP_THREADS * ring.warps) + (ring.promotes ? sums : 0) +
+    ring.registers = ring.left_rows * ring.abreast / (WARP_ROWS * ring.warps) * sums + (ring.promotes ? sums : 0) + (ring.gathers ? GATHERING_REGISTERS : 0) +
                      (has_scales ? SCALE_REGISTERS * (1 + ring.right_scales) : 0) +
                      (ring.record_bytes ? DEQUANTIZING_REGISTERS : 0);
     return ring;
 }
 
-/* 128 bytes, or 64 or 32 if that spares loading a fifth or more in zeros past the end of k. */
+/* 128 bytes, or 64 or 32 if that spares loading a fifth or more in zeros past the end of k. Parts are padded to no
+ * more than 64. */
 static int usual_k(const tw_job *job, const tw_blueprint *blueprint) {
     if (has_records(job, blueprint)) return TW_RECORD_COLS;
     const int64_t run = run_of_k(job) * element_bytes(blueprint);
     const bool halves =
         tw_round_up(run, 64) * 5 <= tw_round_up(run, 128) * 4 && (run <= 64 || job->window_rank);
-    return (run <= 32 ? 32 : halves ? 64 : 128) / element_bytes(blueprint);
+    return (run <= 32 ? 32 : halves || tw_parts(&blueprint->of[TW_A]) > 1 ? 64 : 128) / element_bytes(blueprint);
 }
 
 static bool decide_swizzle(tw_search *search, int slot) {
     const tw_job *job = search->job;
     const tw_blueprint *made = &search->made;
-    /* Lines of k must be whole, and so must those of a tap's channels. Other lines may overhang the tile. */
-    const bool is_mn_major = made->of[slot].major == TW_MN_MAJOR,
-               has_taps = is_mn_major && slot == TW_A && job->window_rank;
-    const bool may_overhang = is_mn_major && !has_taps;
-    const int64_t whole = fast_bytes(made, slot) | (has_taps ? job->m_axes[0] * element_bytes(made) : 0);
-    const int widest = (int)tw_min(whole & -whole, WIDEST_SWIZZLE);
-    const int usual = may_overhang && whole > WIDEST_SWIZZLE / 2 ? WIDEST_SWIZZLE : widest;
-    const int swizzle = TW_INFER(search, of[slot].swizzle, usual > UNSWIZZLED_WIDTH ? usual : 0);
+    /* Lines of k must be whole, and so must those of a tap, or of a warpgroup that has some of the columns. Other
+     * lines may overhang the tile. */
+    const bool is_mn_major = made->of[slot].major == TW_MN_MAJOR, has_taps = is_mn_major && slot == TW_A && job->window_rank;
+    const int abreast = is_mn_major && slot == TW_B && tw_left_slot(made) == TW_A ? made->warps_n : 1;
+    const bool may_overhang = is_mn_major && !has_taps && abreast == 1;
+    const int whole = fast_bytes(made, slot) / abreast, widest = (int)tw_min(whole & -whole, WIDEST_SWIZZLE);
+    int widths[] = {may_overhang && whole > WIDEST_SWIZZLE / 2 ? WIDEST_SWIZZLE : widest, 0};
+    if (has_taps) { /* a line that divides its channels, or a longer one for which they are padded */
+        const int64_t tap = job->m_axes[0] * element_bytes(made);
+        widths[0] = widths[1] = (int)tw_min(tw_max(tap & -tap, UNSWIZZLED_WIDTH), widest);
+        while (widths[1] < tw_min(tap, widest)) widths[1] *= 2;
+    }
+    if (widths[0] == UNSWIZZLED_WIDTH) widths[0] = 0;
+    const int swizzle = TW_CHOOSE_FROM(search, of[slot].swizzle, widths, 1 + (widths[1] > tw_max(widths[0], UNSWIZZLED_WIDTH)));
     const int width = swizzle ? swizzle : UNSWIZZLED_WIDTH;
     TW_REQUIRE(search, swizzle == 0 || swizzle == 32 || swizzle == 64 || swizzle == 128,
                "a swizzle is 0, 32, 64 or 128, not %d", swizzle);
     TW_REQUIRE(search, may_overhang || width <= widest,
-               "lines of %d bytes do not divide the stage's k or a tap's channels", width);
+               "lines of %d bytes do not divide the stage's k, or a warpgroup's share of the tile", width);
     return true;
 }
 
@@ -110,13 +132,14 @@ bool tw_decide_ring(tw_search *search, int depth, tw_ring *ring) {
     *ring = tw_ring_of(job, made);
     const char *left = ring->left == TW_A ? "m" : "n", *right = ring->left == TW_A ? "n" : "m";
     const int unit = job->sum_type == TW_I32 && ring->columns > 32 ? 16 : 8; /* the steps of wgmma's n */
-    TW_REQUIRE(search, ring->left_rows % (WARP_ROWS * ring->warps) == 0,
-               "%s=%d is no multiple of %d, for %d warps", left, ring->left_rows, WARP_ROWS * ring->warps,
-               ring->warps);
+    const int stacked = ring->warps / ring->abreast;
+    TW_REQUIRE(search, ring->left_rows % (WARP_ROWS * stacked) == 0,
+               "%s=%d is no multiple of %d, for %d warps", left, ring->left_rows, WARP_ROWS * stacked, stacked);
+    TW_REQUIRE(search, ring->abreast == 1 || !ring->promotes, "promoted sums need warps_n=1");
     TW_REQUIRE(search, ring->columns % unit == 0, "wgmma needs %s to be a multiple of %d, not %d", right,
                unit, ring->columns);
     TW_REQUIRE(search, k == usual || (!ring->promotes && !ring->record_bytes),
-               "quantized operands and exact fp8 sums need k=%d", usual);
+               "quantized operands, parts and exact fp8 sums need k=%d", usual);
     for (int slot = TW_A; slot <= TW_B; slot++) {
         const tw_boxes *box = &ring->boxes[slot];
         TW_REQUIRE(search, box->peers == 1 || box->lines % (8 * box->peers) == 0,

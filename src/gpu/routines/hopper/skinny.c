@@ -37,11 +37,12 @@ static bool borrows_registers(const tw_ring *ring) {
 
 static bool choose_tile(tw_search *search) {
     const tw_job *job = search->job;
-    const bool is_quantized = job->views[TW_B].scheme.order;
+    
     int fitting = 8;
     while (fitting < job->m && fitting < 128) fitting *= 2;
-    const int heights[] = {fitting, 64, 32, 256};
-    TW_CHOOSE_FROM(search, m, heights, fitting < 128 ? 1 : 3 + (is_quantized && job->m > 128));
+    const int tallest = (int)tw_round_up(tw_ceil_div(job->m, tw_ceil_div(job->m, 256)), 32);
+    const int heights[] = {fitting, 64, 32, tallest};
+    TW_CHOOSE_FROM(search, m, heights, fitting < 128 ? 1 : 3 + (tallest > 128));
     const int n = TW_CHOOSE(search, n, 64, 128, 256);
     search->made.warps_m = 1;
     const int warps = TW_INFER(search, warps_n, n > WGMMA_M ? CONSUMER_WARPS : WARPGROUP_WARPS);
@@ -71,7 +72,7 @@ static bool decide(tw_search *search) {
     if (!tw_decide_stages(search, &ring, wanted, whole)) return false;
     TW_REQUIRE(search, partial_sum_bytes(made) <= whole, "the tile's sums do not fit in shared memory");
 
-    const int64_t tiles = job->batches * tw_ceil_div(job->m, made->m) * tw_ceil_div(job->n, made->n);
+    const int64_t tiles = job->batches * tw_ceil_div(ring.m, made->m) * tw_ceil_div(job->n, made->n);
     static const int CLUSTERS[] = {1, 2, 3, 4, 5, 6, 8};
     int sizes = 1;
     const int64_t most_blocks = job->problem->batch_invariant ? INT64_MAX : 2 * (int64_t)chip->processors;

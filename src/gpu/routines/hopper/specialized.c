@@ -22,6 +22,12 @@ static bool stores_by_tma(const tw_job *job, int vector) {
     return vector == tw_min(MOST_OUT_VECTOR, TMA_ALIGNMENT / widest_output(job));
 }
 
+static bool stores_columns(const tw_job *job) {
+    for (int slot = TW_OUT; slot <= tw_last_output(job); slot++)
+        if (tw_bytes(job->views[slot].type) != 2 || tw_widest_vector(job, slot, TW_ROWS) < COLUMN_RUN) return false;
+    return true;
+}
+
 /* The inputs that are prefetched, and how many others differ from one element to the next. */
 typedef struct prefetched {
     uint64_t rows;
@@ -64,29 +70,54 @@ static bool choose_multicast(tw_search *search, int64_t down, int64_t across) {
     return true;
 }
 
-/* Defaults keep to these tiles, so that few kernels are compiled. On random shapes they lose under 2%. */
-static bool is_usual(const tw_blueprint *made) {
-    if (!made->ping_pong) return made->m == 128 && (made->n == 256 || made->n == 224);
+/* Defaults keep to these tiles, so that few kernels are compiled. */
+static bool is_usual(const tw_blueprint *made, const tw_ring *ring) {
+    if (ring->widths > 1) return !made->ping_pong;
+    if (made->warps_n > 1) return made->n == 192;
+    if (!made->ping_pong) return made->m == 128 ? made->n == 256 || made->n == 224 : made->n == 144;
     return made->n == 128 || made->n == 192 || made->n == (made->m == 128 ? 160 : 64);
+}
+
+/* The widths that are worth trying: for each number of tiles across, the narrowest that needs no more. */
+static int choose_width(tw_search *search, int unit) {
+    enum { WIDEST = 256, NARROWEST = 32 };
+    int widths[WIDEST / WIDTH_STEP], count = 0;
+    for (int64_t most = WIDEST; most >= NARROWEST; most = widths[count++] - unit * (1 + (most <= 128)))
+        widths[count] = (int)tw_round_up(tw_ceil_div(search->job->n, tw_ceil_div(search->job->n, most)), unit);
+    return TW_CHOOSE_FROM(search, n, widths, count);
+}
+
+/* The two warpgroups take tiles in turn, or share each one: by its rows, or by its columns. */
+static bool choose_tile(tw_search *search) {
+    tw_blueprint *made = &search->made;
+    const int ping_pong = TW_CHOOSE(search, ping_pong, 0, 1);
+    const bool is_odd = search->forced.m == TW_UNSET || search->forced.m % (2 * WGMMA_M);
+    const int abreast = TW_CHOOSE_FROM(search, warps_n, ((const int[]){1, 2}), 1 + (!ping_pong && is_odd));
+    TW_REQUIRE(search, abreast <= 2 - ping_pong, "warps_n=%d is more than %d", abreast, 2 - ping_pong);
+    made->warps_m = ping_pong || abreast > 1 ? WARPGROUP_WARPS : CONSUMER_WARPS;
+    made->cluster = 1;
+    const int least = WARP_ROWS * made->warps_m;
+    TW_CHOOSE(search, m, least, abreast > 1 ? 3 * least : 2 * least);
+    const bool is_fine = made->swap && abreast == 1 && made->of[TW_B].major == TW_K_MAJOR && tw_bytes(made->of[TW_B].type) == 2 &&
+                         tw_parts(&made->of[TW_B]) == 1 && tw_fast_side(search->job, TW_OUT) == TW_ROWS;
+    choose_width(search, is_fine ? WIDTH_STEP : 16 * abreast);
+    return true;
 }
 
 static bool decide(tw_search *search) {
     const tw_job *job = search->job;
     tw_blueprint *made = &search->made;
-    if (!tw_decide_operands(search)) return false;
-    const int ping_pong = TW_CHOOSE(search, ping_pong, 0, 1);
-    made->warps_m = ping_pong ? WARPGROUP_WARPS : CONSUMER_WARPS;
-    made->warps_n = made->cluster = 1;
-    const int m = TW_CHOOSE(search, m, WARP_ROWS * made->warps_m, 2 * WARP_ROWS * made->warps_m);
-    const int n = TW_CHOOSE(search, n, 256, 224, 208, 192, 176, 160, 144, 128, 96, 64, 32);
-    TW_REQUIRE(search, n % 16 == 0, "n=%d is no multiple of 16", n);
-    TW_REQUIRE(search, search->forced.n != TW_UNSET || n < job->n + 32, "the tile is wider than the output");
-    const int64_t down = tw_ceil_div(job->m, m), across = tw_ceil_div(job->n, n);
+    if (!tw_decide_operands(search) || !choose_tile(search)) return false;
+    const int m = made->m, n = made->n;
     tw_ring ring;
-    if (!choose_multicast(search, down, across) || !tw_decide_ring(search, 1, &ring)) return false;
+    if (!choose_multicast(search, tw_ceil_div(job->m, m), tw_ceil_div(job->n, n)) || !tw_decide_ring(search, 1, &ring)) return false;
+    TW_REQUIRE(search, ring.most_columns % 16 == 0 && n % made->warps_n == 0, "n=%d is no multiple of %d", n, 16 * made->warps_n);
+    const int64_t down = tw_ceil_div(ring.m, m), across = tw_ceil_div(job->n, n);
     const prefetched ahead = choose_prefetched(job);
-    const int registers = data_registers(job, &ahead, n);
-    TW_REQUIRE(search, ring.registers <= registers,
+    const int registers = data_registers(job, &ahead, ring.columns);
+    /* A forced tile may spill the sums that only its kernel's wider tiles have. */
+    const int spilled = search->forced.n == TW_UNSET ? 0 : m * (ring.most_columns - ring.columns) / (WARP_THREADS * ring.warps);
+    TW_REQUIRE(search, ring.registers <= registers + spilled,
                "the sums take %d registers a thread, and there are %d for them", ring.registers, registers);
     const int room = search->chip->shared_per_block - SPECIALIZED_STAGES_START;
     if (!tw_decide_stages(search, &ring, room, room)) return false;
@@ -97,12 +128,13 @@ static bool decide(tw_search *search) {
     if (!tw_choose_split(search, tiles, ring.steps, processors) ||
         !tw_infer_out_vector(search, MOST_OUT_VECTOR))
         return false;
+    TW_REQUIRE(search, made->split == 1 || ring.widths == 1 || n % tw_max(16, (int64_t)8 * tall) == 0, "a split needs n to be a multiple of 16, and of 8 for each block that multicasts b");
     tw_infer_band(search, m * tall, n * wide, processors / wide / tall);
-    search->is_spare = !job->window_rank && !ring.promotes && !is_usual(made);
+    search->is_spare = !job->window_rank && !ring.promotes && !is_usual(made, &ring);
     /* The instructions that each kind of input costs an element. */
     const double input_cost = 2.0 * ahead.row_count + (ahead.matrix ? 3 : 0) + 10.0 * ahead.others;
-    const int cols = subtile_n(n, made->split > 1 ? tw_bytes(job->sum_type) : widest_output(job));
-    search->seconds = tw_specialized_seconds(search, &ring, tiles, cols, input_cost);
+    const int cols = subtile_n(ring.most_columns, made->split > 1 ? tw_bytes(job->sum_type) : widest_output(job));
+    search->seconds = tw_specialized_seconds(search, &ring, tiles, (tw_finishing){cols, stores_columns(job), input_cost});
     return true;
 }
 
@@ -110,7 +142,8 @@ static void configure(const tw_chip *chip, tw_job *job, const tw_blueprint *blue
     tw_pass *pass = tw_list_product(chip, job, blueprint, passes);
     tw_open_pass(pass, "hopper/specialized", job, blueprint->out_vector);
     const tw_ring ring = tw_ring_of(job, blueprint);
-    const pipeline_arguments own = tw_configure_ring(chip, job, blueprint, &ring, pass);
+    specialized_arguments own = {tw_configure_ring(chip, job, blueprint, &ring, pass), .width = blueprint->n};
+    for (int slot = TW_A; slot <= TW_B; slot++) own.peer_lines[slot] = ring.boxes[slot].lines / ring.boxes[slot].peers;
     TW_PASS_ARGUMENTS(pass, own);
     const int wide = blueprint->of[TW_A].multicast, tall = blueprint->of[TW_B].multicast;
     const int64_t tiles =
@@ -118,17 +151,17 @@ static void configure(const tw_chip *chip, tw_job *job, const tw_blueprint *blue
     pass->shape.cluster = wide * tall;
     pass->shape.blocks[0] = tw_min(tiles * wide * tall, tw_usable_processors(chip, wide * tall));
     pass->shape.threads = FULL_BLOCK_THREADS;
-    pass->shape.shared_bytes = SPECIALIZED_STAGES_START + own.stages * ring.stage_bytes;
+    pass->shape.shared_bytes = SPECIALIZED_STAGES_START + own.pipeline.stages * ring.stage_bytes;
 
-    const int cols = subtile_n(blueprint->n, widest_output(job));
+    const int cols = subtile_n(ring.most_columns, widest_output(job));
     const bool by_tma = stores_by_tma(job, blueprint->out_vector);
     for (int slot = TW_OUT; by_tma && slot <= tw_last_output(job); slot++)
         tw_add_map(pass, job, slot, TW_COLS, cols * tw_bytes(job->views[slot].type), WARP_ROWS);
     const prefetched ahead = choose_prefetched(job);
-    const int spare = data_registers(job, &ahead, blueprint->n) - ring.registers;
+    const int spare = data_registers(job, &ahead, ring.most_columns) - ring.registers;
     const int subtile_registers = WARP_ROWS * cols / WARP_THREADS / 2; /* two elements in each */
-    TW_DEFINE(&pass->text, SPECIALIZED_CONTRACT, .SUBTILE_N = cols, .STORES_BY_TMA = by_tma,
-              .OUT_ALONG_M = tw_fast_side(job, TW_OUT) == TW_ROWS, .PREFETCHED_ROWS = (int64_t)ahead.rows,
+    TW_DEFINE(&pass->text, SPECIALIZED_CONTRACT, .WIDTHS = ring.widths, .SUBTILE_N = cols, .STORES_BY_TMA = by_tma,
+              .STORES_COLUMNS = !by_tma && stores_columns(job), .PREFETCHED_ROWS = (int64_t)ahead.rows,
               .PREFETCHED_SLOT = ahead.matrix,
               .EARLY_SUBTILES = ahead.matrix ? tw_max(0, spare / subtile_registers) : 0);
 }

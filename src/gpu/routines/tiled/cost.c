@@ -1,17 +1,11 @@
-/* How long the tiled routine takes. The numbers count clocks unless they say otherwise. Those for plain
- * products were fitted to the times of some 11,000 blueprints on an H100, over random shapes. */
+/* How long the tiled routine takes. gpu/costs.h explains the coefficients. */
 #include <math.h>
 #include <stdlib.h>
 
 #include "gpu/routines/tiled/tiled.h"
 #include "gpu/scratch.h"
 
-/* Bytes a clock: of shared memory for each kind of access, and of one processor's share of L2. */
-enum { MMA_READS = 107, FMA_A_READS = 23, FMA_B_READS = 47, VECTOR_STORES = 128, L2_READS = 35 };
-/* A warp's instructions: to split k along one axis, to check a pixel, and to decode or convert an element. */
-enum { SPLITTING = 14, CHECKING = 4, DECODING = 12, CONVERTING = 2, SCHEDULERS = 4 };
-/* A load's latency; a block's start; its end, and a thread's share of that for each vector that it stores. */
-enum { LATENCY = 950, STARTING = 290, ENDING = 700, STORING = 105 };
+enum { SCHEDULERS = 4, SHARED_RATE = 128 /* bytes a clock */ };
 
 double tw_tiled_rate(const tw_chip *chip, const tw_job *job, const tw_blueprint *made) {
     return tw_unit_rate(chip, made->tile,
@@ -32,34 +26,36 @@ typedef struct demand {
 static void add_operand(const tw_search *search, int slot, origin from, demand *step) {
     const tw_job *job = search->job;
     const tw_blueprint *made = &search->made;
+    const tw_tiled_costs *cost = &search->chip->costs->tiled;
     const tw_supply *supply = &made->of[slot];
     const double side = extent_of(made, slot, TW_MN_MAJOR), elements = side * made->k;
     const double bytes = elements * tw_bytes(supply->type), plane = search->chip->plane_size;
     const double loads = elements / supply->vector / plane;
     const double read = bytes * (slot == TW_A ? made->warps_n : made->warps_m);
     const double stores = supply->loader != TW_PLAIN_LOADS ? 0
-                          : from.side != supply->major     ? elements / 9.5 /* one by one */
+                          : from.side != supply->major     ? elements / cost->scattering /* one by one */
                                                            : loads;
-    const int read_rate = made->tile == TW_MMA ? MMA_READS : slot == TW_A ? FMA_A_READS : FMA_B_READS;
-    step->shared += read / read_rate + fmax(bytes / VECTOR_STORES, stores) + loads;
+    const double read_rate = made->tile == TW_MMA ? cost->mma_read_rate : slot == TW_A ? cost->fma_a_read_rate : cost->fma_b_read_rate;
+    step->shared += read / read_rate + fmax(bytes / SHARED_RATE, stores) + loads;
 
     /* In a convolution each k that a thread loads is split into digits, and each pixel checked. */
-    const double digits = SPLITTING * (from.side == TW_K_MAJOR ? made->warps_m * made->warps_n : loads);
-    const double placing = job->window_rank * (digits + (slot == TW_A ? CHECKING * loads : 0));
-    const int conversion = from.is_decoded ? DECODING : from.converts ? CONVERTING : 0;
-    step->issued += (placing + elements / plane * conversion) / SCHEDULERS;
+    const double digits = cost->splitting * (from.side == TW_K_MAJOR ? made->warps_m * made->warps_n : loads);
+    const double placing = job->window_rank * (digits + (slot == TW_A ? cost->checking * loads : 0));
+    const double conversion = from.is_decoded ? cost->decoding : from.converts ? cost->converting : 0;
+    step->issued += (cost->load * loads + placing + elements / plane * conversion) / SCHEDULERS;
 
-    /* An element with no neighbour in memory brings a sector of its own, which costs as 16 bytes do. */
+    /* An element with no neighbour in memory brings a sector of its own, and so costs more. */
     int64_t stride;
     const bool is_sparse =
         tw_side_is_flat(job, slot, from.side, &stride) && llabs(stride) > 2 && !supply->repack;
     step->fetched += fmin(side, (double)(slot == TW_A ? job->m : job->n)) * made->k *
-                     (is_sparse ? 16 : from.size) / L2_READS;
+                     (is_sparse ? cost->sparse_bytes : from.size) / cost->l2_rate;
 }
 
 /* One block's share of a step, when `together` of them run. */
 static double step_clocks(const tw_search *search, const origin from[2], double together, int registers) {
     const tw_blueprint *made = &search->made;
+    const tw_tiled_costs *cost = &search->chip->costs->tiled;
     demand step = {0};
     for (int slot = TW_A; slot <= TW_B; slot++) add_operand(search, slot, from[slot], &step);
     const double math = made->m * made->n * made->k / tw_tiled_rate(search->chip, search->job, made);
@@ -68,13 +64,13 @@ static double step_clocks(const tw_search *search, const origin from[2], double 
 
     /* A few warps cannot hide each other's waits, and a short step cannot hide memory's. */
     const double warps = together * made->warps_m * made->warps_n;
-    const double spilling = made->tile == TW_FMA && registers > 230 ? 1.17 : 1; /* near the limit */
-    const double issuing = (math * spilling + step.issued) * fmax(1, SCHEDULERS / warps);
+    const double spilling = made->tile == TW_FMA && registers > 230 ? cost->spilling : 1; /* near the limit */
+    const double issuing = (math * (made->tile == TW_MMA ? cost->mma_price : cost->fma_price) * spilling + step.issued) * fmax(1, SCHEDULERS / warps);
     const double lead = (double)tw_max(tw_min(made->of[TW_A].stages, made->of[TW_B].stages) - 1, 1);
-    const double busy = combined(issuing, step.shared, step.fetched) * (1 + 2 / warps);
+    const double busy = combined(issuing, step.shared, step.fetched) * (1 + cost->few_warps / warps) + cost->barrier / together;
     /* A block on its own stands still while it stores what it has loaded. */
     const bool is_plain = made->of[TW_A].loader == TW_PLAIN_LOADS || made->of[TW_B].loader == TW_PLAIN_LOADS;
-    return combined(busy * (is_plain && together == 1 ? 1.25 : 1), LATENCY / lead / together, 0);
+    return combined(busy * (is_plain && together == 1 ? cost->plain_alone : 1), cost->latency / lead / together, 0);
 }
 
 double tw_tiled_seconds(const tw_search *search, const origin from[2], int64_t tiles, int resident,
@@ -82,22 +78,23 @@ double tw_tiled_seconds(const tw_search *search, const origin from[2], int64_t t
     const tw_chip *chip = search->chip;
     const tw_job *job = search->job;
     const tw_blueprint *made = &search->made;
-    /* On the busiest processor. A last wave that is not full costs 0.3 of a block more than its share. */
+    const tw_tiled_costs *cost = &search->chip->costs->tiled;
+    /* On the busiest processor. A last wave that is not full costs more than its share. */
     const int64_t blocks = tw_ceil_div(tiles * made->split, chip->processors);
     const double together = (double)tw_min(resident, blocks);
-    const double turns = (double)blocks + (blocks > resident && blocks % resident ? 0.3 : 0);
+    const double turns = (double)blocks + (blocks > resident && blocks % resident ? cost->last_wave : 0);
 
     const double steps = (double)tw_ceil_div(tw_ceil_div(job->k, made->k), made->split);
     const double stores = (double)made->m * made->n / made->out_vector;
-    /* Other blocks hide the waits at a block's end, but not the 0.7 clocks in which each store issues. */
-    const double ends = (ENDING + STORING * stores / threads_of(chip, made)) / together + 0.7 * stores;
-    const double block = fmax(steps * step_clocks(search, from, together, registers) + ends, STARTING);
+    /* Other blocks hide the waits at a block's end, but not the time in which each store issues. */
+    const double ends = (cost->ending + cost->storing * stores / threads_of(chip, made)) / together + cost->store_issue * stores;
+    const double block = fmax(steps * step_clocks(search, from, together, registers) + ends, cost->starting);
     const double computing = turns * block / chip->clock_hz;
 
     const double stored =
         made->split > 1 ? tw_partial_bytes(job, made->split)
                         : tw_view_bytes(job, TW_OUT) + tw_view_bytes(job, TW_OUT2) + tw_input_bytes(job);
-    const double bandwidth = 0.77 * chip->bytes_per_second, launch_seconds = 1.1e-6;
+    const double bandwidth = cost->bandwidth_share * chip->bytes_per_second, launch_seconds = 1e-6 * cost->launch_us;
     const double memory = (tw_view_bytes(job, TW_A) + tw_view_bytes(job, TW_B) + stored) / bandwidth;
     return launch_seconds + cbrt(computing * computing * computing + memory * memory * memory);
 }

@@ -1,5 +1,6 @@
-/* The main loop for fp8. The tensor core keeps few bits of an fp8 sum, so each stage's product is promoted:
- * it is added to the sums in f32. That is also where the scales of quantized operands come in. */
+/* The main loop for fp8, and for f32 in parts. The tensor core keeps few bits of an fp8 sum, and truncates any
+ * other. So each stage's product is promoted: it is added to the sums in f32. That is also where the scales of
+ * quantized operands come in. */
 #pragma once
 #include "hopper/product.h"
 
@@ -42,9 +43,9 @@ FN stage_scales scales_of_step(stage_scales read, int step) {
     return read;
 }
 
-FN void main_loop(const problem *p, ring *r, accumulator sums[REPEATS][SUMS], tile at, int top, slice part) {
-    UNROLLED(repeat, REPEATS) tile_clear(product(), sums[repeat]);
-    stage_scales read = read_scales(p, at, top, part, 0);
+FN void main_loop(const problem *p, ring *r, accumulator sums[REPEATS][SUMS], tile at, portion own, slice part) {
+    clear_sums(sums, own);
+    stage_scales read = read_scales(p, at, own.top, part, 0);
     ROLLED(step, part.steps) {
         stage_scales scales;
         const u32 stage = stage_address(r);
@@ -53,21 +54,21 @@ FN void main_loop(const problem *p, ring *r, accumulator sums[REPEATS][SUMS], ti
         UNROLLED(repeat, REPEATS) { /* the other warpgroup has the tensor cores while this one adds */
             accumulator of_stage[SUMS];
             tile_begin();
-            multiply_stage(of_stage, stage, top + WGMMA_M * repeat, 0);
+            multiply_stage(of_stage, stage, own, repeat, 0);
             tile_commit();
             if (repeat == 0) {
                 scales = scales_of_step(read, step);
-                if ((step + 1) % READ_STAGES == 0) read = read_scales(p, at, top, part, step + 1);
+                if ((step + 1) % READ_STAGES == 0) read = read_scales(p, at, own.top, part, step + 1);
             }
             tile_wait(0);
-            tile_pin(product(), of_stage);
+            tile_pin(product(own), of_stage);
             if (repeat == REPEATS - 1) release_last_stage(r);
             UNROLLED(i, SUMS) {
                 const int row = i / 2 % 2, col = i / 4 * 2 + i % 2; /* among the thread's own */
                 const f32 scale = scales.left[repeat][row] * scales.right[col % RIGHT_SCALES];
                 sums[repeat][i] = fmaf(of_stage[i], scale, sums[repeat][i]);
             }
-            tile_pin(product(), sums[repeat]);
+            tile_pin(product(own), sums[repeat]);
         }
     }
 }

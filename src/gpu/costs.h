@@ -1,0 +1,70 @@
+/* The coefficients of the cost models, for one kind of chip. All are positive doubles, which `python -m bench.fit`
+ * fits to measured times. They count clocks, and rates count bytes a clock, unless they say otherwise. */
+#pragma once
+
+/* The passes round a product. */
+typedef struct tw_detour_costs {
+    double copy_us, copy_price;     /* to launch the copies, and their time over that of their bytes */
+    double narrow_price;            /* added to that for loads of one element, and less for wider ones */
+    double sum_us, part_us;         /* to launch the sum that ends a split, and for each part in it */
+    double sum_price, sideways_sum; /* as copy_price; and the price of its stores, if it must turn them */
+} tw_detour_costs;
+
+/* One pipeline stage of Hopper's routines. */
+typedef struct tw_stage_costs {
+    double box, line;             /* TMA's time to issue a box, and each line of it */
+    double pixel, gradient_pixel; /* for a line of an image, forward and in a weight gradient */
+    double last_line, past_line;  /* more for a line in which k ends; for one past the edge */
+    double off_line, off_sector;  /* L2's work for a line that straddles two of its own, or also sectors */
+    double narrow_line;           /* the bytes that L2 adds to every line */
+    double of_two, of_four;       /* the share of L2's work that is left with multicast */
+    double l2_rate, receiving_rate, shared_write_rate, shared_price;
+    double l2_power, operand_power; /* the share of L2's time, and of shared memory's, that even hidden costs power */
+    double latency, least;
+    double multicast_a, multicast_b, multicast_taps, multicast_four; /* waiting for peers */
+    double promoting, gathering, alone; /* the math's time is so much longer; and more for a lone warpgroup */
+    double dequantizing, whole_record, short_record, exposed_math; /* for a stage, a wgmma, and what is not hidden */
+} tw_stage_costs;
+
+/* A whole kernel of Hopper's. */
+typedef struct tw_hopper_costs {
+    tw_stage_costs stage;
+    double clock_share, bandwidth_share; /* of the chip's peaks */
+    double idle_boost;                   /* the clock is so much faster with all SMs idle */
+    double idle_slack, ring_slack;       /* memory's losses to idle SMs, and to a short ring */
+    double filling;                      /* the share of a ring's first loads that is waited for */
+    double store_price, off_line_store, off_sector_store, partial_sum_bytes;
+    double rereading; /* the share of an operand that comes from memory again, for each time that L2 is full */
+    struct {
+        /* For 128 elements: each byte, each subtile, each store by a thread, and each instruction. */
+        double byte, subtile, plain_store, column_store, instruction;
+        double setup, input_latency, store_rate;
+        double lone_epilogue, turn; /* with ping-pong: an epilogue's time over that of two warpgroups; passing */
+        double walk, ping_pong_walk, launch_us, peer_us;
+    } specialized;
+    struct {
+        double store, sideways_store, large_input, from_peers, partial_sum; /* for an element */
+        double finish, exposed_finish; /* for a block; the share of that which a second block does not hide */
+        double launch_us, shared_launch_us, peer_us;
+    } skinny;
+} tw_hopper_costs;
+
+typedef struct tw_tiled_costs {
+    double mma_read_rate, fma_a_read_rate, fma_b_read_rate, l2_rate;
+    double mma_price, fma_price, spilling;  /* the math's time over its floor; more near the register limit */
+    double load, splitting, checking;       /* a warp's instructions: for a load, an axis of k, and a pixel */
+    double decoding, converting;            /* and for an element */
+    double scattering, sparse_bytes;        /* elements that are stored one by one in a clock; what L2 pays for a lone one */
+    double few_warps, plain_alone, barrier; /* waits that other warps or blocks would hide */
+    double latency, starting, ending, storing, store_issue, last_wave;
+    double bandwidth_share, launch_us;
+} tw_tiled_costs;
+
+typedef struct tw_costs {
+    tw_detour_costs detour;
+    tw_hopper_costs hopper;
+    tw_tiled_costs tiled;
+} tw_costs;
+
+/* The only chip that has been measured. The others use these with their own rates. */
+extern const tw_costs tw_h100_costs;
