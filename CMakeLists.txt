@@ -78,6 +78,8 @@ if(TILEWRIGHT_TESTS)
   # Tests link statically and see src/, so that they can reach internal functions.
   add_library(tilewright_internals INTERFACE)
   target_link_libraries(tilewright_internals INTERFACE tilewright_static tilewright_objects)
+  add_library(estimates MODULE bench/fit/estimates.c)
+  target_link_libraries(estimates PRIVATE tilewright_internals)
   enable_testing()
   add_subdirectory(tests/c)
   add_subdirectory(tests/fuzz)

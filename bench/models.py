@@ -157,7 +157,9 @@ WORKLOADS: dict[str, Callable[[bool], Workload]] = {
     "train-vit": partial(classifier, "vit_b_16", torch.contiguous_format),
     "train-convnext": partial(classifier, "convnext_tiny", torch.contiguous_format),
     "train-mobilenet": partial(classifier, "mobilenet_v3_large", torch.contiguous_format),
-    "train-resnet": partial(classifier, "resnet50", torch.channels_last),
+    "train-efficientnet": partial(classifier, "efficientnet_b0", torch.contiguous_format),
+    "train-resnet": partial(classifier, "resnet50", torch.contiguous_format),
+    "train-resnet-last": partial(classifier, "resnet50", torch.channels_last),
 }
 
 

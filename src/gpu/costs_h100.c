@@ -1,4 +1,4 @@
-/* `python -m bench.fit` writes these values, from the times in bench/samples/. */
+/* `python -m bench.fit` writes these values, from the times in bench/fit/. */
 #include "gpu/costs.h"
 
 const tw_costs tw_h100_costs = {

@@ -164,8 +164,8 @@ def test_folded_pixels(device, rng, size, routine):
     [
         (Layer(2, 3, 64, (22, 26), 7, stride=2, padding=3), CHANNELS_LAST),
         (Layer(2, 1, 24, (9, 13), (2, 3), padding=((1, 0), (0, 2))), PACKED),
-        (Layer(35, 3, 40, (16, 32), (8, 16), stride=(8, 16)), PACKED),
-        (Layer(15, 5, 16, (61,), 4, stride=8, padding=5), CHANNELS_LAST),
+        (Layer(70, 3, 40, (16, 32), (8, 16), stride=(8, 16)), PACKED),
+        (Layer(30, 5, 16, (61,), 4, stride=8, padding=5), CHANNELS_LAST),
     ],
     ids=str,
 )

@@ -1,5 +1,7 @@
 /* Finding GPUs, and standing in for those that are not there. */
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "gpu/cuda/chips.h"
 #include "gpu/cuda/context.h"
@@ -36,7 +38,8 @@ static tw_status read_chip(tw_cuda_gpu *self) {
     chip->clock_hz = clock_khz ? 1e3 * clock_khz : 1e9;
     chip->bytes_per_second = memory_khz && bus_bits ? 2e3 * memory_khz * bus_bits / 8 : 200e9;
     /* Graphs can hold an overlap from CUDA 12.3 on, and arguments may pass 4 KiB from 12.1 on. */
-    if (self->driver_version < 12030) chip->has_overlapped_launches = false;
+    const char *overlap = getenv("TILEWRIGHT_OVERLAP");
+    if (self->driver_version < 12030 || (overlap && strcmp(overlap, "0") == 0)) chip->has_overlapped_launches = false;
     if (self->driver_version < 12010) chip->argument_bytes = 4096;
     return TW_OK;
 }

@@ -1,0 +1,1 @@
+"""Rebuilds the GPU's cost models from measured times."""

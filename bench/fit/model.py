@@ -1,0 +1,69 @@
+"""What the library's cost models say of samples, with any coefficients."""
+
+import ctypes
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+import tilewright as tw
+
+from ..contest import make_case
+from ..rows import Settings
+from .samples import Sample
+
+Vector = NDArray[np.float64]
+
+# It is built beside the package, with the same layouts of structs.
+LIBRARY = ctypes.CDLL(str(Path(tw.__file__).parents[2] / "libestimates.so"))
+LIBRARY.built_in_coefficients.restype = ctypes.POINTER(ctypes.c_double)
+
+
+def built_in_coefficients() -> Vector:
+    count = ctypes.c_int()
+    first = LIBRARY.built_in_coefficients(ctypes.byref(count))
+    return np.array(first[: count.value])
+
+
+def address_of(capsule: object) -> int:
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    return int(prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"tilewright.plan"))
+
+
+class Timings:
+    """Samples as arrays, with an entry for each blueprint that can still serve its row.
+
+    A row that takes several problems is left out, since their kernels overlap."""
+
+    def __init__(self, samples: list[Sample]) -> None:
+        cases = [make_case(sample.row, Settings("cpu")) for sample in samples]
+        self.explanations = [case.plan(case.blank()) for case in cases]  # the CPU's need no compiler
+        plans = [address_of(explanation._plan) for explanation in self.explanations]
+        entries = [
+            (index, plans[index], blueprint, us)
+            for index, sample in enumerate(samples)
+            if LIBRARY.count_problems(ctypes.c_void_p(plans[index])) == 1
+            for blueprint, us in sample.us.items()
+        ]
+        self.samples, self.plans, self.blueprints, self.us = map(np.array, zip(*entries, strict=True))
+        self.texts = np.char.encode(self.blueprints)
+        serves = ~np.isnan(self.estimate(built_in_coefficients())[0])
+        for name in ("samples", "plans", "blueprints", "texts", "us"):
+            setattr(self, name, getattr(self, name)[serves])
+        indices, self.starts, self.rows = np.unique(self.samples, return_index=True, return_inverse=True)
+        self.names = [samples[index].row["name"] for index in indices]
+        self.best_us = np.minimum.reduceat(self.us, self.starts)
+
+    def estimate(self, coefficients: Vector, entries: slice | NDArray[np.bool_] = slice(None)) -> Vector:
+        """The entries' expected microseconds, and their ranks."""
+        plans, texts = self.plans[entries], self.texts[entries].tolist()
+        found = np.empty((2, len(plans)))
+        blueprints = (ctypes.c_char_p * len(texts))(*texts)
+        LIBRARY.estimate(coefficients.ctypes, len(plans), plans.ctypes, blueprints, found[0].ctypes, found[1].ctypes)
+        return found
+
+    def regrets(self, coefficients: Vector) -> Vector:
+        """For each row, the time of the blueprint that the planner would take over that of the fastest."""
+        by_rank = np.lexsort((self.estimate(coefficients)[1], self.rows))
+        regrets: Vector = self.us[by_rank[self.starts]] / self.best_us
+        return regrets
