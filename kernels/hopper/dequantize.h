@@ -111,8 +111,8 @@ typedef struct record_share {
 
 FN int groups_in_record(tw_scheme s) { return entries_in_record(s, s.step_cols ? STEPS : SCALES); }
 
-FN void read_entries(tw_scheme s, const SHARED u8 *record, u32 row, u32 group, u32 entries[OPERAND_PARTS]) {
-    UNROLLED(part, OPERAND_PARTS) {
+FN void read_entries(tw_scheme s, const SHARED u8 *record, u32 row, u32 group, u32 entries[PARTS]) {
+    UNROLLED(part, PARTS) {
         const u32 count = entries_in_record(s, part), entry = row * count + (count > 1 ? group : 0);
         entries[part] = 0;
         load_shared(&entries[part], record + part_in_record(s, part) + entry * part_bytes(s, part),
@@ -121,7 +121,7 @@ FN void read_entries(tw_scheme s, const SHARED u8 *record, u32 row, u32 group, u
 }
 
 /* The group's weights come out multiplied by `gain`, a power of two. */
-FN void describe_group(tw_scheme s, int type, const u32 entries[OPERAND_PARTS], f32 tensor_scale, f32 gain,
+FN void describe_group(tw_scheme s, int type, const u32 entries[PARTS], f32 tensor_scale, f32 gain,
                        u32 *factor, u32 *term) {
     const affine map = affine_of(s, entries);
     const f32 scale = map.scale * tensor_scale * gain;
@@ -140,7 +140,7 @@ FN void describe_group(tw_scheme s, int type, const u32 entries[OPERAND_PARTS], 
 FN void read_groups(tw_scheme s, int type, const SHARED u8 *record, u32 row, u32 thread, f32 tensor_scale,
                     row_unit *unit, u32 *factors, u32 *terms) {
     const int groups = groups_in_record(s), together = groups >= 4 ? 4 : 1;
-    u32 entries[4][OPERAND_PARTS], exponent = 0;
+    u32 entries[4][PARTS], exponent = 0;
     UNROLLED(turn, groups / together) {
         read_entries(s, record, row, turn * together + thread % together, entries[turn]);
         exponent = greater_bits(exponent, top_exponent(s, affine_of(s, entries[turn]), tensor_scale));
