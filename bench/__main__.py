@@ -37,7 +37,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--quick", action="store_true", help="leave out torch.compile")
     add("--peer", dest="peers", action="append", help="race only these peers, with wildcards; repeatable")
     add("--blueprint", dest="blueprints", action="append", default=[], help="also race this one; repeatable")
-    add("--candidates", type=int, default=0, metavar="N", help="also race N of the plan's candidates")
+    add("--candidates", type=int, default=0, metavar="N", help="race N candidates, for each --blueprint if any")
     add("--invariant", action="store_true", help="also race batch_invariant=True")
     add("--precision", choices=("exact", "split", "fast"), default="exact")
     add("--channels-first", action="store_true", help="of convolutions; by default channels come last")

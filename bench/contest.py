@@ -44,7 +44,8 @@ def variants(case: Case, operands: Operands) -> dict[str, dict[str, Any]]:
     blueprints = list(case.settings.blueprints)
     if case.settings.candidates:
         with suppress(Exception):  # the default will fail in the same way, and be reported
-            blueprints += thinned(case.plan(operands).candidates)[: case.settings.candidates]
+            plans = [case.plan(operands, blueprint=keys) for keys in blueprints or [""]]
+            blueprints = [x for plan in plans for x in thinned(plan.candidates)[: case.settings.candidates]]
     options: dict[str, dict[str, Any]] = {OURS: {}}
     if case.settings.invariant:
         options[INVARIANT] = {"batch_invariant": True}

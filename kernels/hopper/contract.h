@@ -21,6 +21,7 @@
 #define SPECIALIZED_CONTRACT(X) /* all but the first are for its epilogue, staged_store.h */                 \
     X(NUMBER, WIDTHS)          /* 1 or MOST_WIDTHS: a tile's, from BLOCK_N down by WIDTH_STEP */             \
     X(NUMBER, SUBTILE_N)       /* the columns that a warp stores at a time */                                \
+    X(NUMBER, STAGING_BYTES)   /* a warp's: one subtile, or two for TMA */ \
     X(NUMBER, STORES_BY_TMA)                                                                                 \
     X(NUMBER, STORES_COLUMNS)  /* outputs have 16 bits, and aligned runs of COLUMN_RUN rows */               \
     X(NUMBER, PREFETCHED_ROWS) /* a bit for the slot of each input that is one row, such as a bias */        \
@@ -60,12 +61,11 @@ enum { CONSUMER_REGISTERS = 232, PRODUCER_REGISTERS = 40 };
 
 /* The arenas, in bytes. Whatever is swizzled starts at a multiple of SWIZZLE_PERIOD.
  *
- *     specialized   the ring's barriers | ping-pong's barriers | two staging buffers a consumer warp | stages
+ *     specialized   the ring's barriers | ping-pong's barriers | each consumer warp's staging | stages
  *     skinny        the ring's barriers | stages, and afterwards the tile's partial sums in their place */
 enum { MOST_STAGES = 32, BARRIER_BYTES = 8, RING_BARRIER_BYTES = 2 * MOST_STAGES * BARRIER_BYTES };
-enum { SWIZZLE_PERIOD = 8 * WIDEST_SWIZZLE, STAGING_BYTES = WARP_ROWS * WIDEST_SWIZZLE };
+enum { SWIZZLE_PERIOD = 8 * WIDEST_SWIZZLE };
 enum { TURN_BARRIERS = RING_BARRIER_BYTES, STAGING_START = SWIZZLE_PERIOD };
-enum { SPECIALIZED_STAGES_START = STAGING_START + CONSUMER_WARPS * 2 * STAGING_BYTES };
 enum { SKINNY_STAGES_START = SWIZZLE_PERIOD };
 
 /* Partial sums are rows of the output, read in vectors. A vector of padding spreads them over the banks. */

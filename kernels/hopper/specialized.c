@@ -114,14 +114,14 @@ specialized(PROBLEM_PARAMETERS, UNIFORM specialized_arguments given, UNIFORM ten
     OPEN_PROBLEM(p);
     const int warp = warp_id();
     if (warp == PRODUCER_WARP && is_elected()) prefetch_map(&a), prefetch_map(&b);
-    ring r = open_pipeline(&given.pipeline, arena, SPECIALIZED_STAGES_START, 0);
+    ring r = open_pipeline(&given.pipeline, arena, STAGING_START + CONSUMER_WARPS * STAGING_BYTES, 0);
     if (thread_id() < 2) barrier_init(turn_barrier(&r, thread_id()), TILE_WARPS);
     if (thread_id() < WARP_THREADS) publish_barriers();
     sync_blocks(r.peers);
 
     if (warp < CONSUMER_WARPS) {
         grow_registers(CONSUMER_REGISTERS);
-        SHARED u8 *buffers = arena + STAGING_START + warp * 2 * STAGING_BYTES;
+        SHARED u8 *buffers = arena + STAGING_START + warp * STAGING_BYTES;
         staging s = {buffers, 0, 0, given.pipeline.streamed_slots, {OUTPUT_MAP(out), OUTPUT_MAP(out2)}};
         if (warp == 0 && is_elected())
             UNROLLED(output, STORES_BY_TMA ? OUTPUTS : 0) prefetch_map(s.maps[output]);

@@ -1,5 +1,5 @@
 /* The epilogue of a warp that holds wgmma's sums. They leave in subtiles of WARP_ROWS by SUBTILE_N, through
- * two staging buffers that the warp has to itself: by TMA, or else by plain stores whose lanes run along the
+ * staging buffers that the warp has to itself: by TMA, or else by plain stores whose lanes run along the
  * output's fast side. Some inputs are prefetched into registers, to hide the wait for them. */
 #pragma once
 #include "epilogue.h"
@@ -79,8 +79,8 @@ FN void prefetch_inputs(const problem *p, tile first, prefetched *ahead) {
 FN SHARED u8 *claim_buffer(staging *s) {
     if (STORES_BY_TMA && is_elected()) await_box_stores(1);
     sync_warp();
-    s->next ^= 1;
-    return s->buffers + s->next * STAGING_BYTES;
+    s->next ^= STORES_BY_TMA;
+    return s->buffers + s->next * (STAGING_BYTES / 2);
 }
 
 /* Passes a fetched subtile through a buffer, so that word i pairs with sums 2i and 2i + 1. */

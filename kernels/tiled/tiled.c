@@ -37,6 +37,12 @@ FN void await_stage(void) {
     sync_block();
 }
 
+/* Plain loads start at the end of the step before. Within a step, the compiler would put them off to save registers. */
+FN void fetch_plain(const problem *p, supply a, supply b, SHARED u8 *arena, loader *of_a, loader *of_b) {
+    if (!A_IS_ASYNC) fetch(p, a, arena, of_a);
+    if (!B_IS_ASYNC) fetch(p, b, arena, of_b);
+}
+
 FN void fill_rings(const problem *p, supply a, supply b, SHARED u8 *arena, loader *of_a, loader *of_b) {
     ROLLED(i, GREATER(A_LEAD, B_LEAD)) {
         const int ahead = GREATER(A_LEAD, B_LEAD) - i;
@@ -48,6 +54,7 @@ FN void fill_rings(const problem *p, supply a, supply b, SHARED u8 *arena, loade
         if (ahead > 1) commit_copies();
 #endif
     }
+    fetch_plain(p, a, b, arena, of_a, of_b);
     await_stage();
 }
 
@@ -57,6 +64,7 @@ FN void advance_rings(const problem *p, supply a, supply b, SHARED u8 *arena, lo
     if (B_FETCHES_LATE) fetch(p, b, arena, of_b);
     deposit(a, arena, of_a);
     deposit(b, arena, of_b);
+    fetch_plain(p, a, b, arena, of_a, of_b);
     await_stage();
 }
 
@@ -85,8 +93,8 @@ FN void sum_slice(const problem *p, supply a, supply b, tile at, slice part, SHA
     tile_load(product.b, arena, in_b, 0, next.b);
     /* With one step even for k = 0, no barrier is conditional. */
     ROLLED(step, GREATER(part.steps, 1)) {
-        if (!A_FETCHES_LATE) fetch(p, a, arena, &of_a);
-        if (!B_FETCHES_LATE) fetch(p, b, arena, &of_b);
+        if (A_IS_ASYNC && !A_FETCHES_LATE) fetch(p, a, arena, &of_a);
+        if (B_IS_ASYNC && !B_FETCHES_LATE) fetch(p, b, arena, &of_b);
         UNROLLED(i, a.k / TILE_K(A_STAGE_TYPE) - 1) {
             const fragments now = next;
             tile_load(product.a, arena, in_a, (i + 1) * TILE_K(A_STAGE_TYPE), next.a);

@@ -8,6 +8,7 @@ bool tw_advance(tw_odometer *odometer) {
     int wheel = odometer->depth;
     odometer->depth = odometer->passed = 0;
     while (wheel-- > 0) {
+        odometer->turned = wheel + 1;
         if (++odometer->taken[wheel] < odometer->options[wheel]) return true;
         odometer->taken[wheel] = 0;
     }

@@ -18,6 +18,7 @@ enum { TW_MOST_CHOICES = 24 };
 typedef struct tw_odometer {
     int depth; /* choices that this candidate has made */
     int taken[TW_MOST_CHOICES], options[TW_MOST_CHOICES];
+    int turned;   /* the number, from 1, of the first choice in which it differs from the one before */
     int passed;   /* requirements that this candidate has met */
     int furthest; /* the number, from 1, of the requirement that `refusal` is about */
     char refusal[256];

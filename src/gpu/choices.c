@@ -16,8 +16,7 @@ static int invariant_split(const tw_search *search) {
 bool tw_choose_split(tw_search *search, int64_t tiles, int64_t steps, int64_t slots) {
     const tw_job *job = search->job;
     const int cluster = search->made.cluster;
-    const int blocks = tw_cluster_blocks(&search->made);
-    TW_REQUIRE(search, blocks == 1 || blocks <= search->chip->max_cluster, "a cluster has at most %d blocks",
+    TW_REQUIRE(search, cluster == 1 || cluster <= search->chip->max_cluster, "a cluster has at most %d blocks",
                search->chip->max_cluster);
     int splits[5] = {cluster}, count = 1;
     for (int waves = 1; waves < (int)TW_COUNT(splits) && tiles < 2 * slots; waves++) {

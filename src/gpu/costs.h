@@ -33,7 +33,8 @@ typedef struct tw_hopper_costs {
     double idle_boost;                   /* the clock is so much faster with all SMs idle */
     double idle_slack, ring_slack;       /* memory's losses to idle SMs, and to a short ring */
     double filling;                      /* the share of a ring's first loads that is waited for */
-    double store_price, off_line_store, off_sector_store, partial_sum_bytes;
+    double store_price, off_line_store, off_sector_store; /* what a stored byte costs more than a loaded one */
+    double partial_sum_bytes;
     double rereading; /* the share of an operand that comes from memory again, for each time that L2 is full */
     struct {
         /* For 128 elements: each byte, each subtile, each store by a thread, and each instruction. */

@@ -164,12 +164,13 @@ static void a_strided_data_gradient_multiplies_no_zeros(void **state) {
     for (int i = 0; i < 4; i++) assert_int_equal(plan->steps[i].step->problem.k, 5 * LIST(1, 2, 2, 4)[i]);
     tw_plan_destroy(plan);
 
-    /* The 256 phases of a patch embedding are one batch. */
+    /* The 256 phases of a patch embedding are one problem, whose columns are a row of a patch. */
     conv = (tw_convolution){.pass = TW_CONV_BACKWARD_DATA, .stride = LIST(16, 16)};
     assert_ok(plan_conv(F32(NULL, SHAPE(1, 5, 2, 2)), F32(NULL, SHAPE(5, 3, 16, 16)),
                         F32(NULL, SHAPE(1, 3, 32, 32)), conv, &plan));
     assert_int_equal(plan->step_count, 1);
-    assert_int_equal(plan->steps[0].step->problem.batches, 256);
+    assert_int_equal(plan->steps[0].step->problem.n, 16);
+    assert_int_equal(plan->steps[0].step->problem.batches, 3 * 16);
     tw_plan_destroy(plan);
 }
 

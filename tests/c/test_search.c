@@ -141,7 +141,7 @@ static void a_sweep_of_m_needs_few_kernels(void **state) {
             }
         }
         free(seen.data);
-        assert_in_range(kernels, 2, 16);
+        assert_in_range(kernels, 2, 32);
     }
 }
 

@@ -10,9 +10,6 @@
 /* Kernels count along each side in 32 bits, with room for a last tile that overhangs. */
 enum { LONGEST_SIDE = INT32_MAX - (1 << 20) };
 
-/* A spare candidate takes a further kernel or scratch, so it must promise this much more. */
-static const double SPARE_HANDICAP = 0.04;
-
 /* The problem as it stands, and swapped or folded: a convolution is never swapped. */
 typedef struct forms {
     tw_job plain, other;
@@ -75,7 +72,8 @@ static double copied_pixels(const tw_job *job) {
 }
 
 static bool decide(tw_search *search, const forms *jobs) {
-    const int routine = TW_CHOOSE_BELOW(search, routine, TW_ROUTINES);
+    /* The fastest come first, so that the others can be given up early. */
+    const int routine = TW_INFER(search, routine, TW_ROUTINES - 1 - tw_next_index(&search->odometer, TW_ROUTINES));
     const int swap =
         TW_CHOOSE_BELOW(search, swap, 1 + jobs->can_swap);
     TW_REQUIRE(search, !swap || jobs->can_swap, "swap=1 needs a problem whose rows are evenly spaced");
@@ -119,7 +117,7 @@ static double rank_of(const tw_search *search, const forms *jobs, double seconds
     const double tier =
         search->job->problem->batch_invariant && tw_is_float(search->job->sum_type) ? kind : 0;
     const bool is_spare = search->is_spare || search->made.split > search->made.cluster;
-    return log(seconds) + 1000 * expands_weights(search) + (is_spare ? SPARE_HANDICAP : 0) + 100 * tier +
+    return log(seconds * (is_spare ? TW_SPARE_HANDICAP : 1)) + 1000 * expands_weights(search) + 100 * tier +
            50 * is_over_budget(search, jobs);
 }
 
@@ -145,7 +143,7 @@ static tw_status check_limits(const tw_chip *chip, const tw_problem *problem) {
 tw_status tw_find_candidates(const tw_chip *chip, const tw_problem *problem, const char *keys,
                              tw_candidate *best, int most, int *count) {
     TW_TRY(check_limits(chip, problem));
-    tw_search search = {.chip = chip};
+    tw_search search = {.chip = chip, .bound = INFINITY};
     tw_blueprint blank;
     TW_TRY(tw_parse_blueprint(keys, &search.forced));
     TW_TRY(tw_parse_blueprint("", &blank));
@@ -158,6 +156,7 @@ tw_status tw_find_candidates(const tw_chip *chip, const tw_problem *problem, con
         if (!decide(&search, &jobs)) continue;
         const double seconds = search.seconds + detour_seconds(&search, &jobs);
         tw_offer(&shortlist, &(tw_candidate){rank_of(&search, &jobs, seconds), search.made, seconds});
+        if (shortlist.count == most) search.bound = exp(best[most - 1].rank);
     } while (tw_advance(&search.odometer));
     *count = shortlist.count;
     return tw_search_status(&search.odometer, &shortlist, keys);

@@ -34,18 +34,21 @@ pipeline_arguments tw_configure_ring(const tw_chip *chip, const tw_job *job, con
 
     tw_text wgmmas = {0};
     for (int i = 0; i < ring->widths; i++)
-        tw_list_wgmma(&wgmmas, (tw_wgmma){ring->most_columns - i * WIDTH_STEP, (tw_type)left->type, (tw_type)right->type,
-                                      left->major == TW_MN_MAJOR && !ring->gathers, right->major == TW_MN_MAJOR,
-                                      ring->record_bytes || ring->gathers});
-    TW_DEFINE(&pass->text, PIPELINE_CONTRACT, .BLOCK_M = blueprint->m, .BLOCK_N = ring->widths > 1 ? ring->most_columns : blueprint->n,
-              .BLOCK_K = blueprint->k, .TILE_WARPS = ring->warps, .ABREAST = ring->abreast, .LEFT = ring->left,
+        tw_list_wgmma(&wgmmas, (tw_wgmma){ring->most_columns - i * WIDTH_STEP, (tw_type)left->type,
+                                          (tw_type)right->type, left->major == TW_MN_MAJOR && !ring->gathers,
+                                          right->major == TW_MN_MAJOR, ring->record_bytes || ring->gathers});
+    TW_DEFINE(&pass->text, PIPELINE_CONTRACT, .BLOCK_M = blueprint->m,
+              .BLOCK_N = ring->widths > 1 ? ring->most_columns : blueprint->n, .BLOCK_K = blueprint->k,
+              .TILE_WARPS = ring->warps, .ABREAST = ring->abreast, .LEFT = ring->left,
               .A_BOXES = operand_code(job, &of[TW_A], ring, TW_A),
-              .B_BOXES = operand_code(job, &of[TW_B], ring, TW_B), .OPERAND_PARTS = tw_parts(left), .GATHERS = ring->gathers, .OUT_ALONG_M = tw_fast_side(job, TW_OUT) == TW_ROWS,
+              .B_BOXES = operand_code(job, &of[TW_B], ring, TW_B), .OPERAND_PARTS = tw_parts(left),
+              .GATHERS = ring->gathers, .OUT_ALONG_M = tw_fast_side(job, TW_OUT) == TW_ROWS,
               .DEQUANTIZES = ring->record_bytes > 0, .PROMOTES = ring->promotes,
               .RIGHT_SCALES = ring->right_scales,
               .IN_RUNS = tw_schedule_runs(pass, job, blueprint->k, job->sum_type), .WGMMAS = wgmmas);
 
-    pipeline_arguments own = {.stages = of[TW_A].stages, .stage_bytes = ring->stage_bytes,
+    pipeline_arguments own = {.stages = of[TW_A].stages,
+                              .stage_bytes = ring->stage_bytes,
                               .streamed_slots = streamed_slots(chip, job, blueprint)};
     for (int slot = TW_A; slot <= TW_B; slot++) {
         const tw_boxes *box = &ring->boxes[slot];

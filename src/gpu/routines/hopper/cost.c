@@ -23,68 +23,94 @@ static double combined(const double *limits, size_t count) {
     return sqrt(sqrt(sqrt(sum)));
 }
 
+static double cubic_norm(double a, double b) { return cbrt(a * a * a + b * b * b); }
+
 /* What one stage asks of a block's TMA unit, in clocks, and of its shared memory and of L2, in bytes. */
 typedef struct traffic {
     double issued, received, fetched;
 } traffic;
 
-static void add_operand(const tw_search *search, const tw_ring *ring, int slot, traffic *stage) {
+/* Without multicast. */
+static traffic traffic_of(const tw_search *search, const tw_ring *ring, int slot) {
     const tw_stage_costs *cost = &costs_of(search)->stage;
     const tw_job *job = search->job;
     const tw_supply *supply = &search->made.of[slot];
     const tw_boxes *box = &ring->boxes[slot];
     const bool is_records = slot == TW_B && ring->record_bytes;
-    const double boxes = (double)tw_parts(supply) * box->count, bytes = boxes * box->filled_lines * box->width,
-                 width = fmin(box->width, CACHE_LINE_BYTES), lines = bytes / width;
+    const double boxes = (double)tw_parts(supply) * box->count,
+                 bytes = boxes * box->filled_lines * box->width, width = fmin(box->width, CACHE_LINE_BYTES),
+                 lines = bytes / width;
     const int alignment =
         supply->repack || is_records ? CACHE_LINE_BYTES : tw_line_alignment(job, slot, supply->major);
     /* A pixel of an image is wanted by one block alone, and L2 is slower at that. */
-    const double pixel = slot == TW_B || !job->window_rank ? 0 : tw_k_is_filter(job) ? cost->pixel : cost->gradient_pixel;
+    const double pixel = slot == TW_B || !job->window_rank ? 0
+                         : tw_k_is_filter(job)             ? cost->pixel
+                                                           : cost->gradient_pixel;
     const int64_t run = tw_has_filter_along_k(job) ? job->k_axes[0] : job->k, k = search->made.k;
     const double ending = run % k && !is_records ? cost->last_line / (double)tw_ceil_div(run, k) : 0;
 
     /* Lines past the edge hold up the last tile of a row or column. */
-    const int64_t extent = slot == TW_A ? ring->m : job->n, side = slot == TW_A ? search->made.m : search->made.n;
+    const int64_t extent = slot == TW_A ? ring->m : job->n,
+                  side = slot == TW_A ? search->made.m : search->made.n;
     const int64_t tiles = tw_ceil_div(extent, side);
     const double past = is_records || box->filled_lines < box->lines
                             ? 0
                             : (double)(tiles * side - extent) / sqrt((double)tiles) * lines / (double)side;
-    stage->issued += boxes * cost->box + (lines * fmax(pixel, cost->line + ending) + past * cost->past_line) / box->peers;
-    stage->received += bytes;
     const double straddling = alignment >= width ? 1 : alignment == TMA_ALIGNMENT ? cost->off_sector : cost->off_line;
-    const double multicast_share = box->peers == 1 ? 1 : box->peers == 2 ? cost->of_two : cost->of_four;
-    stage->fetched += (bytes * straddling + lines * cost->narrow_line) * multicast_share;
+    return (traffic){boxes * cost->box + lines * fmax(pixel, cost->line + ending) + past * cost->past_line, bytes,
+                     bytes * straddling + lines * cost->narrow_line};
 }
 
 /* The wgmmas of one stage, each of which takes half a clock for each column. */
 static double wgmmas_of(const tw_search *search, const tw_ring *ring) {
     const int parts = tw_parts(&search->made.of[TW_A]), pairs = parts * (parts + 1) / 2;
-    return (double)pairs * ring->abreast * ring->left_rows / WGMMA_M * search->made.k * ring->element_bytes / WGMMA_K_BYTES;
+    return (double)pairs * ring->abreast * ring->left_rows / WGMMA_M * search->made.k * ring->element_bytes /
+           WGMMA_K_BYTES;
 }
 
-/* A wgmma reads 4 rows or columns of shared memory in a clock. */
-static double stage_clocks(const tw_search *search, const tw_ring *ring, double busy) {
+/* The clocks of one stage, given its traffic and the clocks that L2 and memory's latency allow. A wgmma reads
+ * 4 rows or columns of shared memory in a clock. */
+static double working_clocks(const tw_search *search, const tw_ring *ring, traffic stage, double l2,
+                             double latency) {
     const tw_stage_costs *cost = &costs_of(search)->stage;
     const tw_job *job = search->job;
-    const tw_blueprint *made = &search->made;
-    traffic stage = {0};
-    for (int slot = TW_A; slot <= TW_B; slot++) add_operand(search, ring, slot, &stage);
-    const double wgmmas = wgmmas_of(search, ring), pausing = ring->promotes ? cost->promoting : ring->gathers ? cost->gathering : 1;
+    const double wgmmas = wgmmas_of(search, ring), pausing = ring->promotes  ? cost->promoting
+                                                             : ring->gathers ? cost->gathering
+                                                                             : 1;
     const bool pauses_alone = (ring->promotes || ring->gathers) && ring->warps == WARPGROUP_WARPS;
     const double math = wgmmas * ring->columns / 2 * pausing * (pauses_alone ? cost->alone : 1);
     const double reading = wgmmas * ((ring->record_bytes ? 0 : WGMMA_M / 4.0) + ring->columns / 4.0);
     const double shared = reading * cost->shared_price + stage.received / cost->shared_write_rate;
-    const double per_wgmma = job->views[TW_B].scheme.block_cols == TW_RECORD_COLS ? cost->whole_record : cost->short_record;
-    const double dequantizing = ring->record_bytes ? cost->dequantizing + wgmmas * per_wgmma + math * cost->exposed_math : 0;
-    const double l2 = stage.fetched * busy / cost->l2_rate, latency = cost->latency / (made->of[TW_A].stages - 1);
+    const double per_wgmma =
+        job->views[TW_B].scheme.block_cols == TW_RECORD_COLS ? cost->whole_record : cost->short_record;
+    const double dequantizing =
+        ring->record_bytes ? cost->dequantizing + wgmmas * per_wgmma + math * cost->exposed_math : 0;
     const double receiving = stage.received / cost->receiving_rate;
     const double limits[] = {math, shared, dequantizing, stage.issued, receiving, l2, latency, cost->least};
-    const int peers = ring->boxes[TW_A].peers * ring->boxes[TW_B].peers;
-    const double waiting = peers == 1                    ? 0
-                           : tw_has_filter_along_k(job)  ? cost->multicast_taps
-                           : ring->boxes[TW_B].peers > 1 ? cost->multicast_b
-                                                         : cost->multicast_a;
-    return combined(limits, TW_COUNT(limits)) + cost->l2_power * l2 + cost->operand_power * reading + waiting + (peers == 4 ? cost->multicast_four : 0);
+    return combined(limits, TW_COUNT(limits)) + cost->l2_power * l2 + cost->operand_power * reading;
+}
+
+static double multicast_clocks(const tw_search *search, const tw_ring *ring, const traffic of[2], double busy, int a_peers, int b_peers) {
+    const tw_stage_costs *cost = &costs_of(search)->stage;
+    const double shares[] = {[1] = 1, [2] = cost->of_two, [4] = cost->of_four};
+    const traffic stage = {of[TW_A].issued / a_peers + of[TW_B].issued / b_peers, of[TW_A].received + of[TW_B].received,
+                           of[TW_A].fetched * shares[a_peers] + of[TW_B].fetched * shares[b_peers]};
+    const double waiting = a_peers * b_peers == 1               ? 0
+                           : tw_has_filter_along_k(search->job) ? cost->multicast_taps
+                           : b_peers > 1                        ? cost->multicast_b
+                                                                : cost->multicast_a;
+    return working_clocks(search, ring, stage, stage.fetched * busy / cost->l2_rate, cost->latency / (search->made.of[TW_A].stages - 1)) +
+           waiting + (a_peers * b_peers == 4 ? cost->multicast_four : 0);
+}
+
+static double stage_clocks(const tw_search *search, const tw_ring *ring, double busy) {
+    static const int MULTICASTS[][2] = {{1, 2}, {2, 1}, {2, 2}, {1, 4}, {4, 1}};
+    const traffic of[] = {traffic_of(search, ring, TW_A), traffic_of(search, ring, TW_B)};
+    const bool is_open = ring->left == TW_A && search->made.of[TW_A].multicast == TW_UNSET;
+    double clocks = multicast_clocks(search, ring, of, busy, ring->boxes[TW_A].peers, ring->boxes[TW_B].peers);
+    for (size_t i = 0; is_open && i < TW_COUNT(MULTICASTS); i++)
+        clocks = fmin(clocks, multicast_clocks(search, ring, of, busy, MULTICASTS[i][0], MULTICASTS[i][1]));
+    return clocks;
 }
 
 static double expression_cost(const tw_job *job) {
@@ -113,36 +139,68 @@ static workload workload_of(const tw_search *search, const tw_ring *ring, int64_
     return (workload){waves, busy, steps * stage_clocks(search, ring, busy)};
 }
 
-/* Memory passes each view once, and some of the operands again in each wave if L2 cannot keep them. The partial sums
- * of split-K mostly stay in L2. */
+/* Memory passes each view once, and some of the operands again in each wave if L2 cannot keep them. The
+ * partial sums of split-K mostly stay in L2. */
 static double memory_bytes(const tw_search *search, const workload *work) {
     const tw_hopper_costs *cost = costs_of(search);
     const tw_job *job = search->job;
     const int parts = search->made.split / search->made.cluster;
     const double a = tw_view_bytes(job, TW_A), b = tw_view_bytes(job, TW_B), kept = fmin(a, b);
-    double bytes = a + b + cost->rereading * (work->waves - 1) * kept * fmin(kept / (double)search->chip->l2_bytes, 1) / (double)(job->batches * parts);
-    if (parts > 1) return bytes + cost->partial_sum_bytes * (double)job->batches * (double)job->m * (double)job->n * parts;
+    double bytes = a + b +
+                   cost->rereading * (work->waves - 1) * kept *
+                       fmin(kept / (double)search->chip->l2_bytes, 1) / (double)(job->batches * parts);
+    if (parts > 1)
+        return bytes +
+               cost->partial_sum_bytes * (double)job->batches * (double)job->m * (double)job->n * parts;
     for (int slot = TW_OUT; slot <= tw_last_output(job); slot++) {
         const int alignment = tw_line_alignment(job, slot, tw_fast_side(job, slot));
-        const double price = alignment <= TMA_ALIGNMENT ? cost->off_sector_store : alignment < CACHE_LINE_BYTES ? cost->off_line_store : cost->store_price;
-        bytes += tw_view_bytes(job, slot) * price;
+        const double price = alignment <= TMA_ALIGNMENT     ? cost->off_sector_store
+                             : alignment < CACHE_LINE_BYTES ? cost->off_line_store
+                                                            : cost->store_price;
+        bytes += tw_view_bytes(job, slot) * (1 + price);
     }
     return bytes + tw_input_bytes(job);
 }
 
-/* The 3-norm of the SMs' time and memory's. Every ring asks for all its stages at once, and waits for some of that. */
+/* The 3-norm of the SMs' time and memory's. Every ring asks for all its stages at once, and waits for some of
+ * that. */
 static double seconds_of(const tw_search *search, const tw_ring *ring, const workload *work, double clocks) {
     const tw_hopper_costs *cost = costs_of(search);
     const double idle = fmax(1 - work->busy / search->chip->processors, 0);
-    const double slack = cost->idle_slack * idle + (work->waves > 1 ? cost->ring_slack / search->made.of[TW_A].stages : 0);
-    const double memory = memory_bytes(search, work) * (1 + slack) / (cost->bandwidth_share * search->chip->bytes_per_second);
+    const double slack =
+        cost->idle_slack * idle + (work->waves > 1 ? cost->ring_slack / search->made.of[TW_A].stages : 0);
+    const double memory =
+        memory_bytes(search, work) * (1 + slack) / (cost->bandwidth_share * search->chip->bytes_per_second);
     const double steps = work->waves * (double)tw_ceil_div(ring->steps, search->made.split);
     const double filling = cost->filling * memory * fmin(1, search->made.of[TW_A].stages / steps);
-    const double computing = clocks / (cost->clock_share * (1 + cost->idle_boost * idle) * search->chip->clock_hz) + filling;
-    return cbrt(computing * computing * computing + memory * memory * memory);
+    const double computing =
+        clocks / (cost->clock_share * (1 + cost->idle_boost * idle) * search->chip->clock_hz) + filling;
+    return cubic_norm(computing, memory);
 }
 
-double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int64_t tiles, tw_finishing finishing) {
+double tw_least_seconds(const tw_search *search, const tw_ring *ring, int64_t tiles) {
+    const tw_hopper_costs *cost = costs_of(search);
+    const tw_chip *chip = search->chip;
+    const bool is_skinny = search->made.routine == TW_SKINNY;
+    traffic stage = {0};
+    for (const tw_boxes *box = ring->boxes; box < ring->boxes + 2; box++)
+        stage.received += box->count * box->filled_lines * box->width;
+    const double waves = (double)tiles / chip->processors, busy = (double)tiles / ceil(waves);
+    const double l2 = stage.received * busy / cost->stage.l2_rate *
+                      (is_skinny ? 1 : fmin(cost->stage.of_two, cost->stage.of_four));
+    const double product = (double)ring->steps * working_clocks(search, ring, stage, l2, 0) /
+                           (cost->clock_share * (1 + cost->idle_boost) * chip->clock_hz);
+    const double memory = (tw_view_bytes(search->job, TW_A) + tw_view_bytes(search->job, TW_B)) /
+                          (cost->bandwidth_share * chip->bytes_per_second);
+    const double launch = 1e-6 * (is_skinny ? fmin(cost->skinny.launch_us, cost->skinny.shared_launch_us)
+                                            : cost->specialized.launch_us);
+    const double split =
+        cubic_norm(waves * product, memory) + (is_skinny ? 0 : 1e-6 * chip->costs->detour.sum_us);
+    return launch + fmin(cubic_norm(ceil(waves) * product, memory), waves < 2 ? split : INFINITY);
+}
+
+double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int64_t tiles,
+                              tw_finishing finishing) {
     const __auto_type cost = &costs_of(search)->specialized;
     const tw_job *job = search->job;
     const tw_blueprint *made = &search->made;
@@ -151,7 +209,9 @@ double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int6
 
     const bool is_partial = made->split > 1;
     const int bytes = tw_bytes(is_partial ? job->sum_type : job->views[TW_OUT].type);
-    const double by_threads = finishing.stores_columns && !is_partial ? cost->column_store : made->out_vector * bytes < 8 ? cost->plain_store / made->out_vector : 0;
+    const double by_threads = finishing.by_columns ? cost->column_store
+                              : made->out_vector * bytes < 8          ? cost->plain_store / made->out_vector
+                                                                      : 0;
     const double storing = cost->byte * bytes + cost->subtile / finishing.subtile_n + by_threads;
     const double computing = cost->instruction * (finishing.input_cost + expression_cost(job));
     const double element = is_partial ? storing : storing * (tw_last_output(job) - TW_OUT + 1) + computing;
@@ -161,14 +221,17 @@ double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int6
     const double ready = fmax(work.product, has_large_input(search) ? cost->input_latency : 0);
 
     /* Without ping-pong all blocks store at once, and wait for whatever their staging buffers do not hold. */
-    const double buffered = SPECIALIZED_STAGES_START - STAGING_START;
+    const double buffered = CONSUMER_WARPS * finishing.staging_bytes;
     const double turn = ready + cost->lone_epilogue * epilogue,
                  burst = fmax(0, elements * bytes - buffered) * work.busy / cost->store_rate;
-    const double clocks = made->ping_pong ? turn + (work.waves - 1) * fmax(work.product + cost->turn, turn / 2)
-                                          : work.waves * (ready + epilogue + burst);
+    const double clocks = made->ping_pong
+                              ? turn + (work.waves - 1) * fmax(work.product + cost->turn, turn / 2)
+                              : work.waves * (ready + epilogue + burst);
     /* Finding a tile and asking for it take time however small it is. */
-    const double walking = (made->ping_pong ? cost->ping_pong_walk : cost->walk) * work.waves / search->chip->clock_hz;
-    return 1e-6 * (cost->launch_us + cost->peer_us * (cluster - 1)) + fmax(seconds_of(search, ring, &work, clocks), walking);
+    const double walking =
+        (made->ping_pong ? cost->ping_pong_walk : cost->walk) * work.waves / search->chip->clock_hz;
+    return 1e-6 * (cost->launch_us + cost->peer_us * (cluster - 1)) +
+           fmax(seconds_of(search, ring, &work, clocks), walking);
 }
 
 double tw_skinny_seconds(const tw_search *search, const tw_ring *ring, int64_t tiles, bool leaves_room) {
@@ -176,13 +239,18 @@ double tw_skinny_seconds(const tw_search *search, const tw_ring *ring, int64_t t
     const tw_blueprint *made = &search->made;
     const workload work = workload_of(search, ring, tiles, made->cluster);
     const bool is_sideways = made->split == made->cluster && tw_fast_side(search->job, TW_OUT) == TW_ROWS;
-    const double storing = (is_sideways ? cost->sideways_store : cost->store / made->out_vector) + expression_cost(search->job) / 128 +
+    const double storing = (is_sideways ? cost->sideways_store : cost->store / made->out_vector) +
+                           expression_cost(search->job) / 128 +
                            (has_large_input(search) ? cost->large_input : 0);
     const double element = (made->cluster > 1 ? cost->from_peers : 0) + storing / made->cluster;
     const double rows = (double)tw_min(made->m, search->job->m);
-    const double finish = cost->finish + made->n * (made->m * cost->partial_sum + rows * element) * CONSUMER_WARPS / ring->warps;
-    /* With room for two blocks, most of one's start and finish hide under the other's product, even in the next kernel. */
-    const double clocks = work.waves * work.product + finish * (1 + (work.waves - 1) * (leaves_room ? cost->exposed_finish : 1));
-    const double launch_us = (leaves_room ? cost->shared_launch_us : cost->launch_us) + cost->peer_us * (made->cluster - 1);
+    const double finish = cost->finish + made->n * (made->m * cost->partial_sum + rows * element) *
+                                             CONSUMER_WARPS / ring->warps;
+    /* With room for two blocks, most of one's start and finish hide under the other's product, even in the
+     * next kernel. */
+    const double clocks = work.waves * work.product +
+                          finish * (1 + (work.waves - 1) * (leaves_room ? cost->exposed_finish : 1));
+    const double launch_us =
+        (leaves_room ? cost->shared_launch_us : cost->launch_us) + cost->peer_us * (made->cluster - 1);
     return 1e-6 * launch_us + seconds_of(search, ring, &work, clocks);
 }

@@ -27,18 +27,18 @@ enum { OTHER_REGISTERS = 32 }; /* that a consumer thread needs besides those for
 /* An operand's share of a stage: `count` boxes of `lines` lines of `width` bytes, in `bytes` in all. */
 typedef struct tw_boxes {
     int width, lines, count, bytes; /* the bytes are of all parts */
-    int filled_lines; /* those of a box that are loaded */
-    int peers;        /* the blocks that load it together */
+    int filled_lines;               /* those of a box that are loaded */
+    int peers;                      /* the blocks that load it together */
 } tw_boxes;
 
 /* The ring of pipeline stages that follows from a job and its blueprint. */
 typedef struct tw_ring {
-    int left;               /* the operand on wgmma's 64-row side */
-    int warps;              /* that multiply one tile */
-    int abreast;            /* the warpgroups among them that share their rows */
-    int left_rows, columns; /* the tile's sides, as wgmma sees them */
+    int left;                 /* the operand on wgmma's 64-row side */
+    int warps;                /* that multiply one tile */
+    int abreast;              /* the warpgroups among them that share their rows */
+    int left_rows, columns;   /* the tile's sides, as wgmma sees them */
     int widths, most_columns; /* one kernel serves this many values of `columns`, up to this one */
-    int64_t m;              /* the job's, with any idle channels */
+    int64_t m;                /* the job's, with any idle channels */
     int element_bytes, stage_bytes;
     int64_t steps; /* the stages that k takes; a convolution starts a new one at each tap */
     tw_boxes boxes[2];
@@ -54,14 +54,16 @@ static inline bool tw_has_filter_along_k(const tw_job *job) {
 }
 
 /* The operand on wgmma's side of 64 rows. */
-static inline int tw_left_slot(const tw_blueprint *blueprint) { return blueprint->routine == TW_SKINNY ? TW_B : TW_A; }
+static inline int tw_left_slot(const tw_blueprint *blueprint) {
+    return blueprint->routine == TW_SKINNY ? TW_B : TW_A;
+}
 
 /* Decides the tile's kind, and each operand's type, major and repacking. */
 bool tw_decide_operands(tw_search *search);
 /* The largest power of two, up to a cache line, that divides the bytes between a view's lines. */
 int tw_line_alignment(const tw_job *job, int slot, int major);
 
-/* Once m, n, the warps and any multicast are chosen: decides k and the swizzles. A stage holds 128 bytes of
+/* Once m, n and the warps are chosen: decides k and the swizzles. A stage holds 128 bytes of
  * k, `depth` times where k allows. */
 bool tw_decide_ring(tw_search *search, int depth, tw_ring *ring);
 /* Decides on as many stages as `wanted` bytes hold, and checks that they fit in `room`. */
@@ -73,13 +75,17 @@ pipeline_arguments tw_configure_ring(const tw_chip *chip, const tw_job *job, con
 
 /* The SMs that clusters of this many blocks can fill. */
 int64_t tw_usable_processors(const tw_chip *chip, int cluster);
+/* No multicast and no split make a ring's kernel faster than this. */
+double tw_least_seconds(const tw_search *search, const tw_ring *ring, int64_t tiles);
 /* How `specialized` ends a tile. */
 typedef struct tw_finishing {
-    int subtile_n;
-    bool stores_columns;
+    int subtile_n, staging_bytes; /* the bytes are a warp's */
+    bool by_tma, by_columns;
     double input_cost; /* about how many instructions it takes to read one element's inputs */
 } tw_finishing;
 
-double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int64_t tiles, tw_finishing finishing);
+/* Until the multicasts are chosen, this is the least that any of them would give. */
+double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int64_t tiles,
+                              tw_finishing finishing);
 /* With `leaves_room`, a second block fits on the SM. */
 double tw_skinny_seconds(const tw_search *search, const tw_ring *ring, int64_t tiles, bool leaves_room);

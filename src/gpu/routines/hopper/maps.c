@@ -41,7 +41,8 @@ bool tw_can_map_window(const tw_job *job) {
 
 static bool map_image(const tw_job *job, int major, tw_map_layout *layout) {
     const int filter = tw_filter_side(job);
-    add_axis(layout, tw_side_axes(job, TW_A, filter)[0] - job->idle_channels, tw_side_strides(job, TW_A, filter)[0]);
+    add_axis(layout, tw_side_axes(job, TW_A, filter)[0] - job->idle_channels,
+             tw_side_strides(job, TW_A, filter)[0]);
     for (int axis = 0; axis < job->window_rank; axis++) {
         const walk w = walk_along(job, axis);
         add_axis(layout, job->window[axis].size, job->window[axis].stride);

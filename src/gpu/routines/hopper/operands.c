@@ -44,13 +44,16 @@ static bool decide_operand(tw_search *search, int slot, tw_type type) {
     const int lying = can_transpose && !job->views[slot].scheme.order ? tw_fast_side(job, slot) : TW_K_MAJOR;
     const int channels = tw_filter_side(job), sides[] = {is_image ? channels : lying, TW_K_MAJOR};
     /* To gather tf32 costs something too, so a small operand may be better transposed by a copy. */
-    const int major = TW_CHOOSE_FROM(search, of[slot].major, sides, 1 + (!is_image && !is_half && lying != TW_K_MAJOR));
-    TW_REQUIRE(search, major == TW_K_MAJOR || can_transpose, "%s.major=mn needs a 16-bit type in wgmma, or tf32 on its left", name);
+    const int major =
+        TW_CHOOSE_FROM(search, of[slot].major, sides, 1 + (!is_image && !is_half && lying != TW_K_MAJOR));
+    TW_REQUIRE(search, major == TW_K_MAJOR || can_transpose,
+               "%s.major=mn needs a 16-bit type in wgmma, or tf32 on its left", name);
     TW_REQUIRE(search, !is_image || major == channels, "an image is loaded along its channels");
 
     tw_map_layout layout;
     const bool is_ready = tw_storage_type(job->views[slot].type) == tw_storage_type(type) &&
-                          job->exprs[slot].count == 0 && tw_parts(&search->made.of[slot]) == 1 && tw_map_view(job, slot, major, &layout);
+                          job->exprs[slot].count == 0 && tw_parts(&search->made.of[slot]) == 1 &&
+                          tw_map_view(job, slot, major, &layout);
     const bool is_records = slot == TW_B && is_half && may_dequantize(search);
     const bool is_scaled = job->views[slot].scheme.order && tw_type_size(type) == 1;
     /* TMA is slow on lines that straddle sectors, so a copy can pay for itself. */
@@ -67,7 +70,8 @@ static bool decide_operand(tw_search *search, int slot, tw_type type) {
  * products that this leaves out would count for more than f32's own rounding. */
 static bool split_operands(tw_search *search, tw_type types[2]) {
     const tw_job *job = search->job;
-    if (!job->problem->may_split || job->problem->k < SHORTEST_SPLIT_SUM || job->sum_type != TW_F32 || job->views[TW_A].scheme.order || job->views[TW_B].scheme.order)
+    if (!job->problem->may_split || job->problem->k < SHORTEST_SPLIT_SUM || job->sum_type != TW_F32 ||
+        job->views[TW_A].scheme.order || job->views[TW_B].scheme.order)
         return false;
     types[TW_A] = types[TW_B] = TW_BF16;
     search->made.of[TW_A].parts = search->made.of[TW_B].parts = SPLIT_PARTS;
@@ -79,7 +83,9 @@ bool tw_decide_operands(tw_search *search) {
     tw_type types[2] = {fp8_codes(job, TW_A), fp8_codes(job, TW_B)};
     TW_REQUIRE(search, search->chip->has_tensor_maps && tw_unit_rate(search->chip, TW_WGMMA, TW_F16),
                "the %s routine needs sm_90", tw_routine_name(search->made.routine));
-    TW_REQUIRE(search, (types[TW_A] && types[TW_B]) || tw_tensor_core_types(job, types) || split_operands(search, types),
+    TW_REQUIRE(search,
+               (types[TW_A] && types[TW_B]) || tw_tensor_core_types(job, types) ||
+                   split_operands(search, types),
                "wgmma cannot multiply %s by %s", tw_type_name(tw_operand_type(job, TW_A)),
                tw_type_name(tw_operand_type(job, TW_B)));
     /* Records are dequantized in units that keep them within f16's range. */

@@ -32,8 +32,9 @@ static int fast_bytes(const tw_blueprint *blueprint, int slot) {
  * several widths, if a narrower tile only loads fewer lines of one box. */
 static bool has_widths(const tw_job *job, const tw_blueprint *blueprint) {
     return blueprint->routine == TW_SPECIALIZED && blueprint->swap && blueprint->warps_n == 1 &&
-           tw_fast_side(job, TW_OUT) == TW_ROWS && element_bytes(blueprint) == 2 && tw_parts(&blueprint->of[TW_B]) == 1 &&
-           blueprint->of[TW_B].major == TW_K_MAJOR && fast_bytes(blueprint, TW_B) == blueprint->of[TW_B].swizzle;
+           tw_fast_side(job, TW_OUT) == TW_ROWS && element_bytes(blueprint) == 2 &&
+           tw_parts(&blueprint->of[TW_B]) == 1 && blueprint->of[TW_B].major == TW_K_MAJOR &&
+           fast_bytes(blueprint, TW_B) == blueprint->of[TW_B].swizzle;
 }
 
 /* TMA fills lines past the edge slowly, so a box loads no more lines than the operand has rows. What the
@@ -47,14 +48,17 @@ static tw_boxes boxes_of(const tw_job *job, const tw_blueprint *blueprint, int s
     if (slot == TW_B && has_records(job, blueprint))
         box = (tw_boxes){record_bytes(job->views[slot].scheme), 1, blueprint->n / TW_RECORD_ROWS, .peers = 1};
     const bool may_shrink = supply->major == TW_K_MAJOR && box.peers == 1;
-    if (slot == TW_B && has_widths(job, blueprint)) box.lines = (int)tw_round_up(box.lines, (int64_t)8 * box.peers);
+    if (slot == TW_B && has_widths(job, blueprint))
+        box.lines = (int)tw_round_up(box.lines, (int64_t)8 * box.peers);
     box.filled_lines = may_shrink ? (int)tw_min(box.lines, slot == TW_A ? job->m : job->n) : box.lines;
-    box.bytes = (int)tw_round_up((int64_t)tw_parts(supply) * box.count * box.lines * box.width, SWIZZLE_PERIOD);
+    box.bytes =
+        (int)tw_round_up((int64_t)tw_parts(supply) * box.count * box.lines * box.width, SWIZZLE_PERIOD);
     return box;
 }
 
 tw_ring tw_ring_of(const tw_job *job, const tw_blueprint *blueprint) {
-    tw_ring ring = {.left = tw_left_slot(blueprint), .warps = blueprint->warps_m * blueprint->warps_n,
+    tw_ring ring = {.left = tw_left_slot(blueprint),
+                    .warps = blueprint->warps_m * blueprint->warps_n,
                     .element_bytes = element_bytes(blueprint)};
     ring.abreast = ring.left == TW_A ? blueprint->warps_n : 1;
     ring.m = job->m + job->m / job->m_axes[0] * tw_idle_channels(job, &blueprint->of[TW_A]);
@@ -74,30 +78,36 @@ tw_ring tw_ring_of(const tw_job *job, const tw_blueprint *blueprint) {
     const bool has_scales =
         is_fp8 && (is_quantized(job, blueprint, TW_A) || is_quantized(job, blueprint, TW_B));
     ring.promotes = has_scales || (is_fp8 && !job->problem->fast) || tw_parts(&blueprint->of[TW_A]) > 1;
-    const int sums = WGMMA_M * ring.most_columns / WARPGROUP_THREADS; /* a thread's of one wgmma, in two rows */
+    const int sums =
+        WGMMA_M * ring.most_columns / WARPGROUP_THREADS; /* a thread's of one wgmma, in two rows */
     ring.right_scales = has_scales && job->views[!ring.left].scheme.block_rows % ring.columns ? sums / 2 : 1;
-    ring.registers = ring.left_rows * ring.abreast / (WARP_ROWS * ring.warps) * sums + (ring.promotes ? sums : 0) + (ring.gathers ? GATHERING_REGISTERS : 0) +
+    ring.registers = ring.left_rows * ring.abreast / (WARP_ROWS * ring.warps) * sums +
+                     (ring.promotes ? sums : 0) + (ring.gathers ? GATHERING_REGISTERS : 0) +
                      (has_scales ? SCALE_REGISTERS * (1 + ring.right_scales) : 0) +
                      (ring.record_bytes ? DEQUANTIZING_REGISTERS : 0);
     return ring;
 }
 
-/* 128 bytes, or 64 or 32 if that spares loading a fifth or more in zeros past the end of k. Parts are padded to no
- * more than 64. */
+/* 128 bytes, or 64 or 32 if that spares loading a fifth or more in zeros past the end of k. Parts are padded
+ * to no more than 64. */
 static int usual_k(const tw_job *job, const tw_blueprint *blueprint) {
     if (has_records(job, blueprint)) return TW_RECORD_COLS;
     const int64_t run = run_of_k(job) * element_bytes(blueprint);
     const bool halves =
         tw_round_up(run, 64) * 5 <= tw_round_up(run, 128) * 4 && (run <= 64 || job->window_rank);
-    return (run <= 32 ? 32 : halves || tw_parts(&blueprint->of[TW_A]) > 1 ? 64 : 128) / element_bytes(blueprint);
+    return (run <= 32                                      ? 32
+            : halves || tw_parts(&blueprint->of[TW_A]) > 1 ? 64
+                                                           : 128) /
+           element_bytes(blueprint);
 }
 
 static bool decide_swizzle(tw_search *search, int slot) {
     const tw_job *job = search->job;
     const tw_blueprint *made = &search->made;
-    /* Lines of k must be whole, and so must those of a tap, or of a warpgroup that has some of the columns. Other
-     * lines may overhang the tile. */
-    const bool is_mn_major = made->of[slot].major == TW_MN_MAJOR, has_taps = is_mn_major && slot == TW_A && job->window_rank;
+    /* Lines of k must be whole, and so must those of a tap, or of a warpgroup that has some of the columns.
+     * Other lines may overhang the tile. */
+    const bool is_mn_major = made->of[slot].major == TW_MN_MAJOR,
+               has_taps = is_mn_major && slot == TW_A && job->window_rank;
     const int abreast = is_mn_major && slot == TW_B && tw_left_slot(made) == TW_A ? made->warps_n : 1;
     const bool may_overhang = is_mn_major && !has_taps && abreast == 1;
     const int whole = fast_bytes(made, slot) / abreast, widest = (int)tw_min(whole & -whole, WIDEST_SWIZZLE);
@@ -108,7 +118,8 @@ static bool decide_swizzle(tw_search *search, int slot) {
         while (widths[1] < tw_min(tap, widest)) widths[1] *= 2;
     }
     if (widths[0] == UNSWIZZLED_WIDTH) widths[0] = 0;
-    const int swizzle = TW_CHOOSE_FROM(search, of[slot].swizzle, widths, 1 + (widths[1] > tw_max(widths[0], UNSWIZZLED_WIDTH)));
+    const int swizzle = TW_CHOOSE_FROM(search, of[slot].swizzle, widths,
+                                       1 + (widths[1] > tw_max(widths[0], UNSWIZZLED_WIDTH)));
     const int width = swizzle ? swizzle : UNSWIZZLED_WIDTH;
     TW_REQUIRE(search, swizzle == 0 || swizzle == 32 || swizzle == 64 || swizzle == 128,
                "a swizzle is 0, 32, 64 or 128, not %d", swizzle);
@@ -134,18 +145,13 @@ bool tw_decide_ring(tw_search *search, int depth, tw_ring *ring) {
     const int unit = job->sum_type == TW_I32 && ring->columns > 32 ? 16 : 8; /* the steps of wgmma's n */
     const int stacked = ring->warps / ring->abreast;
     TW_REQUIRE(search, ring->left_rows % (WARP_ROWS * stacked) == 0,
-               "%s=%d is no multiple of %d, for %d warps", left, ring->left_rows, WARP_ROWS * stacked, stacked);
+               "%s=%d is no multiple of %d, for %d warps", left, ring->left_rows, WARP_ROWS * stacked,
+               stacked);
     TW_REQUIRE(search, ring->abreast == 1 || !ring->promotes, "promoted sums need warps_n=1");
     TW_REQUIRE(search, ring->columns % unit == 0, "wgmma needs %s to be a multiple of %d, not %d", right,
                unit, ring->columns);
     TW_REQUIRE(search, k == usual || (!ring->promotes && !ring->record_bytes),
                "quantized operands, parts and exact fp8 sums need k=%d", usual);
-    for (int slot = TW_A; slot <= TW_B; slot++) {
-        const tw_boxes *box = &ring->boxes[slot];
-        TW_REQUIRE(search, box->peers == 1 || box->lines % (8 * box->peers) == 0,
-                   "%s.multicast=%d cannot deal out %d lines in eights", tw_operand_name(slot), box->peers,
-                   box->lines);
-    }
     return true;
 }
 

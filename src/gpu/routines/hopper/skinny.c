@@ -37,7 +37,7 @@ static bool borrows_registers(const tw_ring *ring) {
 
 static bool choose_tile(tw_search *search) {
     const tw_job *job = search->job;
-    
+
     int fitting = 8;
     while (fitting < job->m && fitting < 128) fitting *= 2;
     const int tallest = (int)tw_round_up(tw_ceil_div(job->m, tw_ceil_div(job->m, 256)), 32);
@@ -62,6 +62,10 @@ static bool decide(tw_search *search) {
     TW_REQUIRE(search, ring.registers <= registers,
                "the sums take %d registers a thread, and there are %d for them", ring.registers, registers);
 
+    const int64_t tiles = job->batches * tw_ceil_div(ring.m, made->m) * tw_ceil_div(job->n, made->n);
+    search->is_spare = made->n > 128 && !ring.record_bytes && !job->window_rank;
+    if (TW_IS_HOPELESS(search, tw_least_seconds(search, &ring, tiles))) return false;
+
     const int whole = chip->shared_per_block - SKINNY_STAGES_START, half = half_room(chip);
     /* The ring may take all of shared memory, half, or a quarter if that holds three stages. */
     const bool is_free =
@@ -72,7 +76,6 @@ static bool decide(tw_search *search) {
     if (!tw_decide_stages(search, &ring, wanted, whole)) return false;
     TW_REQUIRE(search, partial_sum_bytes(made) <= whole, "the tile's sums do not fit in shared memory");
 
-    const int64_t tiles = job->batches * tw_ceil_div(ring.m, made->m) * tw_ceil_div(job->n, made->n);
     static const int CLUSTERS[] = {1, 2, 3, 4, 5, 6, 8};
     int sizes = 1;
     const int64_t most_blocks = job->problem->batch_invariant ? INT64_MAX : 2 * (int64_t)chip->processors;
@@ -83,9 +86,6 @@ static bool decide(tw_search *search) {
         !tw_infer_out_vector(search, SUM_VECTOR))
         return false;
     tw_infer_band(search, made->m, made->n, chip->processors);
-    const bool rereads_weights =
-        made->m < tw_min(job->m, 128) && tw_view_bytes(job, TW_B) > (double)chip->l2_bytes / 4;
-    search->is_spare = rereads_weights || (made->n > 128 && !ring.record_bytes && !job->window_rank);
     search->seconds =
         tw_skinny_seconds(search, &ring, tiles, may_share(chip, &ring, made, made->of[TW_A].stages));
     return true;

@@ -10,8 +10,6 @@ static int widest_output(const tw_job *job) {
     return (int)tw_max(tw_bytes(job->views[TW_OUT].type), tw_bytes(job->views[TW_OUT2].type));
 }
 
-static int subtile_n(int n, int bytes) { return (int)tw_min(n & -n, WIDEST_SWIZZLE / tw_max(bytes, 2)); }
-
 static bool stores_by_tma(const tw_job *job, int vector) {
     for (int slot = TW_OUT; slot <= tw_last_output(job); slot++) {
         const int whole = TMA_ALIGNMENT / tw_bytes(job->views[slot].type);
@@ -24,7 +22,8 @@ static bool stores_by_tma(const tw_job *job, int vector) {
 
 static bool stores_columns(const tw_job *job) {
     for (int slot = TW_OUT; slot <= tw_last_output(job); slot++)
-        if (tw_bytes(job->views[slot].type) != 2 || tw_widest_vector(job, slot, TW_ROWS) < COLUMN_RUN) return false;
+        if (tw_bytes(job->views[slot].type) != 2 || tw_widest_vector(job, slot, TW_ROWS) < COLUMN_RUN)
+            return false;
     return true;
 }
 
@@ -52,6 +51,19 @@ static prefetched choose_prefetched(const tw_job *job) {
     return ahead;
 }
 
+/* Partial sums are taken to leave by TMA, which needs the most room. Columns gain nothing from a wide subtile. */
+static tw_finishing finishing_of(const tw_job *job, const tw_ring *ring, const prefetched *ahead, int vector, bool is_partial) {
+    tw_finishing made = {.by_tma = is_partial || stores_by_tma(job, vector)};
+    made.by_columns = !made.by_tma && stores_columns(job);
+    const int bytes = is_partial ? SUM_BYTES : (int)tw_max(widest_output(job), 2), n = ring->most_columns;
+    made.subtile_n = (int)tw_min(n & -n, WIDEST_SWIZZLE / bytes / (made.by_columns ? 2 : 1));
+    made.staging_bytes = (made.by_tma ? 2 : 1) * WARP_ROWS * made.subtile_n * bytes;
+    made.input_cost = 2.0 * ahead->row_count + (ahead->matrix ? 3 : 0) + 10.0 * ahead->others;
+    return made;
+}
+
+static int stages_start(const tw_finishing *finishing) { return STAGING_START + CONSUMER_WARPS * finishing->staging_bytes; }
+
 /* The registers that are left for the sums and the prefetched matrix. */
 static int data_registers(const tw_job *job, const prefetched *ahead, int n) {
     return CONSUMER_REGISTERS - OTHER_REGISTERS - ahead->row_count * (int)tw_ceil_div(n, WARP_THREADS) -
@@ -60,13 +72,21 @@ static int data_registers(const tw_job *job, const prefetched *ahead, int n) {
 }
 
 /* Blocks that lie side by side share A, and those one below the other B. */
-static bool choose_multicast(tw_search *search, int64_t down, int64_t across) {
+static bool choose_multicast(tw_search *search, int64_t down, int64_t across, tw_ring *ring) {
     static const int PEERS[] = {1, 2, 4};
     const int of_b = TW_CHOOSE_FROM(search, of[TW_B].multicast, PEERS, 1 + (down >= 2) + (down >= 4));
     const int of_a = TW_CHOOSE_FROM(search, of[TW_A].multicast, PEERS,
                                     1 + (across >= 2 && of_b <= 2) + (across >= 4 && of_b == 1));
     TW_REQUIRE(search, of_a != 3 && of_b != 3 && of_a * of_b <= 4,
                "a.multicast and b.multicast must be 1, 2 or 4, and so must their product");
+    TW_REQUIRE(search, of_a * of_b == 1 || of_a * of_b <= search->chip->max_cluster, "a cluster has at most %d blocks", search->chip->max_cluster);
+    if (of_a * of_b > 1) *ring = tw_ring_of(search->job, &search->made);
+    for (int slot = TW_A; slot <= TW_B; slot++) {
+        const tw_boxes *box = &ring->boxes[slot];
+        TW_REQUIRE(search, box->peers == 1 || box->lines % (8 * box->peers) == 0,
+                   "%s.multicast=%d cannot deal out %d lines in eights", tw_operand_name(slot), box->peers,
+                   box->lines);
+    }
     return true;
 }
 
@@ -83,7 +103,8 @@ static int choose_width(tw_search *search, int unit) {
     enum { WIDEST = 256, NARROWEST = 32 };
     int widths[WIDEST / WIDTH_STEP], count = 0;
     for (int64_t most = WIDEST; most >= NARROWEST; most = widths[count++] - unit * (1 + (most <= 128)))
-        widths[count] = (int)tw_round_up(tw_ceil_div(search->job->n, tw_ceil_div(search->job->n, most)), unit);
+        widths[count] =
+            (int)tw_round_up(tw_ceil_div(search->job->n, tw_ceil_div(search->job->n, most)), unit);
     return TW_CHOOSE_FROM(search, n, widths, count);
 }
 
@@ -98,8 +119,9 @@ static bool choose_tile(tw_search *search) {
     made->cluster = 1;
     const int least = WARP_ROWS * made->warps_m;
     TW_CHOOSE(search, m, least, abreast > 1 ? 3 * least : 2 * least);
-    const bool is_fine = made->swap && abreast == 1 && made->of[TW_B].major == TW_K_MAJOR && tw_bytes(made->of[TW_B].type) == 2 &&
-                         tw_parts(&made->of[TW_B]) == 1 && tw_fast_side(search->job, TW_OUT) == TW_ROWS;
+    const bool is_fine = made->swap && abreast == 1 && made->of[TW_B].major == TW_K_MAJOR &&
+                         tw_bytes(made->of[TW_B].type) == 2 && tw_parts(&made->of[TW_B]) == 1 &&
+                         tw_fast_side(search->job, TW_OUT) == TW_ROWS;
     choose_width(search, is_fine ? WIDTH_STEP : 16 * abreast);
     return true;
 }
@@ -110,31 +132,35 @@ static bool decide(tw_search *search) {
     if (!tw_decide_operands(search) || !choose_tile(search)) return false;
     const int m = made->m, n = made->n;
     tw_ring ring;
-    if (!choose_multicast(search, tw_ceil_div(job->m, m), tw_ceil_div(job->n, n)) || !tw_decide_ring(search, 1, &ring)) return false;
-    TW_REQUIRE(search, ring.most_columns % 16 == 0 && n % made->warps_n == 0, "n=%d is no multiple of %d", n, 16 * made->warps_n);
+    if (!tw_decide_ring(search, 1, &ring)) return false;
+    TW_REQUIRE(search, ring.most_columns % 16 == 0 && n % made->warps_n == 0, "n=%d is no multiple of %d", n,
+               16 * made->warps_n);
     const int64_t down = tw_ceil_div(ring.m, m), across = tw_ceil_div(job->n, n);
     const prefetched ahead = choose_prefetched(job);
     const int registers = data_registers(job, &ahead, ring.columns);
     /* A forced tile may spill the sums that only its kernel's wider tiles have. */
-    const int spilled = search->forced.n == TW_UNSET ? 0 : m * (ring.most_columns - ring.columns) / (WARP_THREADS * ring.warps);
+    const int spilled = search->forced.n == TW_UNSET
+                            ? 0
+                            : m * (ring.most_columns - ring.columns) / (WARP_THREADS * ring.warps);
     TW_REQUIRE(search, ring.registers <= registers + spilled,
                "the sums take %d registers a thread, and there are %d for them", ring.registers, registers);
-    const int room = search->chip->shared_per_block - SPECIALIZED_STAGES_START;
-    if (!tw_decide_stages(search, &ring, room, room)) return false;
+    search->is_spare = !job->window_rank && !ring.promotes && !is_usual(made, &ring);
+    const int64_t least_tiles = job->batches * down * across;
+    if (TW_IS_HOPELESS(search, tw_least_seconds(search, &ring, least_tiles)) ||
+        !tw_choose_split(search, least_tiles, ring.steps, search->chip->processors) || !tw_infer_out_vector(search, MOST_OUT_VECTOR))
+        return false;
+    const tw_finishing finishing = finishing_of(job, &ring, &ahead, made->out_vector, made->split > 1);
+    const int room = search->chip->shared_per_block - stages_start(&finishing);
+    if (!tw_decide_stages(search, &ring, room, room) ||
+        TW_IS_HOPELESS(search, tw_specialized_seconds(search, &ring, least_tiles, finishing)) ||
+        !choose_multicast(search, down, across, &ring) || !tw_decide_stages(search, &ring, room, room))
+        return false;
 
     const int wide = made->of[TW_A].multicast, tall = made->of[TW_B].multicast;
-    const int64_t tiles = job->batches * tw_round_up(down, tall) * tw_round_up(across, wide);
-    const int64_t processors = tw_usable_processors(search->chip, wide * tall);
-    if (!tw_choose_split(search, tiles, ring.steps, processors) ||
-        !tw_infer_out_vector(search, MOST_OUT_VECTOR))
-        return false;
-    TW_REQUIRE(search, made->split == 1 || ring.widths == 1 || n % tw_max(16, (int64_t)8 * tall) == 0, "a split needs n to be a multiple of 16, and of 8 for each block that multicasts b");
-    tw_infer_band(search, m * tall, n * wide, processors / wide / tall);
-    search->is_spare = !job->window_rank && !ring.promotes && !is_usual(made, &ring);
-    /* The instructions that each kind of input costs an element. */
-    const double input_cost = 2.0 * ahead.row_count + (ahead.matrix ? 3 : 0) + 10.0 * ahead.others;
-    const int cols = subtile_n(ring.most_columns, made->split > 1 ? tw_bytes(job->sum_type) : widest_output(job));
-    search->seconds = tw_specialized_seconds(search, &ring, tiles, (tw_finishing){cols, stores_columns(job), input_cost});
+    TW_REQUIRE(search, made->split == 1 || ring.widths == 1 || n % tw_max(16, (int64_t)8 * tall) == 0,
+               "a split needs n to be a multiple of 16, and of 8 for each block that multicasts b");
+    tw_infer_band(search, m * tall, n * wide, tw_usable_processors(search->chip, wide * tall) / wide / tall);
+    search->seconds = tw_specialized_seconds(search, &ring, job->batches * tw_round_up(down, tall) * tw_round_up(across, wide), finishing);
     return true;
 }
 
@@ -143,7 +169,8 @@ static void configure(const tw_chip *chip, tw_job *job, const tw_blueprint *blue
     tw_open_pass(pass, "hopper/specialized", job, blueprint->out_vector);
     const tw_ring ring = tw_ring_of(job, blueprint);
     specialized_arguments own = {tw_configure_ring(chip, job, blueprint, &ring, pass), .width = blueprint->n};
-    for (int slot = TW_A; slot <= TW_B; slot++) own.peer_lines[slot] = ring.boxes[slot].lines / ring.boxes[slot].peers;
+    for (int slot = TW_A; slot <= TW_B; slot++)
+        own.peer_lines[slot] = ring.boxes[slot].lines / ring.boxes[slot].peers;
     TW_PASS_ARGUMENTS(pass, own);
     const int wide = blueprint->of[TW_A].multicast, tall = blueprint->of[TW_B].multicast;
     const int64_t tiles =
@@ -151,18 +178,18 @@ static void configure(const tw_chip *chip, tw_job *job, const tw_blueprint *blue
     pass->shape.cluster = wide * tall;
     pass->shape.blocks[0] = tw_min(tiles * wide * tall, tw_usable_processors(chip, wide * tall));
     pass->shape.threads = FULL_BLOCK_THREADS;
-    pass->shape.shared_bytes = SPECIALIZED_STAGES_START + own.pipeline.stages * ring.stage_bytes;
 
-    const int cols = subtile_n(ring.most_columns, widest_output(job));
-    const bool by_tma = stores_by_tma(job, blueprint->out_vector);
-    for (int slot = TW_OUT; by_tma && slot <= tw_last_output(job); slot++)
-        tw_add_map(pass, job, slot, TW_COLS, cols * tw_bytes(job->views[slot].type), WARP_ROWS);
     const prefetched ahead = choose_prefetched(job);
+    const tw_finishing finishing = finishing_of(job, &ring, &ahead, blueprint->out_vector, false);
+    const int cols = finishing.subtile_n;
+    pass->shape.shared_bytes = stages_start(&finishing) + own.pipeline.stages * ring.stage_bytes;
+    for (int slot = TW_OUT; finishing.by_tma && slot <= tw_last_output(job); slot++)
+        tw_add_map(pass, job, slot, TW_COLS, cols * tw_bytes(job->views[slot].type), WARP_ROWS);
     const int spare = data_registers(job, &ahead, ring.most_columns) - ring.registers;
     const int subtile_registers = WARP_ROWS * cols / WARP_THREADS / 2; /* two elements in each */
-    TW_DEFINE(&pass->text, SPECIALIZED_CONTRACT, .WIDTHS = ring.widths, .SUBTILE_N = cols, .STORES_BY_TMA = by_tma,
-              .STORES_COLUMNS = !by_tma && stores_columns(job), .PREFETCHED_ROWS = (int64_t)ahead.rows,
-              .PREFETCHED_SLOT = ahead.matrix,
+    TW_DEFINE(&pass->text, SPECIALIZED_CONTRACT, .WIDTHS = ring.widths, .SUBTILE_N = cols,
+              .STAGING_BYTES = finishing.staging_bytes, .STORES_BY_TMA = finishing.by_tma, .STORES_COLUMNS = finishing.by_columns,
+              .PREFETCHED_ROWS = (int64_t)ahead.rows, .PREFETCHED_SLOT = ahead.matrix,
               .EARLY_SUBTILES = ahead.matrix ? tw_max(0, spare / subtile_registers) : 0);
 }
 

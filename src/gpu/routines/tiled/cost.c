@@ -73,6 +73,24 @@ static double step_clocks(const tw_search *search, const origin from[2], double 
     return combined(busy * (is_plain && together == 1 ? cost->plain_alone : 1), cost->latency / lead / together, 0);
 }
 
+/* The 3-norm of the busiest processor's time, and memory's for the operands and `stored` more bytes. */
+static double seconds_of(const tw_search *search, double clocks, double stored) {
+    const tw_tiled_costs *cost = &search->chip->costs->tiled;
+    const double bytes = tw_view_bytes(search->job, TW_A) + tw_view_bytes(search->job, TW_B) + stored;
+    const double computing = clocks / search->chip->clock_hz, memory = bytes / (cost->bandwidth_share * search->chip->bytes_per_second);
+    return 1e-6 * cost->launch_us + cbrt(computing * computing * computing + memory * memory * memory);
+}
+
+double tw_least_tiled_seconds(const tw_search *search) {
+    const tw_chip *chip = search->chip;
+    const tw_job *job = search->job;
+    const tw_blueprint *made = &search->made;
+    const tw_tiled_costs *cost = &chip->costs->tiled;
+    const double terms = (double)job->batches * (double)tw_round_up(job->m, made->m) * (double)tw_round_up(job->n, made->n) * (double)job->k;
+    const double price = chip->is_cpu ? 1 : made->tile == TW_MMA ? cost->mma_price : cost->fma_price * fmin(cost->spilling, 1);
+    return seconds_of(search, price * terms / tw_tiled_rate(chip, job, made) / chip->processors, 0);
+}
+
 double tw_tiled_seconds(const tw_search *search, const origin from[2], int64_t tiles, int resident,
                         int registers) {
     const tw_chip *chip = search->chip;
@@ -89,12 +107,9 @@ double tw_tiled_seconds(const tw_search *search, const origin from[2], int64_t t
     /* Other blocks hide the waits at a block's end, but not the time in which each store issues. */
     const double ends = (cost->ending + cost->storing * stores / threads_of(chip, made)) / together + cost->store_issue * stores;
     const double block = fmax(steps * step_clocks(search, from, together, registers) + ends, cost->starting);
-    const double computing = turns * block / chip->clock_hz;
 
     const double stored =
         made->split > 1 ? tw_partial_bytes(job, made->split)
                         : tw_view_bytes(job, TW_OUT) + tw_view_bytes(job, TW_OUT2) + tw_input_bytes(job);
-    const double bandwidth = cost->bandwidth_share * chip->bytes_per_second, launch_seconds = 1e-6 * cost->launch_us;
-    const double memory = (tw_view_bytes(job, TW_A) + tw_view_bytes(job, TW_B) + stored) / bandwidth;
-    return launch_seconds + cbrt(computing * computing * computing + memory * memory * memory);
+    return seconds_of(search, turns * block, stored);
 }

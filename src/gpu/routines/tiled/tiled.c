@@ -260,7 +260,8 @@ static bool decide(tw_search *search) {
     tw_blueprint *made = &search->made;
     origin from[2];
     if (!choose_tile(search) || !choose_origin(search, TW_A, &from[TW_A]) ||
-        !choose_origin(search, TW_B, &from[TW_B]) || !choose_sizes(search, from))
+        !choose_origin(search, TW_B, &from[TW_B]) || !choose_sizes(search, from) ||
+        TW_IS_HOPELESS(search, tw_least_tiled_seconds(search)))
         return false;
     for (int slot = TW_A; slot <= TW_B; slot++)
         if (!infer_loader(search, slot, from[slot]) || !infer_stages(search, slot)) return false;

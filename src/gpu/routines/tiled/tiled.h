@@ -17,6 +17,8 @@ static inline int threads_of(const tw_chip *chip, const tw_blueprint *made) {
 
 /* Multiply-adds that one processor does in a clock. */
 double tw_tiled_rate(const tw_chip *chip, const tw_job *job, const tw_blueprint *made);
+/* Once m and n are chosen, no candidate is faster than this. */
+double tw_least_tiled_seconds(const tw_search *search);
 /* `resident` blocks share a processor, and a thread has about `registers`. */
 double tw_tiled_seconds(const tw_search *search, const origin from[2], int64_t tiles, int resident,
                         int registers);
