@@ -17,53 +17,60 @@ VALUE = re.compile(r"(?<= = )[\d.e+-]+(?=,)")
 
 SHARED_ERROR = 0.75  # the part of a row's mean error that is forgiven, since it changes no choice
 OUTLIER = 0.06  # an error in the logarithm beyond which it counts for ever less
-INERTIA = 0.004  # holds a coefficient where it was, unless the samples say otherwise
+INERTIA = 0.02  # holds a coefficient where it was, unless the samples say otherwise
+DOUBT = 0.02  # a blueprint whose rank is this much worse is taken to be chosen e times less often
+REGRET_PRICE = 3
 NUDGE = 1e-3
 
 
 class Errors:
-    """The errors in the logarithms of the times, weighted for the estimates at one point.
+    """What the fit makes small: each entry's error in the logarithm of its time, and each row's regret.
 
-    A blueprint counts for less the further it is from the best of its row, both measured and estimated."""
+    An entry counts for less the further it is from the best of its row, both measured and estimated. Those
+    weights are fixed by the logarithms `start`."""
 
-    def __init__(self, timings: Timings, estimates: Vector) -> None:
-        self.timings = timings
-        rows = timings.rows
-        expected_best = np.minimum.reduceat(estimates, timings.starts)
-        self.weights = np.maximum(timings.best_us[rows] / timings.us, expected_best[rows] / estimates) ** 3
-        errors = self.forgive(np.log(estimates / timings.us))
-        self.scales = np.sqrt(self.weights / np.hypot(1, errors / OUTLIER))
+    def __init__(self, timings: Timings, start: Vector, handicaps: Vector) -> None:
+        self.timings, self.handicaps, self.measured = timings, handicaps, np.log(timings.us)
+        self.losses = self.above_best(self.measured)
+        self.weights = np.exp(-3 * np.minimum(self.losses, self.above_best(start)))
+        self.scales = np.sqrt(self.weights / np.hypot(1, self.forgiven(start) / OUTLIER))
 
-    def forgive(self, errors: Vector) -> Vector:
-        rows = self.timings.rows
-        means = np.bincount(rows, self.weights * errors) / np.bincount(rows, self.weights)
-        forgiven: Vector = errors - SHARED_ERROR * means[rows]
-        return forgiven
+    def above_best(self, values: Vector) -> Vector:
+        return values - np.minimum.reduceat(values, self.timings.starts)[self.timings.rows]
 
-    def weigh(self, errors: Vector) -> Vector:
-        return self.scales * self.forgive(errors)
+    def row_means(self, values: Vector, weights: Vector) -> Vector:
+        return np.bincount(self.timings.rows, weights * values) / np.bincount(self.timings.rows, weights)
+
+    def forgiven(self, estimated: Vector) -> Vector:
+        errors = estimated - self.measured
+        return errors - SHARED_ERROR * self.row_means(errors, self.weights)[self.timings.rows]
+
+    def __call__(self, estimated: Vector) -> Vector:
+        chances = np.exp(-self.above_best(estimated + self.handicaps) / DOUBT)
+        regrets = self.row_means(self.losses, chances)
+        return np.concatenate([self.scales * self.forgiven(estimated), REGRET_PRICE * regrets])
 
 
 def fit(timings: Timings, start: Vector, rounds: int) -> Vector:
     """Levenberg and Marquardt's method, on the coefficients' logarithms."""
-    moves, damping = np.zeros(len(start)), 0.1
-    # The entries that each coefficient bears on. The first round finds them.
-    reach = np.ones((len(start), len(timings.us)), dtype=bool)
+
+    def logarithms(moves: Vector) -> Vector:
+        return np.log(timings.estimate(start * np.exp(moves))[0])
+
+    def loss(residuals: Vector, moves: Vector) -> float:
+        return float(residuals @ residuals + INERTIA * moves @ moves)
+
+    moves, identity, damping = np.zeros(len(start)), np.eye(len(start)), 0.1
+    handicaps = timings.estimate(start)[1] - logarithms(moves)
     for _ in range(rounds):
-        estimates = timings.estimate(start * np.exp(moves))[0]
-        errors = Errors(timings, estimates)
-        slopes = np.zeros(reach.shape)
-        for index, (entries, nudge) in enumerate(zip(reach, NUDGE * np.eye(len(start)), strict=True)):
-            nudged = timings.estimate(start * np.exp(moves + nudge), entries)[0]
-            slopes[index, entries] = np.log(nudged / estimates[entries]) / NUDGE
-        reach = slopes != 0
-        jacobian = np.array([errors.weigh(slope) for slope in slopes])
-        residuals = errors.weigh(np.log(estimates / timings.us))
-        loss, gradient = residuals @ residuals + INERTIA * moves @ moves, jacobian @ residuals + INERTIA * moves
+        estimated = logarithms(moves)
+        errors = Errors(timings, estimated, handicaps)
+        residuals = errors(estimated)
+        slopes = np.array([errors(logarithms(moves + nudge)) - residuals for nudge in NUDGE * identity]) / NUDGE
         while damping < 1e4:
-            tried = moves - np.linalg.solve(jacobian @ jacobian.T + (INERTIA + damping) * np.eye(len(start)), gradient)
-            residuals = errors.weigh(np.log(timings.estimate(start * np.exp(tried))[0] / timings.us))
-            if residuals @ residuals + INERTIA * tried @ tried < loss:
+            curvature = slopes @ slopes.T + (INERTIA + damping) * identity
+            tried = moves - np.linalg.solve(curvature, slopes @ residuals + INERTIA * moves)
+            if loss(errors(logarithms(tried)), tried) < loss(residuals, moves):
                 moves, damping = tried, damping / 3
                 break
             damping *= 4

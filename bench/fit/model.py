@@ -54,9 +54,9 @@ class Timings:
         self.names = [samples[index].row["name"] for index in indices]
         self.best_us = np.minimum.reduceat(self.us, self.starts)
 
-    def estimate(self, coefficients: Vector, entries: slice | NDArray[np.bool_] = slice(None)) -> Vector:
+    def estimate(self, coefficients: Vector) -> Vector:
         """The entries' expected microseconds, and their ranks."""
-        plans, texts = self.plans[entries], self.texts[entries].tolist()
+        plans, texts = self.plans, self.texts.tolist()
         found = np.empty((2, len(plans)))
         blueprints = (ctypes.c_char_p * len(texts))(*texts)
         LIBRARY.estimate(coefficients.ctypes, len(plans), plans.ctypes, blueprints, found[0].ctypes, found[1].ctypes)

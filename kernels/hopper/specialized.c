@@ -43,8 +43,10 @@ FN void produce(const problem *p, const specialized_arguments *given, ring *r, c
     const tile_walk w = start_walk(given, r);
     const tma_source from[2] = {source_of(given, SLOT_A, a, w.rank), source_of(given, SLOT_B, b, w.rank)};
     for (u32 index = w.first; index < (u32)p->shape->tiles; index += w.stride) {
-        const tile at = own_tile(p, given, w, index);
+        tile at = own_tile(p, given, w, index);
         const slice part = slice_of(p, at, 0);
+        /* A tile that only fills its cluster loads what another does, since TMA is slow past the edge. */
+        at.row = at.row < p->shape->m ? at.row : 0, at.col = at.col < p->shape->n ? at.col : 0;
         if (index == w.first) start_pass(p); /* last, so that finding the tile overlaps the wait */
         ROLLED(step, part.steps) load_stage(p, r, &given->pipeline, from, at, part.first + step);
     }

@@ -22,6 +22,7 @@ typedef struct tw_stage_costs {
     double l2_power, operand_power; /* the share of L2's time, and of shared memory's, that even hidden costs power */
     double latency, least;
     double multicast_a, multicast_b, multicast_taps, multicast_four; /* waiting for peers */
+    double tall, tall_alone, short_alone; /* the math's time over that of two warpgroups with one wgmma each */
     double promoting, gathering, alone; /* the math's time is so much longer; and more for a lone warpgroup */
     double dequantizing, whole_record, short_record, exposed_math; /* for a stage, a wgmma, and what is not hidden */
 } tw_stage_costs;
@@ -31,8 +32,8 @@ typedef struct tw_hopper_costs {
     tw_stage_costs stage;
     double clock_share, bandwidth_share; /* of the chip's peaks */
     double idle_boost;                   /* the clock is so much faster with all SMs idle */
-    double idle_slack, ring_slack;       /* memory's losses to idle SMs, and to a short ring */
-    double filling;                      /* the share of a ring's first loads that is waited for */
+    double idle_slack, ring_slack, lone_ring_slack, shared_ring_slack;       /* memory's losses to idle SMs, and to a short ring: in many waves, in one, or beside another */
+    double filling, shared_filling;                      /* the share of a ring's first loads that is waited for */
     double store_price, off_line_store, off_sector_store; /* what a stored byte costs more than a loaded one */
     double partial_sum_bytes;
     double rereading; /* the share of an operand that comes from memory again, for each time that L2 is full */
@@ -46,7 +47,7 @@ typedef struct tw_hopper_costs {
     struct {
         double store, sideways_store, large_input, from_peers, partial_sum; /* for an element */
         double finish, exposed_finish; /* for a block; the share of that which a second block does not hide */
-        double launch_us, shared_launch_us, peer_us;
+        double launch_us, shared_launch_us, peer_us, shared_peer_us;
     } skinny;
 } tw_hopper_costs;
 

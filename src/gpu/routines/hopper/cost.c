@@ -78,7 +78,9 @@ static double working_clocks(const tw_search *search, const tw_ring *ring, traff
                                                              : ring->gathers ? cost->gathering
                                                                              : 1;
     const bool pauses_alone = (ring->promotes || ring->gathers) && ring->warps == WARPGROUP_WARPS;
-    const double math = wgmmas * ring->columns / 2 * pausing * (pauses_alone ? cost->alone : 1);
+    const bool is_tall = ring->left_rows * ring->abreast > WARP_ROWS * ring->warps;
+    const double pace = ring->warps == WARPGROUP_WARPS ? (is_tall ? cost->tall_alone : cost->short_alone) : is_tall ? cost->tall : 1;
+    const double math = wgmmas * ring->columns / 2 * pace * pausing * (pauses_alone ? cost->alone : 1);
     const double reading = wgmmas * ((ring->record_bytes ? 0 : WGMMA_M / 4.0) + ring->columns / 4.0);
     const double shared = reading * cost->shared_price + stage.received / cost->shared_write_rate;
     const double per_wgmma =
@@ -129,6 +131,7 @@ static bool has_large_input(const tw_search *search) {
 /* The blocks run in `waves` of `busy`, and each one's product takes `product` clocks. */
 typedef struct workload {
     double waves, busy, product;
+    bool leaves_room; /* for a second block on each SM, even of the next kernel */
 } workload;
 
 static workload workload_of(const tw_search *search, const tw_ring *ring, int64_t tiles, int cluster) {
@@ -168,11 +171,11 @@ static double seconds_of(const tw_search *search, const tw_ring *ring, const wor
     const tw_hopper_costs *cost = costs_of(search);
     const double idle = fmax(1 - work->busy / search->chip->processors, 0);
     const double slack =
-        cost->idle_slack * idle + (work->waves > 1 ? cost->ring_slack / search->made.of[TW_A].stages : 0);
+        cost->idle_slack * idle + (work->leaves_room ? cost->shared_ring_slack : work->waves > 1 ? cost->ring_slack : cost->lone_ring_slack) / (search->made.of[TW_A].stages - 1);
     const double memory =
         memory_bytes(search, work) * (1 + slack) / (cost->bandwidth_share * search->chip->bytes_per_second);
     const double steps = work->waves * (double)tw_ceil_div(ring->steps, search->made.split);
-    const double filling = cost->filling * memory * fmin(1, search->made.of[TW_A].stages / steps);
+    const double filling = (work->leaves_room ? cost->shared_filling : cost->filling) * memory * fmin(1, search->made.of[TW_A].stages / steps);
     const double computing =
         clocks / (cost->clock_share * (1 + cost->idle_boost * idle) * search->chip->clock_hz) + filling;
     return cubic_norm(computing, memory);
@@ -237,7 +240,8 @@ double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int6
 double tw_skinny_seconds(const tw_search *search, const tw_ring *ring, int64_t tiles, bool leaves_room) {
     const __auto_type cost = &costs_of(search)->skinny;
     const tw_blueprint *made = &search->made;
-    const workload work = workload_of(search, ring, tiles, made->cluster);
+    workload work = workload_of(search, ring, tiles, made->cluster);
+    work.leaves_room = leaves_room;
     const bool is_sideways = made->split == made->cluster && tw_fast_side(search->job, TW_OUT) == TW_ROWS;
     const double storing = (is_sideways ? cost->sideways_store : cost->store / made->out_vector) +
                            expression_cost(search->job) / 128 +
@@ -251,6 +255,6 @@ double tw_skinny_seconds(const tw_search *search, const tw_ring *ring, int64_t t
     const double clocks = work.waves * work.product +
                           finish * (1 + (work.waves - 1) * (leaves_room ? cost->exposed_finish : 1));
     const double launch_us =
-        (leaves_room ? cost->shared_launch_us : cost->launch_us) + cost->peer_us * (made->cluster - 1);
+        (leaves_room ? cost->shared_launch_us : cost->launch_us) + (leaves_room ? cost->shared_peer_us : cost->peer_us) * (made->cluster - 1);
     return 1e-6 * launch_us + seconds_of(search, ring, &work, clocks);
 }
