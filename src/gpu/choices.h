@@ -4,12 +4,10 @@
 #include "gpu/driver.h"
 #include "gpu/job.h"
 
-/* A spare candidate takes a further kernel or scratch, so it must be this much faster to come first. */
-#define TW_SPARE_HANDICAP 1.04
-
 typedef struct tw_search {
     const tw_chip *chip;
     const tw_job *job; /* swapped if `made` says so */
+    double folding_price; /* of the copies that fold=1 takes: see tw_copy_price() */
     tw_blueprint forced, made;
     double seconds; /* the routine's estimate for its own kernel */
     bool is_spare;  /* defaults keep to few kernels, and this is not one of them */
@@ -21,11 +19,6 @@ typedef struct tw_search {
 static inline int tw_next_option(tw_search *search, const int *options, int count) {
     return options[tw_next_index(&search->odometer, count)];
 }
-
-/* Whether to give up all candidates that begin with the choices so far, since their kernels take at least `seconds`.
- * That is worked out only for the first of them. */
-#define TW_IS_HOPELESS(search, seconds) \
-    ((search)->odometer.turned <= (search)->odometer.depth && (seconds) * ((search)->is_spare ? TW_SPARE_HANDICAP : 1) > (search)->bound)
 
 /* Chooses `split`, once `cluster` is set: enough slices of the `steps` for `tiles` to fill whole waves of
  * `slots` blocks. */

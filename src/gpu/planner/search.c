@@ -24,13 +24,6 @@ static double copy_budget(const tw_job *job) {
     return 3 * (tw_distinct_bytes(job, TW_A) + tw_distinct_bytes(job, TW_B)) + TW_MOST_PARTIAL_BYTES;
 }
 
-/* What it costs to copy `written` bytes from a view, as so many bytes. */
-static double copy_price(const tw_chip *chip, const tw_job *job, int slot, double written) {
-    const tw_detour_costs *cost = &chip->costs->detour;
-    const int vector = tw_copied_vector(job, slot);
-    return (cost->copy_price + cost->narrow_price / vector) * tw_view_bytes(job, slot) + cost->copy_price * written;
-}
-
 static void make_forms(const tw_chip *chip, const tw_problem *problem, forms *made) {
     tw_make_job(problem, &made->plain);
     made->folded_bytes = 0, made->folding_price = 0;
@@ -41,24 +34,7 @@ static void make_forms(const tw_chip *chip, const tw_problem *problem, forms *ma
     tw_job copies[2];
     const int count = made->can_fold ? tw_fold(&made->other, &made->folded_bytes, copies) : 0;
     for (int slot = TW_A; slot < count; slot++)
-        made->folding_price += copy_price(chip, &made->plain, slot, slot == TW_A ? (double)made->folded_bytes : 0);
-}
-
-/* The copies run side by side. Sums that must be turned sideways cost more, and so does each further part. */
-static double detour_seconds(const tw_search *search, const forms *jobs) {
-    const tw_detour_costs *cost = &search->chip->costs->detour;
-    const tw_job *job = search->job;
-    const tw_blueprint *made = &search->made;
-    double copied = made->fold == 1 ? jobs->folding_price : 0;
-    for (int slot = TW_A; slot <= TW_B; slot++)
-        if (made->of[slot].repack == 1)
-            copied += copy_price(search->chip, job, slot, tw_repacked_bytes(job, slot, &made->of[slot]));
-    const double bandwidth = search->chip->bytes_per_second,
-                 copying = copied > 0 ? 1e-6 * cost->copy_us + copied / bandwidth : 0;
-    const int parts = made->split / made->cluster;
-    if (parts == 1) return copying;
-    const double stored = tw_view_bytes(job, TW_OUT) * (tw_fast_side(job, TW_OUT) == TW_ROWS ? cost->sideways_sum : 1);
-    return copying + 1e-6 * (cost->sum_us + cost->part_us * parts) + cost->sum_price * (tw_partial_bytes(job, parts) + stored) / bandwidth;
+        made->folding_price += tw_copy_price(chip, &made->plain, slot, slot == TW_A ? (double)made->folded_bytes : 0);
 }
 
 /* A copy of the images has a row for each pixel, and for any padding that is folded in. */
@@ -116,8 +92,7 @@ static double rank_of(const tw_search *search, const forms *jobs, double seconds
     const int kind = search->made.routine == TW_DIRECT ? -1 : TW_UNIT_KINDS - 1 - search->made.tile;
     const double tier =
         search->job->problem->batch_invariant && tw_is_float(search->job->sum_type) ? kind : 0;
-    const bool is_spare = search->is_spare || search->made.split > search->made.cluster;
-    return log(seconds * (is_spare ? TW_SPARE_HANDICAP : 1)) + 1000 * expands_weights(search) + 100 * tier +
+    return log(tw_handicapped(search, seconds)) + 1000 * expands_weights(search) + 100 * tier +
            50 * is_over_budget(search, jobs);
 }
 
@@ -149,12 +124,13 @@ tw_status tw_find_candidates(const tw_chip *chip, const tw_problem *problem, con
     TW_TRY(tw_parse_blueprint("", &blank));
     forms jobs;
     make_forms(chip, problem, &jobs);
+    search.folding_price = jobs.folding_price;
     tw_shortlist shortlist = {best, sizeof *best, .most = most};
     do {
         search.made = blank;
         search.is_spare = false;
         if (!decide(&search, &jobs)) continue;
-        const double seconds = search.seconds + detour_seconds(&search, &jobs);
+        const double seconds = search.seconds + tw_detour_seconds(&search);
         tw_offer(&shortlist, &(tw_candidate){rank_of(&search, &jobs, seconds), search.made, seconds});
         if (shortlist.count == most) search.bound = exp(best[most - 1].rank);
     } while (tw_advance(&search.odometer));

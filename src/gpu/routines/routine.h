@@ -1,6 +1,6 @@
 /* The host's side of each kernel. */
 #pragma once
-#include "gpu/choices.h"
+#include "gpu/detours.h"
 #include "gpu/pass.h"
 
 typedef struct tw_routine {
