@@ -27,13 +27,19 @@ FN int line_elements(tma_operand of) { return of.width / TYPE_BYTES(of.type); }
 
 FN int part_offset(tma_operand of, int part) { return of.offset + part * of.boxes * of.lines * of.width; }
 
+FN int filter_of(const problem *p, int batch) {
+    int digits[3];
+    batch_digits(p, batch, digits);
+    return HAS_FILTERS ? digits[0] : 0;
+}
+
 /* A box of an image's patches is a run of pixels by a run of one tap's channels. */
-FN void load_image_box(const problem *p, tma_operand of, tma_source from, u32 to, u32 barrier, int row, int k, int part) {
+FN void load_image_box(const problem *p, tma_operand of, tma_source from, u32 to, u32 barrier, int group, int row, int k, int part) {
     int along_m[5], along_k[5], at[5] = {0, 0, 0, 0, 0}, tap[3] = {0, 0, 0};
     m_digits(p, of.k_is_filter ? row : smaller(row, p->shape->m - line_elements(of)), along_m);
     k_digits(p, k, along_k);
     const int *pixel = of.k_is_filter ? along_m : along_k, *filter = of.k_is_filter ? along_k : along_m;
-    at[0] = filter[0] + part * from.part_pitch;
+    at[0] = group * (int)p->shape->views[SLOT_A].batch[0] + filter[0] + part * from.part_pitch;
     UNROLLED(i, WINDOW_RANK) {
         const window *w = &p->shape->windows[i];
         at[i + 1] = w->start + pixel[i + 1] * (of.k_is_filter ? w->m_step : w->k_step);
@@ -43,9 +49,9 @@ FN void load_image_box(const problem *p, tma_operand of, tma_source from, u32 to
     load_patches(to, from.map, WINDOW_RANK + 2, at, tap, barrier, from.blocks, KEEP_NORMALLY);
 }
 
-/* The map of any other operand has its two sides, and then a batch's axes or a filter's taps. Taps are axes
+/* The map of any other operand has its two sides, and then a batch's axes or the filters' taps and number. Taps are axes
  * so that channels past the last read as zeros. An axis along which a view is broadcast has one element. */
-FN int map_rank(tma_operand of) { return 2 + (of.k_is_filter ? WINDOW_RANK : BATCH_RANK); }
+FN int map_rank(tma_operand of) { return 2 + (of.k_is_filter ? WINDOW_RANK + HAS_FILTERS : BATCH_RANK); }
 
 FN void box_corner(const problem *p, tma_operand of, int batch, int row, int k, int at[5]) {
     if (WINDOW_RANK && of.k_is_filter) {
@@ -56,6 +62,7 @@ FN void box_corner(const problem *p, tma_operand of, int batch, int row, int k, 
             const bool is_reversed = p->shape->views[of.slot].col[i + 1] < 0;
             at[i + 2] = is_reversed ? p->shape->k_axes[i + 1].value - 1 - digits[i + 1] : digits[i + 1];
         }
+        if (HAS_FILTERS) at[map_rank(of) - 1] = p->shape->views[of.slot].batch[0] ? filter_of(p, batch) : 0;
     } else {
         batch_digits(p, batch, at + 2);
         UNROLLED(i, BATCH_RANK) at[i + 2] = p->shape->views[of.slot].batch[i] ? at[i + 2] : 0;
@@ -71,7 +78,7 @@ FN void load_operand(const problem *p, tma_operand of, tma_source from, u32 stag
         const int box_row = row + (of.is_mn_major ? box * line_elements(of) : from.first_line);
         const int box_k = k + (of.is_mn_major ? from.first_line : box * line_elements(of));
         if (WINDOW_RANK && of.slot == SLOT_A) {
-            load_image_box(p, of, from, to, barrier, box_row, box_k, part);
+            load_image_box(p, of, from, to, barrier, filter_of(p, batch), box_row, box_k, part);
             continue;
         }
         int corner[5];

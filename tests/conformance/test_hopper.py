@@ -150,6 +150,29 @@ def test_a_weight_gradient_pads_its_channels(device, rng, kind, precision):
         case.explain(device, "routine=specialized fold=0 a.swizzle=128 split=1")
 
 
+@pytest.mark.parametrize(
+    "which, blueprint",
+    [
+        ("forward", "routine=specialized"),
+        ("forward", "routine=skinny split=4 cluster=2"),
+        ("backward_data", "routine=specialized split=2"),
+        ("backward_weight", "routine=specialized split=2"),
+    ],
+)
+def test_large_groups(device, rng, which, blueprint):
+    layer = Layer(2, 3 * 64, 3 * 32, (9, 8), 3, padding=1, groups=3)
+    layer.case(rng, which, "f16", (CHANNELS_LAST,) * 3).check(device, blueprint)
+    with pytest.raises(ValueError, match="group"):
+        Layer(2, 3 * 40, 3 * 40, (9, 8), 3, groups=3).case(rng, which, "f16", (CHANNELS_LAST,) * 3).explain(device, f"{blueprint} k=64 a.swizzle=128")
+
+
+@pytest.mark.parametrize("layout", [CHANNELS_LAST, PACKED], ids=["last", "first"])
+def test_phases_that_share_a_problem(device, rng, layout):
+    case = Layer(3, 24, 40, (10, 12), 2, stride=2).case(rng, "backward_data", "bf16", (layout,) * 3)
+    assert "\n" not in case.explain(device).blueprint
+    case.check(device, "routine=specialized" if layout is CHANNELS_LAST else None)
+
+
 @pytest.mark.parametrize("routine", ["specialized", "skinny", "tiled"])
 @pytest.mark.parametrize("size", [(8, 9), (7, 7)], ids=str)
 def test_folded_pixels(device, rng, size, routine):

@@ -27,8 +27,16 @@ static walk walk_along(const tw_job *job, int axis) {
     return (walk){w->start, w->start + (pixels - 1) * step - (w->size - 1), step, last_tap};
 }
 
+/* An image's map has no axis for a batch, so the channels of groups must follow one another. A filter's has one,
+ * unless its taps take them all. Whether groups lie well can depend on the number of images. */
+static bool can_map_batch(const tw_job *job) {
+    const int64_t channels = tw_side_axes(job, TW_A, tw_filter_side(job))[0];
+    return job->batches == job->batch_axes[0] && (!tw_has_groups(job) || job->views[TW_A].batch[0] == channels) && job->window_rank < TW_WINDOW_AXES &&
+           !job->problem->batch_invariant;
+}
+
 bool tw_can_map_window(const tw_job *job) {
-    if (job->batches > 1 || (!tw_k_is_filter(job) && job->k == 0)) return false;
+    if ((tw_has_filters(job) && !can_map_batch(job)) || (!tw_k_is_filter(job) && job->k == 0)) return false;
     const int64_t codes = 1 << WINDOW_BITS / tw_max(job->window_rank, 1);
     for (int axis = 0; axis < job->window_rank; axis++) {
         const walk w = walk_along(job, axis);
@@ -41,7 +49,7 @@ bool tw_can_map_window(const tw_job *job) {
 
 static bool map_image(const tw_job *job, int major, tw_map_layout *layout) {
     const int filter = tw_filter_side(job);
-    add_axis(layout, tw_side_axes(job, TW_A, filter)[0] - job->idle_channels,
+    add_axis(layout, (tw_has_groups(job) ? job->batch_axes[0] : 1) * tw_side_axes(job, TW_A, filter)[0] - job->idle_channels,
              tw_side_strides(job, TW_A, filter)[0]);
     for (int axis = 0; axis < job->window_rank; axis++) {
         const walk w = walk_along(job, axis);
@@ -64,6 +72,7 @@ static bool map_filter(const tw_job *job, int major, tw_map_layout *layout) {
         if (lying->col[axis] < 0)
             layout->address.offset -= (job->k_axes[axis] - 1) * layout->strides[axis + 1];
     }
+    if (tw_has_filters(job)) add_axis(layout, lying->batch[0] ? job->batch_axes[0] : 1, lying->batch[0]);
     return true;
 }
 
