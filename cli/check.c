@@ -16,8 +16,8 @@ typedef struct routines {
 
 static const routines GPU_ROUTINES = {{"routine=tiled tile=fma", "routine=tiled tile=mma",
                                        "routine=direct tile=fma", "routine=direct tile=mma",
-                                       "routine=specialized", "routine=skinny"},
-                                      6};
+                                       "routine=few_rows", "routine=specialized", "routine=skinny"},
+                                      7};
 
 typedef struct tally {
     int right, failed, skipped;

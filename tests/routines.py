@@ -17,6 +17,7 @@ ROUTINES = {
     "mma": ("routine=tiled tile=mma", 80),
     "direct": ("routine=direct tile=fma", 0),
     "direct_mma": ("routine=direct tile=mma", 80),
+    "few_rows": ("routine=few_rows", 0),
     "specialized": ("routine=specialized", 90),
     "skinny": ("routine=skinny", 90),
 }
@@ -103,8 +104,10 @@ class Call:
     # ---- GPUs ----
 
     def suits_routine(self, name):
+        could_overflow = self.sum_type == "i64" and not self.stays_in_integers()
+        if name == "few_rows":
+            return self.has_few_rows() and not could_overflow and not self.options.get("batch_invariant")
         if name.startswith("direct"):
-            could_overflow = self.sum_type == "i64" and not self.stays_in_integers()
             return (
                 self.has_small_groups()
                 and not could_overflow
@@ -122,6 +125,12 @@ class Call:
             return self.types[0] == self.types[1] in HALVES
         coarse = {"f32"} if self.options.get("precision", "exact") != "exact" else set()
         return {*self.types} <= {"small", "quantized", *HALVES, *BYTES, *coarse}
+
+    def has_few_rows(self):
+        """A batch may count as rows. Quantized weights are read in whole words."""
+        if self.is_conv or math.prod(self.a.shape[:-1]) > 16:
+            return False
+        return self.types[1] != "quantized" or self.b.nbytes // math.prod(self.b.shape[:-2]) % 4 == 0
 
     def has_small_groups(self):
         if self.groups == 1 or self.k == 0:

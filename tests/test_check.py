@@ -24,6 +24,7 @@ def test_a_sound_device_passes_on_every_routine(device):
     assert f"{device}: {tw.Device(device).description}\n  driver: " in done.stdout
     assert done.stdout.count("  right ") == 27 and done.stdout.endswith(" 0 failed, 0 skipped\n")
     gpu = ["tiled tile=fma", "tiled tile=mma", "direct tile=fma", "direct tile=mma", "specialized", "skinny"]
+    gpu.append("few_rows")
     for routine in ["kernel=f32_", "_dot_", "_lanes_", "_groups_"] if device == "cpu" else gpu:
         assert routine in done.stdout
 

@@ -13,9 +13,12 @@ def image(*shape: int) -> tw.Spec:
 
 
 x, matrix, odd = image(2, 16, 16, 64), tw.Spec((256, 256), "bf16"), tw.Spec((255, 255), "bf16")
+blocks = tw.Quantized(tw.Spec((256 * 144,), "u8"), "Q4_K", (256, 256))
 CALLS = [
     (tw.matmul, odd, odd, {"blueprint": "routine=specialized", "epilogue": "gelu(acc)"}),
     (tw.matmul, tw.Spec((8, 256), "bf16"), matrix.T, {"blueprint": "routine=skinny"}),
+    (tw.matmul, tw.Spec((8, 256), "bf16"), matrix, {"blueprint": "routine=few_rows"}),
+    (tw.matmul, tw.Spec((8, 256), "bf16"), blocks.T, {"blueprint": "routine=few_rows"}),
     (tw.matmul, matrix, matrix, {"blueprint": "routine=tiled tile=mma"}),
     (tw.matmul, matrix, matrix, {"blueprint": "routine=tiled tile=fma"}),
     (tw.conv, x, image(64, 3, 3, 1), {"groups": 64}),

@@ -158,6 +158,8 @@ FN f32 decode_f32(int type, u64 code) {
     if (type == F16) return tw_native_f16_to_f32((u16)code);
     if (type == E5M2) return tw_native_f16_to_f32((u16)((u32)code << 8));
     if (HAS_NATIVE_FP8 && type == E4M3) return tw_native_f16_to_f32((u16)tw_native_e4m3_to_f16((u16)code));
+#elif defined(HAS_F16_READS)
+    if (type == F16) return bits_f16((u16)code);
 #endif
 #if HAS_F64
     if (type == F64) return (f32)bits_f64(code);

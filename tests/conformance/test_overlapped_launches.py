@@ -41,6 +41,15 @@ def test_products(device, torch, routine, keys, side):
     assert torch.equal(x, start.roll(2 * LINKS, 1 if side == "a" else 0))
 
 
+@pytest.mark.parametrize("keys", ["", "split=4 k=8 n=32", "a.repack=1"])
+def test_products_of_a_few_rows(device, torch, keys):
+    start = torch.randint(-1000, 1000, (4, 2048), device=device).half()
+    x, y, shift = start.clone(), torch.empty_like(start), torch.eye(2048, device=device).half().roll(1, 0).T
+    link = partial(tw.matmul, blueprint=f"routine=few_rows {keys}")
+    replay_chain(torch, device, partial(link, x, shift, out=y), partial(link, y, shift, out=x))
+    assert torch.equal(x, start.roll(2 * LINKS, 1))
+
+
 @pytest.mark.parametrize("routine", ["fma", "mma", "direct", "direct_mma", "specialized", "skinny"])
 def test_the_phases_of_a_transposed_convolution(device, torch, routine):
     """They run side by side. Each copies the image, plus one, and the way back takes their mean."""
