@@ -60,10 +60,23 @@ typedef struct tw_tiled_costs {
     double bandwidth_share, launch_us;
 } tw_tiled_costs;
 
+typedef struct tw_few_rows_costs {
+    /* A thread's instructions. For an element of B: plain, with integer codes, more for high bits, with other codes. */
+    double converting, decoding, high_bits, looking_up;
+    double load, realigning, scale, stepped_scale; /* for a vector, more if it is not aligned, and for each scale */
+    double staging, reading, lone_reading;   /* for an element of A; the last if no neighbour reads it too */
+    double step, starting, summing, storing; /* for a step, a block, each of its sums, and an output */
+    double fma_price, few_warps;             /* as in tiled */
+    double latency, prefetched_latency, ending, exposed; /* a block's waits; the share of its work that adds to them */
+    double bandwidth_share, short_run, idle_slack; /* memory adds `short_run` bytes to each run */
+    double launch_us;
+} tw_few_rows_costs;
+
 typedef struct tw_costs {
     tw_detour_costs detour;
     tw_hopper_costs hopper;
     tw_tiled_costs tiled;
+    tw_few_rows_costs few_rows;
 } tw_costs;
 
 /* The only chip that has been measured. The others use these with their own rates. */

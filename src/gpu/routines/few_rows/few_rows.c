@@ -160,7 +160,7 @@ static bool decide(tw_search *search) {
                block.registers, available);
     const int64_t tiles = job.batches * tw_ceil_div(job.m, made->m) * tw_ceil_div(job.n, made->n);
     if (!tw_choose_split(search, tiles, tw_ceil_div(job.k, block.step_k), chip->processors)) return false;
-    search->seconds = tw_few_rows_seconds(search, &block, tiles);
+    search->seconds = tw_few_rows_seconds(search, &job, &block, tiles);
     TW_INFER(search, band, 1); //EXP
     return true;
 }

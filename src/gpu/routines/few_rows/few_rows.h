@@ -19,4 +19,5 @@ typedef struct few_rows_block {
     int registers, resident;
 } few_rows_block;
 
-double tw_few_rows_seconds(const tw_search *search, const few_rows_block *block, int64_t tiles);
+/* `job` is the product's own, after any copies. */
+double tw_few_rows_seconds(const tw_search *search, const tw_job *job, const few_rows_block *block, int64_t tiles);
