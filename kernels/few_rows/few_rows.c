@@ -174,7 +174,6 @@ KERNEL(THREADS, RESIDENT) few_rows(PROBLEM_PARAMETERS) {
     slice rest = slice_of(p, at, 0);
     prepare_weights(arena);
     await_inputs(p);
-    if (p->shape->run_steps & 1) admit_later_kernels(); //EXP
     sum totals[ROWS][COLS], sums[ROWS][COLS];
     UNROLLED(row, ROWS) UNROLLED(col, COLS) totals[row][col] = 0;
     do {

@@ -161,7 +161,6 @@ static bool decide(tw_search *search) {
     const int64_t tiles = job.batches * tw_ceil_div(job.m, made->m) * tw_ceil_div(job.n, made->n);
     if (!tw_choose_split(search, tiles, tw_ceil_div(job.k, block.step_k), chip->processors)) return false;
     search->seconds = tw_few_rows_seconds(search, &job, &block, tiles);
-    TW_INFER(search, band, 1); //EXP
     return true;
 }
 
@@ -189,8 +188,6 @@ static void configure(const tw_chip *chip, tw_job *job, const tw_blueprint *made
               .B_GROUPS = vector.groups, .B_ALIGNMENT = vector.alignment, .PIECE_PITCH = block.piece_pitch,
               .SUM_PITCH = block.sum_pitch, .LEVELS_START = block.levels_start,
               .SHARED_BYTES = block.shared_bytes);
-    pass->geometry.run_steps = (pass->geometry.run_steps & ~1) | (made->band == 2); //EXP
-    pass->shape.overlaps = made->band != 3; //EXP
 }
 
 const tw_routine tw_few_rows = {decide, configure};
