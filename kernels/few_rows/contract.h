@@ -17,7 +17,7 @@
     X(NUMBER, B_GROUPS)   /* if it is quantized: their groups, each with a scale, */                         \
     X(NUMBER, B_ALIGNMENT) /* and the bytes that their codes are aligned to */                               \
     /* The arena holds a step of A, then every thread's sums in its place; and a table of levels. */         \
-    X(NUMBER, PIECE_PITCH) X(NUMBER, SUM_PITCH)     /* in elements */                                        \
+    X(NUMBER, PIECE_GAP) X(NUMBER, SUM_PITCH)       /* in elements */                                        \
     X(NUMBER, LEVELS_START) X(NUMBER, SHARED_BYTES) /* in bytes */
 /* clang-format on */
 

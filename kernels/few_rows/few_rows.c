@@ -59,31 +59,28 @@ FN void fetch(const problem *p, tile at, int first_k, share *to) {
 
 /* ---- The product ---- */
 
-/* A's stage has the type of the sums. Each row is in pieces, as k is dealt out. */
-FN SHARED u8 *staged(SHARED u8 *arena, int row, int piece, int i) {
-    const deal by = K_DEAL;
-    return arena + ((row * (BLOCK_K / by.size) + piece) * PIECE_PITCH + i) * sizeof(sum);
+/* A's stage has the type of the sums. A gap after each piece of a row moves threads' reads to other banks. */
+FN int staged(int row, u32 k) {
+    const u32 index = row * BLOCK_K + k;
+    return (index + index / K_VECTOR * PIECE_GAP) * sizeof(sum);
 }
 
 FN void deposit(SHARED u8 *arena, const share *held) {
-    const deal by = K_DEAL;
-    const u32 span = by.size / by.run * by.stride;
-    const int run = smaller(smaller(A_VECTOR, by.run), WIDEST_ACCESS / sizeof(sum));
+    const int run = smaller(A_VECTOR, WIDEST_ACCESS / sizeof(sum));
     UNROLLED(i, A_LOADS) {
         UNROLLED(j, A_VECTOR / run) {
             sum values[WIDEST_ACCESS / 4];
             UNROLLED(e, run) values[e] = decode_sum(A_TYPE, get_code(held->a[i], A_TYPE, j * run + e));
-            const u32 k = a_col(i) + j * run;
-            const int piece = k / span * (by.stride / by.run) + k % by.stride / by.run;
-            if (has_a_load(i))
-                store_sums(staged(arena, a_row(i), piece, k % span / by.stride * by.run + k % by.run), values, run);
+            const int first = staged(0, thread_id() * A_VECTOR), offset = staged(0, i * THREADS * A_VECTOR + j * run);
+            if (has_a_load(i)) store_sums(arena + first + offset, values, run);
         }
     }
 }
 
 FN void multiply(const problem *p, tile at, int first_k, SHARED u8 *arena, share *held, sum sums[ROWS][COLS]) {
     const deal by = K_DEAL;
-    const int run = smaller(by.size, WIDEST_ACCESS / sizeof(sum));
+    const int run = smaller(by.run, WIDEST_ACCESS / sizeof(sum));
+    const SHARED u8 *own = arena + staged(0, first_dealt(by, k_lane()));
     UNROLLED(i, DEPTH / K_VECTOR) {
         UNROLLED(j, COLS / N_VECTOR) open_vector(p, at.batch, b_n(p, at, j), b_k(first_k, i), &held->b[i][j]);
     }
@@ -97,7 +94,7 @@ FN void multiply(const problem *p, tile at, int first_k, SHARED u8 *arena, share
         }
         UNROLLED(row, ROWS) {
             sum a[WIDEST_ACCESS / 4];
-            load_sums(a, staged(arena, row, first / by.size * K_LANES + k_lane(), first % by.size), run);
+            load_sums(a, own + staged(row, dealt_offset(by, first)), run);
             UNROLLED(e, run) {
                 UNROLLED(col, COLS) sums[row][col] = multiply_add(a[e], weights[e][col], sums[row][col]);
             }

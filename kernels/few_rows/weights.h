@@ -44,7 +44,7 @@ FN sum weight_of(const problem *p, const SHARED u8 *arena, const vector *self, i
 #else
 
 /* The scheme is a constant, so shared/quantized.h says at compile time where each code of a vector lies. */
-enum { CODE_WORDS = WIDEST_ACCESS / 4, GROUP_SIZE = B_VECTOR / B_GROUPS, IS_ALIGNED = B_ALIGNMENT >= 4 };
+enum { CODE_WORDS = 2 * WIDEST_ACCESS / 4, GROUP_SIZE = B_VECTOR / B_GROUPS, IS_ALIGNED = B_ALIGNMENT >= 4 };
 
 typedef struct vector {
     u32 codes[2][CODE_WORDS + 1], shifts[2]; /* the low and the high bits, and where they start */

@@ -27,7 +27,7 @@ FEW_ROWS = "routine=few_rows"
     [
         pytest.param(3, "f16", "nt", "n=8 run=2 warps_n=2 k=16 b.stages=2 split=1", marks=smoke),
         (1, "f32", "nt", "n=1 run=1 warps_n=8 k=4"),
-        (16, "bf16", "nn", "n=32 run=2 warps_n=2 k=2 b.stages=1"),
+        (16, "bf16", "nn", "m=4 n=32 run=2 warps_n=2 k=2 b.stages=1"),
         (7, "f32", "tn", "m=3 n=64 warps_n=2 k=3 split=5"),
         (5, "f64", "nt", ""),
         (2, "u8 i8", "nn", ""),

@@ -45,14 +45,16 @@ double tw_few_rows_seconds(const tw_search *search, const tw_job *job, const few
     const double sums = made->m * block->cols, outputs = (double)tw_ceil_div(made->m * made->n, block->threads);
     const double math = steps * sums * made->k * block->threads / tw_unit_rate(chip, TW_FMA, job->sum_type);
     const double others = steps * step_instructions(search, job, block) + cost->starting + cost->summing * sums + cost->storing * outputs;
-    const double issuing = cost->fma_price * math + others * (chip->is_cpu ? block->threads : (double)made->warps_n / SCHEDULERS);
+    const double blocks = (double)tw_ceil_div(tiles * made->split, chip->processors); /* on the busiest processor */
+    if (chip->is_cpu) return 1e-6 * cost->launch_us + blocks * (math + others * block->threads) / chip->clock_hz;
 
-    /* On the busiest processor. Only other blocks, or a second stage, fill the time in which a step's loads come. */
-    const double blocks = (double)tw_ceil_div(tiles * made->split, chip->processors);
+    /* Only other blocks, or a second stage, fill the time in which a step's loads come. */
+    const double issuing = cost->fma_price * math + others * made->warps_n / SCHEDULERS;
     const double together = fmin(block->resident, blocks), waves = ceil(blocks / together);
     const double latency = made->of[TW_B].stages == 2 ? cost->prefetched_latency : cost->latency;
-    const double waiting = chip->is_cpu ? 0 : waves * (steps * latency + cost->ending);
-    const double busy = blocks * issuing * (1 + cost->few_warps / (together * made->warps_n));
+    const double waiting = waves * (steps * latency + cost->ending);
+    const double warps = together * made->warps_n;
+    const double busy = blocks * issuing * (fmax(1, SCHEDULERS / warps) + cost->few_warps / warps);
     const double computing = (hypot(busy, waiting + cost->exposed * waves * issuing)) / chip->clock_hz;
 
     const double memory = memory_seconds(search, job, block, 1 - (double)(tiles * made->split) / (blocks * chip->processors));

@@ -6,26 +6,38 @@
 #include "gpu/scratch.h"
 #include "shared/quantized.h"
 
-enum { MOST_ROWS = 16, VECTOR_BYTES = 16, MOST_PRODUCTS = 4096 /* of a thread in a step, all unrolled */ };
+enum { MOST_ROWS = 16, VECTOR_BYTES = 16, MOST_PRODUCTS = 2048 /* of a thread in a step, all unrolled */ };
+/* Unless they are forced, a thread's sums and a block's stage of A take no more. */
+enum { USUAL_SUM_BYTES = 256, USUAL_STAGE_BYTES = 32 << 10 };
 
 static bool is_power_of_two(int x) { return x > 0 && (x & (x - 1)) == 0; }
 
 /* ---- What a block takes ---- */
 
-/* The columns whose low bits lie in the same 16 bytes, or fewer where each has a scale of its own. */
-static b_vector quantized_vector(const tw_view *held) {
+/* Whether 32 bytes of low bits lie together along k, and never past the end of a row. */
+static bool has_wide_runs(const tw_job *job) {
+    const tw_scheme s = job->views[TW_B].scheme;
+    if (s.is_indexed || tw_fast_side(job, TW_B) != TW_COLS) return false;
+    return s.order == TW_IN_BLOCKS ? s.run >= 2 * VECTOR_BYTES : s.order == TW_IN_TILES || job->k % 64 == 0;
+}
+
+/* The elements whose low bits lie in the same 16 bytes, or fewer where each has a scale of its own. If a thread's
+ * `depth` allows, twice as many share the work of finding and decoding their scales. */
+static b_vector quantized_vector(const tw_job *job, int depth) {
+    const tw_view *held = &job->views[TW_B];
     const tw_scheme s = held->scheme;
-    const int size = s.is_indexed ? 8 : s.bits == 8 ? 16 : 32;
-    b_vector made = {held->col[0] == 1, size, size, size, .alignment = VECTOR_BYTES};
-    if (s.order == TW_IN_TILES) made.run = 2, made.stride = 8;
+    const int narrow = s.is_indexed ? 8 : s.bits == 8 ? 16 : 32;
+    const int size = depth % (2 * narrow) == 0 && has_wide_runs(job) ? 2 * narrow : narrow;
+    b_vector made = {tw_fast_side(job, TW_B) == TW_COLS, size, size, size, .alignment = VECTOR_BYTES};
+    if (s.order == TW_IN_TILES) made.run = 2 * size / narrow, made.stride = 8;
     if (s.order == TW_IN_BLOCKS) {
-        if (s.bits < 8) made.run = VECTOR_BYTES, made.stride = s.run;
+        if (s.bits < 8) made.run = size / 2, made.stride = s.run;
         made.alignment = (int)tw_gcd(tw_gcd(held->alignment, s.block_bytes), tw_gcd(s.codes_at, s.high_at));
     }
     const int span = size / made.run * made.stride;
     const int sharing = s.is_indexed ? 1 : (int)tw_gcd(span, tw_gcd(s.block_cols, s.step_cols));
     made.groups = (int)tw_max(span / tw_max(sharing, made.stride), size / tw_min(sharing, span));
-    made.words = (s.high_bits ? 2 : 1) * (made.alignment < 4 ? 6 : 4) + 3 * made.groups;
+    made.words = (s.high_bits ? 2 : 1) * (size * s.bits / 32 + 2 * (made.alignment < 4)) + 2 + 2 * made.groups;
     return made;
 }
 
@@ -34,18 +46,21 @@ static b_vector plain_vector(const tw_job *job, int size) {
     return (b_vector){along_k, size, size, size, .words = (size * tw_bytes(job->views[TW_B].type) + 3) / 4};
 }
 
-static b_vector vector_of(const tw_job *job, const tw_blueprint *made) {
-    const tw_view *held = &job->views[TW_B];
-    return held->scheme.order ? quantized_vector(held) : plain_vector(job, made->of[TW_B].vector);
+static b_vector vector_of(const tw_job *job, const tw_blueprint *made, int depth) {
+    return job->views[TW_B].scheme.order ? quantized_vector(job, depth) : plain_vector(job, made->of[TW_B].vector);
 }
 
 static int thread_cols(b_vector vector, int run) { return run * (vector.along_k ? 1 : vector.size); }
+
+/* The bounds on a block's threads along n. Those whose vectors are interleaved must all be there. */
+static int least_lanes(b_vector vector) { return vector.along_k ? 1 : vector.stride / vector.run; }
+static int most_lanes(b_vector vector, int threads) { return vector.along_k ? threads * vector.run / vector.stride : threads; }
 
 /* `job` is the product's own, after any copies. */
 static few_rows_block block_of(const tw_chip *chip, const tw_job *job, const tw_blueprint *made) {
     enum { BOOKKEEPING = 28 };
     const int sum_bytes = tw_bytes(job->sum_type), widest = VECTOR_BYTES / sum_bytes;
-    few_rows_block block = {vector_of(job, made), .threads = made->warps_n * chip->plane_size};
+    few_rows_block block = {vector_of(job, made, made->k), .threads = made->warps_n * chip->plane_size};
     const b_vector vector = block.vector;
     block.cols = thread_cols(vector, made->run);
     block.n_lanes = made->n / block.cols;
@@ -56,16 +71,18 @@ static few_rows_block block_of(const tw_chip *chip, const tw_job *job, const tw_
 
     /* Spare elements move each thread's piece of A, and its sums, to other banks. */
     block.piece = vector.along_k ? vector.size : (int)tw_gcd(made->k, widest);
-    block.piece_pitch = block.piece + (block.piece > widest ? widest : 0);
+    block.piece_gap = block.piece > widest ? widest : 0;
     block.sum_pitch = made->m * made->n + block.neighbours % chip->plane_size;
-    const int stage = made->m * block.step_k / block.piece * block.piece_pitch;
+    const int stage = made->m * block.step_k / block.piece * (block.piece + block.piece_gap);
     block.levels_start = (int)tw_max(stage, block.k_lanes * block.sum_pitch) * sum_bytes;
     block.shared_bytes = block.levels_start + (vector.groups ? TABLED_LEVELS * (int)sizeof(float) : 0);
 
     const int a_vector = made->of[TW_A].vector, a_words = (a_vector * tw_bytes(job->views[TW_A].type) + 3) / 4;
     block.a_loads = (int)tw_ceil_div(made->m * block.step_k, a_vector * block.threads);
     block.b_loads = made->k * block.cols / vector.size;
-    block.registers = BOOKKEEPING + (made->m + 2) * block.cols * sum_bytes / 4 + block.a_loads * a_words +
+    /* Beside its sums, a thread holds a few weights for each column and a few of A for each row. */
+    const int numbers = made->m * block.cols + 2 * block.cols + 3 * made->m;
+    block.registers = BOOKKEEPING + numbers * sum_bytes / 4 + block.a_loads * (a_words + 2) +
                       made->of[TW_B].stages * block.b_loads * vector.words;
     block.resident = tw_resident_blocks(chip, block.threads, block.registers, block.shared_bytes);
     return block;
@@ -103,25 +120,44 @@ static bool infer_b_vector(tw_search *search, const tw_job *job) {
     return true;
 }
 
-static void choose_sizes(tw_search *search, const tw_job *job, b_vector vector) {
+/* A thread has 4 or 8 loads of B on their way in each stage. `vector` is the narrowest. */
+static void choose_share(tw_search *search, const tw_job *job, b_vector vector) {
+    const int runs[] = {vector.along_k && job->n > 1 ? 2 : 1, 4};
+    const int run = TW_CHOOSE_FROM(search, run, runs, vector.along_k && job->n > 2 ? 2 : 1);
+    const int depth = (int)tw_max(4 / run, 1) * (vector.along_k ? vector.size : 1);
+    TW_CHOOSE(search, k, depth, 2 * depth);
+    TW_CHOOSE(search, of[TW_B].stages, 2, 1);
+    const int row_bytes = thread_cols(vector, run) * tw_bytes(job->sum_type);
     int rows = 1;
-    while (rows < job->m) rows *= 2;
+    while (rows < job->m && 2 * rows * row_bytes <= USUAL_SUM_BYTES) rows *= 2;
     TW_INFER(search, m, rows);
-    const int run = TW_INFER(search, run, vector.along_k ? 4 : 1);
-    TW_INFER(search, k, vector.along_k ? vector.size : 4);
-    TW_INFER(search, warps_n, 4);
-    TW_INFER(search, n, 8 * thread_cols(vector, run));
-    TW_INFER(search, of[TW_B].stages, 1);
+}
+
+/* The threads along n are one of the four fewest numbers that leave a step no longer than is of use. */
+static void choose_grid(tw_search *search, const tw_job *job, b_vector vector) {
+    const tw_chip *chip = search->chip;
+    const tw_blueprint *made = &search->made;
+    int most_warps = 1;
+    while (most_warps < 8 && 2 * most_warps * chip->plane_size <= chip->max_threads) most_warps *= 2;
+    const int warps[] = {most_warps, most_warps / 2};
+    const int threads = TW_CHOOSE_FROM(search, warps_n, warps, most_warps > 1 ? 2 : 1) * chip->plane_size;
+    const int cols = thread_cols(vector, made->run), most = most_lanes(vector, threads);
+    const int64_t longest = tw_min(2 * job->k - 1, USUAL_STAGE_BYTES / (made->m * tw_bytes(job->sum_type)));
+    int lanes = least_lanes(vector);
+    while (lanes < most && threads / lanes * made->k > longest) lanes *= 2;
+    int widths[4] = {lanes * cols}, count = 1;
+    for (; count < (int)TW_COUNT(widths) && lanes << count <= most && widths[count - 1] < job->n; count++)
+        widths[count] = 2 * widths[count - 1];
+    TW_CHOOSE_FROM(search, n, widths, count);
 }
 
 static bool check_sizes(tw_search *search, b_vector vector) {
     const tw_blueprint *made = &search->made;
     const int threads = made->warps_n * search->chip->plane_size, cols = thread_cols(vector, made->run);
-    const int lanes = made->n / cols, interleaved = vector.stride / vector.run;
+    const int lanes = made->n / cols, least = least_lanes(vector), most = most_lanes(vector, threads);
     TW_REQUIRE(search, is_power_of_two(made->warps_n) && threads <= search->chip->max_threads,
                "warps_n=%d must be a power of two, within the device's %d threads a block", made->warps_n,
                search->chip->max_threads);
-    const int least = vector.along_k ? 1 : interleaved, most = vector.along_k ? threads / interleaved : threads;
     TW_REQUIRE(search, made->n % cols == 0 && is_power_of_two(lanes) && lanes >= least && lanes <= most,
                "n=%d must be a thread's %d columns times a power of two from %d to %d", made->n, cols, least, most);
     TW_REQUIRE(search, !vector.along_k || made->k % vector.size == 0, "k=%d is no multiple of a load's %d elements",
@@ -144,8 +180,9 @@ static bool decide(tw_search *search) {
     tw_job job = *search->job;
     if (!infer_copy(search, TW_A, &job) || !infer_copy(search, TW_B, &job) || !infer_b_vector(search, &job))
         return false;
-    const b_vector vector = vector_of(&job, made);
-    choose_sizes(search, &job, vector);
+    choose_share(search, &job, vector_of(&job, made, 1));
+    const b_vector vector = vector_of(&job, made, made->k);
+    choose_grid(search, &job, vector);
     if (!check_sizes(search, vector)) return false;
     const int k_lanes = made->warps_n * chip->plane_size * thread_cols(vector, made->run) / made->n;
     const int widest = (int)tw_gcd(tw_widest_vector(&job, TW_A, TW_COLS), k_lanes * made->k);
@@ -185,7 +222,7 @@ static void configure(const tw_chip *chip, tw_job *job, const tw_blueprint *made
               .PREFETCHES = made->of[TW_B].stages == 2, .A_VECTOR = made->of[TW_A].vector,
               .B_ALONG_K = vector.along_k, .N_DEAL = deal_code(block.n_lanes, !vector.along_k, vector, 1),
               .K_DEAL = deal_code(block.k_lanes, vector.along_k, vector, block.piece), .B_VECTOR = vector.size,
-              .B_GROUPS = vector.groups, .B_ALIGNMENT = vector.alignment, .PIECE_PITCH = block.piece_pitch,
+              .B_GROUPS = vector.groups, .B_ALIGNMENT = vector.alignment, .PIECE_GAP = block.piece_gap,
               .SUM_PITCH = block.sum_pitch, .LEVELS_START = block.levels_start,
               .SHARED_BYTES = block.shared_bytes);
 }
