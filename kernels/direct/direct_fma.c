@@ -3,7 +3,6 @@
 #include "direct/patch.h"
 
 enum { THREADS_N = BLOCK_N / THREAD_N, RUNS = BLOCK_WIDTH / THREAD_WIDTH, TERMS = TAPS_Y * GROUP_INPUTS };
-enum { INPUTS_READ = GROUP_INPUTS * GROUP_OUTPUTS == 1 ? THREAD_N : 1 };
 
 /* Converts the block's filters to sums, in an array [tap y][input][tap x][output]. */
 FN void stage_weights(const problem *p, const direct_arguments *own, SHARED u8 *to, tile at, int tap_z) {
@@ -11,7 +10,7 @@ FN void stage_weights(const problem *p, const direct_arguments *own, SHARED u8 *
         const u32 index = turn * THREADS + thread_id(), term = index / BLOCK_N, col = index % BLOCK_N;
         if (term >= TERMS) return;
         const GLOBAL u8 *filter =
-            filter_of(p, own, at.batch, at.col + col) +
+            b_channel(p, own, at.batch, at.col + col) +
             TYPE_BYTES(B_TYPE) * weight_offset(p, term % GROUP_INPUTS, 0, term / GROUP_INPUTS, tap_z);
         sum row[TAPS_X];
         UNROLLED(x, TAPS_X)

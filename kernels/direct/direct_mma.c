@@ -16,7 +16,7 @@ enum { WARP_N = 2 * MMA_N, WARPS_N = BLOCK_N / WARP_N, WARPS_M = THREADS / PLANE
 FN void load_filters(const problem *p, const direct_arguments *own, int batch, int col,
                      u32 words[2 * PAIRS]) {
     const GLOBAL u8 *first =
-        filter_of(p, own, batch, col + lane_id() / 4) + SIZE * weight_offset(p, lane_id() % 4 * 2, 0, 0, 0);
+        b_channel(p, own, batch, col + lane_id() / 4) + SIZE * weight_offset(p, lane_id() % 4 * 2, 0, 0, 0);
     UNROLLED(chunk, CHUNKS) {
         const int tap = chunk / TAP_CHUNKS, input = chunk % TAP_CHUNKS * CHUNK_INPUTS;
         const GLOBAL u8 *two = first + SIZE * weight_offset(p, input, tap % TAPS_X, tap / TAPS_X, 0);

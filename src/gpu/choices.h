@@ -7,6 +7,7 @@
 typedef struct tw_search {
     const tw_chip *chip;
     const tw_job *job; /* swapped if `made` says so */
+    tw_job reshaped;   /* a routine that computes the job in another shape keeps that here, for `job` */
     tw_blueprint forced, made;
     double seconds; /* the routine's estimate for its own kernel */
     bool is_spare;  /* worth timing, but not a default: defaults are few, so that few kernels are compiled */

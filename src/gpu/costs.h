@@ -60,10 +60,38 @@ typedef struct tw_tiled_costs {
     double bandwidth_share, launch_us;
 } tw_tiled_costs;
 
+/* These count a thread's instructions, but for latencies, and lines of L1 or shared memory. */
+typedef struct tw_direct_costs {
+    double converting;  /* an element to a sum */
+    double few_threads; /* so many issue at half the rate */
+    double lone_share;  /* of a block's own work, which it cannot overlap with its waits */
+    double wave, not_overlapped, launch_us;
+    struct {
+        double copy, load;              /* a vector, past the registers and through them */
+        double staged_line, staged_row; /* lines for each that is staged; more for a row, with channels first */
+        double memory_price, piece_bytes, overlap; /* more for each contiguous piece, and each time it is read */
+    } patch;
+    struct {
+        double product, read, read_line, weight, mma, mma_weight;
+        double starting, finishing, stored_row, latency;
+    } forward;
+    struct {
+        double product, read, read_line;
+        double turn, pair, mma, matrix_line; /* 16 pixels, each pair of taps at them, and each 8 outputs of that */
+        double step, starting, team_sum, finishing, latency, staged_latency;
+    } gradient;
+    struct {
+        double product, row, load, weight, store, read_line, stored_line;
+        double step, starting, team_sum, latency, load_latency;
+        double memory_price, rereading, partial_store; /* more for each block that shares a plane, and each store of a run */
+    } strip;
+} tw_direct_costs;
+
 typedef struct tw_costs {
     tw_detour_costs detour;
     tw_hopper_costs hopper;
     tw_tiled_costs tiled;
+    tw_direct_costs direct;
 } tw_costs;
 
 /* The only chip that has been measured. The others use these with their own rates. */

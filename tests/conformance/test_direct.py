@@ -6,6 +6,7 @@ from test_convolutions import PASSES, Layer
 
 import tilewright as tw
 from harness import CHANNELS_LAST, PACKED, Case, any_layout, normal, pick, place, poisoned
+from routines import routines_of
 
 pytestmark = pytest.mark.only("driver", "sim")
 DIRECT = "routine=direct"
@@ -30,13 +31,41 @@ def test_each_kernel(device, rng, layer, which, kind):
     layer.case(rng, which, kind).check(device, DIRECT)
 
 
+@pytest.mark.parametrize(
+    "layer, kind, keys",
+    [
+        (Layer(3, 20, 20, (9, 16), 3, padding=1, groups=5), "bf16", "tile=mma split=2"),
+        (Layer(2, 24, 48, (10, 9), (2, 3), stride=2, padding=1, groups=3), "f16", "tile=mma"),
+        (Layer(3, 40, 40, (9, 10), 3, padding=1, groups=40), "f16", "tile=mma a.stages=1 split=1"),
+        (Layer(3, 9, 12, (9, 10), 3, padding=1, groups=3), "f32", "tile=fma split=3"),
+    ],
+    ids=str,
+)
+def test_weight_gradients_by_patches(device, rng, layer, kind, keys):
+    if "tile=mma" in keys and "direct_mma" not in routines_of(device):
+        pytest.skip("the device has no mma.sync for these types")
+    layer.case(rng, "backward_weight", kind, [CHANNELS_LAST] * 3).check(device, f"{DIRECT} {keys}")
+
+
+@pytest.mark.parametrize(
+    "layer, which, kind, keys",
+    [
+        (Layer(2, 5, 5, (9, 24), 3, padding=1, groups=5), "forward", "bf16", "run=8 height=2"),
+        (Layer(2, 6, 4, (3, 7, 10), (2, 2, 3), stride=2, padding=1, groups=2), "forward", "f32", "run=2"),
+        (Layer(2, 3, 3, (7, 7), 2, dilation=2, padding=1, groups=3), "backward_data", "f16", "run=4"),
+        (Layer(9, 3, 3, (9, 12), 3, padding=1, groups=3), "backward_weight", "f16", "run=8 height=2 split=2"),
+        (Layer(2, 4, 8, (3, 7, 9), 2, stride=2, padding=1, groups=2), "backward_weight", "f32", "run=2"),
+    ],
+    ids=str,
+)
+def test_strips(device, rng, layer, which, kind, keys):
+    layer.case(rng, which, kind, [PACKED] * 3).check(device, f"{DIRECT} strips=32 {keys}")
+
+
 @pytest.mark.draws(0, 10)
 def test_random_layers_and_candidates(device, draw, rng):
     rank, which, groups = pick(rng, [1, 2, 2, 2, 3]), pick(rng, PASSES), int(rng.integers(2, 14))
-    widths = (
-        [(1, 1)] if which == "backward_weight" else [(1, 1), (1, 1), (1, 2), (3, 2), (4, 4), (8, 8), (16, 8)]
-    )
-    inputs, outputs = pick(rng, widths)
+    inputs, outputs = pick(rng, [(1, 1), (1, 1), (1, 2), (3, 2), (4, 4), (8, 8), (16, 8)])
 
     def per_axis(*values):
         return tuple(pick(rng, values) for _ in range(rank))
@@ -53,6 +82,7 @@ def test_random_layers_and_candidates(device, draw, rng):
         groups=groups,
     )
     layouts = [pick(rng, [CHANNELS_LAST, CHANNELS_LAST, PACKED, any_layout(rng, rank + 2)]) for _ in range(3)]
+    layouts = pick(rng, [layouts, layouts, [PACKED] * 3])
     case = layer.case(rng, which, pick(rng, ["f16", "bf16", "f32"]), layouts)
     case.check(device, pick(rng, [line for line in case.explain(device).candidates if DIRECT in line]))
 
@@ -64,10 +94,14 @@ def test_a_nan_reaches_only_the_outputs_whose_taps_meet_it(device, rng):
     case.check(device, DIRECT)
 
 
-def test_a_weight_gradient_ignores_pixels_that_no_output_reads(device, rng):
-    case = Layer(2, 4, 4, (8, 10), 3, stride=2, groups=4).case(rng, "backward_weight", "f32")
+@pytest.mark.parametrize("keys", ["tile=fma width=7", "tile=mma", "strips=32 run=8 height=2"])
+def test_a_weight_gradient_meets_only_the_nans_that_its_group_reads(device, rng, keys):
+    if "tile=mma" in keys and "direct_mma" not in routines_of(device):
+        pytest.skip("the device has no mma.sync for these types")
+    case = Layer(2, 4, 4, (8, 10), 3, stride=2, groups=4).case(rng, "backward_weight", "f16", [PACKED] * 3)
     case.arguments[0][:, :, -1, :] = case.arguments[0][:, :, :, -1] = np.nan
-    case.check(device, DIRECT)
+    case.arguments[0][1, 2, 3, 3] = case.wants["out"][2, 0, 1, 1] = np.nan
+    case.check(device, f"{DIRECT} {keys}")
 
 
 def test_an_image_has_the_same_bits_in_any_batch(device, rng):

@@ -3,50 +3,171 @@
 
 #include "gpu/routines/direct/direct.h"
 
-/* A thread's instructions: to load a vector, to start, to stage a weight, and to finish a vector of outputs.
- */
-enum { LOADING = 8, STARTING = 200, STAGING = 12, FINISHING = 20 };
-/* Those that issue in a clock; how much slower a CPU's core is; and the clocks until a patch has come. */
-enum { ISSUE_RATE = 100, CPU_SLOWDOWN = 50, LATENCY = 3000 };
+enum { LINE_BYTES = 128, SCHEDULERS = 4, CPU_SLOWDOWN = 50 };
 
-/* Clocks in which one block's instructions issue. */
-static double block_clocks(const tw_chip *chip, const tw_job *job, const layer *at, const tw_blueprint *made,
-                           const footprint *of) {
-    const double pixels = made->width * made->height, outputs = pixels * made->n;
-    const double terms = (double)(at->taps[X] * at->taps[Y] * at->inputs);
-    const double loads = (double)of->span[X] * of->span[Y] * of->channels / made->of[TW_A].vector;
-    double work = LOADING * loads + STARTING * of->threads;
-    if (made->tile == TW_MMA) { /* a product costs 0.3, and each warp spends 3 on loading a weight */
-        work += terms * (0.3 * (double)tw_round_up((int64_t)pixels, 16) + 3 * made->warps_m) * made->n;
-    } else { /* a multiply-add has a `cost`, and its share of the reads of pixels */
-        const double reads =
-            (made->run * (double)at->stride[X] + (double)at->taps[X]) / (made->run * (double)at->taps[X]);
-        const double cost = job->sum_type == TW_F32 ? 1 : job->sum_type == TW_I32 ? 2 : 4;
-        work += terms * outputs * (cost + reads * (at->inputs * at->outputs == 1 ? 1.5 : 2.0 / of->thread_n));
-        work += at->is_gradient ? LOADING * outputs / made->of[TW_B].vector : STAGING * terms * made->n;
+/* What a block does in one step. A forward pass has one step. */
+typedef struct work {
+    double instructions; /* of all its threads */
+    double lines;        /* that pass through L1 or shared memory, at one a clock */
+    double waiting;      /* clocks, which only other blocks can fill */
+    double ending;       /* instructions that come once, however many steps there are */
+    double memory_price; /* its time over that of the tensors' bytes */
+} work;
+
+static double product_price(const layer *at) {
+    return at->job->sum_type == TW_F32 ? 1 : at->job->sum_type == TW_I32 ? 2 : 4;
+}
+
+static int size_of(const layer *at, int slot) { return tw_bytes(at->job->views[slot].type); }
+static bool is_converted(const layer *at) { return at->job->views[TW_A].type != at->job->sum_type; }
+
+/* ---- Patches ---- */
+
+static void add_staging(const tw_direct_costs *cost, const layer *at, const tw_blueprint *made, int slot,
+                        double elements, work *to) {
+    const tw_supply *supply = &made->of[slot];
+    to->instructions +=
+        elements / supply->vector * (supply->loader == TW_ASYNC_COPIES ? cost->patch.copy : cost->patch.load);
+    to->lines += elements * size_of(at, slot) / LINE_BYTES * cost->patch.staged_line;
+    if (at->channels_first) to->lines += elements / made->width * cost->patch.staged_row;
+}
+
+static void add_forward_sums(const tw_direct_costs *cost, const layer *at, const tw_blueprint *made,
+                             const footprint *of, work *to) {
+    const double terms = (double)(flat_taps(at) * at->inputs),
+                 outputs = (double)made->width * made->height * made->n;
+    if (made->tile == TW_MMA) {
+        const double pixels = (double)tw_round_up((int64_t)made->width * made->height, MMA_PIXELS);
+        to->instructions +=
+            terms * made->n * (cost->forward.mma * pixels + cost->forward.mma_weight * made->warps_m);
+        return;
     }
-    work *= at->is_gradient ? 1 : (double)at->taps[Z];
-    if (!at->is_gradient) work += FINISHING * outputs / made->out_vector;
-    return work / ISSUE_RATE * (double)tw_round_up(of->threads, chip->plane_size) / of->threads;
+    const double span = (double)((made->run - 1) * at->stride[X] + (at->taps[X] - 1) * at->dilation[X] + 1);
+    const double reads = terms * outputs / of->thread_n * span / (double)(made->run * at->taps[X]);
+    const int read_channels = is_depthwise(at) ? of->thread_n : 1;
+    to->instructions += cost->forward.product * product_price(at) * terms * outputs +
+                        cost->forward.weight * terms * made->n +
+                        reads * (cost->forward.read + cost->converting * is_converted(at) * read_channels);
+    to->lines += (reads * fmax(read_channels * size_of(at, TW_A), 4) + terms * outputs / made->run * 4) /
+                 LINE_BYTES * cost->forward.read_line;
+}
+
+static void add_gradient_sums(const tw_direct_costs *cost, const layer *at, const tw_blueprint *made,
+                              const footprint *of, work *to) {
+    const double height = (double)at->pixels[Y] / (double)of->piece_axes[Y], taps = (double)flat_taps(at);
+    if (made->tile == TW_MMA) {
+        const double turns = ceil(height * made->width / MMA_PIXELS / of->teams) * of->threads;
+        const double pairs = ceil(taps / 2), blocks = bundle_of(at) * (double)at->outputs / MMA_CHANNELS;
+        to->instructions +=
+            turns * (cost->gradient.turn + pairs * (cost->gradient.pair + cost->gradient.mma * blocks));
+        to->lines += turns * (pairs * (at->stride[X] % 2 ? 1 : 2) + ceil(blocks / 2)) * 16 / LINE_BYTES *
+                     cost->gradient.matrix_line;
+        return;
+    }
+    const double runs = ceil(height / of->teams) * of->threads * made->width / made->run;
+    const double span = (double)((made->run - 1) * at->stride[X] + (at->taps[X] - 1) * at->dilation[X] + 1);
+    const double values = span * (is_depthwise(at) ? of->thread_n : 1) + made->run * of->thread_n;
+    to->instructions +=
+        runs * (cost->gradient.product * product_price(at) * (double)at->taps[X] * made->run * of->thread_n +
+                cost->gradient.read * (span + made->run) + cost->converting * is_converted(at) * values);
+    to->lines += runs * values * size_of(at, TW_A) / LINE_BYTES * cost->gradient.read_line;
+}
+
+static work patch_work(const tw_direct_costs *cost, const layer *at, const tw_blueprint *made,
+                       const footprint *of) {
+    const double outputs = (double)made->width * made->height * made->n;
+    const double piece = (at->channels_first ? made->width : of->channels) * size_of(at, TW_A);
+    const double patch = (double)of->span[X] * of->span[Y] * of->channels;
+    const double overlap =
+        patch / (outputs * (double)(at->inputs * at->stride[X] * at->stride[Y]) / (double)at->outputs);
+    work step = {.memory_price = cost->patch.memory_price *
+                                 (1 + cost->patch.piece_bytes / piece + cost->patch.overlap * overlap)};
+    add_staging(cost, at, made, TW_A, patch, &step);
+    if (at->is_gradient) {
+        add_staging(cost, at, made, TW_B, outputs, &step);
+        add_gradient_sums(cost, at, made, of, &step);
+        step.instructions += cost->gradient.step * of->threads;
+        step.waiting = of->stages > 1 ? cost->gradient.staged_latency : cost->gradient.latency;
+        step.ending = cost->gradient.starting * of->threads +
+                      (cost->gradient.team_sum * of->teams + cost->gradient.finishing) *
+                          (double)(flat_taps(at) * at->inputs) * made->n;
+    } else {
+        add_forward_sums(cost, at, made, of, &step);
+        step.instructions = step.instructions * (double)at->taps[Z] + cost->forward.starting * of->threads +
+                            cost->forward.finishing * outputs / made->out_vector;
+        step.lines = step.lines * (double)at->taps[Z] +
+                     (at->channels_first ? cost->forward.stored_row * outputs / made->width : 0);
+        step.waiting = cost->forward.latency * (double)at->taps[Z];
+    }
+    return step;
+}
+
+/* ---- Strips ---- */
+
+/* The lines that a warp's access meets, for each lane. Its strips lie side by side, `width` elements apart,
+ * in rows that are `height` of the image's apart. */
+static double lines_met(const footprint *of, int64_t width, int64_t height, int size) {
+    const double across = fmin((double)of->piece_axes[X], 32), row_bytes = across * (double)width * size;
+    return fmin(1 / across + (double)width * size / LINE_BYTES,
+                (row_bytes * (double)height / across) / LINE_BYTES + 1.0 / 32);
+}
+
+static work strip_work(const tw_direct_costs *cost, const layer *at, const tw_blueprint *made,
+                       const footprint *of) {
+    const int slot = at->is_gradient ? TW_B : TW_OUT, vector = made->of[TW_A].vector;
+    const double planes = at->is_gradient ? 1 : (double)(at->inputs * at->taps[Z]);
+    const double weights = (double)flat_taps(at) * made->n,
+                 outputs = (double)made->run * made->height * made->n;
+    const double loads = of->span[Y] * (ceil((double)(of->span[X] - 1) / vector) + 1);
+    const double accesses = outputs / (at->is_gradient ? made->of[TW_B].vector : made->out_vector);
+    const double plane = cost->strip.product * product_price(at) * weights * made->run * made->height +
+                         cost->strip.load * loads + cost->strip.row * of->span[Y] +
+                         cost->converting * is_converted(at) * of->span[X] * of->span[Y];
+    const double read =
+        loads * lines_met(of, made->run * at->stride[X], made->height * at->stride[Y], size_of(at, TW_A));
+    const double met = accesses * lines_met(of, made->run, made->height, size_of(at, slot));
+    work step = {.lines = cost->strip.read_line * planes * read,
+                 .waiting = planes * (cost->strip.latency + cost->strip.load_latency * loads),
+                 .memory_price = cost->strip.memory_price};
+    if (at->is_gradient) {
+        step.instructions = plane + cost->strip.step + cost->strip.load * accesses +
+                            cost->converting * is_converted(at) * outputs;
+        step.lines += cost->strip.read_line * met;
+        step.ending = (cost->strip.starting + cost->strip.team_sum * weights) * of->threads;
+        step.memory_price *= 1 + cost->strip.rereading * (double)(at->inputs + at->outputs / made->n - 2);
+    } else {
+        step.instructions = planes * (plane + cost->strip.weight * weights) + cost->strip.starting +
+                            cost->strip.store * accesses;
+        step.lines += cost->strip.stored_line * met;
+        step.memory_price *= 1 + cost->strip.partial_store * (accesses / made->height / made->n - 1);
+    }
+    step.instructions *= of->threads, step.lines *= of->threads;
+    return step;
 }
 
 double tw_direct_seconds(const tw_search *search, const layer *at, const footprint *of, int64_t tiles) {
     const tw_chip *chip = search->chip;
-    const tw_job *job = search->job;
+    const tw_direct_costs *cost = &chip->costs->direct;
     const tw_blueprint *made = &search->made;
-    const int64_t blocks = tw_ceil_div(tiles * made->split, chip->processors); /* on the busiest processor */
-    const double together = (double)tw_min(resident_blocks(chip, of), blocks);
-    const double steps = at->is_gradient ? (double)tw_ceil_div(of->patches, made->split) : 1;
-    /* 96 threads issue at half the rate. A block waits for its patch, and only others can fill that time. */
-    const double busy = block_clocks(chip, job, at, made, of) *
-                        (chip->is_cpu ? CPU_SLOWDOWN : 1 + 96 / (together * of->threads));
+    const work step =
+        made->strips == TW_UNSET ? patch_work(cost, at, made, of) : strip_work(cost, at, made, of);
+    const double blocks =
+        (double)tw_ceil_div(tiles * made->split, chip->processors); /* on the busiest processor */
+    const double together = fmin(resident_blocks(chip, of), blocks),
+                 steps = (double)tw_ceil_div(of->steps, made->split);
+    const double slowdown = chip->is_cpu ? CPU_SLOWDOWN : 1 + cost->few_threads / (together * of->threads);
+    const double clocks_each = slowdown * (double)tw_round_up(of->threads, chip->plane_size) / of->threads /
+                               (SCHEDULERS * chip->plane_size);
+    const double issuing = step.instructions * clocks_each,
+                 busy = sqrt(issuing * issuing + step.lines * step.lines);
+    const double waiting = (step.waiting + cost->lone_share * busy) / together;
+    const double waves = ceil(blocks / together);
     const double computing =
-        (double)blocks * steps * hypot(busy, (LATENCY + busy / 2) / together) / chip->clock_hz;
-    const double bytes = tw_view_bytes(job, TW_A) + tw_view_bytes(job, TW_B) + tw_view_bytes(job, TW_OUT);
-    /* Memory gives 85% of its bandwidth, and each contiguous piece costs 8 bytes more than its size. */
-    const double piece = at->channels_first ? made->width : made->n;
-    const double moving =
-        bytes / (0.85 * chip->bytes_per_second) * (1 + 8 / (piece * tw_bytes(job->views[TW_A].type)));
-    const double launch_seconds = 2e-6, share_not_overlapped = 0.2;
-    return launch_seconds + fmax(computing, moving) + share_not_overlapped * fmin(computing, moving);
+        (blocks * (steps * sqrt(busy * busy + waiting * waiting) + step.ending * clocks_each) +
+         waves * cost->wave) /
+        chip->clock_hz;
+    const double bytes =
+        tw_view_bytes(at->job, TW_A) + tw_view_bytes(at->job, TW_B) + tw_view_bytes(at->job, TW_OUT);
+    const double moving = bytes * step.memory_price / chip->bytes_per_second;
+    return 1e-6 * cost->launch_us + fmax(computing, moving) + cost->not_overlapped * fmin(computing, moving);
 }

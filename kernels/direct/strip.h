@@ -1,0 +1,36 @@
+/* Where neighbours in memory are pixels, nothing is staged. A thread takes a strip of BLOCK_HEIGHT by
+ * THREAD_WIDTH outputs, and reads each row under it once, into registers. Neighbouring threads take
+ * neighbouring strips, so that they load and store whole lines, and the cache serves the overlap. */
+#pragma once
+#include "direct/layer.h"
+
+enum { ROWS = (BLOCK_HEIGHT - 1) * STRIDE_Y + (TAPS_Y - 1) * DILATION_Y + 1 };
+enum { STRIP = BLOCK_HEIGHT * THREAD_WIDTH };
+
+FN corner strip_at(const direct_arguments *own, int index) {
+    return corner_at(own, index, THREAD_WIDTH, BLOCK_HEIGHT);
+}
+
+/* Reads `count` pixels of a row, of which the first lies `lead` pixels into an aligned vector. A vector is
+ * wholly inside the plane or outside it, and only its aligned part with wanted pixels is loaded. */
+FN void read_row(sum *values, const plane *from, int row, int count, int type, int vector, int lead) {
+    const int size = TYPE_BYTES(type), left = from->x - lead;
+    const GLOBAL u8 *line =
+        from->data + (from->y * from->y_stride + left) * size + row * size * from->y_stride;
+    const bool has_row = (u32)(from->y + row) < (u32)from->y_size;
+    UNROLLED(i, (lead + count + vector - 1) / vector) {
+        const int first = i ? i * vector : lead, last = smaller(i * vector + vector, lead + count) - 1;
+        const int apart = first ^ last, part = apart >= 8 ? 16 : apart >= 4 ? 8 : apart >= 2 ? 4 : apart + 1;
+        u32 words[WIDEST_ACCESS / 4] = {0, 0, 0, 0};
+        if (has_row & ((u32)(left + i * vector) < (u32)from->x_size))
+            load_global(words, line + first / part * part * size, part * size);
+        UNROLLED(e, last - first + 1)
+            values[first + e - lead] = decode_sum(type, get_code(words, type, first % part + e));
+    }
+}
+
+/* The strip's row that reads row `row` of the image through a tap, or -1. */
+FN int reader_of(int row, int tap_y) {
+    const int top = row - tap_y * DILATION_Y;
+    return top >= 0 && top % STRIDE_Y == 0 && top / STRIDE_Y < BLOCK_HEIGHT ? top / STRIDE_Y : -1;
+}
