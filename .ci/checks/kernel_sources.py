@@ -13,6 +13,7 @@ def image(*shape: int) -> tw.Spec:
 
 
 x, matrix, odd = image(2, 16, 16, 64), tw.Spec((256, 256), "bf16"), tw.Spec((255, 255), "bf16")
+planes, depthwise = tw.Spec(x.shape, "f16"), {"groups": 64, "padding": 1}
 CALLS = [
     (tw.matmul, odd, odd, {"blueprint": "routine=specialized", "epilogue": "gelu(acc)"}),
     (tw.matmul, tw.Spec((8, 256), "bf16"), matrix.T, {"blueprint": "routine=skinny"}),
@@ -20,7 +21,10 @@ CALLS = [
     (tw.matmul, matrix, matrix, {"blueprint": "routine=tiled tile=fma"}),
     (tw.conv, x, image(64, 3, 3, 1), {"groups": 64}),
     (tw.conv, x, image(64, 3, 3, 8), {"groups": 8}),
-    (tw.conv_backward_weight, x, x, (64, 1, 3, 3), {"groups": 64, "padding": 1}),
+    (tw.conv_backward_weight, x, x, (64, 1, 3, 3), depthwise | {"blueprint": "tile=fma teams=2"}),
+    (tw.conv_backward_weight, x, x, (64, 1, 3, 3), depthwise | {"blueprint": "tile=mma teams=2"}),
+    (tw.conv, planes, image(64, 3, 3, 1), depthwise | {"blueprint": "strips=128"}),
+    (tw.conv_backward_weight, planes, planes, (64, 1, 3, 3), depthwise | {"blueprint": "strips=128"}),
 ]
 
 sources = [tw.explain(*call, **options, device="sim:sm_90").source for *call, options in CALLS]

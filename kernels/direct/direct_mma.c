@@ -34,14 +34,18 @@ FN int chunk_offset(int chunk) {
     return tap / TAPS_X * DILATION_Y * ROW_PITCH + tap % TAPS_X * DILATION_X * PIXEL_PITCH + input * SIZE;
 }
 
-/* `pixel` is the address of this lane's row of the MMA_M, at the group's first input. */
-FN void add_group(sum sums[MMA_SUMS], u32 pixel, const u32 *filters) {
-    UNROLLED(pair, PAIRS) {
-        u32 words[FRAGMENT_WORDS];
-        const int second = smaller(2 * pair + 1, CHUNKS - 1);
-        load_matrices(words, pixel + (lane_id() < MMA_M ? chunk_offset(2 * pair) : chunk_offset(second)), 0);
+/* `pixel` is the address of this lane's row of the MMA_M. Two halves of WARP_N in one group share their
+ * loads. */
+FN void add_pixels(sum sums[2][MMA_SUMS], u32 pixel, u32 col, u32 filters[2][2 * PAIRS]) {
+    u32 words[FRAGMENT_WORDS];
+    UNROLLED(i, 2 * PAIRS) {
+        const int pair = i / 2, side = i % 2, second = smaller(2 * pair + 1, CHUNKS - 1);
+        const u32 group = pixel + (col + MMA_N * side) / GROUP_OUTPUTS * GROUP_INPUTS * SIZE;
+        if (side == 0 || GROUP_OUTPUTS % WARP_N)
+            load_matrices(words, group + (lane_id() < MMA_M ? chunk_offset(2 * pair) : chunk_offset(second)),
+                          0);
         if (second == 2 * pair) words[2] = words[3] = 0; /* a zero weight times an infinity would be NaN */
-        mma(A_TYPE, B_TYPE, sums, words, filters + 2 * pair);
+        mma(A_TYPE, B_TYPE, sums[side], words, filters[side] + 2 * pair);
     }
 }
 
@@ -72,9 +76,7 @@ KERNEL(THREADS, RESIDENT) direct_mma(PROBLEM_PARAMETERS, UNIFORM direct_argument
         const u32 pixel = shared_address(arena) + read / BLOCK_WIDTH * STRIDE_Y * ROW_PITCH +
                           read % BLOCK_WIDTH * STRIDE_X * PIXEL_PITCH;
         sum sums[2][MMA_SUMS] = {{0}};
-        UNROLLED(side, 2)
-            add_group(sums[side], pixel + (col + MMA_N * side) / GROUP_OUTPUTS * GROUP_INPUTS * SIZE,
-                      filters[side]);
+        add_pixels(sums, pixel, col, filters);
         UNROLLED(i, 2) {
             const u32 written = top + mma_row(2 * i);
             sum run[4];

@@ -49,22 +49,21 @@ KERNEL(THREADS, RESIDENT) direct_strips(PROBLEM_PARAMETERS, UNIFORM direct_argum
     corner first = strip_at(&own, at.row + thread_id());
     const int image = quotient(first.image, own.piece_axes[3]);
     const int col = (first.image - image * own.piece_axes[3].value) * THREAD_N;
-    first.image = image;
+    /* A thread past the end reads the last image and stores nothing, which is faster than a branch. */
+    first.image = smaller(image, shape.m_axes[IMAGE_AXIS].value - 1);
+    const int width = shape.m_axes[X_AXIS].value - first.x;
+    const int height = image == first.image ? shape.m_axes[Y_AXIS].value - first.y : 0;
     start_pass(p);
 
-    if (image < (int)shape.m_axes[IMAGE_AXIS].value) {
-        sum sums[THREAD_N * STRIP];
-        UNROLLED(i, THREAD_N * STRIP) sums[i] = 0;
-        ROLLED(term, TAPS_Z(p) * GROUP_INPUTS)
-        add_plane(p, &own, at.batch, first, col, term % GROUP_INPUTS, term / GROUP_INPUTS, sums);
-        const problem start = from_pixel(p, first.x, first.y, first.z, first.image);
-        const int width = shape.m_axes[X_AXIS].value - first.x, height = shape.m_axes[Y_AXIS].value - first.y;
-        UNROLLED(run, THREAD_N * STRIP / OUT_VECTOR) {
-            const int i = run * OUT_VECTOR, x = i % THREAD_WIDTH, y = i % STRIP / THREAD_WIDTH;
-            const problem pixel = from_pixel(&start, x, y, 0, 0);
-            if ((x == 0 || x < width) && (y == 0 || y < height))
-                finish_along_x(&pixel, at.batch, col + i / STRIP, sums + i);
-        }
+    sum sums[THREAD_N * STRIP];
+    UNROLLED(i, THREAD_N * STRIP) sums[i] = 0;
+    ROLLED(term, TAPS_Z(p) * GROUP_INPUTS)
+    add_plane(p, &own, at.batch, first, col, term % GROUP_INPUTS, term / GROUP_INPUTS, sums);
+    const problem start = from_pixel(p, first.x, first.y, first.z, first.image);
+    UNROLLED(run, THREAD_N * STRIP / OUT_VECTOR) {
+        const int i = run * OUT_VECTOR, x = i % THREAD_WIDTH, y = i % STRIP / THREAD_WIDTH;
+        const problem pixel = from_pixel(&start, x, y, 0, 0);
+        if ((x == 0 || x < width) && y < height) finish_along_x(&pixel, at.batch, col + i / STRIP, sums + i);
     }
     end_pass(p);
 }

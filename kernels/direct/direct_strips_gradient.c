@@ -6,7 +6,8 @@
 
 enum { SUMS = TAPS * THREAD_N };
 
-/* Sums are [tap][output]. Outputs that do not exist are skipped, since 0 times a NaN is NaN. */
+/* Sums are [tap][output]. The terms of a vector of outputs that does not exist are dropped, since 0 times a
+ * NaN is NaN. */
 FN void add_strip(const problem *p, const direct_arguments *own, tile at, corner first, sum *sums) {
     const int channel = at.col / GROUP_OUTPUTS * GROUP_INPUTS + at.row % GROUP_INPUTS;
     const plane image = image_plane(p, own, first, channel, at.row / GROUP_INPUTS);
@@ -22,12 +23,15 @@ FN void add_strip(const problem *p, const direct_arguments *own, tile at, corner
         read_row(values, &image, row, SPAN, A_TYPE, A_VECTOR, LEAD);
         UNROLLED(tap_y, TAPS_Y) {
             const int y = reader_of(row, tap_y);
-            UNROLLED(i, y < 0 ? 0 : THREAD_WIDTH * TAPS_X * THREAD_N) {
-                const int e = i % THREAD_N, tap_x = i / THREAD_N % TAPS_X, x = i / THREAD_N / TAPS_X;
-                const int to = (tap_y * TAPS_X + tap_x) * THREAD_N + e, vector = x / B_VECTOR * B_VECTOR;
-                if ((vector == 0 || vector < width) & (y == 0 || y < height))
-                    sums[to] =
-                        multiply_add(values[x * STRIDE_X + tap_x * DILATION_X], gradients[e][y][x], sums[to]);
+            sum added = 0;
+            UNROLLED(i, y < 0 ? 0 : TAPS_X * THREAD_N * THREAD_WIDTH) {
+                const int x = i % THREAD_WIDTH, e = i / THREAD_WIDTH % THREAD_N,
+                          tap_x = i / THREAD_WIDTH / THREAD_N;
+                const int to = (tap_y * TAPS_X + tap_x) * THREAD_N + e, start = x - x % B_VECTOR;
+                added = multiply_add(values[x * STRIDE_X + tap_x * DILATION_X], gradients[e][y][x],
+                                     x == start ? sums[to] : added);
+                const bool exists = (start == 0 || start < width) & (y == 0 || y < height);
+                if (x == start + B_VECTOR - 1) sums[to] = exists ? added : sums[to];
             }
         }
     }

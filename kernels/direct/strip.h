@@ -12,21 +12,20 @@ FN corner strip_at(const direct_arguments *own, int index) {
 }
 
 /* Reads `count` pixels of a row, of which the first lies `lead` pixels into an aligned vector. A vector is
- * wholly inside the plane or outside it, and only its aligned part with wanted pixels is loaded. */
+ * wholly inside the plane or outside it. */
 FN void read_row(sum *values, const plane *from, int row, int count, int type, int vector, int lead) {
     const int size = TYPE_BYTES(type), left = from->x - lead;
     const GLOBAL u8 *line =
         from->data + (from->y * from->y_stride + left) * size + row * size * from->y_stride;
     const bool has_row = (u32)(from->y + row) < (u32)from->y_size;
+    u32 words[SPAN + 1][WIDEST_ACCESS / 4];
     UNROLLED(i, (lead + count + vector - 1) / vector) {
-        const int first = i ? i * vector : lead, last = smaller(i * vector + vector, lead + count) - 1;
-        const int apart = first ^ last, part = apart >= 8 ? 16 : apart >= 4 ? 8 : apart >= 2 ? 4 : apart + 1;
-        u32 words[WIDEST_ACCESS / 4] = {0, 0, 0, 0};
+        words[i][0] = words[i][1] = words[i][2] = words[i][3] = 0;
         if (has_row & ((u32)(left + i * vector) < (u32)from->x_size))
-            load_global(words, line + first / part * part * size, part * size);
-        UNROLLED(e, last - first + 1)
-            values[first + e - lead] = decode_sum(type, get_code(words, type, first % part + e));
+            load_global(words[i], line + i * vector * size, vector * size);
     }
+    UNROLLED(e, count)
+        values[e] = decode_sum(type, get_code(words[(lead + e) / vector], type, (lead + e) % vector));
 }
 
 /* The strip's row that reads row `row` of the image through a tap, or -1. */

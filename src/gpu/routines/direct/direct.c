@@ -4,7 +4,7 @@
 #include "direct/contract.h"
 #include "gpu/scratch.h"
 
-enum { MOST_GROUP = 32, MOST_TAPS = 63, MOST_REACH = 255 };
+enum { MOST_GROUP = 64, MOST_TAPS = 63, MOST_REACH = 255 };
 
 static bool check_layer(tw_search *search, layer *at) {
     const tw_job *job = search->job;

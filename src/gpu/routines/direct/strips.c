@@ -14,9 +14,9 @@ footprint tw_strip_footprint(const layer *at, const tw_blueprint *made) {
     footprint of = {
         .thread_n = made->n, .threads = made->strips, .channels = 1, .teams = made->strips, .stages = 1};
     const int64_t strips = tw_cut_pieces(at, made->run, made->height, &of);
-    /* Bookkeeping, weights, outputs, and two rows of the image. A gradient has the same, in other roles. */
+    /* Bookkeeping, weights, outputs, and three rows of the image. A gradient has the same, in other roles. */
     of.registers =
-        (int)(24 + ((taps + (int64_t)made->run * made->height) * made->n + 2L * of.span[X]) * size / 4);
+        (int)(32 + ((taps + (int64_t)made->run * made->height) * made->n + 3L * of.span[X]) * size / 4);
     if (at->is_gradient) {
         of.rows = at->taps[Z] * at->inputs, of.cols = shares, of.steps = tw_ceil_div(strips, of.threads);
         of.bytes = of.teams * taps * made->n * size;
