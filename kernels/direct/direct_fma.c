@@ -28,7 +28,8 @@ FN void add_taps(sum *sums, const SHARED u8 *pixels, const SHARED u8 *weights) {
         load_sums(factors, weights + tap * BLOCK_N * sizeof(sum), THREAD_N);
         UNROLLED(i, THREAD_WIDTH * THREAD_N) {
             const int x = i % THREAD_WIDTH, e = i / THREAD_WIDTH;
-            const sum value = values[x * STRIDE_X + tap * DILATION_X][e % INPUTS_READ];
+            if (!MEETS_PIXEL(X, x, tap)) continue;
+            const sum value = values[PIXEL(X, x, tap)][e % INPUTS_READ];
             sums[x * THREAD_N + e] = multiply_add(value, factors[e], sums[x * THREAD_N + e]);
         }
     }
@@ -42,8 +43,10 @@ KERNEL(THREADS, RESIDENT) direct_fma(PROBLEM_PARAMETERS, UNIFORM direct_argument
     const u32 thread = thread_id(),
               run = CHANNELS_FIRST ? thread % (THREADS / THREADS_N) : thread / THREADS_N;
     const int col = (CHANNELS_FIRST ? thread / (THREADS / THREADS_N) : thread % THREADS_N) * THREAD_N;
-    const int x = run % RUNS * THREAD_WIDTH, y = run / RUNS;
-    const SHARED u8 *pixels = arena + y * STRIDE_Y * ROW_PITCH + x * STRIDE_X * PIXEL_PITCH +
+    /* Rows that use the same taps go to neighbouring threads. */
+    const u32 row = run / RUNS, alike = BLOCK_HEIGHT / SPREAD_Y;
+    const int x = run % RUNS * THREAD_WIDTH, y = SPREAD_Y == 1 ? row : row % alike * SPREAD_Y + row / alike;
+    const SHARED u8 *pixels = arena + x * STRIDE_X / SPREAD_X * PIXEL_PITCH +
                               col / GROUP_OUTPUTS * GROUP_INPUTS * TYPE_BYTES(A_TYPE);
     const SHARED u8 *weights = arena + B_START + col * sizeof(sum);
     start_pass(p);
@@ -57,8 +60,9 @@ KERNEL(THREADS, RESIDENT) direct_fma(PROBLEM_PARAMETERS, UNIFORM direct_argument
         await_patch();
         ROLLED(term, TERMS) {
             const int tap_y = term / GROUP_INPUTS, input = term % GROUP_INPUTS;
-            add_taps(sums, pixels + tap_y * DILATION_Y * ROW_PITCH + input * TYPE_BYTES(A_TYPE),
-                     weights + term * TAPS_X * BLOCK_N * sizeof(sum));
+            if (MEETS_PIXEL(Y, y, tap_y))
+                add_taps(sums, pixels + PIXEL(Y, y, tap_y) * ROW_PITCH + input * TYPE_BYTES(A_TYPE),
+                         weights + term * TAPS_X * BLOCK_N * sizeof(sum));
         }
         if (WINDOW_RANK == 3) sync_block();
     } while (++tap_z < TAPS_Z(p));

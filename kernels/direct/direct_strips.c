@@ -24,8 +24,9 @@ FN void add_plane(const problem *p, const direct_arguments *own, int batch, corn
             UNROLLED(i, y < 0 ? 0 : TAPS_X * THREAD_N * THREAD_WIDTH) {
                 const int x = i % THREAD_WIDTH, e = i / THREAD_WIDTH % THREAD_N;
                 const int tap_x = i / THREAD_WIDTH / THREAD_N, at = e * STRIP + y * THREAD_WIDTH + x;
-                sums[at] = multiply_add(values[x * STRIDE_X + tap_x * DILATION_X],
-                                        weights[e][tap_y * TAPS_X + tap_x], sums[at]);
+                if (MEETS_PIXEL(X, x, tap_x))
+                    sums[at] = multiply_add(values[PIXEL(X, x, tap_x)], weights[e][tap_y * TAPS_X + tap_x],
+                                            sums[at]);
             }
         }
     }

@@ -28,7 +28,7 @@ FN void add_strip(const problem *p, const direct_arguments *own, tile at, corner
                 const int x = i % THREAD_WIDTH, e = i / THREAD_WIDTH % THREAD_N,
                           tap_x = i / THREAD_WIDTH / THREAD_N;
                 const int to = (tap_y * TAPS_X + tap_x) * THREAD_N + e, start = x - x % B_VECTOR;
-                added = multiply_add(values[x * STRIDE_X + tap_x * DILATION_X], gradients[e][y][x],
+                added = multiply_add(values[PIXEL(X, x, tap_x)], gradients[e][y][x],
                                      x == start ? sums[to] : added);
                 const bool exists = (start == 0 || start < width) & (y == 0 || y < height);
                 if (x == start + B_VECTOR - 1) sums[to] = exists ? added : sums[to];

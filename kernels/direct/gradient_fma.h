@@ -27,7 +27,7 @@ FN void add_pixels(sum *sums, const SHARED u8 *pixels, const SHARED u8 *gradient
         sum factors[THREAD_N];
         read_channels(factors, gradients + x * B_PIXEL_PITCH, B_TYPE, THREAD_N);
         UNROLLED(i, SUMS) {
-            const sum value = values[x * STRIDE_X + i / THREAD_N * DILATION_X][i % INPUTS_READ];
+            const sum value = values[PIXEL(X, x, i / THREAD_N)][i % INPUTS_READ];
             if (x < count) sums[i] = multiply_add(value, factors[i % THREAD_N], sums[i]);
         }
     }

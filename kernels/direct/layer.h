@@ -10,8 +10,12 @@ enum { TAPS = TAPS_X * TAPS_Y };
 
 #define TAPS_Z(p)                                                                                            \
     (WINDOW_RANK < 3 ? 1 : (int)(IS_GRADIENT ? (p)->shape->m_axes : (p)->shape->k_axes)[Z_AXIS].value)
+/* Where an output's tap falls along an axis, X or Y; whether that is on a pixel; and on which. */
+#define PLACE(axis, output, tap) ((output)*STRIDE_##axis + (tap)*DILATION_##axis - SKIP_##axis)
+#define MEETS_PIXEL(axis, output, tap) (PLACE(axis, output, tap) % SPREAD_##axis == 0)
+#define PIXEL(axis, output, tap) (PLACE(axis, output, tap) / SPREAD_##axis)
 /* The pixels of a row that a thread's outputs read, through all the taps along x. */
-#define SPAN ((THREAD_WIDTH - 1) * STRIDE_X + (TAPS_X - 1) * DILATION_X + 1)
+#define SPAN (PIXEL(X, THREAD_WIDTH - 1, TAPS_X - 1) + 1)
 
 /* The first of a block's or a thread's pixels. */
 typedef struct corner {
@@ -46,8 +50,8 @@ FN plane image_plane(const problem *p, const direct_arguments *own, corner first
                          .y_stride = y.stride,
                          .x_size = WINDOW_RANK < 3 || (u32)depth < (u32)z.size ? x.size : 0,
                          .y_size = WINDOW_RANK < 2 ? 1 : y.size,
-                         .x = x.start + first.x * STRIDE_X,
-                         .y = y.start + first.y * STRIDE_Y};
+                         .x = x.start + first.x * STRIDE_X / SPREAD_X,
+                         .y = y.start + first.y * STRIDE_Y / SPREAD_Y};
     return image;
 }
 

@@ -4,7 +4,7 @@
 #pragma once
 #include "direct/layer.h"
 
-enum { ROWS = (BLOCK_HEIGHT - 1) * STRIDE_Y + (TAPS_Y - 1) * DILATION_Y + 1 };
+enum { ROWS = PIXEL(Y, BLOCK_HEIGHT - 1, TAPS_Y - 1) + 1 };
 enum { STRIP = BLOCK_HEIGHT * THREAD_WIDTH };
 
 FN corner strip_at(const direct_arguments *own, int index) {
@@ -30,6 +30,6 @@ FN void read_row(sum *values, const plane *from, int row, int count, int type, i
 
 /* The strip's row that reads row `row` of the image through a tap, or -1. */
 FN int reader_of(int row, int tap_y) {
-    const int top = row - tap_y * DILATION_Y;
+    const int top = row * SPREAD_Y - PLACE(Y, 0, tap_y);
     return top >= 0 && top % STRIDE_Y == 0 && top / STRIDE_Y < BLOCK_HEIGHT ? top / STRIDE_Y : -1;
 }

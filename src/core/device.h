@@ -34,6 +34,8 @@ typedef struct tw_device_ops {
     tw_status (*recode)(tw_device *device, const tw_recoding *recoding, void *from, void *to, void *stream);
     /* Whether quantized weights are read fastest in TW_IN_TILES. NULL where they never are. */
     bool (*prefers_tiles)(const tw_device *device);
+    /* prepare() may be given windows with gaps. If it refuses them, it gets the same work without. */
+    bool takes_gaps;
 
     /* As the public functions of the same names, but no size is 0. `synchronize` may be NULL where work is
      * done before its call returns. */

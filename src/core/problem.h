@@ -36,9 +36,11 @@ typedef struct tw_view {
  *     position = start + m digit * m_step + k digit * k_step
  * A is zero unless 0 <= position < size, and otherwise lies position * stride elements further on.
  * Steps are never negative: a data gradient reverses its filter through B's strides.
- * A problem without windows uses axis 0 of m and k alone. */
+ * A window with `gaps` spreads its image out: only a multiple of gaps + 1 is a position, and is divided by
+ * that. The terms between are left out. See tw_device_ops.takes_gaps. A problem without windows uses axis 0
+ * of m and k alone. */
 typedef struct tw_window {
-    int64_t size, stride, start, m_step, k_step;
+    int64_t size, stride, start, m_step, k_step, gaps;
 } tw_window;
 
 /* One operation of an expression; src/expr gives the fields their meaning. Arguments come
@@ -79,6 +81,10 @@ enum { TW_LONGEST_RUN = 32768 };
 /* With exact sums: whether an operand's 64 bits are an i64, or else a u64. */
 static inline bool tw_is_signed_operand(const tw_problem *problem, int slot) {
     return problem->views[slot].type != TW_U64 || problem->exprs[slot].count > 0;
+}
+
+static inline bool tw_has_gaps(const tw_problem *problem) {
+    return problem->window[0].gaps || problem->window[1].gaps || problem->window[2].gaps;
 }
 
 /* Whether window i ever reaches outside the image. */

@@ -20,6 +20,8 @@ static int count_lines(const char *text) {
 }
 
 static tw_status prepare(maker *making, const tw_problem *problem, tw_step **step) {
+    if (making->lines > 1 && tw_has_gaps(problem))
+        return tw_fail(TW_ERR_BLUEPRINT, "blueprint has a line for each phase");
     char *line = tw_copy_line(making->blueprint);
     TW_TRY(tw_check_allocation(line, "a plan"));
     if (making->lines > 1) making->blueprint = tw_line(making->blueprint, 1);

@@ -62,6 +62,33 @@ def test_strips(device, rng, layer, which, kind, keys):
     layer.case(rng, which, kind, [PACKED] * 3).check(device, f"{DIRECT} strips=32 {keys}")
 
 
+@pytest.mark.parametrize(
+    "layer, layout, keys",
+    [
+        (Layer(2, 12, 12, (17, 18), 3, stride=2, padding=1, groups=12), CHANNELS_LAST, ""),
+        (Layer(2, 6, 4, (10, 16), (2, 5), stride=(3, 2), padding=2, groups=2), PACKED, "strips=32"),
+    ],
+    ids=["patches", "strips"],
+)
+def test_a_strided_data_gradient_is_one_problem(device, rng, layer, layout, keys):
+    case = layer.case(rng, "backward_data", "f16", [layout] * 3)
+    assert "\n" not in case.explain(device, keys).blueprint
+    case.check(device, keys)
+
+
+def test_a_nan_weight_reaches_only_its_own_phase(device, rng):
+    case = Layer(1, 4, 4, (8, 8), 2, stride=2, groups=4).case(rng, "backward_data", "f32")
+    case.arguments[1][2, 0, 1, 0] = case.wants["out"][0, 2, 1::2, ::2] = np.nan
+    case.check(device, DIRECT)
+
+
+def test_a_blueprint_may_still_have_a_line_for_each_phase(device, rng):
+    case = Layer(1, 4, 4, (8,), 3, stride=2, padding=1, groups=4).case(rng, "backward_data", "f32")
+    lines = case.explain(device, f"{DIRECT} width=7 run=7").blueprint
+    assert len(lines.splitlines()) == 2
+    case.check(device, lines)
+
+
 @pytest.mark.draws(0, 10)
 def test_random_layers_and_candidates(device, draw, rng):
     rank, which, groups = pick(rng, [1, 2, 2, 2, 3]), pick(rng, PASSES), int(rng.integers(2, 14))
@@ -76,7 +103,7 @@ def test_random_layers_and_candidates(device, draw, rng):
         groups * outputs,
         tuple(int(side) for side in rng.integers(5, 5 + 40 // rank**2, rank)),
         kernel=per_axis(2, 3, 3),
-        stride=per_axis(1) if which == "backward_data" else per_axis(1, 1, 2),
+        stride=per_axis(1, 1, 2),
         padding=per_axis(1, 2, (0, 3)),
         dilation=per_axis(1, 1, 2),
         groups=groups,

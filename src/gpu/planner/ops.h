@@ -16,4 +16,4 @@ bool tw_gpu_prefers_tiles(const tw_device *device);
 /* All of them but `run`, which a driver may wrap. */
 #define TW_GPU_OPS                                                                                           \
     .prepare = tw_gpu_prepare, .describe = tw_gpu_describe, .discard = tw_gpu_discard,                       \
-    .recode = tw_gpu_recode, .prefers_tiles = tw_gpu_prefers_tiles
+    .recode = tw_gpu_recode, .prefers_tiles = tw_gpu_prefers_tiles, .takes_gaps = true

@@ -17,6 +17,7 @@ typedef struct walk {
     slice out, b;
     int64_t start, m_step, k_step; /* of the window */
     int64_t repeats, b_shift;
+    int64_t gaps; /* of the window, if the walk takes all the phases */
 } walk;
 
 /* Where a tensor's first two axes go: to a row or a column axis of its view. Groups split one of them. */
@@ -42,6 +43,7 @@ typedef struct conv_lowering {
     tw_lowering *lowering;
     const mapping *mappings;       /* by role */
     int rank;                      /* spatial */
+    bool is_whole;                 /* a data gradient is not split into phases */
     tw_text walks[TW_WINDOW_AXES]; /* an array of them for each axis, in the tensors' order */
     int64_t taken[TW_WINDOW_AXES]; /* the one that the problem in hand takes */
 } conv_lowering;
@@ -71,8 +73,12 @@ static void map_spatial_axis(const conv_lowering *conv, int index) {
     const tw_array *image = &lowering->arrays[TW_A];
     problem->m_axes[axis] = along->out.count;
     problem->k_axes[axis] = along->b.count;
-    problem->window[axis - 1] = (tw_window){image->shape[2 + index], image->strides[2 + index], along->start,
-                                            along->m_step, along->k_step};
+    problem->window[axis - 1] = (tw_window){image->shape[2 + index],
+                                            image->strides[2 + index],
+                                            along->start,
+                                            along->m_step,
+                                            along->k_step,
+                                            along->gaps};
     tw_loop *phases = tw_add_loop(lowering, along->repeats);
     for (int slot = TW_B; slot < problem->view_count; slot++) {
         const slice *taken = slot == TW_B ? &along->b : &along->out;
@@ -97,7 +103,7 @@ static tw_status emit(const conv_lowering *conv) {
     for (int i = conv->rank; i < TW_WINDOW_AXES; i++) lowering->problem.window[i].size = 1;
     /* A depthwise convolution keeps its windows, since the routines for it need them. */
     const int64_t channels = lowering->arrays[TW_A].shape[1];
-    tw_simplify_windows(lowering, channels == 1 || channels != groups->extent);
+    tw_simplify_windows(lowering, !conv->is_whole && (channels == 1 || channels != groups->extent));
     /* With one image and one channel in a group, a weight gradient is a forward pass with dy as filter. */
     tw_problem *problem = &lowering->problem;
     problem->is_weight_gradient = problem->windowed && conv->mappings == backward_weight &&
@@ -168,6 +174,17 @@ static void list_walks(conv_lowering *conv, int index) {
         tw_append(&conv->walks[index], &whole, sizeof whole);
         return;
     }
+    if (conv->is_whole) {
+        const walk spread = {.out = {out_size, 0, 1},
+                             .b = {b_size, b_size - 1, -1},
+                             .start = axis.padding - (b_size - 1) * axis.dilation,
+                             .m_step = 1,
+                             .k_step = axis.dilation,
+                             .repeats = 1,
+                             .gaps = axis.stride - 1};
+        tw_append(&conv->walks[index], &spread, sizeof spread);
+        return;
+    }
     const phasing phases = phasing_of(axis, out_size, b_size);
     for (int64_t f = 0; f < tw_min(axis.stride, out_size) && count_walks(conv, index) <= TW_MAX_PHASES;) {
         const walk run = run_of_phases(&phases, f);
@@ -196,15 +213,35 @@ static tw_status lower(conv_lowering *conv) {
     return TW_OK;
 }
 
-tw_status tw_conv_lower(tw_lowering *lowering) {
+static tw_status lower_pass(tw_lowering *lowering, bool is_whole) {
     static const mapping *const by_pass[] = {[TW_CONV_FORWARD] = forward,
                                              [TW_CONV_TRANSPOSED] = backward_data,
                                              [TW_CONV_BACKWARD_DATA] = backward_data,
                                              [TW_CONV_BACKWARD_WEIGHT] = backward_weight};
     conv_lowering conv = {.lowering = lowering,
                           .mappings = by_pass[lowering->args->conv->pass],
-                          .rank = lowering->arrays[TW_A].rank - 2};
+                          .rank = lowering->arrays[TW_A].rank - 2,
+                          .is_whole = is_whole};
     const tw_status status = lower(&conv);
     for (int i = 0; i < conv.rank; i++) free(conv.walks[i].data);
     return status;
+}
+
+/* Phases read dy once each, and share the lines of dx. Small groups have too little work to hide that. */
+static bool tries_whole(const tw_lowering *lowering) {
+    const int pass = lowering->args->conv->pass;
+    bool has_stride = false;
+    for (int i = 0; i < lowering->arrays[TW_A].rank - 2; i++)
+        has_stride |= lowering->geometry.axes[i].stride > 1;
+    return (pass == TW_CONV_TRANSPOSED || pass == TW_CONV_BACKWARD_DATA) && has_stride &&
+           lowering->geometry.groups > 1 && lowering->call->device->ops->takes_gaps;
+}
+
+tw_status tw_conv_lower(tw_lowering *lowering) {
+    if (tries_whole(lowering)) {
+        const tw_status status = lower_pass(lowering, true);
+        if (status != TW_ERR_BLUEPRINT && status != TW_ERR_UNSUPPORTED && status != TW_ERR_SHAPE)
+            return status;
+    }
+    return lower_pass(lowering, false);
 }

@@ -14,8 +14,10 @@ typedef struct work {
     double memory_price; /* its time over that of the tensors' bytes */
 } work;
 
+/* For each tap of each output, though a tap that falls in a gap is left out. */
 static double product_price(const layer *at) {
-    return at->job->sum_type == TW_F32 ? 1 : at->job->sum_type == TW_I32 ? 2 : 4;
+    const double price = at->job->sum_type == TW_F32 ? 1 : at->job->sum_type == TW_I32 ? 2 : 4;
+    return price / (double)(at->spread[X] * at->spread[Y]);
 }
 
 static int size_of(const layer *at, int slot) { return tw_bytes(at->job->views[slot].type); }
@@ -42,8 +44,9 @@ static void add_forward_sums(const tw_direct_costs *cost, const layer *at, const
             terms * made->n * (cost->forward.mma * pixels + cost->forward.mma_weight * made->warps_m);
         return;
     }
-    const double span = (double)((made->run - 1) * at->stride[X] + (at->taps[X] - 1) * at->dilation[X] + 1);
-    const double reads = terms * outputs / of->thread_n * span / (double)(made->run * at->taps[X]);
+    const double span = tw_span(at, X, made->run);
+    const double reads =
+        terms * outputs / of->thread_n * span / (double)(made->run * at->taps[X] * at->spread[Y]);
     const int read_channels = is_depthwise(at) ? of->thread_n : 1;
     to->instructions += cost->forward.product * product_price(at) * terms * outputs +
                         cost->forward.weight * terms * made->n +
@@ -65,7 +68,7 @@ static void add_gradient_sums(const tw_direct_costs *cost, const layer *at, cons
         return;
     }
     const double runs = ceil(height / of->teams) * of->threads * made->width / made->run;
-    const double span = (double)((made->run - 1) * at->stride[X] + (at->taps[X] - 1) * at->dilation[X] + 1);
+    const double span = tw_span(at, X, made->run);
     const double values = span * (is_depthwise(at) ? of->thread_n : 1) + made->run * of->thread_n;
     to->instructions +=
         runs * (cost->gradient.product * product_price(at) * (double)at->taps[X] * made->run * of->thread_n +
@@ -123,8 +126,8 @@ static work strip_work(const tw_direct_costs *cost, const layer *at, const tw_bl
     const double plane = cost->strip.product * product_price(at) * weights * made->run * made->height +
                          cost->strip.load * loads + cost->strip.row * of->span[Y] +
                          cost->converting * is_converted(at) * of->span[X] * of->span[Y];
-    const double read =
-        loads * lines_met(of, made->run * at->stride[X], made->height * at->stride[Y], size_of(at, TW_A));
+    const double read = loads * lines_met(of, made->run * at->stride[X] / at->spread[X],
+                                          made->height * at->stride[Y] / at->spread[Y], size_of(at, TW_A));
     const double met = accesses * lines_met(of, made->run, made->height, size_of(at, slot));
     work step = {.lines = cost->strip.read_line * planes * read,
                  .waiting = planes * (cost->strip.latency + cost->strip.load_latency * loads),

@@ -4,7 +4,10 @@
 #include "direct/contract.h"
 #include "gpu/scratch.h"
 
-enum { MOST_GROUP = 64, MOST_TAPS = 63, MOST_REACH = 255 };
+enum { MOST_GROUP = 64, MOST_TAPS = 63, MOST_REACH = 255, MOST_SPREAD = 4 };
+enum {
+    MOST_SPREAD_WEIGHTS = 32
+}; /* of a group at one tap; past that a product's tile is better, in phases */
 
 static bool check_layer(tw_search *search, layer *at) {
     const tw_job *job = search->job;
@@ -21,6 +24,11 @@ static bool check_layer(tw_search *search, layer *at) {
                        (at->taps[i] - 1) * at->dilation[i] <= MOST_REACH,
                    "the direct routine takes at most %d taps over %d pixels, and strides up to 8", MOST_TAPS,
                    MOST_REACH + 1);
+    TW_REQUIRE(search,
+               !tw_has_gaps(job->problem) ||
+                   (tw_max(at->spread[X], at->spread[Y]) <= MOST_SPREAD && !job->window[Z].gaps &&
+                    at->inputs * at->outputs <= MOST_SPREAD_WEIGHTS),
+               "the direct routine takes this data gradient in phases");
     for (int slot = TW_A; slot <= TW_B; slot++)
         TW_REQUIRE(search,
                    !job->exprs[slot].count && !job->views[slot].scheme.order &&
@@ -49,6 +57,8 @@ static bool decide(tw_search *search) {
                "the direct routine needs evenly spaced output channels");
     made->cluster = made->split = made->out_vector = 1;
     if (!(takes_strips(search, &at) ? tw_choose_strips : tw_choose_patches)(search, &at)) return false;
+    TW_REQUIRE(search, (made->run % at.spread[X] | made->height % at.spread[Y]) == 0,
+               "run and height must be multiples of the strides");
     const footprint of = footprint_of(chip, &at, made);
     TW_REQUIRE(search, of.bytes <= chip->shared_per_block,
                "it needs %lld bytes of shared memory, and the device has %d", (long long)of.bytes,
@@ -95,11 +105,12 @@ static void configure(const tw_chip *chip, tw_job *job, const tw_blueprint *made
     TW_DEFINE(&pass->text, DIRECT_CONTRACT, .GROUP_INPUTS = at.inputs, .GROUP_OUTPUTS = at.outputs,
               .TAPS_X = at.taps[X], .STRIDE_X = at.stride[X], .DILATION_X = at.dilation[X],
               .TAPS_Y = at.taps[Y], .STRIDE_Y = at.stride[Y], .DILATION_Y = at.dilation[Y],
+              .SPREAD_X = at.spread[X], .SKIP_X = at.skip[X], .SPREAD_Y = at.spread[Y], .SKIP_Y = at.skip[Y],
               .IS_GRADIENT = at.is_gradient,
               .IN_RUNS = at.is_gradient && tw_schedule_runs(pass, job, width * made->height, job->sum_type),
               .CHANNELS_FIRST = at.channels_first, .BLOCK_WIDTH = width, .BLOCK_HEIGHT = made->height,
               .BLOCK_N = made->n, .THREAD_WIDTH = made->run, .THREAD_N = of.thread_n,
-              .LEAD = made->strips == TW_UNSET ? 0 : job->window[X].start & (a->vector - 1),
+              .LEAD = made->strips == TW_UNSET ? 0 : at.start[X] & (a->vector - 1),
               .BY_MMA = made->tile == TW_MMA, .BUNDLE = bundle_of(&at), .TEAMS = of.teams,
               .THREADS = of.threads, .RESIDENT = resident_blocks(chip, &of), .A_VECTOR = a->vector,
               .A_IS_ASYNC = a->loader == TW_ASYNC_COPIES, .B_VECTOR = b->vector,

@@ -13,6 +13,9 @@ typedef struct layer {
     int64_t groups, inputs, outputs;      /* channels of one group */
     int64_t channel_stride, group_stride; /* of the image, and of B */
     int64_t pixels[3], images, taps[3], stride[2], dilation[2];
+    /* The image's pixels stand `spread` apart, and the first output's first tap `skip` before pixel `start`.
+     */
+    int64_t spread[2], skip[2], start[2];
 } layer;
 
 /* What a block takes. A piece is a block's patch, or a thread's strip. */
@@ -30,6 +33,8 @@ typedef struct footprint {
 bool tw_find_layer(const tw_job *job, layer *at);
 /* Makes the groups part of n. False if an output or an input does not have them in a row. */
 bool tw_merge_groups(tw_job *job, const layer *at);
+/* The pixels along an axis that so many outputs read. */
+int tw_span(const layer *at, int axis, int outputs);
 /* A footprint's `span` and `piece_axes`, for pieces of that many outputs. Returns their number. */
 int64_t tw_cut_pieces(const layer *at, int width, int height, footprint *of);
 

@@ -119,12 +119,16 @@ static bool choose_channels(tw_search *search, const layer *at) {
 }
 
 /* The sides of most networks' images are multiples of 7 or of 8. */
-static int side_unit(int64_t side) { return tw_round_up(side, 7) <= tw_round_up(side, 8) ? 7 : 8; }
+static int side_unit(const layer *at, int axis) {
+    const int64_t side = tw_ceil_div(at->pixels[axis], at->spread[axis]);
+    return (tw_round_up(side, 7) <= tw_round_up(side, 8) ? 7 : 8) * (int)at->spread[axis];
+}
 
 static bool choose_pixels(tw_search *search, const layer *at) {
     const bool is_mma = search->made.tile == TW_MMA, is_line = at->job->window_rank == 1;
-    const int across = side_unit(at->pixels[X]), down = side_unit(at->pixels[Y]);
-    const int widths[] = {across, 2 * across, 4 * across}, heights[] = {down, 4, 2 * down};
+    const int across = side_unit(at, X), down = side_unit(at, Y);
+    const int widths[] = {across, 2 * across, 4 * across},
+              heights[] = {down, 4 * (int)at->spread[Y], 2 * down};
     const int width = is_line ? TW_CHOOSE(search, width, 56, 224)
                               : TW_CHOOSE_FROM(search, width, widths,
                                                1 + (at->pixels[X] > widths[0]) + (at->pixels[X] > widths[1]));
@@ -134,7 +138,8 @@ static bool choose_pixels(tw_search *search, const layer *at) {
     const bool has_room =
         !at->is_gradient && !search->chip->is_cpu && at->stride[X] * at->dilation[X] == 1 && at->taps[X] <= 7;
     const int longest = has_lanes_along_x(at, &search->made) ? 2 : width % 7 ? 8 : has_room ? 14 : 7;
-    const int run = is_mma ? 1 : TW_INFER(search, run, tw_gcd(width, longest));
+    const int run =
+        is_mma ? 1 : TW_INFER(search, run, at->spread[X] > 2 ? at->spread[X] : tw_gcd(width, longest));
     TW_REQUIRE(search, width % run == 0, "width=%d is no multiple of run=%d", width, run);
     search->is_spare = is_mma && width * height > 256; /* few blocks then share a processor */
     return true;

@@ -39,7 +39,7 @@ static bool infer_vectors(tw_search *search, const layer *at) {
     const tw_job *job = search->job;
     const tw_view *a = &job->views[TW_A], *b = &job->views[TW_B];
     const int64_t run = search->made.run, outputs = run | at->pixels[X];
-    int64_t bits = run * at->stride[X] | job->window[X].size;
+    int64_t bits = run * at->stride[X] / at->spread[X] | job->window[X].size;
     for (int i = Y; i < job->window_rank; i++) bits |= job->window[i].stride;
     int widest =
         widest_vector(a, bits | other_strides(a, at->is_gradient ? a->col : a->row, at->channel_stride));
@@ -60,11 +60,12 @@ static bool infer_vectors(tw_search *search, const layer *at) {
     return true;
 }
 
-/* One of the `sizes`, which rise. None is tried after one that covers the side. */
-static int choose_side(tw_search *search, const int *sizes, int most, int64_t side) {
+/* One of the `sizes`, which rise, times the spread. None is tried after one that covers the side. */
+static int choose_side(tw_search *search, const layer *at, int axis, const int *sizes, int most) {
+    const int spread = (int)at->spread[axis];
     int count = 1;
-    while (count < most && sizes[count - 1] < side) count++;
-    return tw_next_option(search, sizes, count);
+    while (count < most && sizes[count - 1] * at->spread[axis] < at->pixels[axis]) count++;
+    return tw_next_option(search, sizes, count) * spread;
 }
 
 bool tw_choose_strips(tw_search *search, const layer *at) {
@@ -78,9 +79,9 @@ bool tw_choose_strips(tw_search *search, const layer *at) {
                                                                      : 1));
     TW_REQUIRE(search, at->outputs % n == 0, "with strips, n=%d must divide a group's %d outputs", n,
                (int)at->outputs);
-    const int run = TW_INFER(search, run, choose_side(search, runs, TW_COUNT(runs), at->pixels[X]));
-    const int height =
-        TW_INFER(search, height, choose_side(search, heights, TW_COUNT(heights), at->pixels[Y]));
+    const int run =
+        TW_INFER(search, run, choose_side(search, at, X, runs, TW_COUNT(runs) - (int)at->spread[X] / 2));
+    const int height = TW_INFER(search, height, choose_side(search, at, Y, heights, TW_COUNT(heights)));
     TW_INFER(search, strips,
              tw_min(at->is_gradient ? tw_next_option(search, threads, TW_COUNT(threads)) : 128,
                     search->chip->max_threads));
