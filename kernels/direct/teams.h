@@ -17,8 +17,9 @@ FN void finish_teams(const problem *p, SHARED u8 *arena, tile at, int terms, int
             sums[i] = add_sums(sums[i], sums[i + (teams + 1) / 2 * count]);
         sync_block();
     }
-    for (int i = thread_id(); i < count; i += THREADS) {
-        const sum total = sums[i];
-        finish_run(p, at.batch, first_row + i / BLOCK_N * row_step, at.col + i % BLOCK_N, &total);
+    for (int i = thread_id() * OUT_VECTOR; i < count; i += THREADS * OUT_VECTOR) {
+        sum run[OUT_VECTOR];
+        load_sums(run, (SHARED u8 *)(sums + i), OUT_VECTOR);
+        finish_run(p, at.batch, first_row + i / BLOCK_N * row_step, at.col + i % BLOCK_N, run);
     }
 }

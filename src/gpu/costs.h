@@ -69,10 +69,11 @@ typedef struct tw_direct_costs {
     struct {
         double copy, load;              /* a vector, past the registers and through them */
         double staged_line, staged_row; /* lines for each that is staged; more for a row, with channels first */
-        double memory_price, piece_bytes, overlap; /* more for each contiguous piece, and each time it is read */
+        double memory_price, piece_bytes; /* over the time of the tensors' bytes; more for each contiguous piece */
+        double overlap, off_line;         /* more each time a pixel is read; if blocks share halves of lines */
     } patch;
     struct {
-        double product, read, read_line, weight, mma, mma_weight;
+        double product, read, read_line, weight, mma, mma_weight, weight_line;
         double starting, finishing, stored_row, latency;
     } forward;
     struct {

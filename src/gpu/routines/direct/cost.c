@@ -42,6 +42,7 @@ static void add_forward_sums(const tw_direct_costs *cost, const layer *at, const
         const double pixels = (double)tw_round_up((int64_t)made->width * made->height, MMA_PIXELS);
         to->instructions +=
             terms * made->n * (cost->forward.mma * pixels + cost->forward.mma_weight * made->warps_m);
+        to->lines += cost->forward.weight_line * terms * made->n * made->warps_m / made->of[TW_B].vector;
         return;
     }
     const double span = tw_span(at, X, made->run);
@@ -83,16 +84,20 @@ static work patch_work(const tw_direct_costs *cost, const layer *at, const tw_bl
     const double patch = (double)of->span[X] * of->span[Y] * of->channels;
     const double overlap =
         patch / (outputs * (double)(at->inputs * at->stride[X] * at->stride[Y]) / (double)at->outputs);
+    const bool is_off_line =
+        !at->channels_first && of->cols > 1 && of->channels * size_of(at, TW_A) % (LINE_BYTES / 2);
     work step = {.memory_price = cost->patch.memory_price *
-                                 (1 + cost->patch.piece_bytes / piece + cost->patch.overlap * overlap)};
+                                 (1 + cost->patch.piece_bytes / piece + cost->patch.overlap * overlap +
+                                  cost->patch.off_line * is_off_line)};
     add_staging(cost, at, made, TW_A, patch, &step);
     if (at->is_gradient) {
         add_staging(cost, at, made, TW_B, outputs, &step);
         add_gradient_sums(cost, at, made, of, &step);
         step.instructions += cost->gradient.step * of->threads;
-        step.waiting = of->stages > 1 ? cost->gradient.staged_latency : cost->gradient.latency;
+        step.waiting =
+            of->stages > 1 ? cost->gradient.staged_latency / (of->stages - 1) : cost->gradient.latency;
         step.ending = cost->gradient.starting * of->threads +
-                      (cost->gradient.team_sum * of->teams + cost->gradient.finishing) *
+                      (cost->gradient.team_sum * of->teams + cost->gradient.finishing / made->out_vector) *
                           (double)(flat_taps(at) * at->inputs) * made->n;
     } else {
         add_forward_sums(cost, at, made, of, &step);
@@ -137,7 +142,8 @@ static work strip_work(const tw_direct_costs *cost, const layer *at, const tw_bl
                             cost->converting * is_converted(at) * outputs;
         step.lines += cost->strip.read_line * met;
         step.ending = (cost->strip.starting + cost->strip.team_sum * weights) * of->threads;
-        step.memory_price *= 1 + cost->strip.rereading * (double)(at->inputs + at->outputs / made->n - 2);
+        step.memory_price *=
+            1 + cost->strip.rereading * ((double)at->inputs + (double)at->outputs / made->n - 2);
     } else {
         step.instructions = planes * (plane + cost->strip.weight * weights) + cost->strip.starting +
                             cost->strip.store * accesses;

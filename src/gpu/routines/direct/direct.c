@@ -5,9 +5,13 @@
 #include "gpu/scratch.h"
 
 enum { MOST_GROUP = 64, MOST_TAPS = 63, MOST_REACH = 255, MOST_SPREAD = 4 };
-enum {
-    MOST_SPREAD_WEIGHTS = 32
-}; /* of a group at one tap; past that a product's tile is better, in phases */
+
+/* Windows with gaps take multiply-adds, so larger groups are better in phases, by a matrix unit. That point
+ * comes later with the channels first, where a phase stores only part of each sector. */
+static bool suits_gaps(const layer *at) {
+    return tw_max(at->spread[X], at->spread[Y]) <= MOST_SPREAD && !at->job->window[Z].gaps &&
+           at->inputs * at->outputs <= (at->channels_first ? 256 : 32);
+}
 
 static bool check_layer(tw_search *search, layer *at) {
     const tw_job *job = search->job;
@@ -24,10 +28,7 @@ static bool check_layer(tw_search *search, layer *at) {
                        (at->taps[i] - 1) * at->dilation[i] <= MOST_REACH,
                    "the direct routine takes at most %d taps over %d pixels, and strides up to 8", MOST_TAPS,
                    MOST_REACH + 1);
-    TW_REQUIRE(search,
-               !tw_has_gaps(job->problem) ||
-                   (tw_max(at->spread[X], at->spread[Y]) <= MOST_SPREAD && !job->window[Z].gaps &&
-                    at->inputs * at->outputs <= MOST_SPREAD_WEIGHTS),
+    TW_REQUIRE(search, !tw_has_gaps(job->problem) || suits_gaps(at),
                "the direct routine takes this data gradient in phases");
     for (int slot = TW_A; slot <= TW_B; slot++)
         TW_REQUIRE(search,
@@ -72,6 +73,7 @@ static bool decide(tw_search *search) {
         const int64_t most_parts = (int64_t)(2.0 * TW_MOST_PARTIAL_BYTES / tw_partial_bytes(search->job, 2));
         const int64_t wave = (int64_t)resident_blocks(chip, &of) * chip->processors;
         if (!tw_choose_split(search, tiles, of.steps, tw_min(wave, most_parts * tiles))) return false;
+        if (!tw_infer_out_vector(search, (int)tw_gcd(made->n, 4))) return false;
     }
     search->seconds = tw_direct_seconds(search, &at, &of, tiles);
     return true;

@@ -1,8 +1,8 @@
 /* Blocks that stage a patch of the image: see kernels/direct/patch.h. */
 #include "gpu/routines/direct/direct.h"
 
-enum { MOST_MMA_TERMS = 576, MOST_MMA_SUMS = 168, MMA_WARP_N = 16, USUAL_THREADS = 256 };
-enum { ALL_BANKS = 128, MATRIX_ROW = 16 }; /* bytes of shared memory */
+enum { MOST_MMA_TERMS = 576, MOST_MMA_SUMS = 168, MMA_WARP_N = 16, USUAL_THREADS = 256, MOST_STAGES = 4 };
+enum { ALL_BANKS = 128, MATRIX_ROW = 16, RESERVED_BYTES = 1024 }; /* bytes of shared memory */
 
 static int thread_channels(const layer *at) {
     const int most = (at->is_gradient && is_depthwise(at)) || tw_bytes(at->job->sum_type) == 8 ? 2 : 4;
@@ -79,7 +79,8 @@ static bool has_mma(const tw_chip *chip, const layer *at) {
         !tw_unit_rate(chip, TW_MMA, type))
         return false;
     if (at->is_gradient) return mma_sums(at) <= MOST_MMA_SUMS;
-    return bundle_of(at) == 1 && at->taps[Z] == 1 && flat_taps(at) * at->inputs <= MOST_MMA_TERMS;
+    return bundle_of(at) == 1 && !tw_has_gaps(at->job->problem) && at->taps[Z] == 1 &&
+           flat_taps(at) * at->inputs <= MOST_MMA_TERMS;
 }
 
 static bool choose_tile(tw_search *search, const layer *at) {
@@ -104,7 +105,8 @@ static bool choose_channels(tw_search *search, const layer *at) {
     const int share = search->made.tile == TW_FMA ? thread_channels(at)
                       : at->is_gradient           ? bundle_of(at) * (int)at->outputs
                                                   : MMA_WARP_N;
-    const int unit = (int)(at->outputs / tw_gcd(at->outputs, share)) * share; /* whole groups and shares */
+    int unit = share; /* whole groups and shares */
+    while (unit % at->outputs) unit += share;
     const int *wanted =
         has_lanes_along_x(at, &search->made) ? (const int[]){4, 8, 16} : (const int[]){32, 48, 64};
     int options[3], count = 0;
@@ -170,20 +172,30 @@ static bool infer_loaders(tw_search *search, const layer *at) {
            infer_loader(search, TW_B, b->col[0], 2 | b->row[0] | at->group_stride | b_bits);
 }
 
-/* Teams fill the block and get equal shares. With a second stage, a patch comes while another is summed. */
-static bool infer_teams(tw_search *search, const layer *at) {
+/* Teams fill the block, and get equal shares. */
+static void infer_teams(tw_search *search, const layer *at) {
     const tw_chip *chip = search->chip;
-    tw_blueprint *made = &search->made;
+    const tw_blueprint *made = &search->made;
     const int64_t shares =
         made->tile == TW_MMA ? tw_ceil_div((int64_t)made->width * made->height, MMA_PIXELS) : made->height;
-    const int64_t most =
-        chip->is_cpu ? 1 : tw_max(tw_min(USUAL_THREADS, chip->max_threads) / team_threads(chip, at, made), 1);
+    const int64_t threads = chip->is_cpu ? 1 : tw_min(USUAL_THREADS, chip->max_threads);
+    const int64_t most = tw_max(threads / team_threads(chip, at, made), 1);
     TW_INFER(search, teams, tw_ceil_div(shares, tw_ceil_div(shares, most)));
-    const bool overlaps = made->of[TW_A].loader == TW_ASYNC_COPIES &&
-                          made->of[TW_B].loader == TW_ASYNC_COPIES &&
-                          4 * tw_patch_footprint(chip, at, made).stage_bytes <= chip->shared_per_block;
-    const int stages = TW_INFER(search, of[TW_A].stages, overlaps ? 2 : 1);
-    TW_REQUIRE(search, stages <= 4, "the direct routine takes at most 4 stages");
+}
+
+/* With a second stage a patch comes while another is summed. There are more if they crowd out no block. */
+static bool infer_stages(tw_search *search, const layer *at) {
+    const tw_chip *chip = search->chip;
+    tw_supply *a = &search->made.of[TW_A], *b = &search->made.of[TW_B];
+    int64_t usual = 1;
+    if (a->loader == TW_ASYNC_COPIES && b->loader == TW_ASYNC_COPIES) {
+        a->stages = 2;
+        const footprint of = tw_patch_footprint(chip, at, &search->made);
+        const int room = chip->shared_per_processor / resident_blocks(chip, &of) - RESERVED_BYTES;
+        usual = tw_max((tw_min(room, chip->shared_per_block) - MATRIX_ROW) / of.stage_bytes, 1);
+    }
+    const int stages = TW_INFER(search, of[TW_A].stages, tw_min(usual, MOST_STAGES));
+    TW_REQUIRE(search, stages <= MOST_STAGES, "the direct routine takes at most %d stages", MOST_STAGES);
     return true;
 }
 
@@ -192,6 +204,7 @@ bool tw_choose_patches(tw_search *search, const layer *at) {
     const bool is_mma = search->made.tile == TW_MMA;
     if (is_mma && !at->is_gradient) TW_INFER(search, warps_m, 2);
     if (!infer_loaders(search, at)) return false;
-    return at->is_gradient ? infer_teams(search, at)
-                           : tw_infer_out_vector(search, is_mma ? 4 : thread_channels(at));
+    if (!at->is_gradient) return tw_infer_out_vector(search, is_mma ? 4 : thread_channels(at));
+    infer_teams(search, at);
+    return infer_stages(search, at);
 }
