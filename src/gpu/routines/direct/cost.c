@@ -20,6 +20,9 @@ static double product_price(const layer *at) {
     return price / (double)(at->spread[X] * at->spread[Y]);
 }
 
+/* The time of two things that mostly hide one another. */
+static double overlapped(double a, double b) { return sqrt(a * a + b * b); }
+
 static int size_of(const layer *at, int slot) { return tw_bytes(at->job->views[slot].type); }
 static bool is_converted(const layer *at) { return at->job->views[TW_A].type != at->job->sum_type; }
 
@@ -154,29 +157,35 @@ static work strip_work(const tw_direct_costs *cost, const layer *at, const tw_bl
     return step;
 }
 
-double tw_direct_seconds(const tw_search *search, const layer *at, const footprint *of, int64_t tiles) {
+/* The busiest processor takes `blocks`, `together` at a time, which have `steps` in all. */
+static double seconds_of(const tw_search *search, const layer *at, const footprint *of, double blocks,
+                         double together, double steps) {
     const tw_chip *chip = search->chip;
     const tw_direct_costs *cost = &chip->costs->direct;
     const tw_blueprint *made = &search->made;
-    const work step =
-        made->strips == TW_UNSET ? patch_work(cost, at, made, of) : strip_work(cost, at, made, of);
-    const double blocks =
-        (double)tw_ceil_div(tiles * made->split, chip->processors); /* on the busiest processor */
-    const double together = fmin(resident_blocks(chip, of), blocks),
-                 steps = (double)tw_ceil_div(of->steps, made->split);
+    const work step = (made->strips == TW_UNSET ? patch_work : strip_work)(cost, at, made, of);
     const double slowdown = chip->is_cpu ? CPU_SLOWDOWN : 1 + cost->few_threads / (together * of->threads);
-    const double clocks_each = slowdown * (double)tw_round_up(of->threads, chip->plane_size) / of->threads /
-                               (SCHEDULERS * chip->plane_size);
-    const double issuing = step.instructions * clocks_each,
-                 busy = sqrt(issuing * issuing + step.lines * step.lines);
+    const double warps = (double)tw_ceil_div(of->threads, chip->plane_size);
+    const double clocks_each = slowdown * warps / of->threads / SCHEDULERS;
+    const double busy = overlapped(step.instructions * clocks_each, step.lines);
     const double waiting = (step.waiting + cost->lone_share * busy) / together;
-    const double waves = ceil(blocks / together);
-    const double computing =
-        (blocks * (steps * sqrt(busy * busy + waiting * waiting) + step.ending * clocks_each) +
-         waves * cost->wave) /
-        chip->clock_hz;
+    const double clocks = steps * overlapped(busy, waiting) + blocks * step.ending * clocks_each +
+                          ceil(blocks / together) * cost->wave;
     const double bytes =
         tw_view_bytes(at->job, TW_A) + tw_view_bytes(at->job, TW_B) + tw_view_bytes(at->job, TW_OUT);
-    const double moving = bytes * step.memory_price / chip->bytes_per_second;
+    const double computing = clocks / chip->clock_hz,
+                 moving = bytes * step.memory_price / chip->bytes_per_second;
     return 1e-6 * cost->launch_us + fmax(computing, moving) + cost->not_overlapped * fmin(computing, moving);
+}
+
+double tw_direct_seconds(const tw_search *search, const layer *at, const footprint *of, int64_t tiles) {
+    const int split = search->made.split;
+    const double blocks = (double)tw_ceil_div(tiles * split, search->chip->processors);
+    return seconds_of(search, at, of, blocks, fmin(resident_blocks(search->chip, of), blocks),
+                      blocks * (double)tw_ceil_div(of->steps, split));
+}
+
+double tw_least_direct_seconds(const tw_search *search, const layer *at, const footprint *of, int64_t tiles) {
+    return seconds_of(search, at, of, 1, resident_blocks(search->chip, of),
+                      (double)tiles * (double)of->steps / search->chip->processors);
 }

@@ -44,8 +44,10 @@ static footprint footprint_of(const tw_chip *chip, const layer *at, const tw_blu
 
 /* Strips count on a warp's lanes loading together, which a CPU's do not. */
 static bool takes_strips(tw_search *search, const layer *at) {
-    if (search->forced.strips != TW_UNSET) return true;
-    return tw_suits_strips(at) && !search->chip->is_cpu && tw_next_index(&search->odometer, 2);
+    const tw_blueprint *forced = &search->forced;
+    if (forced->strips != TW_UNSET) return true;
+    if (forced->width != TW_UNSET || forced->tile == TW_MMA) return false;
+    return tw_suits_strips(at) && !search->chip->is_cpu && tw_next_index(&search->odometer, 2) == 0;
 }
 
 static bool decide(tw_search *search) {
@@ -70,6 +72,9 @@ static bool decide(tw_search *search) {
 
     const int64_t tiles = search->job->batches * of.rows * of.cols;
     if (at.is_gradient) {
+        if (!at.job->problem->batch_invariant &&
+            TW_IS_HOPELESS(search, tw_least_direct_seconds(search, &at, &of, tiles)))
+            return false;
         const int64_t most_parts = (int64_t)(2.0 * TW_MOST_PARTIAL_BYTES / tw_partial_bytes(search->job, 2));
         const int64_t wave = (int64_t)resident_blocks(chip, &of) * chip->processors;
         if (!tw_choose_split(search, tiles, of.steps, tw_min(wave, most_parts * tiles))) return false;

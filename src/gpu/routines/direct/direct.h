@@ -47,6 +47,8 @@ footprint tw_strip_footprint(const layer *at, const tw_blueprint *made);
 bool tw_suits_strips(const layer *at);
 
 double tw_direct_seconds(const tw_search *search, const layer *at, const footprint *of, int64_t tiles);
+/* No more than that with any split. */
+double tw_least_direct_seconds(const tw_search *search, const layer *at, const footprint *of, int64_t tiles);
 
 static inline bool is_depthwise(const layer *at) { return at->inputs * at->outputs == 1; }
 static inline int64_t flat_taps(const layer *at) { return at->taps[X] * at->taps[Y]; }
