@@ -13,6 +13,11 @@ DIRECT = "routine=direct"
 EIGHTS = Layer(2, 40, 40, (9, 17), 3, padding=1, groups=5)
 
 
+def skip_without_mma(device, keys):
+    if "tile=mma" in keys and "direct_mma" not in routines_of(device):
+        pytest.skip("the device has no mma.sync for these types")
+
+
 @pytest.mark.parametrize(
     "layer, which, kind",
     [
@@ -34,7 +39,12 @@ def test_each_kernel(device, rng, layer, which, kind):
 @pytest.mark.parametrize(
     "layer, kind, keys",
     [
-        (Layer(3, 20, 20, (9, 16), 3, padding=1, groups=5), "bf16", "tile=mma split=2"),
+        pytest.param(
+            Layer(3, 20, 20, (9, 16), 3, padding=1, groups=5),
+            "bf16",
+            "tile=mma split=2",
+            marks=pytest.mark.smoke,
+        ),
         (Layer(2, 24, 48, (10, 9), (2, 3), stride=2, padding=1, groups=3), "f16", "tile=mma"),
         (Layer(3, 40, 40, (9, 10), 3, padding=1, groups=40), "f16", "tile=mma a.stages=1 split=1"),
         (Layer(3, 9, 12, (9, 10), 3, padding=1, groups=3), "f32", "tile=fma split=3"),
@@ -42,18 +52,29 @@ def test_each_kernel(device, rng, layer, which, kind):
     ids=str,
 )
 def test_weight_gradients_by_patches(device, rng, layer, kind, keys):
-    if "tile=mma" in keys and "direct_mma" not in routines_of(device):
-        pytest.skip("the device has no mma.sync for these types")
+    skip_without_mma(device, keys)
     layer.case(rng, "backward_weight", kind, [CHANNELS_LAST] * 3).check(device, f"{DIRECT} {keys}")
 
 
 @pytest.mark.parametrize(
     "layer, which, kind, keys",
     [
-        (Layer(2, 5, 5, (9, 24), 3, padding=1, groups=5), "forward", "bf16", "run=8 height=2"),
+        pytest.param(
+            Layer(2, 5, 5, (9, 24), 3, padding=1, groups=5),
+            "forward",
+            "bf16",
+            "run=8 height=2",
+            marks=pytest.mark.smoke,
+        ),
         (Layer(2, 6, 4, (3, 7, 10), (2, 2, 3), stride=2, padding=1, groups=2), "forward", "f32", "run=2"),
         (Layer(2, 3, 3, (7, 7), 2, dilation=2, padding=1, groups=3), "backward_data", "f16", "run=4"),
-        (Layer(9, 3, 3, (9, 12), 3, padding=1, groups=3), "backward_weight", "f16", "run=8 height=2 split=2"),
+        pytest.param(
+            Layer(9, 3, 3, (9, 12), 3, padding=1, groups=3),
+            "backward_weight",
+            "f16",
+            "run=8 height=2 split=2",
+            marks=pytest.mark.smoke,
+        ),
         (Layer(2, 4, 8, (3, 7, 9), 2, stride=2, padding=1, groups=2), "backward_weight", "f32", "run=2"),
     ],
     ids=str,
@@ -65,7 +86,12 @@ def test_strips(device, rng, layer, which, kind, keys):
 @pytest.mark.parametrize(
     "layer, layout, keys",
     [
-        (Layer(2, 12, 12, (17, 18), 3, stride=2, padding=1, groups=12), CHANNELS_LAST, ""),
+        pytest.param(
+            Layer(2, 12, 12, (17, 18), 3, stride=2, padding=1, groups=12),
+            CHANNELS_LAST,
+            "",
+            marks=pytest.mark.smoke,
+        ),
         (Layer(2, 6, 4, (10, 16), (2, 5), stride=(3, 2), padding=2, groups=2), PACKED, "strips=32"),
     ],
     ids=["patches", "strips"],
@@ -123,8 +149,7 @@ def test_a_nan_reaches_only_the_outputs_whose_taps_meet_it(device, rng):
 
 @pytest.mark.parametrize("keys", ["tile=fma width=7", "tile=mma", "strips=32 run=8 height=2"])
 def test_a_weight_gradient_meets_only_the_nans_that_its_group_reads(device, rng, keys):
-    if "tile=mma" in keys and "direct_mma" not in routines_of(device):
-        pytest.skip("the device has no mma.sync for these types")
+    skip_without_mma(device, keys)
     case = Layer(2, 4, 4, (8, 10), 3, stride=2, groups=4).case(rng, "backward_weight", "f16", [PACKED] * 3)
     case.arguments[0][:, :, -1, :] = case.arguments[0][:, :, :, -1] = np.nan
     case.arguments[0][1, 2, 3, 3] = case.wants["out"][2, 0, 1, 1] = np.nan
