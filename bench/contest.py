@@ -34,9 +34,10 @@ def make_case(row: Row, settings: Settings) -> Case:
 
 
 def thinned(candidates: list[str]) -> list[str]:
-    """The first ten, and then ever fewer, so that a sample reaches those that the cost model doubts."""
-    places = sorted({*range(10), *(round(10 * 1.2**step) for step in range(26))})
-    return [candidates[place] for place in places if place < len(candidates)]
+    """Each routine's first, and then ever fewer of the rest, so as to reach those that the cost model doubts."""
+    routines = [candidate.split()[0] for candidate in candidates]
+    places = [*sorted(map(routines.index, set(routines))), *(round(1.4**step) - 1 for step in range(21))]
+    return [candidates[place] for place in dict.fromkeys(places) if place < len(candidates)]
 
 
 def variants(case: Case, operands: Operands) -> dict[str, dict[str, Any]]:

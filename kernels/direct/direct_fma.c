@@ -3,7 +3,6 @@
 #include "direct/patch.h"
 
 enum { THREADS_N = BLOCK_N / THREAD_N, RUNS = BLOCK_WIDTH / THREAD_WIDTH, TERMS = TAPS_Y * GROUP_INPUTS };
-enum { INPUTS_READ = GROUP_INPUTS * GROUP_OUTPUTS == 1 ? THREAD_N : 1 };
 
 /* Converts the block's filters to sums, in an array [tap y][input][tap x][output]. */
 FN void stage_weights(const problem *p, const direct_arguments *own, SHARED u8 *to, tile at, int tap_z) {
@@ -11,7 +10,7 @@ FN void stage_weights(const problem *p, const direct_arguments *own, SHARED u8 *
         const u32 index = turn * THREADS + thread_id(), term = index / BLOCK_N, col = index % BLOCK_N;
         if (term >= TERMS) return;
         const GLOBAL u8 *filter =
-            filter_of(p, own, at.batch, at.col + col) +
+            b_channel(p, own, at.batch, at.col + col) +
             TYPE_BYTES(B_TYPE) * weight_offset(p, term % GROUP_INPUTS, 0, term / GROUP_INPUTS, tap_z);
         sum row[TAPS_X];
         UNROLLED(x, TAPS_X)
@@ -29,7 +28,8 @@ FN void add_taps(sum *sums, const SHARED u8 *pixels, const SHARED u8 *weights) {
         load_sums(factors, weights + tap * BLOCK_N * sizeof(sum), THREAD_N);
         UNROLLED(i, THREAD_WIDTH * THREAD_N) {
             const int x = i % THREAD_WIDTH, e = i / THREAD_WIDTH;
-            const sum value = values[x * STRIDE_X + tap * DILATION_X][e % INPUTS_READ];
+            if (!MEETS_PIXEL(X, x, tap)) continue;
+            const sum value = values[PIXEL(X, x, tap)][e % INPUTS_READ];
             sums[x * THREAD_N + e] = multiply_add(value, factors[e], sums[x * THREAD_N + e]);
         }
     }
@@ -43,8 +43,10 @@ KERNEL(THREADS, RESIDENT) direct_fma(PROBLEM_PARAMETERS, UNIFORM direct_argument
     const u32 thread = thread_id(),
               run = CHANNELS_FIRST ? thread % (THREADS / THREADS_N) : thread / THREADS_N;
     const int col = (CHANNELS_FIRST ? thread / (THREADS / THREADS_N) : thread % THREADS_N) * THREAD_N;
-    const int x = run % RUNS * THREAD_WIDTH, y = run / RUNS;
-    const SHARED u8 *pixels = arena + y * STRIDE_Y * ROW_PITCH + x * STRIDE_X * PIXEL_PITCH +
+    /* Rows that use the same taps go to neighbouring threads. */
+    const u32 row = run / RUNS, alike = BLOCK_HEIGHT / SPREAD_Y;
+    const int x = run % RUNS * THREAD_WIDTH, y = SPREAD_Y == 1 ? row : row % alike * SPREAD_Y + row / alike;
+    const SHARED u8 *pixels = arena + x * STRIDE_X / SPREAD_X * PIXEL_PITCH +
                               col / GROUP_OUTPUTS * GROUP_INPUTS * TYPE_BYTES(A_TYPE);
     const SHARED u8 *weights = arena + B_START + col * sizeof(sum);
     start_pass(p);
@@ -58,8 +60,9 @@ KERNEL(THREADS, RESIDENT) direct_fma(PROBLEM_PARAMETERS, UNIFORM direct_argument
         await_patch();
         ROLLED(term, TERMS) {
             const int tap_y = term / GROUP_INPUTS, input = term % GROUP_INPUTS;
-            add_taps(sums, pixels + tap_y * DILATION_Y * ROW_PITCH + input * TYPE_BYTES(A_TYPE),
-                     weights + term * TAPS_X * BLOCK_N * sizeof(sum));
+            if (MEETS_PIXEL(Y, y, tap_y))
+                add_taps(sums, pixels + PIXEL(Y, y, tap_y) * ROW_PITCH + input * TYPE_BYTES(A_TYPE),
+                         weights + term * TAPS_X * BLOCK_N * sizeof(sum));
         }
         if (WINDOW_RANK == 3) sync_block();
     } while (++tap_z < TAPS_Z(p));
