@@ -29,7 +29,7 @@ ISA_CAPS = {
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
-    add("table", help="a name in bench/workloads such as matmul; census, census-cpu or random; or a CSV file")
+    add("table", help="a name in bench/workloads such as matmul; census, census-cpu, random or variety; or a CSV file")
     add("only", nargs="*", help="groups or rows to run, with wildcards; by default all")
     add("--device", help="cuda, cpu or opencl[:N]; by default cpu for the -cpu tables, and otherwise cuda")
     add("-o", "--output", type=Path, help="write the results to this JSON file")
@@ -44,7 +44,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--rounds", type=int, help="samples of each finalist; by default 9, or 5 on the CPU")
     add("--threads", type=int, help="for every contender; by default TILEWRIGHT_NUM_THREADS, or all cores")
     add("--limit", type=float, default=math.inf, metavar="SECONDS", help="skip the rows not reached by then")
-    add("--seed", type=int, default=0, help="of the census or the random table")
+    add("--seed", type=int, default=0, help="of a table that is drawn at random")
     arguments = parser.parse_intermixed_args()
     arguments.device = arguments.device or ("cpu" if "-cpu" in arguments.table else "cuda")
     arguments.rounds = arguments.rounds or (5 if arguments.device == "cpu" else 9)

@@ -8,6 +8,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from .census import Row, census
+from .variety import variety
 
 TABLES = Path(__file__).parent / "workloads"
 
@@ -48,6 +49,8 @@ def read_table(table: str, seed: int) -> list[Row]:
     """`table` is a sample to draw, the name of a file in workloads/, or the path of a CSV file like them."""
     if table == "random":
         return random_rows(seed)
+    if table == "variety":
+        return variety(seed)
     if table in ("census", "census-cpu"):
         return census(seed, "cpu" if table == "census-cpu" else "cuda")
     path = Path(table) if table.endswith(".csv") else TABLES / f"{table}.csv"

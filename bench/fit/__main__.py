@@ -4,7 +4,9 @@ For more samples: `python -m bench census --seed 1 --candidates 24 --peer none -
 """
 
 import argparse
+import os
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -17,9 +19,9 @@ VALUE = re.compile(r"(?<= = )[\d.e+-]+(?=,)")
 
 SHARED_ERROR = 0.75  # the part of a row's mean error that is forgiven, since it changes no choice
 OUTLIER = 0.06  # an error in the logarithm beyond which it counts for ever less
-INERTIA = 0.02  # holds a coefficient where it was, unless the samples say otherwise
+INERTIA = 0.15  # holds a coefficient where it was, unless the samples say otherwise
 DOUBT = 0.02  # a blueprint whose rank is this much worse is taken to be chosen e times less often
-REGRET_PRICE = 3
+REGRET_PRICE = 4
 NUDGE = 1e-3
 
 
@@ -47,7 +49,7 @@ class Errors:
 
     def __call__(self, estimated: Vector) -> Vector:
         chances = np.exp(-self.above_best(estimated + self.handicaps) / DOUBT)
-        regrets = self.row_means(self.losses, chances)
+        regrets = OUTLIER * np.log1p(self.row_means(self.losses, chances) / OUTLIER)
         return np.concatenate([self.scales * self.forgiven(estimated), REGRET_PRICE * regrets])
 
 
@@ -66,7 +68,8 @@ def fit(timings: Timings, start: Vector, rounds: int) -> Vector:
         estimated = logarithms(moves)
         errors = Errors(timings, estimated, handicaps)
         residuals = errors(estimated)
-        slopes = np.array([errors(logarithms(moves + nudge)) - residuals for nudge in NUDGE * identity]) / NUDGE
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            slopes = (np.array([errors(x) for x in pool.map(logarithms, moves + NUDGE * identity)]) - residuals) / NUDGE
         while damping < 1e4:
             curvature = slopes @ slopes.T + (INERTIA + damping) * identity
             tried = moves - np.linalg.solve(curvature, slopes @ residuals + INERTIA * moves)

@@ -49,12 +49,13 @@ FN void consume(const problem *p, ring *r, tile at, slice part, int warp) {
     }
 }
 
-/* Adds, in order, the partial sums that PEERS blocks from `first` on have of each vector. */
+/* Adds, in order, the partial sums that PEERS blocks from `first` on have of each vector. An address of 0 is none. */
 FN void add_partial_sums(const u32 addresses[VECTORS], int first, int peers, sum sums[VECTORS][SUM_VECTOR]) {
-    u32x4 read[PEERS][VECTORS];
+    u32x4 read[PEERS][VECTORS] = {{{0}}};
     UNROLLED(peer, PEERS) {
-        if (peer == 0 || first + peer < peers)
-            UNROLLED(i, VECTORS) read[peer][i] = load_from_peer(addresses[i], first + peer);
+        UNROLLED(i, VECTORS) {
+            if ((peer == 0 || first + peer < peers) && (i == 0 || addresses[i])) read[peer][i] = load_from_peer(addresses[i], first + peer);
+        }
     }
     UNROLLED(peer, PEERS) {
         if (peer > 0 && first + peer >= peers) break;
@@ -80,9 +81,8 @@ FN void reduce_and_store(const problem *p, u32 partial_sums, tile at, int rank) 
     for (u32 first = rank * CONSUMERS + thread_id(); first < count; first += VECTORS * stride) {
         u32 addresses[VECTORS];
         UNROLLED(i, VECTORS) {
-            const u32 index = smaller(first + i * stride, count - 1);
-            addresses[i] =
-                partial_sums + (vector_row(index) * PITCH + vector_col(index)) * SUM_BYTES;
+            const u32 index = first + i * stride;
+            addresses[i] = index < count ? partial_sums + (vector_row(index) * PITCH + vector_col(index)) * SUM_BYTES : 0;
         }
         sum sums[VECTORS][SUM_VECTOR];
         add_partial_sums(addresses, 0, peers, sums);

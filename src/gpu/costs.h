@@ -39,7 +39,7 @@ typedef struct tw_hopper_costs {
     double rereading; /* the share of an operand that comes from memory again, for each time that L2 is full */
     struct {
         /* For 128 elements: each byte, each subtile, each store by a thread, and each instruction. */
-        double byte, subtile, plain_store, column_store, instruction;
+        double byte, subtile, plain_store, sideways_store, column_store, instruction;
         double setup, input_latency, store_rate;
         double lone_epilogue, turn; /* with ping-pong: an epilogue's time over that of two warpgroups; passing */
         double walk, ping_pong_walk, launch_us, peer_us;

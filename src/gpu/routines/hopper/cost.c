@@ -212,9 +212,8 @@ double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int6
 
     const bool is_partial = made->split > 1;
     const int bytes = tw_bytes(is_partial ? job->sum_type : job->views[TW_OUT].type);
-    const double by_threads = finishing.by_columns ? cost->column_store
-                              : made->out_vector * bytes < 8          ? cost->plain_store / made->out_vector
-                                                                      : 0;
+    const double one_by_one = tw_fast_side(job, TW_OUT) == TW_ROWS ? cost->sideways_store : cost->plain_store;
+    const double by_threads = finishing.by_tma ? 0 : finishing.by_columns ? cost->column_store : one_by_one / made->out_vector;
     const double storing = cost->byte * bytes + cost->subtile / finishing.subtile_n + by_threads;
     const double computing = cost->instruction * (finishing.input_cost + expression_cost(job));
     const double element = is_partial ? storing : storing * (tw_last_output(job) - TW_OUT + 1) + computing;

@@ -53,7 +53,7 @@ static void add_operand(const tw_search *search, int slot, origin from, demand *
 }
 
 /* One block's share of a step, when `together` of them run. */
-static double step_clocks(const tw_search *search, const origin from[2], double together, int registers) {
+static double step_clocks(const tw_search *search, const origin from[2], double together, bool is_tight) {
     const tw_blueprint *made = &search->made;
     const tw_tiled_costs *cost = &search->chip->costs->tiled;
     demand step = {0};
@@ -64,7 +64,7 @@ static double step_clocks(const tw_search *search, const origin from[2], double 
 
     /* A few warps cannot hide each other's waits, and a short step cannot hide memory's. */
     const double warps = together * made->warps_m * made->warps_n;
-    const double spilling = made->tile == TW_FMA && registers > 230 ? cost->spilling : 1; /* near the limit */
+    const double spilling = made->tile == TW_FMA && is_tight ? cost->spilling : 1;
     const double issuing = (math * (made->tile == TW_MMA ? cost->mma_price : cost->fma_price) * spilling + step.issued) * fmax(1, SCHEDULERS / warps);
     const double lead = (double)tw_max(tw_min(made->of[TW_A].stages, made->of[TW_B].stages) - 1, 1);
     const double busy = combined(issuing, step.shared, step.fetched) * (1 + cost->few_warps / warps) + cost->barrier / together;
@@ -102,11 +102,13 @@ double tw_tiled_seconds(const tw_search *search, const origin from[2], int64_t t
     const double together = (double)tw_min(resident, blocks);
     const double turns = (double)blocks + (blocks > resident && blocks % resident ? cost->last_wave : 0);
 
+    /* Near the limit on registers, the compiler cannot keep operands and sums in different banks. */
+    const bool is_tight = registers > 0.9 * fmin(chip->registers_per_thread, (double)chip->registers_per_processor / resident / threads_of(chip, made));
     const double steps = (double)tw_ceil_div(tw_ceil_div(job->k, made->k), made->split);
     const double stores = (double)made->m * made->n / made->out_vector;
     /* Other blocks hide the waits at a block's end, but not the time in which each store issues. */
     const double ends = (cost->ending + cost->storing * stores / threads_of(chip, made)) / together + cost->store_issue * stores;
-    const double block = fmax(steps * step_clocks(search, from, together, registers) + ends, cost->starting);
+    const double block = fmax(steps * step_clocks(search, from, together, is_tight) + ends, cost->starting);
 
     const double stored =
         made->split > 1 ? tw_partial_bytes(job, made->split)

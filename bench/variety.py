@@ -1,0 +1,50 @@
+"""Seeded rows of the kinds that a census lacks, as samples for the cost models: other types, epilogues, batches, thin
+sides and few channels."""
+
+import random
+
+from .census import LAYOUTS, PASSES, Row, conv_row, cost, log_uniform
+
+PRODUCTS, CONVOLUTIONS = 64, 36
+EPILOGUES = ("acc + bias", "gelu(acc + bias)", "acc + bias + residual", "silu(acc) * residual")
+# The operands' type, the output's, and whether there is an epilogue.
+KINDS = [("f16", "f16", True)] * 3 + [(x, x, False) for x in ("bf16", "f32", "f64")] + [("tf32", "f32", False), ("i8", "i32", False)]
+LEAST_FLOPS, MOST_FLOPS, MOST_ELEMENTS = 5e7, 6e10, 1 << 26
+
+
+def product(generator: random.Random, place: int) -> Row:
+    operands, out, is_fused = KINDS[place % len(KINDS)]
+    batch = 1 if generator.random() < 0.75 else log_uniform(generator, 4, 4096)
+    m, n, k = (16 * log_uniform(generator, 1, most) for most in (8192, 512, 256))
+    layout = "nt" if operands == "i8" else generator.choice(("nt", "nn", "tn"))
+    sides = {"batch": batch, "m": m, "n": n, "k": k}
+    return {
+        "name": f"{operands}-{batch}x{m}x{n}x{k}-{layout}",
+        **{"a": operands, "b": operands, "out": out, "layout": layout},
+        **{key: str(side) for key, side in sides.items()},
+        "epilogue": generator.choice(EPILOGUES) if is_fused else "",
+    }
+
+
+def convolution(generator: random.Random, place: int) -> Row:
+    few, many = log_uniform(generator, 1, 48), 8 * log_uniform(generator, 2, 32)
+    c_in, c_out = (few, many) if generator.random() < 0.7 else (many, few)
+    size, taps = log_uniform(generator, 24, 256), generator.choice((1, 3, 3, 5, 7))
+    which = PASSES[place % len(PASSES)]
+    stride = 1 if which == "data" else generator.choice((1, 2))
+    layer = {"model": "any", "c_in": c_in, "c_out": c_out, "size": f"{size}x{size}", "kernel": f"{taps}x{taps}"}
+    layer |= {"stride": stride, "pad": taps // 2, "dilation": 1, "groups": 1}
+    texts = {key: str(value) for key, value in layer.items()}
+    return conv_row(texts, "f16", which, generator.choice(LAYOUTS), generator.choice((4, 16, 64)))
+
+
+def variety(seed: int) -> list[Row]:
+    generator, rows = random.Random(seed), list[Row]()
+    for draw, count in (product, PRODUCTS), (convolution, CONVOLUTIONS):
+        drawn = len(rows)
+        while len(rows) < drawn + count:
+            row = draw(generator, len(rows))
+            flops, elements = (int(row.get("batch", 1)) * x for x in cost(row))
+            if LEAST_FLOPS < flops < MOST_FLOPS and elements < MOST_ELEMENTS:
+                rows.append(row | {"group": draw.__name__})
+    return rows
