@@ -1,7 +1,8 @@
 /* The routine for a few rows, whose time is that of reading B. It needs no matrix unit and no shuffle.
  *
  * A block's threads are a grid over n and k. Each element of B goes to one thread's registers, and meets all
- * the rows of A, which wait in shared memory. At the end the threads along k add their sums in a fixed order. */
+ * the rows of A, which wait in shared memory. At the end the threads along k add their sums in a fixed order.
+ */
 #include "epilogue.h"
 #include "few_rows/weights.h"
 #include "schedule.h"
@@ -10,7 +11,9 @@ FEW_ROWS_CONTRACT(CHECK_DEFINED)
 #define THREADS (N_LANES * K_LANES)
 enum { BLOCK_N = N_LANES * COLS, BLOCK_K = K_LANES * DEPTH };
 
-FN int n_lane(void) { return (u32)thread_id() % NEIGHBOURS + (u32)thread_id() / (NEIGHBOURS * K_LANES) * NEIGHBOURS; }
+FN int n_lane(void) {
+    return (u32)thread_id() % NEIGHBOURS + (u32)thread_id() / (NEIGHBOURS * K_LANES) * NEIGHBOURS;
+}
 FN int k_lane(void) { return (u32)thread_id() / NEIGHBOURS % K_LANES; }
 
 /* ---- One step's loads ---- */
@@ -47,7 +50,8 @@ FN void fetch(const problem *p, tile at, int first_k, share *to) {
                            col_offset(p, SLOT_A, A_FORM, col);
         UNROLLED(word, WORDS(A_TYPE, A_VECTOR)) to->a[i][word] = 0;
         if (has_a_load(i) && row < p->shape->m && col < p->shape->k)
-            load_global(to->a[i], p->data[SLOT_A] + offset * TYPE_BYTES(A_TYPE), A_VECTOR * TYPE_BYTES(A_TYPE));
+            load_global(to->a[i], p->data[SLOT_A] + offset * TYPE_BYTES(A_TYPE),
+                        A_VECTOR * TYPE_BYTES(A_TYPE));
     }
     UNROLLED(i, DEPTH / K_VECTOR) {
         const vector zeros = {0};
@@ -71,13 +75,15 @@ FN void deposit(SHARED u8 *arena, const share *held) {
         UNROLLED(j, A_VECTOR / run) {
             sum values[WIDEST_ACCESS / 4];
             UNROLLED(e, run) values[e] = decode_sum(A_TYPE, get_code(held->a[i], A_TYPE, j * run + e));
-            const int first = staged(0, thread_id() * A_VECTOR), offset = staged(0, i * THREADS * A_VECTOR + j * run);
+            const int first = staged(0, thread_id() * A_VECTOR),
+                      offset = staged(0, i * THREADS * A_VECTOR + j * run);
             if (has_a_load(i)) store_sums(arena + first + offset, values, run);
         }
     }
 }
 
-FN void multiply(const problem *p, tile at, int first_k, SHARED u8 *arena, share *held, sum sums[ROWS][COLS]) {
+FN void multiply(const problem *p, tile at, int first_k, SHARED u8 *arena, share *held,
+                 sum sums[ROWS][COLS]) {
     const deal by = K_DEAL;
     const int run = smaller(by.run, WIDEST_ACCESS / sizeof(sum));
     const SHARED u8 *own = arena + staged(0, first_dealt(by, k_lane()));
@@ -105,7 +111,8 @@ FN void multiply(const problem *p, tile at, int first_k, SHARED u8 *arena, share
 /* With one step even for k = 0, no barrier is conditional. */
 FN void sum_run(const problem *p, tile at, slice run, SHARED u8 *arena, sum sums[ROWS][COLS]) {
     share held, next;
-    UNROLLED(row, ROWS) UNROLLED(col, COLS) sums[row][col] = 0;
+    UNROLLED(row, ROWS)
+        UNROLLED(col, COLS) sums[row][col] = 0;
     if (PREFETCHES) fetch(p, at, run.first * BLOCK_K, &next);
     int step = 0;
     do {
@@ -143,7 +150,8 @@ FN void finish_tile(const problem *p, tile at, SHARED u8 *arena, sum sums[ROWS][
     enum { TEAMS = K_LANES <= AT_ONCE ? 1 : K_LANES <= AT_ONCE * AT_ONCE ? K_LANES / AT_ONCE : 2 * AT_ONCE };
     UNROLLED(row, ROWS) {
         UNROLLED(col, COLS)
-            store_sums(partial(arena, k_lane(), row * BLOCK_N + col * N_LANES + n_lane()), &sums[row][col], 1);
+            store_sums(partial(arena, k_lane(), row * BLOCK_N + col * N_LANES + n_lane()), &sums[row][col],
+                       1);
     }
     sync_block();
     if (TEAMS > 1) {
@@ -172,7 +180,8 @@ KERNEL(THREADS, RESIDENT) few_rows(PROBLEM_PARAMETERS) {
     prepare_weights(arena);
     await_inputs(p);
     sum totals[ROWS][COLS], sums[ROWS][COLS];
-    UNROLLED(row, ROWS) UNROLLED(col, COLS) totals[row][col] = 0;
+    UNROLLED(row, ROWS)
+        UNROLLED(col, COLS) totals[row][col] = 0;
     do {
         sum_run(p, at, IN_RUNS ? take_run(p, &rest) : rest, arena, sums);
         UNROLLED(row, ROWS) {

@@ -1,12 +1,12 @@
-/* B, from global memory straight to registers, a vector of up to 16 bytes at a time. load_vector() only starts
- * the loads, so that many are on their way at once. open_vector() then makes ready for weight_of(). */
+/* B, from global memory straight to registers, a vector of up to 16 bytes at a time. load_vector() only
+ * starts the loads, so that many are on their way at once. open_vector() then makes ready for weight_of(). */
 #pragma once
 #include "few_rows/contract.h"
 #include "quantized_view.h"
 #include "sums.h"
 
-/* How one side is dealt out to `lanes` threads, a piece of `size` elements to each in turn. A piece is runs of
- * `run` neighbours, `stride` apart, since quantized formats put distant columns in one byte or word. */
+/* How one side is dealt out to `lanes` threads, a piece of `size` elements to each in turn. A piece is runs
+ * of `run` neighbours, `stride` apart, since quantized formats put distant columns in one byte or word. */
 typedef struct deal {
     int lanes, size, run, stride;
 } deal;

@@ -6,9 +6,8 @@
 #include "gpu/scratch.h"
 #include "shared/quantized.h"
 
-enum { MOST_ROWS = 16, VECTOR_BYTES = 16, MOST_PRODUCTS = 2048 /* of a thread in a step, all unrolled */ };
-/* Unless they are forced, a thread's sums and a block's stage of A take no more. */
-enum { USUAL_SUM_BYTES = 256, USUAL_STAGE_BYTES = 32 << 10 };
+enum { MOST_ROWS = 16, VECTOR_BYTES = 16, USUAL_THREADS = 128 };
+enum { MOST_PRODUCTS = 2048 }; /* of a thread in a step, which are all unrolled */
 
 static bool is_power_of_two(int x) { return x > 0 && (x & (x - 1)) == 0; }
 
@@ -21,8 +20,8 @@ static bool has_wide_runs(const tw_job *job) {
     return s.order == TW_IN_BLOCKS ? s.run >= 2 * VECTOR_BYTES : s.order == TW_IN_TILES || job->k % 64 == 0;
 }
 
-/* The elements whose low bits lie in the same 16 bytes, or fewer where each has a scale of its own. If a thread's
- * `depth` allows, twice as many share the work of finding and decoding their scales. */
+/* The elements whose low bits lie in the same 16 bytes, or fewer where each has a scale of its own. If a
+ * thread's `depth` allows, twice as many share the work of finding and decoding their scales. */
 static b_vector quantized_vector(const tw_job *job, int depth) {
     const tw_view *held = &job->views[TW_B];
     const tw_scheme s = held->scheme;
@@ -37,7 +36,8 @@ static b_vector quantized_vector(const tw_job *job, int depth) {
     const int span = size / made.run * made.stride;
     const int sharing = s.is_indexed ? 1 : (int)tw_gcd(span, tw_gcd(s.block_cols, s.step_cols));
     made.groups = (int)tw_max(span / tw_max(sharing, made.stride), size / tw_min(sharing, span));
-    made.words = (s.high_bits ? 2 : 1) * (size * s.bits / 32 + 2 * (made.alignment < 4)) + 2 + 2 * made.groups;
+    made.words =
+        (s.high_bits ? 2 : 1) * (size * s.bits / 32 + 2 * (made.alignment < 4)) + 2 + 2 * made.groups;
     return made;
 }
 
@@ -47,14 +47,17 @@ static b_vector plain_vector(const tw_job *job, int size) {
 }
 
 static b_vector vector_of(const tw_job *job, const tw_blueprint *made, int depth) {
-    return job->views[TW_B].scheme.order ? quantized_vector(job, depth) : plain_vector(job, made->of[TW_B].vector);
+    return job->views[TW_B].scheme.order ? quantized_vector(job, depth)
+                                         : plain_vector(job, made->of[TW_B].vector);
 }
 
 static int thread_cols(b_vector vector, int run) { return run * (vector.along_k ? 1 : vector.size); }
 
 /* The bounds on a block's threads along n. Those whose vectors are interleaved must all be there. */
 static int least_lanes(b_vector vector) { return vector.along_k ? 1 : vector.stride / vector.run; }
-static int most_lanes(b_vector vector, int threads) { return vector.along_k ? threads * vector.run / vector.stride : threads; }
+static int most_lanes(b_vector vector, int threads) {
+    return vector.along_k ? threads * vector.run / vector.stride : threads;
+}
 
 /* `job` is the product's own, after any copies. */
 static few_rows_block block_of(const tw_chip *chip, const tw_job *job, const tw_blueprint *made) {
@@ -77,7 +80,8 @@ static few_rows_block block_of(const tw_chip *chip, const tw_job *job, const tw_
     block.levels_start = (int)tw_max(stage, block.k_lanes * block.sum_pitch) * sum_bytes;
     block.shared_bytes = block.levels_start + (vector.groups ? TABLED_LEVELS * (int)sizeof(float) : 0);
 
-    const int a_vector = made->of[TW_A].vector, a_words = (a_vector * tw_bytes(job->views[TW_A].type) + 3) / 4;
+    const int a_vector = made->of[TW_A].vector,
+              a_words = (a_vector * tw_bytes(job->views[TW_A].type) + 3) / 4;
     block.a_loads = (int)tw_ceil_div(made->m * block.step_k, a_vector * block.threads);
     block.b_loads = made->k * block.cols / vector.size;
     /* Beside its sums, a thread holds a few weights for each column and a few of A for each row. */
@@ -90,11 +94,12 @@ static few_rows_block block_of(const tw_chip *chip, const tw_job *job, const tw_
 
 /* ---- Choices ---- */
 
-/* An operand that the kernel cannot read is copied in the type of the sums, which changes `job`. Loads pad with
- * the code 0, which in ue8m0 is not zero. */
+/* An operand that the kernel cannot read is copied in the type of the sums, which changes `job`. Loads pad
+ * with the code 0, which in ue8m0 is not zero. */
 static bool infer_copy(tw_search *search, int slot, tw_job *job) {
     const tw_view *held = &job->views[slot];
-    const bool must = job->exprs[slot].count > 0 || held->type == TW_UE8M0 || (slot == TW_A && held->scheme.order);
+    const bool must =
+        job->exprs[slot].count > 0 || held->type == TW_UE8M0 || (slot == TW_A && held->scheme.order);
     const int repack = TW_INFER(search, of[slot].repack, must);
     TW_REQUIRE(search, repack || !must, "%s.repack=0 cannot serve a prologue, ue8m0 or a quantized a",
                tw_operand_name(slot));
@@ -113,12 +118,16 @@ static bool infer_b_vector(tw_search *search, const tw_job *job) {
         return tw_infer_vector(search, TW_B, widest, widest);
     }
     const bool along_k = tw_fast_side(job, TW_B) == TW_COLS;
-    const i64 bytes = matrix_bytes(
-        open_quantized(held->scheme, NULL, (int)(along_k ? job->n : job->k), (int)(along_k ? job->k : job->n)));
+    const i64 bytes = matrix_bytes(open_quantized(held->scheme, NULL, (int)(along_k ? job->n : job->k),
+                                                  (int)(along_k ? job->k : job->n)));
     TW_REQUIRE(search, held->alignment >= 4 && bytes % 4 == 0,
                "the few_rows routine needs quantized matrices that start and end at multiples of 4 bytes");
     return true;
 }
+
+/* The shared memory that a block's stage of A, or its sums, may take unless they are forced. Gaps come on
+ * top. */
+static int usual_room(const tw_chip *chip) { return (int)tw_min(32 << 10, chip->shared_per_block * 2 / 3); }
 
 /* A thread has 4 or 8 loads of B on their way in each stage. `vector` is the narrowest. */
 static void choose_share(tw_search *search, const tw_job *job, b_vector vector) {
@@ -127,9 +136,9 @@ static void choose_share(tw_search *search, const tw_job *job, b_vector vector) 
     const int depth = (int)tw_max(4 / run, 1) * (vector.along_k ? vector.size : 1);
     TW_CHOOSE(search, k, depth, 2 * depth);
     TW_CHOOSE(search, of[TW_B].stages, 2, 1);
-    const int row_bytes = thread_cols(vector, run) * tw_bytes(job->sum_type);
+    const int row_bytes = USUAL_THREADS * thread_cols(vector, run) * tw_bytes(job->sum_type);
     int rows = 1;
-    while (rows < job->m && 2 * rows * row_bytes <= USUAL_SUM_BYTES) rows *= 2;
+    while (rows < job->m && 2 * rows * row_bytes <= usual_room(search->chip)) rows *= 2;
     TW_INFER(search, m, rows);
 }
 
@@ -142,7 +151,7 @@ static void choose_grid(tw_search *search, const tw_job *job, b_vector vector) {
     const int warps[] = {most_warps, most_warps / 2};
     const int threads = TW_CHOOSE_FROM(search, warps_n, warps, most_warps > 1 ? 2 : 1) * chip->plane_size;
     const int cols = thread_cols(vector, made->run), most = most_lanes(vector, threads);
-    const int64_t longest = tw_min(2 * job->k - 1, USUAL_STAGE_BYTES / (made->m * tw_bytes(job->sum_type)));
+    const int64_t longest = tw_min(2 * job->k - 1, usual_room(chip) / (made->m * tw_bytes(job->sum_type)));
     int lanes = least_lanes(vector);
     while (lanes < most && threads / lanes * made->k > longest) lanes *= 2;
     int widths[4] = {lanes * cols}, count = 1;
@@ -159,9 +168,10 @@ static bool check_sizes(tw_search *search, b_vector vector) {
                "warps_n=%d must be a power of two, within the device's %d threads a block", made->warps_n,
                search->chip->max_threads);
     TW_REQUIRE(search, made->n % cols == 0 && is_power_of_two(lanes) && lanes >= least && lanes <= most,
-               "n=%d must be a thread's %d columns times a power of two from %d to %d", made->n, cols, least, most);
-    TW_REQUIRE(search, !vector.along_k || made->k % vector.size == 0, "k=%d is no multiple of a load's %d elements",
-               made->k, vector.size);
+               "n=%d must be a thread's %d columns times a power of two from %d to %d", made->n, cols, least,
+               most);
+    TW_REQUIRE(search, !vector.along_k || made->k % vector.size == 0,
+               "k=%d is no multiple of a load's %d elements", made->k, vector.size);
     TW_REQUIRE(search, made->m <= MOST_ROWS && made->m * made->k * cols <= MOST_PRODUCTS,
                "m=%d and k=%d are too many for a thread's %d columns", made->m, made->k, cols);
     TW_REQUIRE(search, made->of[TW_B].stages <= 2, "b.stages=%d must be 1 or 2", made->of[TW_B].stages);
@@ -189,7 +199,8 @@ static bool decide(tw_search *search) {
     if (!tw_infer_vector(search, TW_A, widest, widest)) return false;
 
     const few_rows_block block = block_of(chip, &job, made);
-    const int available = (int)tw_min(chip->registers_per_thread, chip->registers_per_processor / block.threads);
+    const int available =
+        (int)tw_min(chip->registers_per_thread, chip->registers_per_processor / block.threads);
     TW_REQUIRE(search, block.shared_bytes <= chip->shared_per_block,
                "it needs %d bytes of shared memory, and the device has %d", block.shared_bytes,
                chip->shared_per_block);
@@ -221,9 +232,9 @@ static void configure(const tw_chip *chip, tw_job *job, const tw_blueprint *made
               .RESIDENT = block.resident, .IN_RUNS = tw_schedule_runs(pass, job, made->k, job->sum_type),
               .PREFETCHES = made->of[TW_B].stages == 2, .A_VECTOR = made->of[TW_A].vector,
               .B_ALONG_K = vector.along_k, .N_DEAL = deal_code(block.n_lanes, !vector.along_k, vector, 1),
-              .K_DEAL = deal_code(block.k_lanes, vector.along_k, vector, block.piece), .B_VECTOR = vector.size,
-              .B_GROUPS = vector.groups, .B_ALIGNMENT = vector.alignment, .PIECE_GAP = block.piece_gap,
-              .SUM_PITCH = block.sum_pitch, .LEVELS_START = block.levels_start,
+              .K_DEAL = deal_code(block.k_lanes, vector.along_k, vector, block.piece),
+              .B_VECTOR = vector.size, .B_GROUPS = vector.groups, .B_ALIGNMENT = vector.alignment,
+              .PIECE_GAP = block.piece_gap, .SUM_PITCH = block.sum_pitch, .LEVELS_START = block.levels_start,
               .SHARED_BYTES = block.shared_bytes);
 }
 

@@ -20,4 +20,5 @@ typedef struct few_rows_block {
 } few_rows_block;
 
 /* `job` is the product's own, after any copies. */
-double tw_few_rows_seconds(const tw_search *search, const tw_job *job, const few_rows_block *block, int64_t tiles);
+double tw_few_rows_seconds(const tw_search *search, const tw_job *job, const few_rows_block *block,
+                           int64_t tiles);
