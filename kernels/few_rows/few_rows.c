@@ -1,8 +1,7 @@
 /* The routine for a few rows, whose time is that of reading B. It needs no matrix unit and no shuffle.
  *
  * A block's threads are a grid over n and k. Each element of B goes to one thread's registers, and meets all
- * the rows of A, which wait in shared memory. At the end the threads along k add their sums in a fixed order.
- */
+ * the rows of A, which wait in shared memory. Last, the threads along k add their sums in a fixed order. */
 #include "epilogue.h"
 #include "few_rows/weights.h"
 #include "schedule.h"
@@ -63,7 +62,8 @@ FN void fetch(const problem *p, tile at, int first_k, share *to) {
 
 /* ---- The product ---- */
 
-/* A's stage has the type of the sums. A gap after each piece of a row moves threads' reads to other banks. */
+/* The bytes to an element of A's stage, which has the type of the sums. A gap after each vector's k moves
+ * threads' reads to other banks. Two k with no bit in common may be placed apart, and their offsets added. */
 FN int staged(int row, u32 k) {
     const u32 index = row * BLOCK_K + k;
     return (index + index / K_VECTOR * PIECE_GAP) * sizeof(sum);
@@ -71,13 +71,12 @@ FN int staged(int row, u32 k) {
 
 FN void deposit(SHARED u8 *arena, const share *held) {
     const int run = smaller(A_VECTOR, WIDEST_ACCESS / sizeof(sum));
+    SHARED u8 *own = arena + staged(0, thread_id() * A_VECTOR);
     UNROLLED(i, A_LOADS) {
         UNROLLED(j, A_VECTOR / run) {
             sum values[WIDEST_ACCESS / 4];
             UNROLLED(e, run) values[e] = decode_sum(A_TYPE, get_code(held->a[i], A_TYPE, j * run + e));
-            const int first = staged(0, thread_id() * A_VECTOR),
-                      offset = staged(0, i * THREADS * A_VECTOR + j * run);
-            if (has_a_load(i)) store_sums(arena + first + offset, values, run);
+            if (has_a_load(i)) store_sums(own + staged(0, i * THREADS * A_VECTOR + j * run), values, run);
         }
     }
 }

@@ -66,7 +66,7 @@ def test_each_weight_is_decoded_exactly(device, rng, format, order):
     a = place(np.float32(np.arange(q.shape[1]) == rng.integers(0, q.shape[1], (16, 1))))
     case = quantized.product(a, q.T)
     case.tolerance *= format == "nvfp4"
-    case.check(device, FEW_ROWS)
+    case.check(device, f"{FEW_ROWS} m=1 run=1 k={pick(rng, [32, 64])}")
 
 
 @pytest.mark.parametrize(
@@ -74,6 +74,7 @@ def test_each_weight_is_decoded_exactly(device, rng, format, order):
     [
         pytest.param("Q4_K order=rows", "k", marks=smoke),
         ("q4g128 order=tiles", "k"),
+        ("q8 order=rows", "k"),
         ("Q5_0 order=rows", "k"),
         ("Q6_K order=rows", "n"),
         ("q4g128 order=rows", "n"),
@@ -81,7 +82,7 @@ def test_each_weight_is_decoded_exactly(device, rng, format, order):
     ],
 )
 def test_weights_packed_along_either_side(device, rng, format, along):
-    q = quantized.weights(rng, format, (76, 1200) if along == "k" else (300, 200))
+    q = quantized.weights(rng, format, (76, 1216) if along == "k" else (300, 200))
     b = q.T if along == "k" else q
     quantized.product(quantized.activations(rng, (2, b.shape[0]), "f16"), b).check(device, FEW_ROWS)
 
@@ -102,6 +103,12 @@ def test_an_infinity_reaches_its_own_outputs_alone(device, rng, layouts):
     a[...], b[...] = abs(a) + 1, abs(b) + 1
     a[2, -1] = b[0, 0] = b[-1, -1] = np.inf
     product(a, b).check(device, FEW_ROWS)
+
+
+def test_a_short_k_leaves_a_blueprint_that_parses(device):
+    a, b = tw.Spec((1, 2), "f16"), tw.Spec((2, 2**16), "f16")
+    for blueprint in tw.explain(tw.matmul, a, b, device=device, blueprint=FEW_ROWS).candidates[:2]:
+        assert tw.explain(tw.matmul, a, b, device=device, blueprint=blueprint).blueprint == blueprint
 
 
 @smoke

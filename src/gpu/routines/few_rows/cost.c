@@ -48,15 +48,15 @@ double tw_few_rows_seconds(const tw_search *search, const tw_job *job, const few
     const tw_blueprint *made = &search->made;
     const tw_few_rows_costs *cost = &chip->costs->few_rows;
     const double steps = (double)tw_ceil_div(tw_ceil_div(job->k, block->step_k), made->split);
-    const double sums = made->m * block->cols,
-                 outputs = (double)tw_ceil_div(made->m * made->n, block->threads);
+    const double sums = made->m * block->cols;
+    const double outputs = (double)tw_ceil_div(made->m * made->n, block->threads);
     const double math = steps * sums * made->k * block->threads / tw_unit_rate(chip, TW_FMA, job->sum_type);
     const double others = steps * step_instructions(search, job, block) + cost->starting +
                           cost->summing * sums + cost->storing * outputs;
-    const double blocks =
-        (double)tw_ceil_div(tiles * made->split, chip->processors); /* on the busiest processor */
-    if (chip->is_cpu)
-        return 1e-6 * cost->launch_us + blocks * (math + others * block->threads) / chip->clock_hz;
+    const double launch = 1e-6 * cost->launch_us;
+    /* On the busiest processor. */
+    const double blocks = (double)tw_ceil_div(tiles * made->split, chip->processors);
+    if (chip->is_cpu) return launch + blocks * (math + others * block->threads) / chip->clock_hz;
 
     /* Only other blocks, or a second stage, fill the time in which a step's loads come. */
     const double issuing = cost->fma_price * math + others * made->warps_n / SCHEDULERS;
@@ -65,9 +65,9 @@ double tw_few_rows_seconds(const tw_search *search, const tw_job *job, const few
     const double waiting = waves * (steps * latency + cost->ending);
     const double warps = together * made->warps_n;
     const double busy = blocks * issuing * (fmax(1, SCHEDULERS / warps) + cost->few_warps / warps);
-    const double computing = (hypot(busy, waiting + cost->exposed * waves * issuing)) / chip->clock_hz;
+    const double computing = hypot(busy, waiting + cost->exposed * waves * issuing) / chip->clock_hz;
 
-    const double memory =
-        memory_seconds(search, job, block, 1 - (double)(tiles * made->split) / (blocks * chip->processors));
-    return 1e-6 * cost->launch_us + cbrt(computing * computing * computing + memory * memory * memory);
+    const double idle = 1 - (double)(tiles * made->split) / (blocks * chip->processors);
+    const double memory = memory_seconds(search, job, block, idle);
+    return launch + cbrt(computing * computing * computing + memory * memory * memory);
 }

@@ -6,7 +6,7 @@
 #include "gpu/scratch.h"
 #include "shared/quantized.h"
 
-enum { MOST_ROWS = 16, VECTOR_BYTES = 16, USUAL_THREADS = 128 };
+enum { MOST_ROWS = 16, MOST_COLS = 1024, VECTOR_BYTES = 16, USUAL_THREADS = 128 };
 enum { MOST_PRODUCTS = 2048 }; /* of a thread in a step, which are all unrolled */
 
 static bool is_power_of_two(int x) { return x > 0 && (x & (x - 1)) == 0; }
@@ -55,8 +55,8 @@ static int thread_cols(b_vector vector, int run) { return run * (vector.along_k 
 
 /* The bounds on a block's threads along n. Those whose vectors are interleaved must all be there. */
 static int least_lanes(b_vector vector) { return vector.along_k ? 1 : vector.stride / vector.run; }
-static int most_lanes(b_vector vector, int threads) {
-    return vector.along_k ? threads * vector.run / vector.stride : threads;
+static int most_lanes(b_vector vector, int threads, int cols) {
+    return (int)tw_min(vector.along_k ? threads * vector.run / vector.stride : threads, MOST_COLS / cols);
 }
 
 /* `job` is the product's own, after any copies. */
@@ -80,8 +80,8 @@ static few_rows_block block_of(const tw_chip *chip, const tw_job *job, const tw_
     block.levels_start = (int)tw_max(stage, block.k_lanes * block.sum_pitch) * sum_bytes;
     block.shared_bytes = block.levels_start + (vector.groups ? TABLED_LEVELS * (int)sizeof(float) : 0);
 
-    const int a_vector = made->of[TW_A].vector,
-              a_words = (a_vector * tw_bytes(job->views[TW_A].type) + 3) / 4;
+    const int a_vector = made->of[TW_A].vector;
+    const int a_words = (a_vector * tw_bytes(job->views[TW_A].type) + 3) / 4;
     block.a_loads = (int)tw_ceil_div(made->m * block.step_k, a_vector * block.threads);
     block.b_loads = made->k * block.cols / vector.size;
     /* Beside its sums, a thread holds a few weights for each column and a few of A for each row. */
@@ -125,8 +125,7 @@ static bool infer_b_vector(tw_search *search, const tw_job *job) {
     return true;
 }
 
-/* The shared memory that a block's stage of A, or its sums, may take unless they are forced. Gaps come on
- * top. */
+/* The shared memory that a stage of A, or a block's sums, may take by default, not counting gaps. */
 static int usual_room(const tw_chip *chip) { return (int)tw_min(32 << 10, chip->shared_per_block * 2 / 3); }
 
 /* A thread has 4 or 8 loads of B on their way in each stage. `vector` is the narrowest. */
@@ -142,7 +141,8 @@ static void choose_share(tw_search *search, const tw_job *job, b_vector vector) 
     TW_INFER(search, m, rows);
 }
 
-/* The threads along n are one of the four fewest numbers that leave a step no longer than is of use. */
+/* More threads along n make a step shorter. The narrowest block is the first whose step fits the room and is
+ * less than twice k. */
 static void choose_grid(tw_search *search, const tw_job *job, b_vector vector) {
     const tw_chip *chip = search->chip;
     const tw_blueprint *made = &search->made;
@@ -150,7 +150,7 @@ static void choose_grid(tw_search *search, const tw_job *job, b_vector vector) {
     while (most_warps < 8 && 2 * most_warps * chip->plane_size <= chip->max_threads) most_warps *= 2;
     const int warps[] = {most_warps, most_warps / 2};
     const int threads = TW_CHOOSE_FROM(search, warps_n, warps, most_warps > 1 ? 2 : 1) * chip->plane_size;
-    const int cols = thread_cols(vector, made->run), most = most_lanes(vector, threads);
+    const int cols = thread_cols(vector, made->run), most = most_lanes(vector, threads, cols);
     const int64_t longest = tw_min(2 * job->k - 1, usual_room(chip) / (made->m * tw_bytes(job->sum_type)));
     int lanes = least_lanes(vector);
     while (lanes < most && threads / lanes * made->k > longest) lanes *= 2;
@@ -163,7 +163,7 @@ static void choose_grid(tw_search *search, const tw_job *job, b_vector vector) {
 static bool check_sizes(tw_search *search, b_vector vector) {
     const tw_blueprint *made = &search->made;
     const int threads = made->warps_n * search->chip->plane_size, cols = thread_cols(vector, made->run);
-    const int lanes = made->n / cols, least = least_lanes(vector), most = most_lanes(vector, threads);
+    const int lanes = made->n / cols, least = least_lanes(vector), most = most_lanes(vector, threads, cols);
     TW_REQUIRE(search, is_power_of_two(made->warps_n) && threads <= search->chip->max_threads,
                "warps_n=%d must be a power of two, within the device's %d threads a block", made->warps_n,
                search->chip->max_threads);
