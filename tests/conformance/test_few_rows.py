@@ -1,5 +1,7 @@
 """The routine for a few rows, forced."""
 
+import re
+
 import numpy as np
 import pytest
 import test_quantized as quantized
@@ -26,7 +28,7 @@ FEW_ROWS = "routine=few_rows"
     "m, kinds, layouts, keys",
     [
         pytest.param(3, "f16", "nt", "n=8 run=2 warps_n=2 k=16 b.stages=2 split=1", marks=smoke),
-        (1, "f32", "nt", "n=1 run=1 warps_n=8 k=4"),
+        (1, "f32", "nt", "n=1 run=1 warps_n=4 k=4"),
         (16, "bf16", "nn", "m=4 n=32 run=2 warps_n=2 k=2 b.stages=1"),
         (7, "f32", "tn", "m=3 n=64 warps_n=2 k=3 split=5"),
         (5, "f64", "nt", ""),
@@ -107,8 +109,9 @@ def test_an_infinity_reaches_its_own_outputs_alone(device, rng, layouts):
 
 def test_a_short_k_leaves_a_blueprint_that_parses(device):
     a, b = tw.Spec((1, 2), "f16"), tw.Spec((2, 2**16), "f16")
-    for blueprint in tw.explain(tw.matmul, a, b, device=device, blueprint=FEW_ROWS).candidates[:2]:
-        assert tw.explain(tw.matmul, a, b, device=device, blueprint=blueprint).blueprint == blueprint
+    candidates = tw.explain(tw.matmul, a, b, device=device, blueprint=FEW_ROWS).candidates
+    widest = max(candidates, key=lambda line: int(re.search(r" n=(\d+)", line)[1]))
+    assert tw.explain(tw.matmul, a, b, device=device, blueprint=widest).blueprint == widest
 
 
 @smoke
