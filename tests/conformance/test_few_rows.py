@@ -1,5 +1,7 @@
 """The routine for a few rows, forced."""
 
+import re
+
 import numpy as np
 import pytest
 import test_quantized as quantized
@@ -26,7 +28,7 @@ FEW_ROWS = "routine=few_rows"
     "m, kinds, layouts, keys",
     [
         pytest.param(3, "f16", "nt", "n=8 run=2 warps_n=2 k=16 b.stages=2 split=1", marks=smoke),
-        (1, "f32", "nt", "n=1 run=1 warps_n=8 k=4"),
+        (1, "f32", "nt", "n=1 run=1 warps_n=4 k=4"),
         (16, "bf16", "nn", "m=4 n=32 run=2 warps_n=2 k=2 b.stages=1"),
         (7, "f32", "tn", "m=3 n=64 warps_n=2 k=3 split=5"),
         (5, "f64", "nt", ""),
@@ -66,7 +68,7 @@ def test_each_weight_is_decoded_exactly(device, rng, format, order):
     a = place(np.float32(np.arange(q.shape[1]) == rng.integers(0, q.shape[1], (16, 1))))
     case = quantized.product(a, q.T)
     case.tolerance *= format == "nvfp4"
-    case.check(device, FEW_ROWS)
+    case.check(device, f"{FEW_ROWS} m=1 run=1 k={pick(rng, [32, 64])}")
 
 
 @pytest.mark.parametrize(
@@ -74,6 +76,7 @@ def test_each_weight_is_decoded_exactly(device, rng, format, order):
     [
         pytest.param("Q4_K order=rows", "k", marks=smoke),
         ("q4g128 order=tiles", "k"),
+        ("q8 order=rows", "k"),
         ("Q5_0 order=rows", "k"),
         ("Q6_K order=rows", "n"),
         ("q4g128 order=rows", "n"),
@@ -81,7 +84,7 @@ def test_each_weight_is_decoded_exactly(device, rng, format, order):
     ],
 )
 def test_weights_packed_along_either_side(device, rng, format, along):
-    q = quantized.weights(rng, format, (76, 1200) if along == "k" else (300, 200))
+    q = quantized.weights(rng, format, (76, 1216) if along == "k" else (300, 200))
     b = q.T if along == "k" else q
     quantized.product(quantized.activations(rng, (2, b.shape[0]), "f16"), b).check(device, FEW_ROWS)
 
@@ -102,6 +105,13 @@ def test_an_infinity_reaches_its_own_outputs_alone(device, rng, layouts):
     a[...], b[...] = abs(a) + 1, abs(b) + 1
     a[2, -1] = b[0, 0] = b[-1, -1] = np.inf
     product(a, b).check(device, FEW_ROWS)
+
+
+def test_a_short_k_leaves_a_blueprint_that_parses(device):
+    a, b = tw.Spec((1, 2), "f16"), tw.Spec((2, 2**16), "f16")
+    candidates = tw.explain(tw.matmul, a, b, device=device, blueprint=FEW_ROWS).candidates
+    widest = max(candidates, key=lambda line: int(re.search(r" n=(\d+)", line)[1]))
+    assert tw.explain(tw.matmul, a, b, device=device, blueprint=widest).blueprint == widest
 
 
 @smoke
