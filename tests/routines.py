@@ -123,7 +123,7 @@ class Call:
     def suits_tensor_cores(self):
         if any(self.prologues):
             return self.types[0] == self.types[1] in HALVES
-        coarse = {"f32"} if self.options.get("precision", "exact") != "exact" else set()
+        coarse = {"f32"} if self.options.get("precision") in ("tf32", "fast") else set()
         return {*self.types} <= {"small", "quantized", *HALVES, *BYTES, *coarse}
 
     def has_few_rows(self):

@@ -1,6 +1,8 @@
 """The benchmark harness, on small rows on the CPU. No speed is asserted."""
 
+import importlib
 import json
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -88,6 +90,17 @@ def test_a_census_follows_its_seed_and_every_row_can_be_run(table, monkeypatch):
         case.device = pytest.importorskip("torch").device("meta")
         operands = case.empty()
         assert case.product(operands["a"], operands["b"], None).shape == operands["out"].shape, row
+
+
+def test_the_planner_chooses_well_on_samples_that_the_fit_did_not_see(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    model, samples = (importlib.import_module(f"bench.fit.{name}") for name in ("model", "samples"))
+    held_out, seen = samples.read(samples.HELD_OUT), [x.row for x in samples.read(samples.TRAINING)]
+    assert not any(x.row in seen for x in held_out)
+    timings = model.Timings(held_out)
+    regrets = timings.regrets(model.built_in_coefficients())
+    assert len(regrets) > 120 and statistics.geometric_mean(regrets) < 1.06 and max(regrets) < 1.6
+    assert statistics.geometric_mean(timings.us / timings.best_us[timings.rows]) > 1.15, "any choice would do"
 
 
 FAULTY = """

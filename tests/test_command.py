@@ -257,7 +257,7 @@ def test_a_file_cut_anywhere():
         ("matmul a.npy b.npy -o c.npy --fast", "no option --fast"),
         ("matmul a.npy b.npy -o c.npy --stride 2", "--stride does not go"),
         ("matmul a.npy b.npy -o c.npy --type f33", "'f33'"),
-        ("matmul a.npy b.npy -o c.npy --precision high", "exact tf32 fast"),
+        ("matmul a.npy b.npy -o c.npy --precision high", "exact tf32 fast split"),
         ("matmul a.npy b.npy -o c.npy --device tpu", "'tpu'"),
         ("matmul a.npy b.npy -o c.npy --input bias", "NAME=FILE"),
         ("matmul a.npy b.npy -o c.npy --epilogue rellu(acc)", "rellu"),

@@ -220,7 +220,7 @@ static void bad_calls_name_the_fault_and_run_nothing(void **state) {
         {{SQUARES, .epilogue2 = "acc"}, TW_ERR_ARGUMENT, "out2 is NULL"},
         {{SQUARES, .epilogue = long_text}, TW_ERR_ARGUMENT, "the limit is 20000 bytes"},
         {{SQUARES, .conv = &(tw_convolution){0}}, TW_ERR_ARGUMENT, "takes tw_conv()"},
-        {{SQUARES, .precision = (tw_precision)3}, TW_ERR_ARGUMENT, "precision is 3"},
+        {{SQUARES, .precision = (tw_precision)4}, TW_ERR_ARGUMENT, "precision is 4"},
         {{SQUARES, .blueprint = "fast\nslow"}, TW_ERR_BLUEPRINT, "has 2 lines"},
         {{SQUARES, .blueprint = "hungry", .scratch = memory, .scratch_size = 9},
          TW_ERR_ARGUMENT,
@@ -315,6 +315,7 @@ static void every_option_is_part_of_the_key(void **state) {
                                     {.same_padding = true}};
     const tw_args others[] = {{.precision = TW_PRECISION_TF32},
                               {.precision = TW_PRECISION_FAST},
+                              {.precision = TW_PRECISION_SPLIT},
                               {.batch_invariant = true},
                               {.blueprint = "fast"},
                               {.blueprint = "slow"},

@@ -121,6 +121,20 @@ static void estimates_respect_the_floors(void **state) {
             }
 }
 
+static void giving_up_early_loses_nothing(void **state) {
+    (void)state;
+    static tw_candidate all[8192];
+    const tw_chip hopper = tw_typical_chip(90);
+    for (int64_t m = 1; m <= 8192; m = 3 * m + 2)
+        for (int64_t n = 40; n <= 16384; n *= 5)
+            for (int64_t k = 72; k <= 16384; k *= 6) {
+                int count;
+                assert_int_equal(tw_find_candidates(&hopper, product_of(m, n, k), "", all, TW_COUNT(all), &count), TW_OK);
+                assert_in_range(count, 1, TW_COUNT(all) - 1);
+                if (best_for(&hopper, m, n, k).rank != all[0].rank) fail_msg("%d x %d x %d: %g", (int)m, (int)n, (int)k, best_for(&hopper, m, n, k).rank - all[0].rank);
+            }
+}
+
 static void a_sweep_of_m_needs_few_kernels(void **state) {
     const tw_chip hopper = tw_typical_chip(90);
     (void)state;
@@ -151,6 +165,7 @@ int main(void) {
         cmocka_unit_test(every_chip_serves_every_product),
         cmocka_unit_test(a_smaller_chip_splits_less),
         cmocka_unit_test(estimates_respect_the_floors),
+        cmocka_unit_test(giving_up_early_loses_nothing),
         cmocka_unit_test(a_sweep_of_m_needs_few_kernels),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
