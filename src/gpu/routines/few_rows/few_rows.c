@@ -35,7 +35,7 @@ static b_vector quantized_vector(const tw_job *job, int depth) {
     }
     const int span = size / made.run * made.stride;
     const int sharing = s.is_indexed ? 1 : (int)tw_gcd(span, tw_gcd(s.block_cols, s.step_cols));
-    made.groups = (int)tw_max(span / tw_max(sharing, made.stride), size / tw_min(sharing, span));
+    made.groups = (int)tw_max(span / tw_max(sharing, made.stride), tw_ceil_div(size, sharing));
     made.words =
         (s.high_bits ? 2 : 1) * (size * s.bits / 32 + 2 * (made.alignment < 4)) + 2 + 2 * made.groups;
     return made;
