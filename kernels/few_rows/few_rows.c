@@ -81,6 +81,8 @@ FN void deposit(SHARED u8 *arena, const share *held) {
     }
 }
 
+enum { STRETCH = 256 }; /* multiply-adds between looks at where k ends */
+
 FN void multiply(const problem *p, tile at, int first_k, SHARED u8 *arena, share *held,
                  sum sums[ROWS][COLS]) {
     const deal by = K_DEAL;
@@ -91,6 +93,9 @@ FN void multiply(const problem *p, tile at, int first_k, SHARED u8 *arena, share
     }
     UNROLLED(i, DEPTH / run) {
         const int first = i * run;
+        /* The branch also keeps a compiler from starting so much early that it runs out of registers. */
+        if (i > 0 && first * ROWS * COLS % STRETCH == 0 && first_k + dealt_offset(by, first) >= p->shape->k)
+            return;
         sum weights[WIDEST_ACCESS / 4][COLS];
         UNROLLED(e, run) {
             UNROLLED(col, COLS)
