@@ -63,14 +63,19 @@ typedef struct tw_tiled_costs {
 } tw_tiled_costs;
 
 typedef struct tw_few_rows_costs {
-    /* A thread's instructions. For an element of B: plain, with integer codes, more for high bits, with other codes. */
-    double converting, decoding, high_bits, looking_up;
-    double load, realigning, scale, stepped_scale; /* for a vector, more if it is not aligned, and for each scale */
-    double staging, reading, lone_reading;   /* for an element of A; the last if no neighbour reads it too */
+    /* A thread's instructions. */
+    double converting, decoding, looking_up; /* for an element of B: plain, an integer code, another code */
+    double high_bits;                        /* more for a code in two parts */
+    double load, line, realigning;           /* for a vector, each line its warp touches, and if unaligned */
+    double scale, stepped_scale;             /* for each of its scales */
+    double a_load, staging;                  /* for a vector of A, and each element of it */
+    double reading, lone_reading;            /* for a staged element; if no neighbour reads it too */
     double step, starting, summing, storing; /* for a step, a block, each of its sums, and an output */
-    double fma_price, few_warps;             /* as in tiled */
-    double latency, prefetched_latency, ending, exposed; /* a block's waits; the share of its work that adds to them */
-    double bandwidth_share, short_run, idle_slack; /* memory adds `short_run` bytes to each run */
+
+    double fma_price, few_warps, prefetched_few_warps; /* as in tiled, and the last with two stages */
+    double latency, prefetched_latency, ending;        /* a block's waits in a step, and at its end */
+    double exposed;                                    /* the share of its work that adds to them */
+    double bandwidth_share, short_run, idle_slack;     /* memory adds `short_run` bytes to each run */
     double launch_us;
 } tw_few_rows_costs;
 

@@ -20,9 +20,11 @@ static double step_instructions(const tw_search *search, const tw_job *job, cons
     const tw_blueprint *made = &search->made;
     const b_vector vector = block->vector;
     const double scale = job->views[TW_B].scheme.step_cols ? cost->stepped_scale : cost->scale;
-    const double load =
-        cost->load + vector.groups * scale + (vector.groups && vector.alignment < 4 ? cost->realigning : 0);
-    const double staging = block->a_loads * (cost->load + cost->staging * made->of[TW_A].vector);
+    const double realigning = vector.groups && vector.alignment < 4 ? cost->realigning : 0;
+    const double lines =
+        fmax(1, (double)search->chip->plane_size / (vector.along_k ? block->k_lanes : block->n_lanes));
+    const double load = cost->load + cost->line * lines + vector.groups * scale + realigning;
+    const double staging = block->a_loads * (cost->a_load + cost->staging * made->of[TW_A].vector);
     const double reading = made->m * made->k * (block->neighbours > 1 ? cost->reading : cost->lone_reading);
     return cost->step + staging + reading +
            block->b_loads * (load + vector.size * weight_instructions(cost, job));
@@ -61,10 +63,13 @@ double tw_few_rows_seconds(const tw_search *search, const tw_job *job, const few
     /* Only other blocks, or a second stage, fill the time in which a step's loads come. */
     const double issuing = cost->fma_price * math + others * made->warps_n / SCHEDULERS;
     const double together = fmin(block->resident, blocks), waves = ceil(blocks / together);
-    const double latency = made->of[TW_B].stages == 2 ? cost->prefetched_latency : cost->latency;
-    const double waiting = waves * (steps * latency + cost->ending);
+    const bool prefetches = made->of[TW_B].stages == 2;
+    const double waiting =
+        waves * (steps * (prefetches ? cost->prefetched_latency : cost->latency) + cost->ending);
     const double warps = together * made->warps_n;
-    const double busy = blocks * issuing * (fmax(1, SCHEDULERS / warps) + cost->few_warps / warps);
+    const double busy =
+        blocks * issuing *
+        (fmax(1, SCHEDULERS / warps) + (prefetches ? cost->prefetched_few_warps : cost->few_warps) / warps);
     const double computing = hypot(busy, waiting + cost->exposed * waves * issuing) / chip->clock_hz;
 
     const double idle = 1 - (double)(tiles * made->split) / (blocks * chip->processors);
