@@ -74,31 +74,36 @@ typedef struct tw_few_rows_costs {
     double launch_us;
 } tw_few_rows_costs;
 
-/* These count a thread's instructions, but for latencies, and lines of L1 or shared memory. */
+/* These count one thread's instructions, but for those named after lines (of L1 or shared memory), latencies
+ * and prices. */
 typedef struct tw_direct_costs {
-    double converting;  /* an element to a sum */
-    double few_threads; /* so many issue at half the rate */
-    double lone_share;  /* of a block's own work, which it cannot overlap with its waits */
-    double wave, not_overlapped, launch_us;
+    double converting;     /* an element to a sum */
+    double few_threads;    /* so many issue at half the rate */
+    double lone_share;     /* of a block's own work, which it cannot overlap with its waits */
+    double wave;           /* clocks to start one */
+    double not_overlapped; /* the share of the lesser of computing and moving that shows */
+    double launch_us;
     struct {
-        double copy, load;              /* a vector, past the registers and through them */
-        double staged_line, staged_row; /* lines for each that is staged; more for a row, with channels first */
-        double memory_price, piece_bytes; /* over the time of the tensors' bytes; more for each contiguous piece */
-        double overlap, off_line;         /* more each time a pixel is read; if blocks share halves of lines */
+        double copy, load;                /* a vector, past the registers and through them */
+        double staged_line, staged_row;   /* lines for each staged; more for a row, with channels first */
+        double memory_price, piece_bytes; /* over the time of the tensors' bytes; more for each piece */
+        double overlap, off_line;         /* more each time a pixel is read; if blocks share half lines */
     } patch;
     struct {
-        double product, read, read_line, weight, mma, mma_weight, weight_line;
+        double product, read, read_line, weight;
+        double mma, mma_weight, weight_line;
         double starting, finishing, stored_row, latency;
     } forward;
     struct {
         double product, read, read_line;
-        double turn, pair, mma, matrix_line; /* 16 pixels, each pair of taps at them, and each 8 outputs of that */
+        double turn, pair, mma, matrix_line; /* 16 pixels; each pair of taps; each 8 outputs of that */
         double step, starting, team_sum, finishing, latency, staged_latency;
     } gradient;
     struct {
         double product, row, load, weight, store, read_line, stored_line;
         double step, starting, team_sum, latency, load_latency;
-        double memory_price, rereading, partial_store; /* more for each block that shares a plane, and each store of a run */
+        double memory_price;
+        double rereading, partial_store; /* more for each block that shares a plane; each store of a run */
     } strip;
 } tw_direct_costs;
 

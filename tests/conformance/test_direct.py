@@ -69,10 +69,10 @@ def test_weight_gradients_by_patches(device, rng, layer, kind, keys):
         (Layer(2, 6, 4, (3, 7, 10), (2, 2, 3), stride=2, padding=1, groups=2), "forward", "f32", "run=2"),
         (Layer(2, 3, 3, (7, 7), 2, dilation=2, padding=1, groups=3), "backward_data", "f16", "run=4"),
         pytest.param(
-            Layer(9, 3, 3, (9, 12), 3, padding=1, groups=3),
+            Layer(3, 3, 3, (9, 12), 2, padding=1, groups=3),
             "backward_weight",
             "f16",
-            "run=8 height=2 split=2",
+            "run=2 height=2 split=2",
             marks=pytest.mark.smoke,
         ),
         (Layer(2, 4, 8, (3, 7, 9), 2, stride=2, padding=1, groups=2), "backward_weight", "f32", "run=2"),

@@ -140,8 +140,8 @@ static bool choose_pixels(tw_search *search, const layer *at) {
     const bool has_room =
         !at->is_gradient && !search->chip->is_cpu && at->stride[X] * at->dilation[X] == 1 && at->taps[X] <= 7;
     const int longest = has_lanes_along_x(at, &search->made) ? 2 : width % 7 ? 8 : has_room ? 14 : 7;
-    const int run =
-        is_mma ? 1 : TW_INFER(search, run, at->spread[X] > 2 ? at->spread[X] : tw_gcd(width, longest));
+    const int64_t usual = tw_gcd(width, longest);
+    const int run = is_mma ? 1 : TW_INFER(search, run, usual % at->spread[X] ? at->spread[X] : usual);
     TW_REQUIRE(search, width % run == 0, "width=%d is no multiple of run=%d", width, run);
     search->is_spare = is_mma && width * height > 256; /* few blocks then share a processor */
     return true;
