@@ -18,6 +18,7 @@ footprint tw_strip_footprint(const layer *at, const tw_blueprint *made) {
     of.registers =
         (int)(32 + ((taps + (int64_t)made->run * made->height) * made->n + 3L * of.span[X]) * size / 4);
     if (at->is_gradient) {
+        if (made->of[TW_A].vector == 1) of.registers += (int)tw_min(taps, 40); /* lone pixels on their way */
         of.rows = at->taps[Z] * at->inputs, of.cols = shares, of.steps = tw_ceil_div(strips, of.threads);
         of.bytes = of.teams * taps * made->n * size;
     } else {
