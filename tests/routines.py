@@ -135,7 +135,7 @@ class Call:
     def has_small_groups(self):
         if self.groups == 1 or self.k == 0:
             return False
-        return max(self.inputs, self.outputs) <= (16 if self.is_weight_gradient else 32)
+        return max(self.inputs, self.outputs) <= (8 if self.is_weight_gradient else 32)
 
     def has_groups_of_eights(self):
         is_half = self.types[0] == self.types[1] in HALVES

@@ -7,7 +7,7 @@
     X(NUMBER, GROUP_INPUTS) X(NUMBER, GROUP_OUTPUTS) /* the channels of one group */                         \
     X(NUMBER, TAPS_X) X(NUMBER, STRIDE_X) X(NUMBER, DILATION_X)                                              \
     X(NUMBER, TAPS_Y) X(NUMBER, STRIDE_Y) X(NUMBER, DILATION_Y)                                              \
-    /* A strided data gradient's pixels stand SPREAD apart, and a first tap falls SKIP before one. */       \
+    /* A strided data gradient's pixels stand SPREAD apart, and a first tap falls SKIP before one. */        \
     X(NUMBER, SPREAD_X) X(NUMBER, SKIP_X) X(NUMBER, SPREAD_Y) X(NUMBER, SKIP_Y)                              \
     X(NUMBER, IS_GRADIENT) X(NUMBER, IN_RUNS) /* of the weights, so k is the pixels; see take_run() */       \
     X(NUMBER, CHANNELS_FIRST) /* neighbours in the image's memory are pixels, and not channels */            \

@@ -24,8 +24,6 @@ def skip_without_mma(device, keys):
         pytest.param(EIGHTS, "forward", "f16", marks=pytest.mark.smoke),
         (EIGHTS, "backward_data", "bf16"),
         (Layer(1, 48, 72, (9, 8), (2, 3), stride=2, padding=1, groups=3), "forward", "bf16"),
-        (Layer(1, 128, 128, (5, 8), 3, padding=1, groups=2), "forward", "f16"),
-        (Layer(2, 128, 128, (5, 8), 3, padding=1, groups=2), "backward_weight", "bf16"),
         (Layer(3, 36, 36, (9, 16), 5, stride=2, padding=2, groups=36), "backward_weight", "f16"),
         (Layer(1, 6, 6, (12, 16), 3, padding=1, groups=6), "backward_weight", "f32"),
         (Layer(2, 8, 8, (3, 5, 9), 3, padding=1, groups=8), "backward_weight", "f32"),
@@ -102,6 +100,14 @@ def test_a_strided_data_gradient_is_one_problem(device, rng, layer, layout, keys
     case = layer.case(rng, "backward_data", "f16", [layout] * 3)
     assert "\n" not in case.explain(device, keys).blueprint
     case.check(device, keys)
+
+
+@pytest.mark.parametrize("which", ["forward", "backward_weight"])
+def test_the_largest_groups(device, rng, which):
+    skip_without_mma(device, "tile=mma")
+    Layer(2, 128, 128, (5, 8), 3, padding=1, groups=2).case(rng, which, "f16").check(
+        device, f"{DIRECT} tile=mma"
+    )
 
 
 def test_a_nan_weight_reaches_only_its_own_phase(device, rng):

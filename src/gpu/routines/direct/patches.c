@@ -107,8 +107,11 @@ static bool choose_channels(tw_search *search, const layer *at) {
                                                   : MMA_WARP_N;
     int unit = share; /* whole groups and shares */
     while (unit % at->outputs) unit += share;
-    const int *wanted =
-        has_lanes_along_x(at, &search->made) ? (const int[]){4, 8, 16} : (const int[]){32, 48, 64};
+    static const int usual[] = {32, 48, 64}, along_x[] = {4, 8, 16}, with_many_threads[] = {1, 32, 64};
+    const bool has_many_threads = at->is_gradient && search->made.tile == TW_FMA && at->inputs > 4;
+    const int *wanted = has_lanes_along_x(at, &search->made) ? along_x
+                        : has_many_threads                   ? with_many_threads
+                                                             : usual;
     int options[3], count = 0;
     for (int i = 0; i < 3; i++) {
         const int n = (int)tw_max(wanted[i] / unit, 1) * unit;

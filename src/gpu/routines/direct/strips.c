@@ -74,10 +74,8 @@ bool tw_choose_strips(tw_search *search, const layer *at) {
     TW_REQUIRE(search, tw_suits_strips(at), "strips need pixels that are neighbours in memory");
     TW_REQUIRE(search, !at->job->problem->batch_invariant, "batch_invariant takes no strips");
     search->made.tile = TW_FMA;
-    const int n = TW_INFER(search, n,
-                           tw_gcd(at->outputs, flat_taps(at) <= 9    ? 4
-                                               : flat_taps(at) <= 25 ? 2
-                                                                     : 1));
+    const int most_outputs = flat_taps(at) <= 9 ? 4 : flat_taps(at) <= 25 ? 2 : 1; /* whose weights fit */
+    const int n = TW_INFER(search, n, tw_gcd(at->outputs, most_outputs));
     TW_REQUIRE(search, at->outputs % n == 0, "with strips, n=%d must divide a group's %d outputs", n,
                (int)at->outputs);
     const int run =
