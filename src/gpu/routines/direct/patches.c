@@ -108,7 +108,7 @@ static bool choose_channels(tw_search *search, const layer *at) {
     int unit = share; /* whole groups and shares */
     while (unit % at->outputs) unit += share;
     static const int usual[] = {32, 48, 64}, along_x[] = {4, 8, 16}, with_many_threads[] = {1, 32, 64};
-    const bool has_many_threads = at->is_gradient && search->made.tile == TW_FMA && at->inputs > 4;
+    const bool has_many_threads = at->is_gradient && search->made.tile == TW_FMA && at->inputs > 1;
     const int *wanted = has_lanes_along_x(at, &search->made) ? along_x
                         : has_many_threads                   ? with_many_threads
                                                              : usual;
