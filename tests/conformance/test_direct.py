@@ -105,7 +105,7 @@ def test_a_strided_data_gradient_is_one_problem(device, rng, layer, layout, keys
 @pytest.mark.parametrize("which", ["forward", "backward_weight"])
 def test_the_largest_groups(device, rng, which):
     skip_without_mma(device, "tile=mma")
-    Layer(2, 128, 128, (5, 8), 3, padding=1, groups=2).case(rng, which, "f16").check(
+    Layer(2, 64, 64, (5, 8), 3, padding=1, groups=2).case(rng, which, "f16").check(
         device, f"{DIRECT} tile=mma"
     )
 

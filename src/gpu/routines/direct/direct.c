@@ -4,7 +4,7 @@
 #include "direct/contract.h"
 #include "gpu/scratch.h"
 
-enum { MOST_GROUP = 64, MOST_TAPS = 63, MOST_REACH = 255, MOST_SPREAD = 4 };
+enum { MOST_GROUP = 32, MOST_TAPS = 63, MOST_REACH = 255, MOST_SPREAD = 4 };
 
 /* Windows with gaps take multiply-adds, so larger groups are better in phases, by a matrix unit. That point
  * comes later with the channels first, where a phase stores only part of each sector. */

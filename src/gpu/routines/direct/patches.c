@@ -1,7 +1,7 @@
 /* Blocks that stage a patch of the image: see kernels/direct/patch.h. */
 #include "gpu/routines/direct/direct.h"
 
-enum { MOST_MMA_TERMS = 576, MOST_MMA_SUMS = 168, MMA_WARP_N = 16, USUAL_THREADS = 256, MOST_STAGES = 4 };
+enum { MOST_MMA_TERMS = 512, MOST_MMA_SUMS = 168, MMA_WARP_N = 16, USUAL_THREADS = 256, MOST_STAGES = 4 };
 enum { ALL_BANKS = 128, MATRIX_ROW = 16, RESERVED_BYTES = 1024 }; /* bytes of shared memory */
 
 static int thread_channels(const layer *at) {
