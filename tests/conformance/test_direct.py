@@ -69,10 +69,10 @@ def test_weight_gradients_by_patches(device, rng, layer, kind, keys):
         (Layer(2, 6, 4, (3, 7, 10), (2, 2, 3), stride=2, padding=1, groups=2), "forward", "f32", "run=2"),
         (Layer(2, 3, 3, (7, 7), 2, dilation=2, padding=1, groups=3), "backward_data", "f16", "run=4"),
         pytest.param(
-            Layer(9, 3, 3, (9, 12), 3, padding=1, groups=3),
+            Layer(3, 3, 3, (9, 12), 2, padding=1, groups=3),
             "backward_weight",
             "f16",
-            "run=8 height=2 split=2",
+            "run=2 height=2 split=2",
             marks=pytest.mark.smoke,
         ),
         (Layer(2, 4, 8, (3, 7, 9), 2, stride=2, padding=1, groups=2), "backward_weight", "f32", "run=2"),
@@ -100,6 +100,14 @@ def test_a_strided_data_gradient_is_one_problem(device, rng, layer, layout, keys
     case = layer.case(rng, "backward_data", "f16", [layout] * 3)
     assert "\n" not in case.explain(device, keys).blueprint
     case.check(device, keys)
+
+
+@pytest.mark.parametrize("which", ["forward", "backward_weight"])
+def test_the_largest_groups(device, rng, which):
+    skip_without_mma(device, "tile=mma")
+    Layer(2, 64, 64, (5, 8), 3, padding=1, groups=2).case(rng, which, "f16").check(
+        device, f"{DIRECT} tile=mma"
+    )
 
 
 def test_a_nan_weight_reaches_only_its_own_phase(device, rng):

@@ -1,7 +1,7 @@
 /* Blocks that stage a patch of the image: see kernels/direct/patch.h. */
 #include "gpu/routines/direct/direct.h"
 
-enum { MOST_MMA_TERMS = 576, MOST_MMA_SUMS = 168, MMA_WARP_N = 16, USUAL_THREADS = 256, MOST_STAGES = 4 };
+enum { MOST_MMA_TERMS = 512, MOST_MMA_SUMS = 168, MMA_WARP_N = 16, USUAL_THREADS = 256, MOST_STAGES = 4 };
 enum { ALL_BANKS = 128, MATRIX_ROW = 16, RESERVED_BYTES = 1024 }; /* bytes of shared memory */
 
 static int thread_channels(const layer *at) {
@@ -107,8 +107,11 @@ static bool choose_channels(tw_search *search, const layer *at) {
                                                   : MMA_WARP_N;
     int unit = share; /* whole groups and shares */
     while (unit % at->outputs) unit += share;
-    const int *wanted =
-        has_lanes_along_x(at, &search->made) ? (const int[]){4, 8, 16} : (const int[]){32, 48, 64};
+    static const int usual[] = {32, 48, 64}, along_x[] = {4, 8, 16}, with_many_threads[] = {1, 32, 64};
+    const bool has_many_threads = at->is_gradient && search->made.tile == TW_FMA && at->inputs > 1;
+    const int *wanted = has_lanes_along_x(at, &search->made) ? along_x
+                        : has_many_threads                   ? with_many_threads
+                                                             : usual;
     int options[3], count = 0;
     for (int i = 0; i < 3; i++) {
         const int n = (int)tw_max(wanted[i] / unit, 1) * unit;
@@ -140,8 +143,8 @@ static bool choose_pixels(tw_search *search, const layer *at) {
     const bool has_room =
         !at->is_gradient && !search->chip->is_cpu && at->stride[X] * at->dilation[X] == 1 && at->taps[X] <= 7;
     const int longest = has_lanes_along_x(at, &search->made) ? 2 : width % 7 ? 8 : has_room ? 14 : 7;
-    const int run =
-        is_mma ? 1 : TW_INFER(search, run, at->spread[X] > 2 ? at->spread[X] : tw_gcd(width, longest));
+    const int64_t usual = tw_gcd(width, longest);
+    const int run = is_mma ? 1 : TW_INFER(search, run, usual % at->spread[X] ? at->spread[X] : usual);
     TW_REQUIRE(search, width % run == 0, "width=%d is no multiple of run=%d", width, run);
     search->is_spare = is_mma && width * height > 256; /* few blocks then share a processor */
     return true;

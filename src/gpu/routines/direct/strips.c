@@ -18,6 +18,7 @@ footprint tw_strip_footprint(const layer *at, const tw_blueprint *made) {
     of.registers =
         (int)(32 + ((taps + (int64_t)made->run * made->height) * made->n + 3L * of.span[X]) * size / 4);
     if (at->is_gradient) {
+        if (made->of[TW_A].vector == 1) of.registers += (int)tw_min(taps, 40); /* lone pixels on their way */
         of.rows = at->taps[Z] * at->inputs, of.cols = shares, of.steps = tw_ceil_div(strips, of.threads);
         of.bytes = of.teams * taps * made->n * size;
     } else {
@@ -73,10 +74,8 @@ bool tw_choose_strips(tw_search *search, const layer *at) {
     TW_REQUIRE(search, tw_suits_strips(at), "strips need pixels that are neighbours in memory");
     TW_REQUIRE(search, !at->job->problem->batch_invariant, "batch_invariant takes no strips");
     search->made.tile = TW_FMA;
-    const int n = TW_INFER(search, n,
-                           tw_gcd(at->outputs, flat_taps(at) <= 9    ? 4
-                                               : flat_taps(at) <= 25 ? 2
-                                                                     : 1));
+    const int most_outputs = flat_taps(at) <= 9 ? 4 : flat_taps(at) <= 25 ? 2 : 1; /* whose weights fit */
+    const int n = TW_INFER(search, n, tw_gcd(at->outputs, most_outputs));
     TW_REQUIRE(search, at->outputs % n == 0, "with strips, n=%d must divide a group's %d outputs", n,
                (int)at->outputs);
     const int run =
