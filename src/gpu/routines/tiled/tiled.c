@@ -79,7 +79,8 @@ static int registers_of(const tw_chip *chip, const tw_job *job, const tw_bluepri
         const int loads = loads_of(chip, made, slot), place = 2 + (slot == TW_A ? job->window_rank : 0);
         count += place * (from[slot].side == TW_K_MAJOR ? loads : 1);
         if (from[slot].converts) count += from[slot].is_decoded ? DECODER + DECODED_LOAD * loads : CONVERTER;
-        if (made->of[slot].loader == TW_PLAIN_LOADS) count += loads * load_words(&made->of[slot], from[slot]);
+        const int address = made->tile == TW_MMA ? 2 : 0; /* FMA's fragments leave room for it */
+        if (made->of[slot].loader == TW_PLAIN_LOADS) count += loads * (address + load_words(&made->of[slot], from[slot]));
     }
     return count;
 }
