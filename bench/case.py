@@ -148,7 +148,9 @@ class Case(ABC):
         return {name: binder(function) for name, function in functions.items()}
 
     def reference(self, operands: Operands) -> Tensor:
-        wide = torch.float32 if self.out_dtype.itemsize == 2 else torch.float64
+        # In f32, cuDNN may take a weight gradient by a transform that errs more than 16 bits do.
+        is_coarse = self.out_dtype.itemsize == 2 and self.row.get("pass") != "weight"
+        wide = torch.float32 if is_coarse else torch.float64
         widened = {name: operands[name].to(wide) for name in ("a", "b", *self.inputs)}
         allow_tf32(False)
         torch.backends.cudnn.benchmark = False

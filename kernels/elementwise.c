@@ -71,12 +71,12 @@ KERNEL(THREADS, 2) elementwise(PROBLEM_PARAMETERS, UNIFORM elementwise_arguments
     const int col = at.col + thread_id() % LANES * OUT_VECTOR;
     start_pass(p);
 
-    sum sums[REPEATS][OUT_VECTOR];
-    UNROLLED(run, REPEATS / A_ROWS) {
+    sum sums[REPEATS][OUT_VECTOR] = {{0}};
+    UNROLLED(run, A_PARTS ? REPEATS / A_ROWS : 0) {
         const int i = run * A_ROWS, row = smaller(at.row + own_row(i), shape.m - A_ROWS);
         if (A_ROWS > 1) read_columns(p, at.batch, row, col, sums + i);
         if (A_ROWS == 1) read_run(p, p->data[SLOT_A], at.batch, row, col, sums[i]);
-        if (HAS_PARTS) add_later_parts(p, own, at.batch, row, col, sums[i]);
+        if (A_PARTS > 1) add_later_parts(p, own, at.batch, row, col, sums[i]);
     }
     UNROLLED(i, REPEATS) finish_run(p, at.batch, at.row + own_row(i), col, sums[i]);
     end_pass(p);

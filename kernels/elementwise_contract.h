@@ -10,7 +10,7 @@
     X(NUMBER, A_VECTOR)  /* the columns in one load */                                    \
     X(NUMBER, A_ROWS)    /* or else the rows in one */                                    \
     X(NUMBER, SPLITS)    /* the output is written as parts: see parts.h */                \
-    X(NUMBER, HAS_PARTS) /* A is the partial sums of a split-K product */
+    X(NUMBER, A_PARTS)   /* A is the sum of no part, of one, or (2) of several */
 /* clang-format on */
 
 /* A row that is split holds SPLIT_PARTS parts side by side, each padded with zeros to a multiple of PART_UNIT. */

@@ -18,6 +18,7 @@ ROUTINES = {
     "direct": ("routine=direct tile=fma", 0),
     "direct_mma": ("routine=direct tile=mma", 80),
     "few_rows": ("routine=few_rows", 0),
+    "fill": ("routine=fill", 0),
     "specialized": ("routine=specialized", 90),
     "skinny": ("routine=skinny", 90),
 }
@@ -105,6 +106,8 @@ class Call:
 
     def suits_routine(self, name):
         could_overflow = self.sum_type == "i64" and not self.stays_in_integers()
+        if name == "fill":
+            return self.k == 0 and not self.is_conv
         if name == "few_rows":
             return self.has_few_rows() and not could_overflow and not self.options.get("batch_invariant")
         if name.startswith("direct"):

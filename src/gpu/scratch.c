@@ -278,6 +278,16 @@ double tw_partial_bytes(const tw_job *job, int parts) {
     return parts > 1 ? row * (double)job->m * (double)job->batches * parts : 0;
 }
 
+void tw_add_up(tw_job *job, const tw_view *first, int parts) {
+    job->views[TW_A] = *first;
+    job->parts = parts;
+    job->views[TW_B].type = TW_NONE;
+    job->is_padded[TW_A] = false;
+    job->window_rank = 0;
+    job->k = job->n;
+    memcpy(job->k_axes, job->n_axes, sizeof job->k_axes);
+}
+
 void tw_split(tw_job *product, int parts, int64_t idle_channels, int64_t *used, tw_job *reduce) {
     *reduce = *product;
     product->m_axes[0] += product->idle_channels = idle_channels;
@@ -290,19 +300,12 @@ void tw_split(tw_job *product, int parts, int64_t idle_channels, int64_t *used, 
     reduce->part_stride =
         output_to_scratch(product, product->sum_type, aligned_pitch(product->n, product->sum_type), used) /
         parts;
-    reduce->parts = parts;
-
-    reduce->views[TW_A] = product->views[TW_OUT];
+    tw_add_up(reduce, &product->views[TW_OUT], parts);
     reduce->views[TW_A].batch[axis] = 0;
     if (product->tap_pitch) {
         memcpy(reduce->m_axes, product->problem->m_axes, sizeof reduce->m_axes);
         reduce->m = product->problem->m;
         reduce->views[TW_A].row[1] = product->tap_pitch * reduce->views[TW_A].row[0];
     }
-    reduce->views[TW_B].type = TW_NONE;
     reduce->locations[TW_A] = product->locations[TW_OUT];
-    reduce->is_padded[TW_A] = false;
-    reduce->window_rank = 0;
-    reduce->k = reduce->n;
-    memcpy(reduce->k_axes, reduce->n_axes, sizeof reduce->k_axes);
 }

@@ -24,6 +24,9 @@ int tw_fold(tw_job *product, int64_t *used, tw_job copies[2]);
 /* In a weight gradient, the channels that each tap lacks to fill whole lines of TMA's. */
 int64_t tw_idle_channels(const tw_job *job, const tw_supply *image);
 
+/* Turns a product's job into the elementwise kernel's, which applies its epilogues to the sum of `parts` views. */
+void tw_add_up(tw_job *job, const tw_view *first, int parts);
+
 /* Makes `product` write the sums of `parts` slices of k, as batches that follow its own, and `reduce` add
  * them up and apply the epilogues. The product's last batch axis must be free. */
 void tw_split(tw_job *product, int parts, int64_t idle_channels, int64_t *used, tw_job *reduce);

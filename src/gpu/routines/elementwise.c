@@ -1,4 +1,4 @@
-/* The passes round a product, which kernels/elementwise.c runs. */
+/* The passes that kernels/elementwise.c runs: those round a product, and the routine for one with nothing to sum. */
 #include "elementwise_contract.h"
 #include "gpu/routines/routine.h"
 #include "gpu/scratch.h"
@@ -42,7 +42,7 @@ static void add_pass(const tw_chip *chip, tw_job *job, bool runs_beside, tw_pass
     tw_pass *pass = &passes->at[passes->count++];
     tw_open_pass(pass, "elementwise", job, (int)vector);
     TW_DEFINE(&pass->text, ELEMENTWISE_CONTRACT, .THREADS = threads, .LANES = lanes, .REPEATS = repeats,
-              .A_VECTOR = tw_min(vector, tw_widest_vector(job, TW_A, TW_COLS)), .A_ROWS = rows, .SPLITS = job->splits, .HAS_PARTS = job->parts > 1);
+              .A_VECTOR = tw_min(vector, tw_widest_vector(job, TW_A, TW_COLS)), .A_ROWS = rows, .SPLITS = job->splits, .A_PARTS = tw_min(job->parts, 2));
     const elementwise_arguments own = {job->parts, job->part_stride};
     TW_PASS_ARGUMENTS(pass, own);
     pass->geometry.runs_beside = runs_beside;
@@ -69,3 +69,19 @@ tw_pass *tw_list_product(const tw_chip *chip, tw_job *job, const tw_blueprint *b
     }
     return product;
 }
+
+static bool decide_fill(tw_search *search) {
+    const tw_job *job = search->job;
+    TW_REQUIRE(search, job->k == 0 && !search->made.swap, "the fill routine needs k=0 and swap=0");
+    search->made.split = search->made.cluster = 1;
+    search->seconds = (tw_view_bytes(job, TW_OUT) + tw_view_bytes(job, TW_OUT2) + tw_input_bytes(job)) / search->chip->bytes_per_second;
+    return true;
+}
+
+static void configure_fill(const tw_chip *chip, tw_job *job, const tw_blueprint *blueprint, tw_passes *passes) {
+    (void)blueprint;
+    tw_add_up(job, &(tw_view){.type = job->sum_type, .alignment = TW_MAX_ALIGNMENT}, 0);
+    add_pass(chip, job, false, passes);
+}
+
+const tw_routine tw_fill = {decide_fill, configure_fill};
