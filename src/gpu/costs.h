@@ -40,6 +40,7 @@ typedef struct tw_hopper_costs {
     struct {
         /* For 128 elements: each byte, each subtile, each store by a thread, and each instruction. */
         double byte, subtile, plain_store, sideways_store, column_store, instruction;
+        double row_input, matrix_input, other_input; /* and each input */
         double setup, input_latency, store_rate;
         double lone_epilogue, turn; /* with ping-pong: an epilogue's time over that of two warpgroups; passing */
         double walk, ping_pong_walk, launch_us, peer_us;

@@ -215,7 +215,8 @@ double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int6
     const double one_by_one = tw_fast_side(job, TW_OUT) == TW_ROWS ? cost->sideways_store : cost->plain_store;
     const double by_threads = finishing.by_tma ? 0 : finishing.by_columns ? cost->column_store : one_by_one / made->out_vector;
     const double storing = cost->byte * bytes + cost->subtile / finishing.subtile_n + by_threads;
-    const double computing = cost->instruction * (finishing.input_cost + expression_cost(job));
+    const double reading = cost->row_input * finishing.row_inputs + cost->matrix_input * finishing.matrix_inputs + cost->other_input * finishing.other_inputs;
+    const double computing = cost->instruction * expression_cost(job) + reading;
     const double element = is_partial ? storing : storing * (tw_last_output(job) - TW_OUT + 1) + computing;
     const double elements = made->m * made->n, epilogue = cost->setup + elements / 128 * element;
 

@@ -86,7 +86,7 @@ double tw_least_seconds(const tw_search *search, const tw_ring *ring, int64_t ti
 typedef struct tw_finishing {
     int subtile_n, staging_bytes; /* the bytes are a warp's */
     bool by_tma, by_columns;
-    double input_cost; /* about how many instructions it takes to read one element's inputs */
+    int row_inputs, matrix_inputs, other_inputs; /* the first two kinds are prefetched */
 } tw_finishing;
 
 /* Until the multicasts are chosen, this is the least that any of them would give. */

@@ -58,7 +58,7 @@ static tw_finishing finishing_of(const tw_job *job, const tw_ring *ring, const p
     const int bytes = is_partial ? SUM_BYTES : (int)tw_max(widest_output(job), 2), n = ring->most_columns;
     made.subtile_n = (int)tw_min(n & -n, WIDEST_SWIZZLE / bytes / (made.by_columns ? 2 : 1));
     made.staging_bytes = (made.by_tma ? 2 : 1) * WARP_ROWS * made.subtile_n * bytes;
-    made.input_cost = 2.0 * ahead->row_count + (ahead->matrix ? 3 : 0) + 10.0 * ahead->others;
+    made.row_inputs = ahead->row_count, made.matrix_inputs = ahead->matrix > 0, made.other_inputs = ahead->others;
     return made;
 }
 
