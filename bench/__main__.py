@@ -29,7 +29,10 @@ ISA_CAPS = {
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
-    add("table", help="a name in bench/workloads such as matmul; census, census-cpu, random or variety; or a CSV file")
+    add(
+        "table",
+        help="a name in bench/workloads such as matmul; census, census-cpu, random or variety; or a CSV file",
+    )
     add("only", nargs="*", help="groups or rows to run, with wildcards; by default all")
     add("--device", help="cuda, cpu or opencl[:N]; by default cpu for the -cpu tables, and otherwise cuda")
     add("-o", "--output", type=Path, help="write the results to this JSON file")
@@ -37,7 +40,13 @@ def parse_arguments() -> argparse.Namespace:
     add("--quick", action="store_true", help="leave out torch.compile")
     add("--peer", dest="peers", action="append", help="race only these peers, with wildcards; repeatable")
     add("--blueprint", dest="blueprints", action="append", default=[], help="also race this one; repeatable")
-    add("--candidates", type=int, default=0, metavar="N", help="race N candidates, for each --blueprint if any")
+    add(
+        "--candidates",
+        type=int,
+        default=0,
+        metavar="N",
+        help="race N candidates, for each --blueprint if any",
+    )
     add("--invariant", action="store_true", help="also race batch_invariant=True")
     add("--precision", choices=("exact", "split", "fast"), default="exact")
     add("--channels-first", action="store_true", help="of convolutions; by default channels come last")

@@ -34,7 +34,7 @@ def make_case(row: Row, settings: Settings) -> Case:
 
 
 def thinned(candidates: list[str]) -> list[str]:
-    """Each routine's first, and then ever fewer of the rest, so as to reach those that the cost model doubts."""
+    """Each routine's first, and then ever fewer of the rest, to reach those that the model doubts."""
     routines = [candidate.split()[0] for candidate in candidates]
     places = [*sorted(map(routines.index, set(routines))), *(round(1.4**step) - 1 for step in range(21))]
     return [candidates[place] for place in dict.fromkeys(places) if place < len(candidates)]

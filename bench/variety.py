@@ -1,5 +1,4 @@
-"""Seeded rows of the kinds that a census lacks, as samples for the cost models: other types, epilogues, batches, thin
-sides and few channels."""
+"""Seeded samples for the cost models, of what a census lacks: other types, epilogues, few channels."""
 
 import random
 
@@ -8,7 +7,11 @@ from .census import LAYOUTS, PASSES, Row, conv_row, cost, log_uniform
 PRODUCTS, CONVOLUTIONS = 64, 36
 EPILOGUES = ("acc + bias", "gelu(acc + bias)", "acc + bias + residual", "silu(acc) * residual")
 # The operands' type, the output's, and whether there is an epilogue.
-KINDS = [("f16", "f16", True)] * 3 + [(x, x, False) for x in ("bf16", "f32", "f64")] + [("tf32", "f32", False), ("i8", "i32", False)]
+KINDS = (
+    [("f16", "f16", True)] * 3
+    + [(x, x, False) for x in ("bf16", "f32", "f64")]
+    + [("tf32", "f32", False), ("i8", "i32", False)]
+)
 LEAST_FLOPS, MOST_FLOPS, MOST_ELEMENTS = 5e7, 6e10, 1 << 26
 
 
@@ -32,7 +35,13 @@ def convolution(generator: random.Random, place: int) -> Row:
     size, taps = log_uniform(generator, 24, 256), generator.choice((1, 3, 3, 5, 7))
     which = PASSES[place % len(PASSES)]
     stride = 1 if which == "data" else generator.choice((1, 2))
-    layer = {"model": "any", "c_in": c_in, "c_out": c_out, "size": f"{size}x{size}", "kernel": f"{taps}x{taps}"}
+    layer = {
+        "model": "any",
+        "c_in": c_in,
+        "c_out": c_out,
+        "size": f"{size}x{size}",
+        "kernel": f"{taps}x{taps}",
+    }
     layer |= {"stride": stride, "pad": taps // 2, "dilation": 1, "groups": 1}
     texts = {key: str(value) for key, value in layer.items()}
     return conv_row(texts, "f16", which, generator.choice(LAYOUTS), generator.choice((4, 16, 64)))

@@ -175,8 +175,9 @@ typedef struct tw_input {
 typedef enum tw_precision {
     TW_PRECISION_EXACT, /**< operands are multiplied as their types say */
     TW_PRECISION_TF32,  /**< f32 operands count as TW_TF32 */
-    TW_PRECISION_FAST,  /**< as TW_FLEX32, and more that docs/numerics.md lists for fp8 and quantized weights */
-    TW_PRECISION_SPLIT /**< f32 may go to tensor cores as three bf16 parts, and is as accurate as exact */
+    TW_PRECISION_FAST,  /**< as TW_FLEX32, and more that docs/numerics.md lists for fp8 and quantized weights
+                         */
+    TW_PRECISION_SPLIT  /**< f32 may go to tensor cores as three bf16 parts, and is as accurate as exact */
 } tw_precision;
 
 /** What `a`, `b` and `out` are in a convolution. Shapes are PyTorch's, with 1 to 3 spatial axes and any

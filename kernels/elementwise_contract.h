@@ -13,7 +13,8 @@
     X(NUMBER, A_PARTS)   /* A is the sum of no part, of one, or (2) of several */
 /* clang-format on */
 
-/* A row that is split holds SPLIT_PARTS parts side by side, each padded with zeros to a multiple of PART_UNIT. */
+/* A row that is split holds SPLIT_PARTS parts side by side, each padded with zeros to a multiple of
+ * PART_UNIT. */
 enum { SPLIT_PARTS = 3, PART_UNIT = 32 };
 
 typedef struct elementwise_arguments {

@@ -1,5 +1,6 @@
-/* An f32 as the sum of three bf16 parts, so that tensor cores can multiply it. Each part is the leading bits of
- * what those before it leave over. So all have the value's sign, and a product that overflows has the right one. */
+/* An f32 as the sum of three bf16 parts, so that tensor cores can multiply it. Each part is the leading bits
+ * of what those before it leave over. So all have the value's sign, and a product that overflows has the
+ * right one. */
 #pragma once
 #include "elementwise_contract.h"
 #include "epilogue.h"
@@ -24,10 +25,12 @@ FN void finish_in_parts(const problem *p, int batch, int row, int col, const sum
     u32 words[SPLIT_PARTS][WORDS(BF16, OUT_VECTOR)];
     UNROLLED(e, OUT_VECTOR) {
         f32 parts[SPLIT_PARTS];
-        split_value(col + e < p->shape->n ? (f32)put_out_value(sums[e], row, col + e, in[e].codes) : 0, parts);
+        split_value(col + e < p->shape->n ? (f32)put_out_value(sums[e], row, col + e, in[e].codes) : 0,
+                    parts);
         UNROLLED(i, SPLIT_PARTS) put_code(words[i], BF16, e, encode_f32(BF16, parts[i]));
     }
     GLOBAL u8 *line = output_address(p, 0, batch, row, 0);
     UNROLLED(i, SPLIT_PARTS)
-        store_global(line + ((i64)i * pitch + col) * TYPE_BYTES(BF16), words[i], OUT_VECTOR * TYPE_BYTES(BF16));
+        store_global(line + ((i64)i * pitch + col) * TYPE_BYTES(BF16), words[i],
+                     OUT_VECTOR * TYPE_BYTES(BF16));
 }

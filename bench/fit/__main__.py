@@ -1,6 +1,7 @@
 """Fits the cost models' coefficients to the training samples, and writes them into src/gpu/costs_h100.c.
 
-For more samples: `python -m bench census --seed 1 --candidates 24 --peer none --rounds 1 -o more.json`.
+For more samples: `python -m bench census --seed 1 --candidates 13 --peer none --rounds 1 -o more.json`,
+and the same for the table `variety`. After a kernel changes, its old samples mislead: start the files afresh.
 """
 
 import argparse
@@ -8,6 +9,7 @@ import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from statistics import geometric_mean
 
 import numpy as np
 
@@ -69,7 +71,9 @@ def fit(timings: Timings, start: Vector, rounds: int) -> Vector:
         errors = Errors(timings, estimated, handicaps)
         residuals = errors(estimated)
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            slopes = (np.array([errors(x) for x in pool.map(logarithms, moves + NUDGE * identity)]) - residuals) / NUDGE
+            slopes = (
+                np.array([errors(x) for x in pool.map(logarithms, moves + NUDGE * identity)]) - residuals
+            ) / NUDGE
         while damping < 1e4:
             curvature = slopes @ slopes.T + (INERTIA + damping) * identity
             tried = moves - np.linalg.solve(curvature, slopes @ residuals + INERTIA * moves)
@@ -84,7 +88,7 @@ def summary(timings: Timings, coefficients: Vector) -> str:
     regrets = timings.regrets(coefficients)
     error = np.median(np.abs(np.log(timings.estimate(coefficients)[0] / timings.us)))
     return (
-        f"{len(regrets)} rows, median error {error:.1%}, regret {np.exp(np.log(regrets).mean()):.3f} on average "
+        f"{len(regrets)} rows, median error {error:.1%}, regret {geometric_mean(regrets):.3f} on average "
         f"and {regrets.max():.2f} at most ({timings.names[regrets.argmax()]})"
     )
 
@@ -92,8 +96,22 @@ def summary(timings: Timings, coefficients: Vector) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.fit", description=__doc__)
     add = parser.add_argument
-    add("--train", nargs="+", type=Path, default=[], metavar="JSON", help="first add these to the training samples")
-    add("--hold-out", nargs="+", type=Path, default=[], metavar="JSON", help="and these to those that judge the fit")
+    add(
+        "--train",
+        nargs="+",
+        type=Path,
+        default=[],
+        metavar="JSON",
+        help="first add these to the training samples",
+    )
+    add(
+        "--hold-out",
+        nargs="+",
+        type=Path,
+        default=[],
+        metavar="JSON",
+        help="and these to those that judge the fit",
+    )
     add("--rounds", type=int, default=8)
     arguments = parser.parse_args()
     for path, results in (samples.TRAINING, arguments.train), (samples.HELD_OUT, arguments.hold_out):
@@ -105,7 +123,8 @@ def main() -> None:
     training, held_out = (Timings(samples.read(path)) for path in (samples.TRAINING, samples.HELD_OUT))
     fitted = fit(training, start, arguments.rounds)
     for when, coefficients in ("before", start), ("after", fitted):
-        print(f"{when}\n  training: {summary(training, coefficients)}\n  held out: {summary(held_out, coefficients)}")
+        print(f"{when}, training: {summary(training, coefficients)}")
+        print(f"{when}, held out: {summary(held_out, coefficients)}")
     values = iter(fitted)
     SOURCE.write_text(VALUE.sub(lambda _: f"{float(f'{next(values):.3g}'):g}", source))
 

@@ -59,7 +59,9 @@ class Timings:
         plans, texts = self.plans, self.texts.tolist()
         found = np.empty((2, len(plans)))
         blueprints = (ctypes.c_char_p * len(texts))(*texts)
-        LIBRARY.estimate(coefficients.ctypes, len(plans), plans.ctypes, blueprints, found[0].ctypes, found[1].ctypes)
+        LIBRARY.estimate(
+            coefficients.ctypes, len(plans), plans.ctypes, blueprints, found[0].ctypes, found[1].ctypes
+        )
         return found
 
     def regrets(self, coefficients: Vector) -> Vector:

@@ -9,8 +9,8 @@
     X(NUMBER, ABREAST)      /* the warpgroups among them that share the same rows: 1 or 2 */                 \
     X(NUMBER, LEFT)         /* the slot of the operand on wgmma's side of WGMMA_M rows */                    \
     X(CODE, A_BOXES) X(CODE, B_BOXES) /* each is the initializer of a tma_operand (loader_tma.h) */          \
-    X(NUMBER, OPERAND_PARTS)        /* each operand is the sum of this many: see parts.h */                          \
-    X(NUMBER, HAS_FILTERS)  /* a convolution has several, along its first batch axis */ \
+    X(NUMBER, OPERAND_PARTS) /* each operand is the sum of this many: see parts.h */                         \
+    X(NUMBER, HAS_FILTERS)  /* a convolution has several, along its first batch axis */                      \
     X(NUMBER, GATHERS)      /* the left operand is tf32 and not k-major: see loop_gathering.h */             \
     X(NUMBER, DEQUANTIZES)  /* B is quantized records: see loop_dequantizing.h */                            \
     X(NUMBER, PROMOTES)     /* each stage's product is added up in f32: see loop_promoting.h */              \
@@ -22,7 +22,7 @@
 #define SPECIALIZED_CONTRACT(X) /* all but the first are for its epilogue, staged_store.h */                 \
     X(NUMBER, WIDTHS)          /* 1 or MOST_WIDTHS: a tile's, from BLOCK_N down by WIDTH_STEP */             \
     X(NUMBER, SUBTILE_N)       /* the columns that a warp stores at a time */                                \
-    X(NUMBER, STAGING_BYTES)   /* a warp's: one subtile, or two for TMA */ \
+    X(NUMBER, STAGING_BYTES)   /* a warp's: one subtile, or two for TMA */                                   \
     X(NUMBER, STORES_BY_TMA)                                                                                 \
     X(NUMBER, STORES_COLUMNS)  /* outputs have 16 bits, and aligned runs of COLUMN_RUN rows */               \
     X(NUMBER, PREFETCHED_ROWS) /* a bit for the slot of each input that is one row, such as a bias */        \
@@ -35,11 +35,11 @@
 /* clang-format on */
 
 typedef struct pipeline_arguments {
-    i32 stages, stage_bytes;  /* the ring's length, and the step from one stage to the next */
-    i32 loaded_bytes;         /* what the copies into one stage bring */
-    i32 part_pitch[2];        /* by slot: elements from one of its OPERAND_PARTS to the next */
-    i32 multicast[2];         /* by slot: the blocks of a cluster that load an operand's tile together */
-    u32 streamed_slots;       /* a bit for each view that L2 should not try to keep */
+    i32 stages, stage_bytes; /* the ring's length, and the step from one stage to the next */
+    i32 loaded_bytes;        /* what the copies into one stage bring */
+    i32 part_pitch[2];       /* by slot: elements from one of its OPERAND_PARTS to the next */
+    i32 multicast[2];        /* by slot: the blocks of a cluster that load an operand's tile together */
+    u32 streamed_slots;      /* a bit for each view that L2 should not try to keep */
 } pipeline_arguments;
 
 typedef struct specialized_arguments {

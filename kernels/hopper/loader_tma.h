@@ -34,7 +34,8 @@ FN int filter_of(const problem *p, int batch) {
 }
 
 /* A box of an image's patches is a run of pixels by a run of one tap's channels. */
-FN void load_image_box(const problem *p, tma_operand of, tma_source from, u32 to, u32 barrier, int group, int row, int k, int part) {
+FN void load_image_box(const problem *p, tma_operand of, tma_source from, u32 to, u32 barrier, int group,
+                       int row, int k, int part) {
     int along_m[5], along_k[5], at[5] = {0, 0, 0, 0, 0}, tap[3] = {0, 0, 0};
     m_digits(p, of.k_is_filter ? row : smaller(row, p->shape->m - line_elements(of)), along_m);
     k_digits(p, k, along_k);
@@ -49,8 +50,9 @@ FN void load_image_box(const problem *p, tma_operand of, tma_source from, u32 to
     load_patches(to, from.map, WINDOW_RANK + 2, at, tap, barrier, from.blocks, KEEP_NORMALLY);
 }
 
-/* The map of any other operand has its two sides, and then a batch's axes or the filters' taps and number. Taps are axes
- * so that channels past the last read as zeros. An axis along which a view is broadcast has one element. */
+/* The map of any other operand has its two sides, and then a batch's axes or the filters' taps and number.
+ * Taps are axes so that channels past the last read as zeros. An axis along which a view is broadcast has one
+ * element. */
 FN int map_rank(tma_operand of) { return 2 + (of.k_is_filter ? WINDOW_RANK + HAS_FILTERS : BATCH_RANK); }
 
 FN void box_corner(const problem *p, tma_operand of, int batch, int row, int k, int at[5]) {
@@ -72,7 +74,8 @@ FN void box_corner(const problem *p, tma_operand of, int batch, int row, int k, 
 }
 
 /* Starts loading one part of the tile at (batch, row, k) into the stage at the address `stage`. */
-FN void load_operand(const problem *p, tma_operand of, tma_source from, u32 stage, u32 barrier, int batch, int row, int k, int part) {
+FN void load_operand(const problem *p, tma_operand of, tma_source from, u32 stage, u32 barrier, int batch,
+                     int row, int k, int part) {
     UNROLLED(box, of.boxes) {
         const u32 to = stage + part_offset(of, part) + box * of.lines * of.width + from.first_line * of.width;
         const int box_row = row + (of.is_mn_major ? box * line_elements(of) : from.first_line);

@@ -28,7 +28,8 @@ FN void change_units(tile_product of, accumulator sums[SUMS], f32 upper, f32 low
     tile_pin(of, sums);
 }
 
-FN void main_loop(const problem *p, ring *r, accumulator sums[REPEATS][SUMS], tile at, portion rows, slice part) {
+FN void main_loop(const problem *p, ring *r, accumulator sums[REPEATS][SUMS], tile at, portion rows,
+                  slice part) {
     const tile_product of = product(rows);
     const tma_operand records = boxes_of(LEFT);
     const f32 tensor_scale = read_tensor_scale(quantized_operand(p, LEFT, at.batch));

@@ -1,5 +1,5 @@
-/* The main loop for a left operand of tf32 that is not k-major. wgmma cannot transpose that type, so the threads
- * gather it into registers. The other warpgroup has the tensor cores meanwhile. */
+/* The main loop for a left operand of tf32 that is not k-major. wgmma cannot transpose that type, so the
+ * threads gather it into registers. The other warpgroup has the tensor cores meanwhile. */
 #pragma once
 #include "hopper/product.h"
 
@@ -9,7 +9,8 @@ enum { FRAGMENT_K = TILE_K(TF32), STAGE_FRAGMENTS = BLOCK_K / FRAGMENT_K };
 FN void gather_fragments(const SHARED u8 *stage, int row, fragment a[STAGE_FRAGMENTS]) {
     const tma_operand in = boxes_of(LEFT);
     UNROLLED(word, 4) {
-        const u32 mn = row + lane_row() + word % 2 * (WARP_ROWS / 2), k = lane_id() % 4 + word / 2 * (FRAGMENT_K / 2);
+        const u32 mn = row + lane_row() + word % 2 * (WARP_ROWS / 2),
+                  k = lane_id() % 4 + word / 2 * (FRAGMENT_K / 2);
         const u32 in_box = k * in.width + mn % line_elements(in) * TYPE_BYTES(TF32);
         const SHARED u8 *first = stage + in.offset + mn / line_elements(in) * (in.lines * in.width) +
                                  swizzled(in_box, in.width == UNSWIZZLED_WIDTH ? 0 : in.width);
@@ -19,7 +20,8 @@ FN void gather_fragments(const SHARED u8 *stage, int row, fragment a[STAGE_FRAGM
     UNROLLED(i, STAGE_FRAGMENTS) tile_pin_fragment(&a[i]);
 }
 
-FN void main_loop(const problem *p, ring *r, accumulator sums[REPEATS][SUMS], tile at, portion own, slice part) {
+FN void main_loop(const problem *p, ring *r, accumulator sums[REPEATS][SUMS], tile at, portion own,
+                  slice part) {
     const tile_product of = product(own);
     const int row = own.top + thread_id() / WARP_THREADS % WARPGROUP_WARPS * WARP_ROWS;
     prepare_sums(sums, own);

@@ -3,13 +3,13 @@
 #pragma once
 #include "hopper/product.h"
 
-FN void main_loop(const problem *p, ring *r, accumulator sums[REPEATS][SUMS], tile at, portion own, slice part) {
+FN void main_loop(const problem *p, ring *r, accumulator sums[REPEATS][SUMS], tile at, portion own,
+                  slice part) {
     prepare_sums(sums, own);
     ROLLED(step, part.steps) {
         await_stage(r);
         tile_begin();
-        UNROLLED(repeat, REPEATS)
-            multiply_stage(sums[repeat], stage_address(r), own, repeat, step);
+        UNROLLED(repeat, REPEATS) multiply_stage(sums[repeat], stage_address(r), own, repeat, step);
         tile_commit();
         tile_wait(1);
         if (step > 0) release_last_stage(r);

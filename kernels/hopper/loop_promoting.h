@@ -1,6 +1,6 @@
-/* The main loop for fp8, and for f32 in parts. The tensor core keeps few bits of an fp8 sum, and truncates any
- * other. So each stage's product is promoted: it is added to the sums in f32. That is also where the scales of
- * quantized operands come in. */
+/* The main loop for fp8, and for f32 in parts. The tensor core keeps few bits of an fp8 sum, and truncates
+ * any other. So each stage's product is promoted: it is added to the sums in f32. That is also where the
+ * scales of quantized operands come in. */
 #pragma once
 #include "hopper/product.h"
 
@@ -43,7 +43,8 @@ FN stage_scales scales_of_step(stage_scales read, int step) {
     return read;
 }
 
-FN void main_loop(const problem *p, ring *r, accumulator sums[REPEATS][SUMS], tile at, portion own, slice part) {
+FN void main_loop(const problem *p, ring *r, accumulator sums[REPEATS][SUMS], tile at, portion own,
+                  slice part) {
     clear_sums(sums, own);
     stage_scales read = read_scales(p, at, own.top, part, 0);
     ROLLED(step, part.steps) {

@@ -12,15 +12,16 @@ enum { RIGHT = 1 - LEFT, COLUMNS = (RIGHT == SLOT_A ? BLOCK_M : BLOCK_N) / ABREA
 enum { REPEATS = (LEFT == SLOT_A ? BLOCK_M : BLOCK_N) * ABREAST / (TILE_WARPS * WARP_ROWS) };
 enum { SUMS = TILE_SUMS(WGMMA_M, COLUMNS) };
 
-/* A warpgroup multiplies REPEATS * WGMMA_M rows of the LEFT operand, from the tile's row `top` on, by `columns`
- * of the RIGHT one, from `first_column` on. Their number is a constant, up to COLUMNS. */
+/* A warpgroup multiplies REPEATS * WGMMA_M rows of the LEFT operand, from the tile's row `top` on, by
+ * `columns` of the RIGHT one, from `first_column` on. Their number is a constant, up to COLUMNS. */
 typedef struct portion {
     int top, first_column, columns;
 } portion;
 
 FN portion portion_of(int warp, int columns) {
     const u32 group = (u32)warp % TILE_WARPS / WARPGROUP_WARPS;
-    const portion own = {ABREAST > 1 ? 0 : (int)group * WGMMA_M * REPEATS, ABREAST > 1 ? (int)group * COLUMNS : 0, columns};
+    const portion own = {ABREAST > 1 ? 0 : (int)group * WGMMA_M * REPEATS,
+                         ABREAST > 1 ? (int)group * COLUMNS : 0, columns};
     return own;
 }
 
@@ -36,7 +37,8 @@ FN tile_operand operand_of(int slot, int part, int mn) {
 }
 
 FN tile_product product(portion own) {
-    const tile_product of = {DEQUANTIZES || GATHERS ? operand_in_registers(boxes_of(LEFT).type) : operand_of(LEFT, 0, WGMMA_M),
+    const tile_product of = {DEQUANTIZES || GATHERS ? operand_in_registers(boxes_of(LEFT).type)
+                                                    : operand_of(LEFT, 0, WGMMA_M),
                              operand_of(RIGHT, 0, own.columns)};
     return of;
 }
@@ -53,7 +55,8 @@ FN const GLOBAL u8 *record_at(const problem *p, tile at, int index, int k) {
     return q.data + record_offset(q, smaller(at.col + index * TW_RECORD_ROWS, q.rows - 1), k);
 }
 
-FN void load_stage(const problem *p, ring *r, const pipeline_arguments *given, const tma_source from[2], tile at, int step) {
+FN void load_stage(const problem *p, ring *r, const pipeline_arguments *given, const tma_source from[2],
+                   tile at, int step) {
     const tma_operand b = boxes_of(SLOT_B);
     const int k = step * BLOCK_K;
     const u32 barrier = claim_stage(r, given->loaded_bytes), stage = stage_address(r);
@@ -74,7 +77,8 @@ FN tma_source lone_source(const pipeline_arguments *given, int slot, const tenso
 }
 
 /* Issues the multiplies of one part of each operand in a stage, for one repeat. */
-FN void multiply_parts(accumulator sums[SUMS], u32 stage, portion own, int repeat, int left, int right, int adds) {
+FN void multiply_parts(accumulator sums[SUMS], u32 stage, portion own, int repeat, int left, int right,
+                       int adds) {
     const tile_product of = {operand_of(LEFT, left, WGMMA_M), operand_of(RIGHT, right, own.columns)};
     UNROLLED(i, BLOCK_K / TILE_K(of.b.type)) {
         fragment a, b;
@@ -84,12 +88,14 @@ FN void multiply_parts(accumulator sums[SUMS], u32 stage, portion own, int repea
     }
 }
 
-/* The same for all parts. Each part is far smaller than the one before, so pairs whose numbers add up to OPERAND_PARTS or
- * more are too small to matter. The smallest of the others come first, while the sums still have bits for them. */
+/* The same for all parts. Each part is far smaller than the one before, so pairs whose numbers add up to
+ * OPERAND_PARTS or more are too small to matter. The smallest of the others come first, while the sums still
+ * have bits for them. */
 FN void multiply_stage(accumulator sums[SUMS], u32 stage, portion own, int repeat, int adds) {
     UNROLLED(turn, OPERAND_PARTS) {
         UNROLLED(left, OPERAND_PARTS - turn)
-            multiply_parts(sums, stage, own, repeat, left, OPERAND_PARTS - 1 - turn - left, adds | turn | left);
+            multiply_parts(sums, stage, own, repeat, left, OPERAND_PARTS - 1 - turn - left,
+                           adds | turn | left);
     }
 }
 

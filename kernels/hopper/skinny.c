@@ -22,7 +22,8 @@ FN void prefetch_weights(const problem *p, tma_source from, tile at, int k) {
  * as its own loads end, and asks L2 for its first weights before it waits for the kernel before it. */
 FN void produce(const problem *p, const skinny_arguments *given, ring *r, const tensor_map *a,
                 const tensor_map *b, tile at, slice part) {
-    const tma_source from[2] = {lone_source(&given->pipeline, SLOT_A, a), lone_source(&given->pipeline, SLOT_B, b)};
+    const tma_source from[2] = {lone_source(&given->pipeline, SLOT_A, a),
+                                lone_source(&given->pipeline, SLOT_B, b)};
     const bool prefetches = at.row == 0 && block_id(0) < given->prefetching_blocks;
     ROLLED(step, prefetches ? smaller(part.steps, r->layout.stages) : 0) {
         prefetch_weights(p, from[SLOT_B], at, (part.first + step) * BLOCK_K);
@@ -49,12 +50,14 @@ FN void consume(const problem *p, ring *r, tile at, slice part, int warp) {
     }
 }
 
-/* Adds, in order, the partial sums that PEERS blocks from `first` on have of each vector. An address of 0 is none. */
+/* Adds, in order, the partial sums that PEERS blocks from `first` on have of each vector. An address of 0 is
+ * none. */
 FN void add_partial_sums(const u32 addresses[VECTORS], int first, int peers, sum sums[VECTORS][SUM_VECTOR]) {
     u32x4 read[PEERS][VECTORS] = {{{0}}};
     UNROLLED(peer, PEERS) {
         UNROLLED(i, VECTORS) {
-            if ((peer == 0 || first + peer < peers) && (i == 0 || addresses[i])) read[peer][i] = load_from_peer(addresses[i], first + peer);
+            if ((peer == 0 || first + peer < peers) && (i == 0 || addresses[i]))
+                read[peer][i] = load_from_peer(addresses[i], first + peer);
         }
     }
     UNROLLED(peer, PEERS) {
@@ -82,7 +85,9 @@ FN void reduce_and_store(const problem *p, u32 partial_sums, tile at, int rank) 
         u32 addresses[VECTORS];
         UNROLLED(i, VECTORS) {
             const u32 index = first + i * stride;
-            addresses[i] = index < count ? partial_sums + (vector_row(index) * PITCH + vector_col(index)) * SUM_BYTES : 0;
+            addresses[i] = index < count
+                               ? partial_sums + (vector_row(index) * PITCH + vector_col(index)) * SUM_BYTES
+                               : 0;
         }
         sum sums[VECTORS][SUM_VECTOR];
         add_partial_sums(addresses, 0, peers, sums);

@@ -18,18 +18,21 @@ typedef struct tile_walk {
 FN tile_walk start_walk(const specialized_arguments *given, const ring *r) {
     const u32 rank = block_id(0) & (r->peers - 1), tall = given->pipeline.multicast[SLOT_B];
     const tile_walk made = {(u32)block_id(0) >> LOG2_OF(r->peers), (u32)block_count(0) >> LOG2_OF(r->peers),
-                            rank, (int)(rank & (tall - 1)) * BLOCK_M, (int)(rank >> LOG2_OF(tall)) * tile_width(given)};
+                            rank, (int)(rank & (tall - 1)) * BLOCK_M,
+                            (int)(rank >> LOG2_OF(tall)) * tile_width(given)};
     return made;
 }
 
 FN tile own_tile(const problem *p, const specialized_arguments *given, tile_walk w, u32 index) {
-    tile at = tile_at(p, index, BLOCK_M * given->pipeline.multicast[SLOT_B], tile_width(given) * given->pipeline.multicast[SLOT_A]);
+    tile at = tile_at(p, index, BLOCK_M * given->pipeline.multicast[SLOT_B],
+                      tile_width(given) * given->pipeline.multicast[SLOT_A]);
     at.row += w.row, at.col += w.col;
     return at;
 }
 
 FN tma_source source_of(const specialized_arguments *given, int slot, const tensor_map *map, u32 rank) {
-    const u32 tall = given->pipeline.multicast[SLOT_B], peers = given->pipeline.multicast[slot], row = rank & (tall - 1);
+    const u32 tall = given->pipeline.multicast[SLOT_B], peers = given->pipeline.multicast[slot],
+              row = rank & (tall - 1);
     const u32 first_row = peers == 4 ? 0xF : 1 | 1 << tall, first_col = (1u << tall) - 1; /* masks of ranks */
     const u32 place = slot == SLOT_A ? rank >> LOG2_OF(tall) : row; /* among the peers */
     const u32 blocks = slot == SLOT_A ? first_row << row : first_col << (rank - row);
@@ -56,7 +59,8 @@ FN void produce(const problem *p, const specialized_arguments *given, ring *r, c
  * runs under the other's main loop, and neither is a whole lap of the ring ahead. */
 FN u32 turn_barrier(const ring *r, int team) { return r->address + TURN_BARRIERS + BARRIER_BYTES * team; }
 
-FN void multiply_tile(const problem *p, ring *r, accumulator sums[REPEATS][SUMS], tile at, portion own, slice part, int team) {
+FN void multiply_tile(const problem *p, ring *r, accumulator sums[REPEATS][SUMS], tile at, portion own,
+                      slice part, int team) {
     start_product(p, r, sums, at, own, part);
     if (PING_PONG && lane_id() == 0) barrier_arrive(turn_barrier(r, team ^ 1));
     end_product(r, sums, own);
@@ -77,15 +81,17 @@ FN void consume(const problem *p, const specialized_arguments *given, ring *r, s
             skip_stages(r, part.steps);
             continue;
         }
-        const tile first = {at.batch, at.row + own.top + warp % WARPGROUP_WARPS * WARP_ROWS, at.col + own.first_column};
+        const tile first = {at.batch, at.row + own.top + warp % WARPGROUP_WARPS * WARP_ROWS,
+                            at.col + own.first_column};
         prefetched ahead;
         prefetch_inputs(p, first, &ahead);
 
         accumulator sums[REPEATS][SUMS];
         /* The parity is such that the first team does not wait for its first turn. */
         if (PING_PONG) barrier_wait(turn_barrier(r, team), (turn / TEAMS ^ team ^ 1) & 1);
-        /* A wgmma's width is part of the instruction, so each width has a main loop. */
-#define MULTIPLY(steps) multiply_tile(p, r, sums, at, portion_of(warp, COLUMNS - steps * WIDTH_STEP), part, team)
+            /* A wgmma's width is part of the instruction, so each width has a main loop. */
+#define MULTIPLY(steps)                                                                                      \
+    multiply_tile(p, r, sums, at, portion_of(warp, COLUMNS - steps * WIDTH_STEP), part, team)
 #if WIDTHS > 1
         const int narrower = (BLOCK_N - given->width) / WIDTH_STEP;
         narrower == 3 ? MULTIPLY(3) : narrower == 2 ? MULTIPLY(2) : narrower == 1 ? MULTIPLY(1) : MULTIPLY(0);

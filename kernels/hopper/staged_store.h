@@ -133,8 +133,7 @@ FN void store_plainly(const problem *p, int output, const SHARED u8 *buffer, til
                 line = form & NESTED_ROWS
                            ? output_address(p, output, at.batch, at.row + row + down, at.col + col)
                            : line + row_offset(p, slot, form, TALL) * bytes;
-            const bool is_inside =
-                (at.row + row < p->shape->m - down) & (at.col + col < end - across);
+            const bool is_inside = (at.row + row < p->shape->m - down) & (at.col + col < end - across);
             store_global_if(is_inside, line + col_offset(p, slot, form, across) * bytes, words[i],
                             OUT_VECTOR * bytes);
         }
@@ -143,18 +142,21 @@ FN void store_plainly(const problem *p, int output, const SHARED u8 *buffer, til
     }
 }
 
-/* A transposing load gives a lane two neighbours of a column from each matrix. The matrices' rows are so dealt
- * out that two of them make a run of COLUMN_RUN, and four lanes a whole column. */
+/* A transposing load gives a lane two neighbours of a column from each matrix. The matrices' rows are so
+ * dealt out that two of them make a run of COLUMN_RUN, and four lanes a whole column. */
 FN void store_columns(const problem *p, int output, SHARED u8 *buffer, tile at, int end) {
-    const int matrix = lane_id() / 8, line = lane_id() % 8, named = line / 2 * COLUMN_RUN + matrix % 2 * 2 + line % 2;
+    const int matrix = lane_id() / 8, line = lane_id() % 8,
+              named = line / 2 * COLUMN_RUN + matrix % 2 * 2 + line % 2;
     const int row = at.row + lane_id() % 4 * COLUMN_RUN, col = at.col + lane_id() / 4;
     u32 words[4 * BLOCKS];
     UNROLLED(i, BLOCKS)
-        load_matrices(words + 4 * i, shared_address(buffer) + staged_offset(named, i * 16 + matrix / 2 * 8, 2), 1);
+        load_matrices(words + 4 * i,
+                      shared_address(buffer) + staged_offset(named, i * 16 + matrix / 2 * 8, 2), 1);
     GLOBAL u8 *first = output_address(p, output, at.batch, row, col);
     UNROLLED(i, 2 * BLOCKS) {
         store_global_if((row < p->shape->m) & (col < end - 8 * i),
-                        first + col_offset(p, SLOT_OUT + output, FORM_OF_OUTPUT(output), 8 * i) * 2, words + 2 * i, COLUMN_RUN * 2);
+                        first + col_offset(p, SLOT_OUT + output, FORM_OF_OUTPUT(output), 8 * i) * 2,
+                        words + 2 * i, COLUMN_RUN * 2);
     }
 }
 

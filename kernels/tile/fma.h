@@ -63,7 +63,8 @@ FN void tile_multiply(tile_product of, accumulator *sums, const fragment *a, con
     }
 }
 
-/* Adding to zero frees the sums from the registers that wide stores want, in whose banks the operands are too. */
+/* Adding to zero frees the sums from the registers that wide stores want, in whose banks the operands are
+ * too. */
 FN void tile_total(tile_product of, total *totals, const accumulator *sums, bool adds) {
 #if HAS_EXACT_SUMS
     UNROLLED(i, TILE_SUMS(of.a.mn, of.b.mn)) totals[i] = (sum)exact_sum_as_f64(sums[i]); /* it never `adds` */

@@ -37,7 +37,8 @@ FN void await_stage(void) {
     sync_block();
 }
 
-/* Plain loads start at the end of the step before. Within a step, the compiler would put them off to save registers. */
+/* Plain loads start at the end of the step before. Within a step, the compiler would put them off to save
+ * registers. */
 FN void fetch_plain(const problem *p, supply a, supply b, SHARED u8 *arena, loader *of_a, loader *of_b) {
     if (!A_IS_ASYNC) fetch(p, a, arena, of_a);
     if (!B_IS_ASYNC) fetch(p, b, arena, of_b);

@@ -35,7 +35,8 @@ typedef struct tw_chip {
 
 /* Part of the initializer of a chip whose driver tells none of this. These are common figures. */
 #define TW_ASSUMED_CHIP                                                                                      \
-    .costs = &tw_h100_costs, .plane_size = 32, .registers_per_thread = 255, .registers_per_processor = 64 << 10,                      \
+    .costs = &tw_h100_costs, .plane_size = 32, .registers_per_thread = 255,                                  \
+    .registers_per_processor = 64 << 10,                                                                     \
     .units = {{TW_FMA, TW_F32, 64}, {TW_FMA, TW_F64, 16}, {TW_FMA, TW_I32, 64}, {TW_FMA, TW_I64, 16}}
 
 /* The rate of the chip's unit of that kind for that type, or 0 if it has none. */

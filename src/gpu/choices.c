@@ -16,8 +16,8 @@ static int invariant_split(const tw_search *search) {
 bool tw_choose_split(tw_search *search, int64_t tiles, int64_t steps, int64_t slots) {
     const tw_job *job = search->job;
     const int cluster = search->made.cluster;
-    TW_REQUIRE(search, cluster == 1 || cluster <= search->chip->max_cluster, "a cluster has at most %d blocks",
-               search->chip->max_cluster);
+    TW_REQUIRE(search, cluster == 1 || cluster <= search->chip->max_cluster,
+               "a cluster has at most %d blocks", search->chip->max_cluster);
     int splits[5] = {cluster}, count = 1;
     for (int waves = 1; waves < (int)TW_COUNT(splits) && tiles < 2 * slots; waves++) {
         const int64_t split = tw_min(tw_min(waves * slots / tiles, steps / 2), 1024) / cluster * cluster;

@@ -6,9 +6,9 @@
 
 typedef struct tw_search {
     const tw_chip *chip;
-    const tw_job *job; /* swapped if `made` says so */
+    const tw_job *job;    /* swapped if `made` says so */
     double folding_price; /* of the copies that fold=1 takes: see tw_copy_price() */
-    tw_job reshaped;   /* where a routine may keep the job in another shape, for `job` to point to */
+    tw_job reshaped;      /* where a routine may keep the job in another shape, for `job` to point to */
     tw_blueprint forced, made;
     double seconds; /* the routine's estimate for its own kernel */
     bool is_spare;  /* defaults keep to few kernels, and this is not one of them */

@@ -1,5 +1,6 @@
-/* The coefficients of the cost models, for one kind of chip. All are positive doubles, which `python -m bench.fit`
- * fits to measured times. They count clocks, and rates count bytes a clock, unless they say otherwise. */
+/* The coefficients of the cost models, for one kind of chip. All are positive doubles, which `python -m
+ * bench.fit` fits to measured times. They count clocks, and rates count bytes a clock, unless they say
+ * otherwise. */
 #pragma once
 
 /* The passes round a product. */
@@ -19,12 +20,15 @@ typedef struct tw_stage_costs {
     double narrow_line;           /* the bytes that L2 adds to every line */
     double of_two, of_four;       /* the share of L2's work that is left with multicast */
     double l2_rate, receiving_rate, shared_write_rate, shared_price;
-    double l2_power, operand_power; /* the share of L2's time, and of shared memory's, that even hidden costs power */
+    double l2_power,
+        operand_power; /* the share of L2's time, and of shared memory's, that even hidden costs power */
     double latency, least;
     double multicast_a, multicast_b, multicast_taps, multicast_four; /* waiting for peers */
-    double tall, tall_alone, short_alone; /* the math's time over that of two warpgroups with one wgmma each */
+    double tall, tall_alone,
+        short_alone;                    /* the math's time over that of two warpgroups with one wgmma each */
     double promoting, gathering, alone; /* the math's time is so much longer; and more for a lone warpgroup */
-    double dequantizing, whole_record, short_record, exposed_math; /* for a stage, a wgmma, and what is not hidden */
+    double dequantizing, whole_record, short_record,
+        exposed_math; /* for a stage, a wgmma, and what is not hidden */
 } tw_stage_costs;
 
 /* A whole kernel of Hopper's. */
@@ -32,17 +36,22 @@ typedef struct tw_hopper_costs {
     tw_stage_costs stage;
     double clock_share, bandwidth_share; /* of the chip's peaks */
     double idle_boost;                   /* the clock is so much faster with all SMs idle */
-    double idle_slack, ring_slack, lone_ring_slack, shared_ring_slack;       /* memory's losses to idle SMs, and to a short ring: in many waves, in one, or beside another */
-    double filling, shared_filling;                      /* the share of a ring's first loads that is waited for */
-    double store_price, off_line_store, off_sector_store; /* what a stored byte costs more than a loaded one */
+    double idle_slack, ring_slack, lone_ring_slack,
+        shared_ring_slack; /* memory's losses to idle SMs, and to a short ring: in many waves, in one, or
+                              beside another */
+    double filling, shared_filling; /* the share of a ring's first loads that is waited for */
+    double store_price, off_line_store,
+        off_sector_store; /* what a stored byte costs more than a loaded one */
     double partial_sum_bytes;
-    double rereading; /* the share of an operand that comes from memory again, for each time that L2 is full */
+    double
+        rereading; /* the share of an operand that comes from memory again, for each time that L2 is full */
     struct {
         /* For 128 elements: each byte, each subtile, each store by a thread, and each instruction. */
         double byte, subtile, plain_store, sideways_store, column_store, instruction;
         double row_input, matrix_input, other_input; /* and each input */
         double setup, input_latency, store_rate;
-        double lone_epilogue, turn; /* with ping-pong: an epilogue's time over that of two warpgroups; passing */
+        double lone_epilogue,
+            turn; /* with ping-pong: an epilogue's time over that of two warpgroups; passing */
         double walk, ping_pong_walk, launch_us, peer_us;
     } specialized;
     struct {
@@ -54,10 +63,11 @@ typedef struct tw_hopper_costs {
 
 typedef struct tw_tiled_costs {
     double mma_read_rate, fma_a_read_rate, fma_b_read_rate, l2_rate;
-    double mma_price, fma_price, spilling;  /* the math's time over its floor; more near the register limit */
-    double load, splitting, checking;       /* a warp's instructions: for a load, an axis of k, and a pixel */
-    double decoding, converting;            /* and for an element */
-    double scattering, sparse_bytes;        /* elements that are stored one by one in a clock; what L2 pays for a lone one */
+    double mma_price, fma_price, spilling; /* the math's time over its floor; more near the register limit */
+    double load, splitting, checking;      /* a warp's instructions: for a load, an axis of k, and a pixel */
+    double decoding, converting;           /* and for an element */
+    double scattering,
+        sparse_bytes; /* elements that are stored one by one in a clock; what L2 pays for a lone one */
     double few_warps, plain_alone, barrier; /* waits that other warps or blocks would hide */
     double latency, starting, ending, storing, store_issue, last_wave;
     double bandwidth_share, launch_us;

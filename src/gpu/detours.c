@@ -21,11 +21,14 @@ double tw_detour_seconds(const tw_search *search) {
     const double copying = copied > 0 ? 1e-6 * cost->copy_us + copied / bandwidth : 0;
     if (made->split <= tw_max(made->cluster, 1)) return copying;
     const int parts = made->split / made->cluster;
-    const double stored = tw_view_bytes(job, TW_OUT) * (tw_fast_side(job, TW_OUT) == TW_ROWS ? cost->sideways_sum : 1);
-    return copying + 1e-6 * (cost->sum_us + cost->part_us * parts) + cost->sum_price * (tw_partial_bytes(job, parts) + stored) / bandwidth;
+    const double stored =
+        tw_view_bytes(job, TW_OUT) * (tw_fast_side(job, TW_OUT) == TW_ROWS ? cost->sideways_sum : 1);
+    return copying + 1e-6 * (cost->sum_us + cost->part_us * parts) +
+           cost->sum_price * (tw_partial_bytes(job, parts) + stored) / bandwidth;
 }
 
 double tw_handicapped(const tw_search *search, double seconds) {
     static const double HANDICAP = 1.04;
-    return search->is_spare || search->made.split > tw_max(search->made.cluster, 1) ? HANDICAP * seconds : seconds;
+    return search->is_spare || search->made.split > tw_max(search->made.cluster, 1) ? HANDICAP * seconds
+                                                                                    : seconds;
 }

@@ -27,8 +27,9 @@ typedef struct tw_job {
     tw_window window[TW_WINDOW_AXES];
     int window_rank; /* 0 unless A is the patches of an image */
     bool is_weight_gradient;
-    /* Such a job may compute rows that only pad its channels, which the sum that ends a split leaves out. They are
-     * the last `idle_channels` of m_axes[0], and those that folding puts between taps `tap_pitch` apart. */
+    /* Such a job may compute rows that only pad its channels, which the sum that ends a split leaves out.
+     * They are the last `idle_channels` of m_axes[0], and those that folding puts between taps `tap_pitch`
+     * apart. */
     int64_t idle_channels, tap_pitch;
     tw_expr exprs[TW_FIRST_INPUT];
     bool is_transposed[TW_FIRST_INPUT]; /* its expression's `row` and `col` have changed places */

@@ -143,7 +143,8 @@ static bool stays_broadcast(const tw_job *job, int slot, const tw_supply *supply
 }
 
 int tw_copied_vector(const tw_job *job, int slot) {
-    if (slot == TW_B || !job->window_rank || job->window[0].stride != 1) return tw_widest_vector(job, slot, tw_fast_side(job, slot));
+    if (slot == TW_B || !job->window_rank || job->window[0].stride != 1)
+        return tw_widest_vector(job, slot, tw_fast_side(job, slot));
     int64_t run = 1; /* of an image's pixels */
     for (int i = 0; i < job->window_rank && job->window[i].stride == run; i++) run *= job->window[i].size;
     return (int)tw_gcd(run, 16 / tw_bytes(job->views[slot].type));
@@ -196,12 +197,14 @@ static bool has_few_channels(const tw_job *job) {
 
 /* Whether it is a weight gradient of one tap, and both operands have each image's pixels in one run. */
 static bool has_runs_of_pixels(const tw_job *job) {
-    if (tw_k_is_filter(job) || job->m != job->m_axes[0] || job->exprs[TW_A].count || job->exprs[TW_B].count) return false;
+    if (tw_k_is_filter(job) || job->m != job->m_axes[0] || job->exprs[TW_A].count || job->exprs[TW_B].count)
+        return false;
     int64_t run = 1;
     for (int i = 0; i < job->window_rank; run *= job->k_axes[++i]) {
         const tw_window *w = &job->window[i];
         if (w->start != 0 || tw_meets_padding(job->problem, i)) return false;
-        if (job->k_axes[i + 1] > 1 && (w->stride * w->k_step != run || job->views[TW_B].col[i + 1] != run)) return false;
+        if (job->k_axes[i + 1] > 1 && (w->stride * w->k_step != run || job->views[TW_B].col[i + 1] != run))
+            return false;
     }
     return run > 1;
 }
@@ -212,8 +215,8 @@ bool tw_can_fold(const tw_job *job) {
     return has_few_channels(job) || has_runs_of_pixels(job);
 }
 
-/* The result is a forward pass along one axis, whose channels are the pixels, whose taps are the images, and whose
- * images are the channels. */
+/* The result is a forward pass along one axis, whose channels are the pixels, whose taps are the images, and
+ * whose images are the channels. */
 static void fold_pixels(tw_job *job) {
     enum { IMAGE = TW_AXES - 1 };
     const int64_t images = job->k_axes[IMAGE];
@@ -236,7 +239,8 @@ static int fold_taps(tw_job *product, int64_t *used, tw_job copies[2]) {
     const bool is_forward = tw_k_is_filter(product);
     const tw_window x = product->window[0];
     int64_t *filter = is_forward ? product->k_axes : product->m_axes;
-    const int64_t pixels = (is_forward ? product->m_axes : product->k_axes)[1], step = is_forward ? x.m_step : x.k_step;
+    const int64_t pixels = (is_forward ? product->m_axes : product->k_axes)[1],
+                  step = is_forward ? x.m_step : x.k_step;
     const int64_t pitch = tw_round_up(filter[0], 16 / tw_gcd(16, step * tw_bytes(product->views[TW_A].type)));
     const int side = tw_filter_side(product), count = 1 + is_forward;
     for (int slot = TW_A; slot < count; slot++) {
@@ -254,7 +258,8 @@ static int fold_taps(tw_job *product, int64_t *used, tw_job copies[2]) {
     copies[TW_A].window_rank = 1;
     copies[TW_A].window[0] = (tw_window){.size = x.size, .stride = x.stride, .start = x.start, .m_step = 1};
 
-    product->window[0] = (tw_window){.size = pixels, .stride = pixels > 1 ? step * pitch : 0, .m_step = is_forward, .k_step = !is_forward};
+    product->window[0] = (tw_window){
+        .size = pixels, .stride = pixels > 1 ? step * pitch : 0, .m_step = is_forward, .k_step = !is_forward};
     product->tap_pitch = is_forward ? 0 : pitch;
     filter[0] = filter[1] * pitch;
     filter[1] = 1;

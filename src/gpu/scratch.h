@@ -15,16 +15,17 @@ int64_t tw_copied_line(const tw_supply *supply, int64_t elements);
 double tw_repacked_bytes(const tw_job *job, int slot, const tw_supply *supply);
 
 /* Folding restates a convolution whose runs in memory are too short to load well, and returns how many copies
- * that takes. With a few channels, it copies the image with its padding along x, and any filter, so that a whole
- * row of taps is one aligned run of channels. In a channels-first weight gradient of one tap, it makes each image's
- * pixels one run, where they lie. */
+ * that takes. With a few channels, it copies the image with its padding along x, and any filter, so that a
+ * whole row of taps is one aligned run of channels. In a channels-first weight gradient of one tap, it makes
+ * each image's pixels one run, where they lie. */
 bool tw_can_fold(const tw_job *job);
 int tw_fold(tw_job *product, int64_t *used, tw_job copies[2]);
 
 /* In a weight gradient, the channels that each tap lacks to fill whole lines of TMA's. */
 int64_t tw_idle_channels(const tw_job *job, const tw_supply *image);
 
-/* Turns a product's job into the elementwise kernel's, which applies its epilogues to the sum of `parts` views. */
+/* Turns a product's job into the elementwise kernel's, which applies its epilogues to the sum of `parts`
+ * views. */
 void tw_add_up(tw_job *job, const tw_view *first, int parts);
 
 /* Makes `product` write the sums of `parts` slices of k, as batches that follow its own, and `reduce` add

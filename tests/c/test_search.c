@@ -129,9 +129,12 @@ static void giving_up_early_loses_nothing(void **state) {
         for (int64_t n = 40; n <= 16384; n *= 5)
             for (int64_t k = 72; k <= 16384; k *= 6) {
                 int count;
-                assert_int_equal(tw_find_candidates(&hopper, product_of(m, n, k), "", all, TW_COUNT(all), &count), TW_OK);
+                assert_int_equal(
+                    tw_find_candidates(&hopper, product_of(m, n, k), "", all, TW_COUNT(all), &count), TW_OK);
                 assert_in_range(count, 1, TW_COUNT(all) - 1);
-                if (best_for(&hopper, m, n, k).rank != all[0].rank) fail_msg("%d x %d x %d: %g", (int)m, (int)n, (int)k, best_for(&hopper, m, n, k).rank - all[0].rank);
+                if (best_for(&hopper, m, n, k).rank != all[0].rank)
+                    fail_msg("%d x %d x %d: %g", (int)m, (int)n, (int)k,
+                             best_for(&hopper, m, n, k).rank - all[0].rank);
             }
 }
 

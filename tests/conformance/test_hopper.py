@@ -61,9 +61,13 @@ def test_operands(device, rng, kinds, layouts, blueprint):
 def test_one_kernel_serves_four_widths(device, rng, n):
     a, b = operands(rng, 300, 264, 136, "bf16")
     case = product(a, b, "bf16")
-    blueprint = "routine=specialized swap=1 m=128 n={} warps_n=1 ping_pong=0 split=1 a.multicast=2 b.multicast=2"
+    blueprint = (
+        "routine=specialized swap=1 m=128 n={} warps_n=1 ping_pong=0 split=1 a.multicast=2 b.multicast=2"
+    )
     case.check(device, blueprint.format(n))
-    assert case.explain(device, blueprint.format(n)).source == case.explain(device, blueprint.format(160)).source
+    assert (
+        case.explain(device, blueprint.format(n)).source == case.explain(device, blueprint.format(160)).source
+    )
 
 
 @pytest.mark.parametrize(
@@ -76,7 +80,9 @@ def test_one_kernel_serves_four_widths(device, rng, n):
 )
 def test_tf32_is_transposed_without_a_copy(device, rng, layouts, blueprint):
     a, b = operands(rng, 264, 296, 328, "f32", layouts)
-    product(a, b, "f32", precision="tf32").check(device, blueprint + " a.repack=0 b.repack=0" * (layouts != "tt"))
+    product(a, b, "f32", precision="tf32").check(
+        device, blueprint + " a.repack=0 b.repack=0" * (layouts != "tt")
+    )
 
 
 @pytest.mark.parametrize(
@@ -163,7 +169,9 @@ def test_large_groups(device, rng, which, blueprint):
     layer = Layer(2, 3 * 64, 3 * 32, (9, 8), 3, padding=1, groups=3)
     layer.case(rng, which, "f16", (CHANNELS_LAST,) * 3).check(device, blueprint)
     with pytest.raises(ValueError, match="group"):
-        Layer(2, 3 * 40, 3 * 40, (9, 8), 3, groups=3).case(rng, which, "f16", (CHANNELS_LAST,) * 3).explain(device, f"{blueprint} k=64 a.swizzle=128")
+        Layer(2, 3 * 40, 3 * 40, (9, 8), 3, groups=3).case(rng, which, "f16", (CHANNELS_LAST,) * 3).explain(
+            device, f"{blueprint} k=64 a.swizzle=128"
+        )
 
 
 @pytest.mark.parametrize("layout", [CHANNELS_LAST, PACKED], ids=["last", "first"])

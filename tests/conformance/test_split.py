@@ -1,4 +1,4 @@
-"""precision="split": f32 as three bf16 parts. Only Hopper splits; every other device computes as with "exact"."""
+"""precision="split": f32 as three bf16 parts. Only Hopper splits; other devices compute as with "exact"."""
 
 import numpy as np
 import pytest
@@ -41,7 +41,10 @@ def test_nothing_is_split_unasked(hopper):
     [("nn", "routine=specialized a.multicast=2 n=64"), ("tt", "routine=skinny cluster=2 split=2")],
 )
 def test_each_part_reaches_the_sum(hopper, rng, layouts, blueprint):
-    a, b = (place(normal(rng, shape, "f32"), PACKED if layout == "n" else COLUMNS) for shape, layout in zip([(150, 141), (141, 90)], layouts, strict=True))
+    a, b = (
+        place(normal(rng, shape, "f32"), PACKED if layout == "n" else COLUMNS)
+        for shape, layout in zip([(150, 141), (141, 90)], layouts, strict=True)
+    )
     got = product(a, b, "f32", precision="split").run(hopper, blueprint)["out"]
     assert np.all(np.abs(got - wide(a) @ wide(b)) <= 2.0**-22 * (np.abs(wide(a)) @ np.abs(wide(b))))
 

@@ -26,7 +26,8 @@ static void list_units(int arch, tw_unit *units) {
 }
 
 tw_chip tw_nvidia_chip(int arch) {
-    tw_chip chip = {.costs = &tw_h100_costs, .plane_size = 32,
+    tw_chip chip = {.costs = &tw_h100_costs,
+                    .plane_size = 32,
                     .max_threads = 1024,
                     .max_cluster = arch >= 90 ? 8 : 1,
                     .registers_per_thread = 255,

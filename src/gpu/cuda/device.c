@@ -39,7 +39,8 @@ static tw_status read_chip(tw_cuda_gpu *self) {
     chip->bytes_per_second = memory_khz && bus_bits ? 2e3 * memory_khz * bus_bits / 8 : 200e9;
     /* Graphs can hold an overlap from CUDA 12.3 on, and arguments may pass 4 KiB from 12.1 on. */
     const char *overlap = getenv("TILEWRIGHT_OVERLAP");
-    if (self->driver_version < 12030 || (overlap && strcmp(overlap, "0") == 0)) chip->has_overlapped_launches = false;
+    if (self->driver_version < 12030 || (overlap && strcmp(overlap, "0") == 0))
+        chip->has_overlapped_launches = false;
     if (self->driver_version < 12010) chip->argument_bytes = 4096;
     return TW_OK;
 }

@@ -34,7 +34,8 @@ static void make_forms(const tw_chip *chip, const tw_problem *problem, forms *ma
     tw_job copies[2];
     const int count = made->can_fold ? tw_fold(&made->other, &made->folded_bytes, copies) : 0;
     for (int slot = TW_A; slot < count; slot++)
-        made->folding_price += tw_copy_price(chip, &made->plain, slot, slot == TW_A ? (double)made->folded_bytes : 0);
+        made->folding_price +=
+            tw_copy_price(chip, &made->plain, slot, slot == TW_A ? (double)made->folded_bytes : 0);
 }
 
 /* A copy of the images has a row for each pixel, and for any padding that is folded in. */
@@ -49,9 +50,9 @@ static double copied_pixels(const tw_job *job) {
 
 static bool decide(tw_search *search, const forms *jobs) {
     /* The fastest come first, so that the others can be given up early. */
-    const int routine = TW_INFER(search, routine, TW_ROUTINES - 1 - tw_next_index(&search->odometer, TW_ROUTINES));
-    const int swap =
-        TW_CHOOSE_BELOW(search, swap, 1 + jobs->can_swap);
+    const int routine =
+        TW_INFER(search, routine, TW_ROUTINES - 1 - tw_next_index(&search->odometer, TW_ROUTINES));
+    const int swap = TW_CHOOSE_BELOW(search, swap, 1 + jobs->can_swap);
     TW_REQUIRE(search, !swap || jobs->can_swap, "swap=1 needs a problem whose rows are evenly spaced");
     if (jobs->plain.window_rank) TW_CHOOSE_BELOW(search, fold, 1 + jobs->can_fold);
     const bool folds = search->made.fold == 1;

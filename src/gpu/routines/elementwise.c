@@ -1,4 +1,5 @@
-/* The passes that kernels/elementwise.c runs: those round a product, and the routine for one with nothing to sum. */
+/* The passes that kernels/elementwise.c runs: those round a product, and the routine for one with nothing to
+ * sum. */
 #include "elementwise_contract.h"
 #include "gpu/routines/routine.h"
 #include "gpu/scratch.h"
@@ -29,10 +30,12 @@ static void add_pass(const tw_chip *chip, tw_job *job, bool runs_beside, tw_pass
     const double elements = (double)job->batches * (double)job->m * (double)job->n;
     if (!is_copy) vector = tw_min(vector, elements >= 1024.0 * chip->processors ? 4 : 1);
 
-    /* A warp that reads down rows and writes along columns covers 8 by 4 vectors, so that both use whole sectors. */
+    /* A warp that reads down rows and writes along columns covers 8 by 4 vectors, so that both use whole
+     * sectors. */
     const bool turns = tw_fast_side(job, TW_A) == TW_ROWS;
     const bool is_plain = is_copy && !job->window_rank && !job->views[TW_A].scheme.order;
-    const int rows = turns && is_plain ? (int)tw_min(tw_widest_vector(job, TW_A, TW_ROWS), MOST_HELD / vector) : 1;
+    const int rows =
+        turns && is_plain ? (int)tw_min(tw_widest_vector(job, TW_A, TW_ROWS), MOST_HELD / vector) : 1;
     const int threads = chip->max_threads >= 256 ? 256 : chip->max_threads >= 32 ? 32 : 1;
     const int64_t vectors = tw_ceil_div(job->splits ? tw_round_up(job->n, PART_UNIT) : job->n, vector);
     const int64_t wanted = turns || vectors <= 8 ? 4 : 32;
@@ -42,7 +45,8 @@ static void add_pass(const tw_chip *chip, tw_job *job, bool runs_beside, tw_pass
     tw_pass *pass = &passes->at[passes->count++];
     tw_open_pass(pass, "elementwise", job, (int)vector);
     TW_DEFINE(&pass->text, ELEMENTWISE_CONTRACT, .THREADS = threads, .LANES = lanes, .REPEATS = repeats,
-              .A_VECTOR = tw_min(vector, tw_widest_vector(job, TW_A, TW_COLS)), .A_ROWS = rows, .SPLITS = job->splits, .A_PARTS = tw_min(job->parts, 2));
+              .A_VECTOR = tw_min(vector, tw_widest_vector(job, TW_A, TW_COLS)), .A_ROWS = rows,
+              .SPLITS = job->splits, .A_PARTS = tw_min(job->parts, 2));
     const elementwise_arguments own = {job->parts, job->part_stride};
     TW_PASS_ARGUMENTS(pass, own);
     pass->geometry.runs_beside = runs_beside;
@@ -64,7 +68,8 @@ tw_pass *tw_list_product(const tw_chip *chip, tw_job *job, const tw_blueprint *b
     }
     tw_pass *product = &passes->at[passes->count++];
     if (blueprint->split > blueprint->cluster) {
-        tw_split(job, blueprint->split / blueprint->cluster, tw_idle_channels(job, &blueprint->of[TW_A]), &passes->scratch_bytes, detours);
+        tw_split(job, blueprint->split / blueprint->cluster, tw_idle_channels(job, &blueprint->of[TW_A]),
+                 &passes->scratch_bytes, detours);
         add_pass(chip, detours, false, passes);
     }
     return product;
@@ -74,11 +79,13 @@ static bool decide_fill(tw_search *search) {
     const tw_job *job = search->job;
     TW_REQUIRE(search, job->k == 0 && !search->made.swap, "the fill routine needs k=0 and swap=0");
     search->made.split = search->made.cluster = 1;
-    search->seconds = (tw_view_bytes(job, TW_OUT) + tw_view_bytes(job, TW_OUT2) + tw_input_bytes(job)) / search->chip->bytes_per_second;
+    search->seconds = (tw_view_bytes(job, TW_OUT) + tw_view_bytes(job, TW_OUT2) + tw_input_bytes(job)) /
+                      search->chip->bytes_per_second;
     return true;
 }
 
-static void configure_fill(const tw_chip *chip, tw_job *job, const tw_blueprint *blueprint, tw_passes *passes) {
+static void configure_fill(const tw_chip *chip, tw_job *job, const tw_blueprint *blueprint,
+                           tw_passes *passes) {
     (void)blueprint;
     tw_add_up(job, &(tw_view){.type = job->sum_type, .alignment = TW_MAX_ALIGNMENT}, 0);
     add_pass(chip, job, false, passes);

@@ -93,20 +93,24 @@ static int64_t count_walks(const conv_lowering *conv, int index) {
     return (int64_t)(conv->walks[index].size / sizeof(walk));
 }
 
-/* The phases in a loop all read the same image, as the columns do. So these merge where they can, and the longest
- * becomes the columns: in the data gradient of a layer that cuts an image into patches, a whole row of a patch. */
+/* The phases in a loop all read the same image, as the columns do. So these merge where they can, and the
+ * longest becomes the columns: in the data gradient of a layer that cuts an image into patches, a whole row
+ * of a patch. */
 static void widen_columns(tw_lowering *lowering, tw_loop *phases, int count) {
     tw_problem *problem = &lowering->problem;
     tw_loop loops[1 + TW_WINDOW_AXES] = {{.extent = problem->n}};
-    for (int slot = TW_B; slot < problem->view_count; slot++) loops[0].strides[slot] = problem->views[slot].col[0];
+    for (int slot = TW_B; slot < problem->view_count; slot++)
+        loops[0].strides[slot] = problem->views[slot].col[0];
     for (int i = 0; i < count; i++) loops[1 + i] = phases[i];
     const int left = tw_merge_loops(lowering, loops, 1 + count);
     int longest = 0;
     for (int i = 1; i < left; i++)
         if (loops[i].extent >= loops[longest].extent) longest = i;
     problem->n = loops[longest].extent;
-    for (int slot = TW_B; slot < problem->view_count; slot++) problem->views[slot].col[0] = loops[longest].strides[slot];
-    for (int i = 0; i < count; i++) phases[i] = i + 1 < left ? loops[i + (i >= longest)] : (tw_loop){.extent = 1};
+    for (int slot = TW_B; slot < problem->view_count; slot++)
+        problem->views[slot].col[0] = loops[longest].strides[slot];
+    for (int i = 0; i < count; i++)
+        phases[i] = i + 1 < left ? loops[i + (i >= longest)] : (tw_loop){.extent = 1};
 }
 
 static tw_status emit(const conv_lowering *conv) {

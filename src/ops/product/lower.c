@@ -48,8 +48,10 @@ static tw_status check_outputs(tw_lowering *lowering) {
 
 /* Fills in the types, the flags and the slots of the operands and outputs. */
 static void start_problem(tw_lowering *lowering) {
-    static const tw_type f32_as[] = {
-        [TW_PRECISION_EXACT] = TW_F32, [TW_PRECISION_TF32] = TW_TF32, [TW_PRECISION_FAST] = TW_FLEX32, [TW_PRECISION_SPLIT] = TW_F32};
+    static const tw_type f32_as[] = {[TW_PRECISION_EXACT] = TW_F32,
+                                     [TW_PRECISION_TF32] = TW_TF32,
+                                     [TW_PRECISION_FAST] = TW_FLEX32,
+                                     [TW_PRECISION_SPLIT] = TW_F32};
     const tw_args *args = lowering->args;
     tw_problem *problem = &lowering->problem;
     const tw_array *a = &lowering->arrays[TW_A], *b = &lowering->arrays[TW_B];

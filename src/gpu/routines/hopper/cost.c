@@ -56,9 +56,11 @@ static traffic traffic_of(const tw_search *search, const tw_ring *ring, int slot
     const double past = is_records || box->filled_lines < box->lines
                             ? 0
                             : (double)(tiles * side - extent) / sqrt((double)tiles) * lines / (double)side;
-    const double straddling = alignment >= width ? 1 : alignment == TMA_ALIGNMENT ? cost->off_sector : cost->off_line;
-    return (traffic){boxes * cost->box + lines * fmax(pixel, cost->line + ending) + past * cost->past_line, bytes,
-                     bytes * straddling + lines * cost->narrow_line};
+    const double straddling = alignment >= width           ? 1
+                              : alignment == TMA_ALIGNMENT ? cost->off_sector
+                                                           : cost->off_line;
+    return (traffic){boxes * cost->box + lines * fmax(pixel, cost->line + ending) + past * cost->past_line,
+                     bytes, bytes * straddling + lines * cost->narrow_line};
 }
 
 /* The wgmmas of one stage, each of which takes half a clock for each column. */
@@ -79,7 +81,9 @@ static double working_clocks(const tw_search *search, const tw_ring *ring, traff
                                                                              : 1;
     const bool pauses_alone = (ring->promotes || ring->gathers) && ring->warps == WARPGROUP_WARPS;
     const bool is_tall = ring->left_rows * ring->abreast > WARP_ROWS * ring->warps;
-    const double pace = ring->warps == WARPGROUP_WARPS ? (is_tall ? cost->tall_alone : cost->short_alone) : is_tall ? cost->tall : 1;
+    const double pace = ring->warps == WARPGROUP_WARPS ? (is_tall ? cost->tall_alone : cost->short_alone)
+                        : is_tall                      ? cost->tall
+                                                       : 1;
     const double math = wgmmas * ring->columns / 2 * pace * pausing * (pauses_alone ? cost->alone : 1);
     const double reading = wgmmas * ((ring->record_bytes ? 0 : WGMMA_M / 4.0) + ring->columns / 4.0);
     const double shared = reading * cost->shared_price + stage.received / cost->shared_write_rate;
@@ -92,16 +96,19 @@ static double working_clocks(const tw_search *search, const tw_ring *ring, traff
     return combined(limits, TW_COUNT(limits)) + cost->l2_power * l2 + cost->operand_power * reading;
 }
 
-static double multicast_clocks(const tw_search *search, const tw_ring *ring, const traffic of[2], double busy, int a_peers, int b_peers) {
+static double multicast_clocks(const tw_search *search, const tw_ring *ring, const traffic of[2], double busy,
+                               int a_peers, int b_peers) {
     const tw_stage_costs *cost = &costs_of(search)->stage;
     const double shares[] = {[1] = 1, [2] = cost->of_two, [4] = cost->of_four};
-    const traffic stage = {of[TW_A].issued / a_peers + of[TW_B].issued / b_peers, of[TW_A].received + of[TW_B].received,
+    const traffic stage = {of[TW_A].issued / a_peers + of[TW_B].issued / b_peers,
+                           of[TW_A].received + of[TW_B].received,
                            of[TW_A].fetched * shares[a_peers] + of[TW_B].fetched * shares[b_peers]};
     const double waiting = a_peers * b_peers == 1               ? 0
                            : tw_has_filter_along_k(search->job) ? cost->multicast_taps
                            : b_peers > 1                        ? cost->multicast_b
                                                                 : cost->multicast_a;
-    return working_clocks(search, ring, stage, stage.fetched * busy / cost->l2_rate, cost->latency / (search->made.of[TW_A].stages - 1)) +
+    return working_clocks(search, ring, stage, stage.fetched * busy / cost->l2_rate,
+                          cost->latency / (search->made.of[TW_A].stages - 1)) +
            waiting + (a_peers * b_peers == 4 ? cost->multicast_four : 0);
 }
 
@@ -109,7 +116,8 @@ static double stage_clocks(const tw_search *search, const tw_ring *ring, double 
     static const int MULTICASTS[][2] = {{1, 2}, {2, 1}, {2, 2}, {1, 4}, {4, 1}};
     const traffic of[] = {traffic_of(search, ring, TW_A), traffic_of(search, ring, TW_B)};
     const bool is_open = ring->left == TW_A && search->made.of[TW_A].multicast == TW_UNSET;
-    double clocks = multicast_clocks(search, ring, of, busy, ring->boxes[TW_A].peers, ring->boxes[TW_B].peers);
+    double clocks =
+        multicast_clocks(search, ring, of, busy, ring->boxes[TW_A].peers, ring->boxes[TW_B].peers);
     for (size_t i = 0; is_open && i < TW_COUNT(MULTICASTS); i++)
         clocks = fmin(clocks, multicast_clocks(search, ring, of, busy, MULTICASTS[i][0], MULTICASTS[i][1]));
     return clocks;
@@ -170,12 +178,15 @@ static double memory_bytes(const tw_search *search, const workload *work) {
 static double seconds_of(const tw_search *search, const tw_ring *ring, const workload *work, double clocks) {
     const tw_hopper_costs *cost = costs_of(search);
     const double idle = fmax(1 - work->busy / search->chip->processors, 0);
-    const double slack =
-        cost->idle_slack * idle + (work->leaves_room ? cost->shared_ring_slack : work->waves > 1 ? cost->ring_slack : cost->lone_ring_slack) / (search->made.of[TW_A].stages - 1);
+    const double slack = cost->idle_slack * idle + (work->leaves_room ? cost->shared_ring_slack
+                                                    : work->waves > 1 ? cost->ring_slack
+                                                                      : cost->lone_ring_slack) /
+                                                       (search->made.of[TW_A].stages - 1);
     const double memory =
         memory_bytes(search, work) * (1 + slack) / (cost->bandwidth_share * search->chip->bytes_per_second);
     const double steps = work->waves * (double)tw_ceil_div(ring->steps, search->made.split);
-    const double filling = (work->leaves_room ? cost->shared_filling : cost->filling) * memory * fmin(1, search->made.of[TW_A].stages / steps);
+    const double filling = (work->leaves_room ? cost->shared_filling : cost->filling) * memory *
+                           fmin(1, search->made.of[TW_A].stages / steps);
     const double computing =
         clocks / (cost->clock_share * (1 + cost->idle_boost * idle) * search->chip->clock_hz) + filling;
     return cubic_norm(computing, memory);
@@ -213,9 +224,13 @@ double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int6
     const bool is_partial = made->split > 1;
     const int bytes = tw_bytes(is_partial ? job->sum_type : job->views[TW_OUT].type);
     const double one_by_one = tw_fast_side(job, TW_OUT) == TW_ROWS ? cost->sideways_store : cost->plain_store;
-    const double by_threads = finishing.by_tma ? 0 : finishing.by_columns ? cost->column_store : one_by_one / made->out_vector;
+    const double by_threads = finishing.by_tma       ? 0
+                              : finishing.by_columns ? cost->column_store
+                                                     : one_by_one / made->out_vector;
     const double storing = cost->byte * bytes + cost->subtile / finishing.subtile_n + by_threads;
-    const double reading = cost->row_input * finishing.row_inputs + cost->matrix_input * finishing.matrix_inputs + cost->other_input * finishing.other_inputs;
+    const double reading = cost->row_input * finishing.row_inputs +
+                           cost->matrix_input * finishing.matrix_inputs +
+                           cost->other_input * finishing.other_inputs;
     const double computing = cost->instruction * expression_cost(job) + reading;
     const double element = is_partial ? storing : storing * (tw_last_output(job) - TW_OUT + 1) + computing;
     const double elements = made->m * made->n, epilogue = cost->setup + elements / 128 * element;
@@ -254,7 +269,7 @@ double tw_skinny_seconds(const tw_search *search, const tw_ring *ring, int64_t t
      * next kernel. */
     const double clocks = work.waves * work.product +
                           finish * (1 + (work.waves - 1) * (leaves_room ? cost->exposed_finish : 1));
-    const double launch_us =
-        (leaves_room ? cost->shared_launch_us : cost->launch_us) + (leaves_room ? cost->shared_peer_us : cost->peer_us) * (made->cluster - 1);
+    const double launch_us = (leaves_room ? cost->shared_launch_us : cost->launch_us) +
+                             (leaves_room ? cost->shared_peer_us : cost->peer_us) * (made->cluster - 1);
     return 1e-6 * launch_us + seconds_of(search, ring, &work, clocks);
 }

@@ -53,10 +53,12 @@ static inline bool tw_has_filter_along_k(const tw_job *job) {
     return job->window_rank && tw_k_is_filter(job);
 }
 
-/* A convolution's batch is of several filters: each for a group of the image's channels, or all for the same ones, as
- * in the phases of a data gradient. */
+/* A convolution's batch is of several filters: each for a group of the image's channels, or all for the same
+ * ones, as in the phases of a data gradient. */
 static inline bool tw_has_filters(const tw_job *job) { return job->window_rank && job->problem->batches > 1; }
-static inline bool tw_has_groups(const tw_job *job) { return tw_has_filters(job) && job->views[TW_A].batch[0]; }
+static inline bool tw_has_groups(const tw_job *job) {
+    return tw_has_filters(job) && job->views[TW_A].batch[0];
+}
 
 /* The operand on wgmma's side of 64 rows. */
 static inline int tw_left_slot(const tw_blueprint *blueprint) {

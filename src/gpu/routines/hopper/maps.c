@@ -27,12 +27,13 @@ static walk walk_along(const tw_job *job, int axis) {
     return (walk){w->start, w->start + (pixels - 1) * step - (w->size - 1), step, last_tap};
 }
 
-/* An image's map has no axis for a batch, so the channels of groups must follow one another. A filter's has one,
- * unless its taps take them all. Whether groups lie well can depend on the number of images. */
+/* An image's map has no axis for a batch, so the channels of groups must follow one another. A filter's has
+ * one, unless its taps take them all. Whether groups lie well can depend on the number of images. */
 static bool can_map_batch(const tw_job *job) {
     const int64_t channels = tw_side_axes(job, TW_A, tw_filter_side(job))[0];
-    return job->batches == job->batch_axes[0] && (!tw_has_groups(job) || job->views[TW_A].batch[0] == channels) && job->window_rank < TW_WINDOW_AXES &&
-           !job->problem->batch_invariant;
+    return job->batches == job->batch_axes[0] &&
+           (!tw_has_groups(job) || job->views[TW_A].batch[0] == channels) &&
+           job->window_rank < TW_WINDOW_AXES && !job->problem->batch_invariant;
 }
 
 bool tw_can_map_window(const tw_job *job) {
@@ -49,7 +50,9 @@ bool tw_can_map_window(const tw_job *job) {
 
 static bool map_image(const tw_job *job, int major, tw_map_layout *layout) {
     const int filter = tw_filter_side(job);
-    add_axis(layout, (tw_has_groups(job) ? job->batch_axes[0] : 1) * tw_side_axes(job, TW_A, filter)[0] - job->idle_channels,
+    add_axis(layout,
+             (tw_has_groups(job) ? job->batch_axes[0] : 1) * tw_side_axes(job, TW_A, filter)[0] -
+                 job->idle_channels,
              tw_side_strides(job, TW_A, filter)[0]);
     for (int axis = 0; axis < job->window_rank; axis++) {
         const walk w = walk_along(job, axis);

@@ -63,7 +63,8 @@ static bool decide_operand(tw_search *search, int slot, tw_type type) {
     const int repack = TW_CHOOSE_FROM(search, of[slot].repack, options, 1 + may_gain);
     TW_REQUIRE(search, repack ? !is_scaled : is_ready || is_records || is_scaled,
                "%s.repack must be %d for this operand", name, !repack);
-    TW_REQUIRE(search, !is_image || !repack || !tw_has_groups(job), "TMA takes groups only from an image that it can load as it lies");
+    TW_REQUIRE(search, !is_image || !repack || !tw_has_groups(job),
+               "TMA takes groups only from an image that it can load as it lies");
     return true;
 }
 
@@ -95,7 +96,8 @@ bool tw_decide_operands(tw_search *search) {
                (long long)job->k);
     TW_REQUIRE(search, job->k > 0, "TMA cannot load operands whose k is 0");
     TW_REQUIRE(search, !job->window_rank || tw_can_map_window(job),
-               "TMA cannot walk this convolution: its groups lie apart, or it has too wide a stride, padding or filter");
+               "TMA cannot walk this convolution: "
+               "its groups lie apart, or its stride, padding or filter is too wide");
     search->made.tile = TW_WGMMA;
     return decide_operand(search, TW_A, types[TW_A]) && decide_operand(search, TW_B, types[TW_B]);
 }

@@ -147,7 +147,8 @@ bool tw_decide_ring(tw_search *search, int depth, tw_ring *ring) {
     TW_REQUIRE(search, ring->left_rows % (WARP_ROWS * stacked) == 0,
                "%s=%d is no multiple of %d, for %d warps", left, ring->left_rows, WARP_ROWS * stacked,
                stacked);
-    TW_REQUIRE(search, !tw_has_groups(job) || (tw_k_is_filter(job) ? job->k_axes[0] % k == 0 : ring->m == job->m),
+    TW_REQUIRE(search,
+               !tw_has_groups(job) || (tw_k_is_filter(job) ? job->k_axes[0] % k == 0 : ring->m == job->m),
                "a group's channels must fill whole boxes, lest the next group's be read");
     TW_REQUIRE(search, ring->abreast == 1 || !ring->promotes, "promoted sums need warps_n=1");
     TW_REQUIRE(search, ring->columns % unit == 0, "wgmma needs %s to be a multiple of %d, not %d", right,

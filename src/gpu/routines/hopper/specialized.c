@@ -51,18 +51,23 @@ static prefetched choose_prefetched(const tw_job *job) {
     return ahead;
 }
 
-/* Partial sums are taken to leave by TMA, which needs the most room. Columns gain nothing from a wide subtile. */
-static tw_finishing finishing_of(const tw_job *job, const tw_ring *ring, const prefetched *ahead, int vector, bool is_partial) {
+/* Partial sums are taken to leave by TMA, which needs the most room. Columns gain nothing from a wide
+ * subtile. */
+static tw_finishing finishing_of(const tw_job *job, const tw_ring *ring, const prefetched *ahead, int vector,
+                                 bool is_partial) {
     tw_finishing made = {.by_tma = is_partial || stores_by_tma(job, vector)};
     made.by_columns = !made.by_tma && stores_columns(job);
     const int bytes = is_partial ? SUM_BYTES : (int)tw_max(widest_output(job), 2), n = ring->most_columns;
     made.subtile_n = (int)tw_min(n & -n, WIDEST_SWIZZLE / bytes / (made.by_columns ? 2 : 1));
     made.staging_bytes = (made.by_tma ? 2 : 1) * WARP_ROWS * made.subtile_n * bytes;
-    made.row_inputs = ahead->row_count, made.matrix_inputs = ahead->matrix > 0, made.other_inputs = ahead->others;
+    made.row_inputs = ahead->row_count, made.matrix_inputs = ahead->matrix > 0,
+    made.other_inputs = ahead->others;
     return made;
 }
 
-static int stages_start(const tw_finishing *finishing) { return STAGING_START + CONSUMER_WARPS * finishing->staging_bytes; }
+static int stages_start(const tw_finishing *finishing) {
+    return STAGING_START + CONSUMER_WARPS * finishing->staging_bytes;
+}
 
 /* The registers that are left for the sums and the prefetched matrix. */
 static int data_registers(const tw_job *job, const prefetched *ahead, int n) {
@@ -79,7 +84,8 @@ static bool choose_multicast(tw_search *search, int64_t down, int64_t across, tw
                                     1 + (across >= 2 && of_b <= 2) + (across >= 4 && of_b == 1));
     TW_REQUIRE(search, of_a != 3 && of_b != 3 && of_a * of_b <= 4,
                "a.multicast and b.multicast must be 1, 2 or 4, and so must their product");
-    TW_REQUIRE(search, of_a * of_b == 1 || of_a * of_b <= search->chip->max_cluster, "a cluster has at most %d blocks", search->chip->max_cluster);
+    TW_REQUIRE(search, of_a * of_b == 1 || of_a * of_b <= search->chip->max_cluster,
+               "a cluster has at most %d blocks", search->chip->max_cluster);
     if (of_a * of_b > 1) *ring = tw_ring_of(search->job, &search->made);
     for (int slot = TW_A; slot <= TW_B; slot++) {
         const tw_boxes *box = &ring->boxes[slot];
@@ -147,7 +153,8 @@ static bool decide(tw_search *search) {
     search->is_spare = !job->window_rank && !ring.promotes && !is_usual(made, &ring);
     const int64_t least_tiles = job->batches * down * across;
     if (TW_IS_HOPELESS(search, tw_least_seconds(search, &ring, least_tiles)) ||
-        !tw_choose_split(search, least_tiles, ring.steps, search->chip->processors) || !tw_infer_out_vector(search, MOST_OUT_VECTOR))
+        !tw_choose_split(search, least_tiles, ring.steps, search->chip->processors) ||
+        !tw_infer_out_vector(search, MOST_OUT_VECTOR))
         return false;
     const tw_finishing finishing = finishing_of(job, &ring, &ahead, made->out_vector, made->split > 1);
     const int room = search->chip->shared_per_block - stages_start(&finishing);
@@ -160,7 +167,8 @@ static bool decide(tw_search *search) {
     TW_REQUIRE(search, made->split == 1 || ring.widths == 1 || n % tw_max(16, (int64_t)8 * tall) == 0,
                "a split needs n to be a multiple of 16, and of 8 for each block that multicasts b");
     tw_infer_band(search, m * tall, n * wide, tw_usable_processors(search->chip, wide * tall) / wide / tall);
-    search->seconds = tw_specialized_seconds(search, &ring, job->batches * tw_round_up(down, tall) * tw_round_up(across, wide), finishing);
+    search->seconds = tw_specialized_seconds(
+        search, &ring, job->batches * tw_round_up(down, tall) * tw_round_up(across, wide), finishing);
     return true;
 }
 
@@ -188,8 +196,9 @@ static void configure(const tw_chip *chip, tw_job *job, const tw_blueprint *blue
     const int spare = data_registers(job, &ahead, ring.most_columns) - ring.registers;
     const int subtile_registers = WARP_ROWS * cols / WARP_THREADS / 2; /* two elements in each */
     TW_DEFINE(&pass->text, SPECIALIZED_CONTRACT, .WIDTHS = ring.widths, .SUBTILE_N = cols,
-              .STAGING_BYTES = finishing.staging_bytes, .STORES_BY_TMA = finishing.by_tma, .STORES_COLUMNS = finishing.by_columns,
-              .PREFETCHED_ROWS = (int64_t)ahead.rows, .PREFETCHED_SLOT = ahead.matrix,
+              .STAGING_BYTES = finishing.staging_bytes, .STORES_BY_TMA = finishing.by_tma,
+              .STORES_COLUMNS = finishing.by_columns, .PREFETCHED_ROWS = (int64_t)ahead.rows,
+              .PREFETCHED_SLOT = ahead.matrix,
               .EARLY_SUBTILES = ahead.matrix ? tw_max(0, spare / subtile_registers) : 0);
 }
 

@@ -35,7 +35,9 @@ static void add_operand(const tw_search *search, int slot, origin from, demand *
     const double stores = supply->loader != TW_PLAIN_LOADS ? 0
                           : from.side != supply->major     ? elements / cost->scattering /* one by one */
                                                            : loads;
-    const double read_rate = made->tile == TW_MMA ? cost->mma_read_rate : slot == TW_A ? cost->fma_a_read_rate : cost->fma_b_read_rate;
+    const double read_rate = made->tile == TW_MMA ? cost->mma_read_rate
+                             : slot == TW_A       ? cost->fma_a_read_rate
+                                                  : cost->fma_b_read_rate;
     step->shared += read / read_rate + fmax(bytes / SHARED_RATE, stores) + loads;
 
     /* In a convolution each k that a thread loads is split into digits, and each pixel checked. */
@@ -65,19 +67,24 @@ static double step_clocks(const tw_search *search, const origin from[2], double 
     /* A few warps cannot hide each other's waits, and a short step cannot hide memory's. */
     const double warps = together * made->warps_m * made->warps_n;
     const double spilling = made->tile == TW_FMA && is_tight ? cost->spilling : 1;
-    const double issuing = (math * (made->tile == TW_MMA ? cost->mma_price : cost->fma_price) * spilling + step.issued) * fmax(1, SCHEDULERS / warps);
+    const double issuing =
+        (math * (made->tile == TW_MMA ? cost->mma_price : cost->fma_price) * spilling + step.issued) *
+        fmax(1, SCHEDULERS / warps);
     const double lead = (double)tw_max(tw_min(made->of[TW_A].stages, made->of[TW_B].stages) - 1, 1);
-    const double busy = combined(issuing, step.shared, step.fetched) * (1 + cost->few_warps / warps) + cost->barrier / together;
+    const double busy = combined(issuing, step.shared, step.fetched) * (1 + cost->few_warps / warps) +
+                        cost->barrier / together;
     /* A block on its own stands still while it stores what it has loaded. */
     const bool is_plain = made->of[TW_A].loader == TW_PLAIN_LOADS || made->of[TW_B].loader == TW_PLAIN_LOADS;
-    return combined(busy * (is_plain && together == 1 ? cost->plain_alone : 1), cost->latency / lead / together, 0);
+    return combined(busy * (is_plain && together == 1 ? cost->plain_alone : 1),
+                    cost->latency / lead / together, 0);
 }
 
 /* The 3-norm of the busiest processor's time, and memory's for the operands and `stored` more bytes. */
 static double seconds_of(const tw_search *search, double clocks, double stored) {
     const tw_tiled_costs *cost = &search->chip->costs->tiled;
     const double bytes = tw_view_bytes(search->job, TW_A) + tw_view_bytes(search->job, TW_B) + stored;
-    const double computing = clocks / search->chip->clock_hz, memory = bytes / (cost->bandwidth_share * search->chip->bytes_per_second);
+    const double computing = clocks / search->chip->clock_hz,
+                 memory = bytes / (cost->bandwidth_share * search->chip->bytes_per_second);
     return 1e-6 * cost->launch_us + cbrt(computing * computing * computing + memory * memory * memory);
 }
 
@@ -86,8 +93,11 @@ double tw_least_tiled_seconds(const tw_search *search) {
     const tw_job *job = search->job;
     const tw_blueprint *made = &search->made;
     const tw_tiled_costs *cost = &chip->costs->tiled;
-    const double terms = (double)job->batches * (double)tw_round_up(job->m, made->m) * (double)tw_round_up(job->n, made->n) * (double)job->k;
-    const double price = chip->is_cpu ? 1 : made->tile == TW_MMA ? cost->mma_price : cost->fma_price * fmin(cost->spilling, 1);
+    const double terms = (double)job->batches * (double)tw_round_up(job->m, made->m) *
+                         (double)tw_round_up(job->n, made->n) * (double)job->k;
+    const double price = chip->is_cpu           ? 1
+                         : made->tile == TW_MMA ? cost->mma_price
+                                                : cost->fma_price * fmin(cost->spilling, 1);
     return seconds_of(search, price * terms / tw_tiled_rate(chip, job, made) / chip->processors, 0);
 }
 
@@ -103,11 +113,14 @@ double tw_tiled_seconds(const tw_search *search, const origin from[2], int64_t t
     const double turns = (double)blocks + (blocks > resident && blocks % resident ? cost->last_wave : 0);
 
     /* Near the limit on registers, the compiler cannot keep operands and sums in different banks. */
-    const bool is_tight = registers > 0.9 * fmin(chip->registers_per_thread, (double)chip->registers_per_processor / resident / threads_of(chip, made));
+    const bool is_tight =
+        registers > 0.9 * fmin(chip->registers_per_thread,
+                               (double)chip->registers_per_processor / resident / threads_of(chip, made));
     const double steps = (double)tw_ceil_div(tw_ceil_div(job->k, made->k), made->split);
     const double stores = (double)made->m * made->n / made->out_vector;
     /* Other blocks hide the waits at a block's end, but not the time in which each store issues. */
-    const double ends = (cost->ending + cost->storing * stores / threads_of(chip, made)) / together + cost->store_issue * stores;
+    const double ends = (cost->ending + cost->storing * stores / threads_of(chip, made)) / together +
+                        cost->store_issue * stores;
     const double block = fmax(steps * step_clocks(search, from, together, is_tight) + ends, cost->starting);
 
     const double stored =

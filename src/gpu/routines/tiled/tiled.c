@@ -80,7 +80,8 @@ static int registers_of(const tw_chip *chip, const tw_job *job, const tw_bluepri
         count += place * (from[slot].side == TW_K_MAJOR ? loads : 1);
         if (from[slot].converts) count += from[slot].is_decoded ? DECODER + DECODED_LOAD * loads : CONVERTER;
         const int address = made->tile == TW_MMA ? 2 : 0; /* FMA's fragments leave room for it */
-        if (made->of[slot].loader == TW_PLAIN_LOADS) count += loads * (address + load_words(&made->of[slot], from[slot]));
+        if (made->of[slot].loader == TW_PLAIN_LOADS)
+            count += loads * (address + load_words(&made->of[slot], from[slot]));
     }
     return count;
 }
