@@ -52,6 +52,8 @@ static bool decide(tw_search *search, const forms *jobs) {
     /* The fastest come first, so that the others can be given up early. */
     const int routine =
         TW_INFER(search, routine, TW_ROUTINES - 1 - tw_next_index(&search->odometer, TW_ROUTINES));
+    TW_REQUIRE(search, routine == TW_DIRECT || !tw_has_gaps(jobs->plain.problem),
+               "the %s routine takes a data gradient in phases", tw_routine_name(routine));
     const int swap = TW_CHOOSE_BELOW(search, swap, 1 + jobs->can_swap);
     TW_REQUIRE(search, !swap || jobs->can_swap, "swap=1 needs a problem whose rows are evenly spaced");
     if (jobs->plain.window_rank) TW_CHOOSE_BELOW(search, fold, 1 + jobs->can_fold);

@@ -47,19 +47,9 @@ static int broken_thread_limit(const gpu_step *self) {
     return lowest;
 }
 
-/* Only the direct routine knows of gaps, so a problem that has them forces it. */
-static tw_status force_direct(const char *keys, tw_text *forced) {
-    tw_blueprint given;
-    TW_TRY(tw_parse_blueprint(keys, &given));
-    if (given.routine != TW_UNSET && given.routine != TW_DIRECT)
-        return tw_fail(TW_ERR_BLUEPRINT, "the %s routine takes a data gradient in phases",
-                       tw_routine_name(given.routine));
-    return tw_text_status(tw_print(forced, "%s%s", given.routine == TW_UNSET ? "routine=direct " : "", keys));
-}
-
 /* A kernel's own limit on threads is known only once it is compiled. If no blueprint keeps within it, the
  * launch decides, since some drivers run larger blocks than they admit to. */
-static tw_status prepare(tw_device *device, const tw_problem *problem, const char *keys, tw_step **step) {
+tw_status tw_gpu_prepare(tw_device *device, const tw_problem *problem, const char *keys, tw_step **step) {
     tw_chip chip = ((tw_gpu *)device)->chip;
     gpu_step *made;
     TW_TRY(make_step(device, &chip, problem, keys, &made));
@@ -74,15 +64,6 @@ static tw_status prepare(tw_device *device, const tw_problem *problem, const cha
     }
     *step = &made->step;
     return TW_OK;
-}
-
-tw_status tw_gpu_prepare(tw_device *device, const tw_problem *problem, const char *keys, tw_step **step) {
-    if (!tw_has_gaps(problem)) return prepare(device, problem, keys, step);
-    tw_text forced = {0};
-    tw_status status = force_direct(keys, &forced);
-    if (status == TW_OK) status = prepare(device, problem, forced.data, step);
-    free(forced.data);
-    return status;
 }
 
 typedef struct variation {
