@@ -1,4 +1,4 @@
-/* out = epilogue(A), where A may come in parts to be added in order. This one kernel
+/* out = epilogue(A), where A may come in slices to be added in order. This one kernel
  * repacks operands, applies prologues and adds up a split-K product. A block is THREADS / LANES rows of LANES
  * vectors, REPEATS times. */
 #include "elementwise_contract.h"
@@ -9,7 +9,7 @@
 ELEMENTWISE_CONTRACT(CHECK_DEFINED)
 enum { ROWS = THREADS / LANES };
 
-#if SPLITS
+#if WRITES_PARTS
 #include "parts.h"
 #define finish_run finish_in_parts
 #endif
@@ -29,7 +29,7 @@ FN void read_columns(const problem *p, int batch, int row, int col, sum values[A
     }
 }
 
-FN void read_run(const problem *p, const GLOBAL u8 *part, int batch, int row, int col, sum *values) {
+FN void read_run(const problem *p, const GLOBAL u8 *slice_data, int batch, int row, int col, sum *values) {
     const place line = row_place(p, SLOT_A, A_FORM, row);
     UNROLLED(vector, OUT_VECTOR / A_VECTOR) {
         const int first = col + vector * A_VECTOR;
@@ -43,23 +43,23 @@ FN void read_run(const problem *p, const GLOBAL u8 *part, int batch, int row, in
         const i64 offset = batch_offset(p, SLOT_A, batch) + line.offset + at.offset;
         u32 words[WORDS(A_TYPE, A_VECTOR)] = {0};
         if (first < p->shape->n && is_in_image(p, SLOT_A, line, at))
-            load_global(words, part + offset * TYPE_BYTES(A_TYPE), A_VECTOR * TYPE_BYTES(A_TYPE));
+            load_global(words, slice_data + offset * TYPE_BYTES(A_TYPE), A_VECTOR * TYPE_BYTES(A_TYPE));
         UNROLLED(e, A_VECTOR) values[vector * A_VECTOR + e] = decode_sum(A_TYPE, get_code(words, A_TYPE, e));
     }
 }
 
-/* Parts are read several at a time, so that their latencies overlap. */
-FN void add_later_parts(const problem *p, elementwise_arguments a, int batch, int row, int col, sum *sums) {
-    enum { AT_ONCE = OUT_VECTOR == 1 ? 32 : 8 };
-    const GLOBAL u8 *part = p->data[SLOT_A];
-    for (int first = 1; first < (int)a.parts; first += AT_ONCE) {
+/* Slices are read several at a time, so that their latencies overlap. */
+FN void add_later_slices(const problem *p, elementwise_arguments a, int batch, int row, int col, sum *sums) {
+    enum { AT_ONCE = OUT_VECTOR == 1 ? 32 : A_VECTOR < OUT_VECTOR ? 4 : 8 };
+    const GLOBAL u8 *slice_data = p->data[SLOT_A];
+    for (int first = 1; first < (int)a.slices; first += AT_ONCE) {
         sum values[AT_ONCE][OUT_VECTOR] = {{0}};
         UNROLLED(i, AT_ONCE) {
-            part += a.part_stride * TYPE_BYTES(A_TYPE);
-            if (first + i < (int)a.parts) read_run(p, part, batch, row, col, values[i]);
+            slice_data += a.slice_stride * TYPE_BYTES(A_TYPE);
+            if (first + i < (int)a.slices) read_run(p, slice_data, batch, row, col, values[i]);
         }
         UNROLLED(i, AT_ONCE) {
-            if (first + i < (int)a.parts)
+            if (first + i < (int)a.slices)
                 UNROLLED(e, OUT_VECTOR) sums[e] = add_sums(sums[e], values[i][e]);
         }
     }
@@ -72,11 +72,11 @@ KERNEL(THREADS, 2) elementwise(PROBLEM_PARAMETERS, UNIFORM elementwise_arguments
     start_pass(p);
 
     sum sums[REPEATS][OUT_VECTOR] = {{0}};
-    UNROLLED(run, A_PARTS ? REPEATS / A_ROWS : 0) {
+    UNROLLED(run, SLICES ? REPEATS / A_ROWS : 0) {
         const int i = run * A_ROWS, row = smaller(at.row + own_row(i), shape.m - A_ROWS);
         if (A_ROWS > 1) read_columns(p, at.batch, row, col, sums + i);
         if (A_ROWS == 1) read_run(p, p->data[SLOT_A], at.batch, row, col, sums[i]);
-        if (A_PARTS > 1) add_later_parts(p, own, at.batch, row, col, sums[i]);
+        if (SLICES > 1) add_later_slices(p, own, at.batch, row, col, sums[i]);
     }
     UNROLLED(i, REPEATS) finish_run(p, at.batch, at.row + own_row(i), col, sums[i]);
     end_pass(p);

@@ -39,6 +39,8 @@ PROBLEMS = {
     "f64": matmul("f64", m=2048, n=2048),
     "fp8": matmul("e4m3", "e5m2"),
     "int8": matmul("u8", "i8"),
+    "split": matmul("f32", precision="split"),
+    "no-terms": matmul("f16", k=0, bias=BIAS),
     "int32": matmul("i32", m=512, n=512),
     "decode": matmul("bf16", m=4),
     "deep": matmul("f16", m=128, n=128, k=131072),

@@ -10,6 +10,7 @@
     X(NUMBER, LEFT)         /* the slot of the operand on wgmma's side of WGMMA_M rows */                    \
     X(CODE, A_BOXES) X(CODE, B_BOXES) /* each is the initializer of a tma_operand (loader_tma.h) */          \
     X(NUMBER, OPERAND_PARTS) /* each operand is the sum of this many: see parts.h */                         \
+    X(NUMBER, PARTS_REVERSED) /* LEFT is the caller's b. Parts meet in one order, whichever it is */         \
     X(NUMBER, HAS_FILTERS)  /* a convolution has several, along its first batch axis */                      \
     X(NUMBER, GATHERS)      /* the left operand is tf32 and not k-major: see loop_gathering.h */             \
     X(NUMBER, DEQUANTIZES)  /* B is quantized records: see loop_dequantizing.h */                            \

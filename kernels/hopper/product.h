@@ -93,9 +93,11 @@ FN void multiply_parts(accumulator sums[SUMS], u32 stage, portion own, int repea
  * have bits for them. */
 FN void multiply_stage(accumulator sums[SUMS], u32 stage, portion own, int repeat, int adds) {
     UNROLLED(turn, OPERAND_PARTS) {
-        UNROLLED(left, OPERAND_PARTS - turn)
-            multiply_parts(sums, stage, own, repeat, left, OPERAND_PARTS - 1 - turn - left,
-                           adds | turn | left);
+        UNROLLED(i, OPERAND_PARTS - turn) {
+            const int other = OPERAND_PARTS - 1 - turn - i;
+            multiply_parts(sums, stage, own, repeat, PARTS_REVERSED ? other : i, PARTS_REVERSED ? i : other,
+                           adds | turn | i);
+        }
     }
 }
 

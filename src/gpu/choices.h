@@ -11,7 +11,7 @@ typedef struct tw_search {
     tw_job reshaped;      /* where a routine may keep the job in another shape, for `job` to point to */
     tw_blueprint forced, made;
     double seconds; /* the routine's estimate for its own kernel */
-    bool is_spare;  /* defaults keep to few kernels, and this is not one of them */
+    bool is_spare;  /* defaults keep to a few sound kernels, and this is not one of them */
     double bound;   /* a candidate that takes longer than this would not be listed */
     tw_odometer odometer;
 } tw_search;

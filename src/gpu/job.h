@@ -34,9 +34,9 @@ typedef struct tw_job {
     tw_expr exprs[TW_FIRST_INPUT];
     bool is_transposed[TW_FIRST_INPUT]; /* its expression's `row` and `col` have changed places */
     bool is_padded[TW_FIRST_INPUT];     /* its stride-1 runs go on with zeros to a multiple of 16 bytes */
-    bool splits;                        /* a copy writes each f32 as parts: see kernels/parts.h */
+    bool writes_parts;                  /* a copy writes each f32 as parts: see kernels/parts.h */
     tw_type sum_type;
-    int64_t parts, part_stride; /* A is the sum of this many views, this many elements apart */
+    int64_t slices, slice_stride; /* A is the sum of this many views, this many elements apart */
     tw_view views[TW_MAX_SLOTS];
     tw_location locations[TW_MAX_SLOTS];
 } tw_job;

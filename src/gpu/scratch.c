@@ -124,7 +124,7 @@ static void read_copy(tw_job *product, int slot, copied_axis axes[2][TW_AXES], t
     product->views[slot].scheme = written->scheme;
     product->is_padded[slot] = true;
     product->exprs[slot].count = 0;
-    if (copy->exprs[TW_OUT].count == 0 && !copy->splits &&
+    if (copy->exprs[TW_OUT].count == 0 && !copy->writes_parts &&
         tw_storage_type(copy->views[TW_A].type) == tw_storage_type(written->type))
         copy_codes(copy);
 }
@@ -182,7 +182,7 @@ void tw_repack(tw_job *product, int slot, const tw_supply *supply, int64_t *used
     }
     start_copy(product, slot, supply->major, axes, copy);
     output_to_scratch(copy, type, aligned_pitch(tw_copied_line(supply, copy->n), type), used);
-    copy->splits = tw_parts(supply) > 1;
+    copy->writes_parts = tw_parts(supply) > 1;
     read_copy(product, slot, axes, copy);
 }
 
@@ -285,7 +285,7 @@ double tw_partial_bytes(const tw_job *job, int parts) {
 
 void tw_add_up(tw_job *job, const tw_view *first, int parts) {
     job->views[TW_A] = *first;
-    job->parts = parts;
+    job->slices = parts;
     job->views[TW_B].type = TW_NONE;
     job->is_padded[TW_A] = false;
     job->window_rank = 0;
@@ -302,7 +302,7 @@ void tw_split(tw_job *product, int parts, int64_t idle_channels, int64_t *used, 
     product->batch_axes[axis] = parts;
     product->batches *= parts;
     product->exprs[TW_OUT].count = product->exprs[TW_OUT2].count = 0;
-    reduce->part_stride =
+    reduce->slice_stride =
         output_to_scratch(product, product->sum_type, aligned_pitch(product->n, product->sum_type), used) /
         parts;
     tw_add_up(reduce, &product->views[TW_OUT], parts);

@@ -60,6 +60,16 @@ def test_it_is_as_accurate_as_exact(hopper, rng, scales, signs):
     assert split <= exact
 
 
+def test_the_bits_do_not_depend_on_which_operand_is_on_the_left(hopper, rng):
+    case = product(*operands(rng, 64, 64, 256, "f32"), "f32", precision="split", batch_invariant=True)
+    forms = [
+        f"routine={routine} swap={swap} m=64 n=64" for routine in ("specialized", "skinny") for swap in (0, 1)
+    ]
+    first, *others = (case.run(hopper, form)["out"] for form in forms)
+    for other in others:
+        assert_same(other, first)
+
+
 def test_infinities_and_nans_go_where_they_do_with_exact(hopper):
     values = np.array([0, 1, -3, 1 + 2.0**-20, 2.0**-99, np.finfo(np.float32).max, np.inf, -np.inf, np.nan])
     a, b = np.zeros((len(values), 128)), np.zeros((128, len(values)))

@@ -49,7 +49,7 @@ static double copied_pixels(const tw_job *job) {
 }
 
 static bool decide(tw_search *search, const forms *jobs) {
-    /* The fastest come first, so that the others can be given up early. */
+    /* From the last to `tiled`, which is mostly the slowest, and can then be given up early. */
     const int routine =
         TW_INFER(search, routine, TW_ROUTINES - 1 - tw_next_index(&search->odometer, TW_ROUTINES));
     TW_REQUIRE(search, routine == TW_DIRECT || !tw_has_gaps(jobs->plain.problem),
@@ -58,8 +58,9 @@ static bool decide(tw_search *search, const forms *jobs) {
     TW_REQUIRE(search, !swap || jobs->can_swap, "swap=1 needs a problem whose rows are evenly spaced");
     if (jobs->plain.window_rank) TW_CHOOSE_BELOW(search, fold, 1 + jobs->can_fold);
     const bool folds = search->made.fold == 1;
-    TW_REQUIRE(search, !folds || jobs->can_fold,
-               "fold=1 needs an ungrouped convolution of a few channels, with neighbouring taps");
+    TW_REQUIRE(
+        search, !folds || jobs->can_fold,
+        "fold=1 needs an ungrouped convolution of a few channels, with neighbouring taps, or a channels-first weight gradient of one tap");
     TW_REQUIRE(search, folds == jobs->can_fold || !jobs->plain.problem->batch_invariant,
                "batch_invariant needs fold=1 here, whatever the batch");
     search->job = swap || folds ? &jobs->other : &jobs->plain;

@@ -20,13 +20,13 @@ static void transpose(tw_job *job) {
 /* With `runs_beside`, it needs nothing of the pass before. */
 static void add_pass(const tw_chip *chip, tw_job *job, bool runs_beside, tw_passes *passes) {
     const bool is_copy = job->is_padded[TW_OUT];
-    /* Many parts are most of the traffic, so they are read as they lie. */
-    if (!is_copy && job->parts <= 4 && tw_fast_side(job, TW_OUT) == TW_ROWS) transpose(job);
+    /* Many slices are most of the traffic, so they are read as they lie. */
+    if (!is_copy && job->slices <= 4 && tw_fast_side(job, TW_OUT) == TW_ROWS) transpose(job);
     int64_t vector = 16 / tw_bytes(job->views[TW_OUT].type);
     for (int i = 0; is_copy && i < TW_AXES; i++) vector = tw_gcd(vector, job->views[TW_OUT].row[i]);
     for (int slot = TW_OUT; !is_copy && slot <= tw_last_output(job); slot++)
         vector = tw_min(vector, tw_widest_vector(job, slot, TW_COLS));
-    /* A small sum of many parts waits on latency, and wants all the threads that it can get. */
+    /* A small sum of many slices waits on latency, and wants all the threads that it can get. */
     const double elements = (double)job->batches * (double)job->m * (double)job->n;
     if (!is_copy) vector = tw_min(vector, elements >= 1024.0 * chip->processors ? 4 : 1);
 
@@ -37,7 +37,7 @@ static void add_pass(const tw_chip *chip, tw_job *job, bool runs_beside, tw_pass
     const int rows =
         turns && is_plain ? (int)tw_min(tw_widest_vector(job, TW_A, TW_ROWS), MOST_HELD / vector) : 1;
     const int threads = chip->max_threads >= 256 ? 256 : chip->max_threads >= 32 ? 32 : 1;
-    const int64_t vectors = tw_ceil_div(job->splits ? tw_round_up(job->n, PART_UNIT) : job->n, vector);
+    const int64_t vectors = tw_ceil_div(job->writes_parts ? tw_round_up(job->n, PART_UNIT) : job->n, vector);
     const int64_t wanted = turns || vectors <= 8 ? 4 : 32;
     const int lanes = (int)tw_min(threads, vectors == 1 ? 1 : job->m < 8 ? threads : wanted);
     const int repeats = (int)tw_max(is_copy && job->m >= 8 ? 4 : 1, rows);
@@ -46,8 +46,8 @@ static void add_pass(const tw_chip *chip, tw_job *job, bool runs_beside, tw_pass
     tw_open_pass(pass, "elementwise", job, (int)vector);
     TW_DEFINE(&pass->text, ELEMENTWISE_CONTRACT, .THREADS = threads, .LANES = lanes, .REPEATS = repeats,
               .A_VECTOR = tw_min(vector, tw_widest_vector(job, TW_A, TW_COLS)), .A_ROWS = rows,
-              .SPLITS = job->splits, .A_PARTS = tw_min(job->parts, 2));
-    const elementwise_arguments own = {job->parts, job->part_stride};
+              .WRITES_PARTS = job->writes_parts, .SLICES = tw_min(job->slices, 2));
+    const elementwise_arguments own = {job->slices, job->slice_stride};
     TW_PASS_ARGUMENTS(pass, own);
     pass->geometry.runs_beside = runs_beside;
     pass->shape.blocks[0] = tw_schedule_tiles(pass, job, threads / lanes * repeats, lanes * (int)vector, 1);

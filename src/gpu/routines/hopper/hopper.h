@@ -65,6 +65,10 @@ static inline int tw_left_slot(const tw_blueprint *blueprint) {
     return blueprint->routine == TW_SKINNY ? TW_B : TW_A;
 }
 
+/* Whether it is a 16-bit linear layer, swapped in `specialized`, so that a tile's width may be any multiple
+ * of 8. */
+bool tw_has_tokens_along_n(const tw_job *job, const tw_blueprint *blueprint);
+
 /* Decides the tile's kind, and each operand's type, major and repacking. */
 bool tw_decide_operands(tw_search *search);
 /* The largest power of two, up to a cache line, that divides the bytes between a view's lines. */

@@ -28,12 +28,16 @@ static int fast_bytes(const tw_blueprint *blueprint, int slot) {
            element_bytes(blueprint);
 }
 
-/* A swapped product has its tokens along n, in any number. So that few kernels are compiled, one then serves
- * several widths, if a narrower tile only loads fewer lines of one box. */
-static bool has_widths(const tw_job *job, const tw_blueprint *blueprint) {
+bool tw_has_tokens_along_n(const tw_job *job, const tw_blueprint *blueprint) {
     return blueprint->routine == TW_SPECIALIZED && blueprint->swap && blueprint->warps_n == 1 &&
            tw_fast_side(job, TW_OUT) == TW_ROWS && element_bytes(blueprint) == 2 &&
-           tw_parts(&blueprint->of[TW_B]) == 1 && blueprint->of[TW_B].major == TW_K_MAJOR &&
+           tw_parts(&blueprint->of[TW_B]) == 1 && blueprint->of[TW_B].major == TW_K_MAJOR;
+}
+
+/* Tokens come in any number. So that few kernels are compiled, one serves several widths, if a narrower tile
+ * only loads fewer lines of one box. */
+static bool has_widths(const tw_job *job, const tw_blueprint *blueprint) {
+    return tw_has_tokens_along_n(job, blueprint) &&
            fast_bytes(blueprint, TW_B) == blueprint->of[TW_B].swizzle;
 }
 

@@ -125,10 +125,7 @@ static bool choose_tile(tw_search *search) {
     made->cluster = 1;
     const int least = WARP_ROWS * made->warps_m;
     TW_CHOOSE(search, m, least, abreast > 1 ? 3 * least : 2 * least);
-    const bool is_fine = made->swap && abreast == 1 && made->of[TW_B].major == TW_K_MAJOR &&
-                         tw_bytes(made->of[TW_B].type) == 2 && tw_parts(&made->of[TW_B]) == 1 &&
-                         tw_fast_side(search->job, TW_OUT) == TW_ROWS;
-    choose_width(search, is_fine ? WIDTH_STEP : 16 * abreast);
+    choose_width(search, tw_has_tokens_along_n(search->job, made) ? WIDTH_STEP : 16 * abreast);
     return true;
 }
 
@@ -150,7 +147,8 @@ static bool decide(tw_search *search) {
                             : m * (ring.most_columns - ring.columns) / (WARP_THREADS * ring.warps);
     TW_REQUIRE(search, ring.registers <= registers + spilled,
                "the sums take %d registers a thread, and there are %d for them", ring.registers, registers);
-    search->is_spare = !job->window_rank && !ring.promotes && !is_usual(made, &ring);
+    const bool may_spill = ahead.matrix && registers - ring.registers < 2 * MATRIX_REGISTERS;
+    search->is_spare = may_spill || (!job->window_rank && !ring.promotes && !is_usual(made, &ring));
     const int64_t least_tiles = job->batches * down * across;
     if (TW_IS_HOPELESS(search, tw_least_seconds(search, &ring, least_tiles)) ||
         !tw_choose_split(search, least_tiles, ring.steps, search->chip->processors) ||

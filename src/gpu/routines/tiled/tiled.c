@@ -69,7 +69,14 @@ static int load_words(const tw_supply *supply, origin from) { return (supply->ve
 /* An estimate: sums, two fragments of each operand, each row's place, and loads on their way. */
 static int registers_of(const tw_chip *chip, const tw_job *job, const tw_blueprint *made,
                         const origin from[2]) {
-    enum { BOOKKEEPING = 24, EXACT_SUM = 6, CONVERTER = 16, DECODER = 32, DECODED_LOAD = 24 };
+    enum {
+        BOOKKEEPING = 24,
+        EXACT_SUM = 6,
+        CONVERTER = 16,
+        BYTE_CONVERTER = 40,
+        DECODER = 32,
+        DECODED_LOAD = 24
+    };
     const int rows = made->m / made->warps_m, cols = made->n / made->warps_n;
     const int words = tw_bytes(job->sum_type) / 4;
     int count = BOOKKEEPING +
@@ -78,16 +85,23 @@ static int registers_of(const tw_chip *chip, const tw_job *job, const tw_bluepri
     for (int slot = TW_A; slot <= TW_B; slot++) {
         const int loads = loads_of(chip, made, slot), place = 2 + (slot == TW_A ? job->window_rank : 0);
         count += place * (from[slot].side == TW_K_MAJOR ? loads : 1);
-        if (from[slot].converts) count += from[slot].is_decoded ? DECODER + DECODED_LOAD * loads : CONVERTER;
-        const int address = made->tile == TW_MMA ? 2 : 0; /* FMA's fragments leave room for it */
+        if (from[slot].converts)
+            count += from[slot].is_decoded       ? DECODER + DECODED_LOAD * loads
+                     : made->of[slot].vector > 8 ? BYTE_CONVERTER
+                                                 : CONVERTER;
+        const int address = made->tile == TW_MMA ? 4 : 0; /* FMA's fragments leave room for it */
         if (made->of[slot].loader == TW_PLAIN_LOADS)
             count += loads * (address + load_words(&made->of[slot], from[slot]));
     }
     return count;
 }
 
+/* Plain loads are in flight through a whole step, and then the compiler needs some room to spare. */
 static int resident_blocks(const tw_chip *chip, const tw_job *job, const tw_blueprint *made, int registers) {
-    return tw_resident_blocks(chip, threads_of(chip, made), registers, shared_bytes(job, made));
+    enum { SPARE = 20 };
+    const bool is_plain = made->of[TW_A].loader == TW_PLAIN_LOADS || made->of[TW_B].loader == TW_PLAIN_LOADS;
+    return tw_resident_blocks(chip, threads_of(chip, made), registers + (is_plain ? SPARE : 0),
+                              shared_bytes(job, made));
 }
 
 /* ---- Choices ---- */
