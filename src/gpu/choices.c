@@ -13,11 +13,16 @@ static int invariant_split(const tw_search *search) {
     return split;
 }
 
+bool tw_check_cluster(tw_search *search, int blocks) {
+    TW_REQUIRE(search, blocks == 1 || blocks <= search->chip->max_cluster, "a cluster has at most %d blocks",
+               search->chip->max_cluster);
+    return true;
+}
+
 bool tw_choose_split(tw_search *search, int64_t tiles, int64_t steps, int64_t slots) {
     const tw_job *job = search->job;
     const int cluster = search->made.cluster;
-    TW_REQUIRE(search, cluster == 1 || cluster <= search->chip->max_cluster,
-               "a cluster has at most %d blocks", search->chip->max_cluster);
+    if (!tw_check_cluster(search, cluster)) return false;
     int splits[5] = {cluster}, count = 1;
     for (int waves = 1; waves < (int)TW_COUNT(splits) && tiles < 2 * slots; waves++) {
         const int64_t split = tw_min(tw_min(waves * slots / tiles, steps / 2), 1024) / cluster * cluster;
@@ -79,6 +84,10 @@ void tw_infer_band(tw_search *search, int rows, int cols, int64_t slots) {
     const int64_t square = llround(sqrt((double)slots * cols / rows));
     const int64_t bands = tw_max(1, down / tw_max(tw_max(square, 1), slots / across));
     TW_INFER(search, band, across == 1 ? 1 : tw_ceil_div(down, bands));
+}
+
+double tw_overlapped(double computing, double memory) {
+    return cbrt(computing * computing * computing + memory * memory * memory);
 }
 
 int tw_resident_blocks(const tw_chip *chip, int threads, int registers, int shared_bytes) {

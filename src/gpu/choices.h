@@ -16,11 +16,14 @@ typedef struct tw_search {
     tw_odometer odometer;
 } tw_search;
 
+static inline bool tw_is_power_of_two(int x) { return x > 0 && (x & (x - 1)) == 0; }
+
 /* A choice that is no field of the blueprint. */
 static inline int tw_next_option(tw_search *search, const int *options, int count) {
     return options[tw_next_index(&search->odometer, count)];
 }
 
+bool tw_check_cluster(tw_search *search, int blocks);
 /* Chooses `split`, once `cluster` is set: enough slices of the `steps` for `tiles` to fill whole waves of
  * `slots` blocks. */
 bool tw_choose_split(tw_search *search, int64_t tiles, int64_t steps, int64_t slots);
@@ -33,6 +36,9 @@ bool tw_infer_loader(tw_search *search, int slot, int element_bytes, const char 
 bool tw_infer_out_vector(tw_search *search, int most);
 /* Infers `band` for a wave of `slots` tiles of `rows` by `cols`, so that it reads the least of A and B. */
 void tw_infer_band(tw_search *search, int rows, int cols, int64_t slots);
+
+/* The time of work whose arithmetic and traffic overlap: their 3-norm. */
+double tw_overlapped(double computing, double memory);
 
 /* The blocks that one processor runs at once, if each thread has about that many registers. */
 int tw_resident_blocks(const tw_chip *chip, int threads, int registers, int shared_bytes);

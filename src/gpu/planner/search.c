@@ -15,7 +15,6 @@ typedef struct forms {
     tw_job plain, other;
     bool can_swap, can_fold;
     int64_t folded_bytes;
-    double folding_price;
     double copy_budget; /* the scratch that copies of the operands may take by default */
 } forms;
 
@@ -24,9 +23,9 @@ static double copy_budget(const tw_job *job) {
     return 3 * (tw_distinct_bytes(job, TW_A) + tw_distinct_bytes(job, TW_B)) + TW_MOST_PARTIAL_BYTES;
 }
 
-static void make_forms(const tw_chip *chip, const tw_problem *problem, forms *made) {
+static void make_forms(tw_search *search, const tw_problem *problem, forms *made) {
     tw_make_job(problem, &made->plain);
-    made->folded_bytes = 0, made->folding_price = 0;
+    made->folded_bytes = 0;
     made->copy_budget = copy_budget(&made->plain);
     made->other = made->plain;
     made->can_fold = tw_can_fold(&made->plain);
@@ -34,8 +33,8 @@ static void make_forms(const tw_chip *chip, const tw_problem *problem, forms *ma
     tw_job copies[2];
     const int count = made->can_fold ? tw_fold(&made->other, &made->folded_bytes, copies) : 0;
     for (int slot = TW_A; slot < count; slot++)
-        made->folding_price +=
-            tw_copy_price(chip, &made->plain, slot, slot == TW_A ? (double)made->folded_bytes : 0);
+        search->folding_price +=
+            tw_copy_price(search->chip, &made->plain, slot, slot == TW_A ? (double)made->folded_bytes : 0);
 }
 
 /* A copy of the images has a row for each pixel, and for any padding that is folded in. */
@@ -127,8 +126,7 @@ tw_status tw_find_candidates(const tw_chip *chip, const tw_problem *problem, con
     TW_TRY(tw_parse_blueprint(keys, &search.forced));
     TW_TRY(tw_parse_blueprint("", &blank));
     forms jobs;
-    make_forms(chip, problem, &jobs);
-    search.folding_price = jobs.folding_price;
+    make_forms(&search, problem, &jobs);
     tw_shortlist shortlist = {best, sizeof *best, .most = most};
     do {
         search.made = blank;

@@ -74,5 +74,5 @@ double tw_few_rows_seconds(const tw_search *search, const tw_job *job, const few
 
     const double idle = 1 - (double)(tiles * made->split) / (blocks * chip->processors);
     const double memory = memory_seconds(search, job, block, idle);
-    return launch + cbrt(computing * computing * computing + memory * memory * memory);
+    return launch + tw_overlapped(computing, memory);
 }

@@ -9,8 +9,6 @@
 enum { MOST_ROWS = 16, MOST_COLS = 1024, VECTOR_BYTES = 16, USUAL_THREADS = 128 };
 enum { MOST_PRODUCTS = 2048 }; /* of a thread in a step, which are all unrolled */
 
-static bool is_power_of_two(int x) { return x > 0 && (x & (x - 1)) == 0; }
-
 /* ---- What a block takes ---- */
 
 /* Whether 32 bytes of low bits lie together along k, and never past the end of a row. */
@@ -164,10 +162,10 @@ static bool check_sizes(tw_search *search, b_vector vector) {
     const tw_blueprint *made = &search->made;
     const int threads = made->warps_n * search->chip->plane_size, cols = thread_cols(vector, made->run);
     const int lanes = made->n / cols, least = least_lanes(vector), most = most_lanes(vector, threads, cols);
-    TW_REQUIRE(search, is_power_of_two(made->warps_n) && threads <= search->chip->max_threads,
+    TW_REQUIRE(search, tw_is_power_of_two(made->warps_n) && threads <= search->chip->max_threads,
                "warps_n=%d must be a power of two, within the device's %d threads a block", made->warps_n,
                search->chip->max_threads);
-    TW_REQUIRE(search, made->n % cols == 0 && is_power_of_two(lanes) && lanes >= least && lanes <= most,
+    TW_REQUIRE(search, made->n % cols == 0 && tw_is_power_of_two(lanes) && lanes >= least && lanes <= most,
                "n=%d must be a thread's %d columns times a power of two from %d to %d", made->n, cols, least,
                most);
     TW_REQUIRE(search, !vector.along_k || made->k % vector.size == 0,

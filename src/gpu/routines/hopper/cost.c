@@ -23,8 +23,6 @@ static double combined(const double *limits, size_t count) {
     return sqrt(sqrt(sqrt(sum)));
 }
 
-static double cubic_norm(double a, double b) { return cbrt(a * a * a + b * b * b); }
-
 /* What one stage asks of a block's TMA unit, in clocks, and of its shared memory and of L2, in bytes. */
 typedef struct traffic {
     double issued, received, fetched;
@@ -189,7 +187,7 @@ static double seconds_of(const tw_search *search, const tw_ring *ring, const wor
                            fmin(1, search->made.of[TW_A].stages / steps);
     const double computing =
         clocks / (cost->clock_share * (1 + cost->idle_boost * idle) * search->chip->clock_hz) + filling;
-    return cubic_norm(computing, memory);
+    return tw_overlapped(computing, memory);
 }
 
 double tw_least_seconds(const tw_search *search, const tw_ring *ring, int64_t tiles) {
@@ -209,8 +207,8 @@ double tw_least_seconds(const tw_search *search, const tw_ring *ring, int64_t ti
     const double launch = 1e-6 * (is_skinny ? fmin(cost->skinny.launch_us, cost->skinny.shared_launch_us)
                                             : cost->specialized.launch_us);
     const double split =
-        cubic_norm(waves * product, memory) + (is_skinny ? 0 : 1e-6 * chip->costs->detour.sum_us);
-    return launch + fmin(cubic_norm(ceil(waves) * product, memory), waves < 2 ? split : INFINITY);
+        tw_overlapped(waves * product, memory) + (is_skinny ? 0 : 1e-6 * chip->costs->detour.sum_us);
+    return launch + fmin(tw_overlapped(ceil(waves) * product, memory), waves < 2 ? split : INFINITY);
 }
 
 double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int64_t tiles,

@@ -84,8 +84,7 @@ static bool choose_multicast(tw_search *search, int64_t down, int64_t across, tw
                                     1 + (across >= 2 && of_b <= 2) + (across >= 4 && of_b == 1));
     TW_REQUIRE(search, of_a != 3 && of_b != 3 && of_a * of_b <= 4,
                "a.multicast and b.multicast must be 1, 2 or 4, and so must their product");
-    TW_REQUIRE(search, of_a * of_b == 1 || of_a * of_b <= search->chip->max_cluster,
-               "a cluster has at most %d blocks", search->chip->max_cluster);
+    if (!tw_check_cluster(search, of_a * of_b)) return false;
     if (of_a * of_b > 1) *ring = tw_ring_of(search->job, &search->made);
     for (int slot = TW_A; slot <= TW_B; slot++) {
         const tw_boxes *box = &ring->boxes[slot];

@@ -85,7 +85,7 @@ static double seconds_of(const tw_search *search, double clocks, double stored) 
     const double bytes = tw_view_bytes(search->job, TW_A) + tw_view_bytes(search->job, TW_B) + stored;
     const double computing = clocks / search->chip->clock_hz,
                  memory = bytes / (cost->bandwidth_share * search->chip->bytes_per_second);
-    return 1e-6 * cost->launch_us + cbrt(computing * computing * computing + memory * memory * memory);
+    return 1e-6 * cost->launch_us + tw_overlapped(computing, memory);
 }
 
 double tw_least_tiled_seconds(const tw_search *search) {

@@ -13,8 +13,6 @@ enum {
 };
 static const double LONGEST_OVERLAPPED_SECONDS = 10e-6;
 
-static bool is_power_of_two(int x) { return (x & (x - 1)) == 0; }
-
 static double multiply_adds(const tw_job *job) {
     return (double)job->batches * (double)job->m * (double)job->n * (double)job->k;
 }
@@ -218,8 +216,8 @@ static bool choose_sizes(tw_search *search, const origin from[2]) {
     const int size = tw_bytes(made->of[TW_A].type);
     const bool is_mma = made->tile == TW_MMA;
     TW_REQUIRE(search,
-               is_power_of_two(m) && is_power_of_two(n) && is_power_of_two(k) && is_power_of_two(warps_m) &&
-                   is_power_of_two(warps_n),
+               tw_is_power_of_two(m) && tw_is_power_of_two(n) && tw_is_power_of_two(k) &&
+                   tw_is_power_of_two(warps_m) && tw_is_power_of_two(warps_n),
                "m=%d, n=%d, k=%d, warps_m=%d and warps_n=%d must be powers of two", m, n, k, warps_m,
                warps_n);
     TW_REQUIRE(search, m >= LEAST_SIDE * warps_m && n >= LEAST_SIDE * warps_n,
@@ -258,7 +256,7 @@ static bool infer_stages(tw_search *search, int slot) {
     const int deepest = supply->loader == TW_PLAIN_LOADS ? 2 : made->k * size >= 128 ? 3 : 4;
     TW_INFER(search, of[slot].stages,
              tw_max(1, tw_min(deepest, search->chip->shared_per_block * 7 / 8 / step_bytes)));
-    TW_REQUIRE(search, swizzle == 0 || (swizzle >= 32 && is_power_of_two(swizzle)),
+    TW_REQUIRE(search, swizzle == 0 || (swizzle >= 32 && tw_is_power_of_two(swizzle)),
                "%s.swizzle=%d must be 0, 32, 64 or 128", name, swizzle);
     TW_REQUIRE(search, swizzle <= line, "%s.swizzle=%d is wider than a stage's lines of %d bytes", name,
                swizzle, line);
