@@ -1,24 +1,27 @@
-"""Seeded samples for the cost models, of what a census lacks: other types, epilogues, few channels."""
+"""Seeded samples for the cost models, of what a census lacks: types, epilogues, odd sides, few channels."""
 
 import random
 
 from .census import LAYOUTS, PASSES, Row, conv_row, cost, log_uniform
 
-PRODUCTS, CONVOLUTIONS = 64, 36
+PRODUCTS, CONVOLUTIONS = 110, 36
 EPILOGUES = ("acc + bias", "gelu(acc + bias)", "acc + bias + residual", "silu(acc) * residual")
 # The operands' type, the output's, and whether there is an epilogue.
 KINDS = (
     [("f16", "f16", True)] * 3
-    + [(x, x, False) for x in ("bf16", "f32", "f64")]
+    + [(x, x, False) for x in ("bf16", "bf16", "bf16", "f32", "f32", "f64")]
     + [("tf32", "f32", False), ("i8", "i32", False)]
 )
-LEAST_FLOPS, MOST_FLOPS, MOST_ELEMENTS = 5e7, 6e10, 1 << 26
+UNITS = (1, 8, 16, 16)  # of a side: some rows do not start at multiples of 16 bytes
+LONGEST = (1 << 17, 1 << 15, 1 << 13)
+MOST_FLOPS, LEAST_ELEMENTS, MOST_ELEMENTS = 6e10, 1 << 18, 1 << 26
 
 
 def product(generator: random.Random, place: int) -> Row:
     operands, out, is_fused = KINDS[place % len(KINDS)]
-    batch = 1 if generator.random() < 0.75 else log_uniform(generator, 4, 4096)
-    m, n, k = (16 * log_uniform(generator, 1, most) for most in (8192, 512, 256))
+    batch = 1 if generator.random() < 0.6 else log_uniform(generator, 4, 16384)
+    units = (generator.choice(UNITS) for _ in range(3))
+    m, n, k = (x * log_uniform(generator, 1, most // x) for x, most in zip(units, LONGEST, strict=True))
     layout = "nt" if operands == "i8" else generator.choice(("nt", "nn", "tn"))
     sides = {"batch": batch, "m": m, "n": n, "k": k}
     return {
@@ -54,6 +57,6 @@ def variety(seed: int) -> list[Row]:
         while len(rows) < drawn + count:
             row = draw(generator, len(rows))
             flops, elements = (int(row.get("batch", 1)) * x for x in cost(row))
-            if LEAST_FLOPS < flops < MOST_FLOPS and elements < MOST_ELEMENTS:
+            if flops < MOST_FLOPS and LEAST_ELEMENTS < elements < MOST_ELEMENTS:
                 rows.append(row | {"group": draw.__name__})
     return rows

@@ -38,9 +38,10 @@ static void add_pass(const tw_chip *chip, tw_job *job, bool runs_beside, tw_pass
         turns && is_plain ? (int)tw_min(tw_widest_vector(job, TW_A, TW_ROWS), MOST_HELD / vector) : 1;
     const int threads = chip->max_threads >= 256 ? 256 : chip->max_threads >= 32 ? 32 : 1;
     const int64_t vectors = tw_ceil_div(job->writes_parts ? tw_round_up(job->n, PART_UNIT) : job->n, vector);
-    const int64_t wanted = turns || vectors <= 8 ? 4 : 32;
+    const int64_t wanted = turns || vectors <= 4 ? 4 : vectors <= 8 ? 8 : 32;
     const int lanes = (int)tw_min(threads, vectors == 1 ? 1 : job->m < 8 ? threads : wanted);
-    const int repeats = (int)tw_max(is_copy && job->m >= 8 ? 4 : 1, rows);
+    const int sweeps = (int)tw_ceil_div(job->m, threads / lanes);
+    const int repeats = (int)tw_max(!is_copy || sweeps == 1 ? 1 : sweeps == 2 ? 2 : 4, rows);
 
     tw_pass *pass = &passes->at[passes->count++];
     tw_open_pass(pass, "elementwise", job, (int)vector);
