@@ -12,6 +12,7 @@
     X(NUMBER, OPERAND_PARTS) /* each operand is the sum of this many: see parts.h */                         \
     X(NUMBER, PARTS_REVERSED) /* LEFT is the caller's b. Parts meet in one order, whichever it is */         \
     X(NUMBER, HAS_FILTERS)  /* a convolution has several, along its first batch axis */                      \
+    X(NUMBER, HAS_PHASES)   /* its batch is a data gradient's phases: see src/gpu/phases.h */                \
     X(NUMBER, GATHERS)      /* the left operand is tf32 and not k-major: see loop_gathering.h */             \
     X(NUMBER, DEQUANTIZES)  /* B is quantized records: see loop_dequantizing.h */                            \
     X(NUMBER, PROMOTES)     /* each stage's product is added up in f32: see loop_promoting.h */              \
@@ -41,12 +42,22 @@ typedef struct pipeline_arguments {
     i32 part_pitch[2];       /* by slot: elements from one of its OPERAND_PARTS to the next */
     i32 multicast[2];        /* by slot: the blocks of a cluster that load an operand's tile together */
     u32 streamed_slots;      /* a bit for each view that L2 should not try to keep */
+    i32 leads[3];            /* with HAS_PHASES, along each axis */
 } pipeline_arguments;
+
+enum { MOST_PHASES = 8 };
+
+typedef struct phase {
+    u32 taps; /* a bit for each that reaches it */
+    i32 steps;
+} phase;
 
 typedef struct specialized_arguments {
     pipeline_arguments pipeline;
-    i32 width;         /* of a tile */
-    i32 peer_lines[2]; /* by slot: the lines of a box that each multicasting block loads */
+    i32 width;                  /* of a tile */
+    i32 peer_lines[2];          /* by slot: the lines of a box that each multicasting block loads */
+    i32 phase_count, tap_steps; /* these and the next are for HAS_PHASES */
+    phase phases[MOST_PHASES];
 } specialized_arguments;
 
 enum { MOST_WIDTHS = 4, WIDTH_STEP = 8, COLUMN_RUN = 4 };

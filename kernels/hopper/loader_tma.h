@@ -15,9 +15,10 @@ typedef struct tma_operand {
 typedef struct tma_source {
     const tensor_map *map;
     u32 streamed_slots;
-    int part_pitch; /* along the map's first axis */
-    int blocks;     /* a mask of their ranks, or 0 for a block on its own */
-    int first_line; /* of this block's part */
+    int part_pitch;   /* along the map's first axis */
+    const i32 *leads; /* with HAS_PHASES */
+    int blocks;       /* a mask of their ranks, or 0 for a block on its own */
+    int first_line;   /* of this block's part */
 } tma_source;
 
 FN u64 cache_policy(u32 streamed_slots, int slot) {
@@ -45,6 +46,7 @@ FN void load_image_box(const problem *p, tma_operand of, tma_source from, u32 to
         const window *w = &p->shape->windows[i];
         at[i + 1] = w->start + pixel[i + 1] * (of.k_is_filter ? w->m_step : w->k_step);
         tap[i] = filter[i + 1] * (of.k_is_filter ? w->k_step : w->m_step);
+        if (HAS_PHASES) tap[i] = quotient(from.leads[i] + tap[i], p->shape->batch_axes[i]);
     }
     at[WINDOW_RANK + 1] = pixel[4];
     load_patches(to, from.map, WINDOW_RANK + 2, at, tap, barrier, from.blocks, KEEP_NORMALLY);

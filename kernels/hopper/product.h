@@ -72,7 +72,7 @@ FN void load_stage(const problem *p, ring *r, const pipeline_arguments *given, c
 }
 
 FN tma_source lone_source(const pipeline_arguments *given, int slot, const tensor_map *map) {
-    const tma_source made = {map, given->streamed_slots, given->part_pitch[slot]};
+    const tma_source made = {map, given->streamed_slots, given->part_pitch[slot], given->leads};
     return made;
 }
 

@@ -11,8 +11,9 @@ enum { TEAMS = CONSUMER_WARPS / TILE_WARPS, PING_PONG = TEAMS == 2, PRODUCER_WAR
 FN int tile_width(const specialized_arguments *given) { return WIDTHS > 1 ? given->width : BLOCK_N; }
 
 typedef struct tile_walk {
-    u32 first, stride, rank; /* the cluster's first rectangle, the step to its next, and this block's rank */
+    u32 index, stride, rank; /* the cluster's rectangle, the step to its next, and this block's rank */
     int row, col;            /* of this block's tile in the rectangle */
+    int phase, turn;         /* a block takes each phase of a tile in a turn of its own */
 } tile_walk;
 
 FN tile_walk start_walk(const specialized_arguments *given, const ring *r) {
@@ -23,11 +24,21 @@ FN tile_walk start_walk(const specialized_arguments *given, const ring *r) {
     return made;
 }
 
-FN tile own_tile(const problem *p, const specialized_arguments *given, tile_walk w, u32 index) {
-    tile at = tile_at(p, index, BLOCK_M * given->pipeline.multicast[SLOT_B],
+FN void walk_on(const specialized_arguments *given, tile_walk *w) {
+    w->turn++;
+    if (!HAS_PHASES || ++w->phase == given->phase_count) w->phase = 0, w->index += w->stride;
+}
+
+FN tile own_tile(const problem *p, const specialized_arguments *given, tile_walk w) {
+    tile at = tile_at(p, w.index, BLOCK_M * given->pipeline.multicast[SLOT_B],
                       tile_width(given) * given->pipeline.multicast[SLOT_A]);
-    at.row += w.row, at.col += w.col;
+    at.batch += w.phase, at.row += w.row, at.col += w.col;
     return at;
+}
+
+FN slice own_slice(const problem *p, const specialized_arguments *given, tile at) {
+    const slice of_phase = {0, given->phases[HAS_PHASES ? at.batch : 0].steps};
+    return HAS_PHASES ? of_phase : slice_of(p, at, 0);
 }
 
 FN tma_source source_of(const specialized_arguments *given, int slot, const tensor_map *map, u32 rank) {
@@ -43,15 +54,19 @@ FN tma_source source_of(const specialized_arguments *given, int slot, const tens
 
 FN void produce(const problem *p, const specialized_arguments *given, ring *r, const tensor_map *a,
                 const tensor_map *b) {
-    const tile_walk w = start_walk(given, r);
+    tile_walk w = start_walk(given, r);
     const tma_source from[2] = {source_of(given, SLOT_A, a, w.rank), source_of(given, SLOT_B, b, w.rank)};
-    for (u32 index = w.first; index < (u32)p->shape->tiles; index += w.stride) {
-        tile at = own_tile(p, given, w, index);
-        const slice part = slice_of(p, at, 0);
+    for (; w.index < (u32)p->shape->tiles; walk_on(given, &w)) {
+        tile at = own_tile(p, given, w);
+        const slice part = own_slice(p, given, at);
         /* A tile that only fills its cluster loads what another does, since TMA is slow past the edge. */
         at.row = at.row < p->shape->m ? at.row : 0, at.col = at.col < p->shape->n ? at.col : 0;
-        if (index == w.first) start_pass(p); /* last, so that finding the tile overlaps the wait */
-        ROLLED(step, part.steps) load_stage(p, r, &given->pipeline, from, at, part.first + step);
+        if (w.turn == 0) start_pass(p); /* last, so that finding the tile overlaps the wait */
+        /* A phase skips the steps of the others' taps. */
+        const int run = HAS_PHASES ? given->tap_steps : part.steps;
+        u32 runs = HAS_PHASES ? given->phases[at.batch].taps : 1;
+        for (int first = part.first; runs; runs >>= 1, first += run)
+            ROLLED(step, runs & 1 ? run : 0) load_stage(p, r, &given->pipeline, from, at, first + step);
     }
 }
 
@@ -72,12 +87,10 @@ FN void multiply_tile(const problem *p, ring *r, accumulator sums[REPEATS][SUMS]
 FN void consume(const problem *p, const specialized_arguments *given, ring *r, staging *s, int warp) {
     const int team = warp / TILE_WARPS;
     const portion own = portion_of(warp, COLUMNS);
-    int turn = 0;
-    const tile_walk w = start_walk(given, r);
-    for (u32 index = w.first; index < (u32)p->shape->tiles; index += w.stride, turn++) {
-        const tile at = own_tile(p, given, w, index);
-        const slice part = slice_of(p, at, 0);
-        if (turn % TEAMS != team) {
+    for (tile_walk w = start_walk(given, r); w.index < (u32)p->shape->tiles; walk_on(given, &w)) {
+        const tile at = own_tile(p, given, w);
+        const slice part = own_slice(p, given, at);
+        if (w.turn % TEAMS != team) {
             skip_stages(r, part.steps);
             continue;
         }
@@ -88,7 +101,7 @@ FN void consume(const problem *p, const specialized_arguments *given, ring *r, s
 
         accumulator sums[REPEATS][SUMS];
         /* The parity is such that the first team does not wait for its first turn. */
-        if (PING_PONG) barrier_wait(turn_barrier(r, team), (turn / TEAMS ^ team ^ 1) & 1);
+        if (PING_PONG) barrier_wait(turn_barrier(r, team), (w.turn / TEAMS ^ team ^ 1) & 1);
             /* A wgmma's width is part of the instruction, so each width has a main loop. */
 #define MULTIPLY(steps)                                                                                      \
     multiply_tile(p, r, sums, at, portion_of(warp, COLUMNS - steps * WIDTH_STEP), part, team)

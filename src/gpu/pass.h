@@ -23,7 +23,7 @@ typedef struct tw_pass {
     uint64_t buffers, scalars; /* a bit for each slot that is passed as one */
     tw_location locations[TW_MAX_SLOTS];
     size_t own_size;
-    _Alignas(8) char own[64]; /* the routine's own arguments: see TW_PASS_ARGUMENTS() */
+    _Alignas(8) char own[128]; /* the routine's own arguments: see TW_PASS_ARGUMENTS() */
     int map_count;
     tw_mapped maps[TW_FIRST_INPUT];
 } tw_pass;

@@ -6,6 +6,7 @@
 #include "core/types.h"
 #include "elementwise_contract.h"
 #include "expr/expr.h"
+#include "gpu/phases.h"
 
 static int64_t saturated_product(int64_t a, int64_t b) {
     return (double)a * (double)b > 0x1p56 ? 1ll << 56 : a * b;
@@ -211,6 +212,7 @@ static bool has_runs_of_pixels(const tw_job *job) {
 
 bool tw_can_fold(const tw_job *job) {
     if (!job->window_rank || job->batches > 1 || job->k == 0) return false;
+    if (tw_has_gaps(job->problem)) return tw_can_fold_phases(job);
     if (!tw_k_is_filter(job) && job->problem->batch_invariant) return false; /* its idle rows need a split */
     return has_few_channels(job) || has_runs_of_pixels(job);
 }
@@ -268,8 +270,12 @@ static int fold_taps(tw_job *product, int64_t *used, tw_job copies[2]) {
 }
 
 int tw_fold(tw_job *product, int64_t *used, tw_job copies[2]) {
-    if (has_few_channels(product)) return fold_taps(product, used, copies);
-    fold_pixels(product);
+    if (tw_has_gaps(product->problem))
+        tw_fold_phases(product);
+    else if (has_few_channels(product))
+        return fold_taps(product, used, copies);
+    else
+        fold_pixels(product);
     return 0;
 }
 

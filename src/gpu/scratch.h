@@ -17,7 +17,7 @@ double tw_repacked_bytes(const tw_job *job, int slot, const tw_supply *supply);
 /* Folding restates a convolution whose runs in memory are too short to load well, and returns how many copies
  * that takes. With a few channels, it copies the image with its padding along x, and any filter, so that a
  * whole row of taps is one aligned run of channels. In a channels-first weight gradient of one tap, it makes
- * each image's pixels one run, where they lie. */
+ * each image's pixels one run, where they lie. For windows with gaps, see phases.h. */
 bool tw_can_fold(const tw_job *job);
 int tw_fold(tw_job *product, int64_t *used, tw_job copies[2]);
 

@@ -181,6 +181,37 @@ def test_phases_that_share_a_problem(device, rng, layout):
     case.check(device, "routine=specialized" if layout is CHANNELS_LAST else None)
 
 
+@pytest.mark.parametrize("layout", [CHANNELS_LAST, PACKED], ids=["last", "first"])
+@pytest.mark.parametrize(
+    "layer, kind, keys",
+    [
+        (Layer(3, 40, 72, (12, 14), 3, 2, 1), "bf16", "m=64 n=32 ping_pong=1 b.multicast=2"),
+        (Layer(2, 48, 24, (10, 6), 4, 2, 1), "f16", "m=128 n=32 ping_pong=0 a.multicast=2"),
+        (Layer(2, 16, 32, (9, 8), (5, 3), (3, 2), ((0, 3), (4, 1)), (2, 1)), "f16", ""),
+        (Layer(2, 16, 32, (6, 5), (2, 3), (2, 1), (0, 2), (3, 2)), "bf16", ""),
+        (Layer(2, 24, 16, (2, 2), 3, 2, 1), "bf16", ""),
+        (Layer(2, 24, 16, (160,), 16, 8, 4), "f16", ""),
+        (Layer(1, 8, 16, (4, 6, 8), 3, 2, 1), "f16", ""),
+        (Layer(2, 16, 32, (8, 6), 3, 2, 1), "i8", ""),
+    ],
+    ids=str,
+)
+def test_one_block_takes_all_the_phases(device, rng, layer, kind, keys, layout):
+    case = layer.case(rng, "backward_data", kind, (layout,) * 3)
+    assert case.explain(device, f"fold=1 {keys}").blueprint.count("routine=") == 1
+    case.check(device, f"fold=1 {keys}")
+
+
+def test_folded_phases_read_their_own_inputs_and_weights(device, rng):
+    layer = Layer(5, 16, 32, (24, 20), 3, 2, 1)
+    out = place(small_integers(rng, (5, 16, 24, 20), "f16"), PACKED)
+    case = layer.case(
+        rng, "backward_data", "f16", out=out, c=out, epilogue="acc - c", epilogue_oracle=lambda acc: acc - out
+    )
+    case.arguments[1][3, 2, 1, 1] = case.wants["out"][:, 2, ::2, ::2] = np.nan
+    case.check(device, "fold=1 m=64 ping_pong=1")
+
+
 @pytest.mark.parametrize("routine", ["specialized", "skinny", "tiled"])
 @pytest.mark.parametrize("size", [(8, 9), (7, 7)], ids=str)
 def test_folded_pixels(device, rng, size, routine):

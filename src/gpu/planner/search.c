@@ -47,26 +47,38 @@ static double copied_pixels(const tw_job *job) {
     return pixels;
 }
 
+/* A broadcast, overlapping or very thin operand can have a copy many times its own size. */
+static bool is_over_budget(const tw_search *search, const forms *jobs) {
+    double bytes = search->made.fold == 1 ? (double)jobs->folded_bytes : 0;
+    for (int slot = TW_A; slot <= TW_B; slot++)
+        if (search->made.of[slot].repack == 1)
+            bytes += tw_repacked_bytes(search->job, slot, &search->made.of[slot]);
+    return bytes > jobs->copy_budget;
+}
+
 static bool decide(tw_search *search, const forms *jobs) {
     /* From the last to `tiled`, which is mostly the slowest, and can then be given up early. */
     const int routine =
         TW_INFER(search, routine, TW_ROUTINES - 1 - tw_next_index(&search->odometer, TW_ROUTINES));
-    TW_REQUIRE(search, routine == TW_DIRECT || !tw_has_gaps(jobs->plain.problem),
-               "the %s routine takes a data gradient in phases", tw_routine_name(routine));
+
     const int swap = TW_CHOOSE_BELOW(search, swap, 1 + jobs->can_swap);
     TW_REQUIRE(search, !swap || jobs->can_swap, "swap=1 needs a problem whose rows are evenly spaced");
     if (jobs->plain.window_rank) TW_CHOOSE_BELOW(search, fold, 1 + jobs->can_fold);
     const bool folds = search->made.fold == 1;
     TW_REQUIRE(
         search, !folds || jobs->can_fold,
-        "fold=1 needs an ungrouped convolution of a few channels, with neighbouring taps, or a channels-first weight gradient of one tap");
+        "fold=1 needs an ungrouped convolution of a few channels, with neighbouring taps, a channels-first weight gradient of one tap, or a data gradient with a few phases of one size");
     TW_REQUIRE(search, folds == jobs->can_fold || !jobs->plain.problem->batch_invariant,
                "batch_invariant needs fold=1 here, whatever the batch");
+    const bool has_gaps = tw_has_gaps(jobs->plain.problem);
+    TW_REQUIRE(search, !has_gaps || routine == (folds ? TW_SPECIALIZED : TW_DIRECT),
+               "the %s routine takes a data gradient in phases", tw_routine_name(routine));
     search->job = swap || folds ? &jobs->other : &jobs->plain;
     if (!tw_routines[routine]->decide(search)) return false;
     const bool copies_a = folds || search->made.of[TW_A].repack == 1;
     TW_REQUIRE(search, !copies_a || copied_pixels(&jobs->plain) <= LONGEST_SIDE,
                "fold=1 and a.repack=1 copy at most %d pixels", LONGEST_SIDE);
+    TW_REQUIRE(search, !has_gaps || !is_over_budget(search, jobs), "its phases may need less scratch apart");
     const char *ignored = tw_ignored_key(&search->forced, &search->made);
     TW_REQUIRE(search, !ignored, "the %s routine cannot take that value of %s", tw_routine_name(routine),
                ignored);
@@ -78,15 +90,6 @@ static bool expands_weights(const tw_search *search) {
     const tw_view *views = search->job->problem->views;
     const int weights = views[TW_B].scheme.order ? TW_B : TW_A;
     return views[weights].scheme.order && search->made.of[weights ^ search->made.swap].repack == 1;
-}
-
-/* A broadcast, overlapping or very thin operand can have a copy many times its own size. */
-static bool is_over_budget(const tw_search *search, const forms *jobs) {
-    double bytes = search->made.fold == 1 ? (double)jobs->folded_bytes : 0;
-    for (int slot = TW_A; slot <= TW_B; slot++)
-        if (search->made.of[slot].repack == 1)
-            bytes += tw_repacked_bytes(search->job, slot, &search->made.of[slot]);
-    return bytes > jobs->copy_budget;
 }
 
 /* Each kind of tile rounds its sums in its own way, and the direct routine has an order of its own. So

@@ -248,14 +248,18 @@ static tw_status lower_pass(tw_lowering *lowering, bool is_whole) {
     return status;
 }
 
-/* Phases read dy once each, and share the lines of dx. Small groups have too little work to hide that. */
+/* Phases read dy once each, and share the lines of dx. Only those of ungrouped patches that lie side by side
+ * are better apart, since they become columns. */
 static bool tries_whole(const tw_lowering *lowering) {
     const int pass = lowering->args->conv->pass;
-    bool has_stride = false;
-    for (int i = 0; i < lowering->arrays[TW_A].rank - 2; i++)
-        has_stride |= lowering->geometry.axes[i].stride > 1;
-    return (pass == TW_CONV_TRANSPOSED || pass == TW_CONV_BACKWARD_DATA) && has_stride &&
-           lowering->geometry.groups > 1 && lowering->call->device->ops->takes_gaps;
+    bool has_stride = false, cuts_patches = lowering->geometry.groups == 1;
+    for (int i = 0; i < lowering->arrays[TW_A].rank - 2; i++) {
+        const tw_conv_axis axis = lowering->geometry.axes[i];
+        has_stride |= axis.stride > 1;
+        cuts_patches &= axis.stride == lowering->arrays[TW_B].shape[2 + i] && axis.padding == 0;
+    }
+    return (pass == TW_CONV_TRANSPOSED || pass == TW_CONV_BACKWARD_DATA) && has_stride && !cuts_patches &&
+           lowering->call->device->ops->takes_gaps;
 }
 
 tw_status tw_conv_lower(tw_lowering *lowering) {

@@ -42,7 +42,7 @@ pipeline_arguments tw_configure_ring(const tw_chip *chip, const tw_job *job, con
               .TILE_WARPS = ring->warps, .ABREAST = ring->abreast, .LEFT = ring->left,
               .A_BOXES = operand_code(job, &of[TW_A], ring, TW_A),
               .B_BOXES = operand_code(job, &of[TW_B], ring, TW_B), .HAS_FILTERS = tw_has_filters(job),
-              .OPERAND_PARTS = tw_parts(left),
+              .HAS_PHASES = tw_phase_count(job) > 1, .OPERAND_PARTS = tw_parts(left),
               .PARTS_REVERSED = tw_parts(left) > 1 && (ring->left ^ blueprint->swap) == TW_B,
               .GATHERS = ring->gathers, .OUT_ALONG_M = tw_fast_side(job, TW_OUT) == TW_ROWS,
               .DEQUANTIZES = ring->record_bytes > 0, .PROMOTES = ring->promotes,
@@ -52,6 +52,7 @@ pipeline_arguments tw_configure_ring(const tw_chip *chip, const tw_job *job, con
     pipeline_arguments own = {.stages = of[TW_A].stages,
                               .stage_bytes = ring->stage_bytes,
                               .streamed_slots = streamed_slots(chip, job, blueprint)};
+    for (int i = 0; i < job->window_rank; i++) own.leads[i] = tw_phase_lead(job, i);
     for (int slot = TW_A; slot <= TW_B; slot++) {
         const tw_boxes *box = &ring->boxes[slot];
         own.loaded_bytes += tw_parts(&of[slot]) * box->count * box->filled_lines * box->width;

@@ -234,18 +234,18 @@ double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int6
     const double elements = made->m * made->n, epilogue = cost->setup + elements / 128 * element;
 
     /* A large input is asked for as the tile's product starts. */
-    const double ready = fmax(work.product, has_large_input(search) ? cost->input_latency : 0);
+    const double turns = work.waves * tw_phase_count(job), product = work.product / tw_phase_count(job);
+    const double ready = fmax(product, has_large_input(search) ? cost->input_latency : 0);
 
     /* Without ping-pong all blocks store at once, and wait for whatever their staging buffers do not hold. */
     const double buffered = CONSUMER_WARPS * finishing.staging_bytes;
     const double turn = ready + cost->lone_epilogue * epilogue,
                  burst = fmax(0, elements * bytes - buffered) * work.busy / cost->store_rate;
-    const double clocks = made->ping_pong
-                              ? turn + (work.waves - 1) * fmax(work.product + cost->turn, turn / 2)
-                              : work.waves * (ready + epilogue + burst);
+    const double clocks = made->ping_pong ? turn + (turns - 1) * fmax(product + cost->turn, turn / 2)
+                                          : turns * (ready + epilogue + burst);
     /* Finding a tile and asking for it take time however small it is. */
     const double walking =
-        (made->ping_pong ? cost->ping_pong_walk : cost->walk) * work.waves / search->chip->clock_hz;
+        (made->ping_pong ? cost->ping_pong_walk : cost->walk) * turns / search->chip->clock_hz;
     return 1e-6 * (cost->launch_us + cost->peer_us * (cluster - 1)) +
            fmax(seconds_of(search, ring, &work, clocks), walking);
 }

@@ -1,5 +1,6 @@
 /* What Hopper's two routines share: operands that TMA brings into a ring, and wgmma multiplies. */
 #pragma once
+#include "gpu/phases.h"
 #include "gpu/routines/routine.h"
 #include "hopper/contract.h"
 

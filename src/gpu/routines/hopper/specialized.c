@@ -169,6 +169,16 @@ static bool decide(tw_search *search) {
     return true;
 }
 
+static void list_phases(const tw_job *job, int step_k, specialized_arguments *own) {
+    _Static_assert((int)MOST_PHASES == TW_MOST_FOLDED_PHASES, "the kernel has room for all");
+    own->phase_count = tw_phase_count(job);
+    own->tap_steps = (int32_t)tw_ceil_div(job->k_axes[0], step_k);
+    for (int i = 0; i < own->phase_count; i++) {
+        const uint32_t taps = tw_phase_taps(job, i);
+        own->phases[i] = (phase){taps, __builtin_popcount(taps) * own->tap_steps};
+    }
+}
+
 static void configure(const tw_chip *chip, tw_job *job, const tw_blueprint *blueprint, tw_passes *passes) {
     tw_pass *pass = tw_list_product(chip, job, blueprint, passes);
     tw_open_pass(pass, "hopper/specialized", job, blueprint->out_vector);
@@ -176,6 +186,7 @@ static void configure(const tw_chip *chip, tw_job *job, const tw_blueprint *blue
     specialized_arguments own = {tw_configure_ring(chip, job, blueprint, &ring, pass), .width = blueprint->n};
     for (int slot = TW_A; slot <= TW_B; slot++)
         own.peer_lines[slot] = ring.boxes[slot].lines / ring.boxes[slot].peers;
+    if (tw_phase_count(job) > 1) list_phases(job, blueprint->k, &own);
     TW_PASS_ARGUMENTS(pass, own);
     const int wide = blueprint->of[TW_A].multicast, tall = blueprint->of[TW_B].multicast;
     const int64_t tiles =
