@@ -24,7 +24,7 @@ def random_gguf(kind: str, n: int, k: int, device: torch.device) -> tw.Quantized
     for at in halves:
         scales = (torch.rand(len(blocks), 1, device=device) + 1) * (8e-3 if at == 2 else 1e-3)
         blocks[:, at : at + 2] = scales.half().view(torch.uint8)
-    return tw.repack(tw.from_gguf(blocks.flatten(), kind, (n, k)))
+    return tw.from_gguf(blocks.flatten(), kind, (n, k))
 
 
 def random_fp8_blocks(format: str, n: int, k: int, device: torch.device) -> tw.Quantized:
@@ -50,8 +50,10 @@ class QuantizedCase(Case):
         self.quantized = {x: self.random_matrix(row[x], sides[x]) for x in sides if row[x] not in DTYPES}
 
     def random_matrix(self, format: str, rows: int) -> tw.Quantized:
-        if format in GGUF:
-            return random_gguf(format, rows, self.depth, self.device)
+        kind, *order = format.split()
+        if kind in GGUF:
+            blocks = random_gguf(kind, rows, self.depth, self.device)
+            return tw.quantize(blocks, format) if order else tw.repack(blocks)
         if format.startswith("fp8-block"):
             return random_fp8_blocks(format, rows, self.depth, self.device)
         return tw.quantize(torch.randn(rows, self.depth, dtype=torch.bfloat16, device=self.device), format)

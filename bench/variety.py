@@ -4,7 +4,8 @@ import random
 
 from .census import LAYOUTS, PASSES, Row, conv_row, cost, log_uniform
 
-PRODUCTS, CONVOLUTIONS = 110, 36
+PRODUCTS, CONVOLUTIONS, QUANTIZED = 110, 36, 20
+FORMATS = ("Q4_K", "q4g128", "Q6_K", "Q8_0", "mxfp4")
 EPILOGUES = ("acc + bias", "gelu(acc + bias)", "acc + bias + residual", "silu(acc) * residual")
 # The operands' type, the output's, and whether there is an epilogue.
 KINDS = (
@@ -50,9 +51,20 @@ def convolution(generator: random.Random, place: int) -> Row:
     return conv_row(texts, "f16", which, generator.choice(LAYOUTS), generator.choice((4, 16, 64)))
 
 
+def quantized(generator: random.Random, place: int) -> Row:
+    """The order is spelled out, since the fit plans on the CPU, which would choose another."""
+    format, order = FORMATS[place % len(FORMATS)], ("rows", "tiles")[place % 2]
+    m, n, k = generator.choice((1, 1, 2, 4, 8, 16)), *(256 * log_uniform(generator, 6, 64) for _ in range(2))
+    return {
+        "name": f"{format}-{order}-{m}x{n}x{k}",
+        **{"a": "f16", "b": f"{format} order={order}", "out": "f16", "layout": "nt", "epilogue": ""},
+        **{"batch": "1", "m": str(m), "n": str(n), "k": str(k)},
+    }
+
+
 def variety(seed: int) -> list[Row]:
     generator, rows = random.Random(seed), list[Row]()
-    for draw, count in (product, PRODUCTS), (convolution, CONVOLUTIONS):
+    for draw, count in (product, PRODUCTS), (convolution, CONVOLUTIONS), (quantized, QUANTIZED):
         drawn = len(rows)
         while len(rows) < drawn + count:
             row = draw(generator, len(rows))
