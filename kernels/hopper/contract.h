@@ -54,9 +54,10 @@ typedef struct phase {
 
 typedef struct specialized_arguments {
     pipeline_arguments pipeline;
-    i32 width;                  /* of a tile */
-    i32 peer_lines[2];          /* by slot: the lines of a box that each multicasting block loads */
-    i32 phase_count, tap_steps; /* these and the next are for HAS_PHASES */
+    i32 width;         /* of a tile */
+    i32 peer_lines[2]; /* by slot: the lines of a box that each multicasting block loads */
+    /* With HAS_PHASES: those of a tile that one block takes in turn, the steps of one tap, and each phase. */
+    i32 phase_run, tap_steps;
     phase phases[MOST_PHASES];
 } specialized_arguments;
 

@@ -13,7 +13,7 @@ FN int tile_width(const specialized_arguments *given) { return WIDTHS > 1 ? give
 typedef struct tile_walk {
     u32 index, stride, rank; /* the cluster's rectangle, the step to its next, and this block's rank */
     int row, col;            /* of this block's tile in the rectangle */
-    int phase, turn;         /* a block takes each phase of a tile in a turn of its own */
+    int phase, turn;         /* each phase of a tile is a turn of its own */
 } tile_walk;
 
 FN tile_walk start_walk(const specialized_arguments *given, const ring *r) {
@@ -26,7 +26,7 @@ FN tile_walk start_walk(const specialized_arguments *given, const ring *r) {
 
 FN void walk_on(const specialized_arguments *given, tile_walk *w) {
     w->turn++;
-    if (!HAS_PHASES || ++w->phase == given->phase_count) w->phase = 0, w->index += w->stride;
+    if (!HAS_PHASES || ++w->phase == given->phase_run) w->phase = 0, w->index += w->stride;
 }
 
 FN tile own_tile(const problem *p, const specialized_arguments *given, tile_walk w) {
@@ -74,10 +74,19 @@ FN void produce(const problem *p, const specialized_arguments *given, ring *r, c
  * runs under the other's main loop, and neither is a whole lap of the ring ahead. */
 FN u32 turn_barrier(const ring *r, int team) { return r->address + TURN_BARRIERS + BARRIER_BYTES * team; }
 
+FN void pass_turn(const ring *r, int team) {
+    if (PING_PONG && lane_id() == 0) barrier_arrive(turn_barrier(r, team ^ 1));
+}
+
 FN void multiply_tile(const problem *p, ring *r, accumulator sums[REPEATS][SUMS], tile at, portion own,
                       slice part, int team) {
+    if (HAS_PHASES && part.steps == 0) {
+        pass_turn(r, team);
+        clear_sums(sums, own);
+        return;
+    }
     start_product(p, r, sums, at, own, part);
-    if (PING_PONG && lane_id() == 0) barrier_arrive(turn_barrier(r, team ^ 1));
+    pass_turn(r, team);
     end_product(r, sums, own);
     UNROLLED(repeat, REPEATS) {
         UNROLLED(i, SUMS - TILE_SUMS(WGMMA_M, own.columns)) sums[repeat][SUMS - 1 - i] = 0;

@@ -2,7 +2,6 @@
 
 #include <math.h>
 
-#include "gpu/phases.h"
 #include "gpu/scratch.h"
 
 /* With batch_invariant the slices cannot depend on m. A product far deeper than it is wide always takes a
@@ -35,7 +34,7 @@ bool tw_choose_split(tw_search *search, int64_t tiles, int64_t steps, int64_t sl
                "batch_invariant needs split=%d and cluster=%d", fixed, fixed);
     TW_REQUIRE(search, split == 1 || !job->problem->has_exact_sums,
                "sums that could pass 2^63 cannot be split");
-    TW_REQUIRE(search, split == 1 || tw_phase_count(job) == 1, "folded phases cannot be split");
+    TW_REQUIRE(search, split == 1 || job->phases == 1, "folded phases cannot be split");
     TW_REQUIRE(search, split % cluster == 0, "split=%d is no multiple of cluster=%d", split, cluster);
     TW_REQUIRE(search, split > cluster || (!job->tap_pitch && !tw_idle_channels(job, &search->made.of[TW_A])),
                "a weight gradient whose channels are padded needs a split of more than cluster=%d", cluster);

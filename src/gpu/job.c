@@ -31,6 +31,7 @@ void tw_make_job(const tw_problem *problem, tw_job *job) {
                     .window_rank = window_rank(problem),
                     .is_weight_gradient = problem->is_weight_gradient,
                     .sum_type = problem->sum_type,
+                    .phases = 1,
                     .slices = 1};
     memcpy(job->batch_axes, problem->batch_axes, sizeof job->batch_axes);
     memcpy(job->m_axes, problem->m_axes, sizeof job->m_axes);

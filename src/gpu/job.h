@@ -11,7 +11,7 @@
         (b) = kept;                                                                                          \
     } while (0)
 
-enum { TW_SCRATCH = -1 };
+enum { TW_SCRATCH = -1, TW_MOST_FOLDED_PHASES = 8 };
 
 /* Where a view's memory is: `offset` bytes past a binding's address, or into scratch. */
 typedef struct tw_location {
@@ -31,6 +31,8 @@ typedef struct tw_job {
      * They are the last `idle_channels` of m_axes[0], and those that folding puts between taps `tap_pitch`
      * apart. */
     int64_t idle_channels, tap_pitch;
+    int phases;                                 /* 1, unless the batch is a data gradient's: see phases.h */
+    uint32_t phase_taps[TW_MOST_FOLDED_PHASES]; /* a bit for each tap that reaches one, with x fastest */
     tw_expr exprs[TW_FIRST_INPUT];
     bool is_transposed[TW_FIRST_INPUT]; /* its expression's `row` and `col` have changed places */
     bool is_padded[TW_FIRST_INPUT];     /* its stride-1 runs go on with zeros to a multiple of 16 bytes */

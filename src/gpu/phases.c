@@ -1,5 +1,7 @@
 #include "gpu/phases.h"
 
+enum { MOST_TAPS = 32 };
+
 static int64_t phases_along(const tw_job *job, int axis) { return job->problem->window[axis].gaps + 1; }
 
 int tw_phase_lead(const tw_job *job, int axis) {
@@ -7,7 +9,7 @@ int tw_phase_lead(const tw_job *job, int axis) {
     return (int)(((job->problem->window[axis].start - 1) % phases + phases) % phases);
 }
 
-uint32_t tw_phase_taps(const tw_job *job, int phase) {
+static uint32_t taps_of(const tw_job *job, int phase) {
     uint32_t taps = 0;
     for (int tap = 0; tap < job->k / job->k_axes[0]; tap++) {
         bool reaches = true;
@@ -26,15 +28,14 @@ uint32_t tw_phase_taps(const tw_job *job, int phase) {
 /* Few channels are better served by folding each phase's taps. */
 bool tw_can_fold_phases(const tw_job *job) {
     if (job->problem->batch_invariant || job->k_axes[0] * tw_bytes(job->views[TW_A].type) < 32 ||
-        job->k / job->k_axes[0] > TW_MOST_PHASED_TAPS)
+        job->k / job->k_axes[0] > MOST_TAPS)
         return false;
     int64_t phases = 1;
     for (int i = 0; i < TW_WINDOW_AXES; i++) {
         phases *= phases_along(job, i);
         if (job->m_axes[i + 1] % phases_along(job, i) || phases > TW_MOST_FOLDED_PHASES) return false;
     }
-    for (int phase = 0; phase < phases; phase++)
-        if (!tw_phase_taps(job, phase)) return false;
+
     return true;
 }
 
@@ -42,7 +43,7 @@ void tw_fold_phases(tw_job *job) {
     const uint64_t slots = 1u << TW_OUT | 1u << TW_OUT2 | tw_input_slots(job);
     for (int i = 0; i < job->window_rank; i++) {
         const int64_t phases = job->batch_axes[i] = phases_along(job, i);
-        job->m_axes[i + 1] /= phases, job->m /= phases;
+        job->m_axes[i + 1] /= phases, job->m /= phases, job->batches *= phases;
         job->window[i].start = (job->window[i].start - 1 - tw_phase_lead(job, i)) / phases + 1;
         job->window[i].gaps = 0;
         for (int slot = TW_OUT; slots >> slot; slot++) {
@@ -52,8 +53,6 @@ void tw_fold_phases(tw_job *job) {
             *stride *= job->m_axes[i + 1] > 1 ? phases : 0;
         }
     }
-}
-
-int tw_phase_count(const tw_job *job) {
-    return (int)(tw_product(TW_BATCH_AXES, job->batch_axes) / job->batches);
+    job->phases = (int)job->batches;
+    for (int phase = 0; phase < job->phases; phase++) job->phase_taps[phase] = taps_of(job, phase);
 }

@@ -185,8 +185,11 @@ def test_phases_that_share_a_problem(device, rng, layout):
 @pytest.mark.parametrize(
     "layer, kind, keys",
     [
-        (Layer(3, 40, 72, (12, 14), 3, 2, 1), "bf16", "m=64 n=32 ping_pong=1 b.multicast=2"),
-        (Layer(2, 48, 24, (10, 6), 4, 2, 1), "f16", "m=128 n=32 ping_pong=0 a.multicast=2"),
+        (Layer(3, 40, 72, (12, 14), 3, 2, 1), "bf16", "run=4 m=64 n=32 ping_pong=1 b.multicast=2"),
+        (Layer(2, 48, 24, (10, 6), 4, 2, 1), "f16", "run=4 m=128 n=32 ping_pong=0 a.multicast=2"),
+        (Layer(3, 40, 72, (12, 14), 3, 2, 1), "f16", "run=1 m=64 n=32 ping_pong=1 a.multicast=2"),
+        (Layer(4, 40, 72, (12, 14), 1, 2), "f16", "run=4 m=64 n=32 ping_pong=1 b.multicast=2"),
+        (Layer(4, 40, 72, (12, 14), 3, 2, 2, 2), "bf16", "run=1 m=128 n=16 ping_pong=0"),
         (Layer(2, 16, 32, (9, 8), (5, 3), (3, 2), ((0, 3), (4, 1)), (2, 1)), "f16", ""),
         (Layer(2, 16, 32, (6, 5), (2, 3), (2, 1), (0, 2), (3, 2)), "bf16", ""),
         (Layer(2, 24, 16, (2, 2), 3, 2, 1), "bf16", ""),
@@ -196,7 +199,7 @@ def test_phases_that_share_a_problem(device, rng, layout):
     ],
     ids=str,
 )
-def test_one_block_takes_all_the_phases(device, rng, layer, kind, keys, layout):
+def test_one_kernel_takes_all_the_phases(device, rng, layer, kind, keys, layout):
     case = layer.case(rng, "backward_data", kind, (layout,) * 3)
     assert case.explain(device, f"fold=1 {keys}").blueprint.count("routine=") == 1
     case.check(device, f"fold=1 {keys}")
@@ -209,7 +212,7 @@ def test_folded_phases_read_their_own_inputs_and_weights(device, rng):
         rng, "backward_data", "f16", out=out, c=out, epilogue="acc - c", epilogue_oracle=lambda acc: acc - out
     )
     case.arguments[1][3, 2, 1, 1] = case.wants["out"][:, 2, ::2, ::2] = np.nan
-    case.check(device, "fold=1 m=64 ping_pong=1")
+    case.check(device, "fold=1 run=4 m=64 ping_pong=1")
 
 
 @pytest.mark.parametrize("routine", ["specialized", "skinny", "tiled"])

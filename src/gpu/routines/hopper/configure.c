@@ -1,4 +1,5 @@
 /* What the kernels of both routines are told of their ring. */
+#include "gpu/phases.h"
 #include "gpu/routines/hopper/hopper.h"
 #include "gpu/scratch.h"
 
@@ -42,7 +43,7 @@ pipeline_arguments tw_configure_ring(const tw_chip *chip, const tw_job *job, con
               .TILE_WARPS = ring->warps, .ABREAST = ring->abreast, .LEFT = ring->left,
               .A_BOXES = operand_code(job, &of[TW_A], ring, TW_A),
               .B_BOXES = operand_code(job, &of[TW_B], ring, TW_B), .HAS_FILTERS = tw_has_filters(job),
-              .HAS_PHASES = tw_phase_count(job) > 1, .OPERAND_PARTS = tw_parts(left),
+              .HAS_PHASES = job->phases > 1, .OPERAND_PARTS = tw_parts(left),
               .PARTS_REVERSED = tw_parts(left) > 1 && (ring->left ^ blueprint->swap) == TW_B,
               .GATHERS = ring->gathers, .OUT_ALONG_M = tw_fast_side(job, TW_OUT) == TW_ROWS,
               .DEQUANTIZES = ring->record_bytes > 0, .PROMOTES = ring->promotes,

@@ -136,16 +136,27 @@ static bool has_large_input(const tw_search *search) {
 
 /* The blocks run in `waves` of `busy`, and each one's product takes `product` clocks. */
 typedef struct workload {
-    double waves, busy, product;
+    double waves, busy, steps, product;
     bool leaves_room; /* for a second block on each SM, even of the next kernel */
 } workload;
+
+/* Those of a tile on the busiest SM. If phases are tiles of their own, one of its tiles is of the longest. */
+static double steps_of(const tw_search *search, const tw_ring *ring, double waves) {
+    const tw_job *job = search->job;
+    if (tw_turns_in_tile(&search->made) == job->phases)
+        return (double)tw_ceil_div(ring->steps, search->made.split);
+    int64_t most = 0;
+    for (int i = 0; i < job->phases; i++) most = tw_max(most, __builtin_popcount(job->phase_taps[i]));
+    const double longest = (double)(most * job->k_axes[0]) / (double)job->k;
+    return (double)ring->steps * (longest + (waves - 1) / job->phases) / waves;
+}
 
 static workload workload_of(const tw_search *search, const tw_ring *ring, int64_t tiles, int cluster) {
     const int64_t blocks = tiles * search->made.split;
     const double waves = (double)tw_ceil_div(blocks, tw_usable_processors(search->chip, cluster)),
                  busy = (double)blocks / waves;
-    const double steps = (double)tw_ceil_div(ring->steps, search->made.split);
-    return (workload){waves, busy, steps * stage_clocks(search, ring, busy)};
+    const double steps = steps_of(search, ring, waves);
+    return (workload){waves, busy, steps, steps * stage_clocks(search, ring, busy)};
 }
 
 /* Memory passes each view once, and some of the operands again in each wave if L2 cannot keep them. The
@@ -173,7 +184,7 @@ static double memory_bytes(const tw_search *search, const workload *work) {
 
 /* The 3-norm of the SMs' time and memory's. Every ring asks for all its stages at once, and waits for some of
  * that. */
-static double seconds_of(const tw_search *search, const tw_ring *ring, const workload *work, double clocks) {
+static double seconds_of(const tw_search *search, const workload *work, double clocks) {
     const tw_hopper_costs *cost = costs_of(search);
     const double idle = fmax(1 - work->busy / search->chip->processors, 0);
     const double slack = cost->idle_slack * idle + (work->leaves_room ? cost->shared_ring_slack
@@ -182,7 +193,7 @@ static double seconds_of(const tw_search *search, const tw_ring *ring, const wor
                                                        (search->made.of[TW_A].stages - 1);
     const double memory =
         memory_bytes(search, work) * (1 + slack) / (cost->bandwidth_share * search->chip->bytes_per_second);
-    const double steps = work->waves * (double)tw_ceil_div(ring->steps, search->made.split);
+    const double steps = work->waves * work->steps;
     const double filling = (work->leaves_room ? cost->shared_filling : cost->filling) * memory *
                            fmin(1, search->made.of[TW_A].stages / steps);
     const double computing =
@@ -198,9 +209,10 @@ double tw_least_seconds(const tw_search *search, const tw_ring *ring, int64_t ti
     for (const tw_boxes *box = ring->boxes; box < ring->boxes + 2; box++)
         stage.received += box->count * box->filled_lines * box->width;
     const double waves = (double)tiles / chip->processors, busy = (double)tiles / ceil(waves);
+    const double steps = (double)ring->steps * tw_turns_in_tile(&search->made) / search->job->phases;
     const double l2 = stage.received * busy / cost->stage.l2_rate *
                       (is_skinny ? 1 : fmin(cost->stage.of_two, cost->stage.of_four));
-    const double product = (double)ring->steps * working_clocks(search, ring, stage, l2, 0) /
+    const double product = steps * working_clocks(search, ring, stage, l2, 0) /
                            (cost->clock_share * (1 + cost->idle_boost) * chip->clock_hz);
     const double memory = (tw_view_bytes(search->job, TW_A) + tw_view_bytes(search->job, TW_B)) /
                           (cost->bandwidth_share * chip->bytes_per_second);
@@ -234,7 +246,7 @@ double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int6
     const double elements = made->m * made->n, epilogue = cost->setup + elements / 128 * element;
 
     /* A large input is asked for as the tile's product starts. */
-    const double turns = work.waves * tw_phase_count(job), product = work.product / tw_phase_count(job);
+    const double turns = work.waves * tw_turns_in_tile(made), product = work.product / tw_turns_in_tile(made);
     const double ready = fmax(product, has_large_input(search) ? cost->input_latency : 0);
 
     /* Without ping-pong all blocks store at once, and wait for whatever their staging buffers do not hold. */
@@ -247,7 +259,7 @@ double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int6
     const double walking =
         (made->ping_pong ? cost->ping_pong_walk : cost->walk) * turns / search->chip->clock_hz;
     return 1e-6 * (cost->launch_us + cost->peer_us * (cluster - 1)) +
-           fmax(seconds_of(search, ring, &work, clocks), walking);
+           fmax(seconds_of(search, &work, clocks), walking);
 }
 
 double tw_skinny_seconds(const tw_search *search, const tw_ring *ring, int64_t tiles, bool leaves_room) {
@@ -269,5 +281,5 @@ double tw_skinny_seconds(const tw_search *search, const tw_ring *ring, int64_t t
                           finish * (1 + (work.waves - 1) * (leaves_room ? cost->exposed_finish : 1));
     const double launch_us = (leaves_room ? cost->shared_launch_us : cost->launch_us) +
                              (leaves_room ? cost->shared_peer_us : cost->peer_us) * (made->cluster - 1);
-    return 1e-6 * launch_us + seconds_of(search, ring, &work, clocks);
+    return 1e-6 * launch_us + seconds_of(search, &work, clocks);
 }

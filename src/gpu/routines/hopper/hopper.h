@@ -1,6 +1,5 @@
 /* What Hopper's two routines share: operands that TMA brings into a ring, and wgmma multiplies. */
 #pragma once
-#include "gpu/phases.h"
 #include "gpu/routines/routine.h"
 #include "hopper/contract.h"
 
@@ -60,6 +59,9 @@ static inline bool tw_has_filters(const tw_job *job) { return job->window_rank &
 static inline bool tw_has_groups(const tw_job *job) {
     return tw_has_filters(job) && job->views[TW_A].batch[0];
 }
+
+/* The phases that a block of `specialized` takes one after another, before it goes on to another tile. */
+static inline int tw_turns_in_tile(const tw_blueprint *blueprint) { return (int)tw_max(blueprint->run, 1); }
 
 /* The operand on wgmma's side of 64 rows. */
 static inline int tw_left_slot(const tw_blueprint *blueprint) {

@@ -148,7 +148,11 @@ static bool decide(tw_search *search) {
                "the sums take %d registers a thread, and there are %d for them", ring.registers, registers);
     const bool may_spill = ahead.matrix && registers - ring.registers < 2 * MATRIX_REGISTERS;
     search->is_spare = may_spill || (!job->window_rank && !ring.promotes && !is_usual(made, &ring));
-    const int64_t least_tiles = job->batches * down * across;
+    if (job->phases > 1) TW_CHOOSE(search, run, job->phases, 1);
+    const int turns = tw_turns_in_tile(made);
+    TW_REQUIRE(search, turns == 1 || turns == job->phases, "run=%d is neither 1 nor all %d phases", turns,
+               job->phases);
+    const int64_t batches = job->batches / turns, least_tiles = batches * down * across;
     if (TW_IS_HOPELESS(search, tw_least_seconds(search, &ring, least_tiles)) ||
         !tw_choose_split(search, least_tiles, ring.steps, search->chip->processors) ||
         !tw_infer_out_vector(search, MOST_OUT_VECTOR))
@@ -165,18 +169,16 @@ static bool decide(tw_search *search) {
                "a split needs n to be a multiple of 16, and of 8 for each block that multicasts b");
     tw_infer_band(search, m * tall, n * wide, tw_usable_processors(search->chip, wide * tall) / wide / tall);
     search->seconds = tw_specialized_seconds(
-        search, &ring, job->batches * tw_round_up(down, tall) * tw_round_up(across, wide), finishing);
+        search, &ring, batches * tw_round_up(down, tall) * tw_round_up(across, wide), finishing);
     return true;
 }
 
-static void list_phases(const tw_job *job, int step_k, specialized_arguments *own) {
+static void list_phases(const tw_job *job, const tw_blueprint *blueprint, specialized_arguments *own) {
     _Static_assert((int)MOST_PHASES == TW_MOST_FOLDED_PHASES, "the kernel has room for all");
-    own->phase_count = tw_phase_count(job);
-    own->tap_steps = (int32_t)tw_ceil_div(job->k_axes[0], step_k);
-    for (int i = 0; i < own->phase_count; i++) {
-        const uint32_t taps = tw_phase_taps(job, i);
-        own->phases[i] = (phase){taps, __builtin_popcount(taps) * own->tap_steps};
-    }
+    own->phase_run = blueprint->run;
+    own->tap_steps = (int32_t)tw_ceil_div(job->k_axes[0], blueprint->k);
+    for (int i = 0; i < job->phases; i++)
+        own->phases[i] = (phase){job->phase_taps[i], __builtin_popcount(job->phase_taps[i]) * own->tap_steps};
 }
 
 static void configure(const tw_chip *chip, tw_job *job, const tw_blueprint *blueprint, tw_passes *passes) {
@@ -186,9 +188,10 @@ static void configure(const tw_chip *chip, tw_job *job, const tw_blueprint *blue
     specialized_arguments own = {tw_configure_ring(chip, job, blueprint, &ring, pass), .width = blueprint->n};
     for (int slot = TW_A; slot <= TW_B; slot++)
         own.peer_lines[slot] = ring.boxes[slot].lines / ring.boxes[slot].peers;
-    if (tw_phase_count(job) > 1) list_phases(job, blueprint->k, &own);
+    if (job->phases > 1) list_phases(job, blueprint, &own);
     TW_PASS_ARGUMENTS(pass, own);
     const int wide = blueprint->of[TW_A].multicast, tall = blueprint->of[TW_B].multicast;
+    job->batches /= tw_turns_in_tile(blueprint);
     const int64_t tiles =
         tw_schedule_tiles(pass, job, blueprint->m * tall, blueprint->n * wide, blueprint->band);
     pass->shape.cluster = wide * tall;

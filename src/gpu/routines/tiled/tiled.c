@@ -137,10 +137,12 @@ static bool choose_origin(tw_search *search, int slot, origin *from) {
     *from = origin_of(job, slot, supply->type);
     /* Loaders pad with the code 0, which in ue8m0 is not zero. */
     const bool must = job->exprs[slot].count > 0 || job->views[slot].type == TW_UE8M0;
-    const bool is_slow =
-        from->converts || from->widest * from->size < 16 || (wants_k && from->side != TW_K_MAJOR);
-    const int repack = is_mma && is_slow && !must ? TW_CHOOSE(search, of[slot].repack, 0, 1)
-                                                  : TW_INFER(search, of[slot].repack, must);
+    const bool is_narrow = from->widest * from->size < 16, is_image = job->window_rank && slot == TW_A;
+    /* FMA reads along m and n, and the copy of an image runs along its channels. */
+    const bool may_gain = is_mma ? from->converts || is_narrow || (wants_k && from->side != TW_K_MAJOR)
+                                 : !from->converts && !is_image && (is_narrow || from->side != TW_MN_MAJOR);
+    const int repack = may_gain && !must ? TW_CHOOSE(search, of[slot].repack, 0, 1)
+                                         : TW_INFER(search, of[slot].repack, must);
     TW_REQUIRE(search, repack || !must, "%s.repack=0 cannot serve a prologue or ue8m0",
                tw_operand_name(slot));
     int side = from->side;
@@ -183,7 +185,9 @@ static void choose_sides(tw_search *search, const origin from[2]) {
     const bool may_double = job->k > k && !(is_mma && (is_narrow || (is_wide && is_large)));
     /* Decoding single elements takes so many registers that only a very short step may fit. */
     const bool may_shorten = !is_mma && is_narrow && (from[TW_A].is_decoded || from[TW_B].is_decoded);
-    TW_CHOOSE_FROM(search, k, ((const int[]){k, may_shorten ? 2 : 2 * k}), 1 + (may_double || may_shorten));
+    const bool may_double_again = may_double && is_mma && is_wide && job->k > 2 * (int64_t)k;
+    TW_CHOOSE_FROM(search, k, ((const int[]){k, may_shorten ? 2 : 2 * k, 4 * k}),
+                   1 + (may_double || may_shorten) + may_double_again);
 }
 
 /* Four warps, or as near to that as gives a thread 16 to 128 words of sums. */
