@@ -46,6 +46,7 @@ static const tw_field FIELDS[] = {
     {"fold",       AT(fold),         0, 1,               NULL},
     {"a.repack",   AT(of[0].repack), 0, 1,               NULL},
     {"b.repack",   AT(of[1].repack), 0, 1,               NULL},
+    {"out.repack", AT(out_repack),   0, 1,               NULL},
     {"a.multicast", AT(of[0].multicast), 1, 4,           NULL},
     {"b.multicast", AT(of[1].multicast), 1, 4,           NULL},
     {"band",       AT(band),         1, 1 << 30,         NULL},

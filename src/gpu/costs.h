@@ -9,6 +9,7 @@ typedef struct tw_detour_costs {
     double narrow_price;            /* added to that for loads of one element, and less for wider ones */
     double sum_us, part_us;         /* to launch the sum that ends a split, and for each part in it */
     double sum_price, sideways_sum; /* as copy_price; and the price of its stores, if it must turn them */
+    double interleave_us, interleave_price; /* as for the copies */
 } tw_detour_costs;
 
 /* One pipeline stage of Hopper's routines. */

@@ -284,6 +284,27 @@ int64_t tw_idle_channels(const tw_job *job, const tw_supply *image) {
     return tw_round_up(job->m_axes[0], tw_max(image->swizzle, 16) / tw_bytes(image->type)) - job->m_axes[0];
 }
 
+/* Puts the phase along x before the pixels along x, and likewise for y. */
+static void phases_to_rows(int64_t batch[TW_BATCH_AXES], int64_t rows[TW_AXES], int64_t unused) {
+    rows[3] = rows[2], rows[2] = batch[1], rows[0] = batch[0];
+    batch[0] = batch[1] = unused;
+}
+
+void tw_interleave(tw_job *product, int64_t *used, tw_job *copy) {
+    const tw_type type = product->views[TW_OUT].type;
+    *copy = *product;
+    output_to_scratch(product, type, aligned_pitch(product->n, type), used);
+    tw_add_up(copy, &product->views[TW_OUT], 1);
+    copy->locations[TW_A] = product->locations[TW_OUT];
+    copy->exprs[TW_OUT].count = 0;
+    copy_codes(copy);
+    phases_to_rows(copy->batch_axes, copy->m_axes, 1);
+    phases_to_rows(copy->views[TW_A].batch, copy->views[TW_A].row, 0);
+    phases_to_rows(copy->views[TW_OUT].batch, copy->views[TW_OUT].row, 0);
+    copy->m *= copy->batches;
+    copy->batches = 1;
+}
+
 double tw_partial_bytes(const tw_job *job, int parts) {
     const double row = (double)tw_round_up(job->n * tw_bytes(job->sum_type), 128);
     return parts > 1 ? row * (double)job->m * (double)job->batches * parts : 0;

@@ -192,7 +192,7 @@ def test_phases_that_share_a_problem(device, rng, layout):
         (Layer(4, 40, 72, (12, 14), 3, 2, 2, 2), "bf16", "run=1 m=128 n=16 ping_pong=0"),
         (Layer(2, 16, 32, (9, 8), (5, 3), (3, 2), ((0, 3), (4, 1)), (2, 1)), "f16", ""),
         (Layer(2, 16, 32, (6, 5), (2, 3), (2, 1), (0, 2), (3, 2)), "bf16", ""),
-        (Layer(2, 24, 16, (2, 2), 3, 2, 1), "bf16", ""),
+        (Layer(2, 19, 16, (2, 2), 3, 2, 1), "bf16", ""),
         (Layer(2, 24, 16, (160,), 16, 8, 4), "f16", ""),
         (Layer(1, 8, 16, (4, 6, 8), 3, 2, 1), "f16", ""),
         (Layer(2, 16, 32, (8, 6), 3, 2, 1), "i8", ""),
@@ -202,17 +202,19 @@ def test_phases_that_share_a_problem(device, rng, layout):
 def test_one_kernel_takes_all_the_phases(device, rng, layer, kind, keys, layout):
     case = layer.case(rng, "backward_data", kind, (layout,) * 3)
     assert case.explain(device, f"fold=1 {keys}").blueprint.count("routine=") == 1
-    case.check(device, f"fold=1 {keys}")
+    for repack in range(1 + (len(layer.sides) < 3)):
+        case.check(device, f"fold=1 out.repack={repack} {keys}")
 
 
-def test_folded_phases_read_their_own_inputs_and_weights(device, rng):
+@pytest.mark.parametrize("repack", [0, 1])
+def test_folded_phases_read_their_own_inputs_and_weights(device, rng, repack):
     layer = Layer(5, 16, 32, (24, 20), 3, 2, 1)
     out = place(small_integers(rng, (5, 16, 24, 20), "f16"), PACKED)
     case = layer.case(
         rng, "backward_data", "f16", out=out, c=out, epilogue="acc - c", epilogue_oracle=lambda acc: acc - out
     )
     case.arguments[1][3, 2, 1, 1] = case.wants["out"][:, 2, ::2, ::2] = np.nan
-    case.check(device, "fold=1 run=4 m=64 ping_pong=1")
+    case.check(device, f"fold=1 out.repack={repack} run=4 m=64 ping_pong=1")
 
 
 @pytest.mark.parametrize("routine", ["specialized", "skinny", "tiled"])

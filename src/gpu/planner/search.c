@@ -53,6 +53,7 @@ static bool is_over_budget(const tw_search *search, const forms *jobs) {
     for (int slot = TW_A; slot <= TW_B; slot++)
         if (search->made.of[slot].repack == 1)
             bytes += tw_repacked_bytes(search->job, slot, &search->made.of[slot]);
+    if (search->made.out_repack == 1) bytes += tw_view_bytes(search->job, TW_OUT);
     return bytes > jobs->copy_budget;
 }
 

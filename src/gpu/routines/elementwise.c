@@ -19,12 +19,12 @@ static void transpose(tw_job *job) {
 
 /* With `runs_beside`, it needs nothing of the pass before. */
 static void add_pass(const tw_chip *chip, tw_job *job, bool runs_beside, tw_passes *passes) {
-    const bool is_copy = job->is_padded[TW_OUT];
+    const bool is_copy = job->slices == 1, to_scratch = job->is_padded[TW_OUT];
     /* Many slices are most of the traffic, so they are read as they lie. */
-    if (!is_copy && job->slices <= 4 && tw_fast_side(job, TW_OUT) == TW_ROWS) transpose(job);
+    if (!to_scratch && job->slices <= 4 && tw_fast_side(job, TW_OUT) == TW_ROWS) transpose(job);
     int64_t vector = 16 / tw_bytes(job->views[TW_OUT].type);
-    for (int i = 0; is_copy && i < TW_AXES; i++) vector = tw_gcd(vector, job->views[TW_OUT].row[i]);
-    for (int slot = TW_OUT; !is_copy && slot <= tw_last_output(job); slot++)
+    for (int i = 0; to_scratch && i < TW_AXES; i++) vector = tw_gcd(vector, job->views[TW_OUT].row[i]);
+    for (int slot = TW_OUT; !to_scratch && slot <= tw_last_output(job); slot++)
         vector = tw_min(vector, tw_widest_vector(job, slot, TW_COLS));
     /* A small sum of many slices waits on latency, and wants all the threads that it can get. */
     const double elements = (double)job->batches * (double)job->m * (double)job->n;
@@ -38,7 +38,8 @@ static void add_pass(const tw_chip *chip, tw_job *job, bool runs_beside, tw_pass
         turns && is_plain ? (int)tw_min(tw_widest_vector(job, TW_A, TW_ROWS), MOST_HELD / vector) : 1;
     const int threads = chip->max_threads >= 256 ? 256 : chip->max_threads >= 32 ? 32 : 1;
     const int64_t vectors = tw_ceil_div(job->writes_parts ? tw_round_up(job->n, PART_UNIT) : job->n, vector);
-    const int64_t wanted = turns || vectors <= 4 ? 4 : vectors <= 8 ? 8 : 32;
+    int64_t wanted = turns || vectors <= 4 ? 4 : vectors <= 8 ? 8 : 32;
+    while (is_copy && wanted < tw_min(vectors, 32) && threads / wanted * rows >= 2 * job->m) wanted *= 2;
     const int lanes = (int)tw_min(threads, vectors == 1 ? 1 : job->m < 8 ? threads : wanted);
     const int sweeps = (int)tw_ceil_div(job->m, threads / lanes);
     const int repeats = (int)tw_max(!is_copy || sweeps == 1 ? 1 : sweeps == 2 ? 2 : 4, rows);
@@ -71,6 +72,10 @@ tw_pass *tw_list_product(const tw_chip *chip, tw_job *job, const tw_blueprint *b
     if (blueprint->split > blueprint->cluster) {
         tw_split(job, blueprint->split / blueprint->cluster, tw_idle_channels(job, &blueprint->of[TW_A]),
                  &passes->scratch_bytes, detours);
+        add_pass(chip, detours, false, passes);
+    }
+    if (blueprint->out_repack == 1) {
+        tw_interleave(job, &passes->scratch_bytes, detours);
         add_pass(chip, detours, false, passes);
     }
     return product;

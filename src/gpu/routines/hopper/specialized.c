@@ -1,5 +1,6 @@
 /* The host's side of kernels/hopper/specialized.c and staged_store.h. */
 #include "gpu/routines/hopper/hopper.h"
+#include "gpu/scratch.h"
 
 /* The registers that a second output takes, the subtile in hand of a prefetched matrix, and each of the first
  * few inputs that are not prefetched. */
@@ -128,7 +129,25 @@ static bool choose_tile(tw_search *search) {
     return true;
 }
 
+/* With the channels first, a phase would store single elements with gaps between them. */
+static bool choose_phases(tw_search *search) {
+    const tw_job *job = search->job;
+    const bool can_interleave = job->window_rank < TW_WINDOW_AXES && tw_last_output(job) == TW_OUT;
+    const int interleaves =
+        TW_CHOOSE_BELOW(search, out_repack, 1 + (can_interleave && tw_fast_side(job, TW_OUT) == TW_ROWS));
+    TW_REQUIRE(search, !interleaves || can_interleave, "out.repack=1 takes one output, of one or two axes");
+    const int run = TW_CHOOSE(search, run, job->phases, 1);
+    TW_REQUIRE(search, run == 1 || run == job->phases, "run=%d is neither 1 nor all %d phases", run,
+               job->phases);
+    if (!interleaves) return true;
+    tw_job copy;
+    search->reshaped = *job, search->job = &search->reshaped;
+    tw_interleave(&search->reshaped, &(int64_t){0}, &copy);
+    return true;
+}
+
 static bool decide(tw_search *search) {
+    if (search->job->phases > 1 && !choose_phases(search)) return false;
     const tw_job *job = search->job;
     tw_blueprint *made = &search->made;
     if (!tw_decide_operands(search) || !choose_tile(search)) return false;
@@ -148,11 +167,7 @@ static bool decide(tw_search *search) {
                "the sums take %d registers a thread, and there are %d for them", ring.registers, registers);
     const bool may_spill = ahead.matrix && registers - ring.registers < 2 * MATRIX_REGISTERS;
     search->is_spare = may_spill || (!job->window_rank && !ring.promotes && !is_usual(made, &ring));
-    if (job->phases > 1) TW_CHOOSE(search, run, job->phases, 1);
-    const int turns = tw_turns_in_tile(made);
-    TW_REQUIRE(search, turns == 1 || turns == job->phases, "run=%d is neither 1 nor all %d phases", turns,
-               job->phases);
-    const int64_t batches = job->batches / turns, least_tiles = batches * down * across;
+    const int64_t batches = job->batches / tw_turns_in_tile(made), least_tiles = batches * down * across;
     if (TW_IS_HOPELESS(search, tw_least_seconds(search, &ring, least_tiles)) ||
         !tw_choose_split(search, least_tiles, ring.steps, search->chip->processors) ||
         !tw_infer_out_vector(search, MOST_OUT_VECTOR))
