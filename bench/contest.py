@@ -36,7 +36,7 @@ def make_case(row: Row, settings: Settings) -> Case:
 def thinned(candidates: list[str]) -> list[str]:
     """Each routine's first, and then ever fewer of the rest, to reach those that the model doubts."""
     routines = [candidate.split()[0] for candidate in candidates]
-    places = [*sorted(map(routines.index, set(routines))), *(round(1.4**step) - 1 for step in range(21))]
+    places = [*sorted(map(routines.index, set(routines))), *(round(1.25**step) - 1 for step in range(31))]
     return [candidates[place] for place in dict.fromkeys(places) if place < len(candidates)]
 
 

@@ -4,14 +4,14 @@ import random
 
 from .census import LAYOUTS, PASSES, Row, conv_row, cost, log_uniform
 
-PRODUCTS, CONVOLUTIONS, QUANTIZED = 110, 36, 20
+PRODUCTS, CONVOLUTIONS, QUANTIZED = 110, 36, 40
 FORMATS = ("Q4_K", "q4g128", "Q6_K", "Q8_0", "mxfp4")
 EPILOGUES = ("acc + bias", "gelu(acc + bias)", "acc + bias + residual", "silu(acc) * residual")
 # The operands' type, the output's, and whether there is an epilogue.
 KINDS = (
     [("f16", "f16", True)] * 3
     + [(x, x, False) for x in ("bf16", "bf16", "bf16", "f32", "f32", "f64")]
-    + [("tf32", "f32", False), ("i8", "i32", False)]
+    + [("tf32", "f32", False), ("i8", "i32", False), ("e4m3", "bf16", False)]
 )
 UNITS = (1, 8, 16, 16)  # of a side: some rows do not start at multiples of 16 bytes
 LONGEST = (1 << 17, 1 << 15, 1 << 13)
@@ -23,7 +23,7 @@ def product(generator: random.Random, place: int) -> Row:
     batch = 1 if generator.random() < 0.6 else log_uniform(generator, 4, 16384)
     units = (generator.choice(UNITS) for _ in range(3))
     m, n, k = (x * log_uniform(generator, 1, most // x) for x, most in zip(units, LONGEST, strict=True))
-    layout = "nt" if operands == "i8" else generator.choice(("nt", "nn", "tn"))
+    layout = "nt" if operands in ("i8", "e4m3") else generator.choice(("nt", "nn", "tn"))
     sides = {"batch": batch, "m": m, "n": n, "k": k}
     return {
         "name": f"{operands}-{batch}x{m}x{n}x{k}-{layout}",
@@ -54,7 +54,8 @@ def convolution(generator: random.Random, place: int) -> Row:
 def quantized(generator: random.Random, place: int) -> Row:
     """The order is spelled out, since the fit plans on the CPU, which would choose another."""
     format, order = FORMATS[place % len(FORMATS)], ("rows", "tiles")[place % 2]
-    m, n, k = generator.choice((1, 1, 2, 4, 8, 16)), *(256 * log_uniform(generator, 6, 64) for _ in range(2))
+    m = log_uniform(generator, 17, 1024) if place % 4 == 3 else generator.choice((1, 1, 2, 4, 8, 16))
+    n, k = (256 * log_uniform(generator, 6, 64) for _ in range(2))
     return {
         "name": f"{format}-{order}-{m}x{n}x{k}",
         **{"a": "f16", "b": f"{format} order={order}", "out": "f16", "layout": "nt", "epilogue": ""},

@@ -18,6 +18,9 @@ from .model import Timings, Vector, built_in_coefficients
 
 SOURCE = Path(__file__).parents[2] / "src" / "gpu" / "costs_h100.c"
 VALUE = re.compile(r"(?<= = )[\d.e+-]+(?=,)")
+PART = re.compile(r"^ +\.(\w+)\.", re.MULTILINE)
+# The routines whose estimates depend on each part of tw_costs, unless that is the one of the same name.
+READERS = {"detour": ("",), "hopper": ("specialized", "skinny")}
 
 SHARED_ERROR = 0.75  # the part of a row's mean error that is forgiven, since it changes no choice
 OUTLIER = 0.06  # an error in the logarithm beyond which it counts for ever less
@@ -61,6 +64,14 @@ def fit(timings: Timings, start: Vector, rounds: int) -> Vector:
     def logarithms(moves: Vector) -> Vector:
         return np.log(timings.estimate(start * np.exp(moves))[0])
 
+    parts = PART.findall(SOURCE.read_text())
+    readers = {part: timings.of_routines(READERS.get(part, (part,))) for part in set(parts)}
+
+    def nudged(index: int) -> Vector:
+        among, found = readers[parts[index]], estimated.copy()
+        found[among] = np.log(timings.estimate(start * np.exp(moves + NUDGE * identity[index]), among)[0])
+        return errors(found)
+
     def loss(residuals: Vector, moves: Vector) -> float:
         return float(residuals @ residuals + INERTIA * moves @ moves)
 
@@ -71,9 +82,7 @@ def fit(timings: Timings, start: Vector, rounds: int) -> Vector:
         errors = Errors(timings, estimated, handicaps)
         residuals = errors(estimated)
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            slopes = (
-                np.array([errors(x) for x in pool.map(logarithms, moves + NUDGE * identity)]) - residuals
-            ) / NUDGE
+            slopes = (np.array(list(pool.map(nudged, range(len(start))))) - residuals) / NUDGE
         while damping < 1e4:
             curvature = slopes @ slopes.T + (INERTIA + damping) * identity
             tried = moves - np.linalg.solve(curvature, slopes @ residuals + INERTIA * moves)

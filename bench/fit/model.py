@@ -13,6 +13,8 @@ from ..rows import Settings
 from .samples import Sample
 
 Vector = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+ALL = slice(None)
 
 # It is built beside the package, with the same layouts of structs.
 LIBRARY = ctypes.CDLL(str(Path(tw.__file__).parents[2] / "libestimates.so"))
@@ -54,9 +56,12 @@ class Timings:
         self.names = [samples[index].row["name"] for index in indices]
         self.best_us = np.minimum.reduceat(self.us, self.starts)
 
-    def estimate(self, coefficients: Vector) -> Vector:
+    def of_routines(self, routines: tuple[str, ...]) -> Mask:
+        return np.array([blueprint.split()[0].endswith(routines) for blueprint in self.blueprints])
+
+    def estimate(self, coefficients: Vector, among: Mask | slice = ALL) -> Vector:
         """The entries' expected microseconds, and their ranks."""
-        plans, texts = self.plans, self.texts.tolist()
+        plans, texts = self.plans[among], self.texts[among].tolist()
         found = np.empty((2, len(plans)))
         blueprints = (ctypes.c_char_p * len(texts))(*texts)
         LIBRARY.estimate(

@@ -16,14 +16,15 @@ typedef struct tw_detour_costs {
 typedef struct tw_stage_costs {
     double box, line;             /* TMA's time to issue a box, and each line of it */
     double pixel, gradient_pixel; /* for a line of an image, forward and in a weight gradient */
-    double last_line, past_line;  /* more for a line in which k ends; for one past the edge */
-    double off_line, off_sector;  /* L2's work for a line that straddles two of its own, or also sectors */
-    double narrow_line;           /* the bytes that L2 adds to every line */
-    double of_two, of_four;       /* the share of L2's work that is left with multicast */
+    double last_line, past_line, straddled_line; /* more for a line in which k ends; for one past the edge */
+    double off_line, off_sector; /* L2's work for a line that straddles two of its own, or also sectors */
+    double narrow_line;          /* the bytes that L2 adds to every line */
+    double of_two, of_four, adjacent, neighbours, peer_neighbours,
+        packing; /* the share of L2's work that is left with multicast */
     double l2_rate, receiving_rate, shared_write_rate, shared_price;
     double l2_power,
         operand_power; /* the share of L2's time, and of shared memory's, that even hidden costs power */
-    double latency, least;
+    double latency, spare_stages, peer_latency, least;
     double multicast_a, multicast_b, multicast_taps, multicast_four; /* waiting for peers */
     double tall, tall_alone,
         short_alone;                    /* the math's time over that of two warpgroups with one wgmma each */
@@ -53,25 +54,25 @@ typedef struct tw_hopper_costs {
         double setup, input_latency, store_rate;
         double lone_epilogue,
             turn; /* with ping-pong: an epilogue's time over that of two warpgroups; passing */
-        double walk, ping_pong_walk, launch_us, peer_us;
+        double walk, ping_pong_walk, launch_us, exposed_us, peer_us;
     } specialized;
     struct {
         double store, sideways_store, large_input, from_peers, partial_sum; /* for an element */
-        double finish, exposed_finish; /* for a block; the share of that which a second block does not hide */
-        double launch_us, shared_launch_us, peer_us, shared_peer_us;
+        double finish, exposed_finish,
+            wide_cluster; /* for a block; the share of that which a second block does not hide */
+        double launch_us, exposed_us, shared_launch_us, peer_us, shared_peer_us;
     } skinny;
 } tw_hopper_costs;
 
 typedef struct tw_tiled_costs {
-    double mma_read_rate, fma_a_read_rate, fma_b_read_rate, l2_rate;
+    double mma_read_rate, fma_a_read_rate, fma_b_read_rate, l2_rate, off_sector, line, tag;
     double mma_price, fma_price, spilling; /* the math's time over its floor; more near the register limit */
     double load, splitting, checking;      /* a warp's instructions: for a load, an axis of k, and a pixel */
     double decoding, converting;           /* and for an element */
-    double scattering,
-        sparse_bytes; /* elements that are stored one by one in a clock; what L2 pays for a lone one */
+    double scattering; /* elements that are stored one by one in a clock; what L2 pays for a lone one */
     double few_warps, plain_alone, barrier; /* waits that other warps or blocks would hide */
-    double latency, starting, ending, storing, store_issue, last_wave;
-    double bandwidth_share, launch_us;
+    double latency, starting, ending, storing, store_issue, strip, large_input, instruction, last_wave;
+    double bandwidth_share, exposed_us, short_run, launch_us;
 } tw_tiled_costs;
 
 typedef struct tw_few_rows_costs {

@@ -91,8 +91,7 @@ bool tw_side_is_flat(const tw_job *job, int slot, int side, int64_t *stride) {
     return tw_is_flat(TW_AXES, tw_side_axes(job, slot, side), tw_side_strides(job, slot, side), stride);
 }
 
-/* Elements between a side's first two; INT64_MAX if there is one alone. */
-static int64_t first_step(const tw_job *job, int slot, int side) {
+int64_t tw_first_step(const tw_job *job, int slot, int side) {
     const int64_t *axes = tw_side_axes(job, slot, side);
     for (int i = 0; i < TW_AXES; i++) {
         int64_t step = tw_side_strides(job, slot, side)[i];
@@ -107,7 +106,7 @@ static int64_t first_step(const tw_job *job, int slot, int side) {
 
 int tw_fast_side(const tw_job *job, int slot) {
     if (job->views[slot].scheme.order) return job->views[slot].col[0] == 1 ? TW_COLS : TW_ROWS;
-    return first_step(job, slot, TW_ROWS) < first_step(job, slot, TW_COLS) ? TW_ROWS : TW_COLS;
+    return tw_first_step(job, slot, TW_ROWS) < tw_first_step(job, slot, TW_COLS) ? TW_ROWS : TW_COLS;
 }
 
 int tw_widest_vector(const tw_job *job, int slot, int side) {
@@ -155,6 +154,13 @@ double tw_input_bytes(const tw_job *job) {
     for (int slot = TW_FIRST_INPUT; inputs >> slot; slot++)
         bytes += inputs >> slot & 1 ? tw_view_bytes(job, slot) : 0;
     return bytes;
+}
+
+double tw_epilogue_cost(const tw_job *job) {
+    double cost = 0;
+    for (int slot = TW_OUT; slot <= tw_last_output(job); slot++)
+        cost += tw_expr_cost(job->problem, job->exprs[slot], tw_type_size(job->views[slot].type) <= 2);
+    return cost;
 }
 
 static bool is_half(tw_type type) { return type == TW_F16 || type == TW_BF16; }

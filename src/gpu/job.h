@@ -66,6 +66,8 @@ static inline const int64_t *tw_side_strides(const tw_job *job, int slot, int si
 }
 /* Whether one stride, which is then written, serves the whole side. A window is not counted. */
 bool tw_side_is_flat(const tw_job *job, int slot, int side, int64_t *stride);
+/* Elements between a side's first two; INT64_MAX if there is one alone. */
+int64_t tw_first_step(const tw_job *job, int slot, int side);
 /* The side along which neighbours are nearest in memory; the columns if neither is. */
 int tw_fast_side(const tw_job *job, int slot);
 /* The most elements, of 16 bytes at most, that one aligned access can move along a side, wherever it starts
@@ -77,6 +79,9 @@ double tw_view_bytes(const tw_job *job, int slot);
 double tw_distinct_bytes(const tw_job *job, int slot);
 /* tw_view_bytes() for all that the epilogues read. */
 double tw_input_bytes(const tw_job *job);
+
+/* About how many instructions the epilogues take for one element. */
+double tw_epilogue_cost(const tw_job *job);
 
 /* The narrowest type that an operand may be held in, after its prologue. */
 tw_type tw_operand_type(const tw_job *job, int slot);

@@ -33,6 +33,7 @@ typedef struct tw_passes {
     int count;
     tw_pass at[6];
     int64_t scratch_bytes;
+    double seconds; /* that the planner expects them to take */
 } tw_passes;
 
 /* Gives a pass the struct that its kernel takes after the buffers and before any tensor maps. */

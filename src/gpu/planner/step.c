@@ -13,7 +13,7 @@ static tw_status make_step(tw_device *device, const tw_chip *chip, const tw_prob
     int found;
     TW_TRY(tw_find_candidates(chip, problem, keys, &best, 1, &found));
     tw_job job;
-    tw_passes passes = {0};
+    tw_passes passes = {.seconds = best.seconds};
     tw_make_job(problem, &job);
     tw_routines[best.blueprint.routine]->configure(chip, &job, &best.blueprint, &passes);
     tw_status status = TW_OK;

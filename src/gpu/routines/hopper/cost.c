@@ -2,7 +2,6 @@
  * coefficients. */
 #include <math.h>
 
-#include "expr/expr.h"
 #include "gpu/routines/hopper/hopper.h"
 
 /* A cluster lies within one group of about 16 SMs. Groups differ, so large ones reach 10 SMs in 11. */
@@ -26,6 +25,7 @@ static double combined(const double *limits, size_t count) {
 /* What one stage asks of a block's TMA unit, in clocks, and of its shared memory and of L2, in bytes. */
 typedef struct traffic {
     double issued, received, fetched;
+    double readers; /* the blocks of a wave that want the same tile of an operand */
 } traffic;
 
 /* Without multicast. */
@@ -57,8 +57,11 @@ static traffic traffic_of(const tw_search *search, const tw_ring *ring, int slot
     const double straddling = alignment >= width           ? 1
                               : alignment == TMA_ALIGNMENT ? cost->off_sector
                                                            : cost->off_line;
-    return (traffic){boxes * cost->box + lines * fmax(pixel, cost->line + ending) + past * cost->past_line,
-                     bytes, bytes * straddling + lines * cost->narrow_line};
+    return (traffic){
+        boxes * cost->box +
+            lines * fmax(pixel, cost->line + ending + (alignment < width ? cost->straddled_line : 0)) +
+            past * cost->past_line,
+        bytes, bytes * straddling + lines * cost->narrow_line};
 }
 
 /* The wgmmas of one stage, each of which takes half a clock for each column. */
@@ -94,25 +97,50 @@ static double working_clocks(const tw_search *search, const tw_ring *ring, traff
     return combined(limits, TW_COUNT(limits)) + cost->l2_power * l2 + cost->operand_power * reading;
 }
 
+/* The clocks in which L2 serves one stage to all `busy` blocks. SMs that lie close together share a path to
+ * it, on which requests for one line merge. Clusters are packed onto few paths. */
+static double l2_clocks(const tw_search *search, const traffic of[2], double busy, const int peers[2]) {
+    const tw_stage_costs *cost = &costs_of(search)->stage;
+    const double shares[] = {[1] = 1, [2] = cost->of_two, [4] = cost->of_four};
+    const double processors = search->chip->processors;
+    const bool has_clusters = peers[TW_A] * peers[TW_B] * search->made.cluster > 1;
+    const double near = (has_clusters ? cost->peer_neighbours : cost->neighbours) / processors;
+    double bytes = 0;
+    for (int slot = TW_A; slot <= TW_B; slot++) {
+        /* Tiles are dealt out down a column, so two blocks in a row mostly share B. */
+        const bool is_adjacent =
+            !has_clusters && of[slot].readers > 1 && (slot == TW_B || of[TW_B].readers == 1);
+        const double merged =
+            near * fmax(of[slot].readers / peers[slot] - 1, 0) + (is_adjacent ? cost->adjacent : 0);
+        bytes += of[slot].fetched * shares[peers[slot]] / (1 + merged);
+    }
+    return bytes * busy * (1 + (has_clusters ? cost->packing * (1 - busy / processors) : 0)) / cost->l2_rate;
+}
+
 static double multicast_clocks(const tw_search *search, const tw_ring *ring, const traffic of[2], double busy,
                                int a_peers, int b_peers) {
     const tw_stage_costs *cost = &costs_of(search)->stage;
-    const double shares[] = {[1] = 1, [2] = cost->of_two, [4] = cost->of_four};
     const traffic stage = {of[TW_A].issued / a_peers + of[TW_B].issued / b_peers,
-                           of[TW_A].received + of[TW_B].received,
-                           of[TW_A].fetched * shares[a_peers] + of[TW_B].fetched * shares[b_peers]};
+                           of[TW_A].received + of[TW_B].received};
+
     const double waiting = a_peers * b_peers == 1               ? 0
                            : tw_has_filter_along_k(search->job) ? cost->multicast_taps
                            : b_peers > 1                        ? cost->multicast_b
                                                                 : cost->multicast_a;
-    return working_clocks(search, ring, stage, stage.fetched * busy / cost->l2_rate,
-                          cost->latency / (search->made.of[TW_A].stages - 1)) +
+    return working_clocks(search, ring, stage, l2_clocks(search, of, busy, (const int[]){a_peers, b_peers}),
+                          (cost->latency + (a_peers * b_peers > 1 ? cost->peer_latency : 0)) /
+                              (search->made.of[TW_A].stages - 2 + cost->spare_stages)) +
            waiting + (a_peers * b_peers == 4 ? cost->multicast_four : 0);
 }
 
 static double stage_clocks(const tw_search *search, const tw_ring *ring, double busy) {
     static const int MULTICASTS[][2] = {{1, 2}, {2, 1}, {2, 2}, {1, 4}, {4, 1}};
-    const traffic of[] = {traffic_of(search, ring, TW_A), traffic_of(search, ring, TW_B)};
+    const tw_blueprint *made = &search->made;
+    traffic of[] = {traffic_of(search, ring, TW_A), traffic_of(search, ring, TW_B)};
+    const double down = (double)tw_ceil_div(ring->m, made->m),
+                 across = (double)tw_ceil_div(search->job->n, made->n);
+    of[TW_B].readers = fmin(down, fmax(fmax(sqrt(busy * made->n / made->m), busy / across), 1));
+    of[TW_A].readers = fmin(across, busy / of[TW_B].readers);
     const bool is_open = ring->left == TW_A && search->made.of[TW_A].multicast == TW_UNSET;
     double clocks =
         multicast_clocks(search, ring, of, busy, ring->boxes[TW_A].peers, ring->boxes[TW_B].peers);
@@ -121,11 +149,9 @@ static double stage_clocks(const tw_search *search, const tw_ring *ring, double 
     return clocks;
 }
 
-static double expression_cost(const tw_job *job) {
-    double cost = 0;
-    for (int slot = TW_OUT; slot <= tw_last_output(job); slot++)
-        cost += tw_expr_cost(job->problem, job->exprs[slot], tw_type_size(job->views[slot].type) <= 2);
-    return cost;
+/* The share of the next kernel's blocks that find no idle SM on which to start early. */
+static double exposed_share(const tw_search *search, double busy) {
+    return fmax(0, 2 - search->chip->processors / busy);
 }
 
 /* Whether the product's own epilogue waits on memory for an input, such as a residual. */
@@ -208,11 +234,10 @@ double tw_least_seconds(const tw_search *search, const tw_ring *ring, int64_t ti
     traffic stage = {0};
     for (const tw_boxes *box = ring->boxes; box < ring->boxes + 2; box++)
         stage.received += box->count * box->filled_lines * box->width;
-    const double waves = (double)tiles / chip->processors, busy = (double)tiles / ceil(waves);
+    const double waves = (double)tiles / chip->processors;
     const double steps = (double)ring->steps * tw_turns_in_tile(&search->made) / search->job->phases;
-    const double l2 = stage.received * busy / cost->stage.l2_rate *
-                      (is_skinny ? 1 : fmin(cost->stage.of_two, cost->stage.of_four));
-    const double product = steps * working_clocks(search, ring, stage, l2, 0) /
+
+    const double product = steps * working_clocks(search, ring, stage, 0, 0) /
                            (cost->clock_share * (1 + cost->idle_boost) * chip->clock_hz);
     const double memory = (tw_view_bytes(search->job, TW_A) + tw_view_bytes(search->job, TW_B)) /
                           (cost->bandwidth_share * chip->bytes_per_second);
@@ -241,7 +266,7 @@ double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int6
     const double reading = cost->row_input * finishing.row_inputs +
                            cost->matrix_input * finishing.matrix_inputs +
                            cost->other_input * finishing.other_inputs;
-    const double computing = cost->instruction * expression_cost(job) + reading;
+    const double computing = cost->instruction * tw_epilogue_cost(job) + reading;
     const double element = is_partial ? storing : storing * (tw_last_output(job) - TW_OUT + 1) + computing;
     const double elements = made->m * made->n, epilogue = cost->setup + elements / 128 * element;
 
@@ -258,7 +283,8 @@ double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int6
     /* Finding a tile and asking for it take time however small it is. */
     const double walking =
         (made->ping_pong ? cost->ping_pong_walk : cost->walk) * turns / search->chip->clock_hz;
-    return 1e-6 * (cost->launch_us + cost->peer_us * (cluster - 1)) +
+    return 1e-6 * (cost->launch_us + cost->exposed_us * exposed_share(search, work.busy) +
+                   cost->peer_us * (cluster - 1)) +
            fmax(seconds_of(search, &work, clocks), walking);
 }
 
@@ -269,7 +295,7 @@ double tw_skinny_seconds(const tw_search *search, const tw_ring *ring, int64_t t
     work.leaves_room = leaves_room;
     const bool is_sideways = made->split == made->cluster && tw_fast_side(search->job, TW_OUT) == TW_ROWS;
     const double storing = (is_sideways ? cost->sideways_store : cost->store / made->out_vector) +
-                           expression_cost(search->job) / 128 +
+                           tw_epilogue_cost(search->job) / 128 +
                            (has_large_input(search) ? cost->large_input : 0);
     const double element = (made->cluster > 1 ? cost->from_peers : 0) + storing / made->cluster;
     const double rows = (double)tw_min(made->m, search->job->m);
@@ -277,9 +303,11 @@ double tw_skinny_seconds(const tw_search *search, const tw_ring *ring, int64_t t
                                              CONSUMER_WARPS / ring->warps;
     /* With room for two blocks, most of one's start and finish hide under the other's product, even in the
      * next kernel. */
-    const double clocks = work.waves * work.product +
+    const double clocks = work.waves * work.product * (1 + (made->cluster > 2 ? cost->wide_cluster : 0)) +
                           finish * (1 + (work.waves - 1) * (leaves_room ? cost->exposed_finish : 1));
-    const double launch_us = (leaves_room ? cost->shared_launch_us : cost->launch_us) +
-                             (leaves_room ? cost->shared_peer_us : cost->peer_us) * (made->cluster - 1);
+    const double launch_us =
+        (leaves_room ? cost->shared_launch_us
+                     : cost->launch_us + cost->exposed_us * exposed_share(search, work.busy)) +
+        (leaves_room ? cost->shared_peer_us : cost->peer_us) * (made->cluster - 1);
     return 1e-6 * launch_us + seconds_of(search, &work, clocks);
 }

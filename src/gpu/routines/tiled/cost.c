@@ -1,13 +1,13 @@
 /* How long the tiled routine takes. gpu/costs.h explains the coefficients. */
 #include <math.h>
-#include <stdlib.h>
 
 #include "gpu/routines/tiled/tiled.h"
 #include "gpu/scratch.h"
 
-enum { SCHEDULERS = 4, SHARED_RATE = 128 /* bytes a clock */ };
+enum { SCHEDULERS = 4, SECTOR_BYTES = 32, SHARED_RATE = 128 /* bytes a clock */ };
 
-double tw_tiled_rate(const tw_chip *chip, const tw_job *job, const tw_blueprint *made) {
+/* Multiply-adds that one processor does in a clock. */
+static double unit_rate(const tw_chip *chip, const tw_job *job, const tw_blueprint *made) {
     return tw_unit_rate(chip, made->tile,
                         made->tile == TW_MMA ? (tw_type)made->of[TW_A].type : job->sum_type);
 }
@@ -22,6 +22,20 @@ static double combined(double a, double b, double c) {
 typedef struct demand {
     double issued, shared, fetched;
 } demand;
+
+/* A side of an operand's stage, without what lies past the edge. */
+static double filled_extent(const tw_search *search, int slot, int side) {
+    const tw_job *job = search->job;
+    return (double)tw_min(extent_of(&search->made, slot, side), side == TW_K_MAJOR ? tw_max(job->k, 1)
+                                                                : slot == TW_A     ? job->m
+                                                                                   : job->n);
+}
+
+/* The lines or sectors of `unit` bytes in which a stage's run along the fast side lies, on average. */
+static double touched(const tw_search *search, int slot, origin from, int unit) {
+    const double length = filled_extent(search, slot, from.side), span = length * from.spacing;
+    return fmin(length, 1 + fmax(span - fmin(from.alignment, unit), 0) / unit);
+}
 
 static void add_operand(const tw_search *search, int slot, origin from, demand *step) {
     const tw_job *job = search->job;
@@ -46,12 +60,12 @@ static void add_operand(const tw_search *search, int slot, origin from, demand *
     const double conversion = from.is_decoded ? cost->decoding : from.converts ? cost->converting : 0;
     step->issued += (cost->load * loads + placing + elements / plane * conversion) / SCHEDULERS;
 
-    /* An element with no neighbour in memory brings a sector of its own, and so costs more. */
-    int64_t stride;
-    const bool is_sparse =
-        tw_side_is_flat(job, slot, from.side, &stride) && llabs(stride) > 2 && !supply->repack;
-    step->fetched += fmin(side, (double)(slot == TW_A ? job->m : job->n)) * made->k *
-                     (is_sparse ? cost->sparse_bytes : from.size) / cost->l2_rate;
+    const double runs = filled_extent(search, slot, !from.side),
+                 lines = runs * touched(search, slot, from, LINE_BYTES);
+    const bool straddles = from.alignment < SECTOR_BYTES && supply->vector * from.size == 16;
+    step->shared += cost->tag * lines;
+    step->fetched += cost->line * lines + runs * touched(search, slot, from, SECTOR_BYTES) * SECTOR_BYTES *
+                                              (straddles ? cost->off_sector : 1) / cost->l2_rate;
 }
 
 /* One block's share of a step, when `together` of them run. */
@@ -60,7 +74,7 @@ static double step_clocks(const tw_search *search, const origin from[2], double 
     const tw_tiled_costs *cost = &search->chip->costs->tiled;
     demand step = {0};
     for (int slot = TW_A; slot <= TW_B; slot++) add_operand(search, slot, from[slot], &step);
-    const double math = made->m * made->n * made->k / tw_tiled_rate(search->chip, search->job, made);
+    const double math = made->m * made->n * made->k / unit_rate(search->chip, search->job, made);
     if (search->chip->is_cpu)
         return math + search->chip->plane_size * (step.shared + SCHEDULERS * step.issued);
 
@@ -98,7 +112,7 @@ double tw_least_tiled_seconds(const tw_search *search) {
     const double price = chip->is_cpu           ? 1
                          : made->tile == TW_MMA ? cost->mma_price
                                                 : cost->fma_price * fmin(cost->spilling, 1);
-    return seconds_of(search, price * terms / tw_tiled_rate(chip, job, made) / chip->processors, 0);
+    return seconds_of(search, price * terms / unit_rate(chip, job, made) / chip->processors, 0);
 }
 
 double tw_tiled_seconds(const tw_search *search, const origin from[2], int64_t tiles, int resident,
@@ -117,14 +131,28 @@ double tw_tiled_seconds(const tw_search *search, const origin from[2], int64_t t
         registers > 0.9 * fmin(chip->registers_per_thread,
                                (double)chip->registers_per_processor / resident / threads_of(chip, made));
     const double steps = (double)tw_ceil_div(tw_ceil_div(job->k, made->k), made->split);
-    const double stores = (double)made->m * made->n / made->out_vector;
+    const double elements =
+                     filled_extent(search, TW_A, TW_MN_MAJOR) * filled_extent(search, TW_B, TW_MN_MAJOR),
+                 stores = elements / made->out_vector;
+    const bool is_whole = made->split == 1,
+               has_large_input = is_whole && 4 * tw_input_bytes(job) > tw_view_bytes(job, TW_OUT);
+    const double storing = cost->storing + (has_large_input ? cost->large_input : 0);
     /* Other blocks hide the waits at a block's end, but not the time in which each store issues. */
-    const double ends = (cost->ending + cost->storing * stores / threads_of(chip, made)) / together +
-                        cost->store_issue * stores;
+    const double ends = (cost->ending + cost->strip * made->m / made->warps_m / 16 +
+                         storing * made->m * made->n / made->out_vector / threads_of(chip, made)) /
+                            together +
+                        cost->store_issue * stores +
+                        (is_whole ? cost->instruction * tw_epilogue_cost(job) * elements / 128 : 0);
     const double block = fmax(steps * step_clocks(search, from, together, is_tight) + ends, cost->starting);
 
-    const double stored =
-        made->split > 1 ? tw_partial_bytes(job, made->split)
+    double stored = made->split > 1
+                        ? tw_partial_bytes(job, made->split)
                         : tw_view_bytes(job, TW_OUT) + tw_view_bytes(job, TW_OUT2) + tw_input_bytes(job);
-    return seconds_of(search, turns * block, stored);
+    for (int slot = TW_A; slot <= TW_B; slot++) {
+        const double run = (double)extent_of(made, slot, from[slot].side);
+        if (filled_extent(search, slot, from[slot].side) == run)
+            stored += tw_view_bytes(job, slot) * cost->short_run / (run * from[slot].size);
+    }
+    return seconds_of(search, turns * block, stored) +
+           1e-6 * cost->exposed_us * fmin(1, (double)(tiles * made->split) / resident / chip->processors);
 }

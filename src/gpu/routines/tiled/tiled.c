@@ -21,9 +21,18 @@ static origin origin_of(const tw_job *job, int slot, int stage_type) {
     const tw_type type = job->views[slot].type;
     const int side = tw_fast_side(job, slot);
     if (job->views[slot].scheme.order)
-        return (origin){side, tw_widest_vector(job, slot, side), tw_bytes(stage_type), true, true};
-    return (origin){side, tw_widest_vector(job, slot, side), tw_bytes(type),
-                    tw_storage_type(type) != tw_storage_type((tw_type)stage_type), false};
+        return (origin){side,      tw_widest_vector(job, slot, side), tw_bytes(stage_type), true, true, 1,
+                        LINE_BYTES};
+    const int size = tw_bytes(type);
+    const int64_t starts = (tw_first_step(job, slot, !side) % LINE_BYTES * size) | LINE_BYTES;
+    const bool has_one_run = tw_first_step(job, slot, !side) == INT64_MAX;
+    return (origin){side,
+                    tw_widest_vector(job, slot, side),
+                    size,
+                    tw_storage_type(type) != tw_storage_type((tw_type)stage_type),
+                    false,
+                    (int)tw_min(tw_first_step(job, slot, side), LINE_BYTES / size) * size,
+                    has_one_run ? LINE_BYTES : (int)(starts & -starts)};
 }
 
 /* ---- What a block takes ---- */
@@ -312,8 +321,7 @@ static void configure(const tw_chip *chip, tw_job *job, const tw_blueprint *made
     pass->shape.blocks[0] = tw_schedule_tiles(pass, job, made->m, made->n, made->band);
     tw_schedule_slices(pass, job, tw_ceil_div(job->k, made->k), made->split, 1);
     /* Blocks that start as another kernel's end are spread unevenly, which a long product cannot afford. */
-    const double rate = chip->clock_hz * chip->processors * tw_tiled_rate(chip, job, made);
-    pass->shape.overlaps = multiply_adds(job) / made->split < LONGEST_OVERLAPPED_SECONDS * rate;
+    pass->shape.overlaps = passes->seconds < LONGEST_OVERLAPPED_SECONDS;
 
     const tw_supply *a = &made->of[TW_A], *b = &made->of[TW_B];
     const origin from[2] = {origin_of(job, TW_A, a->type), origin_of(job, TW_B, b->type)};

@@ -2,10 +2,14 @@
 #pragma once
 #include "gpu/routines/routine.h"
 
+enum { LINE_BYTES = 128 };
+
 /* How an operand lies in memory when the kernel reads it. */
 typedef struct origin {
     int side, widest, size;    /* its fast side, the most elements in one load, and the bytes of each */
     bool converts, is_decoded; /* the stage has another type; the operand is quantized */
+    int spacing,
+        alignment; /* in bytes, up to a cache line: between neighbours, and of where runs of them start */
 } origin;
 
 static inline int extent_of(const tw_blueprint *made, int slot, int side) {
@@ -15,8 +19,6 @@ static inline int threads_of(const tw_chip *chip, const tw_blueprint *made) {
     return chip->plane_size * made->warps_m * made->warps_n;
 }
 
-/* Multiply-adds that one processor does in a clock. */
-double tw_tiled_rate(const tw_chip *chip, const tw_job *job, const tw_blueprint *made);
 /* Once m and n are chosen, no candidate is faster than this. */
 double tw_least_tiled_seconds(const tw_search *search);
 /* `resident` blocks share a processor, and a thread has about `registers`. */
