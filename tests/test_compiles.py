@@ -52,6 +52,11 @@ PROBLEMS = {
     "conv-stem": (tw.conv, (images(64, 3, 224), images(64, 3, 7)), {"padding": 3, "stride": 2}),
     "conv-depthwise": (tw.conv, (images(64, 192, 28), images(192, 1, 7)), {"padding": 3, "groups": 192}),
     "conv-groups": (tw.conv, (images(64, 256, 28), images(256, 8, 3)), {"padding": 1, "groups": 32}),
+    "conv-phases": (
+        tw.conv_backward_data,
+        (images(64, 256, 14), images(256, 256, 3), (64, 256, 28, 28)),
+        {"stride": 2, "padding": 1},
+    ),
     "conv-weight": (
         tw.conv_backward_weight,
         (images(64, 128, 30), images(64, 128, 28), (128, 128, 3, 3)),
@@ -109,6 +114,7 @@ def compile_main_loops(kind, k):
     for format in ("q8", "q4g128", "Q4_K") if kind != "e4m3" else ():
         calls += [quantized(f"{format} order=tiles", m, k=k, kind=kind, **unsplit) for m in (4, 256)]
         calls.append(quantized(f"{format} order=tiles", 4, 1, 128 * k, kind, blueprint="routine=skinny"))
+    calls += [PROBLEMS["conv-phases"]] if kind == "f16" else []
     for operation, arguments, options in calls:
         tw.explain(operation, *arguments, **options, out_dtype="f32", device="offline:sm_90")
 

@@ -12,11 +12,11 @@
 #include "hopper/loop_plain.h"
 #endif
 
-FN void drain_main_loop(const ring *r, accumulator sums[REPEATS][SUMS], portion own) {
+FN void drain_main_loop(const ring *r, accumulator sums[REPEATS][SUMS], portion own, slice part) {
     const bool is_running = !PROMOTES && !GATHERS && !DEQUANTIZES;
     if (is_running) tile_wait(0);
     pin_sums(sums, own);
-    if (is_running) release_last_stage(r);
+    if (is_running && (!HAS_PHASES || part.steps > 0)) release_last_stage(r);
 }
 
 /* The last multiplies may still be running until end_product(). */
@@ -26,8 +26,9 @@ FN void start_product(const problem *p, ring *r, accumulator sums[REPEATS][SUMS]
     clear_sums(sums, own);
     do {
         accumulator of_run[REPEATS][SUMS];
-        main_loop(p, r, of_run, at, own, take_run(p, &part));
-        drain_main_loop(r, of_run, own);
+        const slice run = take_run(p, &part);
+        main_loop(p, r, of_run, at, own, run);
+        drain_main_loop(r, of_run, own, run);
         UNROLLED(repeat, REPEATS) {
             UNROLLED(i, TILE_SUMS(WGMMA_M, own.columns)) sums[repeat][i] += of_run[repeat][i];
         }
@@ -37,6 +38,6 @@ FN void start_product(const problem *p, ring *r, accumulator sums[REPEATS][SUMS]
 #endif
 }
 
-FN void end_product(const ring *r, accumulator sums[REPEATS][SUMS], portion own) {
-    if (!IN_RUNS) drain_main_loop(r, sums, own);
+FN void end_product(const ring *r, accumulator sums[REPEATS][SUMS], portion own, slice part) {
+    if (!IN_RUNS) drain_main_loop(r, sums, own, part);
 }

@@ -109,7 +109,7 @@ FN void clear_sums(accumulator sums[REPEATS][SUMS], portion own) {
     UNROLLED(repeat, REPEATS) tile_clear(product(own), sums[repeat]);
 }
 
-/* Comes before a main loop whose first multiply replaces the sums. */
+/* Comes before a main loop whose first multiply replaces the sums. A phase may have none. */
 FN void prepare_sums(accumulator sums[REPEATS][SUMS], portion own) {
-    if (WGMMA_WANTS_SET_SUMS) clear_sums(sums, own), pin_sums(sums, own);
+    if (WGMMA_WANTS_SET_SUMS || HAS_PHASES) clear_sums(sums, own), pin_sums(sums, own);
 }

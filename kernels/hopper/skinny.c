@@ -40,7 +40,7 @@ FN void consume(const problem *p, ring *r, tile at, slice part, int warp) {
     const portion rows = portion_of(warp, COLUMNS);
     accumulator sums[REPEATS][SUMS];
     start_product(p, r, sums, at, rows, part);
-    end_product(r, sums, rows);
+    end_product(r, sums, rows, part);
 
     sync_threads(CONSUMERS_BARRIER, CONSUMERS); /* none still reads the stages */
     SHARED sum *own = (SHARED sum *)(r->arena + SKINNY_STAGES_START) + lane_col() * PITCH + rows.top +

@@ -74,20 +74,11 @@ FN void produce(const problem *p, const specialized_arguments *given, ring *r, c
  * runs under the other's main loop, and neither is a whole lap of the ring ahead. */
 FN u32 turn_barrier(const ring *r, int team) { return r->address + TURN_BARRIERS + BARRIER_BYTES * team; }
 
-FN void pass_turn(const ring *r, int team) {
-    if (PING_PONG && lane_id() == 0) barrier_arrive(turn_barrier(r, team ^ 1));
-}
-
 FN void multiply_tile(const problem *p, ring *r, accumulator sums[REPEATS][SUMS], tile at, portion own,
                       slice part, int team) {
-    if (HAS_PHASES && part.steps == 0) {
-        pass_turn(r, team);
-        clear_sums(sums, own);
-        return;
-    }
     start_product(p, r, sums, at, own, part);
-    pass_turn(r, team);
-    end_product(r, sums, own);
+    if (PING_PONG && lane_id() == 0) barrier_arrive(turn_barrier(r, team ^ 1));
+    end_product(r, sums, own, part);
     UNROLLED(repeat, REPEATS) {
         UNROLLED(i, SUMS - TILE_SUMS(WGMMA_M, own.columns)) sums[repeat][SUMS - 1 - i] = 0;
     }

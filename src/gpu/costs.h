@@ -25,7 +25,7 @@ typedef struct tw_stage_costs {
     double l2_power,
         operand_power; /* the share of L2's time, and of shared memory's, that even hidden costs power */
     double latency, spare_stages, peer_latency, least;
-    double multicast_a, multicast_b, multicast_taps, multicast_four; /* waiting for peers */
+    double multicast_a, multicast_b, multicast_taps, multicast_pixels, multicast_four; /* waiting for peers */
     double tall, tall_alone,
         short_alone;                    /* the math's time over that of two warpgroups with one wgmma each */
     double promoting, gathering, alone; /* the math's time is so much longer; and more for a lone warpgroup */
@@ -49,7 +49,8 @@ typedef struct tw_hopper_costs {
         rereading; /* the share of an operand that comes from memory again, for each time that L2 is full */
     struct {
         /* For 128 elements: each byte, each subtile, each store by a thread, and each instruction. */
-        double byte, subtile, plain_store, sideways_store, column_store, instruction;
+        double byte, subtile, plain_store, sideways_store, column_store, spread_store, nested_store,
+            instruction;
         double row_input, matrix_input, other_input; /* and each input */
         double setup, input_latency, store_rate;
         double lone_epilogue,
@@ -59,7 +60,7 @@ typedef struct tw_hopper_costs {
     struct {
         double store, sideways_store, large_input, from_peers, partial_sum; /* for an element */
         double finish, exposed_finish,
-            wide_cluster; /* for a block; the share of that which a second block does not hide */
+            wide_cluster, crowding; /* for a block; the share of that which a second block does not hide */
         double launch_us, exposed_us, shared_launch_us, peer_us, shared_peer_us;
     } skinny;
 } tw_hopper_costs;

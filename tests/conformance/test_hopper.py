@@ -206,6 +206,12 @@ def test_one_kernel_takes_all_the_phases(device, rng, layer, kind, keys, layout)
         case.check(device, f"fold=1 out.repack={repack} {keys}")
 
 
+@pytest.mark.parametrize("precision", ["tf32", "split"])
+def test_folded_phases_with_no_tap_in_f32(device, rng, precision):
+    case = Layer(2, 24, 136, (8, 6), 1, 2).case(rng, "backward_data", "f32", precision=precision)
+    case.check(device, "fold=1 run=4")
+
+
 @pytest.mark.parametrize("repack", [0, 1])
 def test_folded_phases_read_their_own_inputs_and_weights(device, rng, repack):
     layer = Layer(5, 16, 32, (24, 20), 3, 2, 1)

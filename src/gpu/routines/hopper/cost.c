@@ -125,6 +125,7 @@ static double multicast_clocks(const tw_search *search, const tw_ring *ring, con
 
     const double waiting = a_peers * b_peers == 1               ? 0
                            : tw_has_filter_along_k(search->job) ? cost->multicast_taps
+                           : search->job->window_rank           ? cost->multicast_pixels
                            : b_peers > 1                        ? cost->multicast_b
                                                                 : cost->multicast_a;
     return working_clocks(search, ring, stage, l2_clocks(search, of, busy, (const int[]){a_peers, b_peers}),
@@ -258,7 +259,9 @@ double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int6
 
     const bool is_partial = made->split > 1;
     const int bytes = tw_bytes(is_partial ? job->sum_type : job->views[TW_OUT].type);
-    const double one_by_one = tw_fast_side(job, TW_OUT) == TW_ROWS ? cost->sideways_store : cost->plain_store;
+    const bool is_sideways = tw_fast_side(job, TW_OUT) == TW_ROWS, is_spread = job->phases > 1;
+    const double one_by_one = is_sideways ? (is_spread ? cost->spread_store : cost->sideways_store)
+                                          : cost->plain_store + (is_spread ? cost->nested_store : 0);
     const double by_threads = finishing.by_tma       ? 0
                               : finishing.by_columns ? cost->column_store
                                                      : one_by_one / made->out_vector;
@@ -303,7 +306,10 @@ double tw_skinny_seconds(const tw_search *search, const tw_ring *ring, int64_t t
                                              CONSUMER_WARPS / ring->warps;
     /* With room for two blocks, most of one's start and finish hide under the other's product, even in the
      * next kernel. */
-    const double clocks = work.waves * work.product * (1 + (made->cluster > 2 ? cost->wide_cluster : 0)) +
+    /* Blocks that start as a copy or a sum ends double up where they can, though other SMs stay idle. */
+    const bool follows_detour = made->split > made->cluster || made->of[TW_A].repack || made->of[TW_B].repack || made->fold == 1;
+    const double waves = work.waves + (leaves_room && follows_detour ? cost->crowding / work.waves : 0);
+    const double clocks = waves * work.product * (1 + (made->cluster > 2 ? cost->wide_cluster : 0)) +
                           finish * (1 + (work.waves - 1) * (leaves_room ? cost->exposed_finish : 1));
     const double launch_us =
         (leaves_room ? cost->shared_launch_us
