@@ -2,6 +2,7 @@
 
 import ctypes
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 import tilewright as tw
 
 from ..contest import make_case
-from ..rows import Settings
+from ..rows import Row, Settings
 from .samples import Sample
 
 Vector = NDArray[np.float64]
@@ -32,19 +33,29 @@ def address_of(capsule: object) -> int:
     return int(prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"tilewright.plan"))
 
 
+def problems_in(explanation: Any) -> int:
+    return int(LIBRARY.count_problems(ctypes.c_void_p(address_of(explanation._plan))))
+
+
+def lowered(row: Row) -> Any:
+    """A plan that holds the row's problem. The CPU's needs no compiler, but has a problem for each phase."""
+    case = make_case(row, Settings("cpu"))
+    plan = case.plan(case.blank())
+    return plan if problems_in(plan) == 1 else case.plan(case.blank(), device="offline:sm_90")
+
+
 class Timings:
     """Samples as arrays, with an entry for each blueprint that can still serve its row.
 
     A row that takes several problems is left out, since their kernels overlap."""
 
     def __init__(self, samples: list[Sample]) -> None:
-        cases = [make_case(sample.row, Settings("cpu")) for sample in samples]
-        self.explanations = [case.plan(case.blank()) for case in cases]  # the CPU's need no compiler
+        self.explanations = [lowered(sample.row) for sample in samples]
         plans = [address_of(explanation._plan) for explanation in self.explanations]
         entries = [
             (index, plans[index], blueprint, us)
             for index, sample in enumerate(samples)
-            if LIBRARY.count_problems(ctypes.c_void_p(plans[index])) == 1
+            if problems_in(self.explanations[index]) == 1
             for blueprint, us in sample.us.items()
         ]
         self.samples, self.plans, self.blueprints, self.us = map(np.array, zip(*entries, strict=True))

@@ -87,6 +87,11 @@ void tw_infer_band(tw_search *search, int rows, int cols, int64_t slots) {
     TW_INFER(search, band, across == 1 ? 1 : tw_ceil_div(down, bands));
 }
 
+bool tw_has_large_input(const tw_search *search) {
+    return search->made.split == search->made.cluster &&
+           4 * tw_input_bytes(search->job) > tw_view_bytes(search->job, TW_OUT);
+}
+
 double tw_overlapped(double computing, double memory) {
     return cbrt(computing * computing * computing + memory * memory * memory);
 }

@@ -37,6 +37,8 @@ bool tw_infer_out_vector(tw_search *search, int most);
 /* Infers `band` for a wave of `slots` tiles of `rows` by `cols`, so that it reads the least of A and B. */
 void tw_infer_band(tw_search *search, int rows, int cols, int64_t slots);
 
+/* Whether the product's own epilogue waits on memory for an input, such as a residual. */
+bool tw_has_large_input(const tw_search *search);
 /* The time of work whose arithmetic and traffic overlap: their 3-norm. */
 double tw_overlapped(double computing, double memory);
 

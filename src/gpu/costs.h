@@ -16,15 +16,19 @@ typedef struct tw_detour_costs {
 typedef struct tw_stage_costs {
     double box, line;             /* TMA's time to issue a box, and each line of it */
     double pixel, gradient_pixel; /* for a line of an image, forward and in a weight gradient */
-    double last_line, past_line, straddled_line; /* more for a line in which k ends; for one past the edge */
-    double off_line, off_sector; /* L2's work for a line that straddles two of its own, or also sectors */
-    double narrow_line;          /* the bytes that L2 adds to every line */
-    double of_two, of_four, adjacent, neighbours, peer_neighbours,
-        packing; /* the share of L2's work that is left with multicast */
+    double last_line, past_line;  /* more for a line in which k ends; for one past the edge */
+    double straddled_line;        /* and for one that lies in two of L2's */
+    double off_line, off_sector;  /* L2's work for a line that straddles two of its own, or also sectors */
+    double narrow_line;           /* the bytes that L2 adds to every line */
+    double of_two, of_four;       /* the share of L2's work that is left with multicast */
+    /* The requests that merge with a block's: of the next block; of SMs near it, without and with clusters.
+     */
+    double adjacent, neighbours, peer_neighbours;
+    double packing; /* clusters load L2's paths so much more than their number, with all SMs idle */
     double l2_rate, receiving_rate, shared_write_rate, shared_price;
     double l2_power,
         operand_power; /* the share of L2's time, and of shared memory's, that even hidden costs power */
-    double latency, spare_stages, peer_latency, least;
+    double latency, spare_stages, least; /* loads are ahead by all stages but two, and these */
     double multicast_a, multicast_b, multicast_taps, multicast_pixels, multicast_four; /* waiting for peers */
     double tall, tall_alone,
         short_alone;                    /* the math's time over that of two warpgroups with one wgmma each */
@@ -49,8 +53,9 @@ typedef struct tw_hopper_costs {
         rereading; /* the share of an operand that comes from memory again, for each time that L2 is full */
     struct {
         /* For 128 elements: each byte, each subtile, each store by a thread, and each instruction. */
-        double byte, subtile, plain_store, sideways_store, column_store, spread_store, nested_store,
-            instruction;
+        double byte, subtile, plain_store, sideways_store, column_store;
+        double spread_store, nested_store; /* for a phase: sideways; more than a plain store */
+        double instruction;
         double row_input, matrix_input, other_input; /* and each input */
         double setup, input_latency, store_rate;
         double lone_epilogue,
@@ -59,21 +64,27 @@ typedef struct tw_hopper_costs {
     } specialized;
     struct {
         double store, sideways_store, large_input, from_peers, partial_sum; /* for an element */
-        double finish, exposed_finish,
-            wide_cluster, crowding; /* for a block; the share of that which a second block does not hide */
+        double finish, exposed_finish; /* for a block; the share of that which a second block does not hide */
+        double wide_cluster, crowding; /* the product's time grows: past two peers; if blocks double up */
         double launch_us, exposed_us, shared_launch_us, peer_us, shared_peer_us;
     } skinny;
 } tw_hopper_costs;
 
 typedef struct tw_tiled_costs {
-    double mma_read_rate, fma_a_read_rate, fma_b_read_rate, l2_rate, off_sector, line, tag;
-    double mma_price, fma_price, spilling; /* the math's time over its floor; more near the register limit */
-    double load, splitting, checking;      /* a warp's instructions: for a load, an axis of k, and a pixel */
-    double decoding, converting;           /* and for an element */
-    double scattering; /* elements that are stored one by one in a clock; what L2 pays for a lone one */
+    double mma_read_rate, fma_a_read_rate, fma_b_read_rate, l2_rate;
+    double off_sector; /* L2's work for loads of 16 bytes that straddle sectors, over that for others */
+    double line, tag;  /* for each cache line that a stage touches: in L2, and in L1 */
+    double mma_price, fma_price, spilling;  /* the math's time over its floor; more near the register limit */
+    double load, splitting, checking;       /* a warp's instructions: for a load, an axis of k, and a pixel */
+    double decoding, converting;            /* and for an element */
+    double scattering;                      /* elements that are stored one by one in a clock */
     double few_warps, plain_alone, barrier; /* waits that other warps or blocks would hide */
-    double latency, starting, ending, storing, store_issue, strip, large_input, instruction, last_wave;
-    double bandwidth_share, exposed_us, short_run, launch_us;
+    double latency, starting, ending, storing, store_issue;
+    double strip, large_input, instruction; /* in an epilogue: each strip; each vector; for 128 elements */
+    double last_wave;
+    double bandwidth_share;
+    double exposed_us;           /* more to launch, if the blocks leave no room for the next kernel's */
+    double short_run, launch_us; /* memory adds `short_run` bytes to each run */
 } tw_tiled_costs;
 
 typedef struct tw_few_rows_costs {

@@ -35,7 +35,6 @@ const tw_costs tw_h100_costs = {
     .hopper.stage.operand_power = 0.401,
     .hopper.stage.latency = 1510,
     .hopper.stage.spare_stages = 0.353,
-    .hopper.stage.peer_latency = 45.4,
     .hopper.stage.least = 262,
     .hopper.stage.multicast_a = 20.1,
     .hopper.stage.multicast_b = 31.2,

@@ -87,6 +87,11 @@ tw_ring tw_ring_of(const tw_job *job, const tw_blueprint *blueprint);
 pipeline_arguments tw_configure_ring(const tw_chip *chip, const tw_job *job, const tw_blueprint *blueprint,
                                      const tw_ring *ring, tw_pass *pass);
 
+/* The clocks of one stage while `busy` blocks run. Until the multicasts are chosen, the least of any. */
+double tw_stage_clocks(const tw_search *search, const tw_ring *ring, double busy);
+/* The same if its loads were free, which needs neither `stages` nor `split`. */
+double tw_least_stage_clocks(const tw_search *search, const tw_ring *ring);
+
 /* The SMs that clusters of this many blocks can fill. */
 int64_t tw_usable_processors(const tw_chip *chip, int cluster);
 /* No multicast and no split make a ring's kernel faster than this. */

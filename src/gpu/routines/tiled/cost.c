@@ -3,6 +3,7 @@
 
 #include "gpu/routines/tiled/tiled.h"
 #include "gpu/scratch.h"
+#include "gpu/staging.h"
 
 enum { SCHEDULERS = 4, SECTOR_BYTES = 32, SHARED_RATE = 128 /* bytes a clock */ };
 
@@ -93,6 +94,31 @@ static double step_clocks(const tw_search *search, const origin from[2], double 
                     cost->latency / lead / together, 0);
 }
 
+/* Other blocks hide the waits at a block's end, but not the time in which its instructions issue. */
+static double ending_clocks(const tw_search *search, double together) {
+    const tw_blueprint *made = &search->made;
+    const tw_tiled_costs *cost = &search->chip->costs->tiled;
+    const double stores = (double)made->m * made->n / made->out_vector / threads_of(search->chip, made);
+    const double storing = cost->storing + (tw_has_large_input(search) ? cost->large_input : 0);
+    const double waiting =
+        cost->ending + cost->strip * made->m / made->warps_m / STRIP_ROWS + storing * stores;
+    const double elements =
+        filled_extent(search, TW_A, TW_MN_MAJOR) * filled_extent(search, TW_B, TW_MN_MAJOR);
+    const double computing = made->split > 1 ? 0 : cost->instruction * tw_epilogue_cost(search->job) / 128;
+    return waiting / together + elements * (cost->store_issue / made->out_vector + computing);
+}
+
+/* What memory loses to a tile that takes only a short piece of each row, as so many bytes. */
+static double short_run_bytes(const tw_search *search, const origin from[2]) {
+    double runs = 0;
+    for (int slot = TW_A; slot <= TW_B; slot++) {
+        const double run = extent_of(&search->made, slot, from[slot].side);
+        if (filled_extent(search, slot, from[slot].side) == run)
+            runs += tw_view_bytes(search->job, slot) / (run * from[slot].size);
+    }
+    return runs * search->chip->costs->tiled.short_run;
+}
+
 /* The 3-norm of the busiest processor's time, and memory's for the operands and `stored` more bytes. */
 static double seconds_of(const tw_search *search, double clocks, double stored) {
     const tw_tiled_costs *cost = &search->chip->costs->tiled;
@@ -131,28 +157,14 @@ double tw_tiled_seconds(const tw_search *search, const origin from[2], int64_t t
         registers > 0.9 * fmin(chip->registers_per_thread,
                                (double)chip->registers_per_processor / resident / threads_of(chip, made));
     const double steps = (double)tw_ceil_div(tw_ceil_div(job->k, made->k), made->split);
-    const double elements =
-                     filled_extent(search, TW_A, TW_MN_MAJOR) * filled_extent(search, TW_B, TW_MN_MAJOR),
-                 stores = elements / made->out_vector;
-    const bool is_whole = made->split == 1,
-               has_large_input = is_whole && 4 * tw_input_bytes(job) > tw_view_bytes(job, TW_OUT);
-    const double storing = cost->storing + (has_large_input ? cost->large_input : 0);
-    /* Other blocks hide the waits at a block's end, but not the time in which each store issues. */
-    const double ends = (cost->ending + cost->strip * made->m / made->warps_m / 16 +
-                         storing * made->m * made->n / made->out_vector / threads_of(chip, made)) /
-                            together +
-                        cost->store_issue * stores +
-                        (is_whole ? cost->instruction * tw_epilogue_cost(job) * elements / 128 : 0);
-    const double block = fmax(steps * step_clocks(search, from, together, is_tight) + ends, cost->starting);
+    const double block =
+        fmax(steps * step_clocks(search, from, together, is_tight) + ending_clocks(search, together),
+             cost->starting);
 
-    double stored = made->split > 1
-                        ? tw_partial_bytes(job, made->split)
+    const double stored =
+        made->split > 1 ? tw_partial_bytes(job, made->split)
                         : tw_view_bytes(job, TW_OUT) + tw_view_bytes(job, TW_OUT2) + tw_input_bytes(job);
-    for (int slot = TW_A; slot <= TW_B; slot++) {
-        const double run = (double)extent_of(made, slot, from[slot].side);
-        if (filled_extent(search, slot, from[slot].side) == run)
-            stored += tw_view_bytes(job, slot) * cost->short_run / (run * from[slot].size);
-    }
-    return seconds_of(search, turns * block, stored) +
-           1e-6 * cost->exposed_us * fmin(1, (double)(tiles * made->split) / resident / chip->processors);
+    const double fullness = fmin(1, (double)(tiles * made->split) / resident / chip->processors);
+    return seconds_of(search, turns * block, stored + short_run_bytes(search, from)) +
+           1e-6 * cost->exposed_us * fullness;
 }

@@ -19,20 +19,17 @@ static double multiply_adds(const tw_job *job) {
 
 static origin origin_of(const tw_job *job, int slot, int stage_type) {
     const tw_type type = job->views[slot].type;
-    const int side = tw_fast_side(job, slot);
+    const int side = tw_fast_side(job, slot), widest = tw_widest_vector(job, slot, side),
+              size = tw_bytes(type);
     if (job->views[slot].scheme.order)
-        return (origin){side,      tw_widest_vector(job, slot, side), tw_bytes(stage_type), true, true, 1,
-                        LINE_BYTES};
-    const int size = tw_bytes(type);
-    const int64_t starts = (tw_first_step(job, slot, !side) % LINE_BYTES * size) | LINE_BYTES;
-    const bool has_one_run = tw_first_step(job, slot, !side) == INT64_MAX;
+        return (origin){side, widest, tw_bytes(stage_type), true, true, 1, LINE_BYTES};
+    const int64_t line = LINE_BYTES / size, pitch = tw_first_step(job, slot, !side);
     return (origin){side,
-                    tw_widest_vector(job, slot, side),
+                    widest,
                     size,
-                    tw_storage_type(type) != tw_storage_type((tw_type)stage_type),
-                    false,
-                    (int)tw_min(tw_first_step(job, slot, side), LINE_BYTES / size) * size,
-                    has_one_run ? LINE_BYTES : (int)(starts & -starts)};
+                    .converts = tw_storage_type(type) != tw_storage_type((tw_type)stage_type),
+                    .spacing = (int)tw_min(tw_first_step(job, slot, side), line) * size,
+                    .alignment = (int)(pitch == INT64_MAX ? line : tw_gcd(pitch, line)) * size};
 }
 
 /* ---- What a block takes ---- */

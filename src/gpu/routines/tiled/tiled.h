@@ -8,8 +8,7 @@ enum { LINE_BYTES = 128 };
 typedef struct origin {
     int side, widest, size;    /* its fast side, the most elements in one load, and the bytes of each */
     bool converts, is_decoded; /* the stage has another type; the operand is quantized */
-    int spacing,
-        alignment; /* in bytes, up to a cache line: between neighbours, and of where runs of them start */
+    int spacing, alignment;    /* of neighbours, and of their runs: in bytes, up to a cache line */
 } origin;
 
 static inline int extent_of(const tw_blueprint *made, int slot, int side) {
