@@ -155,17 +155,23 @@ class Call:
         if "axpy" in words:
             return not self.is_conv and self.k > 0 and self.suits_axpy_kernel(types[0])
         has_groups_side_by_side = self.groups > 1 and self.k > 0 and is_contiguous_along(self.a, 1)
+        has_phases = self.operation in (tw.conv_backward_data, tw.conv_transpose)
+        has_phases = has_phases and np.prod(self.options.get("stride", 1)) > 1
         if "lanes" in words:
             is_depthwise = has_groups_side_by_side and self.inputs == 1 and self.groups > 2 * self.outputs
+            if types == ["bf16"]:
+                return is_depthwise and self.types[0] == "bf16" and self.sum_type == "f32"
             return is_depthwise and types == [self.sum_type]
         if "groups" in words:
             # A strided data gradient may have more phases than groups, which then take the groups' place.
-            has_phases = self.operation in (tw.conv_backward_data, tw.conv_transpose)
-            has_phases = has_phases and np.prod(self.options.get("stride", 1)) > 1
             is_windowed = self.groups > 1 and self.k > 0 and (self.inputs == 1 or self.meets_padding())
             return is_windowed and not has_phases and self.outputs <= 16 and self.sum_type == "f32"
         if has_groups_side_by_side and self.inputs == 1:  # the lanes kernels may claim it
             return False
+        if "patches" in words:
+            # A phase of a strided data gradient may be a plain product.
+            is_windowed = self.is_conv and self.k > 0 and self.meets_padding() and not has_phases
+            return is_windowed and self.sum_type == "f32"
         if types[0] in ("f32", "f64", "i32", "i64"):
             return types == [self.sum_type]
         if any(self.prologues):

@@ -36,6 +36,7 @@ typedef struct tw_device_ops {
     bool (*prefers_tiles)(const tw_device *device);
     /* prepare() may be given windows with gaps. If it refuses them, it gets the same work without. */
     bool takes_gaps;
+    bool takes_gaps_in_patches; /* even where the filter is as large as the stride */
 
     /* As the public functions of the same names, but no size is 0. `synchronize` may be NULL where work is
      * done before its call returns. */

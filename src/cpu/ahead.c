@@ -1,5 +1,6 @@
 /* Which memory the microkernels are to prefetch. A region may be wrong or empty: that costs only time. */
 #include "cpu/block.h"
+#include "cpu/patches.h"
 
 /* Rows that touch become one run, unless that would keep more urgent regions waiting. */
 tw_region tw_region_at(const void *base, int64_t offset, int64_t pitch, int64_t rows, int64_t bytes) {
@@ -16,6 +17,7 @@ static tw_region operand_region(const tw_bound_operand *source, tw_range lines, 
     const bool along_k = operand->reads_along_k;
     const tw_walk *inner = tw_inner(operand), *outer = tw_outer(operand);
     const tw_range rows = along_k ? lines : depth, cols = along_k ? depth : lines;
+    if (operand->has_short_runs) return tw_patches_region(source, lines, depth);
     if (operand->is_quantized || inner->axes[0].stride != 1 || depth.count == 0) return (tw_region){0};
     const int64_t size = operand->size, down = outer->axes[0].stride;
     if (operand->is_matrix)
@@ -60,13 +62,15 @@ void tw_look_ahead(const tw_block *block, const tw_block *next, tw_range rows, i
         const tw_range lines = tw_part_of(beside->rows, moves_down ? done : 0, plan->strip);
         const tw_range depth = moves_down ? tw_part_of(block->slice, p, plan->kc) : later_depth;
         ahead->regions[TW_NEXT_LEFT] = step->body->left_region ? step->body->left_region(beside, lines, depth)
-                                                               : operand_region(&beside->left, lines, depth);
+                                       : layout->kernel->form == TW_FORM_PATCHES
+                                           ? tw_patches_region(&beside->left, lines, depth)
+                                           : operand_region(&beside->left, lines, depth);
     }
     const bool will_be_kept =
         later && layout->keeps_right && later->column == block->column && (is_last || tw_is_kept(block));
     if (later && !will_be_kept && rows.first == block->rows.first)
         ahead->regions[TW_NEXT_RIGHT] = operand_region(&later->right, later->cols, later_depth);
-    if (plan->split == 1 && (layout->sums_in_output ? p == 0 : is_last)) {
+    if (plan->split == 1 && !step->body->finish && (layout->sums_in_output ? p == 0 : is_last)) {
         if (step->largest_input)
             ahead->regions[TW_NEXT_INPUT] = output_region(block, step->largest_input, rows);
         ahead->regions[TW_NEXT_OUTPUT] = output_region(block, TW_OUT, rows);

@@ -14,7 +14,7 @@ typedef struct tw_cpu_call {
 typedef struct tw_block {
     const tw_cpu_call *call;
     tw_range rows, cols, slice, batches;
-    int64_t slice_number;
+    int64_t slice_number, col_number;
     int64_t column; /* from 1; the same for tasks that differ only in their rows */
     int64_t batch;
     tw_bound_operand left, right;
@@ -32,6 +32,12 @@ typedef struct tw_loop_body {
     /* The left operand's memory: what a strip will read, and the bytes fetched for each element. */
     tw_region (*left_region)(const tw_block *block, tw_range rows, tw_range depth);
     double (*left_bytes)(const tw_operand *left, int64_t cols);
+    /* For sums that are not the outputs themselves: the first makes mc and nc legal and counts the blocks of
+     * right lines, or refuses them and gives 0. The others give one of those blocks, and finish a whole block
+     * at once. */
+    int64_t (*fit_blocks)(tw_cpu_search *search);
+    tw_range (*right_block)(const tw_cpu_call *call, int64_t number);
+    void (*finish)(const tw_block *block);
 } tw_loop_body;
 
 /* Whether this thread's last task left the same right operand packed. */

@@ -20,11 +20,14 @@ static int largest_input(const tw_problem *problem) {
     return 0;
 }
 
+/* Operands keep the problem as it came, if the outputs' rows must be put in the order of A's lines. */
 bool tw_claim_for_loops(tw_cpu_step *step, const tw_loop_body *body) {
+    const bool reorders = tw_takes_taps_first(&step->problem, true);
+    for (int slot = TW_A; slot <= TW_B; slot++)
+        tw_describe_operand(reorders ? &step->base.problem : &step->problem, slot, &step->operands[slot]);
+    if (reorders) tw_put_taps_first(&step->problem);
     step->body = body;
     step->largest_input = largest_input(&step->problem);
-    for (int slot = TW_A; slot <= TW_B; slot++)
-        tw_describe_operand(&step->problem, slot, &step->operands[slot]);
     return true;
 }
 
@@ -34,6 +37,11 @@ bool tw_claim_for_loops(tw_cpu_step *step, const tw_loop_body *body) {
  * the right operand again for a second tile's rows. */
 static bool is_outclassed(const tw_cpu_step *step, const tw_microkernel *kernel, bool swap) {
     if (kernel->form == TW_FORM_AXPY && step->operands[swap].lines > kernel->mr) return true;
+    /* Under a filter of one tap, a gathered pixel is copied only once too. */
+    const tw_problem *problem = step->operands[TW_A].problem;
+    const int64_t *filter = problem->is_weight_gradient ? problem->m_axes : problem->k_axes;
+    if (kernel->form == TW_FORM_PATCHES && tw_product(TW_WINDOW_AXES, filter + 1) == 1 && filter[0] > 1)
+        return true;
     for (const tw_microkernel *other = tw_microkernel_at(0); other < kernel; other++)
         if (other->form == kernel->form && other->rate > kernel->rate &&
             other->lanes * other->granule > kernel->lanes * kernel->granule &&
@@ -56,6 +64,9 @@ static int invariant_kernel(const tw_cpu_step *step) {
 bool tw_choose_kernel(tw_cpu_search *search) {
     const tw_cpu_step *step = search->step;
     const tw_isa *isa = tw_best_isa();
+    TW_REQUIRE(
+        search, search->forced.spread != 1 || step->routine == &tw_spread_routine,
+        "spread=1 serves data gradients with f32 sums, one or two axes, a dense filter and rows that fit the workspace");
     if (search->forced.kernel == TW_UNSET && step->problem.batch_invariant)
         search->forced.kernel = invariant_kernel(step);
     const int index = TW_CHOOSE_BELOW(search, kernel, isa->microkernel_count);
@@ -87,8 +98,10 @@ static int64_t deepest_kc(const tw_problem *problem, const tw_cpu_layout *layout
     const tw_microkernel *kernel = layout->kernel;
     const tw_operand *left = layout->left, *right = layout->right;
     const int64_t usual = usual_kc(kernel);
-    if (problem->batch_invariant || tw_reads_right_in_place(kernel) || kernel->form == TW_FORM_LANES)
-        return usual;
+    if (problem->batch_invariant || tw_reads_right_in_place(kernel)) return usual;
+    /* Where k has the pixels, a few at a time are read across all their channels, and stay in L1. */
+    if (kernel->form == TW_FORM_LANES)
+        return problem->k > problem->m && problem->k > usual ? STREAMED_ROWS : usual;
     /* With one tile's width no left line is used twice, so only the right block must fit: a quarter of L2. */
     if (right->lines <= kernel->nr && left->is_matrix && left->reads_along_k) {
         const int64_t bytes = tw_round_up(right->lines, kernel->lanes) * (int64_t)tw_type_size(kernel->right);
@@ -146,7 +159,7 @@ static void choose_width(tw_cpu_search *search, int threads) {
 static int64_t tallest_block(const tw_cpu_search *search) {
     enum { MOST_BYTES = 1 << 20, LEAST_ROWS = 64, MOST_ROWS = 1 << 20 };
     const int64_t k = search->step->problem.k, wide = search->step->body->accumulator_size;
-    if (k <= search->made.kc && !wide) return MOST_ROWS;
+    if (k <= search->made.kc && !wide && !search->step->body->finish) return MOST_ROWS;
     const int64_t size = search->layout.sum_size;
     const int64_t copies = 1 + (wide ? wide / size : k / search->made.split > TW_LONGEST_RUN);
     return tw_max(LEAST_ROWS / copies, MOST_BYTES / (size * search->made.nc * copies));

@@ -2,12 +2,14 @@
 #include <math.h>
 
 #include "cpu/block.h"
+#include "cpu/patches.h"
 
 /* Cycles for each call or piece of work. */
 static const double CALL = 30, PASS = 60, TASK = 1200; /* of a microkernel; over a block's rows; of blocks */
 static const double PACK = 180, FINISH = 150;       /* of a block; PACK of the left one includes its PASS */
 static const double AMX_TILE = 150, AMX_EDGE = 300; /* in place of CALL */
 static const double DOT_ROW = 12, DOT_TAIL = 100;   /* adding up a row's vectors; a last, partial one */
+static const double RECTANGLE = 80, LISTED = 2;     /* a strided copy; an entry of a table */
 static const double SWEEP = 15;                     /* starting a row of an axpy kernel */
 static const double WAKE = 2400, JOIN = 600;        /* sharing a job, and each thread that takes part */
 /* Cycles for each byte, and for each element. */
@@ -37,7 +39,7 @@ static double tile_cycles(const tw_microkernel *kernel, int64_t rows, int64_t co
     /* A step is bound by its products, its loads, or the latency of a sum. */
     const bool is_dot = kernel->form == TW_FORM_DOT;
     const int64_t across = is_dot ? kernel->nr : tw_ceil_div(cols, kernel->lanes);
-    const int64_t down = is_dot && rows > 2 ? kernel->mr : rows;
+    const int64_t down = (is_dot && rows > 2) || kernel->form == TW_FORM_PATCHES ? kernel->mr : rows;
     const int64_t steps = is_dot ? tw_ceil_div(depth, kernel->lanes) : depth;
     const double step = (double)tw_max(IN_FLIGHT, down * across) + LOAD * (double)down +
                         (is_dot ? DOT_LOAD : LOAD) * (double)across;
@@ -84,6 +86,16 @@ static double fetching_cycles(const tw_operand *operand, int64_t lines, int64_t 
                                : FETCHED_PATCHES);
 }
 
+/* For one element of a strip of patches. */
+static double staging_cycles(const tw_operand *image, int64_t lines, int64_t depth) {
+    const tw_staged copy = tw_usual_patches(image->problem, lines, depth);
+    const double each =
+        (FETCH * FETCHED_PATCHES + COPY) * (double)image->size + (image->type == TW_F32 ? 0 : CONVERT);
+    return (copy.elements * each + copy.runs * GATHERED_RUN + copy.rectangles * RECTANGLE +
+            LISTED * (double)(lines + depth) + PACK) /
+           (double)(lines * depth);
+}
+
 static double finishing_cycles(const tw_cpu_layout *layout) {
     if (layout->sums_in_output) return 0;
     return COPY * 2 * (double)layout->word + (layout->transposes_sums ? TRANSPOSE : 0);
@@ -99,7 +111,10 @@ double tw_cpu_cycles(const tw_cpu_step *step, const tw_cpu_layout *layout) {
     double left = fetching_cycles(layout->left, rows, depth),
            right = fetching_cycles(layout->right, cols, depth);
     if (step->body->left_bytes)
-        left = FETCH * step->body->left_bytes(layout->left, cols);
+        left = FETCH * step->body->left_bytes(layout->left, cols) +
+               (plan->pack_left ? CONVERT * (double)cols : 0);
+    else if (kernel->form == TW_FORM_PATCHES)
+        left = staging_cycles(layout->left, tw_min(rows, plan->strip), depth);
     else if (plan->pack_left)
         left += packing_cycles(layout->left, kernel->left, true);
     else if (kernel->form == TW_FORM_MATRIX)

@@ -3,6 +3,7 @@
 
 #include "core/types.h"
 #include "cpu/block.h"
+#include "cpu/patches.h"
 
 /* ---- Which microkernels can serve ---- */
 
@@ -20,6 +21,7 @@ static int64_t line_stride(const tw_operand *operand) { return operand->across.a
 
 static bool left_can_stay(const tw_cpu_step *step, const tw_microkernel *kernel, const tw_operand *left) {
     if (kernel->form == TW_FORM_LANES) return left->type == kernel->left;
+    if (kernel->form == TW_FORM_PATCHES) return false;
     if (!tw_lies_as(left, kernel->left) || step->problem.k % kernel->granule != 0) return false;
     if (kernel->form == TW_FORM_MATRIX && left->lines % kernel->mr != 0) return false;
     return k_stride(left) == 1 || kernel->form == TW_FORM_AXPY ||
@@ -41,6 +43,10 @@ const char *tw_cpu_kernel_refusal(const tw_cpu_step *step, const tw_microkernel 
     if (kernel->form == TW_FORM_LANES ? !step->body->has_lanes_kernels || swap
                                       : step->body->has_lanes_kernels)
         return "lanes kernels, unswapped, serve depthwise convolutions whose channels come last, and no others do";
+    if (kernel->form == TW_FORM_PATCHES && (swap || !tw_can_stage(left->problem)))
+        return "patches kernels, unswapped, serve convolutions that are no plain products";
+    if (kernel->form == TW_FORM_LANES && kernel->left != kernel->sum && left->type != kernel->left)
+        return "this lanes kernel needs an image of its own type";
     if (!tw_may_sum_in(problem, kernel->sum) || !fits(problem, left, kernel->left) ||
         !fits(problem, right, kernel->right))
         return "the kernel's types do not hold the operands";
@@ -77,38 +83,46 @@ static void place_sums(const tw_problem *problem, int split, tw_cpu_layout *layo
     layout->sums_pitch = (layout->sums_in_output ? down : layout->right->lines) * layout->sum_size;
 }
 
+/* Transposes want whole vectors of lines, and a gathered strip should stay in L1. A staged one should
+ * outweigh the margin that its filter adds, and all the lines of a filter see the same pixels. A depthwise
+ * one should seldom cut a row of the image. */
+static int64_t usual_strip(const tw_problem *problem, const tw_cpu_layout *layout, int64_t kc) {
+    enum { GATHERED_ELEMENTS = 6144, STAGED_ELEMENTS = 24576, WHOLE_FILTER = 21 * TW_USUAL_STRIP };
+    const tw_operand *left = layout->left;
+    const int64_t usual = TW_USUAL_STRIP;
+    if (layout->kernel->form == TW_FORM_PATCHES)
+        return problem->is_weight_gradient
+                   ? WHOLE_FILTER
+                   : tw_round_up(tw_max(usual, tw_min(STAGED_ELEMENTS / kc, 8 * usual)), usual);
+    if (layout->kernel->form == TW_FORM_LANES)
+        return layout->sums_in_output || layout->right->lines <= TW_LONG_ROW ? 4 * usual : usual;
+    const bool is_gathered = !left->is_matrix && left->reads_along_k && !layout->transposes_sums;
+    return is_gathered ? tw_max(usual / 2, tw_min(GATHERED_ELEMENTS / kc, 2 * usual)) : usual;
+}
+
 bool tw_lay_out_depth(tw_cpu_search *search) {
     const tw_problem *problem = &search->step->problem;
     tw_cpu_layout *layout = &search->layout;
     const tw_microkernel *kernel = layout->kernel;
     const int kc = search->made.kc, split = search->made.split;
+    layout->slice = tw_round_up(tw_ceil_div(problem->k, split), kc);
+    layout->in_runs = search->step->body->accumulator_size || kernel->sum != problem->sum_type ||
+                      (tw_is_float(problem->sum_type) && tw_min(layout->slice, problem->k) > TW_LONGEST_RUN);
     place_sums(problem, split, layout);
-    /* Transposes want whole vectors of lines, and a gathered strip should stay in L1. */
-    const bool has_lanes = kernel->form == TW_FORM_LANES;
-    const bool is_gathered =
-        !has_lanes && !layout->left->is_matrix && layout->left->reads_along_k && !layout->transposes_sums;
-    enum {
-        GATHERED_ELEMENTS = 6144,
-        FEWEST_GATHERED = TW_USUAL_STRIP / 2,
-        MOST_GATHERED = TW_USUAL_STRIP * 2
-    };
-    const int64_t gathered = tw_max(FEWEST_GATHERED, tw_min(GATHERED_ELEMENTS / kc, MOST_GATHERED));
-    const int strip =
-        TW_INFER(search, strip, tw_round_up(is_gathered ? gathered : TW_USUAL_STRIP, kernel->mr));
+    if (search->step->body->finish) layout->sums_in_output = layout->transposes_sums = false;
+    const int strip = TW_INFER(search, strip, tw_round_up(usual_strip(problem, layout, kc), kernel->mr));
     const double partials = split > 1 ? tw_cpu_outputs(problem) * split * (double)layout->sum_size : 0;
     TW_REQUIRE(search, kc % kernel->granule == 0, "kc is no multiple of the kernel's granule");
     TW_REQUIRE(search, strip % kernel->mr == 0, "strip is no multiple of the kernel's rows");
     TW_REQUIRE(search, partials <= TW_CPU_PARTIAL_BYTES,
                "the output is too large to keep a copy for each slice");
     layout->scratch_size = (size_t)partials;
-    layout->slice = tw_round_up(tw_ceil_div(problem->k, split), kc);
-    layout->in_runs = search->step->body->accumulator_size || kernel->sum != problem->sum_type ||
-                      (tw_is_float(problem->sum_type) && tw_min(layout->slice, problem->k) > TW_LONGEST_RUN);
     TW_REQUIRE(search, !layout->in_runs || kc <= TW_LONGEST_RUN, "kc is more than one accumulator can take");
     layout->left_packing = packing_of(search, kernel->left);
     layout->right_packing = packing_of(search, kernel->right);
     layout->right_packing.recode = kernel->recode_right;
-    layout->left_packing.pitch = tw_padded_pitch((has_lanes ? kernel->nr : 1) * layout->left_packing.pitch);
+    const int64_t copies = kernel->form == TW_FORM_LANES ? kernel->nr : 1;
+    layout->left_packing.pitch = tw_padded_pitch(copies * layout->left_packing.pitch);
     return true;
 }
 
@@ -141,13 +155,25 @@ static bool right_should_stay(const tw_cpu_blueprint *plan, const tw_microkernel
            (plan->kc <= SHALLOW_KC && plan->mc <= 4 * kernel->mr);
 }
 
-/* The hardware follows a batch of small matrices by itself, and a few long rows. */
+/* The hardware follows a batch of small matrices by itself, a few long rows, and the whole pixels of a
+ * strided depthwise layer. */
 static bool should_prefetch(const tw_cpu_blueprint *plan, const tw_cpu_layout *layout, int64_t k) {
     enum { SMALL_ELEMENTS = 4096 };
+    const tw_problem *problem = layout->left->problem;
+    const bool has_stride = tw_has_gaps(problem) || problem->window[0].m_step > 1;
+    if (layout->kernel->form == TW_FORM_LANES && has_stride && plan->nc >= layout->right->lines) return false;
     const bool is_streamed = layout->kernel->form == TW_FORM_OUTER && !plan->pack_right &&
                              plan->kc <= SHALLOW_KC && plan->nc > TW_LONG_ROW;
     if (tw_reads_right_in_place(layout->kernel) || is_streamed) return false;
     return layout->left->lines + layout->right->lines > SMALL_ELEMENTS / tw_max(k, 1);
+}
+
+static int64_t left_bytes(const tw_cpu_layout *layout) {
+    const tw_cpu_blueprint *plan = &layout->blueprint;
+    if (layout->kernel->form == TW_FORM_PATCHES)
+        return tw_patches_room(layout->left->problem, tw_min(plan->strip, plan->mc), plan->kc);
+    const int64_t lines = layout->kernel->form == TW_FORM_LANES ? layout->kernel->mr : plan->strip;
+    return plan->pack_left ? lines * layout->left_packing.pitch + TW_COLLECT_SLACK : 0;
 }
 
 /* After the stage come a packed strip, packed right blocks, the sums, and a run's accumulators. */
@@ -155,7 +181,9 @@ static void share_workspace(const tw_cpu_step *step, tw_cpu_layout *layout) {
     const tw_cpu_blueprint *plan = &layout->blueprint;
     layout->right_packing.width = tw_min(layout->kernel->nr, tw_round_up(plan->nc, layout->kernel->lanes));
     const int64_t right_lines = tw_round_up(plan->nc, layout->right_packing.width);
-    const int64_t sums_rows = step->problem.k > plan->kc || layout->in_runs ? plan->mc : plan->strip;
+    const int64_t sums_rows = step->problem.k > plan->kc || layout->in_runs || step->body->finish
+                                  ? plan->mc
+                                  : tw_min(plan->strip, plan->mc);
     const bool holds_sums = !layout->sums_in_output && plan->split == 1;
     const int64_t passes = tw_max(1, layout->slice / plan->kc);
     if (holds_sums) layout->sums_pitch = tw_padded_pitch(plan->nc * layout->sum_size);
@@ -165,8 +193,8 @@ static void share_workspace(const tw_cpu_step *step, tw_cpu_layout *layout) {
         plan->pack_right && plan->bc == 1 && layout->row_blocks > 1 &&
         (passes == 1 ||
          passes <= tw_min(tw_cache_size(2), TW_WORKSPACE_BYTES / 2) * 5 / 8 / layout->right_bytes);
-    layout->left_at = TW_STAGE_AT + TW_STAGE_BYTES;
-    layout->right_at = layout->left_at + (plan->pack_left ? plan->strip * layout->left_packing.pitch : 0);
+    layout->left_at = TW_STAGE_AT + (step->operands[TW_A].has_short_runs ? TW_PACKING_BYTES : TW_STAGE_BYTES);
+    layout->right_at = layout->left_at + left_bytes(layout);
     layout->sums_at = layout->right_at + layout->right_bytes * (layout->keeps_right ? passes : 1);
     layout->run_at = layout->sums_at + (holds_sums ? sums_rows * layout->sums_pitch : 0);
     layout->workspace_bytes = layout->run_at + (layout->in_runs ? sums_rows * layout->run_pitch : 0);
@@ -177,7 +205,12 @@ bool tw_lay_out_blocks(tw_cpu_search *search) {
     const tw_cpu_blueprint *plan = &search->made;
     tw_cpu_layout *layout = &search->layout;
     const tw_microkernel *kernel = layout->kernel;
-    const bool left_stays = left_can_stay(step, kernel, layout->left) &&
+    layout->col_blocks =
+        step->body->fit_blocks ? step->body->fit_blocks(search) : tw_ceil_div(layout->right->lines, plan->nc);
+    if (layout->col_blocks == 0) return false;
+    const bool splits_words = kernel->form == TW_FORM_LANES && layout->left_packing.size < layout->word &&
+                              (plan->nc % 2 != 0 || layout->right->lines % 2 != 0);
+    const bool left_stays = left_can_stay(step, kernel, layout->left) && !splits_words &&
                             (kernel->form != TW_FORM_MATRIX || plan->mc % kernel->mr == 0);
     const bool right_stays = right_can_stay(kernel, layout->right);
     TW_INFER(search, pack_left, !left_stays || !left_should_stay(plan, kernel, layout->left));
@@ -190,7 +223,6 @@ bool tw_lay_out_blocks(tw_cpu_search *search) {
                "the kernel cannot read the right operand as it lies");
     layout->blueprint = *plan;
     layout->row_blocks = tw_ceil_div(layout->left->lines, plan->mc);
-    layout->col_blocks = tw_ceil_div(layout->right->lines, plan->nc);
     layout->tasks =
         tw_ceil_div(step->problem.batches, plan->bc) * plan->split * layout->row_blocks * layout->col_blocks;
     share_workspace(step, layout);

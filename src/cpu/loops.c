@@ -12,6 +12,7 @@
  * An operand that the microkernel can read well as it lies is not packed. Where there is room, the right one
  * stays packed for the thread's next task, so tasks can be short enough to even out unequal threads. */
 #include "cpu/block.h"
+#include "cpu/patches.h"
 #include "cpu/runs.h"
 
 /* ---- Operands ---- */
@@ -83,7 +84,7 @@ static void multiply_block(const tw_block *block, const tw_block *next, tw_ahead
     const tw_cpu_blueprint *plan = &layout->blueprint;
     const tw_loop_body *body = block->call->step->body;
     const int granule = layout->kernel->granule;
-    const bool finishes = !layout->sums_in_output && plan->split == 1;
+    const bool finishes = !layout->sums_in_output && plan->split == 1 && !body->finish;
     /* Sums that are finished at once need room for only one strip. */
     const bool keeps_sums = !finishes || block->slice.count > plan->kc || layout->in_runs;
     tw_tile strip;
@@ -105,7 +106,10 @@ static void multiply_block(const tw_block *block, const tw_block *next, tw_ahead
             if (body->multiply) {
                 body->multiply(block, rows, depth, &strip);
             } else {
-                strip.left = tw_left_lines(block, rows, depth);
+                if (layout->kernel->form == TW_FORM_PATCHES)
+                    tw_stage_patches(&block->left, rows, depth, block->workspace + layout->left_at, &strip);
+                else
+                    strip.left = tw_left_lines(block, rows, depth);
                 multiply_strip(layout, &strip);
             }
             if (layout->in_runs)
@@ -114,6 +118,7 @@ static void multiply_block(const tw_block *block, const tw_block *next, tw_ahead
             if (finishes && is_last) tw_finish_sums(block, rows, sums);
         }
     }
+    if (body->finish) body->finish(block);
 }
 
 /* ---- Tasks ---- */
@@ -121,8 +126,8 @@ static void multiply_block(const tw_block *block, const tw_block *next, tw_ahead
 static void enter_batch(tw_block *block, int64_t batch) {
     const tw_cpu_call *call = block->call;
     block->batch = batch;
-    block->left = tw_bind_operand(&call->step->problem, call->bindings, call->layout->left, batch);
-    block->right = tw_bind_operand(&call->step->problem, call->bindings, call->layout->right, batch);
+    block->left = tw_bind_operand(call->bindings, call->layout->left, batch);
+    block->right = tw_bind_operand(call->bindings, call->layout->right, batch);
     block->sums = tw_place_of_sums(block);
 }
 
@@ -133,7 +138,10 @@ static void enter_task(tw_block *block, const tw_cpu_call *call, int64_t index, 
     block->call = call, block->workspace = workspace;
     block->rows = tw_take_part(&index, layout->row_blocks, plan->mc, layout->left->lines);
     block->column = index + 1;
-    block->cols = tw_take_part(&index, layout->col_blocks, plan->nc, layout->right->lines);
+    block->col_number = tw_take_part(&index, layout->col_blocks, 1, layout->col_blocks).first;
+    block->cols = call->step->body->right_block ? call->step->body->right_block(call, block->col_number)
+                                                : tw_part_of((tw_range){0, layout->right->lines},
+                                                             block->col_number * plan->nc, plan->nc);
     block->slice_number = tw_take_part(&index, plan->split, 1, plan->split).first;
     block->slice = tw_part_of(k, tw_min(block->slice_number * layout->slice, k.count), layout->slice);
     block->batches = tw_part_of(batches, index * plan->bc, plan->bc);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/types.h"
+#include "cpu/patches.h"
 #include "cpu/planes.h"
 #include "cpu/quantized.h"
 
@@ -20,20 +21,33 @@ static void add_axis(tw_walk *walk, tw_axis axis) {
     }
 }
 
-/* Where the image and the filter both have their channels first, k takes a channel's taps before the next
- * channel's. The filter is then read in the order in which it lies. */
-static bool takes_taps_first(const tw_problem *problem) {
-    const int64_t *filter = problem->views[TW_B].row, channel = llabs(problem->views[TW_A].col[0]);
+bool tw_takes_taps_first(const tw_problem *problem, bool of_m) {
+    const tw_view *image = &problem->views[TW_A];
+    const int64_t *filter = problem->views[of_m ? TW_OUT : TW_B].row,
+                  *extents = of_m ? problem->m_axes : problem->k_axes;
+    const int64_t channel = llabs(of_m ? image->row[0] : image->col[0]);
     for (int i = 0; i < TW_WINDOW_AXES; i++)
         if (channel <= llabs(problem->window[i].stride) || llabs(filter[0]) <= llabs(filter[i + 1]))
             return false;
-    return problem->k > problem->k_axes[0];
+    return tw_product(TW_AXES, extents) > extents[0];
+}
+
+static void move_channel_after_z(int64_t *axes) {
+    const int64_t channel = axes[0];
+    memmove(axes, axes + 1, TW_WINDOW_AXES * sizeof *axes);
+    axes[TW_WINDOW_AXES] = channel;
+}
+
+void tw_put_taps_first(tw_problem *problem) {
+    for (int slot = TW_OUT; slot < problem->view_count; slot++)
+        move_channel_after_z(problem->views[slot].row);
+    move_channel_after_z(problem->m_axes), move_channel_after_z(problem->k_axes);
 }
 
 static tw_walk walk_of(const tw_problem *problem, const int64_t *extents, const int64_t *strides,
                        bool windowed) {
     static const int orders[][TW_AXES] = {{0, 1, 2, 3, 4}, {1, 2, 3, 0, 4}};
-    const int *order = orders[extents == problem->k_axes && takes_taps_first(problem)];
+    const int *order = orders[tw_takes_taps_first(problem, extents != problem->k_axes)];
     tw_walk walk = {.axes = {{.extent = 1, .stride = 1, .unit = 1, .window = TW_NO_WINDOW}}};
     for (int place = 0; place < TW_AXES && problem->k > 0; place++) {
         const int i = order[place];
@@ -42,7 +56,7 @@ static tw_walk walk_of(const tw_problem *problem, const int64_t *extents, const 
             const tw_window *window = &problem->window[i - 1];
             axis.step = extents == problem->m_axes ? window->m_step : window->k_step;
             axis.stride += axis.step * window->stride;
-            if (tw_meets_padding(problem, i - 1)) axis.window = i - 1;
+            if (tw_meets_padding(problem, i - 1) || window->gaps) axis.window = i - 1;
         }
         add_axis(&walk, axis);
     }
@@ -58,10 +72,12 @@ static int64_t merit(const tw_walk *walk) {
 }
 
 void tw_describe_operand(const tw_problem *problem, int slot, tw_operand *operand) {
+    enum { LONG_RUN = 64 };
     const tw_view *view = &problem->views[slot];
     const bool is_a = slot == TW_A, windowed = is_a && problem->windowed;
     const int64_t n_axes[TW_AXES] = {problem->n, 1, 1, 1, 1};
     *operand = (tw_operand){
+        .problem = problem,
         .slot = slot,
         .type = tw_storage_type(view->type),
         .size = (int64_t)tw_type_size(view->type),
@@ -79,8 +95,12 @@ void tw_describe_operand(const tw_problem *problem, int slot, tw_operand *operan
     }
     operand->reads_along_k = operand->has_prologue ? is_a : merit(&operand->along) >= merit(&operand->across);
     /* Across the lines a copy takes one tap of many channels, and along k a row of taps of one. */
-    if (windowed && takes_taps_first(problem))
+    if (windowed && tw_takes_taps_first(problem, false))
         operand->reads_along_k = problem->k_axes[1] > problem->k_axes[0];
+    const tw_axis *run = tw_inner(operand)->axes;
+    operand->has_short_runs = is_a && !operand->is_matrix && tw_can_stage(problem) &&
+                              (run->stride != 1 || run->extent < LONG_RUN) &&
+                              (tw_takes_taps_first(problem, false) || tw_takes_taps_first(problem, true));
     if (operand->is_quantized) operand->reads_along_k = (is_a ? view->col[0] : view->row[0]) == 1;
 }
 

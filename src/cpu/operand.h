@@ -18,6 +18,7 @@ typedef struct tw_walk {
 } tw_walk;
 
 typedef struct tw_operand {
+    const tw_problem *problem;
     int slot;
     tw_type type;
     int64_t size;          /* of an element */
@@ -26,7 +27,8 @@ typedef struct tw_operand {
     tw_walk across, along; /* from line to line, and along k */
     bool is_matrix;        /* each walk is one axis, and nothing is padding */
     bool has_prologue, is_quantized;
-    bool reads_along_k; /* memory is better read along k than across the lines */
+    bool has_short_runs; /* of patches, which are then collected from a staged copy */
+    bool reads_along_k;  /* memory is better read along k than across the lines */
 } tw_operand;
 
 /* Digits that follow each other on a walk's first axis. */
@@ -50,10 +52,18 @@ typedef struct tw_range {
     int64_t first, count;
 } tw_range;
 
+/* Where the image and the filter both have their channels first, k takes a channel's taps before the next
+ * channel's, or m does in a weight gradient. The filter is then read or written in the order in which it
+ * lies. */
+bool tw_takes_taps_first(const tw_problem *problem, bool of_m);
+/* Gives m and k the axes (x, y, z, channel, image). Only the views of the epilogues follow. */
+void tw_put_taps_first(tw_problem *problem);
+
 void tw_describe_operand(const tw_problem *problem, int slot, tw_operand *operand);
 
-static inline tw_bound_operand tw_bind_operand(const tw_problem *problem, const tw_binding *bindings,
-                                               const tw_operand *operand, int64_t batch) {
+static inline tw_bound_operand tw_bind_operand(const tw_binding *bindings, const tw_operand *operand,
+                                               int64_t batch) {
+    const tw_problem *problem = operand->problem;
     const char *data = problem->k > 0 ? tw_batch_address(problem, bindings, operand->slot, batch) : NULL;
     return (tw_bound_operand){operand, problem, bindings, batch, data};
 }

@@ -12,9 +12,13 @@ typedef struct piece {
 } piece;
 
 /* Gathers a piece and its zeros. */
-static void gather_padded(const tw_bound_operand *source, piece part, const tw_packing *how, tw_rows rows) {
+static void gather_padded(const tw_bound_operand *source, piece part, const tw_packing *how, tw_rows rows,
+                          char *stage) {
     const int64_t depth = part.depth.count, zeros = part.padded - depth;
-    if (depth > 0) tw_gather(source, part.lines, part.depth, how->type, rows);
+    if (depth > 0 &&
+        !(source->operand->has_short_runs &&
+          tw_collect_patches(source, part.lines, part.depth, how->type, rows, stage + TW_STAGE_BYTES)))
+        tw_gather(source, part.lines, part.depth, how->type, rows);
     if (zeros == 0) return;
     if (!source->operand->reads_along_k) {
         memset(rows.data + depth * rows.pitch, 0, (size_t)(zeros * rows.pitch));
@@ -35,7 +39,7 @@ static tw_rows read_piece(const tw_bound_operand *source, piece part, const tw_p
         return (tw_rows){tw_element(source, part.lines.first, part.depth.first),
                          tw_outer(operand)->axes[0].stride * how->size};
     const tw_rows rows = {stage, (operand->reads_along_k ? part.padded : part.lines.count) * how->size};
-    gather_padded(source, part, how, rows);
+    gather_padded(source, part, how, rows, stage);
     return rows;
 }
 
@@ -75,7 +79,7 @@ void tw_pack(const tw_bound_operand *source, tw_range lines, tw_range depth, con
     const int64_t padded = tw_round_up(depth.count, how->granule), group = how->word / how->size;
     const bool along_k = source->operand->reads_along_k;
     if (along_k && how->width == 0) {
-        gather_padded(source, (piece){lines, depth, padded}, how, (tw_rows){data, how->pitch});
+        gather_padded(source, (piece){lines, depth, padded}, how, (tw_rows){data, how->pitch}, stage);
         return;
     }
     /* Along k, a piece is one panel wide. Across, it is 16 words deep, so that memory is read in 16 long

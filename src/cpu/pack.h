@@ -1,9 +1,9 @@
 /* Copies of an operand in the type and order that a microkernel wants. */
 #pragma once
-#include "cpu/operand.h"
+#include "cpu/patches.h"
 
-/* Bytes of `stage` that packing may use. */
-enum { TW_STAGE_BYTES = 64 << 10 };
+/* Bytes of `stage` that packing may use: for a piece, and with what the piece is collected from. */
+enum { TW_STAGE_BYTES = 64 << 10, TW_PACKING_BYTES = TW_STAGE_BYTES + TW_COLLECTING_BYTES };
 
 /* How a block is laid out. Word w of line i lands, with `width` lines to a panel, at
  *     data + i * pitch + w * word                                     if width is 0: rows
@@ -17,6 +17,7 @@ typedef struct tw_packing {
     void (*recode)(char *panel, int64_t bytes);
 } tw_packing;
 
+/* It may write TW_COLLECT_SLACK bytes past the last of some rows. */
 void tw_pack(const tw_bound_operand *source, tw_range lines, tw_range depth, const tw_packing *how,
              char *data, char *stage);
 

@@ -70,7 +70,7 @@ static tw_plane starting_at(tw_plane plane, int64_t row, int64_t col) {
     return plane;
 }
 
-enum { STAGED = 256 };
+enum { STAGED = 1024 };
 
 static void convert_dense(tw_plane to, tw_plane from, int64_t rows, int64_t cols) {
     tw_best_isa()->elementwise->convert(to.type, from.type,
@@ -83,30 +83,34 @@ static bool goes_by_f32(tw_type to, tw_type from) {
 }
 
 /* Converts at most STAGED elements in two steps, with a dense buffer between them. */
-static void convert_staged(tw_plane to, tw_plane from, int64_t cols) {
+static void convert_staged(tw_plane to, tw_plane from, int64_t rows, int64_t cols) {
     _Alignas(64) char buffer[STAGED * 8];
     const bool is_repeated = from.step == 0;
     const tw_type type = is_repeated       ? to.type
                          : !is_dense(from) ? from.type
                          : !is_dense(to)   ? to.type
                                            : TW_F32;
-    tw_plane middle = {buffer, 0, TYPE_BYTES(type), type};
+    tw_plane middle = {buffer, cols * TYPE_BYTES(type), TYPE_BYTES(type), type};
     if (is_repeated) {
-        convert_dense(middle, from, 1, 1);
+        convert_dense(middle, from, rows, 1);
         middle.step = 0;
     } else {
-        tw_copy_plane(middle, from, 1, cols);
+        tw_copy_plane(middle, from, rows, cols);
     }
-    tw_copy_plane(to, middle, 1, cols);
+    tw_copy_plane(to, middle, rows, cols);
 }
 
 void tw_copy_plane(tw_plane to, tw_plane from, int64_t rows, int64_t cols) {
-    if (to.type == from.type)
+    if (to.pitch == cols * to.step && from.pitch == cols * from.step) cols *= rows, rows = tw_min(rows, 1);
+    if (to.type == from.type) {
         move(to, from, rows, cols);
-    else if (is_dense(to) && is_dense(from) && !goes_by_f32(to.type, from.type))
+    } else if (is_dense(to) && is_dense(from) && !goes_by_f32(to.type, from.type)) {
         convert_dense(to, from, rows, cols);
-    else
-        for (int64_t i = 0; i < rows; i++)
+    } else {
+        const int64_t height = tw_max(1, STAGED / tw_max(cols, 1));
+        for (int64_t i = 0; i < rows; i += height)
             for (int64_t j = 0; j < cols; j += STAGED)
-                convert_staged(starting_at(to, i, j), starting_at(from, i, j), tw_min(STAGED, cols - j));
+                convert_staged(starting_at(to, i, j), starting_at(from, i, j), tw_min(height, rows - i),
+                               tw_min(STAGED, cols - j));
+    }
 }

@@ -5,8 +5,11 @@
 #include "cpu/routine.h"
 
 /* The first that claims a step has it. The last claims all. */
-static const tw_cpu_routine *const ROUTINES[] = {&tw_int8_routine, &tw_exact_routine, &tw_grouped_routine,
-                                                 &tw_depthwise_routine, &tw_packed_routine};
+static const tw_cpu_routine *const ROUTINES[] = {&tw_int8_routine,    &tw_exact_routine,
+                                                 &tw_grouped_routine, &tw_depthwise_routine,
+                                                 &tw_spread_routine,  &tw_packed_routine};
+/* A strided data gradient that these leave comes again, as a problem for each phase. */
+static const tw_cpu_routine *const ROUTINES_FOR_GAPS[] = {&tw_depthwise_routine, &tw_spread_routine};
 
 enum { MOST_CANDIDATES = 24, SERIAL_PRODUCTS = 1 << 16 };
 
@@ -26,6 +29,7 @@ static const tw_field FIELDS[] = {{"kernel", offsetof(tw_cpu_blueprint, kernel),
                                   FIELD(pack_left, 0, 1),
                                   FIELD(pack_right, 0, 1),
                                   FIELD(prefetch, 0, 1),
+                                  FIELD(spread, 0, 1),
                                   FIELD(int8, 0, 2)};
 
 void tw_cpu_print_blueprint(const tw_cpu_blueprint *blueprint, tw_text *text) {
@@ -60,6 +64,14 @@ tw_status tw_cpu_choose(const tw_cpu_step *step, const char *keys, int threads, 
     return TW_OK;
 }
 
+static const tw_cpu_routine *claimant_of(tw_cpu_step *step) {
+    const bool has_gaps = tw_has_gaps(&step->problem);
+    const tw_cpu_routine *const *table = has_gaps ? ROUTINES_FOR_GAPS : ROUTINES;
+    for (size_t row = 0; row < (has_gaps ? TW_COUNT(ROUTINES_FOR_GAPS) : TW_COUNT(ROUTINES)); row++)
+        if (table[row]->claim(step)) return table[row];
+    return NULL;
+}
+
 tw_status tw_cpu_decide(tw_cpu_step *step, const char *keys) {
     const tw_problem *problem = &step->base.problem;
     tw_cpu_layout *layout = &step->first.layout;
@@ -68,9 +80,9 @@ tw_status tw_cpu_decide(tw_cpu_step *step, const char *keys) {
     fields[0].most = tw_best_isa()->microkernel_count - 1; /* the kernels are this processor's */
     TW_TRY(tw_parse_fields(fields, TW_COUNT(fields), keys, &step->forced));
     step->is_serial = tw_cpu_outputs(problem) * (double)tw_max(problem->k, 1) < SERIAL_PRODUCTS;
-    size_t row = 0;
-    while (!ROUTINES[row]->claim(step)) row++;
-    step->routine = ROUTINES[row];
+    step->routine = claimant_of(step);
+    if (!step->routine)
+        return tw_fail(TW_ERR_UNSUPPORTED, "no routine takes all the phases of this pass at once");
     do { /* a kernel that is denied is not chosen again */
         TW_TRY(tw_cpu_choose(step, keys, step->first.threads, layout));
     } while (layout->kernel && !tw_ask_to_use(layout->kernel));

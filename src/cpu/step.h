@@ -16,7 +16,8 @@ typedef struct tw_cpu_blueprint {
     int strip; /* left lines that are packed, multiplied and finished together */
     int pack_left, pack_right;
     int prefetch;
-    int int8; /* see routines/int8.c; above 0 it stands alone, and decides the bits */
+    int spread; /* see routines/spread.c; it decides the bits too */
+    int int8;   /* see routines/int8.c; above 0 it stands alone, and decides the bits */
 } tw_cpu_blueprint;
 
 enum { TW_STAGE_AT = 64 }; /* in a workspace, after its tw_workspace_head */

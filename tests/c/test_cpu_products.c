@@ -224,16 +224,19 @@ static int64_t first_wrong(const array *out) {
 static bool try_once(const tw_microkernel *kernel) {
     const uint64_t start = seed;
     const bool in_place = tw_reads_right_in_place(kernel), is_depthwise = kernel->form == TW_FORM_LANES,
-               swap = !is_depthwise && one_in(2);
+               has_patches = kernel->form == TW_FORM_PATCHES,
+               swap = !is_depthwise && !has_patches && one_in(2);
     tw_type types[3] = {[2] = one_in(3) ? TW_F64 : kernel->sum};
     types[swap] = operand_type(kernel->left, false), types[!swap] = operand_type(kernel->right, in_place);
     char blueprint[200];
     force_blueprint(blueprint, sizeof blueprint, kernel, swap);
     trial t = {.args = {.a = &t.a.tensor, .b = &t.b.tensor, .out = &t.out.tensor, .blueprint = blueprint}};
-    if (is_depthwise || kernel->form == TW_FORM_GROUPS || (!in_place && one_in(2)))
+    if (is_depthwise || has_patches || kernel->form == TW_FORM_GROUPS || (!in_place && one_in(2)))
         make_conv(&t, kernel, types);
     else
         make_matmul(&t, kernel, types, swap);
+    if (t.args.conv && t.conv.pass == TW_CONV_BACKWARD_DATA && swap && one_in(2))
+        strncat(blueprint, " spread=1", sizeof blueprint - strlen(blueprint) - 1);
     if (one_in(3)) t.args.epilogue = "acc + acc - acc";
     tw_set_threads((int)between(1, 2), NULL, NULL);
     const tw_status status = t.args.conv ? tw_conv(&t.args) : tw_matmul(&t.args);

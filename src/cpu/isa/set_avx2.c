@@ -46,13 +46,18 @@ INLINE void sixteen_steps(tw_type type, const char *const *left, int64_t line, c
 #include "cpu/simd/products.h"
 
 #include "cpu/simd/groups.h"
+#include "cpu/simd/lanes.h"
+#include "cpu/simd/patches.h"
 
 #define MICROKERNELS(X)                                                                                      \
     X(outer, f32_avx2, TW_F32, TW_F32, TW_F32, 6, 2, 16)                                                     \
     X(outer, f32_wide_avx2, TW_F32, TW_F32, TW_F32, 2, 4, 10)                                                \
     X(outer, f64_avx2, TW_F64, TW_F64, TW_F64, 6, 2, 8)                                                      \
     X(outer, i16_avx2, TW_I16, TW_I16, TW_I32, 6, 2, 24)                                                     \
+    X(patches, f32_patches_avx2, TW_F32, TW_F32, TW_F32, 6, 2, 16)                                           \
+    X(patches, f32_wide_patches_avx2, TW_F32, TW_F32, TW_F32, 4, 3, 15)                                      \
     X(groups, f32_groups_avx2, TW_F32, TW_F32, TW_F32, 9, 2, 14)                                             \
+    X(lanes, bf16_lanes_avx2, TW_BF16, TW_F32, TW_F32, 16, 2, 8)                                             \
     X(lanes, f32_lanes_avx2, TW_F32, TW_F32, TW_F32, 16, 2, 8)                                               \
     X(lanes, f64_lanes_avx2, TW_F64, TW_F64, TW_F64, 16, 2, 4)                                               \
     X(lanes, i32_lanes_avx2, TW_I32, TW_I32, TW_I32, 16, 2, 8)                                               \
@@ -69,7 +74,7 @@ INLINE void sixteen_steps(tw_type type, const char *const *left, int64_t line, c
 
 MICROKERNELS(DEFINE_MICROKERNEL)
 static const tw_microkernel table[] = {MICROKERNELS(LIST_MICROKERNEL)};
-static const tw_elementwise elementwise = {copy, transpose, interleave, operate, convert};
+static const tw_elementwise elementwise = {copy, transpose, interleave, collect, operate, convert};
 
 const tw_isa tw_avx2 = {"avx2",
                         table,

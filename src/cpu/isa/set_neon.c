@@ -7,12 +7,16 @@
 #include "cpu/simd/products.h"
 
 #include "cpu/simd/groups.h"
+#include "cpu/simd/lanes.h"
+#include "cpu/simd/patches.h"
 
 #define MICROKERNELS(X)                                                                                      \
     X(outer, f32_neon, TW_F32, TW_F32, TW_F32, 6, 4, 8)                                                      \
     X(outer, f64_neon, TW_F64, TW_F64, TW_F64, 6, 4, 4)                                                      \
     X(outer, i16_neon, TW_I16, TW_I16, TW_I32, 6, 4, 4)                                                      \
+    X(patches, f32_patches_neon, TW_F32, TW_F32, TW_F32, 6, 4, 8)                                            \
     X(groups, f32_groups_neon, TW_F32, TW_F32, TW_F32, 9, 2, 8)                                              \
+    X(lanes, bf16_lanes_neon, TW_BF16, TW_F32, TW_F32, 16, 4, 4)                                             \
     X(lanes, f32_lanes_neon, TW_F32, TW_F32, TW_F32, 16, 4, 4)                                               \
     X(lanes, f64_lanes_neon, TW_F64, TW_F64, TW_F64, 16, 4, 2)                                               \
     X(axpy, f32_axpy_neon, TW_F32, TW_F32, TW_F32, 4, 0, 8)                                                  \
@@ -28,6 +32,6 @@
 
 MICROKERNELS(DEFINE_MICROKERNEL)
 static const tw_microkernel table[] = {MICROKERNELS(LIST_MICROKERNEL)};
-static const tw_elementwise elementwise = {copy, transpose, interleave, operate, convert};
+static const tw_elementwise elementwise = {copy, transpose, interleave, collect, operate, convert};
 
 const tw_isa tw_neon = {"neon", table, .microkernel_count = TW_COUNT(table), .elementwise = &elementwise};

@@ -6,7 +6,7 @@
 
 static bool is_depthwise(const tw_problem *problem) {
     return problem->windowed && problem->k > 0 && problem->views[TW_A].batch[0] == 1 &&
-           problem->batch_axes[0] > 2 * problem->n &&
+           !tw_takes_taps_first(problem, true) && problem->batch_axes[0] > 2 * problem->n &&
            (tw_is_float(problem->sum_type) || tw_may_sum_in(problem, TW_I32));
 }
 
@@ -25,82 +25,153 @@ static void turn_groups_into_columns(tw_problem *problem) {
     }
 }
 
-/* Copies a tile's pixels into the kernel's type, tap after tap, and points the tile at the copies. */
-static void convert_pixels(const tw_block *block, tw_tile *tile, tw_tap *taps) {
+/* Copies pixels into the kernel's type, tap after tap, and multiplies the copies: a tile at a time. */
+static void multiply_copies(const tw_block *block, const tw_tile *rows) {
     const tw_cpu_layout *layout = block->call->layout;
-    const int64_t pitch = tile->cols * layout->word;
+    const tw_microkernel *kernel = layout->kernel;
+    const int64_t size = layout->left_packing.size;
     char *copies = block->workspace + layout->left_at;
-    for (int64_t p = 0; p < tile->depth; p++) {
-        taps[p] = (tw_tap){p * tile->rows * pitch, tile->taps[p].k};
-        const tw_plane from = {(char *)tile->left.data + tile->taps[p].left, tile->left.line,
-                               layout->left->size, layout->left->type};
-        tw_copy_plane((tw_plane){copies + taps[p].left, pitch, layout->word, layout->kernel->left}, from,
-                      tile->rows, tile->cols);
-    }
-    tile->left = (tw_lines){.data = copies, .line = pitch};
-    tile->taps = taps;
+    tw_tap taps[TW_MOST_TAPS];
+    tw_tile tile = *rows;
+    tile.taps = taps;
+    for (int64_t i = 0; i < rows->rows; i += kernel->mr)
+        for (int64_t j = 0; j < rows->cols; j += kernel->nr) {
+            tile.rows = tw_min(kernel->mr, rows->rows - i), tile.cols = tw_min(kernel->nr, rows->cols - j);
+            tile.left = (tw_lines){.data = copies, .line = tile.cols * size};
+            tile.right.data = rows->right.data + j * rows->right.line;
+            tile.sums = rows->sums + i * rows->pitch + j * layout->word;
+            char *corner = (char *)rows->left.data + i * rows->left.line + j * layout->left->size;
+            for (int64_t p = 0; p < rows->depth; p++) {
+                taps[p] = (tw_tap){p * tile.rows * tile.left.line, rows->taps[p].k};
+                tw_copy_plane((tw_plane){copies + taps[p].left, tile.left.line, size, kernel->left},
+                              (tw_plane){corner + rows->taps[p].left, rows->left.line, layout->left->size,
+                                         layout->left->type},
+                              tile.rows, tile.cols);
+            }
+            kernel->multiply(&tile);
+        }
 }
 
-/* Rows that have the same taps, across all the columns. */
-static void multiply_rows(const tw_block *block, const tw_tile *rows) {
-    const tw_cpu_layout *layout = block->call->layout;
-    tw_tap converted[TW_MOST_TAPS];
-    tw_tile tile = *rows; /* once, since a copy takes about as long as a small tile */
-    for (int64_t j = 0; j < rows->cols; j += layout->kernel->nr) {
-        tile.cols = tw_min(layout->kernel->nr, rows->cols - j);
-        tile.left.data = rows->left.data + (block->cols.first + j) * layout->left->size;
-        tile.left.line = rows->left.line, tile.taps = rows->taps;
-        tile.right.data = rows->right.data + j * rows->right.line;
-        tile.sums = rows->sums + j * layout->word;
-        if (layout->blueprint.pack_left) convert_pixels(block, &tile, converted);
-        layout->kernel->multiply(&tile);
+/* What a value of m or of k adds to a pixel's address in bytes, and to its position in each window. Where the
+ * windows have gaps, the two meet at a pixel only if they have the same phase. */
+typedef struct term {
+    int64_t offset, position[TW_WINDOW_AXES], phase;
+} term;
+
+/* Digit `digit` of a run that moves its window by `step`. Positions in a gap are rounded down for m and up
+ * for k, so that what the two lose cancels. */
+static inline term term_of(const tw_operand *image, const tw_run *run, int64_t digit, int64_t step,
+                           bool of_k) {
+    term one = {run->offset + digit * run->axis->stride + (of_k ? image->origin : 0)};
+    for (int i = 0; i < TW_WINDOW_AXES; i++) {
+        const tw_window *window = &image->problem->window[i];
+        const int64_t period = window->gaps + 1, spread = run->position[i] +
+                                                          (i == run->axis->window ? digit * step : 0) +
+                                                          (of_k ? window->start : 0);
+        one.position[i] = spread;
+        if (period == 1) continue;
+        const int64_t rest = (of_k ? -spread : spread) % period, phase = rest < 0 ? rest + period : rest;
+        one.position[i] = (spread + (of_k ? phase : -phase)) / period;
+        one.offset += (one.position[i] - spread) * window->stride;
+        one.phase = one.phase * period + phase;
+    }
+    one.offset *= image->size;
+    return one;
+}
+
+/* The longest run that moves a window by the same step each time, or not at all. */
+static tw_run steady_run(const tw_walk *walk, int64_t index, int64_t limit, int64_t *step) {
+    tw_run run = tw_run_at(walk, index, limit);
+    const bool moves = run.axis->window != TW_NO_WINDOW;
+    if (moves && run.axis->unit > 1) run.count = tw_min(run.count, run.axis->unit - run.phase);
+    *step = moves && run.axis->unit == 1 ? run.axis->step : 0;
+    return run;
+}
+
+static void list_terms(const tw_operand *image, tw_range depth, term *terms) {
+    for (int64_t p = 0, step; p < depth.count;) {
+        const tw_run run = steady_run(&image->along, depth.first + p, depth.count - p, &step);
+        for (int64_t i = 0; i < run.count; i++) terms[p++] = term_of(image, &run, i, step, true);
     }
 }
 
-/* For each value of k, where a run of rows starts, and which of them are not padding. */
+/* Rows of one phase, each `step` further on in one window. */
+typedef struct line_up {
+    term first;
+    int64_t count, step;
+    int window;
+} line_up;
+
+/* A tap, and the rows of a line-up for which it is not padding. */
 typedef struct reach {
-    int64_t offset;
-    tw_range inside;
+    tw_tap tap;
+    int64_t first, end;
 } reach;
 
-static void find_reaches(const tw_block *block, tw_range depth, const tw_run *rows, reach *reaches) {
-    const tw_operand *image = block->left.operand;
-    for (int64_t p = 0; p < depth.count;) {
-        const tw_run taps = tw_run_at(&image->along, depth.first + p, depth.count - p);
-        for (int64_t i = 0; i < taps.count; i++, p++) {
-            reaches[p].offset =
-                (image->origin + rows->offset + taps.offset + i * taps.axis->stride) * image->size;
-            reaches[p].inside = i > 0 && taps.axis->window == TW_NO_WINDOW
-                                    ? reaches[p - 1].inside
-                                    : tw_clip(block->left.problem, &taps, i, rows);
-        }
+/* Lists those that reach any, and counts them. */
+static int64_t find_reaches(const tw_window *windows, const term *terms, int64_t depth, const line_up *rows,
+                            reach *reaches) {
+    const int moving = rows->window, second = (moving + 1) % TW_WINDOW_AXES,
+              third = (moving + 2) % TW_WINDOW_AXES;
+    const int64_t *corner = rows->first.position, size = windows[moving].size, step = rows->step;
+    int64_t count = 0;
+    for (int64_t p = 0; p < depth; p++) {
+        const int64_t *position = terms[p].position, start = corner[moving] + position[moving];
+        if (terms[p].phase != rows->first.phase ||
+            (uint64_t)(corner[second] + position[second]) >= (uint64_t)windows[second].size ||
+            (uint64_t)(corner[third] + position[third]) >= (uint64_t)windows[third].size)
+            continue;
+        int64_t first = 0, end = rows->count;
+        while (first < end && start + first * step < 0) first++;
+        while (first < end && start + (end - 1) * step >= size) end--;
+        if (first < end) reaches[count++] = (reach){{rows->first.offset + terms[p].offset, p}, first, end};
     }
+    return count;
 }
 
 /* Padding is skipped: a tile is rows that have the same taps inside the image. */
+static void multiply_rows(const tw_block *block, const term *terms, int64_t depth, const line_up *rows,
+                          char *sums, tw_tile *tile) {
+    const tw_cpu_layout *layout = block->call->layout;
+    const char *pixels = block->left.data + block->cols.first * layout->left->size;
+    reach reaches[TW_MOST_TAPS];
+    tw_tap taps[TW_MOST_TAPS];
+    const int64_t count = find_reaches(block->left.problem->window, terms, depth, rows, reaches);
+    for (int64_t row = 0, end; row < rows->count; row = end) {
+        int64_t used = 0;
+        end = rows->count;
+        for (const reach *one = reaches; one < reaches + count; one++) {
+            if (row >= one->end) continue;
+            end = tw_min(end, row < one->first ? one->first : one->end);
+            if (row >= one->first) taps[used++] = one->tap;
+        }
+        tile->left.data = pixels + row * tile->left.line, tile->sums = sums + row * tile->pitch;
+        tile->rows = end - row, tile->depth = used, tile->taps = taps;
+        if (layout->blueprint.pack_left)
+            multiply_copies(block, tile);
+        else
+            layout->kernel->multiply(tile);
+    }
+    tile->taps = NULL;
+}
+
 static void multiply(const tw_block *block, tw_range lines, tw_range depth, tw_tile *strip) {
     const tw_operand *image = block->left.operand;
-    reach reaches[TW_MOST_TAPS] = {0};
-    tw_tap taps[TW_MOST_TAPS] = {0};
-    tw_tile rows = *strip;
-    rows.left = (tw_lines){.data = block->left.data, .line = image->across.axes[0].stride * image->size};
-    rows.taps = taps;
-    for (int64_t done = 0; done < lines.count;) {
-        const tw_run run = tw_run_at(&image->across, lines.first + done, lines.count - done);
-        find_reaches(block, depth, &run, reaches);
-        for (int64_t row = 0; row < run.count; row += rows.rows, done += rows.rows) {
-            int64_t end = tw_min(row + block->call->layout->kernel->mr, run.count);
-            rows.depth = 0;
-            for (int64_t p = 0; p < depth.count; p++) {
-                const int64_t first = reaches[p].inside.first, last = first + reaches[p].inside.count - 1;
-                if (row > last) continue;
-                end = tw_min(end, row < first ? first : last + 1);
-                if (row >= first) taps[rows.depth++] = (tw_tap){reaches[p].offset + row * rows.left.line, p};
-            }
-            rows.rows = end - row;
-            rows.sums = strip->sums + done * strip->pitch;
-            multiply_rows(block, &rows);
+    term terms[TW_MOST_TAPS];
+    tw_tile tile = *strip;
+    tile.left.line = image->across.axes[0].stride * image->size;
+    list_terms(image, depth, terms);
+    for (int64_t done = 0, step; done < lines.count;) {
+        const tw_run run = steady_run(&image->across, lines.first + done, lines.count - done, &step);
+        const int window = step ? run.axis->window : 0;
+        const int64_t phases = step ? image->problem->window[window].gaps + 1 : 1;
+        tile.pitch = phases * strip->pitch;
+        for (int64_t i = 0; i < tw_min(phases, run.count); i++) {
+            const line_up rows = {term_of(image, &run, i, step, false), tw_ceil_div(run.count - i, phases),
+                                  step, window};
+            multiply_rows(block, terms, depth.count, &rows, strip->sums + (done + i) * strip->pitch, &tile);
         }
+        done += run.count;
     }
 }
 

@@ -14,7 +14,6 @@ INLINE u64 convert_code(int to, int from, u64 code) {
     return encode_i32(to, decode_i32(from, code));
 }
 
-typedef u16 lane_halves __attribute__((vector_size(2 * LANES)));
 typedef u8 lane_bytes __attribute__((vector_size(LANES)));
 
 INLINE void store_bytes(int type, char *to, vector x) {
@@ -24,6 +23,26 @@ INLINE void store_bytes(int type, char *to, vector x) {
     const lane_halves halves = __builtin_convertvector((u32s)(bounded + 0x1.8p23f), lane_halves);
     const lane_bytes codes = __builtin_convertvector(halves, lane_bytes);
     memcpy(to, &codes, sizeof codes);
+}
+
+INLINE lane_halves narrow_to_bf16(vector x) {
+    const u32s bits = (u32s)x, rounded = bits + 0x7FFFU + (bits >> 16 & 1U);
+    return __builtin_convertvector(
+        (u32s)pick(is_nan(x), (vector)((u32s){0} + F32_NAN), (vector)rounded) >> 16, lane_halves);
+}
+
+/* A short row's last few elements would take longer one by one than all the rest. */
+INLINE void store_bf16(char *to, const char *from, int64_t count) {
+    int64_t j = 0;
+    for (; j + LANES <= count; j += LANES) {
+        const lane_halves codes = narrow_to_bf16(load(from + 4 * j));
+        memcpy(to + 2 * j, &codes, sizeof codes);
+    }
+    if (j == count) return;
+    const lane_halves codes = narrow_to_bf16(load_part(from + 4 * j, first_bytes(4 * (count - j))));
+    const char *rest = (const char *)&codes;
+    UNROLLED_FOR(int64_t piece = LANES / 2; piece > 0; piece /= 2)
+        if (count & piece) memcpy(to + 2 * j, rest, (size_t)(2 * piece)), j += piece, rest += 2 * piece;
 }
 
 #ifdef __F16C__
@@ -40,6 +59,12 @@ INLINE __m256 widen_fp8(int type, const char *from) {
 /* The conversions that compilers do badly. Returns how many elements it converted. */
 INLINE int64_t convert_vectors(int to_type, int from_type, char *to, const char *from, int64_t count) {
     int64_t j = 0;
+    if (from_type == F32 && to_type == BF16) return store_bf16(to, from, count), count;
+    if (from_type == BF16 && to_type == F32 && count >= LANES) { /* the last vector overlaps the one before */
+        for (; j < count - LANES; j += LANES) store(to + 4 * j, widen(TW_BF16, from + 2 * j));
+        store(to + 4 * (count - LANES), widen(TW_BF16, from + 2 * (count - LANES)));
+        return count;
+    }
     for (; from_type == F32 && (to_type == I8 || to_type == U8) && j + LANES <= count; j += LANES)
         store_bytes(to_type, to + j, load(from + 4 * j));
 #ifdef __F16C__

@@ -15,15 +15,18 @@
 #include "core/base.h"
 
 typedef enum tw_form {
-    TW_FORM_OUTER,  /* vectors run across the right operand's lines, whose words lie side by side: a panel */
-    TW_FORM_MATRIX, /* the same, and the left `step` is one word; all mr and nr lines are read */
-    TW_FORM_DOT,    /* vectors run along k, which is contiguous in both operands */
-    TW_FORM_AXPY,   /* vectors run across the right operand as it lies, and the sums stay in memory */
-    TW_FORM_LANES,  /* as TW_FORM_OUTER, but each column j has left lines of its own, j elements further on,
-                     * and `taps` lists the values of p that count */
-    TW_FORM_GROUPS, /* every element is a whole vector. Left (i, p) is starts[i] + places[p] bytes from its
-                     * data, right (j, p) is p vectors into line j, and sum (i, j) is i vectors into row j. It
-                     * serves any number of rows, and may make up to mr - 1 more */
+    TW_FORM_OUTER,   /* vectors run across the right operand's lines, whose words lie side by side: a panel */
+    TW_FORM_MATRIX,  /* the same, and the left `step` is one word; all mr and nr lines are read */
+    TW_FORM_DOT,     /* vectors run along k, which is contiguous in both operands */
+    TW_FORM_AXPY,    /* vectors run across the right operand as it lies, and the sums stay in memory */
+    TW_FORM_LANES,   /* as TW_FORM_OUTER, but each column j has left lines of its own, j elements further on,
+                      * and `taps` lists the values of p that count. It serves any number of rows and of panels,
+                      * and reads the left operand in whole words */
+    TW_FORM_PATCHES, /* as TW_FORM_OUTER, but left line i is an int32_t, and its element p is that many bytes
+                      * plus places[p] into `image` */
+    TW_FORM_GROUPS,  /* every element is a whole vector. Left (i, p) is starts[i] + places[p] bytes from its
+                      * data, right (j, p) is p vectors into line j, and sum (i, j) is i vectors into row j. It
+                      * serves any number of rows, and may make up to mr - 1 more */
 } tw_form;
 
 enum { TW_AXPY_DEPTH = 8 }; /* rows of the right operand in one sweep: as many as a prefetcher follows */
@@ -79,7 +82,8 @@ typedef struct tw_tile {
     bool accumulate;
     tw_ahead *ahead;
     const tw_tap *taps;             /* `depth` of them */
-    const int32_t *starts, *places; /* for TW_FORM_GROUPS */
+    const int32_t *starts, *places; /* see the forms that use them */
+    const char *image;
 } tw_tile;
 
 typedef struct tw_microkernel {

@@ -82,11 +82,72 @@ INLINE void interleave_row(char *restrict to, const char *restrict from, int64_t
             memcpy(to + j * 4 + i * size, from + i * pitch + j * size, (size_t)size);
 }
 
-static void interleave(tw_rows to, tw_rows from, int64_t rows, int64_t cols, int64_t size) {
-    for (int64_t i = 0; i < rows; i += 4 / size, to.data += to.pitch) {
-        if (size == 1)
-            interleave_row(to.data, from.data + i * from.pitch, from.pitch, cols, 1);
-        else
-            interleave_row(to.data, from.data + i * from.pitch, from.pitch, cols, 2);
+/* The last vector overlaps the one before. */
+INLINE void interleave_halves(char *to, const char *from, int64_t pitch, int64_t cols) {
+    for (int64_t next = 0; next < cols; next += LANES) {
+        const int64_t j = tw_min(next, cols - LANES);
+        store(to + 4 * j, (vector)((u32s)widen(TW_BF16, from + 2 * j) >> 16 |
+                                   (u32s)widen(TW_BF16, from + pitch + 2 * j)));
     }
+}
+
+static void interleave(tw_rows to, tw_rows from, int64_t rows, int64_t cols, int64_t size) {
+    if (size == 1)
+        for (int64_t i = 0; i < rows; i += 4, to.data += to.pitch)
+            interleave_row(to.data, from.data + i * from.pitch, from.pitch, cols, 1);
+    else if (cols < LANES)
+        for (int64_t i = 0; i < rows; i += 2, to.data += to.pitch)
+            interleave_row(to.data, from.data + i * from.pitch, from.pitch, cols, 2);
+    else
+        for (int64_t i = 0; i < rows; i += 2, to.data += to.pitch)
+            interleave_halves(to.data, from.data + i * from.pitch, from.pitch, cols);
+}
+
+/* ---- Collecting: a row is cut into pieces, each moved whole even if only its start is wanted ---- */
+
+typedef uint32_t half_lanes __attribute__((vector_size(VECTOR_BYTES / 2)));
+
+/* If `skipped` is not 0, the piece is every other element of that size. */
+INLINE void collect_piece(char *to, const char *from, int bytes, int skipped) {
+    if (skipped == 2) {
+        const lane_halves evens = __builtin_convertvector((u32s)load(from), lane_halves);
+        memcpy(to, &evens, sizeof evens);
+    } else if (skipped == 4) {
+        const half_lanes evens = __builtin_convertvector((u64s)load(from), half_lanes);
+        memcpy(to, &evens, sizeof evens);
+    } else {
+        copy_piece(to, from, bytes);
+    }
+}
+
+INLINE void collect_in_pieces(tw_rows to, const tw_listing *from, int64_t rows, int64_t cols, int64_t size,
+                              int bytes, int skipped) {
+    int32_t targets[TW_MOST_COLLECTED], sources[TW_MOST_COLLECTED];
+    const int64_t most = bytes / size, step = from->step;
+    int64_t count = 0;
+    for (int64_t j = 0; j < cols; count++) {
+        const int64_t end = tw_min(cols, j + most);
+        targets[count] = (int32_t)(j * size), sources[count] = from->cols[j];
+        for (j++; j < end && from->cols[j] - from->cols[j - 1] == step;) j++;
+    }
+    for (int64_t i = 0; i < rows; i++, to.data += to.pitch) {
+        const char *row = from->data + from->rows[i];
+        for (int64_t p = 0; p < count; p++)
+            collect_piece(to.data + targets[p], row + sources[p], bytes, skipped);
+    }
+}
+
+static void collect(tw_rows to, const tw_listing *from, int64_t rows, int64_t cols, int64_t size) {
+    const int64_t in_quad = 16 / size;
+    bool has_long_runs = false;
+    for (int64_t j = in_quad; j < cols && !has_long_runs; j += in_quad)
+        has_long_runs = from->cols[j] - from->cols[j - in_quad] == 16;
+    if (from->step == size && has_long_runs)
+        collect_in_pieces(to, from, rows, cols, size, VECTOR_BYTES, 0);
+    else if (from->step == size)
+        collect_in_pieces(to, from, rows, cols, size, 16, 0);
+    else if (size == 2)
+        collect_in_pieces(to, from, rows, cols, 2, VECTOR_BYTES / 2, 2);
+    else
+        collect_in_pieces(to, from, rows, cols, 4, VECTOR_BYTES / 2, 4);
 }

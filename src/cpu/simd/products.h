@@ -320,37 +320,6 @@ INLINE void axpy(const tw_tile *tile, recipe t) {
         if (tile->rows == rows) axpy_rows(tile, t, rows);
 }
 
-/* ---- Products lane by lane ---- */
-
-INLINE void lanes_pass(const tw_tile *tile, recipe t, outline shape, part last, int64_t row) {
-    vector sums[MOST_ROWS][MOST_VECTORS];
-    UNROLLED_FOR(int i = 0; i < shape.rows; i++)
-        UNROLLED_FOR(int j = 0; j < shape.vectors; j++) sums[i][j] = (vector){0};
-    fetch_ahead(tile->ahead, shape.rows * shape.vectors * VECTOR_BYTES / 32);
-    for (const tw_tap *tap = tile->taps; tap < tile->taps + tile->depth; tap++) {
-        UNROLLED_FOR(int64_t j = 0; j < shape.vectors; j++) {
-            const char *left = tile->left.data + (tap->left + row * tile->left.line);
-            const vector b = load_vector(tile->right.data + tap->k * tile->right.step, j, shape, last);
-            UNROLLED_FOR(int i = 0; i < shape.rows; i++, left += tile->left.line) {
-                const vector a = load_vector(left, j, shape, last);
-                sums[i][j] = multiply_add(t.left, t.right, a, b, sums[i][j]);
-            }
-        }
-    }
-    const tw_tile place = {.sums = tile->sums + row * tile->pitch, .pitch = tile->pitch};
-    store_sums(&place, t, shape, last, tile->accumulate, sums);
-}
-
-INLINE void lanes_rows(const tw_tile *tile, recipe t, outline shape, part last) {
-    const tw_tile fixed = *tile; /* which no store can change */
-    const outline single = {1, shape.vectors, shape.ragged};
-    int64_t row = 0;
-    for (; row + shape.rows <= fixed.rows; row += shape.rows) lanes_pass(&fixed, t, shape, last, row);
-    ROLLED_FOR(; row < fixed.rows; row++) lanes_pass(&fixed, t, single, last, row);
-}
-
-INLINE void lanes(const tw_tile *tile, recipe t) { FOR_WIDTH(lanes_rows, tile, t, 4); }
-
 /* ---- The table ---- */
 
 /* A set lists its microkernels once, as X(form, name, left, right, sum, rows, vectors, rate). */
@@ -372,8 +341,6 @@ INLINE void lanes(const tw_tile *tile, recipe t) { FOR_WIDTH(lanes_rows, tile, t
 #define FORM_OF_outer TW_FORM_OUTER
 #define FORM_OF_dot TW_FORM_DOT
 #define FORM_OF_axpy TW_FORM_AXPY
-#define FORM_OF_lanes TW_FORM_LANES
-#define SHAPE_OF_lanes SHAPE_OF_outer
 #define SHAPE_OF_outer(left, sum, vectors)                                                                   \
     (vectors) * VECTOR_BYTES / TYPE_BYTES(sum), TYPE_BYTES(sum) / TYPE_BYTES(left),                          \
         VECTOR_BYTES / TYPE_BYTES(sum)

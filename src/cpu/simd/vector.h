@@ -33,6 +33,7 @@ typedef double f64s __attribute__((vector_size(VECTOR_BYTES)));
 typedef int32_t i32s __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint32_t u32s __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint64_t u64s __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint16_t lane_halves __attribute__((vector_size(2 * LANES)));
 
 INLINE vector load(const void *from) {
     vector value;

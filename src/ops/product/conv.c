@@ -249,10 +249,11 @@ static tw_status lower_pass(tw_lowering *lowering, bool is_whole) {
 }
 
 /* Phases read dy once each, and share the lines of dx. Only those of ungrouped patches that lie side by side
- * are better apart, since they become columns. */
+ * may be better apart, since they become columns. */
 static bool tries_whole(const tw_lowering *lowering) {
     const int pass = lowering->args->conv->pass;
-    bool has_stride = false, cuts_patches = lowering->geometry.groups == 1;
+    bool has_stride = false,
+         cuts_patches = lowering->geometry.groups == 1 && !lowering->call->device->ops->takes_gaps_in_patches;
     for (int i = 0; i < lowering->arrays[TW_A].rank - 2; i++) {
         const tw_conv_axis axis = lowering->geometry.axes[i];
         has_stride |= axis.stride > 1;

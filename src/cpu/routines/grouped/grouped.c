@@ -2,7 +2,6 @@
 #include "cpu/routines/grouped/grouped.h"
 
 #include <math.h>
-#include <string.h>
 
 #include "core/types.h"
 
@@ -26,18 +25,20 @@ static double uses_of_a_pixel(const tw_problem *problem) {
     return uses;
 }
 
-/* A copy takes in the pixels that a stride skips, so it loses if nearly all are.
- *
- * Where the groups lie side by side already, depthwise.c needs no copy, so a copy must be used often. That
- * routine gains from a short k, and from an image that needs no conversion, the more if its pixels lie too
- * far apart for the hardware to prefetch a copy's. That distance can grow with the batch. */
+/* Where the groups lie side by side already, depthwise.c needs no copy, so a copy must be used this often.
+ * That routine gains from a short k, and from an image that it reads as it lies, the more if its pixels lie
+ * too far apart for the hardware to prefetch a copy's. That distance can grow with the batch. */
+static int64_t least_uses(const tw_problem *problem) {
+    const tw_type type = tw_storage_type(problem->views[TW_A].type);
+    const bool stays = type == TW_F32 || (type == TW_BF16 && problem->batch_axes[0] % 2 == 0);
+    const bool is_far = !problem->batch_invariant && problem->window[X].stride >= TW_LONG_ROW / 2;
+    if (is_filter(problem->k_axes, 0) && !problem->is_weight_gradient) return stays ? 32 : 6;
+    return !stays ? 0 : is_far ? 20 : 6;
+}
+
+/* A copy takes in the pixels that a stride skips, so it loses if nearly all are. */
 static bool copy_pays(const tw_problem *problem) {
-    static const int64_t LEAST_USES[] = {0, 6, 20, 32};
-    const tw_view *image = &problem->views[TW_A];
-    const bool is_f32 = tw_storage_type(image->type) == TW_F32,
-               is_far = !problem->batch_invariant && problem->window[X].stride >= TW_LONG_ROW;
-    const int against = is_filter(problem->k_axes, 0) + is_f32 + (is_f32 && is_far);
-    const int64_t least = image->batch[0] == 1 ? LEAST_USES[against] / problem->n : 0;
+    const int64_t least = problem->views[TW_A].batch[0] == 1 ? least_uses(problem) / problem->n : 0;
     return uses_of_a_pixel(problem) >= fmax((double)least, 1.0 / 32);
 }
 
@@ -54,7 +55,7 @@ static double least_copy(const tw_problem *problem) {
 
 /* The wider a group, the better it fills vectors by itself, so the fewer lanes may be idle here. */
 static bool is_worthwhile(const tw_problem *problem) {
-    enum { OVERHEAD = 2, FULL_WIDTH = 20 }; /* in channels of a group */
+    enum { OVERHEAD = 2, FULL_WIDTH = 16 }; /* in channels of a group */
     const int64_t groups = problem->batch_axes[0], lanes = tw_microkernel_at(widest_kernel())->lanes;
     const int64_t width = tw_max(problem->n, problem->m_axes[0] * problem->k_axes[0]);
     const double filled = (double)groups / (double)tw_round_up(groups, lanes);
@@ -62,19 +63,11 @@ static bool is_worthwhile(const tw_problem *problem) {
            least_copy(problem) * (double)(lanes * WORD) <= 0.125 * TW_WORKSPACE_BYTES;
 }
 
-static void move_channel_after_z(int64_t *axes) {
-    const int64_t channel = axes[0];
-    memmove(axes, axes + 1, CHANNEL * sizeof *axes);
-    axes[CHANNEL] = channel;
-}
-
 /* As the epilogues are to see it: the outputs of all the groups are the columns. */
 static void rearrange(tw_problem *problem) {
-    for (tw_view *view = problem->views + TW_OUT; view < problem->views + problem->view_count; view++) {
-        if (problem->n == 1) view->col[0] = view->batch[0];
-        move_channel_after_z(view->row);
-    }
-    move_channel_after_z(problem->m_axes), move_channel_after_z(problem->k_axes);
+    for (int slot = TW_OUT; slot < problem->view_count && problem->n == 1; slot++)
+        problem->views[slot].col[0] = problem->views[slot].batch[0];
+    tw_put_taps_first(problem);
     problem->n *= problem->batch_axes[0], problem->batches /= problem->batch_axes[0];
     problem->batch_axes[0] = 1;
 }
