@@ -14,17 +14,6 @@ from pathlib import Path
 from . import report
 from .rows import Settings, matches, read_table
 
-# What holds NumPy's OpenBLAS and PyTorch's MKL, oneDNN and own kernels to each value of TILEWRIGHT_ISA.
-ISA_VARIABLES = ("OPENBLAS_CORETYPE", "MKL_ENABLE_INSTRUCTIONS", "ONEDNN_MAX_CPU_ISA", "ATEN_CPU_CAPABILITY")
-ISA_CAPS = {
-    "portable": ("Nehalem", "SSE4_2", "SSE41", "default"),
-    "avx2": ("Haswell", "AVX2", "AVX2", "avx2"),
-    "avxvnni": ("Haswell", "AVX2_E1", "AVX2_VNNI", "avx2"),
-    "avx512": ("SkylakeX", "AVX512", "AVX512_CORE", "avx512"),
-    "vnni": ("SkylakeX", "AVX512_E1", "AVX512_CORE_VNNI", "avx512"),
-    "avx512bf16": ("SkylakeX", "AVX512_E3", "AVX512_CORE_BF16", "avx512"),
-}
-
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
@@ -63,12 +52,10 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def level_the_field(threads: int | None) -> None:
-    """Gives everyone the same threads and instructions. The libraries read these as they load."""
+    """Gives everyone the same threads. The libraries read these as they load."""
     count = threads or os.environ.get("TILEWRIGHT_NUM_THREADS") or len(os.sched_getaffinity(0))
     for library in ("TILEWRIGHT", "OMP", "MKL", "OPENBLAS"):
         os.environ[f"{library}_NUM_THREADS"] = str(count)
-    if caps := ISA_CAPS.get(os.environ.get("TILEWRIGHT_ISA", "")):
-        os.environ.update(zip(ISA_VARIABLES, caps, strict=True))
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # its pool takes longer to start than a row to compile
 
 

@@ -1,175 +1,59 @@
-"""Whole models with random weights, in 16 bits or under autocast, with and without tilewright.
+"""Races whole models, with and without tilewright. A ratio is PyTorch's time over tilewright's.
 
 Eager mode is `accelerate` against plain PyTorch. Compiled mode is tilewright's backend against Inductor,
-both with CUDA graphs. A ratio is PyTorch's time over tilewright's.
+both with CUDA graphs. The models named cpu-* run on the CPU, by default only in eager mode. There
+TILEWRIGHT_ISA caps PyTorch too, and OMP_NUM_THREADS sets the threads of both.
 """
 
 import argparse
 import contextlib
+import importlib
 import json
 import multiprocessing
 import os
+import statistics
 import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-import tilewright as tw
-import tilewright.torch as twt
+from . import clocks, report
+from .networks import CPU_WORKLOADS, WORKLOADS, Workload, import_libraries
+from .rows import matches
 
-from . import clocks
-
-AGREEMENT = 0.05  # the most that the two results may differ by, in norm: rounding grows through the layers
+# The most that two results may differ by, in norm: as a whole, and in any one weight's gradient. Rounding
+# grows through the layers, and in 16 bits it switches enough ReLUs to move a gradient by a quarter.
+AGREEMENT_IN_16_BITS, AGREEMENT_IN_F32 = (0.05, 0.4), (0.005, 0.02)
 MODES = ("eager", "compiled")
-SAMPLE_SECONDS = 20
+SAMPLE_SECONDS = 60
 STEPS = 8  # with no wait between them, so that the host runs ahead of the device as it does in a real loop
+CPU_SAMPLE_SECONDS = 0.1
 FORKS = multiprocessing.get_context("fork")
-CUDNN_SEARCH = FORKS.Lock()  # it times its candidates, so only one process may search at a time
+ALONE = FORKS.Lock()  # for cuDNN's search, which times its candidates, and for steps that take every core
 
 
-@dataclass
-class Workload:
-    model: nn.Module
-    inputs: tuple[Tensor, ...]
-    trains: bool = False
-    quantize: str | None = None
-
-
-class Calling(nn.Module):
-    def __init__(self, model: nn.Module, call: Callable[[Any, Tensor], Any]) -> None:
-        super().__init__()
-        self.model, self.call = model, call
-
-    def forward(self, tokens: Tensor) -> Any:
-        return self.call(self.model, tokens)
-
-
-def bert(small: bool) -> Workload:
-    from transformers import BertConfig, BertModel
-
-    config = BertConfig(num_hidden_layers=1 if small else 12)
-    tokens = torch.randint(config.vocab_size, (2, 16) if small else (32, 256))
-    # Under a compiler BertModel.forward makes a mask that hides nothing, and rules out flash attention.
-    model = Calling(BertModel(config).half(), lambda m, tokens: m.encoder(m.embeddings(tokens))[0])
-    return Workload(model, (tokens,))
-
-
-def resnet(small: bool) -> Workload:
-    from torchvision.models import resnet50
-
-    images = torch.randn((2, 3, 32, 32) if small else (64, 3, 224, 224))
-    model = resnet50()
-    for module in model.modules():
-        if isinstance(module, nn.BatchNorm2d):  # keeps the activations within f16's range
-            nn.init.uniform_(module.weight, 0.5, 1.0)
-    layout: dict[str, Any] = {"dtype": torch.float16, "memory_format": torch.channels_last}
-    return Workload(model.to(**layout), (images.to(**layout),))
-
-
-def gpt2(small: bool) -> Workload:
-    from transformers import GPT2Config, GPT2LMHeadModel
-
-    no_dropout: dict[str, Any] = dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop"), 0.0)
-    sizes: dict[str, Any] = {"n_layer": 1, "n_embd": 48, "vocab_size": 1001} if small else {}
-    config = GPT2Config(use_cache=False, **sizes, **no_dropout)
-    tokens = torch.randint(config.vocab_size, (2, 8) if small else (8, 1024))
-    model = GPT2LMHeadModel(config).bfloat16()
-    model.loss_type = "ForCausalLM"  # or it logs a warning, which splits the compiled graph
-    return Workload(Calling(model, lambda m, tokens: m(tokens, labels=tokens).loss), (tokens,), trains=True)
-
-
-class DecodeStep(nn.Module):
-    """Llama's layers on one new token, which takes the last place of a full key-value cache."""
-
-    def __init__(self, config: Any, context: int) -> None:
-        from transformers.models.llama.modeling_llama import LlamaDecoderLayer
-
-        super().__init__()
-        count = config.num_hidden_layers
-        self.layers = nn.ModuleList(LlamaDecoderLayer(config, index) for index in range(count))
-        shape = (1, config.num_key_value_heads, context, config.head_dim)
-        for name in (f"{kind}{index}" for kind in ("keys", "values") for index in range(count)):
-            self.register_buffer(name, torch.randn(shape))
-        self.angles = nn.Buffer(torch.rand(1, 1, config.head_dim))
-
-    def update(self, key: Tensor, value: Tensor, index: int, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
-        keys, values = getattr(self, f"keys{index}"), getattr(self, f"values{index}")
-        keys[:, :, -1:], values[:, :, -1:] = key, value
-        return keys, values
-
-    def forward(self, x: Tensor) -> Tensor:
-        rotation = self.angles.cos(), self.angles.sin()
-        for layer in self.layers:
-            x = layer(x, position_embeddings=rotation, past_key_values=self)
-        return x
-
-
-def llama(small: bool) -> Workload:
-    from transformers import LlamaConfig
-
-    width, inner, layers = (512, 1024, 1) if small else (4096, 14336, 4)
-    sizes: dict[str, Any] = {"hidden_size": width, "intermediate_size": inner, "num_hidden_layers": layers}
-    config = LlamaConfig(**sizes, num_attention_heads=32, num_key_value_heads=8)
-    config._attn_implementation = "sdpa"
-    model = DecodeStep(config, context=512).bfloat16()
-    for module in model.modules():
-        if isinstance(module, nn.Linear):  # so that both contenders have the same weights
-            module.weight.data = tw.dequantize(tw.quantize(module.weight.data, "q4g128"), dtype="bf16")
-    return Workload(model, (torch.randn(1, 1, width).bfloat16(),), quantize="q4g128")
-
-
-def classifier(name: str, layout: torch.memory_format, small: bool) -> Workload:
-    """One of torchvision's, trained with f32 weights under autocast."""
-    from torchvision.models import get_model
-
-    torch.backends.cudnn.benchmark = True
-    batch, side = (2, 32) if small else (64, 224)
-    model = get_model(name, **({"image_size": side} if name.startswith("vit") else {}))
-    for module in model.modules():
-        if isinstance(module, nn.Linear) and not module.weight.any():  # or no gradient would pass it
-            module.reset_parameters()
-    images, labels = torch.randn(batch, 3, side, side), torch.randint(1000, (batch,))
-
-    def loss(model: nn.Module, images: Tensor) -> Tensor:
-        with torch.autocast(images.device.type, torch.bfloat16):
-            return F.cross_entropy(model(images), labels)
-
-    model = Calling(model.to(memory_format=layout), loss)
-    return Workload(model, (images.to(memory_format=layout),), trains=True)
-
-
-WORKLOADS: dict[str, Callable[[bool], Workload]] = {
-    "bert": bert,
-    "resnet": resnet,
-    "gpt2": gpt2,
-    "llama": llama,
-    "train-vit": partial(classifier, "vit_b_16", torch.contiguous_format),
-    "train-convnext": partial(classifier, "convnext_tiny", torch.contiguous_format),
-    "train-mobilenet": partial(classifier, "mobilenet_v3_large", torch.contiguous_format),
-    "train-efficientnet": partial(classifier, "efficientnet_b0", torch.contiguous_format),
-    "train-resnet": partial(classifier, "resnet50", torch.contiguous_format),
-    "train-resnet-last": partial(classifier, "resnet50", torch.channels_last),
-}
+def integration() -> Any:
+    """Imported after the fork: a child does not share the threads of an OpenMP that its parent found."""
+    return importlib.import_module("tilewright.torch")
 
 
 def make_step(workload: Workload, ours: bool, compiled: bool) -> Callable[[], list[Any]]:
     """A step returns what is compared: the output or, in training, the gradients."""
     model: Any = workload.model.train(workload.trains)
     if ours and (workload.quantize or not compiled):
-        twt.accelerate(model, quantize=workload.quantize)
+        integration().accelerate(model, quantize=workload.quantize)
     if compiled:
-        model = torch.compile(model, backend=twt.backend if ours else "inductor", mode="reduce-overhead")
+        model = torch.compile(
+            model, backend=integration().backend if ours else "inductor", mode="reduce-overhead"
+        )
     if not workload.trains:
         return torch.no_grad()(lambda: [model(*workload.inputs)])
     parameters = list(model.parameters())
@@ -185,39 +69,89 @@ def make_step(workload: Workload, ours: bool, compiled: bool) -> Callable[[], li
 
 
 def make_workload(name: str, arguments: argparse.Namespace) -> Workload:
-    warnings.simplefilter("error", twt.UnservedWarning)
+    warnings.simplefilter("error", integration().UnservedWarning)
     torch.manual_seed(0)
+    if name in CPU_WORKLOADS:
+        return CPU_WORKLOADS[name](arguments.batch, arguments.small)
     with torch.device(arguments.device):
         return WORKLOADS[name](arguments.small)
 
 
-def serve(pipe: Connection, name: str, mode: str, ours: bool, arguments: argparse.Namespace) -> None:
-    """Sends a part of the first result, and then a time for each request."""
-    workload = make_workload(name, arguments)
-    step = make_step(workload, ours, mode == "compiled")
+class Outcome(NamedTuple):
+    """Samples of a first step's result."""
+
+    whole: np.ndarray
+    parts: list[np.ndarray]  # of each tensor that a product makes, so not of a bias's gradient
+    is_f32: bool
+
+
+def first_outcome(workload: Workload, step: Callable[[], list[Any]]) -> Outcome:
+    def thinned(x: Tensor, most: int) -> np.ndarray:
+        return x.flatten()[:: 1 + x.numel() // most].double().cpu().numpy()
+
     # With a batch's own statistics, an untrained network's gradients change wholly with any rounding.
     norms = [x for x in workload.model.modules() if isinstance(x, nn.BatchNorm2d) and x.training]
     for norm in norms:
         norm.eval()
-    with CUDNN_SEARCH if torch.backends.cudnn.benchmark and not ours else contextlib.nullcontext():
-        result = torch.cat([x.flatten() for x in step()])
-    part = result[:: 1 + result.numel() // 10**6].double().cpu().numpy()
+    results = step()
     for norm in norms:
         norm.train()
-    for _ in range(2):  # a CUDA graph is recorded on the second call
-        step()
-    finish = torch.get_device_module(arguments.device).synchronize
-    finish()
-    pipe.send(part)
-    pipe.recv()
+    whole = thinned(torch.cat([x.flatten() for x in results]), 10**6)
+    return Outcome(whole, [thinned(x, 10**5) for x in results if x.ndim > 1], workload.is_f32)
 
+
+def compare(found: Outcome, expected: Outcome) -> dict[str, float]:
+    """Gradients may shrink by 30 orders through an untrained network, so each is held to its own norm."""
+
+    def difference(x: np.ndarray, y: np.ndarray) -> float:
+        return float(np.linalg.norm(x - y) / np.linalg.norm(y))
+
+    whole = difference(found.whole, expected.whole)
+    worst = float(np.max([difference(*pair) for pair in zip(found.parts, expected.parts, strict=True)]))
+    for_whole, for_part = AGREEMENT_IN_F32 if expected.is_f32 else AGREEMENT_IN_16_BITS
+    if not (whole < for_whole and worst < for_part):  # a NaN fails too, and so does a tensor of zeros
+        raise ArithmeticError(
+            f"WRONG RESULT: it differs from PyTorch's by {whole:.2g} of its norm, a tensor by {worst:.2g}"
+        )
+    return {"difference": whole, "worst_tensor": worst}
+
+
+def gpu_timer(step: Callable[[], object], device: str) -> clocks.Timer:
     def steps() -> None:
         for _ in range(STEPS):
             step()
 
-    timer = clocks.wall_timer([steps], finish)
+    timer = clocks.wall_timer([steps], torch.get_device_module(device).synchronize)
+    return lambda: timer() / STEPS
+
+
+def time_on_cpu(step: Callable[[], object]) -> float:
+    times: list[float] = []
+    while sum(times) < CPU_SAMPLE_SECONDS:
+        start = time.perf_counter()
+        step()
+        times.append(time.perf_counter() - start)
+    clocks.wait_for_idle_threads()
+    return statistics.median_low(times) * 1e6
+
+
+def serve(pipe: Connection, name: str, mode: str, ours: bool, arguments: argparse.Namespace) -> None:
+    """Sends the first outcome, and then a time for each request."""
+    workload, on_cpu = make_workload(name, arguments), name in CPU_WORKLOADS
+    step = make_step(workload, ours, mode == "compiled")
+    with ALONE if on_cpu or (torch.backends.cudnn.benchmark and not ours) else contextlib.nullcontext():
+        outcome = first_outcome(workload, step)
+        if on_cpu:
+            time_on_cpu(step)
+    if not on_cpu:
+        for _ in range(2):  # a CUDA graph is recorded on the second call
+            step()
+        torch.get_device_module(arguments.device).synchronize()
+    pipe.send(outcome)
+    pipe.recv()
+    timer = (lambda: time_on_cpu(step)) if on_cpu else gpu_timer(step, arguments.device)
     while True:
-        pipe.send(timer() / STEPS)
+        pipe.send(timer())
         pipe.recv()
 
 
@@ -241,12 +175,9 @@ class Contender:
 
 
 def race(ours: Contender, theirs: Contender, rounds: int) -> dict[str, float]:
-    found, expected = ours.receive(0), theirs.receive(0)
-    difference = float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
-    if not difference < AGREEMENT:
-        raise ArithmeticError(f"WRONG RESULT: it differs from PyTorch's by {difference:.2g} of its norm")
+    differences = compare(ours.receive(0), theirs.receive(0))
     times = clocks.race({"us": ours.sample, "peer_us": theirs.sample}, rounds, lambda _: None)
-    return times | {"ratio": times["peer_us"] / times["us"], "difference": difference}
+    return times | {"ratio": times["peer_us"] / times["us"]} | differences
 
 
 def time_first_step(name: str, ours: bool, arguments: argparse.Namespace) -> float:
@@ -256,7 +187,7 @@ def time_first_step(name: str, ours: bool, arguments: argparse.Namespace) -> flo
         step = make_step(make_workload(name, arguments), ours, compiled=False)
         torch.backends.cudnn.benchmark = False
         start = time.perf_counter()
-        with twt.warming():
+        with integration().warming():
             step()
         step()
         torch.get_device_module(arguments.device).synchronize()
@@ -274,13 +205,12 @@ def report_first_steps(arguments: argparse.Namespace) -> dict[str, Any]:
     return results
 
 
-def report_races(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The result of a race that failed is None."""
-    deadline, results = time.monotonic() + arguments.limit, dict[str, Any]()
+def races(entries: list[tuple[str, str]], arguments: argparse.Namespace) -> Iterator[tuple[str, Any]]:
+    """Readies these models and modes all at once. The result of a race that failed is None."""
+    deadline = time.monotonic() + arguments.limit
     pairs = {
         f"{name}, {mode}": [Contender(name, mode, ours, arguments) for ours in (True, False)]
-        for name in arguments.models
-        for mode in arguments.modes or MODES
+        for name, mode in entries
     }
     contenders = [contender for pair in pairs.values() for contender in pair]
     try:
@@ -289,28 +219,46 @@ def report_races(arguments: argparse.Namespace) -> dict[str, Any]:
         for contender in contenders:
             if not contender.pipe.poll(0):
                 contender.process.kill()  # or it would disturb the others' times
-        print(f"{'model':26}{'us':>10}{'PyTorch us':>12}{'ratio':>7}{'difference':>12}")
         for label, (ours, theirs) in pairs.items():
             try:
-                x = results[label] = race(ours, theirs, arguments.rounds)
-                print(
-                    f"{label:26}{x['us']:10.0f}{x['peer_us']:12.0f}{x['ratio']:7.2f}{x['difference']:12.1e}"
-                )
+                x = race(ours, theirs, arguments.rounds)
+                times = f"{x['us']:10.0f}{x['peer_us']:12.0f}{x['ratio']:7.2f}"
+                print(f"{label:34}{times}{x['difference']:12.1e}{x['worst_tensor']:14.1e}", flush=True)
+                yield label, x
             except (ArithmeticError, EOFError, OSError) as error:
-                results[label] = None
-                print(f"{label:26}! {str(error) or 'a process failed, or ran out of time'}")
+                print(f"{label:34}! {str(error) or 'a process failed, or ran out of time'}", flush=True)
+                yield label, None
     finally:
         for contender in contenders:
             contender.process.kill()
+
+
+def report_races(arguments: argparse.Namespace) -> dict[str, Any]:
+    print(
+        f"{'model':34}{'us':>10}{'PyTorch us':>12}{'ratio':>7}{'difference':>12}{'worst tensor':>14}",
+        flush=True,
+    )
+    on_gpu, on_cpu = ([name for name in arguments.models if name in x] for x in (WORKLOADS, CPU_WORKLOADS))
+    results = dict(races([(name, mode) for name in on_gpu for mode in arguments.modes or MODES], arguments))
+    if on_cpu:
+        import_libraries()
+    for name in on_cpu:
+        for mode in arguments.modes or MODES[:1]:
+            results.update(races([(name, mode)], arguments))
+    for dtype in ("f32", "bf16"):
+        if ratios := {label: x["ratio"] for label, x in results.items() if x and f"-{dtype}," in label}:
+            print(f"{dtype:6}{report.spread(ratios)}")
     return results
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench.models", description=__doc__)
     add = parser.add_argument
-    add("models", nargs="+", choices=WORKLOADS)
+    names = [*WORKLOADS, *CPU_WORKLOADS]
+    add("models", nargs="+", help=f"with wildcards, of {', '.join(names)}")
     add("--mode", dest="modes", action="append", choices=MODES, help="by default, both")
-    add("--device", default="cuda")
+    add("--device", default="cuda", help="of the models that are not named cpu-*")
+    add("--batch", type=int, default=8, help="of those that are")
     add("--rounds", type=int, default=7)
     add(
         "--limit", type=float, default=900, metavar="SECONDS", help="give up on what has not compiled by then"
@@ -318,7 +266,14 @@ def parse_arguments() -> argparse.Namespace:
     add("--first-steps", action="store_true", help="time an eager step under warming() and the one after it")
     add("--small", action="store_true", help="small inputs and few layers, to try the harness")
     add("-o", "--output", type=Path, help="write the results to this JSON file")
-    return parser.parse_args()
+    arguments = parser.parse_args()
+    for pattern in arguments.models:
+        if not any(matches(name, [pattern]) for name in names):
+            parser.error(f"no model is named {pattern}")
+    arguments.models = [
+        *dict.fromkeys(x for pattern in arguments.models for x in names if matches(x, [pattern]))
+    ]
+    return arguments
 
 
 def main() -> int:

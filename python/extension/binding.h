@@ -143,4 +143,4 @@ tw_type tw_py_result_type(const tw_tensor *a, const tw_tensor *b);
 
 extern PyMethodDef tw_py_buffer_functions[], tw_py_kernel_functions[], tw_py_product_functions[],
     tw_py_quantized_functions[], tw_py_signature_functions[], tw_py_stored_functions[],
-    tw_py_weights_functions[];
+    tw_py_thread_functions[], tw_py_weights_functions[];

@@ -35,17 +35,6 @@ static PyObject *clear_cache(PyObject *Py_UNUSED(module), PyObject *part) {
     return cleared ? Py_NewRef(Py_None) : NULL;
 }
 
-static PyObject *set_threads(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    int count;
-    const bool set =
-        PyArg_ParseTuple(arguments, "i", &count) && tw_py_check(tw_set_threads(count, NULL, NULL));
-    return set ? Py_NewRef(Py_None) : NULL;
-}
-
-static PyObject *thread_count(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
-    return PyLong_FromLong(tw_thread_count());
-}
-
 /* Runs Python's signal handlers during long work, which ends if one raises. Only the main thread has them,
  * and no other may take the GIL here: at exit, that would end it in the middle of a product. */
 static bool run_signal_handlers(void) {
@@ -60,8 +49,6 @@ static PyMethodDef functions[] = {{"device_at", device_at, METH_O, NULL},
                                   {"find_device", find_device, METH_O, NULL},
                                   {"describe_cache", describe_cache, METH_NOARGS, NULL},
                                   {"clear_cache", clear_cache, METH_O, NULL},
-                                  {"set_threads", set_threads, METH_VARARGS, NULL},
-                                  {"thread_count", thread_count, METH_NOARGS, NULL},
                                   {0}};
 
 PyMODINIT_FUNC PyInit__core(void) {
@@ -78,6 +65,7 @@ PyMODINIT_FUNC PyInit__core(void) {
                    PyModule_AddFunctions(module, tw_py_quantized_functions) < 0 ||
                    PyModule_AddFunctions(module, tw_py_signature_functions) < 0 ||
                    PyModule_AddFunctions(module, tw_py_stored_functions) < 0 ||
+                   PyModule_AddFunctions(module, tw_py_thread_functions) < 0 ||
                    PyModule_AddFunctions(module, tw_py_weights_functions) < 0 ||
                    PyModule_AddFunctions(module, tw_py_kernel_functions) < 0))
         Py_CLEAR(module);

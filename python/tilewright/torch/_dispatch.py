@@ -21,6 +21,7 @@ from .._core import fill, signature
 from . import _aten_conv, _aten_matmul, _setting
 from ._recipes import NoProduct, Recipe
 from ._setting import Setting
+from ._threads import share_threads
 from ._warming import is_warm, warmers
 
 _REFUSALS = (TypeError, ValueError, tw.CompileError)
@@ -88,8 +89,7 @@ def _kernel(name: str, make_recipe: Callable[..., Recipe]) -> Callable[..., Any]
                 key = signature(arguments, options, _C._get_cudnn_enabled(), _C._cuda_getDevice())
             else:
                 key = signature(arguments, options, _C._get_mkldnn_enabled())
-                if tw.thread_count() != torch.get_num_threads():
-                    tw.set_threads(torch.get_num_threads())
+                share_threads()
             try:
                 recipe = recipes.get(key) or learn(key, arguments, options)
                 if not warmers or is_warm(recipe, arguments, options):

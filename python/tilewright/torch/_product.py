@@ -9,6 +9,7 @@ from torch import Tensor
 import tilewright as tw
 
 from ._setting import f32_precision
+from ._threads import share_threads
 
 Sides = Sequence[int]
 Multiply = Callable[[Any, Tensor, Tensor], Tensor]  # a plain, differentiable product of some form
@@ -169,4 +170,6 @@ class Product(NamedTuple):
             options["epilogue2"] = self.epilogue2
         if self.dtype:
             options["out_dtype"] = self.dtype
+        if self.a.is_cpu:
+            share_threads()
         return self.form.compute(self, options)

@@ -19,6 +19,7 @@ from .. import _core
 from ._functions import FLOATS
 from ._operators import is_transformed, operator_call, run
 from ._product import Product, QuantizedMatmul
+from ._threads import share_threads
 
 aten = torch.ops.aten
 
@@ -211,6 +212,8 @@ def _linear(x: Tensor, weight: QuantizedWeight, bias: Tensor | None = None) -> A
         or x.is_meta
     ):
         return run(_product(transpose(weight.form), x, weight, bias))
+    if x.is_cpu:
+        share_threads()
     return tw.matmul(x, weight._linear_operand, bias=bias)
 
 
