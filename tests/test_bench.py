@@ -103,6 +103,31 @@ def test_the_planner_chooses_well_on_samples_that_the_fit_did_not_see(monkeypatc
     assert statistics.geometric_mean(timings.us / timings.best_us[timings.rows]) > 1.15, "any choice would do"
 
 
+@pytest.mark.slow
+def test_a_model_on_the_cpu_gets_a_ratio():
+    for name in ("torchvision", "transformers"):
+        pytest.importorskip(name)
+    lines = run("bench.models", "cpu-mobilenet-*-f32", "--small", "--batch", 2, "--rounds", 1).splitlines()
+    assert len(lines) == 4 and lines[-1].startswith("f32")
+
+
+@pytest.mark.parametrize("factor", [0, -1, 2, float("nan")])
+def test_a_wrong_gradient_is_caught_however_small_it_is(factor, monkeypatch):
+    pytest.importorskip("torchvision")
+    monkeypatch.syspath_prepend(ROOT)
+    from bench import models, networks
+
+    workload = networks.for_cpu("efficientnet_b0", trains=True, is_f32=True, batch=2, small=True)
+    workload.is_f32 = False  # for the wider limits
+    gradients = models.make_step(workload, ours=False, compiled=False)
+    results = []
+    expected = models.first_outcome(workload, lambda: results.extend(gradients()) or results)
+    assert models.compare(expected, expected) == {"difference": 0, "worst_tensor": 0}
+    results[0] *= factor
+    with pytest.raises(ArithmeticError, match="WRONG RESULT"):
+        models.compare(models.first_outcome(workload, lambda: results), expected)
+
+
 FAULTY = """
 import os, sys, time
 from bench import __main__, case, contest

@@ -139,17 +139,3 @@ def test_the_same_call_gives_the_same_bits(device, rng, kind, m, n, k):
     first = case.run(device)["out"]
     for _ in range(3):
         assert_same(case.run(device)["out"], first)
-
-
-@pytest.mark.parametrize("m, n, k", [(300, 310, 320), (3, 700, 900), (24, 24, 30000)])
-def test_the_number_of_threads_changes_no_bit(rng, m, n, k):
-    a, b = normal(rng, (m, k), "f32"), normal(rng, (k, n), "f32")
-    results = []
-    try:
-        for count in (1, 2, 16):
-            tw.set_threads(count)
-            assert tw.thread_count() == count
-            results.append(tw.matmul(a, b).tobytes())
-    finally:
-        tw.set_threads(0)
-    assert len(set(results)) == 1

@@ -81,6 +81,41 @@ def test_the_thread_count_is_pytorchs(serving):
         torch.set_num_threads(theirs)
 
 
+SHARING = """
+import os, pathlib, signal, torch, tilewright as tw, tilewright.torch as twt
+
+def threads():
+    return {x.name: (x / "comm").read_text() for x in pathlib.Path("/proc/self/task").iterdir()}
+
+def has_own_pool():
+    return "tilewright\\n" in threads().values()
+
+torch.set_num_threads(5)
+a = torch.randn(512, 512).tanh()
+team = threads()
+twt.enable()
+expected = (a @ a).numpy().tobytes()
+tw.set_threads(2)
+assert twt.matmul(a, a).numpy().tobytes() == expected and tw.thread_count() == 5
+for side in range(32, 128, 8):  # some of these want only a part of the team
+    a[:side, :side] @ a[:side, :side]
+assert threads() == team
+
+if os.fork() == 0:
+    signal.alarm(20)
+    os._exit(0 if (a @ a).numpy().tobytes() == expected and has_own_pool() else 1)
+assert os.wait()[1] == 0
+
+tw.set_threads(5)
+assert tw.matmul(a.numpy(), a.numpy()).tobytes() == expected and has_own_pool()
+"""
+
+
+@pytest.mark.skipif(not torch.backends.openmp.is_available(), reason="PyTorch has no OpenMP")
+def test_products_run_on_pytorchs_threads_except_after_a_fork():
+    subprocess.run([sys.executable, "-c", SHARING], check=True, timeout=100)
+
+
 def test_an_old_pytorch_is_refused_at_import(monkeypatch):
     monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.9.1+cpu"))
     with pytest.raises(ImportError, match=r"PyTorch is version 2\.9\.1"):
