@@ -29,9 +29,6 @@ from . import clocks, report
 from .networks import CPU_WORKLOADS, WORKLOADS, Workload, import_libraries
 from .rows import matches
 
-# The most that two results may differ by, in norm: as a whole, and in any one weight's gradient. Rounding
-# grows through the layers, and in 16 bits it switches enough ReLUs to move a gradient by a quarter.
-AGREEMENT_IN_16_BITS, AGREEMENT_IN_F32 = (0.05, 0.4), (0.005, 0.02)
 MODES = ("eager", "compiled")
 SAMPLE_SECONDS = 60
 STEPS = 8  # with no wait between them, so that the host runs ahead of the device as it does in a real loop
@@ -82,7 +79,7 @@ class Outcome(NamedTuple):
 
     whole: np.ndarray
     parts: list[np.ndarray]  # of each tensor that a product makes, so not of a bias's gradient
-    is_f32: bool
+    agreement: tuple[float, float]
 
 
 def first_outcome(workload: Workload, step: Callable[[], list[Any]]) -> Outcome:
@@ -97,7 +94,7 @@ def first_outcome(workload: Workload, step: Callable[[], list[Any]]) -> Outcome:
     for norm in norms:
         norm.train()
     whole = thinned(torch.cat([x.flatten() for x in results]), 10**6)
-    return Outcome(whole, [thinned(x, 10**5) for x in results if x.ndim > 1], workload.is_f32)
+    return Outcome(whole, [thinned(x, 3 * 10**5) for x in results if x.ndim > 1], workload.agreement)
 
 
 def compare(found: Outcome, expected: Outcome) -> dict[str, float]:
@@ -108,7 +105,7 @@ def compare(found: Outcome, expected: Outcome) -> dict[str, float]:
 
     whole = difference(found.whole, expected.whole)
     worst = float(np.max([difference(*pair) for pair in zip(found.parts, expected.parts, strict=True)]))
-    for_whole, for_part = AGREEMENT_IN_F32 if expected.is_f32 else AGREEMENT_IN_16_BITS
+    for_whole, for_part = expected.agreement
     if not (whole < for_whole and worst < for_part):  # a NaN fails too, and so does a tensor of zeros
         raise ArithmeticError(
             f"WRONG RESULT: it differs from PyTorch's by {whole:.2g} of its norm, a tensor by {worst:.2g}"

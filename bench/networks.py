@@ -18,7 +18,9 @@ class Workload:
     inputs: tuple[Tensor, ...]
     trains: bool = False
     quantize: str | None = None
-    is_f32: bool = False
+    # The most that two results may differ by, in norm: as a whole, and in any one tensor. Rounding grows
+    # through the layers, and in 16 bits it switches enough ReLUs to move a weight's gradient by a quarter.
+    agreement: tuple[float, float] = 0.05, 0.4
 
 
 class Calling(nn.Module):
@@ -164,7 +166,9 @@ def for_cpu(name: str, trains: bool, is_f32: bool, batch: int, small: bool) -> W
         with torch.autocast("cpu", torch.bfloat16, enabled=not is_f32):
             return F.cross_entropy(model(inputs), labels) if trains else model(inputs)
 
-    return Workload(Calling(model, call), (inputs,), trains, is_f32=is_f32)
+    # In a small batch, the few ReLUs that switch in DistilBERT's head move all its gradients by 0.04.
+    agreement = (0.005, 0.02) if is_f32 else (0.1 if trains else 0.05, 0.4)
+    return Workload(Calling(model, call), (inputs,), trains, agreement=agreement)
 
 
 # Each takes the batch's size, too.

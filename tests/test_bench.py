@@ -118,7 +118,7 @@ def test_a_wrong_gradient_is_caught_however_small_it_is(factor, monkeypatch):
     from bench import models, networks
 
     workload = networks.for_cpu("efficientnet_b0", trains=True, is_f32=True, batch=2, small=True)
-    workload.is_f32 = False  # for the wider limits
+    workload.agreement = networks.Workload.agreement  # the wider limits of 16 bits
     gradients = models.make_step(workload, ours=False, compiled=False)
     results = []
     expected = models.first_outcome(workload, lambda: results.extend(gradients()) or results)
