@@ -43,6 +43,22 @@ static tw_region output_region(const tw_block *block, int slot, tw_range rows) {
                      : (tw_region){0};
 }
 
+/* Spreads what is wanted over all the time there is. A burst would fill the queue of misses, and the
+ * microkernel's own loads from L2 would wait behind it. */
+static int pace_of(const tw_block *block, tw_range rows, tw_range depth, const tw_ahead *ahead) {
+    const tw_microkernel *kernel = block->call->layout->kernel;
+    const int64_t pauses = tw_ceil_div(rows.count, kernel->mr) * tw_ceil_div(block->cols.count, kernel->nr) *
+                           tw_ceil_div(depth.count, (int64_t)kernel->granule * TW_PAUSE_WORDS);
+    const int64_t strips = tw_ceil_div(block->rows.first + block->rows.count - rows.first, rows.count);
+    int64_t lines = 0;
+    for (int i = 0; i < TW_REGIONS; i++) {
+        const tw_region *region = &ahead->regions[i];
+        if (region->rows)
+            lines += region->rows * (region->bytes / 64 + 1) / (i == TW_NEXT_RIGHT ? strips : 1);
+    }
+    return (int)tw_min(lines / tw_max(pauses, 1) + 1, kernel->lanes);
+}
+
 void tw_look_ahead(const tw_block *block, const tw_block *next, tw_range rows, int64_t p, tw_ahead *ahead) {
     const tw_cpu_step *step = block->call->step;
     const tw_cpu_layout *layout = block->call->layout;
@@ -66,10 +82,14 @@ void tw_look_ahead(const tw_block *block, const tw_block *next, tw_range rows, i
         later && layout->keeps_right && later->column == block->column && (is_last || tw_is_kept(block));
     if (later && !will_be_kept && rows.first == block->rows.first)
         ahead->regions[TW_NEXT_RIGHT] = operand_region(&later->right, later->cols, later_depth);
+    const bool is_outer = layout->kernel->form == TW_FORM_OUTER;
     if (plan->split == 1 && (layout->sums_in_output ? p == 0 : is_last)) {
         if (step->largest_input)
             ahead->regions[TW_NEXT_INPUT] = output_region(block, step->largest_input, rows);
-        ahead->regions[TW_NEXT_OUTPUT] = output_region(block, TW_OUT, rows);
+        /* An outer product asks for its own sums as it starts. */
+        if (!is_outer || !layout->sums_in_output)
+            ahead->regions[TW_NEXT_OUTPUT] = output_region(block, TW_OUT, rows);
     }
+    if (is_outer) ahead->pace = pace_of(block, rows, tw_part_of(block->slice, p, plan->kc), ahead);
     if (ahead->cursor.at == 0) ahead->cursor = tw_next_run(ahead);
 }

@@ -130,7 +130,7 @@ static bool left_should_stay(const tw_cpu_blueprint *plan, const tw_microkernel 
     const int64_t uses = plan->nc / kernel->nr, pitch = line_stride(left) * left->size;
     switch (kernel->form) {
     case TW_FORM_OUTER: return is_compact(left, plan->kc) && (uses < 8 || pitch % 1024 != 0);
-    case TW_FORM_MATRIX: return uses <= 2 || pitch % 128 == 64;
+    case TW_FORM_MATRIX: return uses <= 5 || pitch % 128 == 64;
     default: return true;
     }
 }

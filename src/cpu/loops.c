@@ -145,7 +145,7 @@ static void multiply_task(const void *context, int64_t index, char *workspace) {
     const tw_cpu_layout *layout = call->layout;
     const bool looks_on = layout->blueprint.prefetch && index + 1 < layout->tasks;
     tw_ahead ahead; /* clearing all of it would show in a small product */
-    ahead.cursor.at = 0;
+    ahead.cursor.at = 0, ahead.pace = 0;
     for (int i = 0; i < TW_REGIONS; i++) ahead.regions[i].rows = 0;
     tw_block blocks[2], following; /* this batch and the next take turns */
     enter_task(&blocks[0], call, index, workspace);

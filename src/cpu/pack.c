@@ -70,6 +70,16 @@ static void move_piece(const tw_bound_operand *source, piece part, const tw_pack
     }
 }
 
+/* Asks for the piece of a matrix that follows `part` along k, and at the start for `part` too. Interleaving
+ * takes a cache line from each of more rows than the hardware's prefetcher follows. */
+static void fetch_next_piece(const tw_bound_operand *source, piece part, tw_range depth) {
+    const int64_t first = part.depth.first, bytes = part.lines.count * source->operand->size;
+    const int64_t end = tw_min(first + 2 * part.padded, depth.first + depth.count);
+    for (int64_t k = first == depth.first ? first : first + part.padded; k < end; k++)
+        for (int64_t at = 0; at < bytes; at += 64)
+            __builtin_prefetch(tw_element(source, part.lines.first, k) + at, 0, 2);
+}
+
 void tw_pack(const tw_bound_operand *source, tw_range lines, tw_range depth, const tw_packing *how,
              char *data, char *stage) {
     const int64_t padded = tw_round_up(depth.count, how->granule), group = how->word / how->size;
@@ -82,6 +92,7 @@ void tw_pack(const tw_bound_operand *source, tw_range lines, tw_range depth, con
      * runs, or else deep enough to gather each tap of many channels at once. */
     const int64_t words = source->operand->along.count == 1 ? 16 : PIECE_BYTES / PIECE_ROWS / how->word;
     const bool is_staged = padded > depth.count || !can_read_in_place(source->operand, how->type);
+    const bool fetches = !along_k && group > 1 && can_read_in_place(source->operand, how->type);
     const int64_t width = how->width ? how->width : 16;
     const int64_t piece_lines = along_k ? width : PIECE_BYTES / (words * how->word) / width * width;
     const int64_t piece_depth = !along_k    ? words * group
@@ -92,6 +103,7 @@ void tw_pack(const tw_bound_operand *source, tw_range lines, tw_range depth, con
             const piece part = {{lines.first + i, tw_min(piece_lines, lines.count - i)},
                                 {depth.first + p, tw_max(0, tw_min(piece_depth, depth.count - p))},
                                 tw_min(piece_depth, padded - p)};
+            if (fetches) fetch_next_piece(source, part, depth);
             move_piece(source, part, how, data + i * how->pitch + p * how->size * tw_max(how->width, 1),
                        stage);
         }

@@ -51,6 +51,8 @@ typedef struct tw_cursor {
     uintptr_t at, end;
 } tw_cursor;
 
+enum { TW_PAUSE_WORDS = 16 };
+
 /* The most urgent first. */
 enum { TW_NEXT_LEFT, TW_NEXT_INPUT, TW_NEXT_OUTPUT, TW_NEXT_RIGHT, TW_REGIONS };
 
@@ -59,6 +61,7 @@ enum { TW_NEXT_LEFT, TW_NEXT_INPUT, TW_NEXT_OUTPUT, TW_NEXT_RIGHT, TW_REGIONS };
 typedef struct tw_ahead {
     tw_cursor cursor;
     tw_region regions[TW_REGIONS];
+    int pace; /* cache lines that an outer product asks for in each TW_PAUSE_WORDS of k */
 } tw_ahead;
 
 static inline tw_cursor tw_next_run(tw_ahead *ahead) {

@@ -135,16 +135,16 @@ INLINE void outer_pass(const tw_tile *tile, recipe t, outline shape, part last) 
     if (shape.rows == 6 && !shape.ragged && at.left_step == TYPE_BYTES(t.sum) &&
         at.right_step == 2 * VECTOR_BYTES)
         for (; words >= 16; words -= 16) {
-            fetch_ahead(tile->ahead, 8);
+            fetch_ahead(tile->ahead, tile->ahead->pace);
             sixteen_steps(t.left, at.left, at.lines[1], at.right, sums);
             advance(&at, shape, 16 * at.left_step, 16 * at.right_step);
         }
 #endif
     while (words > 0) {
         /* With nothing to prefetch, there is no reason to pause. */
-        int64_t count = tile->ahead->cursor.at ? tw_min(words, 16) : words;
+        int64_t count = tile->ahead->cursor.at ? tw_min(words, TW_PAUSE_WORDS) : words;
         words -= count;
-        fetch_ahead(tile->ahead, VECTOR_BYTES / 4);
+        fetch_ahead(tile->ahead, tile->ahead->pace);
         ROLLED_FOR(; count > 0; count--) outer_step(t, shape, last, &at, sums);
     }
 
@@ -188,6 +188,8 @@ INLINE void outer(const tw_tile *tile, recipe t) {
 }
 
 /* ---- Dot products: the right operand is read as it lies, and widened in registers ---- */
+
+enum { DOT_LEAD = 1024 }; /* bytes of a line by which prefetching leads */
 
 /* Lines past the last repeat it: their sums are computed and dropped. */
 INLINE const char *line_at(tw_lines lines, int64_t index, int64_t count) {
@@ -239,7 +241,18 @@ INLINE void dot_tile(const tw_tile *tile, recipe t, int rows) {
         left[i] = line_at(tile->left, i, tile->rows), excess[i] = (vector){0};
         UNROLLED_FOR(int j = 0; j < DOT_COLS; j++) sums[i][j] = (vector){0};
     }
-    for (int64_t at = 0; at < whole; at += lanes) dot_step(t, rows, left, right, at, sums, excess);
+    /* The hardware's prefetcher starts afresh in each page. So each line is asked for a little ahead, and
+     * near its end the one that follows it in a later tile. */
+    const int64_t size = TYPE_BYTES(t.right), before_end = tw_max(whole - DOT_LEAD / size, 0);
+    int64_t later = DOT_COLS * tile->right.line, at = 0;
+    for (int64_t bytes = whole * size; 0 < bytes && bytes < DOT_LEAD; bytes *= 2) later *= 2;
+    UNROLLED_FOR(int ends = 0; ends < 2; ends++)
+        for (; at < (ends ? whole : before_end); at += lanes) {
+            UNROLLED_FOR(int j = 0; j < DOT_COLS; j++)
+                __builtin_prefetch(right[j] + at * size + (ends ? later - before_end * size : DOT_LEAD), 0,
+                                   2);
+            dot_step(t, rows, left, right, at, sums, excess);
+        }
     if (tail) {
         pad_tails(left, rows, whole * TYPE_BYTES(t.left), tail * TYPE_BYTES(t.left), tails);
         pad_tails(right, DOT_COLS, whole * TYPE_BYTES(t.right), tail * TYPE_BYTES(t.right), tails + DOT_ROWS);
