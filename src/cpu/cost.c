@@ -14,6 +14,7 @@ static const double WAKE = 2400, JOIN = 600;        /* sharing a job, and each t
 static const double FETCH = 0.12, COPY = 0.04; /* from beyond L2, and within it */
 static const double TRANSPOSE = 0.4, SCALAR = 1.5, CONVERT = 0.2, GATHERED_RUN = 8; /* the last for a run */
 static const double LOAD = 0.25, DOT_LOAD = 1; /* as vector multiply-adds; a dot's right line is not in L1 */
+static const double INTERLEAVE = 0.4;          /* rows of a matrix into words, beyond copying them */
 enum { IN_FLIGHT = 8 };                        /* the multiply-adds that hide a sum's latency */
 /* The bytes that starting a run of memory is worth, along k and across the lines. */
 static const double START_ALONG = 256, START_ACROSS = 512;
@@ -105,6 +106,7 @@ double tw_cpu_cycles(const tw_cpu_step *step, const tw_cpu_layout *layout) {
     else if (kernel->form == TW_FORM_MATRIX)
         left *= UNPACKED_FOR_AMX;
     if (plan->pack_right) right += packing_cycles(layout->right, kernel->right, false);
+    if (kernel->granule > 1 && layout->right->is_matrix && !layout->right->reads_along_k) right += INTERLEAVE;
     const double passes = (double)slice / (double)depth, sums = (double)(rows * cols * layout->word);
     const double right_cycles = passes * ((double)(depth * cols) * right + (plan->pack_right ? PACK : 0));
     const double pass = (plan->pack_left ? PACK : PASS) + block_cycles(kernel, rows, cols, depth) +
