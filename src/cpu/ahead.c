@@ -63,6 +63,7 @@ void tw_look_ahead(const tw_block *block, const tw_block *next, tw_range rows, i
     const tw_cpu_step *step = block->call->step;
     const tw_cpu_layout *layout = block->call->layout;
     const tw_cpu_blueprint *plan = &layout->blueprint;
+    const bool is_outer = layout->kernel->form == TW_FORM_OUTER;
     /* The next pass over the rows is deeper in this block, or else the next block's first. */
     const bool is_last = p + plan->kc >= block->slice.count;
     const tw_block *later = is_last ? next : block;
@@ -82,7 +83,6 @@ void tw_look_ahead(const tw_block *block, const tw_block *next, tw_range rows, i
         later && layout->keeps_right && later->column == block->column && (is_last || tw_is_kept(block));
     if (later && !will_be_kept && rows.first == block->rows.first)
         ahead->regions[TW_NEXT_RIGHT] = operand_region(&later->right, later->cols, later_depth);
-    const bool is_outer = layout->kernel->form == TW_FORM_OUTER;
     if (plan->split == 1 && (layout->sums_in_output ? p == 0 : is_last)) {
         if (step->largest_input)
             ahead->regions[TW_NEXT_INPUT] = output_region(block, step->largest_input, rows);
