@@ -28,7 +28,7 @@ typedef struct tw_stage_costs {
     double l2_rate, receiving_rate, shared_write_rate, shared_price;
     double l2_power,
         operand_power; /* the share of L2's time, and of shared memory's, that even hidden costs power */
-    double latency, spare_stages, least; /* loads are ahead by all stages but two, and these */
+    double latency, spare_stages, least; /* loads are ahead by the stages not held, and these */
     double multicast_a, multicast_b, multicast_taps, multicast_pixels, multicast_four; /* waiting for peers */
     double tall, tall_alone,
         short_alone;                    /* the math's time over that of two warpgroups with one wgmma each */
@@ -54,7 +54,7 @@ typedef struct tw_hopper_costs {
     struct {
         /* For 128 elements: each byte, each subtile, each store by a thread, and each instruction. */
         double byte, subtile, plain_store, sideways_store, column_store;
-        double spread_store, nested_store; /* for a phase: sideways; more than a plain store */
+        double spread_store, nested_store; /* for phases: over the time of their bytes; more for a store */
         double instruction;
         double row_input, matrix_input, other_input; /* and each input */
         double setup, input_latency, store_rate;
@@ -74,6 +74,7 @@ typedef struct tw_tiled_costs {
     double mma_read_rate, fma_a_read_rate, fma_b_read_rate, l2_rate;
     double off_sector; /* L2's work for loads of 16 bytes that straddle sectors, over that for others */
     double line, tag;  /* for each cache line that a stage touches: in L2, and in L1 */
+    double hot_bytes;  /* L2 is half as fast at a step of an operand that has only so many */
     double mma_price, fma_price, spilling;  /* the math's time over its floor; more near the register limit */
     double load, splitting, checking;       /* a warp's instructions: for a load, an axis of k, and a pixel */
     double decoding, converting;            /* and for an element */

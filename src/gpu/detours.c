@@ -21,7 +21,8 @@ double tw_detour_seconds(const tw_search *search) {
     const double copying = copied > 0 ? 1e-6 * cost->copy_us + copied / bandwidth : 0;
     if (made->out_repack == 1)
         return copying + 1e-6 * cost->interleave_us +
-               cost->interleave_price * 2 * tw_view_bytes(job, TW_OUT) / bandwidth;
+               (2 * cost->interleave_price + cost->narrow_price * 8 / (double)job->n) *
+                   tw_view_bytes(job, TW_OUT) / bandwidth;
     if (made->split <= tw_max(made->cluster, 1)) return copying;
     const int parts = made->split / made->cluster;
     const double stored =

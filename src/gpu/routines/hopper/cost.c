@@ -110,9 +110,14 @@ double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int6
 
     const bool is_partial = made->split > 1;
     const int bytes = tw_bytes(is_partial ? job->sum_type : job->views[TW_OUT].type);
-    const bool is_sideways = tw_fast_side(job, TW_OUT) == TW_ROWS, is_spread = job->phases > 1;
-    const double one_by_one = is_sideways ? (is_spread ? cost->spread_store : cost->sideways_store)
-                                          : cost->plain_store + (is_spread ? cost->nested_store : 0);
+    const bool is_sideways = tw_fast_side(job, TW_OUT) == TW_ROWS;
+    const double one_by_one =
+        (is_sideways ? cost->sideways_store : cost->plain_store) + (job->phases > 1 ? cost->nested_store : 0);
+    /* Phases then write parts of sectors, which holds up the loads in L2 too. */
+    const double scattering =
+        is_sideways && job->phases > 1
+            ? cost->spread_store * tw_view_bytes(job, TW_OUT) / search->chip->bytes_per_second
+            : 0;
     const double by_threads = finishing.by_tma       ? 0
                               : finishing.by_columns ? cost->column_store
                                                      : one_by_one / made->out_vector;
@@ -139,7 +144,7 @@ double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int6
         (made->ping_pong ? cost->ping_pong_walk : cost->walk) * turns / search->chip->clock_hz;
     return 1e-6 * (cost->launch_us + cost->exposed_us * exposed_share(search, work.busy) +
                    cost->peer_us * (cluster - 1)) +
-           fmax(seconds_of(search, &work, clocks), walking);
+           fmax(seconds_of(search, &work, clocks), walking) + scattering;
 }
 
 double tw_skinny_seconds(const tw_search *search, const tw_ring *ring, int64_t tiles, bool leaves_room) {

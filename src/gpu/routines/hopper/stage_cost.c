@@ -119,8 +119,10 @@ static double multicast_clocks(const tw_search *search, const tw_ring *ring, con
                            : search->job->window_rank           ? cost->multicast_pixels
                            : b_peers > 1                        ? cost->multicast_b
                                                                 : cost->multicast_a;
+    /* Only the plain loop still holds a stage while it multiplies the next. */
+    const int held = ring->promotes || ring->gathers || ring->record_bytes ? 1 : 2;
     return working_clocks(search, ring, stage, l2_clocks(search, of, busy, (const int[]){a_peers, b_peers}),
-                          cost->latency / (search->made.of[TW_A].stages - 2 + cost->spare_stages)) +
+                          cost->latency / (search->made.of[TW_A].stages - held + cost->spare_stages)) +
            waiting + (a_peers * b_peers == 4 ? cost->multicast_four : 0);
 }
 

@@ -65,8 +65,13 @@ static void add_operand(const tw_search *search, int slot, origin from, demand *
                  lines = runs * touched(search, slot, from, LINE_BYTES);
     const bool straddles = from.alignment < SECTOR_BYTES && supply->vector * from.size == 16;
     step->shared += cost->tag * lines;
-    step->fetched += cost->line * lines + runs * touched(search, slot, from, SECTOR_BYTES) * SECTOR_BYTES *
-                                              (straddles ? cost->off_sector : 1) / cost->l2_rate;
+    const double sectors =
+        runs * touched(search, slot, from, SECTOR_BYTES) * (straddles ? cost->off_sector : 1);
+    /* All blocks ask for the same few lines of a thin operand at once, and few parts of L2 have them. */
+    const double distinct =
+        (double)job->batches * (double)(slot == TW_A ? job->m : job->n) * made->k * made->split * from.size;
+    step->fetched +=
+        (cost->line * lines + sectors * SECTOR_BYTES / cost->l2_rate) * (1 + cost->hot_bytes / distinct);
 }
 
 /* One block's share of a step, when `together` of them run. */
