@@ -38,10 +38,10 @@ def problems_in(explanation: Any) -> int:
 
 
 def lowered(row: Row) -> Any:
-    """A plan that holds the row's problem. The CPU's needs no compiler, but has a problem for each phase."""
+    """A plan that holds the row's problem. The CPU's needs no compiler, but has other phases."""
     case = make_case(row, Settings("cpu"))
-    plan = case.plan(case.blank())
-    return plan if problems_in(plan) == 1 else case.plan(case.blank(), device="offline:sm_90")
+    has_phases = row.get("pass") == "data" and row["stride"] != "1"
+    return case.plan(case.blank(), device="offline:sm_90" if has_phases else "cpu")
 
 
 class Timings:

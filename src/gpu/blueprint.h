@@ -38,7 +38,8 @@ typedef struct tw_blueprint {
     int split;       /* slices of k, added in order */
     int cluster;     /* how many of them are added in shared memory; the rest meet in scratch */
     tw_supply of[2]; /* by slot */
-    int out_vector, out_repack; /* elements in one store */
+    int out_vector;  /* elements in one store */
+    int out_repack;  /* phases are stored in scratch, and then interleaved */
 } tw_blueprint;
 
 /* An element's size, as an int like the fields that it is multiplied by. */

@@ -305,6 +305,11 @@ void tw_interleave(tw_job *product, int64_t *used, tw_job *copy) {
     copy->batches = 1;
 }
 
+double tw_interleaved_bytes(const tw_job *job) {
+    const tw_type type = job->views[TW_OUT].type;
+    return (double)job->batches * (double)job->m * (double)aligned_pitch(job->n, type) * tw_bytes(type);
+}
+
 double tw_partial_bytes(const tw_job *job, int parts) {
     const double row = (double)tw_round_up(job->n * tw_bytes(job->sum_type), 128);
     return parts > 1 ? row * (double)job->m * (double)job->batches * parts : 0;

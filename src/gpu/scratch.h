@@ -24,6 +24,8 @@ int tw_fold(tw_job *product, int64_t *used, tw_job copies[2]);
 /* Makes a `product` of folded phases write each one densely, channels last, and `copy` interleave them into
  * the output. It must have one output, and two spatial axes at most. */
 void tw_interleave(tw_job *product, int64_t *used, tw_job *copy);
+/* The scratch that it takes. */
+double tw_interleaved_bytes(const tw_job *job);
 
 /* In a weight gradient, the channels that each tap lacks to fill whole lines of TMA's. */
 int64_t tw_idle_channels(const tw_job *job, const tw_supply *image);

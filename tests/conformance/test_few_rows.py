@@ -130,3 +130,9 @@ def test_refusals(device, m, options, keys, reason):
     a, b = tw.Spec((m, 256), "f16"), tw.Spec((64, 256), "f16").T
     with pytest.raises(ValueError, match=reason):
         tw.explain(tw.matmul, a, b, device=device, blueprint=f"{FEW_ROWS} swap=0 {keys}", **options)
+
+
+def test_narrow_loads_may_be_few(device, rng):
+    """Sixteen rows of wide integer sums leave no registers for many."""
+    a, b = operands(rng, 16, 2, 4097, "i32", "nt")
+    product(a, b, "i64").check(device, "routine=few_rows swap=0")

@@ -206,6 +206,26 @@ def test_one_kernel_takes_all_the_phases(device, rng, layer, kind, keys, layout)
         case.check(device, f"fold=1 out.repack={repack} {keys}")
 
 
+def plan_phases(device, dy, w, **options):
+    dx = (dy[0], w[1], 2 * dy[2], 2 * dy[3])
+    kind = options.pop("kind", "f16")
+    specs = tw.Spec(dy, kind), tw.Spec(w, kind)
+    return tw.explain(tw.conv_backward_data, *specs, dx, stride=2, padding=1, device=device, **options)
+
+
+def test_interleaving_keeps_to_the_limit_on_scratch(device):
+    """Nine channels are padded to sixteen there."""
+    assert plan_phases(device, (64, 16, 256, 256), (16, 9, 3, 3)).scratch_size <= (3 * 128 + 65) << 20
+
+
+def test_phases_stay_apart_where_they_must(device):
+    deep = plan_phases(device, (1, 4096, 2, 2), (4096, 64, 3, 3))
+    short = plan_phases(device, (2, 16, 8, 8), (16, 64, 3, 3), kind="f32", precision="split")
+    assert len(deep.blueprint.splitlines()) == 4 and "parts" not in short.blueprint
+    with pytest.raises(ValueError, match="run=3 is neither"):
+        plan_phases(device, (2, 64, 8, 8), (64, 64, 3, 3), blueprint="fold=1 run=3")
+
+
 @pytest.mark.parametrize("precision", ["tf32", "split"])
 def test_folded_phases_with_no_tap_in_f32(device, rng, precision):
     case = Layer(2, 24, 136, (8, 6), 1, 2).case(rng, "backward_data", "f32", precision=precision)

@@ -53,7 +53,7 @@ static bool is_over_budget(const tw_search *search, const forms *jobs) {
     for (int slot = TW_A; slot <= TW_B; slot++)
         if (search->made.of[slot].repack == 1)
             bytes += tw_repacked_bytes(search->job, slot, &search->made.of[slot]);
-    if (search->made.out_repack == 1) bytes += tw_view_bytes(search->job, TW_OUT);
+    if (search->made.out_repack == 1) bytes += tw_interleaved_bytes(search->job);
     return bytes > jobs->copy_budget;
 }
 
@@ -79,7 +79,8 @@ static bool decide(tw_search *search, const forms *jobs) {
     const bool copies_a = folds || search->made.of[TW_A].repack == 1;
     TW_REQUIRE(search, !copies_a || copied_pixels(&jobs->plain) <= LONGEST_SIDE,
                "fold=1 and a.repack=1 copy at most %d pixels", LONGEST_SIDE);
-    TW_REQUIRE(search, !has_gaps || !is_over_budget(search, jobs), "its phases may need less scratch apart");
+    TW_REQUIRE(search, !has_gaps || search->forced.out_repack == 1 || !is_over_budget(search, jobs),
+               "its phases may need less scratch apart");
     const char *ignored = tw_ignored_key(&search->forced, &search->made);
     TW_REQUIRE(search, !ignored, "the %s routine cannot take that value of %s", tw_routine_name(routine),
                ignored);

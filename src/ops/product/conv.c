@@ -1,6 +1,7 @@
 /* Convolutions as problems. In every pass A is an image seen through windows, the spatial axes of B are axes
  * of k, those of the output are axes of m, and the groups are a batch. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "ops/product/lowering.h"
 
@@ -264,10 +265,13 @@ static bool tries_whole(const tw_lowering *lowering) {
 }
 
 tw_status tw_conv_lower(tw_lowering *lowering) {
-    if (tries_whole(lowering)) {
-        const tw_status status = lower_pass(lowering, true);
-        if (status != TW_ERR_BLUEPRINT && status != TW_ERR_UNSUPPORTED && status != TW_ERR_SHAPE)
-            return status;
-    }
-    return lower_pass(lowering, false);
+    if (!tries_whole(lowering)) return lower_pass(lowering, false);
+    tw_status status = lower_pass(lowering, true);
+    if (status != TW_ERR_BLUEPRINT && status != TW_ERR_UNSUPPORTED && status != TW_ERR_SHAPE) return status;
+    tw_text refusal = tw_format("%s", tw_last_error());
+    status = lower_pass(lowering, false);
+    if (status == TW_ERR_BLUEPRINT && refusal.data && strcmp(refusal.data, tw_last_error()) != 0)
+        tw_add_to_error(". With all the phases together, %s", refusal.data);
+    free(refusal.data);
+    return status;
 }

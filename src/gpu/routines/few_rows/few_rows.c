@@ -126,14 +126,14 @@ static bool infer_b_vector(tw_search *search, const tw_job *job) {
 /* The shared memory that a stage of A, or a block's sums, may take by default, not counting gaps. */
 static int usual_room(const tw_chip *chip) { return (int)tw_min(32 << 10, chip->shared_per_block * 2 / 3); }
 
-/* A thread has 4 or 8 loads of B on their way in each stage, and four times as many if each is one word at
- * most. `vector` is the narrowest. */
+/* A thread has 4 or 8 loads of B on their way in each stage, and up to four times as many if each is one word
+ * at most. `vector` is the narrowest. */
 static void choose_share(tw_search *search, const tw_job *job, b_vector vector) {
     const bool is_narrow = vector.words == 1;
     const int runs[] = {vector.along_k && job->n > 1 ? 2 : 1, 4};
     const int run = TW_CHOOSE_FROM(search, run, runs, (vector.along_k || is_narrow) && job->n > 2 ? 2 : 1);
     const int depth = (int)tw_max((is_narrow ? 16 : 4) / run, 1) * (vector.along_k ? vector.size : 1);
-    TW_CHOOSE(search, k, depth, 2 * depth);
+    TW_CHOOSE_FROM(search, k, ((const int[]){depth, 2 * depth, depth / 4}), 2 + is_narrow);
     TW_CHOOSE(search, of[TW_B].stages, 2, 1);
     const int row_bytes = USUAL_THREADS * thread_cols(vector, run) * tw_bytes(job->sum_type);
     int rows = 1;

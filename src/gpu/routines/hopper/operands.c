@@ -68,11 +68,19 @@ static bool decide_operand(tw_search *search, int slot, tw_type type) {
     return true;
 }
 
+static int64_t shortest_sum(const tw_job *job) {
+    int64_t terms = job->problem->k;
+    for (int i = 0; i < TW_MOST_FOLDED_PHASES; i++)
+        if (job->phase_taps[i])
+            terms = tw_min(terms, __builtin_popcount(job->phase_taps[i]) * job->k_axes[0]);
+    return terms;
+}
+
 /* With precision=split, operands that are too fine for any of wgmma's types go in parts. In a short sum the
  * products that this leaves out would count for more than f32's own rounding. */
 static bool split_operands(tw_search *search, tw_type types[2]) {
     const tw_job *job = search->job;
-    if (!job->problem->may_split || job->problem->k < SHORTEST_SPLIT_SUM || job->sum_type != TW_F32 ||
+    if (!job->problem->may_split || shortest_sum(job) < SHORTEST_SPLIT_SUM || job->sum_type != TW_F32 ||
         job->views[TW_A].scheme.order || job->views[TW_B].scheme.order)
         return false;
     types[TW_A] = types[TW_B] = TW_BF16;

@@ -132,6 +132,11 @@ static bool choose_tile(tw_search *search) {
 /* With the channels first, a phase would store single elements with gaps between them. */
 static bool choose_phases(tw_search *search) {
     const tw_job *job = search->job;
+    enum { SMALL_TILE = 64 * 32, DEEP_PHASE = 2048 };
+    const bool has_few_tiles =
+        2 * (double)job->phases * (double)job->m * (double)job->n < SMALL_TILE * search->chip->processors;
+    TW_REQUIRE(search, search->forced.fold == 1 || !has_few_tiles || job->k / job->phases <= DEEP_PHASE,
+               "so few and deep tiles are better as separate phases, which can split k");
     const bool can_interleave = job->window_rank < TW_WINDOW_AXES && tw_last_output(job) == TW_OUT;
     const int interleaves =
         TW_CHOOSE_BELOW(search, out_repack, 1 + (can_interleave && tw_fast_side(job, TW_OUT) == TW_ROWS));
