@@ -131,6 +131,20 @@ def test_random_spread_gradients(device, draw, rng):
         )
 
 
+@pytest.mark.parametrize(
+    "layer, layout",
+    [
+        (Layer(2, 1, 2, (8, 8), 256, padding=124), PACKED),
+        (Layer(2, 4, 2, (9, 9), 128, padding=60), CHANNELS_LAST),
+        (Layer(1, 1, 1, (10,), 300000, padding=149995), PACKED),
+    ],
+    ids=["first", "last", "long"],
+)
+def test_a_filter_too_large_to_spread(device, rng, layer, layout):
+    """However few pixels dy has, each tap's terms take a cache line."""
+    layer.case(rng, "backward_data", "f32", (layout,) * 3).check(device)
+
+
 @pytest.mark.draws(100, 0)
 def test_random_depthwise_layers(device, draw, rng):
     rank, which = pick(rng, [1, 2, 2, 2, 3]), pick(rng, PASSES)

@@ -258,8 +258,9 @@ static bool has_room(const tw_problem *problem) {
     enum { DEEPEST_KC = 512 };
     const int64_t lines = fewest_lines(problem),
                   floats = lines + tw_min(tw_round_up(problem->k_axes[0], 32), DEEPEST_KC);
-    return floats <= (int64_t)MOST_TERMS * 2 / usual_width(problem, 1) &&
-           lines / taps_of(problem) * problem->m_axes[X + 1] <= TILE_FLOATS;
+    if (lines / taps_of(problem) * problem->m_axes[X + 1] > TILE_FLOATS) return false;
+    return floats <=
+           TW_WORKSPACE_BYTES / 2 / tw_padded_pitch(usual_width(problem, 1) * (int64_t)sizeof(float));
 }
 
 static bool can_serve(const tw_problem *problem) {
