@@ -306,6 +306,8 @@ static bool decide(tw_search *search) {
     if (!tw_choose_split(search, tiles, tw_ceil_div(job->k, made->k), wave)) return false;
     if (!tw_infer_out_vector(search, 8)) return false;
     tw_infer_band(search, made->m, made->n, wave);
+    /* Its estimates for convolutions are rough, so where there is a faster unit it must win clearly. */
+    search->is_spare = job->window_rank && made->tile == TW_MMA && tw_unit_rate(chip, TW_WGMMA, TW_F16) > 0;
     search->seconds = tw_tiled_seconds(search, from, tiles, resident, registers);
     return true;
 }
