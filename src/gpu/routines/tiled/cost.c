@@ -95,8 +95,10 @@ static double step_clocks(const tw_search *search, const origin from[2], double 
                         cost->barrier / together;
     /* A block on its own stands still while it stores what it has loaded. */
     const bool is_plain = made->of[TW_A].loader == TW_PLAIN_LOADS || made->of[TW_B].loader == TW_PLAIN_LOADS;
-    return combined(busy * (is_plain && together == 1 ? cost->plain_alone : 1),
-                    cost->latency / lead / together, 0);
+    const double working = busy * (is_plain && together == 1 ? cost->plain_alone : 1),
+                 waiting = cost->latency / lead / together;
+    /* A copy into a lone stage cannot start until the step before has been multiplied. */
+    return !is_plain && made->of[TW_A].stages == 1 ? working + waiting : combined(working, waiting, 0);
 }
 
 /* Other blocks hide the waits at a block's end, but not the time in which its instructions issue. */

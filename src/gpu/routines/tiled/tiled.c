@@ -188,7 +188,8 @@ static void choose_sides(tw_search *search, const origin from[2]) {
     const bool is_large = m * n > 4096;
     const int k = !is_mma ? (is_narrow || is_large || job->k <= 8 ? 8 : 16)
                           : (is_narrow ? 32 : 64) / tw_bytes(search->made.of[TW_A].type);
-    const bool may_double = job->k > k && !(is_mma && (is_narrow || (is_wide && is_large)));
+    const bool lacks_registers = (is_wide && is_large) || (job->window_rank && n == 256);
+    const bool may_double = job->k > k && !(is_mma && (is_narrow || lacks_registers));
     /* Decoding single elements takes so many registers that only a very short step may fit. */
     const bool may_shorten = !is_mma && is_narrow && (from[TW_A].is_decoded || from[TW_B].is_decoded);
     const bool may_double_again = may_double && is_mma && is_wide && job->k > 2 * (int64_t)k;
