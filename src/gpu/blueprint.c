@@ -3,7 +3,7 @@
 #define NAMES(function, ...)                                                                                 \
     static const char *function(int value) { return (const char *const[]){__VA_ARGS__}[value]; }
 
-NAMES(tile_name, "fma", "mma", "wgmma")
+NAMES(tile_name, "fma", "matrix", "mma", "wgmma")
 NAMES(major_name, "k", "mn")
 NAMES(loader_name, "plain", "async", "tma")
 NAMES(layout_name, "strided", "row_major", "col_major", "ordered", "tma")

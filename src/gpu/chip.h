@@ -5,9 +5,10 @@
 
 /* A unit that multiplies and adds, for one type of operand. */
 typedef struct tw_unit {
-    int kind; /* TW_FMA, TW_MMA or TW_WGMMA */
+    int kind; /* a value of a blueprint's `tile` */
     tw_type type;
-    int rate; /* multiply-adds that one processor does in a clock */
+    int rate;    /* multiply-adds that one processor does in a clock */
+    int m, n, k; /* of TW_MATRIX alone: a plane multiplies m x k by k x n, into sums of f32 or i32 */
 } tw_unit;
 
 enum { TW_MOST_UNITS = 16 };
