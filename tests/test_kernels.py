@@ -1,5 +1,6 @@
 """Users' own kernels, on every device that compiles them."""
 
+import math
 import os
 import runpy
 import subprocess
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from harness import TYPES, skip_without_f64
 
 pytestmark = pytest.mark.only("driver", "sim:sm_90")
 
@@ -219,15 +221,56 @@ def test_the_softmax_example(device, monkeypatch, capsys):
     assert "the largest relative error" in capsys.readouterr().out
 
 
-def test_the_manuals_mathematics_is_there(device):
-    unary = "fabs floor ceil trunc rint sqrt exp exp2 expm1 log log2 log1p sin cos tanh".split()
-    calls = {f"{name}f(x)": getattr(np, name)(2.25) for name in unary}
-    calls |= {"erff(x)": 0.998537283, "erfcf(x)": 0.001462717, "powf(x, 2)": 5.0625, "fmaf(x, 2, 1)": 5.5}
-    calls |= {"fminf(x, NAN)": 2.25, "fmaxf(x, INFINITY)": np.inf, "copysignf(x, -1)": -2.25}
-    body = "".join(f"store_f32(y, {i}, {call});" for i, call in enumerate(calls))
-    source = f"FN void apply(SHARED u8 *shared, scalar s, tensor y) {{ const f32 x = scalar_f32(s); {body} }}"
-    y = tw.kernel(source, "apply", threads=1)(2.25, out=np.zeros(len(calls)), blocks=1, device=device)
-    np.testing.assert_allclose(y, list(calls.values()), rtol=2e-6)
+def in_f64(function):
+    return lambda x: np.vectorize(function)(x.astype(np.float64))
+
+
+# Each function of the manual: its oracle, its number of arguments, and the ulps that OpenCL allows it.
+MATHEMATICS = {
+    **{name: (getattr(np, name), 1, 0) for name in ("fabs", "floor", "ceil", "trunc", "rint")},
+    **{name: (getattr(np, name), 1, 3) for name in ("sqrt", "exp", "exp2", "expm1", "log", "log2")},
+    **{name: (getattr(np, name), 2, 0) for name in ("fmin", "fmax", "copysign")},
+    "log1p": (np.log1p, 1, 2),
+    "sin": (np.sin, 1, 4),
+    "cos": (np.cos, 1, 4),
+    "tanh": (np.tanh, 1, 5),
+    "erf": (in_f64(math.erf), 1, 16),
+    "erfc": (in_f64(math.erfc), 1, 16),
+    "pow": (np.power, 2, 16),
+    "fma": (lambda x, y, z: x * y + z, 3, 1),
+}
+
+
+@pytest.mark.parametrize("kind, suffix", [("f32", "f"), ("f64", "")])
+def test_the_manuals_mathematics(device, rng, kind, suffix):
+    """A device may flush subnormals, so no argument is one, and results that are one are not compared."""
+    if kind == "f64":
+        skip_without_f64(device)
+    dtype = TYPES[kind]
+    specials = [
+        sign * size for size in (0, 0.5, 1, 2, 2.5, 3, 80, 1e30, np.inf, np.nan) for sign in (1.0, -1.0)
+    ]
+    drawn = rng.standard_normal((2, 624)) * 2 ** rng.uniform(-8, 8, (2, 624))
+    x, y = np.hstack([np.reshape(np.meshgrid(specials, specials), (2, -1)), drawn]).astype(dtype)
+    z = x * np.copysign(1, y)  # the sum does not cancel, so fma need not be fused
+    calls = {f"{name}{suffix}({', '.join('xyz'[: row[1]])})": row for name, row in MATHEMATICS.items()}
+    calls |= {"x / y": (np.divide, 2, 2.5), f"fmin{suffix}(x, NAN)": (np.positive, 1, 0)}
+    calls |= {"x - INFINITY": (lambda x: x - np.inf, 1, 0)}
+    source = "FN void apply(SHARED u8 *shared, tensor xs, tensor ys, tensor zs, tensor results) {"
+    source += "const int i = block_id(0) * THREADS + thread_id();"
+    source += "".join(f"const {kind} {name} = load_{kind}({name}s, i);" for name in "xyz")
+    source += "".join(f"store_{kind}(results, {n * x.size} + i, {call});" for n, call in enumerate(calls))
+    results = np.zeros((len(calls), x.size), dtype)
+    tw.kernel(source + "}", "apply", threads=64)(x, y, z, out=results, blocks=x.size // 64, device=device)
+    for got, (call, (oracle, count, ulps)) in zip(results, calls.items(), strict=True):
+        with np.errstate(all="ignore"):
+            exact = oracle(*np.longdouble([x, y, z][:count]))
+            want = exact.astype(dtype)
+            is_right = (got == want) | (abs(got - exact) <= ulps * np.spacing(abs(want)))
+        if not call.startswith(("fmin", "fmax")):  # of two zeros, these may give either
+            is_right &= np.signbit(got) == np.signbit(want)
+        is_right |= np.isnan(got) & np.isnan(want) | (exact != 0) & (abs(exact) < np.finfo(dtype).tiny)
+        assert is_right.all(), f"{call} at (x, y, got, want) = {np.transpose([x, y, got, want])[~is_right]}"
 
 
 FILL = "FN void fill(SHARED u8 *shared, scalar s, tensor y) { store_f32(y, block_id(0), scalar_f32(s)); }"
