@@ -1,4 +1,4 @@
-/* C's mathematical functions, which Vulkan lacks or gives too loosely. None of them branches.
+/* C's mathematical functions, which Vulkan lacks or gives too loosely. None needs a branch.
  *
  * They need a device that rounds to nearest and keeps NaNs, infinities and signed zeros, in its own division
  * too. They need neither a fused fma nor subnormals. tests/c/test_vulkan_math.c has each one's bound.
@@ -14,7 +14,7 @@
 /* Adding this rounds to a whole number, and leaves that in the sum's low bits. */
 #define TW_ROUNDER(T, U) ((T)((U)3 << (TW_FRACTION_##T - 1)))
 /* Beyond this, powers of 2 and of e are 0 or infinite. */
-#define TW_EXP_LIMIT(T) ((T)(TW_BIAS_##T * 5 / 4))
+#define TW_EXP_LIMIT(T) ((T)1.25f * TW_BIAS_##T)
 
 /* exp(x) is 2^k (1 + p), with k whole and p small. Only the low bits of a `k` count. */
 #define TW_EXPONENTIALS(T, U, f)                                                                             \
@@ -38,8 +38,8 @@
     }                                                                                                        \
     FN T exp##f(T x) { return tw_exp_of_sum_##T(x, 0); }                                                     \
     FN T exp2##f(T x) {                                                                                      \
-        const T held = tw_clamped_##T(x, -TW_EXP_LIMIT(T), TW_EXP_LIMIT(T)),                                 \
-                rounded = held + TW_ROUNDER(T, U);                                                           \
+        const T held = tw_clamped_##T(x, -TW_EXP_LIMIT(T), TW_EXP_LIMIT(T));                                 \
+        const T rounded = held + TW_ROUNDER(T, U);                                                           \
         const T r = (held - (rounded - TW_ROUNDER(T, U))) * TW_LN2(T);                                       \
         return tw_scaled_##T(1 + tw_small_expm1_##T(r), T##_bits(rounded));                                  \
     }                                                                                                        \
@@ -51,8 +51,8 @@
     /* (exp(2 x) - 1) / (exp(2 x) + 1), with 2^k cancelled. */                                               \
     FN T tanh##f(T x) {                                                                                      \
         U k = 0;                                                                                             \
-        const T p = tw_split_exp_##T(__abs(x) > 20 ? 40 : 2 * __abs(x), 0, &k),                              \
-                one = tw_power_of_2_##T(0 - k);                                                              \
+        const T p = tw_split_exp_##T(__abs(x) > 20 ? 40 : 2 * __abs(x), 0, &k);                              \
+        const T one = tw_power_of_2_##T(0 - k);                                                              \
         return copysign##f(tw_quotient_##T(p + (1 - one), p + (1 + one)), x);                                \
     }
 
@@ -82,8 +82,8 @@
     }                                                                                                        \
     FN T log##f(T x) { return tw_log_plus_##T(x, 0); }                                                       \
     FN T log1p##f(T x) {                                                                                     \
-        const T sum = 1 + x;                                                                                 \
-        return sum == 1 ? x : tw_log_plus_##T(sum, tw_divide_##T(x - (sum - 1), sum));                       \
+        const T sum = 1 + x, value = tw_log_plus_##T(sum, tw_divide_##T(x - (sum - 1), sum));                \
+        return sum == 1 ? x : value;                                                                         \
     }                                                                                                        \
     FN T log2##f(T x) {                                                                                      \
         T e = 0;                                                                                             \
@@ -91,7 +91,8 @@
         return tw_checked_log_##T(x, __fma(tw_small_log1p_##T(n, 0), TW_LOG2_E(f), e));                      \
     }
 
-/* exp(y log(x)) magnifies the logarithm's error up to 745 times, so that is kept as a sum of two floats. */
+/* exp(y log(x)) magnifies the logarithm's error up to 745 times, so that is kept as a sum of two floats.
+ * So are the first two terms of atanh, s and s^3 / 3. */
 #define TW_POWER(T, f)                                                                                       \
     /* a + b, where a is the larger or 0. What rounding loses is added to `low`. */                          \
     FN T tw_sum_##T(T a, T b, T *low) {                                                                      \
@@ -106,8 +107,8 @@
         const T z = s * s, cube = z * s, third = cube * 0.33333333333333333##f;                              \
         const T cube_low = -tw_residual_##T(cube, z, s) - s * tw_residual_##T(z, s, s);                      \
         const T third_low = (tw_residual_##T(cube, third, 3) + cube_low) * 0.33333333333333333##f;           \
-        T rest =                                                                                             \
-            e * TW_LN2_LOW_##T + 2 * (third_low + s_low * (1 + z + z * z) + cube * z * tw_atanh_fit_##T(z)); \
+        const T higher_terms = cube * z * tw_atanh_fit_##T(z);                                               \
+        T rest = e * TW_LN2_LOW_##T + 2 * (third_low + s_low * (1 + z + z * z) + higher_terms);              \
         const T first = tw_sum_##T(e * TW_LN2_HIGH_##T, 2 * s, &rest);                                       \
         const T second = tw_sum_##T(first, 2 * third, &rest);                                                \
         return tw_checked_log_##T(x, tw_sum_##T(second, rest, low));                                         \
@@ -115,13 +116,12 @@
     FN T pow##f(T x, T y) {                                                                                  \
         T low = 0;                                                                                           \
         const T high = tw_wide_log_##T(__abs(x), &low), product = y * high;                                  \
-        const T rest = __abs(product) < TW_EXP_LIMIT(T) ? y * low - tw_residual_##T(product, y, high) : 0;   \
-        const T size = __abs(x) == 1 ? 1 : tw_exp_of_sum_##T(product, rest);                                 \
+        const T lost = y * low - tw_residual_##T(product, y, high);                                          \
+        const T rest = __abs(product) < TW_EXP_LIMIT(T) ? lost : 0;                                          \
+        const T power = tw_exp_of_sum_##T(product, rest), size = __abs(x) == 1 ? 1 : power;                  \
         const bool is_whole = __trunc(y) == y, is_odd = is_whole && __trunc(0.5f * y) != 0.5f * y;           \
-        return y == 0                                ? 1                                                     \
-               : is_odd                              ? copysign##f(size, x)                                  \
-               : x < 0 && x > -INFINITY && !is_whole ? NAN                                                   \
-                                                     : size;                                                 \
+        const bool is_complex = x < 0 && x > -INFINITY && !is_whole;                                         \
+        return y == 0 ? 1 : is_complex ? NAN : is_odd ? copysign##f(size, x) : size;                         \
     }
 
 /* An angle is a number of quarter turns, and a rest of at most pi / 4. */
@@ -144,17 +144,18 @@
         const U quarter = (U)1 << (width - 2);                                                               \
         *quarters = (top + quarter / 2) >> (width - 2);                                                      \
         const T step = tw_power_of_2_##T((U)0 - width);                                                      \
-        return __fma((T)(S)middle, step, (T)(S)(top - *quarters * quarter)) *                                \
-               (6.2831853071795865##f * step);                                                               \
+        const T rest = __fma((T)(S)middle, step, (T)(S)(top - *quarters * quarter));                         \
+        return rest * (6.2831853071795865##f * step);                                                        \
     }                                                                                                        \
     /* The sine of x, which is not negative, and `ahead` quarter turns. */                                   \
     FN T tw_sine_##T(T x, U ahead) {                                                                         \
         U quarters = 0;                                                                                      \
-        const bool is_small = x < 0.78f;                                                                     \
-        const T rest = tw_split_angle_##T(x > 0.5f ? x : 0.5f, &quarters), r = is_small ? x : rest,          \
-                z = r * r;                                                                                   \
+        const bool is_small = x < 0.5f;                                                                      \
+        const T rest = tw_split_angle_##T(is_small ? 0.5f : x, &quarters);                                   \
+        const T r = is_small ? x : rest, z = r * r;                                                          \
         const U turn = quarters + ahead;                                                                     \
-        const T value = turn & 1 ? __fma(z, tw_cos_fit_##T(z), (T)1) : __fma(r * z, tw_sin_fit_##T(z), r);   \
+        const T cosine = __fma(z, tw_cos_fit_##T(z), (T)1), sine = __fma(r * z, tw_sin_fit_##T(z), r);       \
+        const T value = turn & 1 ? cosine : sine;                                                            \
         return x < INFINITY ? (turn & 2 ? -value : value) : NAN;                                             \
     }                                                                                                        \
     FN T sin##f(T x) { return tw_sine_##T(__abs(x), 0) * copysign##f(1, x); }                                \
@@ -170,7 +171,8 @@
     }                                                                                                        \
     /* `tail` is erfc(|x|), which counts only from 1 on, and only to an ulp of 1. */                         \
     FN T tw_erf_##T(T x, T tail) {                                                                           \
-        return __abs(x) >= 1 ? copysign##f(1 - tail, x) : x * (1 + tw_erf_fit_##T(x * x));                   \
+        const T large = copysign##f(1 - tail, x), small = x * (1 + tw_erf_fit_##T(x * x));                   \
+        return __abs(x) >= 1 ? large : small;                                                                \
     }
 
 TW_EXPONENTIALS(f32, u32, f)

@@ -31,17 +31,18 @@ f64 fma(f64, f64, f64), sqrt(f64);
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 #define INFINITY __builtin_inff()
 #define NAN __builtin_nanf("")
-#define CAST(From, To, x)                                                                                    \
-    ((union {                                                                                                \
-         From from;                                                                                          \
-         To to;                                                                                              \
-     }){x}                                                                                                   \
-         .to)
 
-static u32 f32_bits(f32 x) { return CAST(f32, u32, x); }
-static u64 f64_bits(f64 x) { return CAST(f64, u64, x); }
-static f32 bits_f32(u32 bits) { return CAST(u32, f32, bits); }
-static f64 bits_f64(u64 bits) { return CAST(u64, f64, bits); }
+typedef union pun {
+    f32 single;
+    u32 single_bits;
+    f64 twice;
+    u64 twice_bits;
+} pun;
+
+static u32 f32_bits(f32 x) { return (pun){.single = x}.single_bits; }
+static u64 f64_bits(f64 x) { return (pun){.twice = x}.twice_bits; }
+static f32 bits_f32(u32 bits) { return (pun){.single_bits = bits}.single; }
+static f64 bits_f64(u64 bits) { return (pun){.twice_bits = bits}.twice; }
 
 static u64 random_bits(void) {
     static u64 state = 1;
@@ -180,33 +181,46 @@ static f64 error_of(f64 got, wide want, int bits) {
     return (f64)(fabsl(got - want) / ulp_at(want, bits));
 }
 
+static wide exact(const function *f, int bits, f64 x, f64 y) {
+    /* A long double quotient or root may land on a tie of f64's, which the true one never does. */
+    if (bits == 64 && f->binary == divide && !is_subnormal(divide(x, y), bits)) return x / y;
+    if (bits == 64 && f->unary == sqrtl) return host_sqrt(x);
+    return f->unary ? f->unary(x) : f->binary(x, y);
+}
+
+static f64 flushed(f64 x, int bits) { return is_subnormal(x, bits) ? copysignl(0, x) : x; }
+
+/* A device that flushes may take any subnormal argument or result for 0. */
+static f64 error_if_flushed(const function *f, int bits, f64 x, f64 y, f64 got) {
+    const wide want = exact(f, bits, flushed(x, bits), flushed(y, bits));
+    if (got == 0 && fabsl(want) < (bits == 32 ? FLT_MIN : DBL_MIN) + 4 * ulp_at(0, bits)) return 0;
+    return error_of(flushed(got, bits), want, bits);
+}
+
 static void check(const function *f, int bits, f64 x, f64 y) {
     x = narrowed(x, bits), y = narrowed(y, bits);
-    const bool picks = f->binary == fminl || f->binary == fmaxl;
-    if (picks && x == 0 && y == 0) return; /* C allows either */
-    wide want = f->unary ? f->unary(x) : f->binary(x, y);
-    /* A long double quotient or root may land on a tie of f64's, which the true one never does. */
-    const bool is_tiny = is_subnormal(want, bits);
-    if (bits == 64 && f->binary == divide && !is_tiny) want = x / y;
-    if (bits == 64 && f->unary == sqrtl && x > 0 && x < INFINITY) want = host_sqrt(x);
-    const f64 bound = is_tiny && f->ulps == 0.5 ? 0.75 : f->ulps;
+    const bool may_give_either =
+        (f->binary == fminl || f->binary == fmaxl) && !flushed(x, bits) && !flushed(y, bits);
+    if (may_give_either) return;
+    const wide want = exact(f, bits, x, y);
+    const bool is_rounded_twice = f->binary == divide && is_subnormal(want, bits);
     for (size_t m = 0; m < COUNT(models); m++) {
         device = models[m];
-        if (device.flushes && (is_subnormal(x, bits) || is_subnormal(y, bits))) continue;
         flush_subnormals(device.flushes);
         const f64 got = call(f, bits, x, y);
         flush_subnormals(false);
-        if (device.flushes && got == 0 && is_subnormal(want * (1 - 4 * FLT_EPSILON), bits)) continue;
-        const f64 error = error_of(got, want, bits);
-        if (error > bound)
+        f64 error = error_of(got, want, bits);
+        if (device.flushes && error > f->ulps) error = error_if_flushed(f, bits, x, y, got);
+        if (error > (is_rounded_twice ? 0.75 : f->ulps))
             fail_msg("%s(%a, %a) in f%d, %s: %a is %g ulps from %La", f->name, x, y, bits, device.name, got,
                      error, want);
-        if (!is_tiny && error > worst[f - functions][bits / 64]) worst[f - functions][bits / 64] = error;
+        f64 *record = &worst[f - functions][bits / 64];
+        if (error > *record && !is_subnormal(want, bits)) *record = error;
     }
 }
 
 static void special_values_give_what_c_says(void **state) {
-    /* The last two are the f32 and the f64 that are nearest to a multiple of pi / 2. */
+    /* The last two are an f32 and an f64 that are extremely near multiples of pi / 2. */
     static const f64 sizes[] = {
         0,           0.5,         1,           1.5,         2,        2.5,           3,
         4,           20,          88.72283,    88.72284,    103.9,    128,           149,
@@ -250,8 +264,8 @@ static void powers_are_right_up_to_the_ends_of_the_range(void **state) {
     (void)state;
     for (int bits = 32; bits <= 64; bits += 32)
         for (int i = 0; i < 10000 * effort; i++) {
-            const f64 x = sample(f, bits),
-                      y = between(-1.05, 1) * (bits == 32 ? 128 : 1024) / log2l(fabsl(x));
+            const f64 x = sample(f, bits);
+            const f64 y = between(-1.05, 1) * (bits == 32 ? 128 : 1024) / log2l(fabsl(x));
             check(f, bits, x, x < 0 ? rintl(y) : y);
         }
 }
