@@ -272,7 +272,7 @@ static void powers_are_right_up_to_the_ends_of_the_range(void **state) {
 
 /* Floats within a few ulps of a power of 2 have quotients and roots that are all but ties. */
 static f64 near_a_power_of_2(int bits) {
-    const int ulps = (int)below(2u << below(bits / 2));
+    const int ulps = (int)below(2u << below(bits == 32 ? 16 : 30));
     return (1 + (below(2) ? ulps : -0.5 * ulps) * ulp_at(1, bits)) * (1 << below(2));
 }
 
