@@ -39,7 +39,8 @@ FN u64 tw_round_off(u64 bits, int count) {
 FN u64 tw_make_f64(bool is_negative, u64 magnitude, int exponent) {
     const u64 sign = (u64)(is_negative ? 1 : 0) << 63;
     if (magnitude == 0) return sign;
-    const int top = 63 - (int)clz(magnitude);
+    int top = 0;
+    UNROLLED(i, 6) top += magnitude >> top >> (32 >> i) ? 32 >> i : 0;
     const u64 significand = top > 52 ? tw_round_off(magnitude, top - 52) : magnitude << (52 - top);
     return sign | (((u64)(exponent + top + 1022) << 52) + significand);
 }
@@ -86,9 +87,9 @@ TW_DEFINE_ACCESS(i64, tw_decode_whole, tw_encode_whole)
 TW_DEFINE_ACCESS(f64, decode_f64, encode_f64)
 #endif
 
-/* ---- shuffle() of any type. The dialect's takes a u32, to which C would silently convert. ---- */
+/* ---- shuffle() of any type. A dialect's function takes a u32, to which C would silently convert. ---- */
 
-#if HAS_SHUFFLE
+#if HAS_SHUFFLE && !defined(shuffle)
 FN void tw_shuffle_words(u32 *words, int count, int lane) {
     UNROLLED(i, count) words[i] = shuffle(words[i], lane);
 }

@@ -60,7 +60,7 @@ FN u32 multiply_high(u32 a, u32 b) { return mul_hi(a, b); }
 FN u32 f32_bits(f32 x) { return as_uint(x); }
 FN f32 bits_f32(u32 bits) { return as_float(bits); }
 /* Every device reads f16, even one that cannot compute in it, but Clang 13 and 14 then fail to declare the
- * function. Only this dialect has these two names. */
+ * function. A dialect may leave these two names out. */
 #if defined(cl_khr_fp16) || !defined(__clang__) || __clang_major__ < 13 || __clang_major__ > 14
 #define HAS_F16_READS 1
 FN f32 bits_f16(u16 bits) { return vload_half(0, (const __private half *)&bits); }

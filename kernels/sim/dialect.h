@@ -9,7 +9,6 @@
 #define HAS_MMA (ARCH > 0)
 #define HAS_ASYNC_COPIES (ARCH >= 80)
 #if !HAS_F64
-#define clz(x) __builtin_clzll(x) /* OpenCL's, of a u64 */
 #endif
 
 #define FN static inline

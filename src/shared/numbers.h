@@ -185,6 +185,8 @@ FN u64 encode_f32(int type, f32 x) {
     if (type == I8 || type == U8 || type == I16 || type == U16)
         return tw_native_clamp(tw_native_to_i32(x), (i32)least_integer(type), (i32)greatest_integer(type)) &
                code_mask(type);
+#elif defined(HAS_F16_WRITES)
+    if (type == F16) return f16_bits(x);
 #endif
 #if HAS_F64
     if (type == F64) return f64_bits(x);

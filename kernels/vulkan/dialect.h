@@ -1,0 +1,74 @@
+/* The dialect under the library's own translator: the names of cuda/dialect.h with the same meanings. Names
+ * that start with two underscores are the translator's (src/translate/builtins.c and parse_type.c). */
+#pragma once
+
+typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long i64;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned u32;
+typedef unsigned long u64, size_t;
+typedef float f32;
+#define true 1
+#define false 0
+
+#define HAS_F64 __HAS_F64
+#define HAS_SHUFFLE (__PLANE_SIZE > 0)
+#define HAS_MMA 0
+#define HAS_ASYNC_COPIES 0
+#define HAS_NATIVE_MATH 0
+
+/* Every call is inlined. */
+#define FN static
+#define CALLED_FN static
+#define KERNEL(threads, resident) __kernel(threads) void
+#define GLOBAL __global
+#define SHARED __shared
+#define UNIFORM const
+#define SHARED_ARENA(name) SHARED u8 *const name = __shared_memory(SHARED_BYTES)
+#define UNROLLED(i, count) __unrolled for (int i = 0; i < (count); i++)
+#define ROLLED(i, count) __rolled for (int i = 0; i < (count); i++)
+
+FN int thread_id(void) { return __thread(); }
+FN int block_id(int axis) { return axis == 0 ? __block(0) : axis == 1 ? __block(1) : __block(2); }
+FN int block_count(int axis) { return axis == 0 ? __blocks(0) : axis == 1 ? __blocks(1) : __blocks(2); }
+
+FN void sync_block(void) { __sync_block(); }
+FN u32 atomic_add_u32(GLOBAL u32 *counter, u32 amount) { return __atomic_add(counter, amount); }
+FN void await_earlier_kernels(void) {}
+FN void admit_later_kernels(void) {}
+
+#if HAS_SHUFFLE
+FN int lane_id(void) { return (u32)thread_id() % __PLANE_SIZE; }
+FN int warp_id(void) { return (u32)thread_id() / __PLANE_SIZE; }
+FN void sync_warp(void) { __sync_plane(); }
+/* It takes any type. */
+#define shuffle(value, lane) __shuffle(value, lane)
+#endif
+
+/* clang-format off */
+typedef __vector { u32 x, y; } u32x2;
+typedef __vector { u32 x, y, z, w; } u32x4;
+/* clang-format on */
+
+FN u32 multiply_high(u32 a, u32 b) { return __multiply_high(a, b); }
+FN u32 f32_bits(f32 x) { return __f32_bits(x); }
+FN f32 bits_f32(u32 bits) { return __bits_f32(bits); }
+#if __HAS_EXACT_F16
+#define HAS_F16_READS 1
+#define HAS_F16_WRITES 1
+FN f32 bits_f16(u16 bits) { return __bits_f16(bits); }
+FN u32 f16_bits(f32 x) { return __f16_bits(x); }
+#endif
+#if HAS_F64
+typedef double f64;
+FN u64 f64_bits(f64 x) { return __f64_bits(x); }
+FN f64 bits_f64(u64 bits) { return __bits_f64(bits); }
+#endif
+
+#define INFINITY (1.0f / 0.0f)
+#define NAN bits_f32(0x7fc00000u)
+
+#include "math.h"

@@ -1,0 +1,100 @@
+/* Flattens calls of the functions in builtins.c. */
+#include "translate/flatten.h"
+
+static int constant_in(flattener *f, datum x, const char *what, int least, int most) {
+    if (!tw_is_constant(x.value) || tw_signed_value(x.value) < least || tw_signed_value(x.value) > most)
+        tw_reject(f->t, "%s must be a constant from %d to %d", what, least, most);
+    return (int)x.value.bits;
+}
+
+static void use_planes(flattener *f) {
+    if (!f->t->target->plane_size) tw_reject(f->t, "this device has no subgroups of a fixed size");
+    f->ir->shader.uses_planes = true;
+}
+
+static datum shared_memory(flattener *f, datum bytes) {
+    const int size = constant_in(f, bytes, "the size of shared memory", 1, 1 << 24);
+    f->ir->shader.shared_bytes = (int)tw_max(f->ir->shader.shared_bytes, tw_round_up(size, 16));
+    return (datum){tw_constant(IR_I32, TW_SHARED_START), SHARED_SPACE};
+}
+
+static operand shuffled_word(program *ir, operand bits, operand lane) {
+    return tw_emit(ir, (instruction){IR_SHUFFLE, IR_I32, {tw_unary(ir, IR_CONVERT, IR_I32, bits), lane}});
+}
+
+static datum shuffled_scalar(program *ir, datum x, const c_type *type, operand lane) {
+    const operand bits = tw_bits_of(ir, x, type);
+    operand result = shuffled_word(ir, bits, lane);
+    if (bits.type == IR_I64) {
+        const operand high = shuffled_word(ir, tw_with(ir, IR_SHIFT_RIGHT_UNSIGNED, bits, 32), lane);
+        result =
+            tw_unary(ir, IR_BITCAST, IR_I64, tw_emit(ir, (instruction){IR_GATHER, IR_PAIR, {result, high}}));
+    }
+    if (type->kind != POINTER_TYPE) return tw_from_bits(ir, result, type);
+    x.value = tw_unary(ir, IR_CONVERT, x.value.type, result);
+    return x;
+}
+
+/* As on CUDA, the lane wraps round. */
+static datum shuffled(flattener *f, datum x, const c_type *type, operand lane) {
+    use_planes(f);
+    lane = tw_with(f->ir, IR_AND, lane, f->t->target->plane_size - 1);
+    if (!tw_is_aggregate(type)) return shuffled_scalar(f->ir, x, type, lane);
+    const int first = f->stack.cells.count;
+    const datum result = tw_local_pointer(tw_push_local(&f->stack, type), type->size);
+    tw_copy(&f->stack, result, x, type);
+    for (int i = first; i < f->stack.cells.count; i++)
+        tw_set_cell(&f->stack, i,
+                    shuffled_scalar(f->ir, f->stack.cells.items[i].held, f->stack.cells.items[i].type, lane));
+    return result;
+}
+
+static operand added_atomically(flattener *f, datum counter, operand amount) {
+    if (counter.space == NO_SPACE) return amount;
+    if (counter.space != GLOBAL_SPACE && counter.space != SHARED_SPACE)
+        tw_reject(f->t, "an atomic addition needs a pointer to global or shared memory");
+    return tw_emit(f->ir,
+                   (instruction){IR_ATOMIC_ADD, IR_I32, {tw_unit_address(f->ir, counter, 4), amount}, 4});
+}
+
+/* A matrix's lines are aligned to 16 bytes, or to their length if that is less. */
+static operand moved_matrix(flattener *f, const node *call, const datum *given) {
+    const matrix_type shape = f->ir->matrices.items[given[0].value.type - IR_MATRIX];
+    const bool loads = call->op == IR_LOAD_MATRIX,
+               by_columns = loads && constant_in(f, given[3], "a matrix's order", 0, 1);
+    const int line = (by_columns ? shape.rows : shape.cols) * (int)tw_type_size(shape.element);
+    const int unit = tw_shared_unit(f->ir, line % 16 == 0 ? 16 : line % 8 == 0 ? 8 : 4);
+    const int pitch = constant_in(f, given[2], "a matrix's pitch", line, 1 << 24);
+    if (given[1].space != SHARED_SPACE || pitch % unit)
+        tw_reject(f->t, "a matrix must lie in shared memory, in aligned lines");
+    use_planes(f);
+    return tw_emit(f->ir, (instruction){call->op,
+                                        call->type->held,
+                                        {tw_unit_address(f->ir, given[1], unit),
+                                         tw_constant(IR_I32, (uint64_t)(pitch / unit)),
+                                         loads ? tw_constant(IR_I32, by_columns) : given[0].value},
+                                        unit});
+}
+
+datum tw_evaluate_builtin(flattener *f, const node *call) {
+    datum given[4] = {0};
+    for (int i = 0; i < call->parts.count; i++) given[i] = tw_evaluate(f, call->parts.items[i]);
+    const operand a = given[0].value, b = given[1].value, c = given[2].value;
+    f->t->at = call->at;
+    switch (call->op) {
+    case IR_NOTHING: return shared_memory(f, given[0]);
+    case IR_SHUFFLE: return shuffled(f, given[0], call->type, b);
+    case IR_ATOMIC_ADD: return (datum){added_atomically(f, given[0], b)};
+    case IR_LOAD_MATRIX:
+    case IR_STORE_MATRIX: return (datum){moved_matrix(f, call, given)};
+    case IR_MULTIPLY_MATRICES: return (datum){tw_emit(f->ir, (instruction){call->op, a.type, {b, c, a}})};
+    case IR_SYNC_PLANE: use_planes(f); break;
+    case IR_BLOCK:
+    case IR_BLOCKS: constant_in(f, given[0], "an axis", 0, 2); break;
+    default: break;
+    }
+    const operand folded = tw_fold_constants(call->op, call->type->held, a, b);
+    if (folded.type) return (datum){folded};
+    if (call->parts.count == 1) return (datum){tw_unary(f->ir, call->op, call->type->held, a)};
+    return (datum){tw_emit(f->ir, (instruction){call->op, call->type->held, {a, b, c}})};
+}

@@ -1,0 +1,162 @@
+/* Statements. `__unrolled` or `__rolled` may come before a loop. */
+#include "translate/parser.h"
+
+static node *open_block(parser *p) {
+    tw_open_scope(p);
+    p->frame = TW_NEW(p->t, frame, tw_new_record(p->t, "frame"));
+    return tw_node(&p->build, (node){BLOCK_NODE, .frame = p->frame});
+}
+
+static node *close_block(parser *p, node *block, frame *outer) {
+    tw_complete_record(block->frame->record);
+    tw_close_scope(p);
+    p->frame = outer;
+    return block;
+}
+
+static node *parse_label(parser *p, const c_type *switched) {
+    node *value = tw_spells(tw_take_token(p), "case")
+                      ? tw_whole_number(&p->build, switched, tw_parse_constant(p))
+                      : NULL;
+    tw_expect(p, ":");
+    return tw_node(&p->build, (node){CASE_NODE, .a = value});
+}
+
+static bool is_at_label(const parser *p) { return tw_is_next(p, "case") || tw_is_next(p, "default"); }
+
+static void parse_item(parser *p, node *block) {
+    if (tw_starts_type(*p->next))
+        tw_parse_declaration(p, &block->parts);
+    else
+        TW_PUSH(p->t, block->parts, tw_parse_statement(p));
+}
+
+/* A switch's block has the type of its labels. */
+static node *parse_block(parser *p, const c_type *switched) {
+    frame *outer = p->frame;
+    tw_expect(p, "{");
+    node *block = open_block(p);
+    while (!tw_accept(p, "}")) {
+        if (p->next->symbol->kind == END_OF_TEXT) tw_reject_next(p, "'}'");
+        if (switched && is_at_label(p))
+            TW_PUSH(p->t, block->parts, parse_label(p, switched));
+        else
+            parse_item(p, block);
+    }
+    return close_block(p, block, outer);
+}
+
+static node *parse_enclosed(parser *p) {
+    tw_expect(p, "(");
+    node *inner = tw_parse_expression(p);
+    tw_expect(p, ")");
+    return inner;
+}
+
+static node *parse_if(parser *p) {
+    node *made = tw_node(&p->build, (node){CHOICE_NODE, .a = tw_condition(&p->build, parse_enclosed(p))});
+    made->b = tw_parse_statement(p);
+    made->c = tw_accept(p, "else") ? tw_parse_statement(p) : NULL;
+    return made;
+}
+
+static node *parse_switch(parser *p) {
+    node *made = tw_node(&p->build, (node){SWITCH_NODE, .a = tw_promoted(&p->build, parse_enclosed(p))});
+    if (!tw_is_whole(made->a->type))
+        tw_reject(p->t, "a switch needs an integer, not '%s'", made->a->type->name);
+    p->switches++;
+    made->b = parse_block(p, made->a->type);
+    p->switches--;
+    return made;
+}
+
+static node *parse_loop_body(parser *p) {
+    p->loops++;
+    node *body = tw_parse_statement(p);
+    p->loops--;
+    return body;
+}
+
+static node *parse_for(parser *p, node *loop) {
+    frame *outer = p->frame;
+    node *block = open_block(p);
+    tw_expect(p, "(");
+    parse_item(p, block);
+    loop->a = tw_condition(&p->build, tw_is_next(p, ";") ? tw_whole_number(&p->build, tw_int_type(), 1)
+                                                         : tw_parse_expression(p));
+    tw_expect(p, ";");
+    loop->c = tw_is_next(p, ")") ? NULL : tw_parse_expression(p);
+    tw_expect(p, ")");
+    loop->b = parse_loop_body(p);
+    TW_PUSH(p->t, block->parts, loop);
+    return close_block(p, block, outer);
+}
+
+static node *parse_loop(parser *p, unrolling wanted) {
+    node *loop = tw_node(&p->build, (node){LOOP_NODE, .unrolling = wanted});
+    if (tw_accept(p, "for")) return parse_for(p, loop);
+    if ((loop->is_postfix = tw_accept(p, "do"))) loop->b = parse_loop_body(p);
+    tw_expect(p, "while");
+    loop->a = tw_condition(&p->build, parse_enclosed(p));
+    if (loop->is_postfix)
+        tw_expect(p, ";");
+    else
+        loop->b = parse_loop_body(p);
+    return loop;
+}
+
+static node *parse_return(parser *p) {
+    const c_type *type = p->function->result;
+    node *value = tw_is_next(p, ";") ? NULL : tw_parse_expression(p);
+    if ((type->kind == VOID_TYPE) != (!value || value->type->kind == VOID_TYPE))
+        tw_reject(p->t, "'%s' must return '%s'", p->function->name, type->name);
+    if (type->kind != VOID_TYPE)
+        value = tw_assign(
+            &p->build, tw_node(&p->build, (node){VARIABLE_NODE, .type = type, .frame = &p->function->frame}),
+            value);
+    return tw_node(&p->build, (node){RETURN_NODE, .a = value});
+}
+
+/* Those that end in a semicolon. */
+static node *parse_simple(parser *p) {
+    if (tw_is_next(p, ";")) return tw_whole_number(&p->build, tw_int_type(), 0);
+    if (tw_accept(p, "return")) return parse_return(p);
+    if (tw_accept(p, "break")) {
+        if (!p->loops && !p->switches) tw_reject(p->t, "'break' is outside any loop or switch");
+        return tw_node(&p->build, (node){BREAK_NODE});
+    }
+    if (tw_accept(p, "continue")) {
+        if (!p->loops) tw_reject(p->t, "'continue' is outside any loop");
+        return tw_node(&p->build, (node){CONTINUE_NODE});
+    }
+    if (is_at_label(p))
+        tw_take_token(p), tw_reject(p->t, "a label must stand directly in the braces of its switch");
+    if (tw_accept(p, "goto") || tw_accept(p, "asm") || tw_accept(p, "__asm__"))
+        tw_reject(p->t, "'%s' cannot be translated for this device", p->next[-1].symbol->spelling);
+    if (p->next->symbol->kind == WORD && tw_spells(p->next[1], ":"))
+        tw_take_token(p), tw_reject(p->t, "a label for 'goto' cannot be translated for this device");
+    return tw_parse_expression(p);
+}
+
+node *tw_parse_statement(parser *p) {
+    node *made;
+    tw_descend(p->t);
+    if (tw_is_next(p, "{")) {
+        made = parse_block(p, NULL);
+    } else if (tw_accept(p, "if")) {
+        made = parse_if(p);
+    } else if (tw_accept(p, "switch")) {
+        made = parse_switch(p);
+    } else if (tw_accept(p, "__unrolled")) {
+        made = parse_loop(p, UNROLL_ALWAYS);
+    } else if (tw_accept(p, "__rolled")) {
+        made = parse_loop(p, UNROLL_NEVER);
+    } else if (tw_is_next(p, "for") || tw_is_next(p, "while") || tw_is_next(p, "do")) {
+        made = parse_loop(p, UNROLL_IF_SHORT);
+    } else {
+        made = parse_simple(p);
+        tw_expect(p, ";");
+    }
+    tw_ascend(p->t);
+    return made;
+}
