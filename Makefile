@@ -6,7 +6,8 @@ PYTHON := $(abspath $(VENV))/bin/python
 
 BUILD_PACKAGES := gcc libc6-dev cmake ninja-build
 PYTHON_PACKAGES := python3-dev python3-venv
-TEST_PACKAGES := clang g++ pkg-config libcmocka-dev ocl-icd-libopencl1 opencl-c-headers pocl-opencl-icd
+TEST_PACKAGES := clang g++ pkg-config libcmocka-dev ocl-icd-libopencl1 opencl-c-headers pocl-opencl-icd \
+	libvulkan1 mesa-vulkan-drivers vulkan-validationlayers spirv-tools
 
 export CMAKE_GENERATOR ?= Ninja
 
@@ -42,7 +43,7 @@ test-build: $(VENV)/requirements.txt
 
 test: test-build
 	cd build && ctest -j $(JOBS) --output-on-failure --no-tests=error
-	PYTHONPATH=$(abspath build/python) $(PYTHON) -m pytest -q -n $(JOBS) -m 'not slow'
+	PYTHONPATH=$(abspath build/python) $(PYTHON) -m pytest -q -n $(JOBS) -m 'not slow' --validate
 
 clean:
 	rm -rf build build-*

@@ -110,17 +110,30 @@ TW_API tw_scalar tw_i64(int64_t value);
 /** A device lasts as long as the process. Wherever one is asked for, NULL means the CPU.
  *
  * A `stream` is a CUstream (or cudaStream_t) on CUDA and an in-order cl_command_queue on OpenCL; NULL is the
- * device's default. The CPU and the simulator ignore it: their work is done when the call returns. */
+ * device's default, and all that Vulkan takes. The CPU and the simulator ignore it: their work is done when
+ * the call returns. */
 typedef struct tw_device tw_device;
 
-/** Finds "cpu", "cuda:N", "opencl:N" (":0" may be left out), "sim:sm_80", "sim:sm_90", "sim:generic", or
- * "offline:sm_NN", which plans and compiles for a chip that need not be present and runs nothing. A failure
- * says what to install. */
+/** Finds "cpu", "cuda:N", "vulkan:N", "opencl:N" (":0" may be left out), "sim:sm_80", "sim:sm_90",
+ * "sim:generic", or "offline:sm_NN", which plans and compiles for a chip that need not be present and runs
+ * nothing. A failure says what to install. */
 TW_API tw_status tw_device_find(const char *name, tw_device **device);
 /** Walks the real devices present, the CPU first; NULL past the last. */
 TW_API tw_device *tw_device_at(int index);
 /** The device that works on the caller's own cl_context and cl_device_id, which it retains. */
 TW_API tw_status tw_device_from_opencl(void *context, void *device_id, tw_device **device);
+/** A new device that works on the caller's VkInstance, VkPhysicalDevice, VkDevice and VkQueue. `create_info`
+ * is the VkDeviceCreateInfo that made `vk_device`, from which this call learns the features that it may use.
+ * Work is submitted before each call returns, in order with the caller's own: see docs/vulkan.md. */
+TW_API tw_status tw_device_from_vulkan(void *instance, void *physical_device, void *vk_device,
+                                       const void *create_info, uint32_t queue_family, void *queue,
+                                       tw_device **device);
+/** Makes the first `size` bytes of a VkBuffer into a buffer of such a device, as tw_allocate() would give.
+ * tw_release() ends that, and leaves the VkBuffer. */
+TW_API tw_status tw_buffer_from_vulkan(tw_device *device, uint64_t vk_buffer, size_t size, void **buffer);
+/** Waits for such a device, and destroys all that the library made on its VkDevice, even if it reports a
+ * fault. No other call may be using it. Later ones are refused, except tw_release(). */
+TW_API tw_status tw_close_vulkan(tw_device *device);
 /** What tw_device_find() takes, such as "cuda:0". */
 TW_API const char *tw_device_name(const tw_device *device);
 /** One line for people, such as "NVIDIA H100, sm_90, 132 SMs". */
@@ -149,7 +162,8 @@ enum {
 
 /** The caller's memory, described. Nothing is copied or kept. */
 typedef struct tw_tensor {
-    /** A pointer aligned to the element; on OpenCL, a cl_mem. May be NULL if the tensor is empty. */
+    /** A pointer aligned to the element; on OpenCL, a cl_mem; on Vulkan, a buffer just as tw_allocate() or
+     * tw_buffer_from_vulkan() gave it. May be NULL if the tensor is empty. */
     void *data;
     tw_type type;
     int rank;

@@ -1,24 +1,34 @@
 """Chooses the devices. A test that takes `device` runs once on each."""
 
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
+
+from vulkan_validation import Validation
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # the oracles' thread pools would fight one another
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 pytest.register_assert_rewrite("harness")
+VALIDATION = pytest.StashKey[Validation]()
 
 
 def pytest_addoption(parser):
     parser.addoption("--device", help="comma-separated; by default, all that are present and the simulators")
     parser.addoption("--effort", type=float, default=1, help="multiplies the number of random cases")
     parser.addoption("--seed", type=int, default=0, help="draws other random cases")
+    parser.addoption("--validate", action="store_true", help="with Vulkan's validation layer and spirv-val")
 
 
 def pytest_configure(config):
     os.environ.setdefault("POCL_CACHE_DIR", str(config.rootpath / "build" / "pocl-cache"))
     # The user's own tuning results must not decide what is tested.
     os.environ.setdefault("TILEWRIGHT_CACHE_DIR", str(config.rootpath / "build" / "test-cache"))
+    if config.getoption("validate"):
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        config.stash[VALIDATION] = Validation(Path(folder.name))
 
 
 def chosen_devices(config):
@@ -66,6 +76,24 @@ def pytest_collection_modifyitems(config, items):
         compiles = item.path.parent.name == "conformance" and device_of(item) not in ("cpu", None)
         if compiles and not item.get_closest_marker("smoke"):
             item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(scope="session")
+def validation(pytestconfig):
+    import tilewright as tw
+
+    if VALIDATION not in pytestconfig.stash:
+        return None
+    tw.Device("vulkan")
+    assert Validation.is_running(), "--validate needs the validation layer: install vulkan-validationlayers"
+    return pytestconfig.stash[VALIDATION]
+
+
+@pytest.fixture(autouse=True)
+def validated(validation):
+    yield
+    if complaints := validation and validation.complaints():
+        pytest.fail(complaints, pytrace=False)
 
 
 @pytest.fixture

@@ -32,9 +32,9 @@ POISON = 0xFF  # a NaN in every float that has one
 
 def is_emulated(device):
     """Whether a CPU stands in for a GPU, so that large products would take minutes."""
-    words = ("pocl", "pthread", "portable", "cpu", "xeon", "core(tm)", "epyc", "ryzen")
+    words = ("pocl", "pthread", "portable", "cpu", "xeon", "core(tm)", "epyc", "ryzen", "llvmpipe")
     return device.startswith("sim") or (
-        device.startswith("opencl") and any(word in device.description.lower() for word in words)
+        device.startswith(("opencl", "vulkan")) and any(word in device.description.lower() for word in words)
     )
 
 

@@ -1,4 +1,4 @@
-"""What the drivers assume of vendors' libraries. tests/c/test_cuda.c and test_opencl.c test what they do."""
+"""What the drivers assume of vendors' libraries. tests/c/test_cuda.c and the like test what they do."""
 
 import os
 import re
@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
+VULKAN_API = ROOT / "src/gpu/vulkan/api.h"
 INCLUDES = [
     *(Path(folder, "nvidia/cu13/include") for folder in sys.path),
     Path("/usr/local/cuda/include"),
@@ -42,11 +43,46 @@ def test_our_declarations_agree_with_the_vendors_header(vendor, header, package)
     subprocess.run(["cc", *options, "tests/c/drivers/vendor_headers.c"], cwd=ROOT, check=True)
 
 
+def vulkan_layouts(folder, *options):
+    """The size of each of our structs, and where its fields lie, when compiled with `options`."""
+    lines = []
+    for name, body in re.findall(r"typedef struct (\w+) \{(.*?)\}", VULKAN_API.read_text(), re.DOTALL):
+        lines.append(f'printf("{name} %zu %zu\\n", sizeof({name}), _Alignof({name}));')
+        for field in re.findall(r"(\w+)(?:\[\d+\])?[,;]", body.replace("TW_VULKAN_HEAD", "sType, pNext")):
+            if not field.startswith("unused"):
+                place = f"offsetof({name}, {field}), sizeof((({name} *)0)->{field})"
+                lines.append(f'printf("{name}.{field} %zu %zu\\n", {place});')
+    source = f'#include <stdio.h>\n#include "{VULKAN_API}"\nint main(void) {{{"".join(lines)}}}'
+    subprocess.run(
+        ["cc", *options, "-xc", "-", "-o", folder / "layouts"], input=source, text=True, check=True
+    )
+    return subprocess.check_output([folder / "layouts"], text=True).splitlines()
+
+
+def test_our_vulkan_declarations_agree_with_khronoss_header(tmp_path):
+    folder = Path(os.environ.get("VULKAN_SDK", "/usr"), "include")
+    header = folder / "vulkan/vulkan_core.h"
+    if not header.exists() or "VK_KHR_shader_bfloat16" not in header.read_text():
+        pytest.skip("needs Vulkan's headers of 1.4.311 or later in VULKAN_SDK, as `.ci/run vulkan` has")
+    theirs = ["-isystem", folder, "-include", header]
+    layouts = vulkan_layouts(tmp_path)
+    assert len(layouts) > 200 and layouts == vulkan_layouts(tmp_path, *theirs)
+
+    tags = re.findall(r"VK_STRUCTURE_TYPE_(\w+) = (\d+)", header.read_text())
+    tags = {"VK" + name.replace("_", ""): value for name, value in tags}
+    ours = {name.upper(): value for name, value in re.findall(r"X\((Vk\w+), (\d+)\)", VULKAN_API.read_text())}
+    assert len(ours) > 40 and ours == {name: tags[name] for name in ours}
+
+    options = ["-std=c11", "-fsyntax-only", "-fms-extensions", "-DCHECK_VULKAN", "-Isrc", *theirs]
+    subprocess.run(["cc", *options, "tests/c/drivers/vendor_headers.c"], cwd=ROOT, check=True)
+
+
 @pytest.mark.parametrize(
     "device, hidden_by, advice",
     [
         ("cuda", "CUDA_VISIBLE_DEVICES", ("install NVIDIA's driver", "check nvidia-smi")),
         ("opencl", "OCL_ICD_VENDORS", ("ocl-icd-libopencl1", "pocl-opencl-icd")),
+        ("vulkan", "VK_DRIVER_FILES", ("libvulkan1", "mesa-vulkan-drivers")),
         ("offline:sm_90", "TILEWRIGHT_NVRTC_DIR", ("pip install nvidia-cuda-nvrtc",)),
     ],
 )

@@ -122,7 +122,7 @@ def in_first_child():
     assert works()
 
 def in_later_child():
-    assert works() == works(epilogue="min(acc, 5)") == (not device.startswith(("cuda", "opencl")))
+    assert works() == works(epilogue="min(acc, 5)") == (not device.startswith(("cuda", "vulkan", "opencl")))
     assert "cpu" in tw.devices()
 
 in_child(in_first_child)

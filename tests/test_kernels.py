@@ -233,6 +233,18 @@ def test_the_manuals_mathematics_is_there(device):
 FILL = "FN void fill(SHARED u8 *shared, scalar s, tensor y) { store_f32(y, block_id(0), scalar_f32(s)); }"
 
 
+@pytest.mark.only("driver")
+def test_blocks_past_one_dispatch_know_their_place(device):
+    source = """FN void place(SHARED u8 *shared, tensor y) {
+        store_i64(y, (i64)block_id(1) * block_count(0) + block_id(0), block_id(0) + block_count(0));
+    }"""
+    length = 2 * 65535 + 1
+    y = tw.kernel(source, "place", threads=1)(
+        out=np.zeros((2, length), np.int32), blocks=(length, 2), device=device
+    )
+    assert (y == np.arange(length) + length).all()
+
+
 def test_only_a_new_type_or_constant_compiles(device, monkeypatch, capfd, tmp_path):
     monkeypatch.setenv("TILEWRIGHT_LOG", "1")
     monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path))
@@ -257,7 +269,7 @@ def test_a_second_process_compiles_nothing(device, tmp_path):
     assert b"compile" not in log()
 
 
-@pytest.mark.parametrize("device", ["opencl", SIM, "offline:sm_90"])
+@pytest.mark.parametrize("device", ["opencl", "vulkan", SIM, "offline:sm_90"])
 def test_a_compile_error_has_the_users_file_and_line(device, tmp_path):
     path = tmp_path / 'my "é".h'
     path.write_bytes(

@@ -1,7 +1,9 @@
 # Embeds the files that kernels are made of in the library, each under the name by which it is included.
+# A digest of the translator's sources goes with them, since cached SPIR-V depends on those too.
 # The build runs this same file as a script to write them as C.
 get_filename_component(root "${CMAKE_CURRENT_LIST_DIR}/../.." ABSOLUTE)
 set(patterns "${root}/kernels/*.[ch]" "${root}/src/shared/*.h")
+set(translator_pattern "${root}/src/translate/*.[ch]")
 
 if(CMAKE_SCRIPT_MODE_FILE)
   file(GLOB_RECURSE paths RELATIVE "${root}" ${patterns})
@@ -13,11 +15,17 @@ if(CMAKE_SCRIPT_MODE_FILE)
     string(APPEND code "    {\"${name}\", \"${bytes}\"},\n")
   endforeach()
   list(LENGTH paths count)
-  file(WRITE "${OUTPUT}" "${code}};\nconst int tw_kernel_file_count = ${count};\n")
+  string(APPEND code "};\nconst int tw_kernel_file_count = ${count};\n")
+  file(GLOB_RECURSE paths "${translator_pattern}")
+  foreach(path ${paths})
+    file(READ "${path}" text)
+    string(MD5 digest "${digest}${text}")
+  endforeach()
+  file(WRITE "${OUTPUT}" "${code}const char tw_translator_digest[] = \"${digest}\";\n")
   return()
 endif()
 
-file(GLOB_RECURSE kernel_files CONFIGURE_DEPENDS ${patterns})
+file(GLOB_RECURSE kernel_files CONFIGURE_DEPENDS ${patterns} "${translator_pattern}")
 # The list changes only when a file comes or goes, which no file's own date would show.
 file(CONFIGURE OUTPUT kernel_files.txt CONTENT "${kernel_files}" @ONLY)
 set(embedded "${CMAKE_CURRENT_BINARY_DIR}/kernel_files.c")

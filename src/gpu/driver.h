@@ -58,7 +58,8 @@ typedef struct tw_driver {
     void (*identify)(tw_gpu *gpu, tw_text *target, tw_text *compiler);
     /* Appends a binary to `binary` and the compiler's words to `log`. `source` includes nothing. */
     tw_status (*compile)(tw_gpu *gpu, const char *source, const char *entry, tw_text *binary, tw_text *log);
-    tw_status (*load)(tw_gpu *gpu, const tw_text *binary, const char *entry, tw_module *module);
+    /* It may add what it has built to a new binary, which goes to the disk cache afterwards. */
+    tw_status (*load)(tw_gpu *gpu, tw_text *binary, const char *entry, tw_module *module);
     tw_status (*launch)(tw_gpu *gpu, void *function, const tw_launch_shape *shape,
                         const tw_arguments *arguments, void *stream);
     /* Only where the chip has_tensor_maps. */

@@ -9,6 +9,8 @@ typedef struct tw_kernel_file {
 
 extern const tw_kernel_file tw_kernel_files[];
 extern const int tw_kernel_file_count;
+/* Of the sources in src/translate/, in hexadecimal. */
+extern const char tw_translator_digest[];
 
 /* Appends `text` with each `#include "name"` replaced, the first time, by the embedded file: that in the
  * driver's dialect folder if there is one, else that in kernels/, else an #error. An #if round an #include is

@@ -42,7 +42,7 @@ static tw_status compile(tw_gpu *gpu, const char *source, const char *entry, tw_
     return TW_OK;
 }
 
-static tw_status load(tw_gpu *gpu, const tw_text *binary, const char *entry, tw_module *module) {
+static tw_status load(tw_gpu *gpu, tw_text *binary, const char *entry, tw_module *module) {
     (void)entry;
     loads++;
     await_company(&loads);

@@ -235,6 +235,15 @@ def test_more_than_65535_batches(device, kind):
     Case(tw.matmul, a, b, out=out, want=8 * a[:, :1, :1]).check_every_routine(device)
 
 
+@pytest.mark.smoke
+@pytest.mark.only("cpu", "driver")
+@pytest.mark.parametrize("shape", [(65537, 1, 1), (65537, 1)], ids=["products", "rows"])
+def test_a_grid_longer_than_one_dispatch(device, shape):
+    a = place(np.arange(65537, dtype=np.float32).reshape(shape), PACKED)
+    out = poisoned(shape, "f32", PACKED)
+    Case(tw.matmul, a, place(np.ones((*shape[:-2], 1, 1), np.float32)), out=out, want=a).check(device)
+
+
 @pytest.mark.parametrize("images, groups", [(65537, 2), (1, 65544)])
 def test_more_than_65535_images_or_groups(device, rng, images, groups):
     refuse_the_simulator(device)
@@ -283,6 +292,24 @@ def test_a_misaligned_pointer(device, shifted):
     bias = place(np.arange(1, 65, dtype=np.float16), layouts["bias"])
     out = poisoned((8, 64), "f16", layouts["out"])
     Case(tw.matmul, a, b, bias=bias, out=out, want=65 + np.arange(64)).check_every_routine(device)
+
+
+@pytest.mark.smoke
+@pytest.mark.only("cpu", "driver")
+def test_everything_starts_two_bytes_into_its_buffer(device):
+    shifted = Layout(align=1, shift=1)
+    a, b = place(np.ones((3, 8), np.float16), shifted), place(np.ones((8, 5), np.float16), shifted)
+    Case(tw.matmul, a, b, out=poisoned((3, 5), "f16", shifted), want=8).check_every_routine(device)
+
+
+@pytest.mark.smoke
+@pytest.mark.only("cpu", "driver")
+@pytest.mark.parametrize("kind", ["f16", "f32"])
+def test_sizes_that_fill_no_subgroup(device, kind):
+    ones = place(np.ones((33, 33), TYPES[kind]))
+    Case(tw.matmul, ones, ones, out=poisoned((33, 33), "f32"), want=33).check_every_routine(device)
+    terms, ones = place(np.arange(1, 101, dtype=TYPES[kind])[None]), place(np.ones((100, 1), TYPES[kind]))
+    Case(tw.matmul, terms, ones, out=poisoned((1, 1), "f32"), want=5050).check_every_routine(device)
 
 
 def test_a_misaligned_residual_and_second_output(device, rng):

@@ -40,7 +40,7 @@ static tw_status compile_nothing(tw_gpu *gpu, const char *source, const char *en
     return TW_OK;
 }
 
-static tw_status load_nothing(tw_gpu *gpu, const tw_text *binary, const char *entry, tw_module *module) {
+static tw_status load_nothing(tw_gpu *gpu, tw_text *binary, const char *entry, tw_module *module) {
     (void)gpu, (void)binary, (void)entry, (void)module;
     return TW_OK;
 }

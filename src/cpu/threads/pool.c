@@ -2,11 +2,11 @@
 
 #include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <time.h>
 
+#include "core/threads.h"
 #include "cpu/threads/cores.h"
 
 /* A waiting thread spins, then spins but lets others run, and then, if it is a worker, sleeps. */
@@ -85,27 +85,17 @@ static void forget_workers(void) {
 static bool survives_fork;
 static void watch_forks(void) { survives_fork = pthread_atfork(NULL, NULL, forget_workers) == 0; }
 
-/* Workers leave the program's signals to its own threads. They do not inherit this thread's cores, which may
- * be only one. */
+/* Workers do not inherit this thread's cores, which may be only one. */
 static void start_workers(int count) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
     if (!survives_fork) return;
     cpu_set_t cores;
     const bool knows_cores = tw_allowed_cores(&cores);
-    sigset_t all, before;
-    sigfillset(&all);
-    sigdelset(&all, SIGSEGV), sigdelset(&all, SIGBUS), sigdelset(&all, SIGFPE), sigdelset(&all, SIGILL);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_mutex_lock(&lock);
-    for (pthread_t thread; started < count && pthread_create(&thread, NULL, serve, &workers[started]) == 0;
-         started++) {
-        pthread_setname_np(thread, "tilewright");
+    for (pthread_t thread; started < count && tw_start_thread(serve, &workers[started], &thread); started++)
         if (knows_cores) pthread_setaffinity_np(thread, sizeof cores, &cores);
-        pthread_detach(thread);
-    }
     pthread_mutex_unlock(&lock);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
 void tw_pool_for(int count, void (*work)(void *context, int index), void (*idle)(void *context),

@@ -12,7 +12,7 @@ static tw_status lift_limits(const tw_cuda_gpu *self, CUfunction function) {
     return TW_CU(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
 }
 
-static tw_status load(tw_gpu *gpu, const tw_text *binary, const char *entry, tw_module *kernel) {
+static tw_status load(tw_gpu *gpu, tw_text *binary, const char *entry, tw_module *kernel) {
     if (((tw_cuda_gpu *)gpu)->is_offline) return TW_OK;
     TW_CUDA_VISIT(gpu);
     CUmodule module;

@@ -111,7 +111,7 @@ static tw_status create_kernel(const tw_opencl_gpu *self, cl_program program, co
     return TW_OK;
 }
 
-static tw_status load(tw_gpu *gpu, const tw_text *binary, const char *entry, tw_module *module) {
+static tw_status load(tw_gpu *gpu, tw_text *binary, const char *entry, tw_module *module) {
     tw_opencl_gpu *self = (tw_opencl_gpu *)gpu;
     TW_TRY(tw_opencl_open(self));
     cl_program program;

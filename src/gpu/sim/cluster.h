@@ -170,4 +170,4 @@ static inline unsigned tw_sim_swizzle(unsigned address, unsigned width) {
 
 void tw_sim_identify(tw_gpu *gpu, tw_text *target, tw_text *compiler);
 tw_status tw_sim_compile(tw_gpu *gpu, const char *source, const char *entry, tw_text *binary, tw_text *log);
-tw_status tw_sim_load(tw_gpu *gpu, const tw_text *binary, const char *entry, tw_module *module);
+tw_status tw_sim_load(tw_gpu *gpu, tw_text *binary, const char *entry, tw_module *module);

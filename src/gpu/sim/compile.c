@@ -153,7 +153,7 @@ tw_status tw_sim_compile(tw_gpu *gpu, const char *source, const char *entry, tw_
 
 /* ---- Loading ---- */
 
-tw_status tw_sim_load(tw_gpu *gpu, const tw_text *binary, const char *entry, tw_module *module) {
+tw_status tw_sim_load(tw_gpu *gpu, tw_text *binary, const char *entry, tw_module *module) {
     char path[TW_MAX_PATH];
     const tw_status status = write_temporary(binary->data, binary->size, path);
     void *library = status == TW_OK ? dlopen(path, RTLD_NOW | RTLD_LOCAL) : NULL;

@@ -96,8 +96,9 @@ tw_status tw_read_kernel_call(const tw_kernel_args *theirs, tw_sizes sizes, tw_k
     TW_TRY(check_identifier("name", args->name));
     if (!args->file) args->file = "source";
     if (!args->device || args->device == tw_cpu())
-        return tw_fail(TW_ERR_UNSUPPORTED,
-                       "device is cpu, which compiles nothing; a kernel runs on cuda, opencl or sim:sm_90");
+        return tw_fail(
+            TW_ERR_UNSUPPORTED,
+            "device is cpu, which compiles nothing; a kernel runs on cuda, vulkan, opencl or sim:sm_90");
     call->gpu = (tw_gpu *)args->device;
     TW_TRY(read_shape(args, &call->gpu->chip, &call->shape));
     TW_TRY(check_range("constant_count", args->constant_count, 0, TW_MAX_INPUTS));

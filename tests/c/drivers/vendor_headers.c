@@ -1,5 +1,5 @@
 /* Compiles only if what the library declares of one vendor's API agrees with that vendor's header.
- * tests/test_drivers.py defines CHECK_CUDA, CHECK_NVRTC or CHECK_OPENCL. */
+ * tests/test_drivers.py defines CHECK_CUDA, CHECK_NVRTC, CHECK_OPENCL or CHECK_VULKAN. */
 #include <stddef.h>
 
 #define SAME_VALUE(name, value) _Static_assert((name) == (value), #name);
@@ -71,4 +71,28 @@ TW_NVRTC_FUNCTIONS(SAME_TYPE)
 
 TW_OPENCL_CONSTANTS(SAME_VALUE)
 TW_OPENCL_FUNCTIONS(SAME_TYPE)
+#endif
+
+#ifdef CHECK_VULKAN
+#include <vulkan/vulkan_core.h>
+
+#include "gpu/vulkan/api.h"
+
+TW_VULKAN_CONSTANTS(SAME_VALUE)
+TW_VULKAN_LOADER_FUNCTIONS(SAME_TYPE)
+TW_VULKAN_INSTANCE_FUNCTIONS(SAME_TYPE)
+TW_VULKAN_OPTIONAL_FUNCTIONS(SAME_TYPE)
+TW_VULKAN_DEVICE_FUNCTIONS(SAME_TYPE)
+
+/* This one holds its features in a member. */
+#define VkPhysicalDeviceFeatures2                                                                            \
+    struct {                                                                                                 \
+        TW_VULKAN_HEAD;                                                                                      \
+        VkPhysicalDeviceFeatures;                                                                            \
+    }
+#define SAME_PLACE(name, holder, place)                                                                      \
+    _Static_assert(offsetof(holder, name) == sizeof(VkBaseInStructure) + (place) * sizeof(VkBool32), #name);
+TW_VULKAN_FEATURES(SAME_PLACE)
+TW_VULKAN_FEATURE_ALIASES(SAME_PLACE)
+SAME_SIZE(VkBool32[TW_VULKAN_CORE_FEATURES], VkPhysicalDeviceFeatures)
 #endif

@@ -1,0 +1,37 @@
+#!/usr/bin/env bash
+# minutes: 20
+# Vulkan on a recent lavapipe, from conda-forge. Unlike Debian's, it has cooperative matrices and typed views of
+# shared memory. Its vectors' width in bits sets the size of a subgroup.
+set -euo pipefail
+
+if [[ $(uname -m) != x86_64 ]]; then
+    echo "Skipped: lavapipe's subgroups have these sizes on x86-64 alone"
+    exit 0
+fi
+folder=$PWD/build/lavapipe
+if [[ ! -f $folder/installed ]]; then
+    if ! command -v micromamba >/dev/null; then
+        echo "This check installs lavapipe with micromamba, which is not on the PATH" >&2
+        exit 1
+    fi
+    rm -rf "$folder"
+    micromamba create --quiet --yes --prefix "$folder" --override-channels --channel conda-forge \
+        mesa-lavapipe=26.2 vulkan-validation-layers=1.4 libvulkan-headers=1.4 spirv-tools
+    touch "$folder/installed"
+fi
+
+# It is then the only Vulkan device. It needs a newer libstdc++ than the system's, which NumPy would load first.
+export VK_DRIVER_FILES=$folder/share/vulkan/icd.d VK_LAYER_PATH=$folder/share/vulkan/explicit_layer.d
+export LD_PRELOAD=$folder/lib/libstdc++.so.6 LD_LIBRARY_PATH=$folder/lib VULKAN_SDK=$folder PATH=$folder/bin:$PATH
+
+conform() {
+    export LP_NATIVE_VECTOR_WIDTH=$((32 * $1))
+    build/tilewright devices | grep "^vulkan:0 .*, subgroups of $1, matrices of f16"
+    "$PYTHON" -m pytest -q -n "$JOBS" tests/conformance tests/test_kernels.py --validate --device vulkan -k vulkan "${@:2}"
+}
+
+"$PYTHON" -m pytest -q tests/test_drivers.py -k khronos
+build/tests/c/test_vulkan
+conform 8 --effort 0.1
+conform 4 -m 'not slow'
+conform 16 -m 'not slow'
