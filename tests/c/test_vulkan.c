@@ -331,7 +331,7 @@ static void buffers_share_chunks_and_no_bytes(void) {
     static char bytes[LARGEST], want[LARGEST];
     tw_device *device = find();
     void *buffers[SLOTS] = {0};
-    size_t sizes[SLOTS];
+    size_t sizes[SLOTS] = {0};
     tw_release(device, NULL, two_zeros(device));
     const int before = allocations;
     for (unsigned turn = 0, random = 1; turn < 400 + SLOTS; turn++, random = random * 1103515245 + 12345) {
@@ -505,8 +505,8 @@ static void a_feature_that_the_program_left_out_is_named(void) {
                   "create_info does not enable them: timelineSemaphore");
     const tw_feature_block alias = {
         TW_TAG_OF_VkPhysicalDeviceTimelineSemaphoreFeatures, app.info.pNext, {true}};
-    app.info.pNext = &alias;
-    assert_int_equal(tw_enabled_features(&app.info), TW_REQUIRED_FEATURES);
+    const VkDeviceCreateInfo info = {.pNext = &alias, .pEnabledFeatures = app.info.pEnabledFeatures};
+    assert_int_equal(tw_enabled_features(&info), TW_REQUIRED_FEATURES);
 }
 
 /* ---- Failures ---- */

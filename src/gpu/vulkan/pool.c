@@ -23,8 +23,7 @@ static size_t room_of(size_t size) { return (size_t)tw_round_up((int64_t)size, T
 
 static bool is_whole_chunk(const tw_vulkan_buffer *gap) { return gap->size == gap->chunk->region.size; }
 
-static void destroy_chunk(tw_vulkan_gpu *self, tw_chunk *chunk) {
-    tw_chunk **link = &self->pool->chunks;
+static void destroy_chunk(tw_vulkan_gpu *self, tw_chunk **link, tw_chunk *chunk) {
     while (*link != chunk) link = &(*link)->next;
     *link = chunk->next;
     tw_destroy_region(self, &chunk->region);
@@ -36,7 +35,7 @@ static tw_status trim(tw_vulkan_gpu *self, size_t reserve) {
     for (tw_vulkan_buffer **link = &self->pool->gaps, *gap; (gap = *link);) {
         if (is_whole_chunk(gap) && gap->size > reserve) {
             TW_TRY(tw_vulkan_finish(self));
-            destroy_chunk(self, gap->chunk);
+            destroy_chunk(self, &self->pool->chunks, gap->chunk);
             *link = gap->next;
             free(gap);
         } else {
@@ -230,7 +229,7 @@ tw_status tw_open_pool(tw_vulkan_gpu *self) {
 
 void tw_close_pool(tw_vulkan_gpu *self) {
     tw_pool *pool = self->pool;
-    while (pool->chunks) destroy_chunk(self, pool->chunks);
+    while (pool->chunks) destroy_chunk(self, &pool->chunks, pool->chunks);
     for (tw_vulkan_buffer *gap; (gap = pool->gaps); free(gap)) pool->gaps = gap->next;
     free(pool);
 }

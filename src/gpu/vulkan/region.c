@@ -40,7 +40,7 @@ static tw_status fill_region(tw_vulkan_gpu *self, const struct kind *kind, tw_re
                         TW_VK_NEW(VkBufferCreateInfo, .size = region->size, .usage = kind->usage)));
     VkMemoryRequirements needs;
     self->api.vkGetBufferMemoryRequirements(self->device, region->buffer, &needs);
-    VkDeviceMemory memory;
+    VkDeviceMemory memory = 0;
     VkResult result = allocate_memory(self, &needs, kind->required | kind->preferred, is_addressed, &memory);
     if (result && kind->preferred)
         result = allocate_memory(self, &needs, kind->required, is_addressed, &memory);
