@@ -7,7 +7,8 @@
     X(NUMBER, BLOCK_M) X(NUMBER, BLOCK_N) X(NUMBER, BLOCK_K) /* a block's tile, and the k of one stage */    \
     X(NUMBER, WARPS_M) X(NUMBER, WARPS_N)                    /* the grid of warps that share the tile */     \
     X(NUMBER, RESIDENT)       /* the blocks that must fit one processor's registers */                       \
-    X(NUMBER, USES_MMA)       /* the unit is tile/mma.h, and not tile/fma.h */                               \
+    X(NUMBER, USES_MMA)       /* the unit is tile/mma.h */                                                   \
+    X(NUMBER, MATRIX_M) X(NUMBER, MATRIX_N) X(NUMBER, MATRIX_K) /* unless 0, it is tile/matrix.h */          \
     X(NUMBER, IN_RUNS)        /* see take_run() in schedule.h */                                             \
     X(NUMBER, HAS_EXACT_SUMS) /* see tile/fma.h */                                                           \
     X(NUMBER, OUT_ALONG_M)    /* neighbours in the output's memory differ in their row */                    \

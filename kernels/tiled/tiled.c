@@ -11,6 +11,9 @@ TILED_CONTRACT(CHECK_DEFINED)
 #include "tiled/loader.h"
 #if USES_MMA
 #include "tile/mma.h"
+#elif MATRIX_K
+#define MATRIX_TYPE A_STAGE_TYPE
+#include "tile/matrix.h"
 #else
 #include "tile/fma.h"
 #endif

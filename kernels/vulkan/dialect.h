@@ -48,6 +48,15 @@ FN void sync_warp(void) { __sync_plane(); }
 #define shuffle(value, lane) __shuffle(value, lane)
 #endif
 
+/* Cooperative matrices, for tile/matrix.h. A whole plane holds one, and calls each of these. In shared memory
+ * its lines, which are rows unless `by_columns`, lie a constant `pitch` of bytes apart. */
+#define LEFT_MATRIX(type, rows, cols) __matrix(0, type, rows, cols)
+#define RIGHT_MATRIX(type, rows, cols) __matrix(1, type, rows, cols)
+#define SUM_MATRIX(type, rows, cols) __matrix(2, type, rows, cols)
+#define load_matrix(matrix, from, pitch, by_columns) (matrix = __load_matrix(matrix, from, pitch, by_columns))
+#define store_matrix(matrix, to, pitch) __store_matrix(matrix, to, pitch)
+#define multiply_matrices(sums, left, right) (sums = __multiply_matrices(sums, left, right))
+
 /* clang-format off */
 typedef __vector { u32 x, y; } u32x2;
 typedef __vector { u32 x, y, z, w; } u32x4;

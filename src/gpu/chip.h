@@ -40,9 +40,13 @@ typedef struct tw_chip {
     .registers_per_processor = 64 << 10,                                                                     \
     .units = {{TW_FMA, TW_F32, 64}, {TW_FMA, TW_F64, 16}, {TW_FMA, TW_I32, 64}, {TW_FMA, TW_I64, 16}}
 
-/* The rate of the chip's unit of that kind for that type, or 0 if it has none. */
-static inline int tw_unit_rate(const tw_chip *chip, int kind, tw_type type) {
+/* The chip's unit of that kind for that type, or all zeros if it has none. */
+static inline tw_unit tw_find_unit(const tw_chip *chip, int kind, tw_type type) {
     for (const tw_unit *unit = chip->units; unit < chip->units + TW_MOST_UNITS && unit->rate; unit++)
-        if (unit->kind == kind && unit->type == type) return unit->rate;
-    return 0;
+        if (unit->kind == kind && unit->type == type) return *unit;
+    return (tw_unit){0};
+}
+
+static inline int tw_unit_rate(const tw_chip *chip, int kind, tw_type type) {
+    return tw_find_unit(chip, kind, type).rate;
 }

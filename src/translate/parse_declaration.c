@@ -18,6 +18,17 @@ static bool has_more(initializer *in) {
     return tw_is_next(p, ",") && !tw_spells(p->next[1], "}") && tw_accept(p, ",");
 }
 
+/* The member that `.name =` picks, which as in C++ is `first` or a later one. Without a name it is `first`.
+ */
+static int designated(initializer *in, const c_type *type, int first) {
+    if (in->waiting || !tw_accept(in->p, ".")) return first;
+    const symbol *name = tw_take_token(in->p).symbol;
+    tw_expect(in->p, "=");
+    for (int i = first; i < type->members.count; i++)
+        if (type->members.items[i].name == name) return i;
+    tw_reject(in->p->t, "'%s' has no member '%s' after those given", type->name, name->spelling);
+}
+
 /* Returns how many members or elements were given. */
 static int parse_parts(initializer *in, const c_type *type, int offset) {
     const int most = type->kind == ARRAY_TYPE                      ? type->count
@@ -27,12 +38,13 @@ static int parse_parts(initializer *in, const c_type *type, int offset) {
     do {
         if (type->kind == ARRAY_TYPE && (count + 1) * (int64_t)type->target->size > TW_MOST_LOCAL_BYTES)
             break;
+        count = designated(in, type, count);
         const member part = type->kind == RECORD_TYPE ? type->members.items[count]
                             : type->kind == ARRAY_TYPE
                                 ? (member){NULL, type->target, count * type->target->size}
                                 : (member){NULL, type, 0};
         parse_part(in, part.type, offset + part.offset);
-    } while (++count != most && has_more(in));
+    } while ((++count < most || !most) && has_more(in));
     return count;
 }
 
@@ -52,8 +64,7 @@ static void parse_part(initializer *in, const c_type *type, int offset) {
     if (!in->waiting && tw_accept(p, "{")) {
         parse_list(in, type, offset);
     } else {
-        if (!in->waiting && (tw_is_next(p, ".") || tw_is_next(p, "[")))
-            tw_reject(p->t, "a designated initializer is not in the dialect");
+
         if (!in->waiting) in->waiting = tw_parse_assignment(p);
         if (tw_is_aggregate(type) && (type != in->waiting->type || type->kind == ARRAY_TYPE)) {
             parse_parts(in, type, offset);

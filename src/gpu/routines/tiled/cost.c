@@ -10,7 +10,7 @@ enum { SCHEDULERS = 4, SECTOR_BYTES = 32, SHARED_RATE = 128 /* bytes a clock */ 
 /* Multiply-adds that one processor does in a clock. */
 static double unit_rate(const tw_chip *chip, const tw_job *job, const tw_blueprint *made) {
     return tw_unit_rate(chip, made->tile,
-                        made->tile == TW_MMA ? (tw_type)made->of[TW_A].type : job->sum_type);
+                        made->tile != TW_FMA ? (tw_type)made->of[TW_A].type : job->sum_type);
 }
 
 /* Near the largest of three limits, and more if the others come close to it. */
@@ -50,7 +50,7 @@ static void add_operand(const tw_search *search, int slot, origin from, demand *
     const double stores = supply->loader != TW_PLAIN_LOADS ? 0
                           : from.side != supply->major     ? elements / cost->scattering /* one by one */
                                                            : loads;
-    const double read_rate = made->tile == TW_MMA ? cost->mma_read_rate
+    const double read_rate = made->tile != TW_FMA ? cost->mma_read_rate
                              : slot == TW_A       ? cost->fma_a_read_rate
                                                   : cost->fma_b_read_rate;
     step->shared += read / read_rate + fmax(bytes / SHARED_RATE, stores) + loads;
@@ -88,7 +88,7 @@ static double step_clocks(const tw_search *search, const origin from[2], double 
     const double warps = together * made->warps_m * made->warps_n;
     const double spilling = made->tile == TW_FMA && is_tight ? cost->spilling : 1;
     const double issuing =
-        (math * (made->tile == TW_MMA ? cost->mma_price : cost->fma_price) * spilling + step.issued) *
+        (math * (made->tile != TW_FMA ? cost->mma_price : cost->fma_price) * spilling + step.issued) *
         fmax(1, SCHEDULERS / warps);
     const double lead = (double)tw_max(tw_min(made->of[TW_A].stages, made->of[TW_B].stages) - 1, 1);
     const double busy = combined(issuing, step.shared, step.fetched) * (1 + cost->few_warps / warps) +
@@ -143,7 +143,7 @@ double tw_least_tiled_seconds(const tw_search *search) {
     const double terms = (double)job->batches * (double)tw_round_up(job->m, made->m) *
                          (double)tw_round_up(job->n, made->n) * (double)job->k;
     const double price = chip->is_cpu           ? 1
-                         : made->tile == TW_MMA ? cost->mma_price
+                         : made->tile != TW_FMA ? cost->mma_price
                                                 : cost->fma_price * fmin(cost->spilling, 1);
     return seconds_of(search, price * terms / unit_rate(chip, job, made) / chip->processors, 0);
 }

@@ -85,7 +85,7 @@ static int registers_of(const tw_chip *chip, const tw_job *job, const tw_bluepri
     const int words = tw_bytes(job->sum_type) / 4;
     int count = BOOKKEEPING +
                 rows * cols / chip->plane_size * (job->problem->has_exact_sums ? EXACT_SUM : words) +
-                (made->tile == TW_MMA ? (rows + cols) / 2 : (rows / 2 + cols / 4) * words);
+                (made->tile != TW_FMA ? (rows + cols) / 2 : (rows / 2 + cols / 4) * words);
     for (int slot = TW_A; slot <= TW_B; slot++) {
         const int loads = loads_of(chip, made, slot), place = 2 + (slot == TW_A ? job->window_rank : 0);
         count += place * (from[slot].side == TW_K_MAJOR ? loads : 1);
@@ -93,7 +93,7 @@ static int registers_of(const tw_chip *chip, const tw_job *job, const tw_bluepri
             count += from[slot].is_decoded       ? DECODER + DECODED_LOAD * loads
                      : made->of[slot].vector > 8 ? BYTE_CONVERTER
                                                  : CONVERTER;
-        const int address = made->tile == TW_MMA ? 4 : 0; /* FMA's fragments leave room for it */
+        const int address = made->tile != TW_FMA ? 4 : 0; /* FMA's fragments leave room for it */
         if (made->of[slot].loader == TW_PLAIN_LOADS)
             count += loads * (address + load_words(&made->of[slot], from[slot]));
     }
@@ -110,24 +110,30 @@ static int resident_blocks(const tw_chip *chip, const tw_job *job, const tw_blue
 
 /* ---- Choices ---- */
 
-static bool has_mma(const tw_chip *chip, const tw_job *job, tw_type types[2]) {
+/* The unit that multiplies matrices of the job's operands, as these `types`, or else TW_FMA. */
+static int matrix_unit(const tw_chip *chip, const tw_job *job, tw_type types[2]) {
     types[TW_A] = types[TW_B] = TW_F64;
-    if (job->sum_type != TW_F64 && !tw_tensor_core_types(job, types)) return false;
-    return tw_unit_rate(chip, TW_MMA, types[TW_A]) > 0;
+    if (job->sum_type != TW_F64 && !tw_tensor_core_types(job, types)) return TW_FMA;
+    if (tw_unit_rate(chip, TW_MMA, types[TW_A])) return TW_MMA;
+    /* A cooperative matrix's sums cannot be widened in registers. */
+    const bool fits = types[TW_A] == types[TW_B] && tw_bytes(job->sum_type) == 4;
+    return fits && tw_unit_rate(chip, TW_MATRIX, types[TW_A]) ? TW_MATRIX : TW_FMA;
 }
 
 static bool choose_tile(tw_search *search) {
     const tw_job *job = search->job;
     tw_type types[2];
-    const bool can_mma = has_mma(search->chip, job, types);
-    const int tile = TW_INFER(search, tile, can_mma ? TW_MMA : TW_FMA);
-    TW_REQUIRE(search, tile != TW_WGMMA, "the tiled routine takes tile=fma or tile=mma, not wgmma");
-    TW_REQUIRE(search, tile == TW_FMA || can_mma, "tile=mma: this device has no mma.sync for %s times %s",
+    const int offered = matrix_unit(search->chip, job, types), tile = TW_INFER(search, tile, offered);
+    TW_REQUIRE(search, tile != TW_WGMMA,
+               "the tiled routine takes tile=fma, tile=matrix or tile=mma, not wgmma");
+    TW_REQUIRE(search, tile == TW_FMA || tile == offered, "%s for %s times %s",
+               tile == TW_MMA ? "tile=mma: this device has no mma.sync"
+                              : "tile=matrix: this device has no cooperative matrix",
                tw_type_name(tw_operand_type(job, TW_A)), tw_type_name(tw_operand_type(job, TW_B)));
     for (int slot = TW_A; slot <= TW_B; slot++) {
-        const tw_type usual = tile == TW_MMA ? types[slot] : job->sum_type, own = tw_operand_type(job, slot);
+        const tw_type usual = tile != TW_FMA ? types[slot] : job->sum_type, own = tw_operand_type(job, slot);
         const tw_type type = (tw_type)TW_INFER(search, of[slot].type, usual);
-        const tw_type other = tile == TW_MMA || own == TW_UE8M0 ? usual : own;
+        const tw_type other = tile != TW_FMA || own == TW_UE8M0 ? usual : own;
         TW_REQUIRE(search, type == usual || type == other, "%s.type=%s cannot serve; this tile takes %s%s%s",
                    tw_operand_name(slot), tw_type_name(type), tw_type_name(usual),
                    other != usual ? " or " : "", other != usual ? tw_type_name(other) : "");
@@ -139,14 +145,16 @@ static bool choose_tile(tw_search *search) {
 static bool choose_origin(tw_search *search, int slot, origin *from) {
     const tw_job *job = search->job;
     tw_supply *supply = &search->made.of[slot];
-    const bool is_mma = search->made.tile == TW_MMA, wants_k = is_mma && tw_bytes(supply->type) == 1;
+    const bool by_matrices = search->made.tile != TW_FMA,
+               wants_k = by_matrices && tw_bytes(supply->type) == 1;
     *from = origin_of(job, slot, supply->type);
     /* Loaders pad with the code 0, which in ue8m0 is not zero. */
     const bool must = job->exprs[slot].count > 0 || job->views[slot].type == TW_UE8M0;
     const bool is_narrow = from->widest * from->size < 16, is_image = job->window_rank && slot == TW_A;
     /* FMA reads along m and n, and the copy of an image runs along its channels. */
-    const bool may_gain = is_mma ? from->converts || is_narrow || (wants_k && from->side != TW_K_MAJOR)
-                                 : !from->converts && !is_image && (is_narrow || from->side != TW_MN_MAJOR);
+    const bool may_gain = by_matrices
+                              ? from->converts || is_narrow || (wants_k && from->side != TW_K_MAJOR)
+                              : !from->converts && !is_image && (is_narrow || from->side != TW_MN_MAJOR);
     const int repack = may_gain && !must ? TW_CHOOSE(search, of[slot].repack, 0, 1)
                                          : TW_INFER(search, of[slot].repack, must);
     TW_REQUIRE(search, repack || !must, "%s.repack=0 cannot serve a prologue or ue8m0",
@@ -154,8 +162,12 @@ static bool choose_origin(tw_search *search, int slot, origin *from) {
     int side = from->side;
     if (repack && job->window_rank)
         side = tw_k_is_filter(job) ? TW_K_MAJOR : slot == TW_A ? TW_MN_MAJOR : side;
-    const int major = TW_INFER(search, of[slot].major, !is_mma ? TW_MN_MAJOR : wants_k ? TW_K_MAJOR : side);
-    TW_REQUIRE(search, !repack || slot == TW_B || !job->window_rank || !is_mma || major == side || wants_k,
+    const int major = TW_INFER(search, of[slot].major,
+                               !by_matrices ? TW_MN_MAJOR
+                               : wants_k    ? TW_K_MAJOR
+                                            : side);
+    TW_REQUIRE(search,
+               !repack || slot == TW_B || !job->window_rank || !by_matrices || major == side || wants_k,
                "a.major must follow the channels of an image that is repacked");
     if (repack) {
         tw_job repacked = *job, copy;
@@ -174,25 +186,32 @@ static int useful_sides(int64_t extent, int64_t forced_warps, int longest) {
     return count;
 }
 
+/* Of a step, for a unit that multiplies matrices. */
+static int least_depth(const tw_search *search) {
+    const tw_type type = (tw_type)search->made.of[TW_A].type;
+    return (int)tw_max(32 / tw_bytes(type), tw_find_unit(search->chip, search->made.tile, type).k);
+}
+
 static void choose_sides(tw_search *search, const origin from[2]) {
     static const int SIDES[] = {16, 32, 64, 128, 256};
     const tw_job *job = search->job;
-    const bool is_mma = search->made.tile == TW_MMA, is_wide = tw_bytes(job->sum_type) == 8;
+    const bool by_matrices = search->made.tile != TW_FMA, is_wide = tw_bytes(job->sum_type) == 8;
     const int m = TW_CHOOSE_FROM(search, m, SIDES, useful_sides(job->m, search->forced.warps_m, 128));
-    const int skipped = job->n > 64, longest = m == 128 && is_mma && !is_wide ? 256 : 128;
+    const int skipped = job->n > 64, longest = m == 128 && by_matrices && !is_wide ? 256 : 128;
     const int n = TW_CHOOSE_FROM(search, n, SIDES + skipped,
                                  useful_sides(job->n, search->forced.warps_n, longest) - skipped);
 
     /* A step along k is short if its loads are narrow, and so many, or if FMAs must cover a large tile. */
     const bool is_narrow = from[TW_A].widest * from[TW_A].size < 8 || from[TW_B].widest * from[TW_B].size < 8;
     const bool is_large = m * n > 4096;
-    const int k = !is_mma ? (is_narrow || is_large || job->k <= 8 ? 8 : 16)
-                          : (is_narrow ? 32 : 64) / tw_bytes(search->made.of[TW_A].type);
+    const int k = !by_matrices ? (is_narrow || is_large || job->k <= 8 ? 8 : 16)
+                               : (int)tw_max((is_narrow ? 32 : 64) / tw_bytes(search->made.of[TW_A].type),
+                                             least_depth(search));
     const bool lacks_registers = (is_wide && is_large) || (job->window_rank && n == 256);
-    const bool may_double = job->k > k && !(is_mma && (is_narrow || lacks_registers));
+    const bool may_double = job->k > k && !(by_matrices && (is_narrow || lacks_registers));
     /* Decoding single elements takes so many registers that only a very short step may fit. */
-    const bool may_shorten = !is_mma && is_narrow && (from[TW_A].is_decoded || from[TW_B].is_decoded);
-    const bool may_double_again = may_double && is_mma && is_wide && job->k > 2 * (int64_t)k;
+    const bool may_shorten = !by_matrices && is_narrow && (from[TW_A].is_decoded || from[TW_B].is_decoded);
+    const bool may_double_again = may_double && by_matrices && is_wide && job->k > 2 * (int64_t)k;
     TW_CHOOSE_FROM(search, k, ((const int[]){k, may_shorten ? 2 : 2 * k, 4 * k}),
                    1 + (may_double || may_shorten) + may_double_again);
 }
@@ -217,7 +236,7 @@ static bool choose_sizes(tw_search *search, const origin from[2]) {
     if (search->chip->is_cpu && multiply_adds(search->job) < 1e8) {
         TW_INFER(search, m, tw_max(32, LEAST_SIDE * (int64_t)search->forced.warps_m));
         TW_INFER(search, n, tw_max(32, LEAST_SIDE * (int64_t)search->forced.warps_n));
-        TW_INFER(search, k, 4);
+        TW_INFER(search, k, search->made.tile == TW_FMA ? 4 : least_depth(search));
     } else {
         choose_sides(search, from);
     }
@@ -225,7 +244,7 @@ static bool choose_sizes(tw_search *search, const origin from[2]) {
     const tw_blueprint *made = &search->made;
     const int m = made->m, n = made->n, k = made->k, warps_m = made->warps_m, warps_n = made->warps_n;
     const int size = tw_bytes(made->of[TW_A].type);
-    const bool is_mma = made->tile == TW_MMA;
+    const bool by_matrices = made->tile != TW_FMA;
     TW_REQUIRE(search,
                tw_is_power_of_two(m) && tw_is_power_of_two(n) && tw_is_power_of_two(k) &&
                    tw_is_power_of_two(warps_m) && tw_is_power_of_two(warps_n),
@@ -233,8 +252,9 @@ static bool choose_sizes(tw_search *search, const origin from[2]) {
                warps_n);
     TW_REQUIRE(search, m >= LEAST_SIDE * warps_m && n >= LEAST_SIDE * warps_n,
                "m=%d and n=%d leave less than 16 x 16 for each of %d x %d warps", m, n, warps_m, warps_n);
-    TW_REQUIRE(search, is_mma ? k * size >= 32 && k * size <= 512 : k <= 64,
-               "k=%d must be %d to %d for this tile", k, is_mma ? 32 / size : 1, is_mma ? 512 / size : 64);
+    TW_REQUIRE(search, by_matrices ? k >= least_depth(search) && k * size <= 512 : k <= 64,
+               "k=%d must be %d to %d for this tile", k, by_matrices ? least_depth(search) : 1,
+               by_matrices ? 512 / size : 64);
     TW_REQUIRE(search, threads_of(search->chip, made) <= search->chip->max_threads,
                "%d x %d warps are more than the device's %d threads a block", warps_m, warps_n,
                search->chip->max_threads);
@@ -259,10 +279,10 @@ static bool infer_stages(tw_search *search, int slot) {
     const tw_supply *supply = &made->of[slot];
     const char *name = tw_operand_name(slot);
     const int size = tw_bytes(supply->type), line = extent_of(made, slot, supply->major) * size;
-    const bool by_matrices = made->tile == TW_MMA && suits_load_matrices(size, supply->major == TW_K_MAJOR);
-    const int layout = TW_INFER(search, of[slot].layout, by_matrices ? TW_TMA_ORDER : TW_STRIDED);
+    const bool swizzles = made->tile == TW_MMA && suits_load_matrices(size, supply->major == TW_K_MAJOR);
+    const int layout = TW_INFER(search, of[slot].layout, swizzles ? TW_TMA_ORDER : TW_STRIDED);
     const int swizzle =
-        TW_INFER(search, of[slot].swizzle, by_matrices && layout != TW_STRIDED ? tw_min(line, 128) : 0);
+        TW_INFER(search, of[slot].swizzle, swizzles && layout != TW_STRIDED ? tw_min(line, 128) : 0);
     const int step_bytes = (made->m + made->n) * made->k * size;
     const int deepest = supply->loader == TW_PLAIN_LOADS ? 2 : made->k * size >= 128 ? 3 : 4;
     TW_INFER(search, of[slot].stages,
@@ -271,6 +291,8 @@ static bool infer_stages(tw_search *search, int slot) {
                "%s.swizzle=%d must be 0, 32, 64 or 128", name, swizzle);
     TW_REQUIRE(search, swizzle <= line, "%s.swizzle=%d is wider than a stage's lines of %d bytes", name,
                swizzle, line);
+    TW_REQUIRE(search, made->tile != TW_MATRIX || (layout == TW_STRIDED && swizzle == 0),
+               "tile=matrix takes only %s.layout=strided and %s.swizzle=0", name, name);
     if (layout != TW_ORDERED) return true;
     TW_REQUIRE(search, slot == TW_A, "b.layout=ordered cannot serve: it is for the left operand alone");
     TW_REQUIRE(search, tw_stage_map(made, slot).band > 0,
@@ -305,7 +327,8 @@ static bool decide(tw_search *search) {
     const int64_t tiles = job->batches * tw_ceil_div(job->m, made->m) * tw_ceil_div(job->n, made->n);
     made->cluster = 1;
     if (!tw_choose_split(search, tiles, tw_ceil_div(job->k, made->k), wave)) return false;
-    if (!tw_infer_out_vector(search, 8)) return false;
+    const int strip_sums = STRIP_ROWS * made->n / made->warps_n / chip->plane_size; /* of one thread */
+    if (!tw_infer_out_vector(search, (int)tw_min(8, strip_sums))) return false;
     tw_infer_band(search, made->m, made->n, wave);
     /* Its estimates for convolutions are rough, so where there is a faster unit it must win clearly. */
     search->is_spare = job->window_rank && made->tile == TW_MMA && tw_unit_rate(chip, TW_WGMMA, TW_F16) > 0;
@@ -327,11 +350,13 @@ static void configure(const tw_chip *chip, tw_job *job, const tw_blueprint *made
     const origin from[2] = {origin_of(job, TW_A, a->type), origin_of(job, TW_B, b->type)};
     const stage_map a_map = tw_stage_map(made, TW_A), b_map = tw_stage_map(made, TW_B);
     const tw_type accumulator = made->tile == TW_MMA && tw_is_integer(job->sum_type) ? TW_I32 : job->sum_type;
+    const tw_unit unit = tw_find_unit(chip, made->tile, (tw_type)a->type);
     const int registers = (int)tw_max(registers_of(chip, job, made, from), LEAST_REGISTER_LIMIT);
     TW_DEFINE(
         &pass->text, TILED_CONTRACT, .BLOCK_M = made->m, .BLOCK_N = made->n, .BLOCK_K = made->k,
         .WARPS_M = made->warps_m, .WARPS_N = made->warps_n,
         .RESIDENT = resident_blocks(chip, job, made, registers), .USES_MMA = made->tile == TW_MMA,
+        .MATRIX_M = unit.m, .MATRIX_N = unit.n, .MATRIX_K = unit.k,
         .IN_RUNS = tw_schedule_runs(pass, job, made->k, accumulator),
         .HAS_EXACT_SUMS = job->problem->has_exact_sums, .OUT_ALONG_M = tw_fast_side(job, TW_OUT) == TW_ROWS,
         .BIAS_SLOT = bias_slot(job), .A_STAGE_TYPE = a->type, .A_STAGE_MAP = tw_stage_map_code(a_map),
