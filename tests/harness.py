@@ -10,7 +10,6 @@ import pytest
 
 import tilewright as tw
 from routines import Call, routines_of, type_of
-from tilewright._buffers import Buffer, Window
 
 TYPES = {
     "f16": np.float16,
@@ -159,6 +158,11 @@ def same_place_in(memory, array):
     return np.ndarray(array.shape, array.dtype, memory, offset, array.strides)
 
 
+def window(buffer, offset, shape, dtype, strides):
+    """The view whose first element lies `offset` bytes into a DeviceArray of bytes."""
+    return buffer[offset : offset + np.dtype(dtype).itemsize].view(dtype).as_strided(shape, strides)
+
+
 # ---- Running ----
 
 
@@ -229,15 +233,14 @@ class Case:
         def upload(array):
             memory = memory_of(array)
             if id(memory) not in buffers:
-                buffers[id(memory)] = memory, Buffer(device, memory.size)
-                buffers[id(memory)][1].write(memory)
+                buffers[id(memory)] = memory, tw.to_device(memory, device)
             strides = [stride // array.itemsize for stride in array.strides]
             offset = array.ctypes.data - memory.ctypes.data
-            return Window(array.shape, array.dtype, strides, buffer=buffers[id(memory)][1], offset=offset)
+            return window(buffers[id(memory)][1], offset, array.shape, array.dtype, strides)
 
         try:
-            self.call(self.operation, upload, device=device, blueprint=blueprint)
-            after = {key: buffer.read(memory.size) for key, (memory, buffer) in buffers.items()}
+            self.call(self.operation, upload, blueprint=blueprint)
+            after = {key: buffer.numpy() for key, (_, buffer) in buffers.items()}
         except tw.DeviceError as error:
             error.add_note(self.describe(device, blueprint))
             raise

@@ -1,5 +1,5 @@
-/* Describes Python's arrays as tensors. NumPy's arrays and those with DLPack's exchange API are read in
- * place. For anything else, _frameworks.py is asked for something that can be. */
+/* Describes Python's arrays as tensors. NumPy's arrays, DeviceArrays and those with DLPack's exchange API are
+ * read in place. For anything else, _frameworks.py is asked for something that can be. */
 #include "binding.h"
 
 static PyObject *spec_type, *empty_name, *will_write_name;
@@ -39,6 +39,7 @@ static inline tw_py_array *next_array(tw_py_call *call, PyObject *object) {
     tw_py_array *array = array_at(call, call->count++);
     array->tensor = (tw_tensor){.shape = array->shape, .strides = array->strides};
     array->place = NOWHERE;
+    array->holder = NULL;
     array->read_only = array->is_boolean = false;
     array->object = Py_XNewRef(object);
     array->exported = NULL;
@@ -58,20 +59,10 @@ static bool read_spec(tw_py_array *array, PyObject *spec, const char *name) {
     return ok;
 }
 
-static bool read_address(tw_py_array *array, PyObject *spec, const char *name) {
-    PyObject *address = PyObject_CallMethod(spec, "address", NULL);
-    const bool ok = address &&
-                    (address != Py_None ||
-                     REFUSE(PyExc_TypeError, "%s is a Spec, which has no values to compute with", name)) &&
-                    (array->tensor.data = tw_py_buffer(PyTuple_GetItem(address, 0))) &&
-                    tw_py_integer(PyTuple_GetItem(address, 1), name, &array->tensor.offset);
-    Py_XDECREF(address);
-    return ok;
-}
-
 static tw_py_outcome read_in_place(tw_py_call *call, tw_py_array *array, const char *name, tw_py_use use) {
     PyObject *object = array->object;
     if (Py_TYPE(object) == tw_py_ndarray_type) return tw_py_read_ndarray(array, object, name);
+    if (tw_py_is_resident(object)) return tw_py_read_resident(array, name) ? DONE : FAILED;
     tw_py_kind kind;
     if (!tw_py_kind_of(object, &kind)) return FAILED;
     if (!kind.is_plain && !call->dry && !(tw_py_check_values(object, name) && tw_py_kind_of(object, &kind)))
@@ -85,7 +76,9 @@ static bool describe(tw_py_call *call, tw_py_array *array, const char *name, tw_
     const tw_py_outcome direct = read_in_place(call, array, name, use);
     if (direct != NEEDS_EXPORT) return direct == DONE;
     if (PyObject_TypeCheck(object, (PyTypeObject *)spec_type))
-        return read_spec(array, object, name) && (call->dry || read_address(array, object, name));
+        return read_spec(array, object, name) &&
+               (call->dry ||
+                REFUSE(PyExc_TypeError, "%s is a Spec, which has no values to compute with", name));
     PyObject *framework = tw_py_framework_of(leader);
     if (!framework) return false;
     array->exported = PyObject_CallMethod(framework, "export", "OsOi", object, name, leader, use == WRITTEN);
@@ -103,7 +96,7 @@ static bool replace_by_copy(tw_py_array *array) {
 
 /* Lets the array's framework refuse the write, or take note of it. */
 static bool announce_write(PyObject *object, const char *name) {
-    if (tw_py_is_ndarray(object)) return true;
+    if (tw_py_is_ndarray(object) || tw_py_is_resident(object)) return true;
     PyObject *framework = tw_py_framework_of(object), *text = framework ? PyUnicode_FromString(name) : NULL;
     PyObject *none = text ? PyObject_CallMethodObjArgs(framework, will_write_name, object, text, NULL) : NULL;
     Py_XDECREF(text);
@@ -119,17 +112,45 @@ static tw_py_array *read_anywhere(tw_py_call *call, PyObject *object, const char
     return ok ? array : NULL;
 }
 
-static const char *place_name(int place, char name[static 24]) {
-    if (place < 0) return place == ON_HOST ? "the host" : "a buffer";
-    snprintf(name, 24, "cuda:%d", place);
+enum { NAME_SIZE = 64 };
+
+static const char *cuda_name(int number, char name[static NAME_SIZE]) {
+    snprintf(name, NAME_SIZE, "cuda:%d", number);
     return name;
 }
 
-static bool is_with_leader(const tw_py_call *call, const tw_py_array *array, const char *name) {
-    char here[24], there[24];
-    return call->dry || array->place == call->arrays->place ||
-           REFUSE(PyExc_ValueError, "%s is on %s and the first operand is on %s; they must be on one device",
-                  name, place_name(array->place, here), place_name(call->arrays->place, there));
+static const char *place_name(const tw_py_array *array, char name[static NAME_SIZE]) {
+    if (!array->holder) return array->place < 0 ? "the host" : cuda_name(array->place, name);
+    snprintf(name, NAME_SIZE, "%s (a DeviceArray)", tw_device_name(array->holder));
+    return name;
+}
+
+static bool is_cpu(const tw_device *device) { return strcmp(tw_device_name(device), "cpu") == 0; }
+
+/* A plan may be made for any device, which would take another's address for a buffer of its own. So of such
+ * an address only the alignment is kept. */
+static void drop_foreign_address(const tw_py_call *call, tw_py_array *array) {
+    enum { BEST_ALIGNMENT = 256 };
+    char name[NAME_SIZE];
+    const bool is_at_home = array->holder ? array->holder == call->device
+                            : array->place < 0
+                                ? is_cpu(call->device)
+                                : !strcmp(cuda_name(array->place, name), tw_device_name(call->device));
+    if (is_at_home || (call->host_memory && !array->holder)) return;
+    if (!array->holder) array->tensor.offset += (int64_t)((uintptr_t)array->tensor.data % BEST_ALIGNMENT);
+    array->tensor.data = NULL;
+}
+
+/* Unless the call is dry, all its arrays must be where the leader is. */
+static bool admit(const tw_py_call *call, tw_py_array *array, const char *name) {
+    const tw_py_array *leader = call->arrays;
+    char here[NAME_SIZE], there[NAME_SIZE];
+    if (call->dry && call->device) drop_foreign_address(call, array);
+    return call->dry || (array->place == leader->place && array->holder == leader->holder) ||
+           REFUSE(PyExc_ValueError,
+                  "%s is on %s and the first operand is on %s; they must be on one device%s", name,
+                  place_name(array, here), place_name(leader, there),
+                  array->holder || leader->holder ? ", where tw.to_device() can put them" : "");
 }
 
 static bool is_writable(const tw_py_array *array, const char *name) {
@@ -140,8 +161,7 @@ static bool is_writable(const tw_py_array *array, const char *name) {
 
 tw_py_array *tw_py_read(tw_py_call *call, PyObject *object, const char *name, tw_py_use use) {
     tw_py_array *array = read_anywhere(call, object, name, use);
-    const bool ok =
-        array && is_with_leader(call, array, name) && (use != WRITTEN || is_writable(array, name));
+    const bool ok = array && admit(call, array, name) && (use != WRITTEN || is_writable(array, name));
     return ok ? array : NULL;
 }
 
@@ -161,7 +181,7 @@ bool tw_py_read_input(tw_py_call *call, PyObject *object, tw_input *input) {
         input->scalar = tw_f64(PyFloat_AsDouble(object));
         return true;
     }
-    const tw_py_array *array = read_anywhere(call, object, input->name, READ);
+    tw_py_array *array = read_anywhere(call, object, input->name, READ);
     if (!array) return false;
     if (array->place == ON_HOST && array->tensor.rank == 0 && array->tensor.data) {
         input->scalar = (tw_scalar){.type = array->tensor.type};
@@ -169,7 +189,7 @@ bool tw_py_read_input(tw_py_call *call, PyObject *object, tw_input *input) {
         return true;
     }
     input->tensor = &array->tensor;
-    return is_with_leader(call, array, input->name);
+    return admit(call, array, input->name);
 }
 
 /* ---- Allocating ---- */
@@ -220,8 +240,8 @@ static bool find_cuda(int number, tw_device **device) {
     static tw_device *found[64];
     const bool kept = (size_t)number < COUNT(found);
     if (kept && (*device = found[number])) return true;
-    char name[24];
-    if (!tw_py_check(tw_device_find(place_name(number, name), device))) return false;
+    char name[NAME_SIZE];
+    if (!tw_py_check(tw_device_find(cuda_name(number, name), device))) return false;
     if (kept) found[number] = *device;
     return true;
 }
@@ -238,20 +258,28 @@ static bool find_stream(tw_py_call *call) {
     return !PyErr_Occurred();
 }
 
-bool tw_py_place(tw_py_call *call, PyObject *device) {
-    const int place = call->arrays->place;
-    if (device == Py_None) device = NULL;
-    if (device && !tw_py_device(device, &call->device)) return false;
-    call->host_memory = place == ON_HOST && device && strcmp(tw_device_name(call->device), "cpu") != 0;
-    if (place < 0 || (call->dry && device)) return true;
-
-    const tw_device *asked = call->device;
-    if (!find_cuda(place, &call->device)) return false;
+static bool choose_device(tw_py_call *call, tw_device *asked) {
+    const tw_py_array *leader = call->arrays;
+    const bool is_on_a_device = leader->place >= 0 || leader->holder;
+    if (!is_on_a_device || (call->dry && asked)) {
+        call->device = asked ? asked : tw_device_at(0);
+        call->host_memory = leader->place == ON_HOST && asked && !is_cpu(asked);
+        return true;
+    }
+    call->device = leader->holder;
+    if (!leader->holder && !find_cuda(leader->place, &call->device)) return false;
     if (asked && asked != call->device)
-        return REFUSE(PyExc_ValueError,
-                      "device is %s but the arrays are on cuda:%d; only host arrays are copied",
-                      tw_device_name(asked), place);
-    return find_stream(call);
+        return REFUSE(PyExc_ValueError, "device is %s but the arrays are on %s; only host arrays are copied",
+                      tw_device_name(asked), tw_device_name(call->device));
+    return leader->holder || find_stream(call);
+}
+
+bool tw_py_place(tw_py_call *call, PyObject *device) {
+    tw_device *asked = NULL;
+    if (device && device != Py_None && !tw_py_device(device, &asked)) return false;
+    if (!choose_device(call, asked)) return false;
+    for (int i = 0; call->dry && i < call->count; i++) drop_foreign_address(call, array_at(call, i));
+    return true;
 }
 
 void tw_py_release_gil(tw_py_call *call) { call->thread = PyEval_SaveThread(); }

@@ -54,12 +54,13 @@ bool tw_py_check_values(PyObject *object, const char *name);
 
 /* ---- arrays.c: the arrays of one call ---- */
 
-enum { ON_HOST = -1, NOWHERE = -2, MAX_ARRAYS = 72, FIRST_ARRAYS = 8 };
+enum { ON_HOST = -1, NOWHERE = -2, IN_BUFFER = -3, MAX_ARRAYS = 72, FIRST_ARRAYS = 8 };
 
 typedef struct tw_py_array {
     tw_tensor tensor;
     int64_t shape[TW_MAX_RANK], strides[TW_MAX_RANK];
-    int place; /* a CUDA device's number, ON_HOST, or NOWHERE for a Spec */
+    int place; /* a CUDA device's number, ON_HOST, IN_BUFFER for a DeviceArray, or NOWHERE for a Spec */
+    tw_device *holder; /* of a DeviceArray, and otherwise NULL */
     bool read_only;
     bool is_boolean;             /* read as u8, and never written, since it can hold only 0 and 1 */
     PyObject *object, *exported; /* owned; each may be NULL */
@@ -70,7 +71,7 @@ typedef struct tw_py_call {
     const dl_exchange *exchange; /* the leader's, if it has one */
     bool dry;                    /* no memory will be touched, so a Spec will do */
     bool copies;                 /* each array that is only read is replaced by a copy */
-    tw_device *device;
+    tw_device *device;           /* NULL until the call is placed */
     void *stream;
     bool host_memory, must_wait;
     PyThreadState *thread; /* while the GIL is released */
@@ -130,7 +131,10 @@ bool tw_py_read_capsule(tw_py_array *array, PyObject *capsule, const char *name)
 
 /* ---- buffers.c ---- */
 
-void *tw_py_buffer(PyObject *capsule);
+bool tw_py_init_buffers(void);
+/* Whether it is a DeviceArray. */
+bool tw_py_is_resident(PyObject *object);
+bool tw_py_read_resident(tw_py_array *array, const char *name);
 
 /* ---- quantized.c ---- */
 

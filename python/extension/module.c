@@ -55,7 +55,7 @@ PyMODINIT_FUNC PyInit__core(void) {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tilewright._core", .m_size = -1,
                                      .m_methods = functions};
     if (!tw_py_init_values() || !tw_py_init_numpy() || !tw_py_init_kinds() || !tw_py_init_arrays() ||
-        !tw_py_init_quantized())
+        !tw_py_init_buffers() || !tw_py_init_quantized())
         return NULL;
     tw_set_interrupt(run_signal_handlers);
     PyObject *module = PyModule_Create(&definition);

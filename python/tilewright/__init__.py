@@ -7,6 +7,7 @@ array([[4., 0.]])
 
 from ._core import conv, conv_backward_data, conv_backward_weight, conv_transpose, matmul
 from ._core import version as __version__
+from ._device_array import DeviceArray, to_device
 from ._devices import Device, devices, set_threads, thread_count
 from ._errors import CompileError, DeviceError, NoDeviceError, OverlapError, UnsupportedError
 from ._explain import Explanation, explain
@@ -40,6 +41,7 @@ __all__ = [
     "Quantized",
     "CompileError",
     "Device",
+    "DeviceArray",
     "DeviceError",
     "Explanation",
     "Kernel",
@@ -63,5 +65,6 @@ __all__ = [
     "pack_weights",
     "set_threads",
     "thread_count",
+    "to_device",
     "tune",
 ]

@@ -7,7 +7,9 @@ from . import _core
 
 
 class Device(str):
-    """A device's name, such as "cuda:0". Making one checks that it exists, or says what to install."""
+    """A device's name, such as "cuda:0". Making one checks that it exists, or says what to install.
+
+    `Device("best")` is the first real GPU of CUDA, Vulkan or OpenCL, in that order, or else the CPU."""
 
     description: str
 
@@ -16,6 +18,10 @@ class Device(str):
         device = super().__new__(cls, full_name)
         device.description = description
         return device
+
+    def synchronize(self) -> None:
+        """Waits for the work that was queued on its DeviceArrays, and raises any fault in it."""
+        _core.synchronize(self)
 
 
 def devices() -> list[Device]:

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from ._strides import Shape
 from ._types import LONG_NAMES
-
-Shape = tuple[int, ...]
 
 NUMPY_TYPES = {short: np.dtype(long) for short, long in LONG_NAMES.items()}
 NUMPY_API = (sys.modules.get("numpy._core.multiarray") or sys.modules["numpy.core.multiarray"])._ARRAY_API
@@ -19,7 +18,7 @@ _DLPACK_CUDA = (2, 13)
 _LEGACY_STREAM = 1  # DLPack's name for CUDA's default stream
 
 
-def _channels_to_end(shape: Shape) -> Shape:
+def channels_to_end(shape: Shape) -> Shape:
     return (shape[0], *shape[2:], shape[1])
 
 
@@ -29,7 +28,7 @@ class NumPy:
     def empty(self, like: Any, shape: Shape, dtype: str, channels_last: bool) -> Any:
         """A new array on the device of `like`."""
         if channels_last:
-            return np.moveaxis(np.empty(_channels_to_end(shape), NUMPY_TYPES[dtype]), -1, 1)
+            return np.moveaxis(np.empty(channels_to_end(shape), NUMPY_TYPES[dtype]), -1, 1)
         return np.empty(shape, NUMPY_TYPES[dtype])
 
     def from_host(self, like: Any, values: np.ndarray) -> Any:
@@ -172,7 +171,7 @@ class CuPy(NumPy):
 
     def empty(self, like: Any, shape: Shape, dtype: str, channels_last: bool) -> Any:
         with like.device:
-            array = self.cupy.empty(_channels_to_end(shape) if channels_last else shape, NUMPY_TYPES[dtype])
+            array = self.cupy.empty(channels_to_end(shape) if channels_last else shape, NUMPY_TYPES[dtype])
         return self.cupy.moveaxis(array, -1, 1) if channels_last else array
 
     def from_host(self, like: Any, values: np.ndarray) -> Any:

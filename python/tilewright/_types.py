@@ -1,13 +1,13 @@
-"""Element types, and arrays that have a shape and a type but no values."""
+"""Element types, and the descriptions of arrays that the extension reads."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
-from operator import mul
 from typing import Any, Literal
 
 import ml_dtypes  # noqa: F401  (gives NumPy the names of the narrow floats)
 import numpy as np
+
+from ._strides import Shape, packed
 
 Array = Any  # NumPy's, or anything with DLPack
 PerAxis = int | Sequence[int]
@@ -47,6 +47,13 @@ def name_of(dtype: Any, argument: str) -> str:
     return _SHORT_NAMES[name]
 
 
+class Resident:
+    """What the extension reads of a DeviceArray, which it cannot import."""
+
+    __slots__ = ("_fields",)
+    _fields: tuple[object, int, np.dtype, Shape, Shape]  # buffer, offset in bytes, type, shape, strides
+
+
 @dataclass(frozen=True)
 class Spec:
     """Stands for an array in `explain`. Strides count elements; by default the last axis is the fastest."""
@@ -61,14 +68,7 @@ class Spec:
 
     def fields(self) -> tuple[Sequence[int], Any, Sequence[int]]:
         """The shape, the type and the strides, with the default spelled out."""
-        if self.strides is not None:
-            return self.shape, self.dtype, self.strides
-        inside = list(accumulate(reversed(self.shape), mul, initial=1))
-        return self.shape, self.dtype, inside[-2::-1]
-
-    def address(self) -> tuple[object, int] | None:
-        """The buffer and the offset at which its values lie, if it has any."""
-        return None
+        return self.shape, self.dtype, packed(self.shape) if self.strides is None else self.strides
 
     def transpose(self, *axes: int) -> "Spec":
         """The same memory with its axes in this order, as in NumPy."""

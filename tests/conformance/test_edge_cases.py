@@ -35,9 +35,9 @@ from harness import (
     small_integers,
     stored,
     wide,
+    window,
 )
 from routines import routines_of
-from tilewright._buffers import Buffer, Window
 
 
 @dataclass
@@ -89,7 +89,7 @@ def check_far_apart(case, device, axis, sign=1, **routines):
     """Stretches one axis of each array over 4 GiB of one buffer, of which little is ever touched."""
     room, slices = 2**14, {}  # each array has so many bytes for each index on that axis
     try:
-        buffer = Buffer(device, 2**32 + 2**23)
+        buffer = tw.DeviceArray(2**32 + 2**23, "u8", device)
     except MemoryError as error:
         pytest.skip(str(error))
 
@@ -102,16 +102,17 @@ def check_far_apart(case, device, axis, sign=1, **routines):
         slices[id(array)] = list(zip(starts, parts, strict=True))
         strides = np.array(np.empty(parts[0].shape, "u1").strides)[np.argsort(order)].tolist()
         strides.insert(axis, sign * step // array.itemsize)
-        return Window(array.shape, array.dtype, strides, buffer=buffer, offset=starts[0])
+        return window(buffer, starts[0], array.shape, array.dtype, strides)
 
     far, out = case.call(partial(Case, case.operation), stretch), case.options["out"]
     for blueprint in far.every_routine(device, **routines):
         memory_of(out)[...] = POISON
         for start, part in chain(*slices.values()):
-            buffer.write(np.frombuffer(part.tobytes() + bytes([POISON] * 64), np.uint8), start)
+            data = np.frombuffer(part.tobytes() + bytes([POISON] * 64), np.uint8)
+            buffer[start : start + data.size] = data
         far.call(far.operation, None, device=device, blueprint=blueprint)
         for start, part in slices[id(out)]:
-            part[...] = buffer.read(part.nbytes, start).view(out.dtype).reshape(part.shape)
+            part[...] = buffer[start : start + part.nbytes].numpy().view(out.dtype).reshape(part.shape)
         assert_same(out, stored(case.wants["out"], out.dtype), note=blueprint)
 
 
@@ -342,16 +343,16 @@ def test_interleaved_blocks_of_one_matrix(device, rng, kind, corner, side, layou
 
 
 def test_an_output_that_shares_elements_in_the_devices_memory_is_refused(device):
-    """Python cannot copy these windows, so the refusals are those that a caller in C gets."""
-    buffer = Buffer(device, 4096)
-    a, b = (Window((8, 8), "f32", (8, 1), buffer=buffer, offset=offset) for offset in (0, 1024))
+    """A DeviceArray is never copied, so the refusals are those that a caller in C gets."""
+    buffer = tw.DeviceArray(4096, "u8", device)
+    a, b = (window(buffer, offset, (8, 8), np.float32, (8, 1)) for offset in (0, 1024))
     for strides, offset, says in [
         ((0, 1), 2048, "itself"),
         ((8, 1), 252, "with a"),
         ((-8, 1), 1500, "with b"),
     ]:
         with pytest.raises(tw.OverlapError, match=says):
-            tw.matmul(a, b, out=Window((8, 8), "f32", strides, buffer=buffer, offset=offset), device=device)
+            tw.matmul(a, b, out=window(buffer, offset, (8, 8), np.float32, strides))
 
 
 def test_host_arrays_are_copied_there_and_back(device, rng):
