@@ -20,10 +20,11 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add(
         "table",
-        help="a name in bench/workloads such as matmul; census, census-cpu, random or variety; or a CSV file",
+        help="a name in bench/workloads such as matmul; census, census-cpu, random or variety;"
+        " or a CSV file. Commas join several",
     )
     add("only", nargs="*", help="groups or rows to run, with wildcards; by default all")
-    add("--device", help="cuda, cpu or opencl[:N]; by default cpu for the -cpu tables, and otherwise cuda")
+    add("--device", help="such as vulkan or opencl:1; by default cpu for the -cpu tables, and otherwise cuda")
     add("-o", "--output", type=Path, help="write the results to this JSON file")
     add("-v", "--verbose", action="store_true", help="show the blueprint and every peer's time")
     add("--quick", action="store_true", help="leave out torch.compile")
@@ -62,7 +63,7 @@ def level_the_field(threads: int | None) -> None:
 def main() -> int:
     started, arguments = time.monotonic(), parse_arguments()
     settings = Settings(**{x.name: getattr(arguments, x.name) for x in dataclasses.fields(Settings)})
-    rows = read_table(arguments.table, arguments.seed)
+    rows = [row for table in arguments.table.split(",") for row in read_table(table, arguments.seed)]
     for pattern in arguments.only:
         if not any(matches(row[key], [pattern]) for row in rows for key in ("group", "name")):
             sys.exit(f"{arguments.table} has no group or row named {pattern}")

@@ -110,7 +110,7 @@ class Case(ABC):
 
     def plan(self, operands: Operands, **forced: Any) -> Any:
         positional, options = self.arguments(operands)
-        return tw.explain(self.function, *positional, **options, **forced)
+        return tw.explain(self.function, *positional, **options, **forced, device=self.settings.device)
 
     def blank(self) -> Operands:
         return {name: x for name, x in self.empty().items() if name in ("a", "b", "out", *self.inputs)}

@@ -15,6 +15,7 @@ from .case import Call
 Timer = Callable[[], float]  # takes one sample: microseconds a call
 
 WALL_SAMPLE_SECONDS = 0.03
+QUEUE_SAMPLE_SECONDS = 0.01  # a GPU is steadier, and one wait for it is under a hundredth of this
 HOPELESS = 3  # a contender this many times slower than the best is timed only once
 
 
@@ -47,6 +48,14 @@ def graph_timer(calls: list[Call], laps: int) -> tuple[Timer, Any]:
     return sample, results[0]
 
 
+def read_bandwidth() -> float:
+    """Bytes a microsecond, as PyTorch sums 2 GiB on the GPU, or a quarter of a smaller one's free memory."""
+    values = torch.ones(min(2 << 30, torch.cuda.mem_get_info()[0] // 4) // 4, device="cuda")
+    values.sum()
+    sample, _ = graph_timer([values.sum], 2)
+    return values.nbytes / min(sample() for _ in range(3))
+
+
 def wait_for_idle_threads() -> None:
     """A pool spins for a while after its work, and would take cores from the next contender."""
     for _ in range(25):
@@ -56,9 +65,9 @@ def wait_for_idle_threads() -> None:
             return
 
 
-def wall_timer(calls: list[Call], finish: Callable[[], object] = lambda: None) -> Timer:
+def wall_timer(calls: list[Call], finish: Callable[[], object] = lambda: None, on_gpu: bool = False) -> Timer:
     """`finish` waits for calls that only queue their work."""
-    rotation = itertools.cycle(calls)
+    rotation, length = itertools.cycle(calls), QUEUE_SAMPLE_SECONDS if on_gpu else WALL_SAMPLE_SECONDS
 
     def seconds_a_call(count: int) -> float:
         start = time.perf_counter()
@@ -67,14 +76,17 @@ def wall_timer(calls: list[Call], finish: Callable[[], object] = lambda: None) -
         finish()
         return (time.perf_counter() - start) / count
 
-    count = math.ceil(WALL_SAMPLE_SECONDS / seconds_a_call(2))
+    count = math.ceil(length / seconds_a_call(2))
+    if on_gpu:  # two calls are timed mostly by the wait for them
+        count = math.ceil(length / seconds_a_call(count))
 
     def sample() -> float:
         nonlocal count
-        wait_for_idle_threads()
-        seconds_a_call(1 + count // 4)  # wakes this contender's own threads
+        if not on_gpu:
+            wait_for_idle_threads()
+        seconds_a_call(1 + count // 4)  # wakes this contender's own threads, or its GPU
         seconds = seconds_a_call(count)
-        count = math.ceil(WALL_SAMPLE_SECONDS / seconds)
+        count = math.ceil(length / seconds)
         return seconds * 1e6
 
     return sample

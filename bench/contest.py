@@ -5,13 +5,15 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from . import clocks, opencl
+import tilewright as tw
+
+from . import clblast, clocks
 from .case import DTYPES, Binder, Case, Operands
 from .conv import ConvCase
 from .matmul import MatmulCase
@@ -109,14 +111,29 @@ class Contest:
         wait()
         self.announce(name, COMPILE_SECONDS)
 
+    @cached_property
+    def resident_sets(self) -> list[Operands]:
+        """As many sets again, of DeviceArrays."""
+        on_host = {name: tensor.cpu() for name, tensor in self.sets[0].items()}
+        device = self.case.settings.device
+        return [{name: tw.to_device(x, device) for name, x in on_host.items()} for _ in self.sets]
+
+    def enter_resident(self, name: str, bind: Binder, slack: int) -> clocks.Timer:
+        """No graph can hold such calls, so a run of them is timed by the wall clock."""
+        calls = [bind(operands) for operands in self.resident_sets]
+        out, mirror = self.resident_sets[0]["out"], self.sets[0]["out"]
+        finish = clblast.finish if bind is clblast.bind else out.device.synchronize
+        poison(mirror)
+        out[...] = mirror
+        calls[0]()
+        self.watch(name, finish)
+        self.check(torch.from_numpy(out.numpy().view(f"i{mirror.itemsize}")).view(mirror.dtype), slack)
+        return clocks.wall_timer(calls, finish, self.on_gpu)
+
     def enter(self, name: str, bind: Binder, slack: int) -> clocks.Timer:
-        self.announce(name, COMPILE_SECONDS)
         calls = [bind(operands) for operands in self.sets]
         poison(self.sets[0]["out"])
         result = calls[0]()
-        if isinstance(result, opencl.Buffer):
-            self.check(result.fetch(), slack)
-            return clocks.wall_timer(calls, result.queue.finish)
         if not self.on_gpu:
             self.check(result, slack)
             return clocks.wall_timer(calls)
@@ -130,19 +147,12 @@ class Contest:
     def contenders(self, result: Result) -> tuple[dict[str, Binder], dict[str, Binder]]:
         case, settings = self.case, self.case.settings
         self.announce(OURS, COMPILE_SECONDS)
-        ours: dict[str, Binder]
-        peers = case.peers()
-        if settings.device.startswith("opencl"):
-            queue = opencl.queue_of(settings.device)
-            ours = {OURS: partial(queue.tilewright, None)}
-            ours |= {blueprint: partial(queue.tilewright, blueprint) for blueprint in settings.blueprints}
-            peers = {"clblast": queue.clblast} | (peers if self.on_gpu else {})
-        else:
-            ours = {OURS: case.ours}
-            if OURS not in result.errors:
-                ours = {name: partial(case.ours, **x) for name, x in variants(case, self.sets[0]).items()}
-                with suppress(Exception):
-                    result.blueprint = case.plan(self.sets[0]).blueprint
+        ours: dict[str, Binder] = {OURS: case.ours}
+        if OURS not in result.errors:
+            ours = {name: partial(case.ours, **x) for name, x in variants(case, self.sets[0]).items()}
+            with suppress(Exception):
+                result.blueprint = case.plan(self.sets[0]).blueprint
+        peers = case.peers() | ({"clblast": clblast.bind} if settings.device.startswith("opencl") else {})
         return ours, {name: bind for name, bind in peers.items() if matches(name, settings.peers)}
 
     def run(self, result: Result) -> None:
@@ -152,7 +162,10 @@ class Contest:
             if name in result.errors:
                 continue
             try:
-                timers[name] = self.enter(name, bind, 1 if name in ours else PEER_SLACK)
+                self.announce(name, COMPILE_SECONDS)
+                is_resident = self.case.settings.is_resident and (name in ours or bind is clblast.bind)
+                enter = self.enter_resident if is_resident else self.enter
+                timers[name] = enter(name, bind, 1 if name in ours else PEER_SLACK)
             except Exception as error:
                 result.errors[name] = describe(error)
                 if self.on_gpu:
@@ -161,6 +174,7 @@ class Contest:
 
     def raise_if_device_lost(self, cause: Exception) -> None:
         try:
+            tw.Device(self.case.settings.device).synchronize()
             torch.cuda.synchronize()
             torch.rand(1, device="cuda")  # a broken capture leaves the generator unusable
         except RuntimeError:

@@ -4,43 +4,60 @@ import argparse
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 
 import tilewright as tw
 
+from .rows import Settings
+
 BURST, BURSTS = 200, 25  # a burst fits in a GPU's launch queue, so no call waits for the device
 
 
-def microseconds(call: Callable[[], object], device: str) -> float:
+def microseconds(call: Callable[[], object], finish: Callable[[], object]) -> float:
     times = []
     for _ in range(BURSTS):
         start = time.perf_counter()
         for _ in range(BURST):
             call()
         times.append((time.perf_counter() - start) * 1e6 / BURST)
-        torch.get_device_module(device).synchronize()
+        finish()
     return statistics.median(times)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.host_time", description=__doc__)
-    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
-    device = parser.parse_args().device
-    side, dtype = (4, torch.float32) if device == "cpu" else (256, torch.bfloat16)
-    a, b, out = torch.randn(3, side, side, dtype=dtype, device=device)
+    native = "cuda" if torch.cuda.is_available() else "cpu"
+    parser.add_argument(
+        "--device", default=native, help="where PyTorch has no tensors, DeviceArrays are used"
+    )
+    device = tw.Device(parser.parse_args().device)
+    is_resident = Settings(device).is_resident
+    beside = native if is_resident else str(device)
+    side, dtype = (4, torch.float32) if beside == "cpu" else (256, torch.bfloat16)
+    a, b, out = torch.randn(3, side, side, dtype=dtype, device=beside)
     bias = a[0]
     x, w = (t.view(1, 2, 2, -1).permute(0, 3, 1, 2) for t in (a[:4], b[:4]))
+
+    def own(tensor: torch.Tensor) -> Any:
+        return tw.to_device(tensor, device) if is_resident else tensor
+
     pairs = {
-        "matmul": (lambda: tw.matmul(a, b), lambda: torch.mm(a, b)),
-        "matmul, out=": (lambda: tw.matmul(a, b, out=out), lambda: torch.mm(a, b, out=out)),
-        "matmul, bias=": (lambda: tw.matmul(a, b, bias=bias), lambda: torch.addmm(bias, a, b)),
-        "conv": (lambda: tw.conv(x, w, padding=1), lambda: F.conv2d(x, w, padding=1)),
+        "matmul": (partial(tw.matmul, own(a), own(b)), partial(torch.mm, a, b)),
+        "matmul, out=": (partial(tw.matmul, own(a), own(b), out=own(out)), partial(torch.mm, a, b, out=out)),
+        "matmul, bias=": (
+            partial(tw.matmul, own(a), own(b), bias=own(bias)),
+            partial(torch.addmm, bias, a, b),
+        ),
+        "conv": (partial(tw.conv, own(x), own(w), padding=1), partial(F.conv2d, x, w, padding=1)),
     }
-    print(f"{'us a call on ' + device:24}{'tilewright':>12}{'PyTorch':>10}")
+    finish = torch.get_device_module(beside).synchronize
+    print(f"{'us a call on ' + device:24}{'tilewright':>12}{'PyTorch on ' + beside:>20}")
     for name, (ours, theirs) in pairs.items():
-        print(f"{name:24}{microseconds(ours, device):12.2f}{microseconds(theirs, device):10.2f}")
+        print(f"{name:24}{microseconds(ours, device.synchronize):12.2f}{microseconds(theirs, finish):20.2f}")
 
 
 if __name__ == "__main__":

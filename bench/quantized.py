@@ -44,16 +44,24 @@ class QuantizedCase(Case):
         self.flops = 2 * self.m * self.n * self.depth
         self.function = tw.matmul
         self.tolerance *= 2  # each weight may be rounded to the activations' type
-        if self.device.type == "cpu":  # ggml rounds activations to 8 bits, as `fast` may
+        if settings.device == "cpu":  # ggml rounds activations to 8 bits, as `fast` may
             self.precision, self.tolerance = "fast", FAST_TOLERANCE
         sides = {"a": self.m, "b": self.n}
-        self.quantized = {x: self.random_matrix(row[x], sides[x]) for x in sides if row[x] not in DTYPES}
+        drawn = {x: self.random_matrix(row[x], sides[x]) for x in sides if row[x] not in DTYPES}
+        self.quantized = {x: q if "order=" in row[x] else self.repacked(q) for x, q in drawn.items()}
+
+    def repacked(self, q: tw.Quantized) -> tw.Quantized:
+        """In the order that tilewright's device reads fastest, which need not be where the tensors are."""
+        if not self.settings.is_resident:
+            return tw.repack(q)
+        q = tw.repack(tw.to_device(q, self.settings.device))
+        return tw.Quantized(torch.from_numpy(q.data.numpy()).to(self.device), q.format, q.shape)
 
     def random_matrix(self, format: str, rows: int) -> tw.Quantized:
         kind, *order = format.split()
         if kind in GGUF:
             blocks = random_gguf(kind, rows, self.depth, self.device)
-            return tw.quantize(blocks, format) if order else tw.repack(blocks)
+            return tw.quantize(blocks, format) if order else blocks
         if format.startswith("fp8-block"):
             return random_fp8_blocks(format, rows, self.depth, self.device)
         return tw.quantize(torch.randn(rows, self.depth, dtype=torch.bfloat16, device=self.device), format)
@@ -112,7 +120,11 @@ class QuantizedCase(Case):
         return lambda x: partial(torch._weight_int4pack_mm, x["a"], weights.clone(), 128, pairs.clone())
 
     def peers(self) -> dict[str, Binder]:
-        if self.device.type == "cpu":
+        if self.settings.device == "cpu":
             return ggml.products(self.row["b"], self.n)
-        int4 = {"torch int4": self.int4_peer()} if self.row["b"] == "q4g128" else {}
+        int4 = (
+            {"torch int4": self.int4_peer()}
+            if self.row["b"] == "q4g128" and self.device.type == "cuda"
+            else {}
+        )
         return self.dense_references() | int4

@@ -14,6 +14,7 @@ OURS, INVARIANT = "default", "batch_invariant"
 DENSE = "dense "  # starts the name of a contender that multiplies the same weights unquantized
 LOST_BELOW = 0.97  # a ratio nearer to 1 is within the noise
 LONG_US = 500  # on shorter rows, a CPU peer's overhead flatters tilewright
+MEMORY_BOUND = 64  # a row with fewer operations than this to a byte is judged by the bandwidth too
 HEADING = f"{'row':26}{'us':>10}{'TFLOP/s':>9}{'GB/s':>7}{'peer us':>10}{'ratio':>7}  peer"
 
 
@@ -28,6 +29,7 @@ class Result:
     peer: str = ""
     peer_us: float | None = None
     dense_us: float | None = None  # a reference for a quantized product, and no peer
+    bandwidth: float | None = None  # bytes a microsecond that the GPU can read
     blueprint: str = ""
     variants: dict[str, float] = field(default_factory=dict)
     peers: dict[str, float] = field(default_factory=dict)
@@ -52,10 +54,13 @@ class Result:
         return self.peer_us / self.us if self.us and self.peer_us and not self.doubt else None
 
     def rivals(self) -> str:
-        """The peer's name, any doubt of it, and the reference."""
+        """The peer's name, any doubt of it, and the references."""
         parts = [f"{self.peer} ({self.doubt})" if self.doubt else self.peer]
         if self.us and self.dense_us:
             parts.append(f"the dense product takes {self.dense_us / self.us:.2f} times as long")
+        if self.us and self.bandwidth and self.flops < MEMORY_BOUND * self.bytes:
+            share = self.bytes / self.us / self.bandwidth
+            parts.append(f"{share:.0%} of the read bandwidth of {self.bandwidth / 1e3:.0f} GB/s")
         return "; ".join(filter(None, parts))
 
     @property

@@ -25,6 +25,11 @@ class Settings:
     precision: str = "exact"
     channels_first: bool = False
 
+    @property
+    def is_resident(self) -> bool:
+        """Whether PyTorch has no tensors on the device, so that tilewright works on DeviceArrays."""
+        return not self.device.startswith(("cpu", "cuda"))
+
 
 def matches(name: str, patterns: tuple[str, ...] | list[str]) -> bool:
     return any(fnmatch(name, pattern) for pattern in patterns)

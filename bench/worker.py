@@ -1,5 +1,6 @@
 """Measures rows in a child process, so that a contender that crashes or hangs costs only its own place."""
 
+import dataclasses
 import multiprocessing
 import os
 import time
@@ -11,7 +12,7 @@ import torch
 
 import tilewright as tw
 
-from . import contest
+from . import clocks, contest
 from .report import Result
 from .rows import Row, Settings
 
@@ -29,10 +30,12 @@ def work(pipe: Connection, rows: list[Row], settings: Settings, faults: dict[str
         pipe.send(("running", (name, seconds)))
 
     try:
+        settings = dataclasses.replace(settings, device=tw.Device(settings.device))
         pipe.send(("machine", machine(settings)))
         on_gpu = settings.device != "cpu" and torch.cuda.is_available()
         if on_gpu:
             torch.cuda.set_stream(torch.cuda.Stream())  # the default stream cannot be captured
+        bandwidth = clocks.read_bandwidth() if on_gpu else None
         if ahead:
             announce(AHEAD, 2 * contest.COMPILE_SECONDS)
             contest.compile_ahead(rows, settings)
@@ -40,7 +43,8 @@ def work(pipe: Connection, rows: list[Row], settings: Settings, faults: dict[str
             announce(SETUP, contest.COMPILE_SECONDS)
             if on_gpu:
                 torch.cuda.empty_cache()
-            pipe.send(("result", contest.measure(row, settings, faults, announce)))
+            result = contest.measure(row, settings, faults, announce)
+            pipe.send(("result", dataclasses.replace(result, bandwidth=bandwidth)))
             faults = {}
     except Exception as error:
         pipe.send(("fault", contest.describe(error)))
@@ -52,7 +56,7 @@ class Supervisor:
         self.rows, self.settings, self.deadline = list(rows), settings, deadline
         self.machine = ""
         self.faults: dict[str, str] = {}
-        self.ahead = settings.device == "cuda"
+        self.ahead = settings.device != "cpu"
 
     def results(self) -> Iterator[Result]:
         while self.rows and time.monotonic() < self.deadline:
