@@ -37,7 +37,7 @@ static bool no_more(char **words) { return !*words || FAIL("'%s' is one argument
 
 /* A CUDA device is found without its compiler, so a kernel is compiled to see if that is there too. */
 static bool list_devices(void) {
-    static const char *const drivers[] = {"cuda", "opencl"};
+    static const char *const drivers[] = {"cuda", "vulkan", "opencl"};
     tw_device *device;
     for (int i = 0; (device = tw_device_at(i)); i++)
         printf("%-9s %s\n", tw_device_name(device), tw_device_description(device));
@@ -53,6 +53,8 @@ static bool list_devices(void) {
         if (tw_device_find(drivers[i], &idle.device) != TW_OK || (i == 0 && tw_kernel(&idle) != TW_OK))
             printf("(%s is not available: %s)\n", drivers[i], tw_last_error());
     }
+    if (!SUCCEEDS(tw_device_find("best", &device))) return false;
+    printf("(best is %s)\n", tw_device_name(device));
     return true;
 }
 

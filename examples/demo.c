@@ -1,6 +1,6 @@
 /* Multiplies two matrices with a fused bias and ReLU, checks the result, and prints the speed.
  *
- *     demo [device]      by default a CUDA device if there is one, and otherwise the CPU
+ *     demo [device]      by default "best": a GPU if there is one, and otherwise the CPU
  */
 #define _POSIX_C_SOURCE 200809L
 #include <stdio.h>
@@ -31,13 +31,16 @@ static double seconds(void) {
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
-static bool is_cuda(const tw_device *device) { return strncmp(tw_device_name(device), "cuda", 4) == 0; }
+typedef struct workload {
+    int64_t side;
+    tw_type type;
+} workload;
 
-static tw_device *best_device(void) {
-    tw_device *device;
-    for (int i = 0; (device = tw_device_at(i)); i++)
-        if (is_cuda(device)) return device;
-    return tw_device_at(0);
+/* Vulkan's GPUs may be as small as a phone's, and more of their matrix units take f16 than bf16. */
+static workload workload_for(const tw_device *device) {
+    if (strncmp(tw_device_name(device), "cuda", 4) == 0) return (workload){4096, TW_BF16};
+    if (strncmp(tw_device_name(device), "vulkan", 6) == 0) return (workload){2048, TW_F16};
+    return (workload){1024, TW_F32};
 }
 
 /* Scattered integers from -4 to 3. Their sums are exact in f32, so the check needs no tolerance. */
@@ -90,12 +93,12 @@ static double seconds_a_call(const tw_args *args) {
 }
 
 int main(int argc, char **argv) {
-    tw_device *device = NULL;
-    if (argc > 1) check(tw_device_find(argv[1], &device));
-    if (!device) device = best_device();
+    tw_device *device;
+    check(tw_device_find(argc > 1 ? argv[1] : "best", &device));
 
-    const int64_t n = is_cuda(device) ? 4096 : 1024, shape[] = {n, n};
-    tw_tensor a = {.type = is_cuda(device) ? TW_BF16 : TW_F32, .rank = 2, .shape = shape};
+    const workload work = workload_for(device);
+    const int64_t n = work.side, shape[] = {n, n};
+    tw_tensor a = {.type = work.type, .rank = 2, .shape = shape};
     tw_tensor b = a, out = a, bias = {.type = a.type, .rank = 1, .shape = shape};
     tw_tensor *tensors[] = {[SALT_A] = &a, [SALT_B] = &b, [SALT_BIAS] = &bias, [SALT_OUT] = &out};
     for (uint32_t salt = 0; salt < 4; salt++) fill(device, tensors[salt], salt);

@@ -4,7 +4,7 @@
 #include "gpu/devices.h"
 #include "gpu/fork.h"
 
-/* A device's name is its kind's prefix and a number. */
+/* A device's name is its kind's prefix and a number. The real kinds come in the order that "best" prefers. */
 static const struct kind {
     const char *prefix;
     const char *first; /* a short name for number 0, if these devices are real and counted from there */
@@ -38,11 +38,22 @@ static int number_in(const char *name, const struct kind *kind) {
     return count > 0 && count <= MAX_DIGITS && !digits[count] ? (int)strtol(digits, NULL, 10) : -1;
 }
 
+/* A processor that imitates a GPU is slower than the CPU's own code, so it is never the best. */
+static tw_device *best_device(void) {
+    tw_device *device;
+    for (int i = 1; (device = tw_device_at(i)); i++) {
+        const tw_gpu *gpu = (const tw_gpu *)device;
+        if (!gpu->chip.is_cpu && !gpu->is_accelerator) return device;
+    }
+    return tw_cpu();
+}
+
 tw_status tw_device_find(const char *name, tw_device **device) {
     TW_TRY(tw_require("device", device));
     *device = NULL;
     TW_TRY(tw_require("name", name));
     if (strcmp(name, "cpu") == 0) *device = tw_cpu();
+    if (strcmp(name, "best") == 0) *device = best_device();
     if (strcmp(name, "sim:generic") == 0) *device = &tw_generic_sim.device;
     if (*device) return TW_OK;
     for (size_t i = 0; i < TW_COUNT(kinds); i++) {

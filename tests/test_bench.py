@@ -42,6 +42,33 @@ def test_every_row_gets_a_ratio_and_a_refusal_stops_nothing(table, tmp_path):
         assert f"| {result['peer_us'] / result['us']:.2f} | {result['peer']} |" in tables
 
 
+@pytest.mark.slow
+def test_a_device_that_pytorch_lacks_is_raced_on_every_kind_of_row(tmp_path):
+    products, convolutions, output = tmp_path / "products.csv", tmp_path / "convs.csv", tmp_path / "out.json"
+    products.write_text(MATMUL + "quantized,q4_k,f16,Q4_K,f16,1,1,16,256,nt,\n")
+    convolutions.write_text(CONV)
+    options = ["--device", "sim:generic", "--rounds", 1, "--candidates", 1, "-o", output]
+    run("bench", f"{products},{convolutions}", "gelu", "q4_k", "forward", *options)
+    results = json.loads(output.read_text())["results"]
+    assert [(len(x["variants"]), x["errors"]) for x in results] == [(2, {})] * 3
+
+
+def test_a_result_that_is_not_written_on_such_a_device_is_caught(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    from bench import contest, rows
+
+    row = next(row for row in rows.read_table("matmul-cpu", 0) if row["name"] == "one-64")
+    race = contest.Contest(contest.make_case(row, rows.Settings("sim:generic")), lambda *_: None)
+    race.case.ours(race.resident_sets[0])()  # what an earlier contender leaves behind
+    with pytest.raises(ArithmeticError, match="4096 of 4096 elements"):
+        race.enter_resident("idle", lambda _: lambda: None, 1)
+
+
+@pytest.mark.slow
+def test_new_kernels_are_timed():
+    assert "a new call takes" in run("bench.compile_time", "--device", "cpu", "--side", 256)
+
+
 @pytest.mark.parametrize("wrong", [float("nan"), 0.01])
 def test_one_wrong_element_is_caught(wrong, monkeypatch):
     monkeypatch.syspath_prepend(ROOT)

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from harness import assert_same, exact_product, small_integers
+from harness import assert_same, exact_product, is_emulated, small_integers
 
 COMMAND = Path(__file__).parents[1] / os.environ.get("TILEWRIGHT_BUILD", "build") / "tilewright"
 A, B = np.arange(6, dtype=np.float32).reshape(2, 3), np.arange(12, dtype=np.float32).reshape(3, 4)
@@ -64,6 +64,22 @@ def test_a_working_gpu_is_not_called_unavailable():
         "devices", env=os.environ | {"LD_LIBRARY_PATH": str(mock), "TILEWRIGHT_NVRTC_DIR": str(mock)}
     )
     assert "cuda:0" in listing and "cuda is not available" not in listing
+    assert "(best is cuda:0)" in listing
+
+
+def test_each_missing_driver_comes_with_what_to_install(tmp_path):
+    hiding = ["CUDA_VISIBLE_DEVICES", "OCL_ICD_VENDORS", "VK_DRIVER_FILES", "VK_ICD_FILENAMES"]
+    environment = os.environ | dict.fromkeys(hiding, str(tmp_path / "none")) | {"OCL_ICD_FILENAMES": ""}
+    cpu, *missing, best = run("devices", env=environment).splitlines()
+    assert cpu.startswith("cpu ") and best == "(best is cpu)"
+    assert [line.split()[0] for line in missing] == ["(cuda", "(vulkan", "(opencl"]
+    assert all("install" in line or "nvidia-smi" in line for line in missing), missing
+
+
+def test_the_best_device_is_never_an_imitation():
+    real = [device for device in tw.devices()[1:] if not is_emulated(device)]
+    assert tw.Device("best") == [*real, "cpu"][0]
+    assert f"on {tw.Device('best')}" in run("matmul", "a.npy", "b.npy", "--device", "best", "--time")
 
 
 def test_devices_version_and_help():

@@ -154,12 +154,15 @@ def test_nothing_is_kept_after_a_call(wrap, epilogue):
 
 
 X, QUANTIZED = np.ones((1, 2, 5, 5), np.float32), tw.quantize(np.ones((4, 32), np.float32), "q8")
+RESIDENT = tw.to_device(A, "cpu"), tw.to_device(B, "cpu")
 CALLS = {
     "two outputs": lambda: tw.matmul(A, B, bias=B[0], inputs={"s": 2.5}, epilogue2="acc * s"),
     "DLPack": lambda: tw.matmul(Foreign(A), B, device="cpu"),
     "overlap": lambda: tw.matmul(square := A[:, :2].copy(), square, out=square),
     "conv": lambda: tw.conv_backward_weight(X, X, (2, 2, 3, 3), stride=(1, 1), padding=[(1, 1), 1]),
     "quantized": lambda: tw.dequantize(tw.repack(QUANTIZED)),
+    "DeviceArray": lambda: tw._core.download(tw.matmul(*RESIDENT), "y"),
+    "download": lambda: tw._core.download(A.T, "a"),
     "explain": lambda: tw.explain(tw.matmul, tw.Spec((2, 3), "f32"), B).blueprint,
     "kernel": lambda: IDLE(A, 1.5, out=np.zeros(1), blocks=0, device="sim:sm_80"),
 }

@@ -70,5 +70,6 @@ struct tw_gpu {
     tw_device device;
     const tw_driver *driver;
     tw_chip chip;
-    char release[32]; /* what tw_device_driver() says before the compiler's version */
+    bool is_accelerator; /* OpenCL's word for what is neither GPU nor CPU, such as an FPGA or its emulator */
+    char release[32];    /* what tw_device_driver() says before the compiler's version */
 };

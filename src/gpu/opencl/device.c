@@ -10,11 +10,10 @@ enum { MAX_PLATFORMS = 16, MAX_DEVICES = 64 };
 static tw_opencl_gpu devices[MAX_DEVICES];
 static int device_count;
 
-static tw_status read_chip(cl_device_id id, tw_chip *chip) {
+static tw_status read_chip(cl_device_id id, uint64_t type, tw_chip *chip) {
     unsigned units, megahertz;
     size_t threads, threads_along[16], argument_bytes;
-    uint64_t type, local_bytes, cache_bytes, f64_features;
-    TW_TRY(TW_CL_GET(clGetDeviceInfo, id, CL_DEVICE_TYPE, type));
+    uint64_t local_bytes, cache_bytes, f64_features;
     TW_TRY(TW_CL_GET(clGetDeviceInfo, id, CL_DEVICE_MAX_COMPUTE_UNITS, units));
     TW_TRY(TW_CL_GET(clGetDeviceInfo, id, CL_DEVICE_MAX_CLOCK_FREQUENCY, megahertz));
     TW_TRY(TW_CL_GET(clGetDeviceInfo, id, CL_DEVICE_MAX_WORK_GROUP_SIZE, threads));
@@ -42,7 +41,7 @@ static tw_status read_chip(cl_device_id id, tw_chip *chip) {
 
 static tw_status set_up(tw_opencl_gpu *self, cl_device_id id) {
     char model[256], platform[1024], version[256]; /* "OpenCL 1.2 ..." */
-    uint64_t f32_features;
+    uint64_t type, f32_features;
     unsigned is_little_endian;
     *self = (tw_opencl_gpu){.gpu = {.device.ops = &tw_opencl_ops, .driver = &tw_opencl_driver}, .id = id};
     TW_TRY(TW_CL_GET(clGetDeviceInfo, id, CL_DEVICE_NAME, model));
@@ -53,7 +52,9 @@ static tw_status set_up(tw_opencl_gpu *self, cl_device_id id) {
     if (!is_little_endian) return tw_fail(TW_ERR_NO_DEVICE, "%s is big-endian; kernels are not", model);
     TW_TRY(TW_CL_GET(clGetDeviceInfo, id, CL_DEVICE_PLATFORM, self->platform));
     TW_TRY(TW_CL_GET(clGetDeviceInfo, id, CL_DEVICE_SINGLE_FP_CONFIG, f32_features));
-    TW_TRY(read_chip(id, &self->gpu.chip));
+    TW_TRY(TW_CL_GET(clGetDeviceInfo, id, CL_DEVICE_TYPE, type));
+    self->gpu.is_accelerator = type & CL_DEVICE_TYPE_ACCELERATOR;
+    TW_TRY(read_chip(id, type, &self->gpu.chip));
     TW_TRY(TW_CL_GET(clGetPlatformInfo, self->platform, CL_PLATFORM_VERSION, platform));
     self->keeps_source = strcasestr(platform, "pocl") != NULL;
     /* Some compilers count their warnings on stderr. */
