@@ -116,7 +116,8 @@ typedef struct tw_device tw_device;
 
 /** Finds "cpu", "cuda:N", "vulkan:N", "opencl:N" (":0" may be left out), "sim:sm_80", "sim:sm_90",
  * "sim:generic", or "offline:sm_NN", which plans and compiles for a chip that need not be present and runs
- * nothing. A failure says what to install. */
+ * nothing. "best" is the first real GPU of CUDA, Vulkan or OpenCL, in that order, or else the CPU. A failure
+ * says what to install. */
 TW_API tw_status tw_device_find(const char *name, tw_device **device);
 /** Walks the real devices present, the CPU first; NULL past the last. */
 TW_API tw_device *tw_device_at(int index);

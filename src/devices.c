@@ -61,7 +61,7 @@ tw_status tw_device_find(const char *name, tw_device **device) {
     }
     return tw_fail(
         TW_ERR_NO_DEVICE,
-        "there is no device '%.100s'; names look like cpu, cuda:0, vulkan:0, opencl:0, sim:sm_90 and offline:sm_90",
+        "there is no device '%.100s'; names look like best, cpu, cuda:0, vulkan:0, opencl:0, sim:sm_90 and offline:sm_90",
         name);
 }
 
