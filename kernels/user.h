@@ -1,6 +1,7 @@
 /* What users' own kernels get, beside the dialect. The host defines TW_RANK_LIMIT, which no tensor's rank
  * passes. Types and ranks are constants where these structs are made, so tests of them fold away. */
 #pragma once
+#define TW_SYNCS_GLOBAL_MEMORY /* the library's own threads exchange only shared memory */
 #include "parameter.h"
 #include "shared/numbers.h"
 

@@ -33,6 +33,11 @@ def arch_of(device):
     return int(found[1]) if found else 0
 
 
+def plane_size_of(device):
+    found = re.search(r"subgroups of (\d+)", device.description)
+    return int(found[1]) if found else 32
+
+
 def routines_of(device):
     """The keys that force each routine, by name. The CPU's are its microkernels, of every instruction set."""
     if device == "cpu":

@@ -13,6 +13,7 @@ import pytest
 
 import tilewright as tw
 from harness import TYPES, skip_without_f64
+from routines import plane_size_of
 
 pytestmark = pytest.mark.only("driver", "sim:sm_90")
 
@@ -118,10 +119,10 @@ def test_scalars_of_every_16_bit_float_code(device):
     )
 
 
-@pytest.mark.only("cuda", "sim:sm_90")
+@pytest.mark.only("cuda", "vulkan", "sim:sm_90")
 def test_shuffle_keeps_a_value_of_any_type(device):
     body = """
-        const int i = thread_id(), other = 31 - i;
+        const int i = thread_id(), other = i ^ (PLANE_SIZE - 1);
         const f32 single = i + 0.25f;
         u32x2 pair;
         pair.x = i, pair.y = 2 * i;
@@ -135,8 +136,9 @@ def test_shuffle_keeps_a_value_of_any_type(device):
     """
     trade = tw.kernel(f"FN void trade(SHARED u8 *shared, tensor y) {{ {body} }}", "trade", threads=32)
     trade(out=np.zeros((7, 32)), blocks=0, device="offline:sm_90")
-    other = np.arange(32)[::-1]
-    expected = [other + 0.25, other + 1e-12, -other, -other, other * 2**40 + 1, 2 * other, 31 - other + 0.25]
+    own = np.arange(32)
+    other = own ^ (plane_size_of(device) - 1)
+    expected = [other + 0.25, other + 1e-12, -other, -other, other * 2**40 + 1, 2 * other, own + 0.25]
     np.testing.assert_array_equal(trade(out=np.zeros((7, 32)), blocks=1, device=device), expected)
 
 

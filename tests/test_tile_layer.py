@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from routines import arch_of
+from routines import arch_of, plane_size_of
 
 # y = (a @ b) @ c, by two warps. They halve the first product's columns, and the second's rows.
 CHAIN = """
@@ -68,8 +68,8 @@ def test_a_kernel_chains_two_products(device, rng, unit):
     a, b, c = (rng.integers(-4, 5, shape).astype(np.float32) for shape in [(64, 16), (16, 32), (32, 16)])
     y = np.zeros((64, 16), np.float32)
     source = (
-        f'#define PLANE_SIZE 32\n#define SUM f32\n#define SUM_TYPE F32\n#include "tile/{unit}.h"\n{CHAIN}'
+        f'#define SUM f32\n#define SUM_TYPE F32\n#include "tile/{unit}.h"\n{CHAIN}'
     )
-    chain = tw.kernel(source, "chain", threads=64, shared_bytes=24 << 10)
+    chain = tw.kernel(source, "chain", threads=2 * plane_size_of(device), shared_bytes=24 << 10)
     chain(a, b, c, out=y, blocks=1, device=device)
     np.testing.assert_array_equal(y, a @ b @ c)

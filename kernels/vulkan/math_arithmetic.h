@@ -9,19 +9,23 @@
 #define TW_BIAS_f32 127
 #define TW_BIAS_f64 1023
 
-/* fma() is the device's own, fused or not, since products' inner loops are made of it. */
+/* fma() is the device's own, fused or not, since products' inner loops are made of it. Mesa 22
+ * loses the sign when it rounds an f64 to 0, and does not round it to even. */
 #define TW_BASICS(T, U, f)                                                                                   \
     FN T fabs##f(T x) { return __abs(x); }                                                                   \
     FN T floor##f(T x) { return __floor(x); }                                                                \
-    FN T ceil##f(T x) { return __ceil(x); }                                                                  \
-    FN T trunc##f(T x) { return __trunc(x); }                                                                \
-    FN T rint##f(T x) { return __rint(x); }                                                                  \
     FN T fma##f(T x, T y, T z) { return __fma(x, y, z); }                                                    \
     FN T fmin##f(T x, T y) { return x < y || y != y ? x : y; }                                               \
     FN T fmax##f(T x, T y) { return x > y || y != y ? x : y; }                                               \
     FN T copysign##f(T x, T y) {                                                                             \
         const U magnitude = ~(U)0 >> 1;                                                                      \
         return bits_##T((T##_bits(x) & magnitude) | (T##_bits(y) & ~magnitude));                             \
+    }                                                                                                        \
+    FN T ceil##f(T x) { return copysign##f(__ceil(x), x); }                                                  \
+    FN T trunc##f(T x) { return copysign##f(__trunc(x), x); }                                                \
+    FN T rint##f(T x) {                                                                                      \
+        const T whole = (T)((U)1 << TW_FRACTION_##T);                                                        \
+        return sizeof(T) == 4 ? __rint(x) : __abs(x) < whole ? copysign##f(__abs(x) + whole - whole, x) : x; \
     }
 
 /* The leading half of x's digits. Halves multiply exactly; of 53 digits, they do so only if rounded. */

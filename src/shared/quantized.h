@@ -242,8 +242,7 @@ FN affine read_affine(quantized q, int row, int col) {
 }
 
 FN f32 apply_affine(tw_scheme s, affine map, f32 level) {
-    const f32 scaled = (level - map.zero) * map.scale;
-    return s.has_mins ? scaled + map.least : scaled;
+    return s.has_mins ? fmaf(level - map.zero, map.scale, map.least) : (level - map.zero) * map.scale;
 }
 
 /* `count` is 1, 2, 4 or 8 and divides `col`, so the run shares its scale. It may reach into the row's

@@ -16,8 +16,8 @@ static const builtin BUILTINS[] = {
     {"__block", "ic", IR_BLOCK},
     {"__blocks", "ic", IR_BLOCKS},
     {"__shared_memory", "pc", IR_NOTHING},
-    {"__sync_block", "v", IR_SYNC_BLOCK},
-    {"__sync_plane", "v", IR_SYNC_PLANE},
+    {"__sync_block", "vc", IR_SYNC_BLOCK}, /* whether it orders global memory too */
+    {"__sync_plane", "vc", IR_SYNC_PLANE},
     {"__shuffle", "TTi", IR_SHUFFLE},
     {"__atomic_add", "upu", IR_ATOMIC_ADD},
     {"__multiply_high", "uuu", IR_MULTIPLY_HIGH},

@@ -188,7 +188,7 @@ static ordering find_ordering(const program *ir) {
         if (depth == 0) start = i, has_barrier = false;
         depth += (each->op == IR_LOOP) - (each->op == IR_REPEAT);
         has_written |= (each->op == IR_STORE || each->op == IR_ATOMIC_ADD) && is_global(each);
-        has_barrier |= each->op == IR_SYNC_BLOCK || each->op == IR_SYNC_PLANE;
+        has_barrier |= (each->op == IR_SYNC_BLOCK || each->op == IR_SYNC_PLANE) && each->in[0].bits;
         if (has_written && has_barrier) found = (ordering){(int)tw_min(found.first, start), i};
     }
     return found;
@@ -343,8 +343,12 @@ void tw_print_code(printer *p) {
         case IR_ATOMIC_ADD: print_atomic(p, x, SpvOpAtomicIAdd); break;
         case IR_ATOMIC_AND: print_atomic(p, x, SpvOpAtomicAnd); break;
         case IR_ATOMIC_OR: print_atomic(p, x, SpvOpAtomicOr); break;
-        case IR_SYNC_BLOCK: print_barrier(p, SpvScopeWorkgroup, i >= global.first); break;
-        case IR_SYNC_PLANE: print_barrier(p, SpvScopeSubgroup, i >= global.first); break;
+        case IR_SYNC_BLOCK:
+            print_barrier(p, SpvScopeWorkgroup, source->in[0].bits && i >= global.first);
+            break;
+        case IR_SYNC_PLANE:
+            print_barrier(p, SpvScopeSubgroup, source->in[0].bits && i >= global.first);
+            break;
         case IR_IF:
         case IR_LOOP: open_construct(p, &at, x, i); break;
         case IR_ELSE:

@@ -54,8 +54,9 @@ static tw_status find_module(tw_kernel_call *call, const tw_module **module) {
     memcpy(stpcpy(entry, args->name), "_kernel", sizeof "_kernel");
 
     tw_text text = tw_format(
-        "#define THREADS %d\n#define SHARED_BYTES %d\n#define TW_RANK_LIMIT %d\n#include \"user.h\"\n",
-        args->threads, args->shared_bytes, (int)rank_limit);
+        "#define THREADS %d\n#define SHARED_BYTES %d\n#define PLANE_SIZE %d\n#define TW_RANK_LIMIT %d\n"
+        "#include \"user.h\"\n",
+        args->threads, args->shared_bytes, call->gpu->chip.plane_size, (int)rank_limit);
     for (int i = 0; i < args->constant_count; i++) print_constant(&call->constants[i], &text);
     print_line_mark(args->file, &text);
     tw_append(&text, args->source, strlen(args->source));
