@@ -28,6 +28,7 @@ FN int warp_col(void) { return (u32)thread_id() / PLANE_SIZE % WARPS_N * WARP_N;
 /* The steps by which an operand's loads are ahead of the product, and the least of them among the copies. */
 enum { A_LEAD = GREATER(A_STAGES - 1, 1), B_LEAD = GREATER(B_STAGES - 1, 1) };
 enum { COPY_LEAD = !A_IS_ASYNC ? B_LEAD : !B_IS_ASYNC ? A_LEAD : LESSER(A_LEAD, B_LEAD) };
+enum { HAS_LONE_STAGE = A_STAGES == 1 || B_STAGES == 1 };
 /* A copy cannot start into a lone stage until all have read it. */
 enum { A_FETCHES_LATE = A_IS_ASYNC && A_STAGES == 1, B_FETCHES_LATE = B_IS_ASYNC && B_STAGES == 1 };
 
@@ -41,10 +42,13 @@ FN void await_stage(void) {
 }
 
 /* Plain loads start at the end of the step before. Within a step, the compiler would put them off to save
- * registers. */
-FN void fetch_plain(const problem *p, supply a, supply b, SHARED u8 *arena, loader *of_a, loader *of_b) {
+ * registers. Those for a lone stage follow the barrier, or it would lift them above the stores, into other
+ * registers, and then wait for them to copy them back. */
+FN void end_step(const problem *p, supply a, supply b, SHARED u8 *arena, loader *of_a, loader *of_b) {
+    if (HAS_LONE_STAGE) await_stage();
     if (!A_IS_ASYNC) fetch(p, a, arena, of_a);
     if (!B_IS_ASYNC) fetch(p, b, arena, of_b);
+    if (!HAS_LONE_STAGE) await_stage();
 }
 
 FN void fill_rings(const problem *p, supply a, supply b, SHARED u8 *arena, loader *of_a, loader *of_b) {
@@ -58,18 +62,16 @@ FN void fill_rings(const problem *p, supply a, supply b, SHARED u8 *arena, loade
         if (ahead > 1) commit_copies();
 #endif
     }
-    fetch_plain(p, a, b, arena, of_a, of_b);
-    await_stage();
+    end_step(p, a, b, arena, of_a, of_b);
 }
 
 FN void advance_rings(const problem *p, supply a, supply b, SHARED u8 *arena, loader *of_a, loader *of_b) {
-    if (A_STAGES == 1 || B_STAGES == 1) sync_block();
+    if (HAS_LONE_STAGE) sync_block();
     if (A_FETCHES_LATE) fetch(p, a, arena, of_a);
     if (B_FETCHES_LATE) fetch(p, b, arena, of_b);
     deposit(a, arena, of_a);
     deposit(b, arena, of_b);
-    fetch_plain(p, a, b, arena, of_a, of_b);
-    await_stage();
+    end_step(p, a, b, arena, of_a, of_b);
 }
 
 typedef struct fragments {

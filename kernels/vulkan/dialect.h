@@ -76,7 +76,7 @@ FN f32 bits_f32(u32 bits) { return __bits_f32(bits); }
 #define HAS_F16_READS 1
 #define HAS_F16_WRITES 1
 FN f32 bits_f16(u16 bits) { return __bits_f16(bits); }
-FN u32 f16_bits(f32 x) { return __f16_bits(x); }
+FN u32 f16_pair_bits(f32 low, f32 high) { return __f16_pair_bits(low, high); }
 #endif
 #if HAS_F64
 typedef double f64;

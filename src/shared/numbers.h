@@ -186,7 +186,7 @@ FN u64 encode_f32(int type, f32 x) {
         return tw_native_clamp(tw_native_to_i32(x), (i32)least_integer(type), (i32)greatest_integer(type)) &
                code_mask(type);
 #elif defined(HAS_F16_WRITES)
-    if (type == F16) return f16_bits(x);
+    if (type == F16) return f16_pair_bits(x, 0);
 #endif
 #if HAS_F64
     if (type == F64) return f64_bits(x);
@@ -203,6 +203,8 @@ FN u32 encode_pair(int type, f32 low, f32 high) {
 #if HAS_NATIVE_MATH
     if (HAS_NATIVE_PAIRS)
         return type == F16 ? tw_native_to_f16_pair(high, low) : tw_native_to_bf16_pair(high, low);
+#elif defined(HAS_F16_WRITES)
+    if (type == F16) return f16_pair_bits(low, high);
 #endif
     return (u32)encode_f32(type, low) | (u32)encode_f32(type, high) << 16;
 }

@@ -25,7 +25,7 @@ static const builtin BUILTINS[] = {
     {"__bits_f32", "fu", IR_BITCAST},
     {"__f64_bits", "Ud", IR_BITCAST},
     {"__bits_f64", "dU", IR_BITCAST},
-    {"__f16_bits", "uf", IR_TO_F16},
+    {"__f16_pair_bits", "uff", IR_TO_F16},
     {"__bits_f16", "fu", IR_FROM_F16},
     {"__floor", "FF", IR_FLOOR},
     {"__ceil", "FF", IR_CEIL},

@@ -85,12 +85,18 @@ static void print_conversion(printer *p, printed x) {
           x.type, x.result, x.in[0]);
 }
 
-static void print_f16(printer *p, printed x) {
-    const spv_id half = tw_float_id(p, 16), bits = tw_unit_id(p, 2);
-    const bool widens = x.source->op == IR_FROM_F16;
-    const spv_id narrow = VALUE(widens ? SpvOpUConvert : SpvOpFConvert, widens ? bits : half, 0, x.in[0]);
-    const spv_id other = VALUE(SpvOpBitcast, widens ? half : bits, 0, narrow);
-    VALUE(widens ? SpvOpFConvert : SpvOpUConvert, x.type, x.result, other);
+static void print_from_f16(printer *p, printed x) {
+    const spv_id bits = VALUE(SpvOpUConvert, tw_unit_id(p, 2), 0, x.in[0]);
+    const spv_id half = VALUE(SpvOpBitcast, tw_float_id(p, 16), 0, bits);
+    VALUE(SpvOpFConvert, x.type, x.result, half);
+}
+
+static void print_to_f16(printer *p, printed x) {
+    const spv_id of_singles = TW_DECLARED(&p->out, SpvOpTypeVector, tw_float_id(p, 32), 2);
+    const spv_id of_halves = TW_DECLARED(&p->out, SpvOpTypeVector, tw_float_id(p, 16), 2);
+    const spv_id singles = VALUE(SpvOpCompositeConstruct, of_singles, 0, x.in[0], x.in[1]);
+    const spv_id halves = VALUE(SpvOpFConvert, of_halves, 0, singles);
+    VALUE(SpvOpBitcast, x.type, x.result, halves);
 }
 
 static void print_multiply_high(printer *p, printed x) {
@@ -320,8 +326,8 @@ void tw_print_code(printer *p) {
         switch (source->op) {
         case IR_CONVERT:
         case IR_CONVERT_UNSIGNED: print_conversion(p, x); break;
-        case IR_FROM_F16:
-        case IR_TO_F16: print_f16(p, x); break;
+        case IR_FROM_F16: print_from_f16(p, x); break;
+        case IR_TO_F16: print_to_f16(p, x); break;
         case IR_MULTIPLY_HIGH: print_multiply_high(p, x); break;
         case IR_MULTIPLY_MATRICES: print_matrix_product(p, x); break;
         case IR_EXTRACT:
