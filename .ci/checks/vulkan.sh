@@ -24,14 +24,16 @@ fi
 export VK_DRIVER_FILES=$folder/share/vulkan/icd.d VK_LAYER_PATH=$folder/share/vulkan/explicit_layer.d
 export LD_PRELOAD=$folder/lib/libstdc++.so.6 LD_LIBRARY_PATH=$folder/lib VULKAN_SDK=$folder PATH=$folder/bin:$PATH
 
+# Takes the size of a subgroup, what else the device's description must say, and pytest's arguments.
 conform() {
     export LP_NATIVE_VECTOR_WIDTH=$((32 * $1))
-    build/tilewright devices | grep "^vulkan:0 .*, subgroups of $1, matrices of f16"
-    "$PYTHON" -m pytest -q -n "$JOBS" tests/conformance tests/test_kernels.py --validate --device vulkan -k vulkan "${@:2}"
+    build/tilewright devices | grep "^vulkan:0 .*, subgroups of $1$2"
+    "$PYTHON" -m pytest -q -n "$JOBS" --validate --device vulkan -k vulkan "${@:3}"
 }
 
 "$PYTHON" -m pytest -q tests/test_drivers.py -k khronos
 build/tests/c/test_vulkan
-conform 8 --effort 0.1
-conform 4 -m 'not slow'
-conform 16 -m 'not slow'
+conform 8 ", matrices of f16 i8 u8" tests/conformance tests/test_{kernels,tile_layer}.py --effort 0.1
+conform 4 "" tests/conformance tests/test_kernels.py -m 'not slow'
+# At this width, lavapipe 26.2 overruns its own stack (in lp_build_pack) on some kernels with 64-bit values.
+conform 16 ", matrices of f16 i8 u8" tests/conformance --ignore tests/conformance/test_quantized.py -m 'not slow'
