@@ -28,6 +28,7 @@
     X(VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT, 2)                                                                \
     X(VK_MEMORY_PROPERTY_HOST_COHERENT_BIT, 4)                                                               \
     X(VK_MEMORY_PROPERTY_HOST_CACHED_BIT, 8)                                                                 \
+    X(VK_QUEUE_GRAPHICS_BIT, 1)                                                                              \
     X(VK_QUEUE_COMPUTE_BIT, 2)                                                                               \
     X(VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, 0x800)                                                           \
     X(VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, 0x2000)                                                          \

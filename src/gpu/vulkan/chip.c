@@ -265,10 +265,14 @@ tw_status tw_vulkan_choose_family(tw_vulkan_gpu *self, uint32_t first, uint32_t 
     VkQueueFamilyProperties families[MOST_FAMILIES];
     uint32_t count = MOST_FAMILIES;
     self->api.vkGetPhysicalDeviceQueueFamilyProperties(self->physical, &count, families);
-    for (uint32_t i = first; i <= last && i < count; i++) {
-        if (!(families[i].queueFlags & VK_QUEUE_COMPUTE_BIT)) continue;
-        self->queue_family = i, self->timestamp_bits = families[i].timestampValidBits;
-        return TW_OK;
+    /* A family that cannot draw comes first: on one that can, NVIDIA gives blocks less shared memory. */
+    for (int may_draw = 0; may_draw <= 1; may_draw++) {
+        for (uint32_t i = first; i <= last && i < count; i++) {
+            const VkFlags flags = families[i].queueFlags;
+            if (!(flags & VK_QUEUE_COMPUTE_BIT) || (flags & VK_QUEUE_GRAPHICS_BIT && !may_draw)) continue;
+            self->queue_family = i, self->timestamp_bits = families[i].timestampValidBits;
+            return TW_OK;
+        }
     }
     if (!self->is_adopted)
         return tw_fail(TW_ERR_NO_DEVICE, "%s has no queue that computes", self->gpu.device.description);

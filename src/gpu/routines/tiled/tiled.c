@@ -284,7 +284,11 @@ static bool infer_stages(tw_search *search, int slot) {
     const int swizzle =
         TW_INFER(search, of[slot].swizzle, swizzles && layout != TW_STRIDED ? tw_min(line, 128) : 0);
     const int step_bytes = (made->m + made->n) * made->k * size;
-    const int deepest = supply->loader == TW_PLAIN_LOADS ? 2 : made->k * size >= 128 ? 3 : 4;
+    /* A second stage of cooperative matrices costs more in resident blocks than its barrier saves. */
+    const int deepest = made->tile == TW_MATRIX            ? 1
+                        : supply->loader == TW_PLAIN_LOADS ? 2
+                        : made->k * size >= 128            ? 3
+                                                           : 4;
     TW_INFER(search, of[slot].stages,
              tw_max(1, tw_min(deepest, search->chip->shared_per_block * 7 / 8 / step_bytes)));
     TW_REQUIRE(search, swizzle == 0 || (swizzle >= 32 && tw_is_power_of_two(swizzle)),
