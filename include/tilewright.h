@@ -383,6 +383,62 @@ typedef enum tw_cache_contents {
 /** Removes the library's own files from the cache folder. Plans that are held stay valid. */
 TW_API tw_status tw_cache_clear(tw_cache_contents contents);
 
+/* ---- Rows: norms, softmax, copies, gathers and the largest elements (docs/rows.md) ---- */
+
+/** Each of the four functions below takes the fields that it names, and refuses the others. */
+typedef struct tw_rows_args {
+    const char *expression, *expression2; /**< of `out` and `out2`; the second sees the first's names */
+    const tw_input *inputs;
+    int input_count;
+    int k;
+    const int *axis; /**< along which rows lie, from the end if negative; by default the last */
+    const tw_tensor *x, *table, *indices;
+    const tw_tensor *out, *out2;
+
+    /** As in tw_args. */
+    tw_device *device;
+    void *stream;
+    bool host_memory;
+    const char *blueprint;
+    void *scratch;
+    size_t scratch_size;
+    void *(*get_scratch)(void *context, size_t size);
+    void *scratch_context;
+} tw_rows_args;
+
+/** out = expression(inputs), and perhaps out2 = expression2(inputs). The inputs broadcast, to each other and
+ * to the outputs, and one may be an output. Reductions run along `axis`. A result that no longer varies along
+ * it goes to an output that lacks that axis, or has it with extent 1.
+ *
+ *     tw_evaluate(&(tw_rows_args){"x * rsqrt(mean(x * x) + 1e-5)", .inputs = &x, .input_count = 1, .out =
+ * &y});
+ *
+ * These functions are queued and captured as tw_matmul() is. */
+TW_API tw_status tw_evaluate(const tw_rows_args *args, tw_sizes sizes);
+/** out = table[indices], where `table` may be quantized. An index of -1 gives zeros. Any other outside the
+ * table is refused on the CPU, and on a GPU gives NaN, or 0 in a type that has none. */
+TW_API tw_status tw_take(const tw_rows_args *args, tw_sizes sizes);
+/** table[indices] = x. Of equal indices the last wins, and -1 writes nothing. Any other outside the table is
+ * refused on the CPU, and on a GPU writes nothing. */
+TW_API tw_status tw_put(const tw_rows_args *args, tw_sizes sizes);
+/** The `k` largest of `x` along `axis` go to `out`, largest first, and their indices to `out2`. Of equal
+ * values the first comes first, and a NaN is the largest. k is at most 64. */
+TW_API tw_status tw_top_k(const tw_rows_args *args, tw_sizes sizes);
+
+typedef enum tw_rows_function { TW_EVALUATE, TW_TAKE, TW_PUT, TW_TOP_K } tw_rows_function;
+
+/** Writes the usual type of `out` (`output` is 0) or `out2` (1), and the rank and shape that the rest of
+ * `args` give it. */
+TW_API tw_status tw_rows_result(tw_rows_function function, const tw_rows_args *args, int output,
+                                tw_type *type, int *rank, int64_t shape[TW_MAX_RANK], tw_sizes sizes);
+/** As tw_plan_create(), tw_plan_run() and tw_tune(). */
+TW_API tw_status tw_rows_plan_create(tw_rows_function function, const tw_rows_args *args, tw_plan **plan,
+                                     tw_sizes sizes);
+TW_API tw_status tw_rows_plan_run(tw_rows_function function, const tw_plan *plan, const tw_rows_args *args,
+                                  tw_sizes sizes);
+TW_API tw_status tw_rows_tune(tw_rows_function function, const tw_rows_args *args, const tw_tuning *tuning,
+                              tw_sizes sizes);
+
 /* ---- The CPU (docs/cpu.md) ---- */
 
 /** Must call task(context, i) once for each i < count, on any threads, and return when all have returned. */
@@ -487,14 +543,15 @@ TW_API tw_status tw_write_header(const tw_tensor *tensor, void *header, tw_sizes
 
 static inline tw_sizes tw_header_sizes(void) {
     /* How many sizes follow, then each struct that can grow. Entries are only ever appended. */
-    static const uint32_t sizes[] = {7,
+    static const uint32_t sizes[] = {8,
                                      sizeof(tw_tensor),
                                      sizeof(tw_input),
                                      sizeof(tw_convolution),
                                      sizeof(tw_args),
                                      sizeof(tw_kernel_args),
                                      sizeof(tw_tuning),
-                                     sizeof(tw_quantize_args)};
+                                     sizeof(tw_quantize_args),
+                                     sizeof(tw_rows_args)};
     return sizes;
 }
 
@@ -505,6 +562,14 @@ static inline tw_sizes tw_header_sizes(void) {
 #define tw_plan_run(...) tw_plan_run(__VA_ARGS__, tw_header_sizes())
 #define tw_tune(...) tw_tune(__VA_ARGS__, tw_header_sizes())
 #define tw_kernel(...) tw_kernel(__VA_ARGS__, tw_header_sizes())
+#define tw_evaluate(...) tw_evaluate(__VA_ARGS__, tw_header_sizes())
+#define tw_take(...) tw_take(__VA_ARGS__, tw_header_sizes())
+#define tw_put(...) tw_put(__VA_ARGS__, tw_header_sizes())
+#define tw_top_k(...) tw_top_k(__VA_ARGS__, tw_header_sizes())
+#define tw_rows_result(...) tw_rows_result(__VA_ARGS__, tw_header_sizes())
+#define tw_rows_plan_create(...) tw_rows_plan_create(__VA_ARGS__, tw_header_sizes())
+#define tw_rows_plan_run(...) tw_rows_plan_run(__VA_ARGS__, tw_header_sizes())
+#define tw_rows_tune(...) tw_rows_tune(__VA_ARGS__, tw_header_sizes())
 #define tw_pack_weights(...) tw_pack_weights(__VA_ARGS__, tw_header_sizes())
 #define tw_quantized_size(...) tw_quantized_size(__VA_ARGS__, tw_header_sizes())
 #define tw_quantize(...) tw_quantize(__VA_ARGS__, tw_header_sizes())

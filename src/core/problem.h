@@ -2,10 +2,22 @@
  *
  *     out[b, m, n] = epilogue(sum over k of A(b, m, k) * B(b, k, n))
  *
+ * The other kinds work on m rows of n elements, where m has all its axes, there is one batch, and k is 0.
  * A problem holds no address and no scalar's value, so that it can be prepared once. Bindings hold those. */
 #pragma once
 #include "core/base.h"
 #include "shared/scheme.h"
+
+typedef enum tw_kind {
+    TW_PRODUCT,
+    /* Each output is its expression of the inputs, with reductions along n, which may be 0. There is no A or
+     * B, and `sum_type` is the type of the floats. An output that does not vary along n has no stride along
+     * it. */
+    TW_EVALUATION,
+    TW_TAKING,    /* out[m, n] = A[m, n], where A is indexed by B[m] */
+    TW_PUTTING,   /* the same, where `out` is the one that is indexed */
+    TW_SELECTION, /* the largest of A[m, :] and their indices, in out and out2 */
+} tw_kind;
 
 /* Each of b, m and k is a number in a mixed radix whose digits are axes, the fastest first. A matrix product
  * uses axis 0 of m and k alone. A convolution gives one of the two the axes (1, x, y, z, image) of its
@@ -25,7 +37,9 @@ enum { TW_MAX_ALIGNMENT = 16 };
 typedef struct tw_view {
     tw_type type;
     uint16_t alignment; /* of the address, in bytes: a power of two, at most TW_MAX_ALIGNMENT */
-    uint16_t is_scalar; /* then there is no memory, and the binding has the value */
+    bool is_scalar;     /* then there is no memory, and the binding has the value */
+    bool is_coordinate; /* nor is there then: an element is its own offset, plus that of the binding's address
+                         */
     int64_t batch[TW_BATCH_AXES], row[TW_AXES], col[TW_AXES];
     /* A or B of a matrix product is quantized if this has an order. Its type is then TW_U8, so that batch
      * strides count bytes. row[0] and col[0] only tell its sides apart: the packed one has stride 1. */
@@ -59,7 +73,8 @@ typedef struct tw_expr {
 } tw_expr;
 
 typedef struct tw_problem {
-    int64_t batches, m, n, k; /* only k may be 0 */
+    tw_kind kind;
+    int64_t batches, m, n, k; /* of a product, only k may be 0 */
     int64_t batch_axes[TW_BATCH_AXES], m_axes[TW_AXES], k_axes[TW_AXES];
     tw_window window[TW_WINDOW_AXES]; /* zero unless `windowed`; an unused one has size 1 */
     tw_expr exprs[TW_FIRST_INPUT];    /* by slot: the prologues of A and B, the epilogues of the outputs */

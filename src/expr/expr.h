@@ -20,9 +20,21 @@ typedef struct tw_scope {
 /* Appends the nodes of `text` to a problem whose sum_type is set. `self` alone gives an empty expression. */
 tw_status tw_expr_parse(const char *text, const tw_scope *scope, tw_problem *problem, tw_expr *expr);
 
-/* Whether `name` could not be an input's: it is no identifier, or is `acc`, `row` or `col`. An input hides
- * every other name, so that the language can gain functions and constants without breaking a program. */
-bool tw_expr_is_reserved(const char *name);
+/* Parses the one or two expressions of an evaluation, whose scopes have no `self`, into `exprs` of TW_OUT and
+ * TW_OUT2. They share their nodes, so each runs from node 0 to its result, and may hold nodes that it does
+ * not use. Every node is used by one of them. With `is_empty`, the rows have no element to be the largest. */
+tw_status tw_expr_parse_rows(int count, const char *const *texts, const tw_scope *scopes, bool is_empty,
+                             tw_problem *problem);
+
+/* Prints a C statement `const <type> v<index> = ...;` for each node that the `roots` need, in order. Names
+ * are as for tw_expr_print(). A reduction is not computed, but read from `u64 reduced[]`, by its number, as a
+ * code. */
+void tw_expr_print_nodes(const tw_problem *problem, const int *roots, int count, bool approximate,
+                         tw_text *text);
+
+/* Inputs' names must be distinct identifiers, other than `acc`, `row` and `col`. An input hides every other
+ * name, so that the language can gain functions and constants without breaking a program. */
+tw_status tw_check_input_names(const char *const *names, int count);
 
 /* TW_F32, TW_F64, TW_I32 or TW_I64: the type of the result. That of an empty expression is `sum_type`. */
 tw_type tw_expr_type(const tw_problem *problem, tw_expr expr);

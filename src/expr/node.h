@@ -31,6 +31,13 @@ typedef enum tw_op {
     TW_OP_GELU,
     TW_OP_GELU_TANH,
     TW_OP_SILU,
+    /* Reductions along a row, in an evaluation alone. `value` numbers them from 0. */
+    TW_OP_SUM,
+    TW_OP_MEAN, /* floats only */
+    TW_OP_AMAX,
+    TW_OP_AMIN,
+    TW_OP_ARGMAX, /* these two take a TW_I64 or a float, and give a TW_I64 */
+    TW_OP_ARGMIN,
     /* Two arguments. */
     TW_OP_UNWRAP, /* an integer made a float, unless its estimate, the second, shows that it has wrapped */
     TW_OP_DIVIDE,
@@ -51,7 +58,10 @@ typedef enum tw_op {
 static inline int tw_op_arity(tw_op op) {
     return op < TW_OP_CONVERT ? 0 : op < TW_OP_UNWRAP ? 1 : op < TW_OP_WHERE ? 2 : 3;
 }
-static inline bool tw_op_needs_floats(tw_op op) { return op >= TW_OP_ROUND && op <= TW_OP_DIVIDE; }
+static inline bool tw_op_reduces(tw_op op) { return op >= TW_OP_SUM && op <= TW_OP_ARGMIN; }
+static inline bool tw_op_needs_floats(tw_op op) {
+    return op >= TW_OP_ROUND && op <= TW_OP_DIVIDE && (!tw_op_reduces(op) || op == TW_OP_MEAN);
+}
 static inline bool tw_op_compares(tw_op op) { return op >= TW_OP_LESS && op <= TW_OP_NOT_EQUAL; }
 
 typedef struct tw_bounds {

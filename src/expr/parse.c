@@ -368,8 +368,21 @@ tw_status tw_expr_parse(const char *text, const tw_scope *scope, tw_problem *pro
     return TW_OK;
 }
 
-bool tw_expr_is_reserved(const char *name) {
+static bool is_reserved(const char *name) {
     const int length = word_length(name);
     return !is_letter(*name) || name[length] != 0 || tw_is_word(name, length, "acc") ||
            tw_is_word(name, length, "row") || tw_is_word(name, length, "col");
+}
+
+tw_status tw_check_input_names(const char *const *names, int count) {
+    for (int i = 0; i < count; i++) {
+        if (is_reserved(names[i]))
+            return tw_fail(TW_ERR_EXPRESSION,
+                           "an input is named '%s'; a name must be an identifier, and not acc, row or col",
+                           names[i]);
+        for (int j = 0; j < i; j++)
+            if (strcmp(names[i], names[j]) == 0)
+                return tw_fail(TW_ERR_EXPRESSION, "two inputs are named '%s'", names[i]);
+    }
+    return TW_OK;
 }

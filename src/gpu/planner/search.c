@@ -25,6 +25,7 @@ static double copy_budget(const tw_job *job) {
 
 static void make_forms(tw_search *search, const tw_problem *problem, forms *made) {
     tw_make_job(problem, &made->plain);
+    if (problem->kind != TW_PRODUCT) return;
     made->folded_bytes = 0;
     made->copy_budget = copy_budget(&made->plain);
     made->other = made->plain;
@@ -57,10 +58,8 @@ static bool is_over_budget(const tw_search *search, const forms *jobs) {
     return bytes > jobs->copy_budget;
 }
 
-static bool decide(tw_search *search, const forms *jobs) {
-    /* From the last to `tiled`, which is mostly the slowest, and can then be given up early. */
-    const int routine =
-        TW_INFER(search, routine, TW_ROUTINES - 1 - tw_next_index(&search->odometer, TW_ROUTINES));
+static bool decide_product(tw_search *search, const forms *jobs) {
+    const int routine = search->made.routine;
 
     const int swap = TW_CHOOSE_BELOW(search, swap, 1 + jobs->can_swap);
     TW_REQUIRE(search, !swap || jobs->can_swap, "swap=1 needs a problem whose rows are evenly spaced");
@@ -81,6 +80,27 @@ static bool decide(tw_search *search, const forms *jobs) {
                "fold=1 and a.repack=1 copy at most %d pixels", LONGEST_SIDE);
     TW_REQUIRE(search, !has_gaps || search->forced.out_repack == 1 || !is_over_budget(search, jobs),
                "its phases may need less scratch apart");
+    search->seconds += tw_detour_seconds(search);
+    return true;
+}
+
+/* From the last of a kind. That ends with `tiled`, which is mostly the slowest, and can then be given up
+ * early. */
+static int next_routine(tw_search *search, tw_kind kind) {
+    int serving[TW_ROUTINES], count = 0;
+    for (int routine = TW_ROUTINES - 1; routine >= 0; routine--)
+        if (tw_routines[routine]->kind == kind) serving[count++] = routine;
+    return serving[tw_next_index(&search->odometer, count)];
+}
+
+static bool decide(tw_search *search, const forms *jobs) {
+    const tw_kind kind = jobs->plain.problem->kind;
+    const int routine = TW_INFER(search, routine, next_routine(search, kind));
+    TW_REQUIRE(search, tw_routines[routine]->kind == kind, "the %s routine is for another operation",
+               tw_routine_name(routine));
+    search->job = &jobs->plain;
+    if (!(kind == TW_PRODUCT ? decide_product(search, jobs) : tw_routines[routine]->decide(search)))
+        return false;
     const char *ignored = tw_ignored_key(&search->forced, &search->made);
     TW_REQUIRE(search, !ignored, "the %s routine cannot take that value of %s", tw_routine_name(routine),
                ignored);
@@ -97,6 +117,7 @@ static bool expands_weights(const tw_search *search) {
 /* Each kind of tile rounds its sums in its own way, and the direct routine has an order of its own. So
  * batch_invariant takes the best kind that serves, which does not depend on m, and only then the time. */
 static double rank_of(const tw_search *search, const forms *jobs, double seconds) {
+    if (search->job->problem->kind != TW_PRODUCT) return log(seconds);
     const int kind = search->made.routine == TW_DIRECT ? -1 : TW_UNIT_KINDS - 1 - search->made.tile;
     const double tier =
         search->job->problem->batch_invariant && tw_is_float(search->job->sum_type) ? kind : 0;
@@ -112,14 +133,14 @@ static tw_status check_limits(const tw_chip *chip, const tw_problem *problem) {
                               w->k_step * (problem->k_axes[i + 1] - 1);
         longest = tw_max(longest, tw_max(w->size, reach));
     }
-    if (longest > LONGEST_SIDE)
+    if (longest > LONGEST_SIDE && problem->kind == TW_PRODUCT)
         return tw_fail(TW_ERR_SHAPE, "the product has a side of %lld; on a GPU the limit is %d",
                        (long long)longest, LONGEST_SIDE);
     bool has_f64 = problem->sum_type == TW_F64 || problem->views[TW_OUT].type == TW_F64 ||
                    problem->views[TW_OUT2].type == TW_F64;
     for (int i = 0; i < problem->node_count; i++) has_f64 |= problem->nodes[i].type == TW_F64;
     if (has_f64 && !chip->has_f64)
-        return tw_fail(TW_ERR_UNSUPPORTED, "the product needs f64, which this device lacks");
+        return tw_fail(TW_ERR_UNSUPPORTED, "the call needs f64, which this device lacks");
     return TW_OK;
 }
 
@@ -137,7 +158,7 @@ tw_status tw_find_candidates(const tw_chip *chip, const tw_problem *problem, con
         search.made = blank;
         search.is_spare = false;
         if (!decide(&search, &jobs)) continue;
-        const double seconds = search.seconds + tw_detour_seconds(&search);
+        const double seconds = search.seconds;
         tw_offer(&shortlist, &(tw_candidate){rank_of(&search, &jobs, seconds), search.made, seconds});
         if (shortlist.count == most) search.bound = exp(best[most - 1].rank);
     } while (tw_advance(&search.odometer));

@@ -9,6 +9,7 @@ typedef struct tw_routine {
     bool (*decide)(tw_search *search);
     /* Lists the passes of the blueprint that won, starting from none. It may change `job`. */
     void (*configure)(const tw_chip *chip, tw_job *job, const tw_blueprint *blueprint, tw_passes *passes);
+    tw_kind kind; /* of the problems that it serves */
 } tw_routine;
 
 /* Lists the copies that a blueprint wants before its product, a place for the product, and the sum that ends

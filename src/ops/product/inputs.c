@@ -60,18 +60,6 @@ static bool is_among(const char *name, const char *const *names, int count) {
     return false;
 }
 
-static tw_status check_names(const char *const *names, int count) {
-    for (int i = 0; i < count; i++) {
-        if (tw_expr_is_reserved(names[i]))
-            return tw_fail(TW_ERR_EXPRESSION,
-                           "an input is named '%s'; a name must be an identifier, and not acc, row or col",
-                           names[i]);
-        if (is_among(names[i], names, i))
-            return tw_fail(TW_ERR_EXPRESSION, "two inputs are named '%s'", names[i]);
-    }
-    return TW_OK;
-}
-
 static const char *default_epilogue(const char *const *names, int count) {
     static const char *const sums[2][2] = {{"acc", "acc + c"}, {"acc + bias", "acc + bias + c"}};
     return sums[is_among("bias", names, count)][is_among("c", names, count)];
@@ -132,7 +120,7 @@ tw_status tw_parse_expressions(tw_lowering *lowering) {
     const int count = call->count - TW_FIRST_INPUT;
     const char *names[TW_MAX_INPUTS] = {0};
     for (int i = 0; i < count; i++) names[i] = call->values[TW_FIRST_INPUT + i].name;
-    TW_TRY(check_names(names, count));
+    TW_TRY(tw_check_input_names(names, count));
     TW_TRY(parse_all(lowering, names, count));
     TW_TRY(check_all_used(lowering));
     return tw_widen_sums(lowering) ? parse_all(lowering, names, count) : TW_OK;
