@@ -10,6 +10,10 @@ static const tw_cpu_routine *const ROUTINES[] = {&tw_int8_routine,    &tw_exact_
                                                  &tw_spread_routine,  &tw_packed_routine};
 /* A strided data gradient that these leave comes again, as a problem for each phase. */
 static const tw_cpu_routine *const ROUTINES_FOR_GAPS[] = {&tw_depthwise_routine, &tw_spread_routine};
+/* Each other kind of problem has one routine. */
+static const tw_cpu_routine *const ROUTINE_OF_KIND[TW_SELECTION + 1] = {
+    [TW_EVALUATION] = NULL,
+};
 
 enum { MOST_CANDIDATES = 24, SERIAL_PRODUCTS = 1 << 16 };
 
@@ -65,6 +69,8 @@ tw_status tw_cpu_choose(const tw_cpu_step *step, const char *keys, int threads, 
 }
 
 static const tw_cpu_routine *claimant_of(tw_cpu_step *step) {
+    const tw_cpu_routine *own = ROUTINE_OF_KIND[step->problem.kind];
+    if (own) return own->claim(step) ? own : NULL;
     const bool has_gaps = tw_has_gaps(&step->problem);
     const tw_cpu_routine *const *table = has_gaps ? ROUTINES_FOR_GAPS : ROUTINES;
     for (size_t row = 0; row < (has_gaps ? TW_COUNT(ROUTINES_FOR_GAPS) : TW_COUNT(ROUTINES)); row++)
