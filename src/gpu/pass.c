@@ -32,15 +32,13 @@ static int take_view(tw_pass *pass, const tw_job *job, int slot, int out_vector)
     if (job->views[slot].type == TW_NONE) return 0;
     pass->slots = (int)tw_max(pass->slots, slot + 1);
     pass->locations[slot] = job->locations[slot];
-    if (job->views[slot].is_scalar) {
-        pass->scalars |= 1ull << slot;
-        return IS_SCALAR;
-    }
-    pass->buffers |= 1ull << slot;
+    if (job->views[slot].is_scalar) return IS_SCALAR;
+    pass->buffers |= (uint64_t)!job->views[slot].is_coordinate << slot;
     view *taken = &pass->geometry.views[slot];
     memcpy(taken->batch, job->views[slot].batch, sizeof taken->batch);
     if (job->views[slot].scheme.order) return job->views[slot].col[0] == 1 ? PACKED_COLS : PACKED_ROWS;
     int form = take_side(job, slot, TW_COLS, taken->col) | take_side(job, slot, TW_ROWS, taken->row) >> 1;
+    if (job->views[slot].is_coordinate) return form | IS_COORDINATE;
     const int run = tw_widest_vector(job, slot, TW_COLS);
     if (slot >= TW_FIRST_INPUT && run > 1 && job->n % out_vector == 0 &&
         (run >= out_vector || run * tw_type_size(job->views[slot].type) == 16))
@@ -69,13 +67,13 @@ static int axes_in_use(const tw_job *job, const int64_t extents[TW_AXES], bool i
     return used ? used : 1;
 }
 
-static bool may_approximate(const tw_job *job, int slot) {
+bool tw_may_approximate(const tw_job *job, int slot) {
     return tw_is_float(job->views[slot].type) && tw_type_size(job->views[slot].type) <= 2;
 }
 
 static tw_text expression_code(const tw_job *job, int slot) {
     tw_text code = {0};
-    tw_expr_print(job->problem, job->exprs[slot], may_approximate(job, slot), &code);
+    tw_expr_print(job->problem, job->exprs[slot], tw_may_approximate(job, slot), &code);
     return code;
 }
 
@@ -88,7 +86,7 @@ static tw_text expression_type(const tw_job *job, int slot) {
  * more than twice as long over twice that code, so a long expression is called, and not inlined. */
 static tw_text expression_function(const tw_job *job, int slot) {
     enum { MOST_INLINED_INSTRUCTIONS = 150 };
-    const int cost = tw_expr_cost(job->problem, job->exprs[slot], may_approximate(job, slot));
+    const int cost = tw_expr_cost(job->problem, job->exprs[slot], tw_may_approximate(job, slot));
     return tw_format("%s", cost > MOST_INLINED_INSTRUCTIONS ? "CALLED_FN" : "FN");
 }
 
@@ -106,7 +104,7 @@ void tw_open_pass(tw_pass *pass, const char *kernel, const tw_job *job, int out_
     take_axes(&pass->geometry, job);
     const tw_view *views = job->views;
     const uint64_t input_slots = tw_input_slots(job);
-    int forms[TW_MAX_SLOTS];
+    int *forms = pass->forms;
     tw_text inputs = tw_format("%s", ""), buffers = tw_format("%s", "");
     for (int slot = 0; slot < TW_MAX_SLOTS; slot++) {
         const bool is_input = input_slots >> slot & 1;
@@ -195,7 +193,8 @@ tw_status tw_launch_pass(tw_gpu *gpu, const tw_pass *pass, const tw_binding *bin
     tw_address addresses[TW_MAX_SLOTS];
     for (int slot = 0; slot < pass->slots; slot++) {
         const tw_location at = pass->locations[slot];
-        if (pass->scalars >> slot & 1) shape.views[slot].start = (int64_t)bindings[at.binding].bits;
+        if (pass->forms[slot] & IS_SCALAR) shape.views[slot].start = (int64_t)bindings[at.binding].bits;
+        if (pass->forms[slot] & IS_COORDINATE) shape.views[slot].start = bindings[at.binding].address.offset;
         if (!(pass->buffers >> slot & 1)) continue;
         addresses[slot] = at.binding == TW_SCRATCH ? (tw_address){scratch, 0} : bindings[at.binding].address;
         shape.views[slot].start = addresses[slot].offset += at.offset;

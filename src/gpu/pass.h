@@ -20,7 +20,8 @@ typedef struct tw_pass {
     tw_launch_shape shape;
     geometry geometry;
     int slots;
-    uint64_t buffers, scalars; /* a bit for each slot that is passed as one */
+    uint64_t buffers; /* a bit for each slot that is passed as one */
+    int forms[TW_MAX_SLOTS];
     tw_location locations[TW_MAX_SLOTS];
     size_t own_size;
     _Alignas(8) char own[128]; /* the routine's own arguments: see TW_PASS_ARGUMENTS() */
@@ -53,6 +54,8 @@ void tw_schedule_slices(tw_pass *pass, const tw_job *job, int64_t steps, int spl
 /* After that, cuts a slice, whose steps have `step_terms` each, into runs that each start from zero in an
  * `accumulator`. False if the slice can be summed in one piece. */
 bool tw_schedule_runs(tw_pass *pass, const tw_job *job, int step_terms, tw_type accumulator);
+/* Whether an output is so narrow that its expression may use the hardware's approximations. */
+bool tw_may_approximate(const tw_job *job, int slot);
 /* A scheme as an initializer in C. */
 tw_text tw_scheme_code(const tw_scheme *scheme);
 divisor tw_divisor(int64_t value);

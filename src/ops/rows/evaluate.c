@@ -185,6 +185,7 @@ tw_status tw_lay_out_evaluation(tw_rows_lowering *lowering) {
     TW_TRY(parse(lowering, false));
     bool reduces = false;
     for (int i = 0; i < problem->node_count; i++) reduces |= tw_op_reduces(problem->nodes[i].op);
+    problem->batch_invariant = reduces;
     TW_TRY(find_shape(lowering, reduces));
     for (int slot = TW_FIRST_INPUT; slot < call->count; slot++)
         take_strides(lowering, slot, &lowering->arrays[slot]);
