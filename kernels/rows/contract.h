@@ -1,9 +1,9 @@
 /* What the host tells rows.c.
  *
- * A row is cut into segments, and a segment into steps. A step is HELD vectors for each of LANES lanes, dealt out in
- * turn. A lane adds up its own elements in order, and then lanes, and last segments, are added in pairs. All of that
- * follows from the row's length, the expression and the types, so a sum's order does too. Which thread plays which
- * lanes, and how they meet, changes no bit. */
+ * A row is cut into segments, and a segment into steps. A step is HELD vectors for each of LANES lanes, dealt
+ * out in turn. A lane adds up its own elements in order, and then lanes, and last segments, are added in
+ * pairs. All of that follows from the row's length, the expression and the types, so a sum's order does too.
+ * Which thread plays which lanes, and how they meet, changes no bit. */
 #pragma once
 #include "shared/contract.h"
 
@@ -29,7 +29,14 @@
     X(NUMBER, SHARED_BYTES)  /* a partial for each thread, and then for each reduction */
 /* clang-format on */
 
-enum { SUM_OF_TERMS, MEAN_OF_TERMS, LARGEST_TERM, SMALLEST_TERM, INDEX_OF_LARGEST, INDEX_OF_SMALLEST }; /* as in tw_op */
+enum {
+    SUM_OF_TERMS,
+    MEAN_OF_TERMS,
+    LARGEST_TERM,
+    SMALLEST_TERM,
+    INDEX_OF_LARGEST,
+    INDEX_OF_SMALLEST
+}; /* as in tw_op */
 enum { PARTIAL_BYTES = 16 };
 
 typedef struct rows_arguments {

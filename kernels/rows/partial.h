@@ -29,16 +29,20 @@ FN bool finds_largest(reduction of) { return of.kind == LARGEST_TERM || of.kind 
 /* Of no elements. */
 FN partial empty_partial(reduction of) {
     const f32 worst = bits_f32(F32_INFINITY | (finds_largest(of) ? 0x80000000u : 0));
-    const u64 code = of.type != I64 ? encode_f32(of.type, worst) : finds_largest(of) ? (u64)least_integer(I64) : greatest_integer(I64);
-    return partial_of(of.kind <= MEAN_OF_TERMS ? 0 : code, (column)greatest_integer(sizeof(column) == 4 ? I32 : I64));
+    const u64 code = of.type != I64      ? encode_f32(of.type, worst)
+                     : finds_largest(of) ? (u64)least_integer(I64)
+                                         : greatest_integer(I64);
+    return partial_of(of.kind <= MEAN_OF_TERMS ? 0 : code,
+                      (column)greatest_integer(sizeof(column) == 4 ? I32 : I64));
 }
 
 /* A NaN beats any number, and of equals the earlier wins. */
 #define DEFINE_COMBINING(T, TYPE)                                                                            \
     FN partial combined_##T(reduction of, partial first, partial second) {                                   \
-        const T a = decode_##T(TYPE, code_in(of, first)), b = decode_##T(TYPE, code_in(of, second));        \
+        const T a = decode_##T(TYPE, code_in(of, first)), b = decode_##T(TYPE, code_in(of, second));         \
         if (of.kind <= MEAN_OF_TERMS) return partial_of(encode_##T(TYPE, op_add_##T(a, b)), 0);              \
-        if (!finds_index(of)) return partial_of(encode_##T(TYPE, finds_largest(of) ? op_max_##T(a, b) : op_min_##T(a, b)), 0); \
+        if (!finds_index(of))                                                                                \
+            return partial_of(encode_##T(TYPE, finds_largest(of) ? op_max_##T(a, b) : op_min_##T(a, b)), 0); \
         const bool is_earlier = column_in(second) < column_in(first);                                        \
         const bool beats = a == a && !(finds_largest(of) ? b <= a : b >= a), ties = a == b || b != b;        \
         const bool wins = beats || (ties && is_earlier);                                                     \
@@ -79,8 +83,8 @@ FN partial in_pairs(reduction of, partial *all, int count) {
     return all[0];
 }
 
-/* The same for `count` that come one by one, of which this is number `index`. Level i of `waiting` holds the sum of
- * 2^i of them. After the last, this returns the sum of all. */
+/* The same for `count` that come one by one, of which this is number `index`. Level i of `waiting` holds the
+ * sum of 2^i of them. After the last, this returns the sum of all. */
 FN partial add_next(reduction of, partial waiting[MOST_LEVELS], int index, int count, partial next) {
     UNROLLED(level, MOST_LEVELS) {
         const int ones = (1 << level) - 1;
@@ -123,7 +127,8 @@ FN partial across_team(reduction of, partial own, SHARED u8 *arena) {
     own = across_plane(of, own);
 #endif
     UNROLLED(meeting, 3) {
-        const int apart = IN_PLANE << 4 * meeting, count = FARTHEST / apart < MOST_MET ? FARTHEST / apart : MOST_MET;
+        const int apart = IN_PLANE << 4 * meeting,
+                  count = FARTHEST / apart < MOST_MET ? FARTHEST / apart : MOST_MET;
         if (count < 2) break;
         partial all[MOST_MET];
         sync_block();

@@ -1,5 +1,6 @@
-/* Expressions with reductions along rows. A row that a block or a cluster can hold in registers is read once, by one
- * launch. A longer one takes a launch for each round, and its segments meet in scratch, which is slot A. */
+/* Expressions with reductions along rows. A row that a block or a cluster can hold in registers is read once,
+ * by one launch. A longer one takes a launch for each round, and its segments meet in scratch, which is slot
+ * A. */
 #include "rows/partial.h"
 #include "schedule.h"
 #include "words.h"
@@ -20,9 +21,9 @@ typedef struct walk {
 
 /* ---- Elements ---- */
 
-/* In a round of reductions, sets the code of each one's term, by its number. With `round` at ROUNDS + i, sets the
- * first to the code of output i's value, in F32, F64 or I64. */
-FN void find_terms(int round, const u64 *in, const u64 *reduced, u64 *terms) { TERMS }
+/* In a round of reductions, sets the code of each one's term, by its number. With `round` at ROUNDS + i, sets
+ * the first to the code of output i's value, in F32, F64 or I64. */
+FN void find_terms(int round, const u64 *in, const u64 *reduced, u64 *terms){TERMS}
 
 /* Where vector i of a lane starts. */
 FN column first_column(const walk *w, int step, int lane, int i) {
@@ -43,7 +44,9 @@ FN void load_vector(const walk *w, int slot, int type, int form, int width, colu
         const column at = col + i * width < (column)w->own->length ? col + i * width : 0;
         u32 loaded[WIDEST_ACCESS / 4];
         load_global(loaded, w->p->data[slot] + element_offset(w, slot, form, at) * size, width * size);
-        if (width * size < 4) words[i * width * size / 4] = (i * width * size % 4 ? words[i * width * size / 4] : 0) | loaded[0] << i * width * size % 4 * 8;
+        if (width * size < 4)
+            words[i * width * size / 4] = (i * width * size % 4 ? words[i * width * size / 4] : 0) |
+                                          loaded[0] << i * width * size % 4 * 8;
         UNROLLED(word, width * size / 4) words[i * width * size / 4 + word] = loaded[word];
     }
 }
@@ -52,12 +55,15 @@ FN void load_vector(const walk *w, int slot, int type, int form, int width, colu
 FN void load_step(walk *w, u64 slots, int step, int lane) {
 #define LOAD(slot, type, form, width)                                                                        \
     if (slots >> slot & 1 && is_loaded(form))                                                                \
-        UNROLLED(i, HELD) load_vector(w, slot, type, form, width, first_column(w, step, lane, i), w->words[slot][i]);
+        UNROLLED(i, HELD)                                                                                    \
+            load_vector(w, slot, type, form, width, first_column(w, step, lane, i), w->words[slot][i]);
     READS(LOAD)
 }
 
 FN u64 input_code(const walk *w, int slot, int type, int form, int round, int i, int e, column col) {
-    if (!is_loaded(form)) return (u64)(w->p->shape->views[slot].start + (form & IS_SCALAR ? 0 : element_offset(w, slot, form, col)));
+    if (!is_loaded(form))
+        return (u64)(w->p->shape->views[slot].start +
+                     (form & IS_SCALAR ? 0 : element_offset(w, slot, form, col)));
     u32 words[MOST_WORDS(VECTOR)];
     const bool hides = STAYS_PACKED && (u64)KEPT >> slot & 1 && round > 0 && TYPE_BYTES(type) < 4;
     UNROLLED(word, WORDS(type, form & SAME_COLS ? 1 : VECTOR))
@@ -95,7 +101,9 @@ FN void add_step(walk *w, int round, int step, int lane, partial *sums) {
         UNROLLED(e, VECTOR) {
             u64 terms[MOST_TERMS];
             terms_at(w, round, i, e, first + e, terms);
-#define ACTION if (!IS_RAGGED || first + e < length) own[of.number] = combined(of, own[of.number], partial_of(terms[of.number], first + e))
+#define ACTION                                                                                               \
+    if (!IS_RAGGED || first + e < length)                                                                    \
+    own[of.number] = combined(of, own[of.number], partial_of(terms[of.number], first + e))
             REDUCTIONS(IF_IN_ROUND)
 #undef ACTION
         }
@@ -106,13 +114,15 @@ FN void add_step(walk *w, int round, int step, int lane, partial *sums) {
 }
 
 FN GLOBAL partial *in_scratch(const walk *w, int segment, int number) {
-    return (GLOBAL partial *)w->p->data[SLOT_A] + ((i64)w->row * REDUCTION_COUNT + number) * w->own->segments.value + segment;
+    return (GLOBAL partial *)w->p->data[SLOT_A] +
+           ((i64)w->row * REDUCTION_COUNT + number) * w->own->segments.value + segment;
 }
 
 /* One lane's partials. In a round that an earlier launch made, lane i has those of segment i. */
 FN void add_lane(walk *w, int round, int lane, partial *sums) {
     if (round < FIRST_ROUND) {
-#define ACTION sums[of.number] = lane < (int)w->own->segments.value ? *in_scratch(w, lane, of.number) : empty_partial(of)
+#define ACTION                                                                                               \
+    sums[of.number] = lane < (int)w->own->segments.value ? *in_scratch(w, lane, of.number) : empty_partial(of)
         REDUCTIONS(IF_IN_ROUND)
 #undef ACTION
     } else if (KEPT) {
@@ -166,7 +176,8 @@ FN void put_values(u32 *words, int type, int i, int count, int from, const u64 *
 }
 
 FN void store_vector(const walk *w, int output, int type, int width, column col, const u32 *words) {
-    const int slot = SLOT_OUT + output, form = output ? OUT2_FORM : OUT_FORM, bytes = width * TYPE_BYTES(type);
+    const int slot = SLOT_OUT + output, form = output ? OUT2_FORM : OUT_FORM,
+              bytes = width * TYPE_BYTES(type);
     UNROLLED(i, VECTOR / width) {
         const u32 narrow = words[i * bytes / 4] >> i * bytes % 4 * 8;
         if (w->exists && col + i * width < (column)w->own->length)
@@ -179,7 +190,8 @@ FN void make_vector(const walk *w, int output, int type, int from, int i, column
     enum { COUNT = VECTOR == 1 ? 1 : 2 };
     UNROLLED(pair, VECTOR / COUNT) {
         u64 codes[COUNT];
-        UNROLLED(e, COUNT) terms_at(w, ROUNDS + output, i, COUNT * pair + e, first + COUNT * pair + e, &codes[e]);
+        UNROLLED(e, COUNT)
+            terms_at(w, ROUNDS + output, i, COUNT * pair + e, first + COUNT * pair + e, &codes[e]);
         put_values(words, type, COUNT * pair, COUNT, from, codes);
     }
 }
@@ -189,20 +201,24 @@ FN void write_step(walk *w, int step, int lane) {
     u32 made[2][HELD][MOST_WORDS(VECTOR)];
     load_step(w, ~(u64)KEPT, step, lane);
 #define MAKE(output, type, from, varies, width)                                                              \
-    UNROLLED(i, varies ? HELD : 0) make_vector(w, output, type, from, i, first_column(w, step, lane, i), made[output][i]);
+    UNROLLED(i, varies ? HELD : 0)                                                                           \
+        make_vector(w, output, type, from, i, first_column(w, step, lane, i), made[output][i]);
     WRITES(MAKE)
 #define STORE(output, type, from, varies, width)                                                             \
-    UNROLLED(i, varies ? HELD : 0) store_vector(w, output, type, width, first_column(w, step, lane, i), made[output][i]);
+    UNROLLED(i, varies ? HELD : 0)                                                                           \
+        store_vector(w, output, type, width, first_column(w, step, lane, i), made[output][i]);
     WRITES(STORE)
 }
 
-/* An output that does not vary reads only inputs that do not, and those have an element even in an empty row. */
+/* An output that does not vary reads only inputs that do not, and those have an element even in an empty row.
+ */
 FN void write_reduced(walk *w) {
     if (!w->exists || w->segment != 0 || w->member != 0) return;
     u64 codes[2];
     u32 words[2];
     load_step(w, ~(u64)KEPT, 0, 0);
-#define FIND(output, type, from, varies, width) if (!varies) terms_at(w, ROUNDS + output, 0, 0, 0, &codes[output]);
+#define FIND(output, type, from, varies, width)                                                              \
+    if (!varies) terms_at(w, ROUNDS + output, 0, 0, 0, &codes[output]);
     WRITES(FIND)
 #define WRITE(output, type, from, varies, width)                                                             \
     if (!varies) {                                                                                           \
@@ -221,19 +237,23 @@ FN void write_outputs(walk *w) {
     if (KEPT) {
         write_step(w, 0, w->member);
     } else {
-        ROLLED(turn, TURNS) {
-            ROLLED(step, w->own->steps) write_step(w, step, turn * TEAM + w->member);
-        }
+        ROLLED(turn, TURNS) { ROLLED(step, w->own->steps) write_step(w, step, turn * TEAM + w->member); }
     }
 }
 
 KERNEL(THREADS, RESIDENT) rows(PROBLEM_PARAMETERS, UNIFORM rows_arguments own) {
     SHARED_ARENA(arena);
     OPEN_PROBLEM(p);
-    const u32 group = own.blocks_on_row == 1 ? block_id(0) : quotient(block_id(0), own.segments), thread = thread_id();
+    const u32 group = own.blocks_on_row == 1 ? block_id(0) : quotient(block_id(0), own.segments),
+              thread = thread_id();
     const int row = group * ROWS + (ROWS_ARE_FAST ? thread % ROWS : thread / TEAM);
-    walk w = {p, &own, arena, smaller(row, shape.m - 1), (int)(block_id(0) - group * own.blocks_on_row),
-              (int)(ROWS_ARE_FAST ? thread / ROWS : thread % TEAM), row < shape.m};
+    walk w = {p,
+              &own,
+              arena,
+              smaller(row, shape.m - 1),
+              (int)(block_id(0) - group * own.blocks_on_row),
+              (int)(ROWS_ARE_FAST ? thread / ROWS : thread % TEAM),
+              row < shape.m};
     start_pass(p);
     load_step(&w, KEPT, 0, w.member);
     UNROLLED(round, smaller(LAST_ROUND + 1, ROUNDS)) reduce(&w, round);

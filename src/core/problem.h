@@ -13,10 +13,10 @@ typedef enum tw_kind {
     /* Each output is its expression of the inputs, with reductions along n, which may be 0. There is no A or
      * B, and `sum_type` is the type of the floats. An output that does not vary along n has no stride along
      * it. */
-    TW_EVALUATION,
-    TW_TAKING,    /* out[m, n] = A[m, n], where A is indexed by B[m] */
-    TW_PUTTING,   /* the same, where `out` is the one that is indexed */
-    TW_SELECTION, /* the largest of A[m, :] and their indices, in out and out2 */
+    TW_EVALUATION, /* it is `batch_invariant` if it has a reduction */
+    TW_TAKING,     /* out[m, n] = A[m, n], where A is indexed by B[m] */
+    TW_PUTTING,    /* the same, where `out` is the one that is indexed */
+    TW_SELECTION,  /* the largest of A[m, :] and their indices, in out and out2 */
 } tw_kind;
 
 /* Each of b, m and k is a number in a mixed radix whose digits are axes, the fastest first. A matrix product

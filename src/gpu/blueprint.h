@@ -2,7 +2,17 @@
 #pragma once
 #include "core/fields.h"
 
-enum { TW_TILED, TW_SPECIALIZED, TW_SKINNY, TW_DIRECT, TW_FEW_ROWS, TW_FILL, TW_ROWS_ROUTINE, TW_MAP, TW_ROUTINES };
+enum {
+    TW_TILED,
+    TW_SPECIALIZED,
+    TW_SKINNY,
+    TW_DIRECT,
+    TW_FEW_ROWS,
+    TW_FILL,
+    TW_ROWS_ROUTINE,
+    TW_MAP,
+    TW_ROUTINES
+};
 enum { TW_FMA, TW_MATRIX, TW_MMA, TW_WGMMA, TW_UNIT_KINDS }; /* values of `tile`, the fastest last */
 enum { TW_K_MAJOR, TW_MN_MAJOR };
 enum { TW_PLAIN_LOADS, TW_ASYNC_COPIES, TW_TMA };

@@ -11,6 +11,8 @@
         (b) = kept;                                                                                          \
     } while (0)
 
+/* Kernels count along each side in 32 bits, with room for a last tile that overhangs. */
+enum { TW_LONGEST_SIDE = INT32_MAX - (1 << 20) };
 enum { TW_SCRATCH = -1, TW_MOST_FOLDED_PHASES = 8 };
 
 /* Where a view's memory is: `offset` bytes past a binding's address, or into scratch. */

@@ -69,8 +69,10 @@ static void find_axes(tw_job *product, int slot, int major, copied_axis axes[2][
     }
 }
 
-/* A plain copy moves codes as integers, since a conversion would make an e5m2 infinity finite. */
-static void copy_codes(tw_job *copy) {
+void tw_keep_codes(tw_job *copy) {
+    if (copy->exprs[TW_OUT].count || copy->writes_parts ||
+        tw_storage_type(copy->views[TW_A].type) != tw_storage_type(copy->views[TW_OUT].type))
+        return;
     const size_t size = tw_type_size(copy->views[TW_A].type);
     copy->views[TW_A].type = copy->views[TW_OUT].type = size == 1   ? TW_I8
                                                         : size == 2 ? TW_I16
@@ -125,9 +127,7 @@ static void read_copy(tw_job *product, int slot, copied_axis axes[2][TW_AXES], t
     product->views[slot].scheme = written->scheme;
     product->is_padded[slot] = true;
     product->exprs[slot].count = 0;
-    if (copy->exprs[TW_OUT].count == 0 && !copy->writes_parts &&
-        tw_storage_type(copy->views[TW_A].type) == tw_storage_type(written->type))
-        copy_codes(copy);
+    tw_keep_codes(copy);
 }
 
 /* Whether a matrix's copy keeps a side as one element with stride 0, since nothing varies along it. TMA needs
@@ -297,7 +297,7 @@ void tw_interleave(tw_job *product, int64_t *used, tw_job *copy) {
     tw_add_up(copy, &product->views[TW_OUT], 1);
     copy->locations[TW_A] = product->locations[TW_OUT];
     copy->exprs[TW_OUT].count = 0;
-    copy_codes(copy);
+    tw_keep_codes(copy);
     phases_to_rows(copy->batch_axes, copy->m_axes, 1);
     phases_to_rows(copy->views[TW_A].batch, copy->views[TW_A].row, 0);
     phases_to_rows(copy->views[TW_OUT].batch, copy->views[TW_OUT].row, 0);

@@ -30,6 +30,9 @@ double tw_interleaved_bytes(const tw_job *job);
 /* In a weight gradient, the channels that each tap lacks to fill whole lines of TMA's. */
 int64_t tw_idle_channels(const tw_job *job, const tw_supply *image);
 
+/* Makes a plain copy move its codes as integers, since a conversion would make an e5m2 infinity finite. */
+void tw_keep_codes(tw_job *copy);
+
 /* Turns a product's job into the elementwise kernel's, which applies its epilogues to the sum of `parts`
  * views. */
 void tw_add_up(tw_job *job, const tw_view *first, int parts);

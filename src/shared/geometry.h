@@ -34,10 +34,10 @@
 #define UNIT_COLS 16
 #define SAME_ROWS 32 /* the stride is 0; said of inputs only, like those below */
 #define SAME_COLS 64
-#define IN_VECTORS 128   /* runs of OUT_VECTOR columns are aligned, and lie wholly inside or outside */
-#define IS_PADDED 256    /* an output whose last run goes on past the edge, with zeros */
+#define IN_VECTORS 128    /* runs of OUT_VECTOR columns are aligned, and lie wholly inside or outside */
+#define IS_PADDED 256     /* an output whose last run goes on past the edge, with zeros */
 #define IS_COORDINATE 512 /* an element is `start` plus its own offset */
-#define PACKED_ROWS 1024 /* it is quantized, and this is the side along which it is packed */
+#define PACKED_ROWS 1024  /* it is quantized, and this is the side along which it is packed */
 #define PACKED_COLS 2048
 #define IS_PACKED (PACKED_ROWS | PACKED_COLS)
 

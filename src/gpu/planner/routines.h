@@ -3,5 +3,5 @@
 #include "gpu/routines/routine.h"
 
 extern const tw_routine tw_tiled, tw_specialized, tw_skinny, tw_direct, tw_few_rows, tw_fill, tw_rows, tw_map;
-static const tw_routine *const tw_routines[] = {&tw_tiled,  &tw_specialized, &tw_skinny,
-                                                &tw_direct, &tw_few_rows,    &tw_fill, &tw_rows, &tw_map};
+static const tw_routine *const tw_routines[] = {&tw_tiled,    &tw_specialized, &tw_skinny, &tw_direct,
+                                                &tw_few_rows, &tw_fill,        &tw_rows,   &tw_map};

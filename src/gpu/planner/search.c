@@ -7,9 +7,6 @@
 #include "gpu/planner/routines.h"
 #include "gpu/scratch.h"
 
-/* Kernels count along each side in 32 bits, with room for a last tile that overhangs. */
-enum { LONGEST_SIDE = INT32_MAX - (1 << 20) };
-
 /* The problem as it stands, and swapped or folded: a convolution is never swapped. */
 typedef struct forms {
     tw_job plain, other;
@@ -76,8 +73,8 @@ static bool decide_product(tw_search *search, const forms *jobs) {
     search->job = swap || folds ? &jobs->other : &jobs->plain;
     if (!tw_routines[routine]->decide(search)) return false;
     const bool copies_a = folds || search->made.of[TW_A].repack == 1;
-    TW_REQUIRE(search, !copies_a || copied_pixels(&jobs->plain) <= LONGEST_SIDE,
-               "fold=1 and a.repack=1 copy at most %d pixels", LONGEST_SIDE);
+    TW_REQUIRE(search, !copies_a || copied_pixels(&jobs->plain) <= TW_LONGEST_SIDE,
+               "fold=1 and a.repack=1 copy at most %d pixels", TW_LONGEST_SIDE);
     TW_REQUIRE(search, !has_gaps || search->forced.out_repack == 1 || !is_over_budget(search, jobs),
                "its phases may need less scratch apart");
     search->seconds += tw_detour_seconds(search);
@@ -133,9 +130,9 @@ static tw_status check_limits(const tw_chip *chip, const tw_problem *problem) {
                               w->k_step * (problem->k_axes[i + 1] - 1);
         longest = tw_max(longest, tw_max(w->size, reach));
     }
-    if (longest > LONGEST_SIDE && problem->kind == TW_PRODUCT)
+    if (longest > TW_LONGEST_SIDE && problem->kind == TW_PRODUCT)
         return tw_fail(TW_ERR_SHAPE, "the product has a side of %lld; on a GPU the limit is %d",
-                       (long long)longest, LONGEST_SIDE);
+                       (long long)longest, TW_LONGEST_SIDE);
     bool has_f64 = problem->sum_type == TW_F64 || problem->views[TW_OUT].type == TW_F64 ||
                    problem->views[TW_OUT2].type == TW_F64;
     for (int i = 0; i < problem->node_count; i++) has_f64 |= problem->nodes[i].type == TW_F64;

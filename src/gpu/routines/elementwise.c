@@ -1,6 +1,8 @@
-/* The passes that kernels/elementwise.c runs: those round a product, and the routine for one with nothing to
- * sum. */
+/* The passes that kernels/elementwise.c runs: those round a product, the routine for one with nothing to sum,
+ * and the routine for an evaluation with no reduction. */
+#include "core/types.h"
 #include "elementwise_contract.h"
+#include "expr/node.h"
 #include "gpu/routines/routine.h"
 #include "gpu/scratch.h"
 
@@ -98,3 +100,58 @@ static void configure_fill(const tw_chip *chip, tw_job *job, const tw_blueprint 
 }
 
 const tw_routine tw_fill = {decide_fill, configure_fill};
+
+/* ---- Evaluations ---- */
+
+static bool decide_map(tw_search *search) {
+    const tw_job *job = search->job;
+    bool is_plain = !job->problem->batch_invariant && job->n <= TW_LONGEST_SIDE;
+    for (int slot = TW_FIRST_INPUT; slot < job->problem->view_count; slot++)
+        is_plain &= !job->views[slot].is_coordinate;
+    TW_REQUIRE(search, is_plain, "the map routine takes no reduction, no row or col, and no side past %d",
+               TW_LONGEST_SIDE);
+    search->seconds = (tw_view_bytes(job, TW_OUT) + tw_view_bytes(job, TW_OUT2) + tw_input_bytes(job)) /
+                      search->chip->bytes_per_second;
+    return true;
+}
+
+/* The largest input that every use reads as one type, and of those one that lies down its columns; or 0. */
+static int leading_input(const tw_job *job, tw_type *read_as) {
+    const tw_problem *problem = job->problem;
+    int best = 0;
+    double most = 0;
+    for (int slot = TW_FIRST_INPUT; slot < problem->view_count; slot++) {
+        uint32_t types = 0;
+        for (int i = 0; i < problem->node_count; i++)
+            if (problem->nodes[i].op == TW_OP_INPUT && problem->nodes[i].value == (uint64_t)slot)
+                types |= 1u << problem->nodes[i].type;
+        const double bytes = tw_view_bytes(job, slot) * (tw_fast_side(job, slot) == TW_ROWS ? 4 : 1);
+        if (job->views[slot].is_scalar || !tw_is_power_of_two((int)types) || bytes <= most) continue;
+        best = slot, most = bytes, *read_as = (tw_type)__builtin_ctz(types);
+    }
+    return best;
+}
+
+/* One input becomes A, which the kernel loads ahead and can transpose. The expressions then take it as their
+ * sum. */
+static void configure_map(const tw_chip *chip, tw_job *job, const tw_blueprint *blueprint,
+                          tw_passes *passes) {
+    tw_problem problem = *job->problem;
+    const int leader = leading_input(job, &problem.sum_type);
+    if (!leader) {
+        configure_fill(chip, job, blueprint, passes);
+        return;
+    }
+    for (tw_node *node = problem.nodes; node < problem.nodes + problem.node_count; node++)
+        if (node->op == TW_OP_INPUT && node->value == (uint64_t)leader)
+            node->op = TW_OP_SELF, node->value = problem.sum_type;
+    tw_job mapping = *job;
+    mapping.problem = &problem, mapping.sum_type = problem.sum_type,
+    mapping.locations[TW_A] = job->locations[leader];
+    tw_add_up(&mapping, &job->views[leader], 1);
+    if (problem.node_count == 1 && !job->views[TW_OUT2].type) mapping.exprs[TW_OUT].count = 0;
+    tw_keep_codes(&mapping);
+    add_pass(chip, &mapping, false, passes);
+}
+
+const tw_routine tw_map = {decide_map, configure_map, TW_EVALUATION};

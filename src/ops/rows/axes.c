@@ -48,6 +48,23 @@ static void list_axes(const tw_rows_lowering *lowering, axes *list) {
     list->count = kept;
 }
 
+/* If an input's neighbours lie along one of the rows' axes, that comes first, so that a tile can transpose
+ * them. */
+static void lead_with_inputs_axis(const tw_rows_lowering *lowering, axes *rows) {
+    for (int slot = TW_FIRST_INPUT; slot < lowering->problem.view_count; slot++) {
+        if (lowering->problem.views[slot].is_coordinate ||
+            lowering->arrays[slot].count < lowering->arrays[TW_OUT].count)
+            continue;
+        for (int i = 0; i < rows->count; i++) {
+            const tw_loop leader = rows->at[i];
+            if (leader.strides[slot] != 1) continue;
+            memmove(rows->at + 1, rows->at, (size_t)i * sizeof leader);
+            rows->at[0] = leader;
+            return;
+        }
+    }
+}
+
 /* The first `inner` of `rows` are m, and the rest are loops. The problem starts `skipped` along the last of
  * m. */
 static tw_status emit(tw_rows_lowering *lowering, const tw_loop *cols, axes rows, int inner, int64_t skipped,
@@ -85,6 +102,7 @@ tw_status tw_emit_rows(tw_rows_lowering *lowering, tw_problem_sink *sink, void *
     } else if (rows.count > 0) {
         cols = rows.at[0];
         memmove(rows.at, rows.at + 1, (size_t)--rows.count * sizeof *rows.at);
+        lead_with_inputs_axis(lowering, &rows);
     }
     int inner = 0;
     int64_t room = tw_min(MOST_ROWS, MOST_ELEMENTS / tw_max(cols.extent, 1));

@@ -46,7 +46,8 @@ static tw_status use_input(void *context, int input, int *slot) {
     const tw_array *array = &lowering->arrays[ *slot = TW_FIRST_INPUT + input];
     const tw_value *value = &lowering->call->values[*slot];
     lowering->problem.views[*slot] =
-        (tw_view){.type = tw_storage_type(array->type), .is_scalar = value->is_scalar};
+        (tw_view){.type = tw_storage_type(array->type),
+                  .is_scalar = value->is_scalar || array->count == 0}; /* which is never read */
     if (broadcast_with(lowering, array)) return TW_OK;
     return tw_fail(TW_ERR_SHAPE,
                    "%s is %s, which does not broadcast with %s, the shape of the inputs before it",
@@ -151,6 +152,18 @@ static tw_status lay_out_output(tw_rows_lowering *lowering, int slot, bool is_re
     return TW_OK;
 }
 
+/* Of empty rows, only an output that is reduced has anything to be written. */
+static void drop_empty_output(tw_rows_lowering *lowering) {
+    tw_problem *problem = &lowering->problem;
+    if (lowering->arrays[TW_OUT].count && lowering->arrays[TW_OUT2].count) return;
+    if (lowering->arrays[TW_OUT2].count) {
+        problem->views[TW_OUT] = problem->views[TW_OUT2], problem->exprs[TW_OUT] = problem->exprs[TW_OUT2];
+        memcpy(lowering->strides[TW_OUT], lowering->strides[TW_OUT2], sizeof *lowering->strides);
+        lowering->placement.sources[TW_OUT] = TW_OUT2;
+    }
+    problem->views[TW_OUT2].type = TW_NONE, problem->exprs[TW_OUT2].count = 0;
+}
+
 static tw_status check_size(const tw_rows_lowering *lowering) {
     double count = 1;
     for (int i = 0; i < lowering->rank; i++) count *= (double)tw_max(lowering->shape[i], 1);
@@ -198,5 +211,6 @@ tw_status tw_lay_out_evaluation(tw_rows_lowering *lowering) {
     for (int slot = TW_OUT; slot <= (lowering->args->expression2 ? TW_OUT2 : TW_OUT); slot++)
         TW_TRY(lay_out_output(lowering, slot,
                               reduces && !(rounds.reads[tw_result_node(problem, slot)] & varying)));
+    drop_empty_output(lowering);
     return TW_OK;
 }

@@ -3,7 +3,14 @@
 
 #include "expr/expr.h"
 
-enum { MOST_LANES = 512, MOST_HELD = 8, USUAL_HELD = 4, LEAST_LANES = 8, USUAL_THREADS = 128, VECTOR_BYTES = 16 };
+enum {
+    MOST_LANES = 512,
+    MOST_HELD = 8,
+    USUAL_HELD = 4,
+    LEAST_LANES = 8,
+    USUAL_THREADS = 128,
+    VECTOR_BYTES = 16
+};
 enum { MOST_UNROLLED = 4096 }; /* instructions of the expressions in one step, about */
 
 static int power_of_two_from(int64_t least, int most) {
@@ -18,15 +25,21 @@ row_cut tw_cut_row(const tw_job *job, int usual_held) {
     tw_rounds rounds;
     tw_find_rounds(problem, &rounds);
     uint64_t reduced = rounds.count ? 0 : UINT64_MAX;
-    for (int i = 0; i < rounds.reduction_count; i++) reduced |= rounds.reads[problem->nodes[rounds.reductions[i]].arguments[0]];
+    for (int i = 0; i < rounds.reduction_count; i++)
+        reduced |= rounds.reads[problem->nodes[rounds.reductions[i]].arguments[0]];
     int64_t widest = 2, count = 0;
     for (int slot = TW_FIRST_INPUT; slot < problem->view_count; slot++)
-        if (reduced >> slot & 1 && tw_is_loaded(job, slot)) widest = tw_max(widest, tw_bytes(job->views[slot].type)), count++;
+        if (reduced >> slot & 1 && tw_is_loaded(job, slot))
+            widest = tw_max(widest, tw_bytes(job->views[slot].type)), count++;
     row_cut cut = {VECTOR_BYTES / (int)widest};
     const int cost = tw_expr_cost(problem, (tw_expr){0, (uint16_t)problem->node_count}, true);
-    const int most_held = (int)tw_max(tw_min(tw_min(2 * MOST_HELD / tw_max(count, 2), MOST_HELD), MOST_UNROLLED / (cost * cut.vector + 1)), 1);
+    const int most_held = (int)tw_max(
+        tw_min(tw_min(2 * MOST_HELD / tw_max(count, 2), MOST_HELD), MOST_UNROLLED / (cost * cut.vector + 1)),
+        1);
     const int64_t vectors = tw_ceil_div(job->n, cut.vector);
-    cut.lanes = power_of_two_from(tw_max(tw_ceil_div(vectors, tw_min(usual_held, most_held)), tw_min(vectors, LEAST_LANES)), MOST_LANES);
+    cut.lanes = power_of_two_from(
+        tw_max(tw_ceil_div(vectors, tw_min(usual_held, most_held)), tw_min(vectors, LEAST_LANES)),
+        MOST_LANES);
     cut.segments = power_of_two_from(tw_ceil_div(vectors, (int64_t)cut.lanes * most_held), MOST_LANES);
     const int64_t share = tw_ceil_div(vectors, (int64_t)cut.lanes * cut.segments);
     cut.steps = tw_ceil_div(share, most_held);
@@ -42,8 +55,8 @@ bool tw_rows_are_fast(const tw_job *job) {
     return bytes[1] > bytes[0];
 }
 
-/* Where rows are fast, a block takes enough of them to use whole sectors, and otherwise as many threads on each as
- * the chip needs to be full. */
+/* Where rows are fast, a block takes enough of them to use whole sectors, and otherwise as many threads on
+ * each as the chip needs to be full. */
 static int usual_team(const tw_chip *chip, const tw_job *job, row_cut cut, int most_threads) {
     enum { LEAST_ROWS = 16, THREADS_TO_FILL = 1024 };
     if (!tw_rows_are_fast(job)) return (int)tw_min(cut.lanes, most_threads);
@@ -59,22 +72,26 @@ static bool decide(tw_search *search) {
     TW_REQUIRE(search, search->made.k <= MOST_HELD, "k=%d must be 1 to %d", search->made.k, MOST_HELD);
     TW_REQUIRE(search, cut.steps <= INT32_MAX, "a row of %" PRId64 " elements is too long for a GPU", job->n);
     const int team = TW_INFER(search, n, usual_team(chip, job, cut, most_threads));
-    TW_REQUIRE(search, tw_is_power_of_two(team) && team <= tw_min(cut.lanes, most_threads), "n=%d must be a power of two up to %d",
-               team, (int)tw_min(cut.lanes, most_threads));
+    TW_REQUIRE(search, tw_is_power_of_two(team) && team <= tw_min(cut.lanes, most_threads),
+               "n=%d must be a power of two up to %d", team, (int)tw_min(cut.lanes, most_threads));
     const int least_rows = tw_rows_are_fast(job) ? power_of_two_from(job->m, 16) : 1;
     const int usual = (int)tw_min(tw_max(USUAL_THREADS / team, least_rows), most_threads / team);
     const int rows = TW_CHOOSE(search, m, usual, 2 * usual, (int)tw_max(usual / 2, 1));
-    TW_REQUIRE(search, tw_is_power_of_two(rows) && rows * team <= most_threads, "m=%d must be a power of two up to %d", rows, most_threads / team);
+    TW_REQUIRE(search, tw_is_power_of_two(rows) && rows * team <= most_threads,
+               "m=%d must be a power of two up to %d", rows, most_threads / team);
 
-    const bool reduces = job->problem->batch_invariant, is_held = team == cut.lanes && rows == 1 && cut.steps == 1;
+    const bool reduces = job->problem->batch_invariant,
+               is_held = team == cut.lanes && rows == 1 && cut.steps == 1;
     const int together = reduces && is_held && cut.segments <= chip->max_cluster ? cut.segments : 1;
     const int cluster = TW_CHOOSE_FROM(search, cluster, ((const int[]){together, 1}), 1 + (together > 1));
-    TW_REQUIRE(search, cluster == 1 || cluster == together, "cluster=%d must be 1%s", cluster, together > 1 ? ", or the same as split" : " here");
+    TW_REQUIRE(search, cluster == 1 || cluster == together, "cluster=%d must be 1%s", cluster,
+               together > 1 ? ", or the same as split" : " here");
     search->made.split = cut.segments;
 
     /* Memory is the limit. A row that is not held is read again in each round. */
     double bytes = 0;
-    for (int slot = TW_OUT; slot < job->problem->view_count; slot++) bytes += tw_is_loaded(job, slot) ? tw_view_bytes(job, slot) : 0;
+    for (int slot = TW_OUT; slot < job->problem->view_count; slot++)
+        bytes += tw_is_loaded(job, slot) ? tw_view_bytes(job, slot) : 0;
     search->seconds = 2e-6 + bytes * (cluster < cut.segments ? 2 : 1) / chip->bytes_per_second;
     return true;
 }
