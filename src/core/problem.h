@@ -2,7 +2,7 @@
  *
  *     out[b, m, n] = epilogue(sum over k of A(b, m, k) * B(b, k, n))
  *
- * The other kinds work on m rows of n elements, where m has all its axes, there is one batch, and k is 0.
+ * The other kinds work on m rows of n elements, where m has all its axes, and there is one batch.
  * A problem holds no address and no scalar's value, so that it can be prepared once. Bindings hold those. */
 #pragma once
 #include "core/base.h"
@@ -15,9 +15,11 @@ typedef enum tw_kind {
      * it. */
     TW_EVALUATION, /* it is `batch_invariant` if it has a reduction */
     TW_TAKING,     /* out[m, n] = A[m, n], where A is indexed by B[m] */
-    TW_PUTTING,    /* the same, where `out` is the one that is indexed */
-    TW_SELECTION,  /* the largest of A[m, :] and their indices, in out and out2 */
+    TW_PUTTING,    /* the same, where `out` is indexed. Of rows that meet the last wins, as do later runs */
+    TW_SELECTION,  /* the k largest of A[m, :] and their indices: the columns of out and out2 */
 } tw_kind;
+
+enum { TW_MOST_SELECTED = 64 }; /* a selection's greatest k */
 
 /* Each of b, m and k is a number in a mixed radix whose digits are axes, the fastest first. A matrix product
  * uses axis 0 of m and k alone. A convolution gives one of the two the axes (1, x, y, z, image) of its
@@ -44,6 +46,10 @@ typedef struct tw_view {
     /* A or B of a matrix product is quantized if this has an order. Its type is then TW_U8, so that batch
      * strides count bytes. row[0] and col[0] only tell its sides apart: the packed one has stride 1. */
     tw_scheme scheme;
+    /* An indexed view is a table of `table_rows`: its row m lies B[m] * table_stride elements further on, if
+     * that index is in the table. B does not vary along n. A quantized table is one matrix. */
+    bool is_indexed;
+    int64_t table_rows, table_stride;
 } tw_view;
 
 /* Makes A the patches of an image. Window i joins axis i + 1 of m and of k, for which A's own strides are 0:

@@ -37,9 +37,11 @@ struct tw_operation {
     /* Lists the call's own options from `at` on, and returns their end. The first is a flag that names the
      * operation. The plan's key and the tuning file's name both come from this list. */
     tw_option *(*list_options)(const tw_call *call, tw_option *at);
-    /* Checks a call in full, and then hands over its problems. They write distinct elements; an empty output
-     * has none. */
+    /* Checks a call in full, and then hands over its problems. They write distinct elements, unless they
+     * put; an empty output has none. */
     tw_status (*lower)(const tw_call *call, tw_footprint *footprint, tw_problem_sink *sink, void *context);
+    /* Checks the elements of a call that has passed all other checks, before each run. It may be NULL. */
+    tw_status (*check_elements)(const tw_call *call);
 };
 
 static inline tw_status tw_read_call(const tw_operation *operation, const void *args, tw_sizes sizes,

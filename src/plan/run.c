@@ -78,6 +78,7 @@ static tw_status run_on_copies(const tw_plan *plan, tw_call *call) {
 
 static tw_status run(const tw_plan *plan, tw_call *call) {
     TW_TRY(tw_check_addresses(call, &plan->footprint));
+    if (call->operation->check_elements) TW_TRY(call->operation->check_elements(call));
     const bool copies = call->host_memory && call->device != tw_cpu() && plan->step_count > 0;
     return copies ? run_on_copies(plan, call) : run_steps(plan, call);
 }

@@ -27,14 +27,20 @@ static bool carries_on(const tw_loop *inner, const tw_loop *outer) {
     return true;
 }
 
-/* The axes other than n, in the order of the output's strides, and merged where every view allows. */
+/* Axes go by the strides of the table, or else the output. Those of the indices, along which a table has
+ * none, come last and keep their order. */
+static uint64_t order_of(const tw_rows_lowering *lowering, const tw_loop *axis) {
+    return (uint64_t)llabs(axis->strides[lowering->problem.views[TW_A].is_indexed ? TW_A : TW_OUT]) - 1;
+}
+
+/* The axes other than n, in order, and merged where every view allows. */
 static void list_axes(const tw_rows_lowering *lowering, axes *list) {
     list->count = 0;
     for (int i = lowering->rank - 1; i >= 0; i--) {
         if (i == lowering->axis || lowering->shape[i] == 1) continue;
         const tw_loop added = axis_of(lowering, i);
         int place = list->count++;
-        for (; place > 0 && llabs(list->at[place - 1].strides[TW_OUT]) > llabs(added.strides[TW_OUT]);
+        for (; place > 0 && order_of(lowering, &list->at[place - 1]) > order_of(lowering, &added);
              place--)
             list->at[place] = list->at[place - 1];
         list->at[place] = added;
@@ -78,7 +84,7 @@ static tw_status emit(tw_rows_lowering *lowering, const tw_loop *cols, axes rows
     placement->loops = rows.at + inner, placement->loop_count = rows.count - inner;
     for (int slot = 0; slot < problem->view_count; slot++) {
         tw_view *view = &problem->views[slot];
-        if (!view->type) continue;
+        if (!view->type || view->scheme.order) continue;
         const int64_t size = view->is_coordinate ? 1 : (int64_t)tw_type_size(view->type);
         int64_t moves = placement->offsets[slot] =
             skipped ? skipped * rows.at[inner - 1].strides[slot] * size : 0;
@@ -99,18 +105,20 @@ tw_status tw_emit_rows(tw_rows_lowering *lowering, tw_problem_sink *sink, void *
     tw_loop cols = {1};
     if (lowering->axis != TW_ANY_AXIS) {
         cols = axis_of(lowering, lowering->axis);
-    } else if (rows.count > 0) {
+    } else if (rows.count > 0 && order_of(lowering, rows.at) != UINT64_MAX) {
         cols = rows.at[0];
         memmove(rows.at, rows.at + 1, (size_t)--rows.count * sizeof *rows.at);
         lead_with_inputs_axis(lowering, &rows);
     }
     int inner = 0;
-    int64_t room = tw_min(MOST_ROWS, MOST_ELEMENTS / tw_max(cols.extent, 1));
+    const bool puts = lowering->problem.kind == TW_PUTTING;
+    int64_t room = puts ? MOST_ROWS : tw_min(MOST_ROWS, MOST_ELEMENTS / tw_max(cols.extent, 1));
     for (int i = 0; i < rows.count; i++)
         if (rows.at[i].extent == 0) return TW_OK;
     for (; inner < rows.count && inner < TW_AXES && rows.at[inner].extent <= room; inner++)
         room /= rows.at[inner].extent;
-    if (inner == rows.count || inner == TW_AXES || room < 2)
+    /* Rows are put in their order, which only a cut of the last axis keeps. */
+    if (inner == rows.count || inner == TW_AXES || room < 2 || (puts && inner + 1 < rows.count))
         return emit(lowering, &cols, rows, inner, 0, sink, context);
 
     /* The next axis is cut into a loop over whole pieces, and a second problem for what is left. */

@@ -14,6 +14,9 @@ static const struct function {
     tw_status (*lay_out)(tw_rows_lowering *lowering);
 } FUNCTIONS[] = {
     [TW_EVALUATE] = {"evaluate", EXPRESSION | AXIS | OUT | OUT2, tw_lay_out_evaluation},
+    [TW_TAKE] = {"take", TABLE | OUT, tw_lay_out_taking},
+    [TW_PUT] = {"put", X | TABLE, tw_lay_out_putting},
+    [TW_TOP_K] = {"top_k", X | AXIS | K | OUT | OUT2, tw_lay_out_selection},
 };
 
 /* ---- Reading ---- */
@@ -136,7 +139,14 @@ static tw_status lower(const tw_call *call, tw_footprint *footprint, tw_problem_
     return status;
 }
 
-static const tw_operation OPERATION = {read_rows, list_options, lower};
+/* A GPU's indices cannot be looked at without waiting for it. */
+static tw_status check_elements(const tw_call *call) {
+    if (!call->values[TW_B].name || call->device != tw_cpu()) return TW_OK;
+    const tw_value *table = &call->values[((const tw_rows_call *)call)->function == TW_PUT ? TW_OUT : TW_A];
+    return tw_check_indices(&call->values[TW_B], table->tensor.shape[0]);
+}
+
+static const tw_operation OPERATION = {read_rows, list_options, lower, check_elements};
 
 /* ---- The public functions ---- */
 
