@@ -15,10 +15,10 @@ typedef struct inputs {
 
 /* Defines name(), which makes `count` elements of `words`, from i on, of one or two sums at (m, n). Two
  * values of type f32 (4 bytes that can hold 0.5) become a pair of 16-bit floats in one instruction. */
-#define DEFINE_OUTPUT(name, type, value, fn, expression)                                                     \
+#define DEFINE_OUTPUT(name, type, value, fn, statements)                                                     \
     fn value name##_value(sum acc, int m, int n, const u64 *in) {                                            \
         const i64 row = SWAPPED ? n : m, col = SWAPPED ? m : n;                                              \
-        return expression;                                                                                   \
+        statements                                                                                           \
     }                                                                                                        \
     FN void name(u32 *words, int i, int count, const sum *sums, int m, int n, const inputs *in) {            \
         value values[2] = {0, 0};                                                                            \

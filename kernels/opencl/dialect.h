@@ -89,6 +89,7 @@ FN f64 bits_f64(u64 bits) { return as_double(bits); }
 #define erff(x) erf((f32)(x))
 #define erfcf(x) erfc((f32)(x))
 #define powf(x, y) pow((f32)(x), (f32)(y))
+#define fmodf(x, y) fmod((f32)(x), (f32)(y))
 #define fminf(x, y) fmin((f32)(x), (f32)(y))
 #define fmaxf(x, y) fmax((f32)(x), (f32)(y))
 #define copysignf(x, y) copysign((f32)(x), (f32)(y))

@@ -91,11 +91,33 @@ FN f64 tw_high_f64(f64 x) { return bits_f64((f64_bits(x) + 0x4000000u) >> 27 << 
         return a > 0 && a < INFINITY ? nearest * tw_root_of_ratio_##T(1, scale) : a < 0 ? NAN : a;           \
     }
 
+/* Long division of the significands, by as many bits at a time as a U has to spare. */
+#define TW_REMAINDER(T, U, f)                                                                                \
+    /* A subnormal has the exponent of the least normal number, without its leading bit. */                  \
+    FN U tw_exponent_##T(U bits) { return bits >> TW_FRACTION_##T ? bits >> TW_FRACTION_##T : 1; }           \
+    FN U tw_significand_##T(U bits) { return bits - ((tw_exponent_##T(bits) - 1) << TW_FRACTION_##T); }      \
+    FN T fmod##f(T x, T y) {                                                                                 \
+        if (!(__abs(x) < INFINITY && __abs(y) > 0)) return NAN;                                              \
+        if (__abs(x) < __abs(y)) return x;                                                                   \
+        const U a = T##_bits(__abs(x)), b = T##_bits(__abs(y)), divisor = tw_significand_##T(b);             \
+        const U spare = 8 * sizeof(U) - TW_FRACTION_##T - 1;                                                 \
+        U rest = tw_significand_##T(a) % divisor;                                                            \
+        for (U left = tw_exponent_##T(a) - tw_exponent_##T(b); left > 0;) {                                  \
+            const U shift = left < spare ? left : spare;                                                     \
+            rest = (rest << shift) % divisor;                                                                \
+            left -= shift;                                                                                   \
+        }                                                                                                    \
+        const T fraction = (T)rest * bits_##T((U)(TW_BIAS_##T - TW_FRACTION_##T) << TW_FRACTION_##T);        \
+        return copysign##f(fraction * bits_##T(tw_exponent_##T(b) << TW_FRACTION_##T), x);                   \
+    }
+
 TW_BASICS(f32, u32, f)
+TW_REMAINDER(f32, u32, f)
 TW_STEPS(f32)
 TW_CORRECTLY_ROUNDED(f32, u32, f)
 #if HAS_F64
 TW_BASICS(f64, u64, )
+TW_REMAINDER(f64, u64, )
 TW_STEPS(f64)
 TW_CORRECTLY_ROUNDED(f64, u64, )
 #endif

@@ -1,4 +1,4 @@
-/* The epilogue language: parse and type an expression, and print it as C for a kernel. */
+/* The expression language: parse and type an expression, and print it as C for a kernel. */
 #pragma once
 #include "core/problem.h"
 #include "core/text.h"
@@ -6,9 +6,10 @@
 /* What an expression's names mean. */
 typedef struct tw_scope {
     const char *argument; /* the expression's own name, for messages: "epilogue" */
-    const char *self;     /* the name of the value that it transforms: "acc", "a" or "b" */
-    tw_type stored_type; /* an epilogue's output's type, which needs the views of A and B set; else TW_NONE */
-    double self_bound;   /* with integer sums, the greatest magnitude that `self` can have */
+    const char *self;     /* the name of the value that it transforms: "acc", "a", "b" or NULL */
+    tw_type
+        stored_type;   /* its output's type, or TW_NONE. With one, an epilogue needs A's and B's views set */
+    double self_bound; /* with integer sums, the greatest magnitude that `self` can have */
     bool has_coordinates; /* `row` and `col` exist */
     int input_count;
     const char *const *input_names;
@@ -25,12 +26,6 @@ tw_status tw_expr_parse(const char *text, const tw_scope *scope, tw_problem *pro
  * not use. Every node is used by one of them. With `is_empty`, the rows have no element to be the largest. */
 tw_status tw_expr_parse_rows(int count, const char *const *texts, const tw_scope *scopes, bool is_empty,
                              tw_problem *problem);
-
-/* Prints a C statement `const <type> v<index> = ...;` for each node that the `roots` need, in order. Names
- * are as for tw_expr_print(). A reduction is not computed, but read from `u64 reduced[]`, by its number, as a
- * code. */
-void tw_expr_print_nodes(const tw_problem *problem, const int *roots, int count, bool approximate,
-                         tw_text *text);
 
 /* Inputs' names must be distinct identifiers, other than `acc`, `row` and `col`. An input hides every other
  * name, so that the language can gain functions and constants without breaking a program. */
@@ -51,8 +46,14 @@ double tw_integer_bound(tw_type type);
 /* About how many GPU instructions one element takes. */
 int tw_expr_cost(const tw_problem *problem, tw_expr expr, bool approximate);
 
-/* Prints one C expression of tw_expr_type(), for a kernel that includes shared/functions.h and has in scope
- * `acc` (the value transformed, of `sum_type`), `i64 row, col` and `u64 in[]`, the code of each slot's
- * element or scalar. `approximate` allows the hardware's approximations, which suit outputs of 16 bits or
- * fewer. */
+/* Prints, on one line, a C statement `const <type> v<index> = ...;` for each node that the `roots` need. The
+ * kernel includes shared/functions.h and has in scope `acc` (the value transformed, of `sum_type`), `i64 row,
+ * col` and `u64 in[]`, the code of each slot's element or scalar. A reduction is not computed, but read from
+ * `u64 reduced[]`, by its number, as a code.
+ *
+ * `approximate` allows the hardware's approximations, which suit outputs of 16 bits or fewer. A node is
+ * printed alike whatever the roots are, so that every walk of a row finds the same values. */
+void tw_expr_print_nodes(const tw_problem *problem, const int *roots, int count, bool approximate,
+                         tw_text *text);
+/* Prints such statements as the body of a function that returns tw_expr_type(). */
 void tw_expr_print(const tw_problem *problem, tw_expr expr, bool approximate, tw_text *text);

@@ -1,7 +1,8 @@
 /* What a tw_node means, for those who make, print and evaluate them.
  *
- * An expression is a tree, and `arguments` index the problem's nodes. A node's type is TW_F32, TW_F64, TW_I32
- * or TW_I64, and its arguments have that type too, except as noted. Only a comparison or a sum is a TW_I32.
+ * `arguments` index the problem's nodes, and a node may have many users. A node's type is TW_F32, TW_F64,
+ * TW_I32 or TW_I64, and its arguments have that type too, except as noted. Only a truth, which is 0 or 1, or
+ * a product's sum is a TW_I32.
  */
 #pragma once
 #include "core/problem.h"
@@ -31,6 +32,8 @@ typedef enum tw_op {
     TW_OP_GELU,
     TW_OP_GELU_TANH,
     TW_OP_SILU,
+    TW_OP_SIN,
+    TW_OP_COS,
     /* Reductions along a row, in an evaluation alone. `value` numbers them from 0. */
     TW_OP_SUM,
     TW_OP_MEAN, /* floats only */
@@ -40,17 +43,20 @@ typedef enum tw_op {
     TW_OP_ARGMIN,
     /* Two arguments. */
     TW_OP_UNWRAP, /* an integer made a float, unless its estimate, the second, shows that it has wrapped */
+    TW_OP_POW,
     TW_OP_DIVIDE,
     TW_OP_ADD,
     TW_OP_SUBTRACT,
     TW_OP_MULTIPLY,
     TW_OP_MIN,
     TW_OP_MAX,
+    TW_OP_FLOOR_DIVIDE,
+    TW_OP_REMAINDER,
     TW_OP_LESS, /* comparisons take any one type, and give 0 or 1 as TW_I32 */
     TW_OP_LESS_EQUAL,
     TW_OP_EQUAL,
     TW_OP_NOT_EQUAL,
-    /* Three, of which the first is a comparison. */
+    /* Three, of which the first is a truth. */
     TW_OP_WHERE,
     TW_OP_COUNT
 } tw_op;
@@ -59,15 +65,26 @@ static inline int tw_op_arity(tw_op op) {
     return op < TW_OP_CONVERT ? 0 : op < TW_OP_UNWRAP ? 1 : op < TW_OP_WHERE ? 2 : 3;
 }
 static inline bool tw_op_reduces(tw_op op) { return op >= TW_OP_SUM && op <= TW_OP_ARGMIN; }
+static inline bool tw_op_gives_index(tw_op op) { return op == TW_OP_ARGMAX || op == TW_OP_ARGMIN; }
 static inline bool tw_op_needs_floats(tw_op op) {
     return op >= TW_OP_ROUND && op <= TW_OP_DIVIDE && (!tw_op_reduces(op) || op == TW_OP_MEAN);
 }
 static inline bool tw_op_compares(tw_op op) { return op >= TW_OP_LESS && op <= TW_OP_NOT_EQUAL; }
+static inline bool tw_op_divides_whole(tw_op op) { return op == TW_OP_FLOOR_DIVIDE || op == TW_OP_REMAINDER; }
+static inline bool tw_is_truth(const tw_node *node) { return node->type == TW_I32 && node->op != TW_OP_SELF; }
+
+/* Whether an integer that has wrapped leaves this one wrapped too. Others take their arguments as they are.
+ */
+static inline bool tw_carries_wraps(const tw_node *node) {
+    return node->type == TW_I64 && node->op > TW_OP_CONVERT && !tw_op_gives_index(node->op) &&
+           !tw_op_divides_whole(node->op);
+}
 
 typedef struct tw_bounds {
     double magnitude;  /* the greatest, were nothing to wrap */
     bool may_overflow; /* it, or an integer that it is made of, may not fit in an i64 */
 } tw_bounds;
 
-/* Of an integer node. `self` is the magnitude of TW_OP_SELF. */
-tw_bounds tw_node_bounds(const tw_problem *problem, int index, double self);
+/* Of a node, given those of the nodes before it. `self` is the magnitude of TW_OP_SELF. */
+tw_bounds tw_node_bounds(const tw_problem *problem, const tw_node *node, double self,
+                         const tw_bounds *before);

@@ -1,5 +1,6 @@
-/* The epilogue language's operations, as op_<name>_<type>, with PyTorch's meanings: a NaN argument gives a
- * NaN, in min and max too, and gelu and silu of minus infinity are NaN. Integers wrap. */
+/* The expression language's operations, as op_<name>_<type>, with PyTorch's meanings: a NaN argument gives a
+ * NaN, in min and max too, and gelu and silu of minus infinity are NaN. Integers wrap. Floor division and its
+ * remainder are NumPy's. */
 #pragma once
 #include "shared/numbers.h"
 
@@ -10,6 +11,17 @@ FN i64 op_negate_i64(i64 x) { return op_subtract_i64(0, x); }
 FN i64 op_abs_i64(i64 x) { return x < 0 ? op_negate_i64(x) : x; }
 FN i64 op_min_i64(i64 x, i64 y) { return x < y ? x : y; }
 FN i64 op_max_i64(i64 x, i64 y) { return x > y ? x : y; }
+
+/* C's division traps on 0, and on -1 if the quotient is 2^63. */
+FN i64 safe_divisor(i64 y) { return y == 0 || y == -1 ? 1 : y; }
+FN i64 op_floor_divide_i64(i64 x, i64 y) {
+    const i64 quotient = x / safe_divisor(y), rest = x - quotient * safe_divisor(y);
+    return y == 0 ? 0 : y == -1 ? op_negate_i64(x) : quotient - (rest != 0 && (rest < 0) != (y < 0));
+}
+FN i64 op_remainder_i64(i64 x, i64 y) {
+    const i64 rest = x - x / safe_divisor(y) * safe_divisor(y);
+    return rest != 0 && (rest < 0) != (y < 0) ? rest + y : rest;
+}
 
 /* An estimate below this is so far short of 2^63 that its integer has not wrapped. */
 #define SURELY_AN_I64 0x1.ffp62f
@@ -31,6 +43,18 @@ FN i64 op_max_i64(i64 x, i64 y) { return x > y ? x : y; }
     FN T op_rsqrt_##T(T x) { return 1 / sqrt##f(x); }                                                        \
     FN T op_tanh_##T(T x) { return tanh##f(x); }                                                             \
     FN T op_erf_##T(T x) { return erf##f(x); }                                                               \
+    FN T op_sin_##T(T x) { return sin##f(x); }                                                               \
+    FN T op_cos_##T(T x) { return cos##f(x); }                                                               \
+    FN T op_pow_##T(T x, T y) { return pow##f(x, y); }                                                       \
+    FN T op_remainder_##T(T x, T y) {                                                                        \
+        const T rest = fmod##f(x, y);                                                                        \
+        return rest == 0 ? copysign##f((T)0, y) : (rest < 0) != (y < 0) ? rest + y : rest;                   \
+    }                                                                                                        \
+    FN T op_floor_divide_##T(T x, T y) {                                                                     \
+        const T rest = fmod##f(x, y), near = (x - rest) / y - (T)(rest != 0 && (rest < 0) != (y < 0));       \
+        const T below = floor##f(near), whole = near - below > 0.5##f ? below + 1 : below;                   \
+        return y == 0 ? x / y : near == 0 ? copysign##f((T)0, x / y) : whole;                                \
+    }                                                                                                        \
     FN T op_sigmoid_##T(T x) { return 1 / (1 + exp##f(-x)); }                                                \
     FN T op_silu_##T(T x) { return x / (1 + exp##f(-x)); }                                                   \
     FN T op_gelu_##T(T x) { return x * 0.5##f * erfc##f(x * -0.70710678118654752##f); }                      \

@@ -118,7 +118,7 @@ static void a_fault_is_pointed_at(void **state) {
         {"acc + bais", "column 7: unknown name \"bais\"; the names here are acc, bias"},
         {"gelu(acc", "column 9: expected \")\""},
         {"min(acc)", "min takes 2 arguments"},
-        {"cos(acc)", "unknown function \"cos\""},
+        {"tan(acc)", "unknown function \"tan\""},
         {"acc ** 2", "column 6"},
         {"1 < acc < 2", "do not chain"},
         {"2acc", "expected a number"},

@@ -28,30 +28,44 @@ INLINE vector horner(vector x, const float *coefficients, int count) {
 
 INLINE vector powers_of_two(i32s exponent) { return (vector)((u32s)(exponent + 127) << 23); }
 
+/* For |r| <= ln(2) / 2. */
+INLINE vector small_exp_minus_one(vector r) {
+    return fused(r * r, POLYNOMIAL(r, 0.5f, 0.166665429f, 0.0416662816f, 0.0083666016f, 0.00139464811f), r);
+}
+
 /* exp(x) = 2^exponent * (1 + result) */
 INLINE vector split_exp(vector x, i32s *exponent) {
     const vector anchor = all(0x1.8p23f); /* adding it leaves an integer in the low bits */
     const vector anchored = fused(x, all(1.44269504f), anchor), n = anchored - anchor;
     const vector r = fused(n, all(-LN2_LOW), fused(n, all(-LN2_HIGH), x));
     *exponent = (i32s)((u32s)anchored - (u32s)anchor);
-    return fused(r * r, POLYNOMIAL(r, 0.5f, 0.166665429f, 0.0416662816f, 0.0083666016f, 0.00139464811f), r);
+    return small_exp_minus_one(r);
 }
 
-/* Two factors reach the subnormals and infinity, which one could not. */
-INLINE vector lanes_exp(vector x) {
-    i32s exponent;
-    const vector rest = split_exp(at_most(all(89), at_least(all(-104), x)), &exponent);
+/* 2^exponent * (1 + rest). Two factors reach the subnormals and infinity, which one could not. */
+INLINE vector scaled_up(vector rest, i32s exponent) {
     const vector half = powers_of_two(exponent >> 1);
     return fused(rest, half, half) * powers_of_two(exponent - (exponent >> 1));
 }
 
-INLINE vector lanes_log(vector x) {
+INLINE vector lanes_exp(vector x) {
+    i32s exponent;
+    const vector rest = split_exp(at_most(all(89), at_least(all(-104), x)), &exponent);
+    return scaled_up(rest, exponent);
+}
+
+/* x = 2^n * (1 + result), where the second factor is between sqrt(1/2) and sqrt(2). */
+INLINE vector split_log(vector x, vector *n) {
     const i32s is_tiny = x < 0x1p-126f;
     const u32s bits = (u32s)pick(is_tiny, x * 0x1p24f, x);
-    const i32s exponent =
-        (i32s)(bits - 0x3f3504f3U) >> 23; /* leaves a factor between sqrt(1/2) and sqrt(2) */
-    const vector f = (vector)(bits - ((u32s)exponent << 23)) - 1, s = f / (f + 2), square = s * s;
-    const vector n = __builtin_convertvector(exponent - (is_tiny & 24), vector);
+    const i32s exponent = (i32s)(bits - 0x3f3504f3U) >> 23;
+    *n = __builtin_convertvector(exponent - (is_tiny & 24), vector);
+    return (vector)(bits - ((u32s)exponent << 23)) - 1;
+}
+
+INLINE vector lanes_log(vector x) {
+    vector n;
+    const vector f = split_log(x, &n), s = f / (f + 2), square = s * s;
     const vector series = square * POLYNOMIAL(square, 2.0f / 3, 2.0f / 5, 2.0f / 7, 2.0f / 9);
     const vector result = fused(n, all(LN2_HIGH), fused(n, all(LN2_LOW), fused(s, series - f, f)));
     return pick(x > 0, pick(x < INFINITY, result, x), pick(x == 0, all(-INFINITY), all(NAN)));

@@ -3,6 +3,7 @@
 #pragma once
 #include "cpu/simd/elementwise.h"
 #include "cpu/simd/functions.h"
+#include "cpu/simd/wide_functions.h"
 #include "shared/functions.h"
 
 INLINE char *row_of(tw_rows rows, int64_t i) { return rows.data + i * rows.pitch; }
@@ -22,6 +23,11 @@ INLINE vector apply(tw_op op, vector x, vector y, vector z) {
     case TW_OP_GELU: return lanes_gelu(x);
     case TW_OP_GELU_TANH: return lanes_gelu_tanh(x);
     case TW_OP_SILU: return gated(x, -x);
+    case TW_OP_SIN:
+    case TW_OP_COS: return lanes_sine(op, x);
+    case TW_OP_POW: return lanes_pow(x, y);
+    case TW_OP_FLOOR_DIVIDE:
+    case TW_OP_REMAINDER: return lanes_divide_whole(op, x, y);
     case TW_OP_UNWRAP: return pick(magnitude_of(y) < SURELY_AN_I64, x, y);
     case TW_OP_DIVIDE: return x / y;
     case TW_OP_ADD: return x + y;
@@ -58,14 +64,15 @@ INLINE void apply_to_all(tw_op op, tw_operands all) {
 /* clang-format off */
 #define FLOAT_FUNCTIONS(X)                                                                   \
     X(ROUND, round) X(EXP, exp) X(LOG, log) X(SQRT, sqrt) X(RSQRT, rsqrt) X(TANH, tanh)      \
-    X(ERF, erf) X(SIGMOID, sigmoid) X(GELU, gelu) X(GELU_TANH, gelu_tanh) X(SILU, silu)
+    X(ERF, erf) X(SIGMOID, sigmoid) X(GELU, gelu) X(GELU_TANH, gelu_tanh) X(SILU, silu) \
+    X(SIN, sin) X(COS, cos)
 
 static void operate_f32(tw_op op, const tw_operands *operands) {
 #define CASE(OP, ...) case TW_OP_##OP: apply_to_all(TW_OP_##OP, *operands); break;
     switch (op) {
         FLOAT_FUNCTIONS(CASE)
         CASE(NEGATE, ) CASE(ABS, ) CASE(DIVIDE, ) CASE(ADD, ) CASE(SUBTRACT, ) CASE(MULTIPLY, )
-        CASE(UNWRAP, )
+        CASE(UNWRAP, ) CASE(POW, ) CASE(FLOOR_DIVIDE, ) CASE(REMAINDER, )
         CASE(MIN, ) CASE(MAX, ) CASE(LESS, ) CASE(LESS_EQUAL, ) CASE(EQUAL, ) CASE(NOT_EQUAL, )
     default: apply_to_all(TW_OP_WHERE, *operands);
     }
@@ -90,6 +97,8 @@ static void operate_f32(tw_op op, const tw_operands *operands) {
             EACH(MULTIPLY, T, op_multiply_##T(x[j], y[j]))                                             \
             EACH(MIN, T, op_min_##T(x[j], y[j]))                                                       \
             EACH(MAX, T, op_max_##T(x[j], y[j]))                                                       \
+            EACH(FLOOR_DIVIDE, T, op_floor_divide_##T(x[j], y[j]))                                     \
+            EACH(REMAINDER, T, op_remainder_##T(x[j], y[j]))                                           \
             EACH(LESS, i32, x[j] < y[j])                                                               \
             EACH(LESS_EQUAL, i32, x[j] <= y[j])                                                        \
             EACH(EQUAL, i32, x[j] == y[j])                                                             \
@@ -105,15 +114,16 @@ static void operate_f32(tw_op op, const tw_operands *operands) {
 
 DEFINE_ROW_LOOP(i64, )
 DEFINE_ROW_LOOP(f64, FLOAT_FUNCTIONS(F64_FUNCTION) EACH(DIVIDE, f64, x[j] / y[j])
-                         EACH(UNWRAP, f64, op_unwrap_f64(x[j], y[j])))
+                         EACH(POW, f64, op_pow_f64(x[j], y[j])) EACH(UNWRAP, f64, op_unwrap_f64(x[j], y[j])))
 
-/* No expression computes in i32, but slices of k are added in it. */
+/* No expression adds in i32, but slices of k are added in it. */
 static void add_i32(u32 *to, const u32 *x, const u32 *y, int64_t count) {
     for (int64_t j = 0; j < count; j++) to[j] = x[j] + y[j];
 }
 
 static void operate(tw_op op, tw_type type, const tw_operands *operands) {
-    if (type == TW_F32) {
+    /* A choice between truths moves four bytes, as one between floats does. */
+    if (type == TW_F32 || (type == TW_I32 && op == TW_OP_WHERE)) {
         operate_f32(op, operands);
         return;
     }
