@@ -62,6 +62,13 @@ PROBLEMS = {
         (images(64, 128, 30), images(64, 128, 28), (128, 128, 3, 3)),
         {},
     ),
+    "take": (tw.take, (RESIDUAL, Spec((4096,), "i64")), {}),
+    "take-Q4_K": (tw.take, (quantized("Q4_K", 1)[1][1].T, Spec((4096,), "i32")), {}),
+    "put-cache": (tw.put, (RESIDUAL, Spec((64,), "i32"), BIAS), {}),
+    "put-many": (tw.put, (RESIDUAL, Spec((4096,), "i64"), RESIDUAL), {}),
+    "top-k-router": (tw.top_k, (Spec((4096, 256), "bf16"), 8), {}),
+    "top-k-sampler": (tw.top_k, (Spec((4, 128256), "f32"), 64), {}),
+    "top-k-f64": (tw.top_k, (Spec((4, 128256), "f64"), 64), {}),
 }
 QUICK = {("bf16", 90), ("decode", 90), ("fused", 80), ("f16-transposed", 75)}
 

@@ -28,6 +28,10 @@ CALLS = [
     (tw.conv_backward_weight, x, x, (64, 1, 3, 3), depthwise | {"blueprint": "tile=mma teams=2"}),
     (tw.conv, planes, image(64, 3, 3, 1), depthwise | {"blueprint": "strips=128"}),
     (tw.conv_backward_weight, planes, planes, (64, 1, 3, 3), depthwise | {"blueprint": "strips=128"}),
+    (tw.take, blocks, tw.Spec((8,), "i32"), {}),
+    (tw.put, matrix, tw.Spec((256,), "i32"), matrix, {}),
+    (tw.put, matrix, tw.Spec((4, 256), "i32"), matrix, {}),
+    (tw.top_k, tw.Spec((8192,), "f32"), 8, {}),
 ]
 
 sources = [tw.explain(*call, **options, device="sim:sm_90").source for *call, options in CALLS]

@@ -50,6 +50,10 @@ FN u32 shuffle(u32 value, int lane) { return __shfl_sync(~0u, value, lane); }
 
 /* Returns the value before the addition. */
 FN u32 atomic_add_u32(GLOBAL u32 *counter, u32 amount) { return atomicAdd(counter, amount); }
+/* Stores `value` if the word is `expected`, and returns what it was. */
+FN u32 tw_compare_and_swap(GLOBAL u32 *word, u32 expected, u32 value) {
+    return atomicCAS(word, expected, value);
+}
 
 /* Comes before a kernel's first access to global memory if it is launched to overlap those before it. */
 FN void await_earlier_kernels(void) {

@@ -21,8 +21,8 @@
 
 typedef struct gather_arguments {
     i64 n, table_rows, table_stride;
-    divisor pieces; /* the blocks along a row, which take its pieces in turn */
-    divisor parts;     /* in a put, the neighbours along m that one index places */
-    i32 indices;       /* m / parts */
-    i32 bucket_bits;   /* the hash table has 2 to this power, which is at least twice the indices */
+    divisor pieces;  /* the blocks along a row, which take its pieces in turn */
+    divisor parts;   /* in a put, the neighbours along m that one index places */
+    i32 indices;     /* m / parts */
+    i32 bucket_bits; /* the hash table has 2 to this power, which is at least twice the indices */
 } gather_arguments;

@@ -1,5 +1,6 @@
 /* The indices of an indexed view, and the hash table in which a put finds the last of equal ones. A bucket
- * holds 0, or an index's position plus 1. An index has the first bucket from its own on that is not another's. */
+ * holds 0, or an index's position plus 1. An index has the first bucket from its own on that is not
+ * another's. */
 #pragma once
 #include "gather/contract.h"
 #include "shared/codes.h"
@@ -7,14 +8,17 @@
 
 /* As row_named(), for a row along m. */
 FN i64 index_of_row(const problem *p, gather_arguments own, int row) {
-    return row_named(B_TYPE, load_code(B_TYPE, p->data[SLOT_B], row_offset(p, SLOT_B, B_FORM, row)), own.table_rows);
+    return row_named(B_TYPE, load_code(B_TYPE, p->data[SLOT_B], row_offset(p, SLOT_B, B_FORM, row)),
+                     own.table_rows);
 }
 
 FN i64 index_at(const problem *p, gather_arguments own, int position) {
     return index_of_row(p, own, position * (int)own.parts.value);
 }
 
-FN GLOBAL u32 *bucket_at(const problem *p, u32 bucket) { return (GLOBAL u32 *)p->data[SLOT_OUT + 1] + bucket; }
+FN GLOBAL u32 *bucket_at(const problem *p, u32 bucket) {
+    return (GLOBAL u32 *)p->data[SLOT_OUT + 1] + bucket;
+}
 
 /* Fibonacci hashing, twice over, since some even spacings crowd together after one round. */
 FN u32 first_bucket(gather_arguments own, i64 index) {

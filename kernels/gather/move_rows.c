@@ -11,7 +11,8 @@ enum { ROWS = THREADS / LANES, PIECE = LANES * REPEATS * OUT_VECTOR };
 /* ---- Whether a later index is the same ---- */
 
 /* The whole block calls this. `findings` has a word for each thread. */
-FN bool scan_finds_later(const problem *p, gather_arguments own, SHARED u32 *findings, int position, i64 index) {
+FN bool scan_finds_later(const problem *p, gather_arguments own, SHARED u32 *findings, int position,
+                         i64 index) {
     const int lane = thread_id() % LANES;
     u32 found = 0;
     for (int later = position + 1 + lane; later < own.indices; later += 4 * LANES)
@@ -34,7 +35,8 @@ FN bool hash_finds_later(const problem *p, gather_arguments own, int position, i
 /* ---- Moving ---- */
 
 FN GLOBAL u8 *address_of(const problem *p, int slot, int type, int form, i64 start, i64 col) {
-    return p->data[slot] + TYPE_BYTES(type) * (start + (form & UNIT_COLS ? col : col * p->shape->views[slot].col[0]));
+    return p->data[slot] +
+           TYPE_BYTES(type) * (start + (form & UNIT_COLS ? col : col * p->shape->views[slot].col[0]));
 }
 
 /* Makes a vector of the output's codes. */
@@ -42,20 +44,23 @@ FN void read_vector(const problem *p, gather_arguments own, int row, i64 index, 
 #if A_FORM & IS_PACKED
     const bool along_n = A_FORM & PACKED_COLS;
     const int rows = (int)own.table_rows, n = (int)own.n;
-    const quantized q = open_quantized(scheme_of(SLOT_A), p->data[SLOT_A], along_n ? rows : n, along_n ? n : rows);
+    const quantized q =
+        open_quantized(scheme_of(SLOT_A), p->data[SLOT_A], along_n ? rows : n, along_n ? n : rows);
     f32 values[OUT_VECTOR];
     decode_run(q, (int)(along_n ? index : col), (int)(along_n ? col : index), OUT_VECTOR, values);
     UNROLLED(e, OUT_VECTOR) put_code(words, OUT_TYPE, e, encode_f32(OUT_TYPE, values[e]));
 #else
     const i64 start = row_offset(p, SLOT_A, A_FORM, row) + (PUTS ? 0 : index * own.table_stride);
     u32 read[WORDS(A_TYPE, OUT_VECTOR)];
-    load_global(A_TYPE == OUT_TYPE ? words : read, address_of(p, SLOT_A, A_TYPE, A_FORM, start, col), OUT_VECTOR * TYPE_BYTES(A_TYPE));
+    load_global(A_TYPE == OUT_TYPE ? words : read, address_of(p, SLOT_A, A_TYPE, A_FORM, start, col),
+                OUT_VECTOR * TYPE_BYTES(A_TYPE));
     UNROLLED(e, A_TYPE == OUT_TYPE ? 0 : OUT_VECTOR)
         put_code(words, OUT_TYPE, e, convert_code(OUT_TYPE, A_TYPE, get_code(read, A_TYPE, e)));
 #endif
 }
 
-/* A thread's vectors, from column `first` on. All are read before any is written, so their latencies overlap. */
+/* A thread's vectors, from column `first` on. All are read before any is written, so their latencies overlap.
+ */
 FN void move_vectors(const problem *p, gather_arguments own, int row, i64 index, i64 first) {
     u32 words[REPEATS][WORDS(OUT_TYPE, OUT_VECTOR)];
     UNROLLED(i, REPEATS) {
@@ -67,7 +72,8 @@ FN void move_vectors(const problem *p, gather_arguments own, int row, i64 index,
     UNROLLED(i, REPEATS) {
         const i64 col = first + i * LANES * OUT_VECTOR;
         if (col < own.n)
-            store_global(address_of(p, SLOT_OUT, OUT_TYPE, OUT_FORM, start, col), words[i], OUT_VECTOR * TYPE_BYTES(OUT_TYPE));
+            store_global(address_of(p, SLOT_OUT, OUT_TYPE, OUT_FORM, start, col), words[i],
+                         OUT_VECTOR * TYPE_BYTES(OUT_TYPE));
     }
 }
 
@@ -89,7 +95,8 @@ KERNEL(THREADS, 2) move_rows(PROBLEM_PARAMETERS, UNIFORM gather_arguments own) {
 #elif FINDS_LAST == BY_HASHING
     moves = moves && !hash_finds_later(p, own, (int)quotient(row, own.parts), index);
 #endif
-    for (i64 col = (i64)piece * PIECE + thread_id() % LANES * OUT_VECTOR; moves && col < own.n; col += (i64)own.pieces.value * PIECE)
+    for (i64 col = (i64)piece * PIECE + thread_id() % LANES * OUT_VECTOR; moves && col < own.n;
+         col += (i64)own.pieces.value * PIECE)
         move_vectors(p, own, row, index, col);
     end_pass(p);
 }

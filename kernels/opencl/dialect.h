@@ -50,6 +50,9 @@ FN int block_count(int axis) { return (int)get_num_groups(axis); }
 
 FN void sync_block(void) { barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE); }
 FN u32 atomic_add_u32(GLOBAL u32 *counter, u32 amount) { return atomic_add(counter, amount); }
+FN u32 tw_compare_and_swap(GLOBAL u32 *word, u32 expected, u32 value) {
+    return atomic_cmpxchg(word, expected, value);
+}
 FN void await_earlier_kernels(void) {}
 FN void admit_later_kernels(void) {}
 

@@ -44,6 +44,11 @@ SIM_FN int warp_id(void) { return (int)shuffle((u32)thread_id() / 32, 0); }
 
 /* Threads take turns, and none loses its turn in here. */
 FN u32 atomic_add_u32(u32 *counter, u32 amount) { return (*counter += amount) - amount; }
+FN u32 tw_compare_and_swap(u32 *word, u32 expected, u32 value) {
+    const u32 before = *word;
+    if (before == expected) *word = value;
+    return before;
+}
 
 FN void await_earlier_kernels(void) {}
 FN void admit_later_kernels(void) {}

@@ -14,8 +14,8 @@
 /* clang-format on */
 
 typedef struct top_k_arguments {
-    i64 n;      /* the elements or entries of a row */
-    i64 slice;  /* those that one team takes: a multiple of TEAM * HELD */
+    i64 n;     /* the elements or entries of a row */
+    i64 slice; /* those that one team takes: a multiple of TEAM * HELD */
 } top_k_arguments;
 
 /* The entries that a team has in shared memory: one for each thread, a threshold, and the candidates. After

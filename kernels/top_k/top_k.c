@@ -27,7 +27,9 @@ FN entry entry_of(u64 order, i64 index) {
     return made;
 }
 FN i64 index_in(entry e) { return (i64)~e.reversed; }
-FN int is_above(entry a, entry b) { return (a.order > b.order) | ((a.order == b.order) & (a.reversed > b.reversed)); }
+FN int is_above(entry a, entry b) {
+    return (a.order > b.order) | ((a.order == b.order) & (a.reversed > b.reversed));
+}
 #endif
 
 /* The least entries: each is below those of a greater `number`, and below that of any element. */
@@ -43,8 +45,8 @@ FN u64 code_at(const problem *p, int row, i64 col) {
     return load_code(A_TYPE, p->data[SLOT_A], element_offset(p, SLOT_A, A_FORM, row, col));
 }
 
-/* Column `first + at` of a row, where `count` columns are left from `first`. What lies past them is lower than
- * the rest, and still unlike any other. */
+/* Column `first + at` of a row, where `count` columns are left from `first`. What lies past them is lower
+ * than the rest, and still unlike any other. */
 FN entry read_entry(const problem *p, top_k_arguments own, int row, i64 first, int at, int count) {
 #if READS_ENTRIES
     entry read = filler(at + 1);
@@ -58,12 +60,14 @@ FN entry read_entry(const problem *p, top_k_arguments own, int row, i64 first, i
 
 FN void write_entry(const problem *p, int row, int place, entry chosen) {
 #if WRITES_ENTRIES
-    ((GLOBAL entry *)p->data[SLOT_B])[((i64)row * block_count(1) + block_id(1)) * p->shape->k + place] = chosen;
+    ((GLOBAL entry *)p->data[SLOT_B])[((i64)row * block_count(1) + block_id(1)) * p->shape->k + place] =
+        chosen;
 #else
     const i64 index = index_in(chosen);
     store_code(OUT_TYPE, p->data[SLOT_OUT], element_offset(p, SLOT_OUT, OUT_FORM, row, place),
                convert_code(OUT_TYPE, A_TYPE, code_at(p, row, index)));
-    store_code(OUT2_TYPE, p->data[SLOT_INDICES], element_offset(p, SLOT_INDICES, OUT2_FORM, row, place), (u64)index);
+    store_code(OUT2_TYPE, p->data[SLOT_INDICES], element_offset(p, SLOT_INDICES, OUT2_FORM, row, place),
+               (u64)index);
 #endif
 }
 
@@ -79,7 +83,8 @@ typedef struct team {
 /* Sets the threshold, and returns the rank of this thread's maximum. */
 FN int rank_maxima(team t, const entry *held) {
     entry maximum = held[HELD];
-    UNROLLED(i, HELD) if (is_above(held[i], maximum)) maximum = held[i];
+    UNROLLED(i, HELD)
+        if (is_above(held[i], maximum)) maximum = held[i];
     t.best[t.lane] = maximum;
     sync_block();
     int rank = 0;
@@ -100,7 +105,8 @@ FN int list_candidates(team t, const entry *held, int rank) {
         const int theirs = t.counts[i];
         place += i < rank ? theirs : 0, total += theirs;
     }
-    UNROLLED(i, HELD + 1) if (!is_above(threshold, held[i])) t.candidates[place++] = held[i];
+    UNROLLED(i, HELD + 1)
+        if (!is_above(threshold, held[i])) t.candidates[place++] = held[i];
     sync_block();
     return total;
 }
@@ -109,7 +115,8 @@ FN void choose_among(team t, int total) {
     for (int mine = t.lane; mine < total; mine += TEAM) {
         const entry candidate = t.candidates[mine];
         int rank = 0, other = 0;
-        for (; other + 8 <= total; other += 8) UNROLLED(i, 8) rank += is_above(t.candidates[other + i], candidate);
+        for (; other + 8 <= total; other += 8)
+            UNROLLED(i, 8) rank += is_above(t.candidates[other + i], candidate);
         for (; other < total; other++) rank += is_above(t.candidates[other], candidate);
         if (rank < t.k) t.best[rank] = candidate;
     }
@@ -120,7 +127,8 @@ KERNEL(THREADS, 2) top_k(PROBLEM_PARAMETERS, UNIFORM top_k_arguments own) {
     SHARED_ARENA(arena);
     OPEN_PROBLEM(p);
     enum { ENTRIES = TEAM_ENTRIES(TEAM, HELD, MOST_K) };
-    const int number = thread_id() / TEAM, wanted = block_id(0) * TEAMS + number, row = smaller(wanted, shape.m - 1);
+    const int number = thread_id() / TEAM, wanted = block_id(0) * TEAMS + number,
+              row = smaller(wanted, shape.m - 1);
     team t;
     t.lane = thread_id() % TEAM, t.k = shape.k;
     t.best = (SHARED entry *)arena + number * ENTRIES;

@@ -44,6 +44,9 @@ FN int block_count(int axis) { return axis == 0 ? __blocks(0) : axis == 1 ? __bl
 
 FN void sync_block(void) { __sync_block(TW_ORDERS_GLOBAL); }
 FN u32 atomic_add_u32(GLOBAL u32 *counter, u32 amount) { return __atomic_add(counter, amount); }
+FN u32 tw_compare_and_swap(GLOBAL u32 *word, u32 expected, u32 value) {
+    return __compare_and_swap(word, value, expected);
+}
 FN void await_earlier_kernels(void) {}
 FN void admit_later_kernels(void) {}
 

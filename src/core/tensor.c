@@ -52,7 +52,9 @@ static bool measure_span(tw_array *array) {
 
 tw_status tw_check_tensor(const char *name, const tw_tensor *tensor, tw_array *array) {
     if (tensor->format)
-        return tw_fail(TW_ERR_TYPE, "%s is quantized; only a and b of a matrix product may be, and the table of take", name);
+        return tw_fail(TW_ERR_TYPE,
+                       "%s is quantized; only a and b of a matrix product may be, and the table of take",
+                       name);
     if (tensor->transposed)
         return tw_fail(TW_ERR_ARGUMENT, "%s sets transposed, which is for quantized tensors; use strides",
                        name);

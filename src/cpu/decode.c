@@ -78,17 +78,12 @@ static void decode_piece(quantized q, const tw_reader *reader, int row, int star
         for (int col = first; col < end; col += 8) decode_run(q, row, col, 8, values + col - first);
 }
 
-void tw_gather_quantized(const tw_bound_operand *source, tw_range rows, tw_range cols, tw_type type,
-                         tw_rows to) {
-    const int lines = (int)source->operand->lines, k = (int)source->problem->k;
-    const bool along_k = source->operand->reads_along_k;
-    const tw_scheme scheme = source->problem->views[source->operand->slot].scheme;
-    const quantized q = open_quantized(scheme, (u8 *)source->data, along_k ? lines : k, along_k ? k : lines);
+void tw_decode_block(quantized q, tw_range rows, tw_range cols, tw_type type, tw_rows to) {
     const tw_reader reader = tw_reader_of(q);
     const int64_t end = cols.first + cols.count;
     _Alignas(64) f32 values[TW_PIECE];
     for (int64_t i = 0; i < rows.count; i++)
-        for (int64_t start = cols.first & -tw_block_cols(scheme); start < end; start += TW_PIECE) {
+        for (int64_t start = cols.first & -tw_block_cols(q.scheme); start < end; start += TW_PIECE) {
             const int64_t first = tw_max(start, cols.first), stop = tw_min(start + TW_PIECE, end);
             char *target = to.data + i * to.pitch + (first - cols.first) * TYPE_BYTES(type);
             const bool is_direct = type == TW_F32 && (first | stop) % 8 == 0;
@@ -98,4 +93,13 @@ void tw_gather_quantized(const tw_bound_operand *source, tw_range rows, tw_range
                 tw_copy_plane((tw_plane){target, 0, TYPE_BYTES(type), type},
                               (tw_plane){(char *)(values + first % 8), 0, 4, TW_F32}, 1, stop - first);
         }
+}
+
+void tw_gather_quantized(const tw_bound_operand *source, tw_range rows, tw_range cols, tw_type type,
+                         tw_rows to) {
+    const int lines = (int)source->operand->lines, k = (int)source->problem->k;
+    const bool along_k = source->operand->reads_along_k;
+    const tw_scheme scheme = source->problem->views[source->operand->slot].scheme;
+    const quantized q = open_quantized(scheme, (u8 *)source->data, along_k ? lines : k, along_k ? k : lines);
+    tw_decode_block(q, rows, cols, type, to);
 }

@@ -23,7 +23,7 @@ typedef struct tw_cpu_routine {
 } tw_cpu_routine;
 
 extern const tw_cpu_routine tw_int8_routine, tw_exact_routine, tw_grouped_routine, tw_depthwise_routine,
-    tw_spread_routine, tw_packed_routine;
+    tw_spread_routine, tw_packed_routine, tw_gather_routine, tw_top_k_routine;
 
 /* search.c. This gives a step its routine, and its first layout. */
 tw_status tw_cpu_decide(tw_cpu_step *step, const char *keys);
@@ -32,6 +32,9 @@ tw_status tw_cpu_choose(const tw_cpu_step *step, const char *keys, int threads, 
 void tw_cpu_print_candidates(const tw_cpu_step *step, tw_text *text);
 void tw_cpu_print_blueprint(const tw_cpu_blueprint *blueprint, tw_text *text);
 int tw_cpu_count_keys(const tw_cpu_blueprint *blueprint);
+/* For a routine that takes every problem of its kind, in one way. */
+bool tw_claim_all(tw_cpu_step *step);
+bool tw_decide_nothing(tw_cpu_search *search);
 
 /* ---- For the routines that run in loops.c ---- */
 

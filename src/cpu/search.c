@@ -13,6 +13,9 @@ static const tw_cpu_routine *const ROUTINES_FOR_GAPS[] = {&tw_depthwise_routine,
 /* Each other kind of problem has one routine. */
 static const tw_cpu_routine *const ROUTINE_OF_KIND[TW_SELECTION + 1] = {
     [TW_EVALUATION] = NULL,
+    [TW_TAKING] = &tw_gather_routine,
+    [TW_PUTTING] = &tw_gather_routine,
+    [TW_SELECTION] = &tw_top_k_routine,
 };
 
 enum { MOST_CANDIDATES = 24, SERIAL_PRODUCTS = 1 << 16 };
@@ -45,6 +48,17 @@ int tw_cpu_count_keys(const tw_cpu_blueprint *blueprint) {
     int count = 0;
     for (size_t i = 0; i < TW_COUNT(FIELDS); i++) count += *tw_field_in(&FIELDS[i], blueprint) != TW_UNSET;
     return count;
+}
+
+bool tw_claim_all(tw_cpu_step *step) {
+    (void)step;
+    return true;
+}
+
+bool tw_decide_nothing(tw_cpu_search *search) {
+    TW_REQUIRE(search, !tw_cpu_count_keys(&search->forced), "this operation has no keys on the CPU");
+    search->layout = (tw_cpu_layout){.blueprint = search->made};
+    return true;
 }
 
 static tw_shortlist find_best(tw_cpu_search *search, tw_cpu_layout *best, int most) {

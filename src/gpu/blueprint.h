@@ -11,6 +11,9 @@ enum {
     TW_FILL,
     TW_ROWS_ROUTINE,
     TW_MAP,
+    TW_TAKE_ROWS,
+    TW_PUT_ROWS,
+    TW_SELECT,
     TW_ROUTINES
 };
 enum { TW_FMA, TW_MATRIX, TW_MMA, TW_WGMMA, TW_UNIT_KINDS }; /* values of `tile`, the fastest last */

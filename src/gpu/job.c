@@ -43,7 +43,7 @@ void tw_make_job(const tw_problem *problem, tw_job *job) {
         job->views[slot] = problem->views[slot];
         job->locations[slot].binding = slot;
     }
-    tw_transpose_views(job, TW_B, TW_B);
+    if (problem->kind == TW_PRODUCT) tw_transpose_views(job, TW_B, TW_B);
 }
 
 void tw_transpose_views(tw_job *job, int first, int last) {
@@ -83,6 +83,7 @@ uint64_t tw_input_slots(const tw_job *job) {
 }
 
 const int64_t *tw_side_axes(const tw_job *job, int slot, int side) {
+    if (job->problem->kind != TW_PRODUCT) return side == TW_ROWS ? job->m_axes : job->n_axes;
     if (side == TW_ROWS) return slot == TW_B ? job->n_axes : job->m_axes;
     return slot <= TW_B ? job->k_axes : job->n_axes;
 }
@@ -122,6 +123,7 @@ int tw_widest_vector(const tw_job *job, int slot, int side) {
     for (int i = 0; i < TW_AXES; i++) bits |= tw_side_strides(job, slot, !side)[i];
     for (int i = 0; i < TW_BATCH_AXES; i++) bits |= view->batch[i];
     for (int i = 0; slot == TW_A && i < job->window_rank; i++) bits |= job->window[i].stride;
+    bits |= view->table_stride;
     return (int)(bits & -bits);
 }
 

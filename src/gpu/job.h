@@ -1,5 +1,5 @@
-/* A problem as one kernel sees it. B is held as A is, with k along its columns, and a view may lie in
- * scratch. */
+/* A problem as one kernel sees it. A product's B is held as A is, with k along its columns, and a view may
+ * lie in scratch. */
 #pragma once
 #include "core/problem.h"
 #include "gpu/blueprint.h"

@@ -20,6 +20,7 @@ static const builtin BUILTINS[] = {
     {"__sync_plane", "vc", IR_SYNC_PLANE},
     {"__shuffle", "TTi", IR_SHUFFLE},
     {"__atomic_add", "upu", IR_ATOMIC_ADD},
+    {"__compare_and_swap", "upuu", IR_COMPARE_AND_SWAP},
     {"__multiply_high", "uuu", IR_MULTIPLY_HIGH},
     {"__f32_bits", "uf", IR_BITCAST},
     {"__bits_f32", "fu", IR_BITCAST},

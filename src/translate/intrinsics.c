@@ -49,12 +49,12 @@ static datum shuffled(flattener *f, datum x, const c_type *type, operand lane) {
     return result;
 }
 
-static operand added_atomically(flattener *f, datum counter, operand amount) {
+static operand atomic(flattener *f, ir_op op, datum counter, operand amount, operand expected) {
     if (counter.space == NO_SPACE) return amount;
     if (counter.space != GLOBAL_SPACE && counter.space != SHARED_SPACE)
-        tw_reject(f->t, "an atomic addition needs a pointer to global or shared memory");
+        tw_reject(f->t, "an atomic operation needs a pointer to global or shared memory");
     return tw_emit(f->ir,
-                   (instruction){IR_ATOMIC_ADD, IR_I32, {tw_unit_address(f->ir, counter, 4), amount}, 4});
+                   (instruction){op, IR_I32, {tw_unit_address(f->ir, counter, 4), amount, expected}, 4});
 }
 
 /* A matrix's lines are aligned to 16 bytes, or to their length if that is less. */
@@ -84,7 +84,8 @@ datum tw_evaluate_builtin(flattener *f, const node *call) {
     switch (call->op) {
     case IR_NOTHING: return shared_memory(f, given[0]);
     case IR_SHUFFLE: return shuffled(f, given[0], call->type, b);
-    case IR_ATOMIC_ADD: return (datum){added_atomically(f, given[0], b)};
+    case IR_ATOMIC_ADD:
+    case IR_COMPARE_AND_SWAP: return (datum){atomic(f, call->op, given[0], b, c)};
     case IR_LOAD_MATRIX:
     case IR_STORE_MATRIX: return (datum){moved_matrix(f, call, given)};
     case IR_MULTIPLY_MATRICES: return (datum){tw_emit(f->ir, (instruction){call->op, a.type, {b, c, a}})};

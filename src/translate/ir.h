@@ -43,6 +43,7 @@ typedef enum ir_op {
     IR_MULTIPLY_MATRICES, /* a, b, sums */
     /* These also have an effect. */
     IR_STORE, IR_ATOMIC_ADD, IR_ATOMIC_AND, IR_ATOMIC_OR, /* address, value */
+    IR_COMPARE_AND_SWAP,                                  /* address, value, expected */
     IR_STORE_MATRIX,                                      /* address, pitch, matrix */
     IR_SYNC_BLOCK, IR_SYNC_PLANE,
     IR_IF, IR_ELSE, IR_END_IF,

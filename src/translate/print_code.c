@@ -193,7 +193,9 @@ static ordering find_ordering(const program *ir) {
         const instruction *each = &ir->code.items[i];
         if (depth == 0) start = i, has_barrier = false;
         depth += (each->op == IR_LOOP) - (each->op == IR_REPEAT);
-        has_written |= (each->op == IR_STORE || each->op == IR_ATOMIC_ADD) && is_global(each);
+        has_written |=
+            (each->op == IR_STORE || each->op == IR_ATOMIC_ADD || each->op == IR_COMPARE_AND_SWAP) &&
+            is_global(each);
         has_barrier |= (each->op == IR_SYNC_BLOCK || each->op == IR_SYNC_PLANE) && each->in[0].bits;
         if (has_written && has_barrier) found = (ordering){(int)tw_min(found.first, start), i};
     }
@@ -227,7 +229,11 @@ static void print_atomic(printer *p, printed x, uint32_t op) {
     const uint32_t device = p->target->has_matrices ? SpvScopeQueueFamily : SpvScopeDevice;
     const spv_id pointer = pointer_for(p, x),
                  scope = tw_word_id(p, is_global(x.source) ? device : SpvScopeWorkgroup);
-    VALUE(op, x.type, x.result, pointer, scope, tw_word_id(p, 0), x.in[1]);
+    const spv_id relaxed = tw_word_id(p, 0);
+    if (op == SpvOpAtomicCompareExchange)
+        VALUE(op, x.type, x.result, pointer, scope, relaxed, relaxed, x.in[1], x.in[2]);
+    else
+        VALUE(op, x.type, x.result, pointer, scope, relaxed, x.in[1]);
 }
 
 static void print_barrier(printer *p, uint32_t among, bool orders_global) {
@@ -347,6 +353,7 @@ void tw_print_code(printer *p) {
         case IR_LOAD_MATRIX:
         case IR_STORE_MATRIX: print_access(p, x, i, global); break;
         case IR_ATOMIC_ADD: print_atomic(p, x, SpvOpAtomicIAdd); break;
+        case IR_COMPARE_AND_SWAP: print_atomic(p, x, SpvOpAtomicCompareExchange); break;
         case IR_ATOMIC_AND: print_atomic(p, x, SpvOpAtomicAnd); break;
         case IR_ATOMIC_OR: print_atomic(p, x, SpvOpAtomicOr); break;
         case IR_SYNC_BLOCK:

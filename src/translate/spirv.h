@@ -20,6 +20,7 @@ enum {
     SpvOpSLessThan = 177, SpvOpFOrdEqual = 180, SpvOpFOrdLessThan = 184, SpvOpFOrdLessThanEqual = 188,
     SpvOpShiftRightLogical = 194, SpvOpShiftRightArithmetic = 195, SpvOpShiftLeftLogical = 196,
     SpvOpBitwiseOr = 197, SpvOpBitwiseXor = 198, SpvOpBitwiseAnd = 199, SpvOpControlBarrier = 224,
+    SpvOpAtomicCompareExchange = 230,
     SpvOpAtomicIAdd = 234, SpvOpAtomicAnd = 240, SpvOpAtomicOr = 241, SpvOpPhi = 245, SpvOpLoopMerge = 246,
     SpvOpSelectionMerge = 247, SpvOpLabel = 248, SpvOpBranch = 249, SpvOpBranchConditional = 250,
     SpvOpReturn = 253, SpvOpGroupNonUniformShuffle = 345, SpvOpTypeCooperativeMatrixKHR = 4456,

@@ -23,7 +23,8 @@ FN int64_t row_offset(const gather *g, int slot, int64_t row) {
 
 FN int64_t index_at(const gather *g, int table, int64_t row) {
     const tw_type type = g->problem->views[TW_B].type;
-    return row_named(type, load_code(type, (u8 *)g->data[TW_B], row_offset(g, TW_B, row)), g->problem->views[table].table_rows);
+    return row_named(type, load_code(type, (u8 *)g->data[TW_B], row_offset(g, TW_B, row)),
+                     g->problem->views[table].table_rows);
 }
 
 FN tw_plane piece_of(const gather *g, int slot, int64_t row, int64_t index, tw_range cols) {
@@ -35,7 +36,8 @@ FN tw_plane piece_of(const gather *g, int slot, int64_t row, int64_t index, tw_r
 
 FN void copy(tw_plane to, tw_plane from, int64_t count) {
     if (count == 1)
-        store_code(to.type, (u8 *)to.data, 0, convert_code(to.type, from.type, load_code(from.type, (u8 *)from.data, 0)));
+        store_code(to.type, (u8 *)to.data, 0,
+                   convert_code(to.type, from.type, load_code(from.type, (u8 *)from.data, 0)));
     else if (to.type == from.type && to.step == TYPE_BYTES(to.type) && from.step == to.step)
         memcpy(to.data, from.data, (size_t)(count * to.step));
     else
@@ -47,9 +49,11 @@ static void decode(const gather *g, int64_t index, tw_range cols, tw_plane to, c
     const tw_view *table = &g->problem->views[TW_A];
     const int rows = (int)table->table_rows, n = (int)g->problem->n;
     const bool along_n = table->col[0] == 1, is_direct = to.type == TW_F32 && to.step == sizeof(f32);
-    const quantized q = open_quantized(table->scheme, (u8 *)g->data[TW_A], along_n ? rows : n, along_n ? n : rows);
+    const quantized q =
+        open_quantized(table->scheme, (u8 *)g->data[TW_A], along_n ? rows : n, along_n ? n : rows);
     const tw_range row = {index, 1};
-    tw_decode_block(q, along_n ? row : cols, along_n ? cols : row, TW_F32, (tw_rows){is_direct ? to.data : values, sizeof(f32)});
+    tw_decode_block(q, along_n ? row : cols, along_n ? cols : row, TW_F32,
+                    (tw_rows){is_direct ? to.data : values, sizeof(f32)});
     if (!is_direct) copy(to, (tw_plane){values, 0, sizeof(f32), TW_F32}, cols.count);
 }
 
@@ -95,13 +99,15 @@ static void put_task(const void *context, int64_t task, char *workspace) {
     }
 }
 
-static tw_status run(const tw_cpu_step *step, const tw_cpu_layout *layout, const tw_binding *bindings, void *scratch) {
+static tw_status run(const tw_cpu_step *step, const tw_cpu_layout *layout, const tw_binding *bindings,
+                     void *scratch) {
     (void)layout, (void)scratch;
     const tw_problem *problem = &step->problem;
     gather g = {problem};
     for (int slot = TW_A; slot <= TW_OUT; slot++) g.data[slot] = tw_batch_address(problem, bindings, slot, 0);
     const double row_bytes = (double)problem->n * TYPE_BYTES(problem->views[TW_OUT].type);
-    const int threads = (int)fmin(tw_thread_count(), 1 + (double)problem->m * (row_bytes + ROW_PRICE) / BYTES_A_THREAD);
+    const int threads =
+        (int)fmin(tw_thread_count(), 1 + (double)problem->m * (row_bytes + ROW_PRICE) / BYTES_A_THREAD);
     const int64_t pieces = tw_ceil_div(problem->n, PIECE);
     const bool puts = problem->kind == TW_PUTTING;
     /* Each share of a put reads every index, and short rows would have threads fight over cache lines. */

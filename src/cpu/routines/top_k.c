@@ -33,7 +33,8 @@ FN bool group_beats(tw_type type, const u8 *codes, u64 least) {
 #pragma GCC unroll 1
     for (int i = 0; i < GROUP; i++) {
         const u64 code = load_code(type, codes, i);
-        beats |= TYPE_BYTES(type) < 8 ? narrow_order(type, (u32)code) > (u32)least : order_of(type, code) > least;
+        beats |=
+            TYPE_BYTES(type) < 8 ? narrow_order(type, (u32)code) > (u32)least : order_of(type, code) > least;
     }
     return beats;
 }
@@ -58,21 +59,26 @@ static void scan(tw_type type, const u8 *codes, int64_t first, int64_t count, ra
 #define CASE(constant)                                                                                       \
     case constant: scan_as(constant, codes, first, count, best); break;
     switch (type) {
-        CASE(TW_F16) CASE(TW_BF16) CASE(TW_F32) CASE(TW_F64) CASE(TW_I32) CASE(TW_I64)
-    default: scan_as(type, codes, first, count, best);
+        CASE(TW_F16)
+        CASE(TW_BF16)
+        CASE(TW_F32) CASE(TW_F64) CASE(TW_I32) CASE(TW_I64) default
+            : scan_as(type, codes, first, count, best);
     }
 #undef CASE
 }
 
 static tw_plane row_of(const selection *s, int slot, int64_t row) {
     const tw_view *view = &s->problem->views[slot];
-    const int64_t size = TYPE_BYTES(view->type), offset = tw_offset(row, TW_AXES, s->problem->m_axes, view->row);
-    return (tw_plane){tw_batch_address(s->problem, s->bindings, slot, 0) + offset * size, 0, view->col[0] * size, view->type};
+    const int64_t size = TYPE_BYTES(view->type),
+                  offset = tw_offset(row, TW_AXES, s->problem->m_axes, view->row);
+    return (tw_plane){tw_batch_address(s->problem, s->bindings, slot, 0) + offset * size, 0,
+                      view->col[0] * size, view->type};
 }
 
 /* False if it was stopped. */
 static bool select_in_row(const selection *s, int64_t row, char *workspace) {
-    const tw_plane x = row_of(s, TW_A, row), values = row_of(s, TW_OUT, row), indices = row_of(s, TW_OUT2, row);
+    const tw_plane x = row_of(s, TW_A, row), values = row_of(s, TW_OUT, row),
+                   indices = row_of(s, TW_OUT2, row);
     const tw_plane dense = {workspace + TW_STAGE_AT, 0, TYPE_BYTES(x.type), x.type};
     ranking best;
     best.k = (int)s->problem->k, best.count = 0;
@@ -85,7 +91,8 @@ static bool select_in_row(const selection *s, int64_t row, char *workspace) {
     }
     for (int i = 0; i < best.count; i++) {
         const u64 code = load_code(x.type, (u8 *)x.data + best.at[i].index * x.step, 0);
-        store_code(values.type, (u8 *)values.data + i * values.step, 0, convert_code(values.type, x.type, code));
+        store_code(values.type, (u8 *)values.data + i * values.step, 0,
+                   convert_code(values.type, x.type, code));
         store_code(indices.type, (u8 *)indices.data + i * indices.step, 0, (u64)best.at[i].index);
     }
     return true;
@@ -98,7 +105,8 @@ static void select_task(const void *context, int64_t task, char *workspace) {
         if (!select_in_row(s, row, workspace)) return;
 }
 
-static tw_status run(const tw_cpu_step *step, const tw_cpu_layout *layout, const tw_binding *bindings, void *scratch) {
+static tw_status run(const tw_cpu_step *step, const tw_cpu_layout *layout, const tw_binding *bindings,
+                     void *scratch) {
     (void)layout, (void)scratch;
     const tw_problem *problem = &step->problem;
     const int threads = (int)fmin(tw_thread_count(), 1 + tw_cpu_outputs(problem) / ELEMENTS_A_THREAD);

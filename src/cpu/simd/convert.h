@@ -3,16 +3,7 @@
 #pragma once
 #include "cpu/simd/elementwise.h"
 #include "cpu/simd/functions.h"
-#include "shared/numbers.h"
-
-/* Goes through a type that holds every value of `from`, so that there is one rounding. */
-INLINE u64 convert_code(int to, int from, u64 code) {
-    if (from == F64) return encode_f64(to, bits_f64(code));
-    if (!TYPE_IS_INTEGER(from)) return encode_f32(to, decode_f32(from, code));
-    if (from == U64 && to != I64) return to == F32 ? f32_bits((f32)code) : encode_f64(to, (f64)code);
-    if (TYPE_BYTES(from) == 8 || from == U32) return encode_i64(to, decode_i64(from, code));
-    return encode_i32(to, decode_i32(from, code));
-}
+#include "shared/codes.h"
 
 typedef u8 lane_bytes __attribute__((vector_size(LANES)));
 

@@ -8,10 +8,12 @@ enum { MOST_SCANNED = 512 }; /* indices, past which two more launches cost less 
 
 static bool decide(tw_search *search) {
     const tw_job *job = search->job;
-    const int widest = (int)tw_min(tw_widest_vector(job, TW_A, TW_COLS), tw_widest_vector(job, TW_OUT, TW_COLS));
+    const int widest =
+        (int)tw_min(tw_widest_vector(job, TW_A, TW_COLS), tw_widest_vector(job, TW_OUT, TW_COLS));
     const int vector = TW_INFER(search, out_vector, widest);
     TW_REQUIRE(search, widest % vector == 0, "out.vector must divide %d", widest);
-    search->seconds = 2 * (double)job->m * (double)job->n * tw_bytes(job->views[TW_OUT].type) / search->chip->bytes_per_second;
+    search->seconds = 2 * (double)job->m * (double)job->n * tw_bytes(job->views[TW_OUT].type) /
+                      search->chip->bytes_per_second;
     return true;
 }
 
@@ -55,11 +57,14 @@ static void configure(const tw_chip *chip, tw_job *job, const tw_blueprint *blue
     const int64_t bands = tw_ceil_div(job->m, threads / lanes);
     const int64_t pieces = tw_min(tw_ceil_div(vectors, lanes * repeats), MOST_BLOCKS / bands);
 
-    gather_arguments own = {job->n, table->table_rows, table->table_stride, tw_divisor(pieces), tw_divisor(parts), (int32_t)indices};
+    gather_arguments own = {
+        job->n,          table->table_rows, table->table_stride, tw_divisor(pieces), tw_divisor(parts),
+        (int32_t)indices};
     if (finds_last == BY_HASHING) add_claims(job, threads, &own, passes);
     tw_pass *pass = &passes->at[passes->count++];
     tw_open_pass(pass, "gather/move_rows", job, blueprint->out_vector);
-    TW_DEFINE(&pass->text, MOVE_ROWS_CONTRACT, .THREADS = threads, .LANES = lanes, .REPEATS = repeats, .PUTS = puts, .FINDS_LAST = finds_last);
+    TW_DEFINE(&pass->text, MOVE_ROWS_CONTRACT, .THREADS = threads, .LANES = lanes, .REPEATS = repeats,
+              .PUTS = puts, .FINDS_LAST = finds_last);
     TW_PASS_ARGUMENTS(pass, own);
     pass->shape.blocks[0] = bands * pieces;
     pass->shape.threads = threads;

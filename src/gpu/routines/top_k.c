@@ -23,7 +23,8 @@ static teams teams_for(const tw_chip *chip, const tw_job *job, int64_t length) {
                .most_k = power_of_two_from(k, TW_MOST_SELECTED),
                .entry_words = tw_bytes(job->views[TW_A].type) == 8 || job->n > INT32_MAX ? 2 : 1};
     t.team = power_of_two_from(tw_min(tw_max(2 * k, tw_ceil_div(length, USUALLY_HELD)), length), t.threads);
-    for (t.held = power_of_two_from(tw_ceil_div(length, t.team), MOST_HELD_WORDS / t.entry_words);; t.held /= 2) {
+    for (t.held = power_of_two_from(tw_ceil_div(length, t.team), MOST_HELD_WORDS / t.entry_words);;
+         t.held /= 2) {
         const int entries = t.threads / t.team * TEAM_ENTRIES(t.team, t.held, t.most_k);
         t.shared_bytes = entries * t.entry_words * (int)sizeof(u64) + t.threads * (int)sizeof(i32);
         if (t.shared_bytes <= chip->shared_per_block || t.held == 1) return t;
@@ -40,10 +41,12 @@ static bool decide(tw_search *search) {
     const tw_chip *chip = search->chip;
     const teams t = teams_for(chip, job, job->n);
     TW_REQUIRE(search, t.team >= job->k && t.shared_bytes <= chip->shared_per_block,
-               "k=%d needs blocks of %d threads, with %d bytes of shared memory", (int)job->k, t.most_k, t.shared_bytes);
+               "k=%d needs blocks of %d threads, with %d bytes of shared memory", (int)job->k, t.most_k,
+               t.shared_bytes);
     const int64_t wanted = tw_min(tw_max(BLOCKS_A_PROCESSOR * chip->processors / job->m, 1), 4096);
     TW_INFER(search, split, tw_ceil_div(job->n, slice_length(t, job->n, wanted)));
-    search->seconds = (double)job->m * (double)job->n * tw_bytes(job->views[TW_A].type) / chip->bytes_per_second;
+    search->seconds =
+        (double)job->m * (double)job->n * tw_bytes(job->views[TW_A].type) / chip->bytes_per_second;
     return true;
 }
 
@@ -59,8 +62,9 @@ static int64_t add_pass(const tw_chip *chip, tw_job *job, int64_t length, int sp
     }
     tw_pass *pass = &passes->at[passes->count++];
     tw_open_pass(pass, "top_k/top_k", job, 1);
-    TW_DEFINE(&pass->text, TOP_K_CONTRACT, .THREADS = t.threads, .TEAM = t.team, .HELD = t.held, .MOST_K = t.most_k,
-              .ENTRY_WORDS = t.entry_words, .WRITES_ENTRIES = slices > 1, .READS_ENTRIES = passes->count > 1);
+    TW_DEFINE(&pass->text, TOP_K_CONTRACT, .THREADS = t.threads, .TEAM = t.team, .HELD = t.held,
+              .MOST_K = t.most_k, .ENTRY_WORDS = t.entry_words, .WRITES_ENTRIES = slices > 1,
+              .READS_ENTRIES = passes->count > 1);
     TW_PASS_ARGUMENTS(pass, own);
     pass->shape.blocks[0] = tw_ceil_div(job->m, t.threads / t.team), pass->shape.blocks[1] = slices;
     pass->shape.threads = t.threads, pass->shape.shared_bytes = t.shared_bytes;

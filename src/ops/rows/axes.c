@@ -40,8 +40,7 @@ static void list_axes(const tw_rows_lowering *lowering, axes *list) {
         if (i == lowering->axis || lowering->shape[i] == 1) continue;
         const tw_loop added = axis_of(lowering, i);
         int place = list->count++;
-        for (; place > 0 && order_of(lowering, &list->at[place - 1]) > order_of(lowering, &added);
-             place--)
+        for (; place > 0 && order_of(lowering, &list->at[place - 1]) > order_of(lowering, &added); place--)
             list->at[place] = list->at[place - 1];
         list->at[place] = added;
     }

@@ -5,12 +5,15 @@
 
 static tw_status check_table_and_indices(const tw_array *table, const tw_array *indices) {
     if (!tw_is_integer(indices->type))
-        return tw_fail(TW_ERR_TYPE, "indices is %s; it must have an integer type", tw_type_name(indices->type));
-    if (table->rank == 0) return tw_fail(TW_ERR_SHAPE, "table is []; it needs an axis for the indices to pick from");
+        return tw_fail(TW_ERR_TYPE, "indices is %s; it must have an integer type",
+                       tw_type_name(indices->type));
+    if (table->rank == 0)
+        return tw_fail(TW_ERR_SHAPE, "table is []; it needs an axis for the indices to pick from");
     if (table->scheme.order && table->rank != 2)
         return tw_fail(TW_ERR_SHAPE, "table is %s; a quantized table must have two axes", TW_SHAPE(table));
     if (indices->rank + table->rank - 1 > TW_MAX_RANK)
-        return tw_fail(TW_ERR_SHAPE, "indices is %s and table is %s; the rows that they pick would have more than %d axes",
+        return tw_fail(TW_ERR_SHAPE,
+                       "indices is %s and table is %s; the rows that they pick would have more than %d axes",
                        TW_SHAPE(indices), TW_SHAPE(table), TW_MAX_RANK);
     return TW_OK;
 }
@@ -31,7 +34,9 @@ static tw_status lay_out_table(tw_rows_lowering *lowering, int slot, tw_array *p
     views[slot].is_indexed = true, views[slot].scheme = table->scheme;
     views[slot].table_rows = table->shape[0], views[slot].table_stride = table->strides[0];
     if (table->scheme.order) views[slot].col[0] = table->strides[1];
-    const tw_tensor rows = {.type = table->scheme.order ? TW_F32 : views[slot].type, .rank = lowering->rank, .shape = lowering->shape};
+    const tw_tensor rows = {.type = table->scheme.order ? TW_F32 : views[slot].type,
+                            .rank = lowering->rank,
+                            .shape = lowering->shape};
     return tw_check_tensor("table[indices]", &rows, picked);
 }
 
@@ -53,7 +58,8 @@ tw_status tw_lay_out_putting(tw_rows_lowering *lowering) {
     lowering->results[0] = lowering->arrays[TW_OUT];
     for (int i = 0, along = picked.rank - x->rank; i < x->rank; i++, along++) {
         if (along < 0 || (x->shape[i] != 1 && x->shape[i] != picked.shape[along]))
-            return tw_fail(TW_ERR_SHAPE, "x is %s, which does not broadcast to %s, the shape of table[indices]",
+            return tw_fail(TW_ERR_SHAPE,
+                           "x is %s, which does not broadcast to %s, the shape of table[indices]",
                            TW_SHAPE(x), TW_SHAPE(&picked));
         lowering->strides[TW_A][along] = x->strides[i];
     }
@@ -63,7 +69,8 @@ tw_status tw_lay_out_putting(tw_rows_lowering *lowering) {
 /* ---- The indices' values ---- */
 
 /* Searches the axes from `axis` on, and leaves `position` at what it finds. */
-static const u8 *find_bad_index(const tw_array *indices, int axis, const u8 *at, int64_t rows, int64_t *position) {
+static const u8 *find_bad_index(const tw_array *indices, int axis, const u8 *at, int64_t rows,
+                                int64_t *position) {
     const tw_type type = indices->type;
     if (axis == indices->rank) return row_named(type, load_code(type, at, 0), rows) == BAD_ROW ? at : NULL;
     const int64_t step = indices->strides[axis] * TYPE_BYTES(type), count = step ? indices->shape[axis] : 1;
@@ -79,11 +86,13 @@ tw_status tw_check_indices(const tw_value *indices, int64_t rows) {
     TW_TRY(tw_elements_of(indices, &array));
     if (array.count == 0) return TW_OK;
     int64_t position[TW_MAX_RANK];
-    const u8 *bad = find_bad_index(&array, 0, (const u8 *)indices->tensor.data + indices->tensor.offset, rows, position);
+    const u8 *bad =
+        find_bad_index(&array, 0, (const u8 *)indices->tensor.data + indices->tensor.offset, rows, position);
     if (!bad) return TW_OK;
     const int64_t index = decode_i64(array.type, load_code(array.type, bad, 0));
     const bool is_negative = index < 0 && !tw_is_unsigned(array.type);
-    return tw_fail(TW_ERR_ARGUMENT, "indices%s is %s%" PRIu64 "; it must be -1 or one of the table's %" PRId64 " rows, from 0",
+    return tw_fail(TW_ERR_ARGUMENT,
+                   "indices%s is %s%" PRIu64 "; it must be -1 or one of the table's %" PRId64 " rows, from 0",
                    array.rank ? tw_show_shape(array.rank, position).text : "", is_negative ? "-" : "",
                    is_negative ? -(uint64_t)index : (uint64_t)index, rows);
 }

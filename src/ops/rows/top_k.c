@@ -5,9 +5,11 @@
 
 static tw_status check_index_type(tw_type type, int64_t length) {
     if (!tw_is_integer(type))
-        return tw_fail(TW_ERR_TYPE, "out2 is %s; it takes indices, so it must have an integer type", tw_type_name(type));
+        return tw_fail(TW_ERR_TYPE, "out2 is %s; it takes indices, so it must have an integer type",
+                       tw_type_name(type));
     if (length > 0 && (uint64_t)length - 1 > greatest_integer(type))
-        return tw_fail(TW_ERR_TYPE, "out2 is %s, which cannot hold the indices of a row of %" PRId64, tw_type_name(type), length);
+        return tw_fail(TW_ERR_TYPE, "out2 is %s, which cannot hold the indices of a row of %" PRId64,
+                       tw_type_name(type), length);
     return TW_OK;
 }
 
@@ -18,7 +20,8 @@ static tw_status lay_out_output(tw_rows_lowering *lowering, int slot, tw_type us
     memcpy(result->shape, lowering->shape, sizeof result->shape);
     result->shape[lowering->axis] = lowering->problem.k;
     if (!given->type || tw_same_shape(given, result)) return TW_OK;
-    return tw_fail(TW_ERR_SHAPE, "%s is %s; the result is %s", lowering->call->values[slot].name, TW_SHAPE(given), TW_SHAPE(result));
+    return tw_fail(TW_ERR_SHAPE, "%s is %s; the result is %s", lowering->call->values[slot].name,
+                   TW_SHAPE(given), TW_SHAPE(result));
 }
 
 tw_status tw_lay_out_selection(tw_rows_lowering *lowering) {
@@ -27,9 +30,11 @@ tw_status tw_lay_out_selection(tw_rows_lowering *lowering) {
     TW_TRY(tw_find_axis(lowering, x->rank, &lowering->axis));
     const int k = lowering->args->k;
     const int64_t length = x->shape[lowering->axis];
-    if (k < 0 || k > TW_MOST_SELECTED) return tw_fail(TW_ERR_ARGUMENT, "k is %d; it must be 0 to %d", k, TW_MOST_SELECTED);
+    if (k < 0 || k > TW_MOST_SELECTED)
+        return tw_fail(TW_ERR_ARGUMENT, "k is %d; it must be 0 to %d", k, TW_MOST_SELECTED);
     if (k > length)
-        return tw_fail(TW_ERR_SHAPE, "k is %d, and x is %s, whose rows along axis %d have only %" PRId64, k, TW_SHAPE(x), lowering->axis, length);
+        return tw_fail(TW_ERR_SHAPE, "k is %d, and x is %s, whose rows along axis %d have only %" PRId64, k,
+                       TW_SHAPE(x), lowering->axis, length);
     if (arrays[TW_OUT2].type) TW_TRY(check_index_type(arrays[TW_OUT2].type, length));
 
     problem->kind = TW_SELECTION, problem->sum_type = TW_F32, problem->k = k;
