@@ -63,7 +63,7 @@ def test_a_signature_the_stub_and_the_code_agree(product):
 
 def test_only_a_product_can_be_explained():
     for other in (print, lambda a, b: a, None):
-        with pytest.raises(TypeError, match="it must be a product"):
+        with pytest.raises(TypeError, match="it must be one such as tw.matmul"):
             tw.explain(other, A, B)
 
 

@@ -19,11 +19,16 @@ static tw_py_array *array_at(tw_py_call *call, int index) {
     return index < FIRST_ARRAYS ? &call->arrays[index] : &call->later_arrays[index - FIRST_ARRAYS];
 }
 
+static void drop_last_array(tw_py_call *call) {
+    tw_py_array *array = array_at(call, --call->count);
+    Py_XDECREF(array->exported);
+    Py_XDECREF(array->object);
+    if (call->count == 0) call->exchange = NULL;
+}
+
 void tw_py_end(tw_py_call *call) {
-    for (int i = 0; i < call->count; i++) {
-        Py_XDECREF(array_at(call, i)->exported);
-        Py_XDECREF(array_at(call, i)->object);
-    }
+    while (call->count) drop_last_array(call);
+    Py_XDECREF(call->named_inputs);
     PyMem_Free(call->later_arrays);
 }
 
@@ -186,6 +191,7 @@ bool tw_py_read_input(tw_py_call *call, PyObject *object, tw_input *input) {
     if (array->place == ON_HOST && array->tensor.rank == 0 && array->tensor.data) {
         input->scalar = (tw_scalar){.type = array->tensor.type};
         memcpy(&input->scalar.bits, array->tensor.data, tw_type_size(array->tensor.type));
+        drop_last_array(call);
         return true;
     }
     input->tensor = &array->tensor;

@@ -74,7 +74,8 @@ typedef struct tw_py_call {
     tw_device *device;           /* NULL until the call is placed */
     void *stream;
     bool host_memory, must_wait;
-    PyThreadState *thread; /* while the GIL is released */
+    PyThreadState *thread;  /* while the GIL is released */
+    PyObject *named_inputs; /* a list of pairs, owned; may be NULL */
     int count;
     tw_py_array *later_arrays; /* on the heap, since a small stack cannot hold them all */
     tw_py_array arrays[FIRST_ARRAYS];
@@ -89,7 +90,7 @@ void tw_py_end(tw_py_call *call);
 typedef enum tw_py_use { READ, WRITTEN, FRESH } tw_py_use;
 
 tw_py_array *tw_py_read(tw_py_call *call, PyObject *object, const char *name, tw_py_use use);
-/* A number or a 0-d array on the host becomes a scalar, and anything else a tensor. */
+/* A number or a 0-d array on the host becomes a scalar, which leads no call, and anything else a tensor. */
 bool tw_py_read_input(tw_py_call *call, PyObject *object, tw_input *input);
 /* A new array of the leader's kind, on its device. */
 tw_py_array *tw_py_allocate(tw_py_call *call, tw_type type, int rank, const int64_t *shape,
@@ -143,8 +144,12 @@ bool tw_py_init_quantized(void);
 tw_py_array *tw_py_read_operand(tw_py_call *call, PyObject *object, const char *name, tw_py_use use);
 tw_type tw_py_result_type(const tw_tensor *a, const tw_tensor *b);
 
+/* ---- results.c ---- */
+
+bool tw_py_init_results(void);
+
 /* ---- The module's functions, a table from each file ---- */
 
-extern PyMethodDef tw_py_buffer_functions[], tw_py_kernel_functions[], tw_py_product_functions[],
+extern PyMethodDef tw_py_buffer_functions[], tw_py_kernel_functions[], tw_py_operation_functions[],
     tw_py_quantized_functions[], tw_py_signature_functions[], tw_py_stored_functions[],
     tw_py_thread_functions[], tw_py_weights_functions[];

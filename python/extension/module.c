@@ -55,13 +55,13 @@ PyMODINIT_FUNC PyInit__core(void) {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tilewright._core", .m_size = -1,
                                      .m_methods = functions};
     if (!tw_py_init_values() || !tw_py_init_numpy() || !tw_py_init_kinds() || !tw_py_init_arrays() ||
-        !tw_py_init_buffers() || !tw_py_init_quantized())
+        !tw_py_init_buffers() || !tw_py_init_quantized() || !tw_py_init_results())
         return NULL;
     tw_set_interrupt(run_signal_handlers);
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddStringConstant(module, "version", tw_version()) < 0 ||
                    PyModule_AddFunctions(module, tw_py_buffer_functions) < 0 ||
-                   PyModule_AddFunctions(module, tw_py_product_functions) < 0 ||
+                   PyModule_AddFunctions(module, tw_py_operation_functions) < 0 ||
                    PyModule_AddFunctions(module, tw_py_quantized_functions) < 0 ||
                    PyModule_AddFunctions(module, tw_py_signature_functions) < 0 ||
                    PyModule_AddFunctions(module, tw_py_stored_functions) < 0 ||

@@ -1,52 +1,66 @@
-/* The public products, which are C functions because a Python one costs more than a small product does; and
+/* The public operations, which are C functions because a Python one costs more than a small product does; and
  * planning and tuning them. _core.pyi has their types. */
-#include "product.h"
+#include "request.h"
 
-enum { MATMUL, CONV, CONV_TRANSPOSE, CONV_BACKWARD_DATA, CONV_BACKWARD_WEIGHT, OPERATIONS };
-
-/* In the order of tw_py_product_functions. */
-static const tw_py_operation operations[OPERATIONS] = {
-    {.positional = {"a", "b"}},
-    {true, TW_CONV_FORWARD, {"x", "w"}},
-    {true, TW_CONV_TRANSPOSED, {"x", "w"}},
-    {true, TW_CONV_BACKWARD_DATA, {"dy", "w", "x_shape"}},
-    {true, TW_CONV_BACKWARD_WEIGHT, {"x", "dy", "w_shape"}},
+static const tw_py_operation operations[] = {
+    [MATMUL] = {tw_py_attempt_product, 2, {"a", "b"}},
+    [CONV] = {tw_py_attempt_product, 2, {"x", "w"}, true, TW_CONV_FORWARD},
+    [CONV_TRANSPOSE] = {tw_py_attempt_product, 2, {"x", "w"}, true, TW_CONV_TRANSPOSED},
+    [CONV_BACKWARD_DATA] = {tw_py_attempt_product, 3, {"dy", "w", "x_shape"}, true, TW_CONV_BACKWARD_DATA},
+    [CONV_BACKWARD_WEIGHT] =
+        {tw_py_attempt_product, 3, {"x", "dy", "w_shape"}, true, TW_CONV_BACKWARD_WEIGHT},
+    [EVALUATE] = {tw_py_attempt_rows, 1, {"expression", "inputs"}, .function = TW_EVALUATE},
+    [TAKE] = {tw_py_attempt_rows, 2, {"table", "indices"}, .function = TW_TAKE},
+    [PUT] = {tw_py_attempt_rows, 3, {"table", "indices", "rows"}, .function = TW_PUT},
+    [TOP_K] = {tw_py_attempt_rows, 2, {"x", "k", "axis"}, .function = TW_TOP_K},
 };
 
 /* ---- Sorting arguments ---- */
 
+static const char *name_of(int operation) { return tw_py_operation_functions[operation].ml_name; }
+
+/* NULL if the operation has no such keyword. */
+static PyObject **field_of(tw_py_request *request, int operation, const char *name) {
+#define FIND(keyword, takers)                                                                                \
+    if (ONLY(operation) & (takers) && *name == *#keyword && strcmp(name, #keyword) == 0)                     \
+        return &request->keyword;
+    KEYWORDS(FIND)
+#undef FIND
+    return NULL;
+}
+
 static bool set_keyword(tw_py_request *request, int operation, PyObject *key, PyObject *value) {
-#define ENTRY(keyword) {#keyword, offsetof(tw_py_request, keyword)},
-    static const struct keyword {
-        const char *name;
-        size_t offset;
-    } known[] = {PRODUCT_KEYWORDS(ENTRY) CONV_KEYWORDS(ENTRY)};
-#undef ENTRY
-    const size_t end = operation == MATMUL           ? offsetof(tw_py_request, stride)
-                       : operation != CONV_TRANSPOSE ? offsetof(tw_py_request, output_padding)
-                                                     : sizeof *request;
     const char *name;
     if (!tw_py_text(key, "a keyword", &name)) return false;
-    for (const struct keyword *at = known; at < known + COUNT(known) && at->offset < end; at++) {
-        if (*name != *at->name || strcmp(name, at->name) != 0) continue;
-        *(PyObject **)((char *)request + at->offset) = value == Py_None ? NULL : value;
-        return true;
-    }
-    return REFUSE(PyExc_TypeError, "%s() got an unexpected keyword argument %R",
-                  tw_py_product_functions[operation].ml_name, key);
+    PyObject **field = field_of(request, operation, name);
+    if (!field)
+        return REFUSE(PyExc_TypeError, "%s() got an unexpected keyword argument %R", name_of(operation), key);
+    if (*field)
+        return REFUSE(PyExc_TypeError, "%s() got multiple values for argument %R", name_of(operation), key);
+    *field = value == Py_None ? NULL : value;
+    return true;
 }
 
 /* The values of `keywords` follow the `count` positional arguments. */
 static bool read_request(tw_py_request *request, int operation, PyObject *const *arguments, Py_ssize_t count,
                          PyObject *keywords) {
-    *request = (tw_py_request){.operation = &operations[operation], .positional = arguments};
-    const int wanted = operations[operation].positional[2] ? 3 : 2;
-    if (count != wanted)
+    const tw_py_operation *called = &operations[operation];
+    *request = (tw_py_request){.operation = called, .positional = arguments};
+    const int most = called->positional[2] ? 3 : 2;
+    const bool are_keywords = !(ONLY(operation) & PRODUCTS);
+    if (are_keywords ? count > most : count != most)
         return REFUSE(PyExc_TypeError, "%s() takes %d positional arguments, and was given %zd",
-                      tw_py_product_functions[operation].ml_name, wanted, count);
+                      name_of(operation), most, count);
+    for (int i = 0; are_keywords && i < count; i++)
+        if (i < called->required || arguments[i] != Py_None)
+            *field_of(request, operation, called->positional[i]) = arguments[i];
     for (Py_ssize_t i = 0, size = keywords ? PyTuple_Size(keywords) : 0; i < size; i++)
         if (!set_keyword(request, operation, PyTuple_GetItem(keywords, i), arguments[count + i]))
             return false;
+    for (Py_ssize_t i = count; i < called->required; i++)
+        if (!*field_of(request, operation, called->positional[i]))
+            return REFUSE(PyExc_TypeError, "%s() lacks its argument '%s'", name_of(operation),
+                          called->positional[i]);
     return true;
 }
 
@@ -55,32 +69,32 @@ static bool read_named_request(tw_py_request *request, PyObject *const *argument
                                PyObject *keywords) {
     if (count < 1) return tw_py_count(count, 1);
     const PyCFunction function = PyCFunction_Check(*arguments) ? PyCFunction_GetFunction(*arguments) : NULL;
-    for (int operation = 0; operation < OPERATIONS; operation++)
-        if (function == tw_py_product_functions[operation].ml_meth)
+    for (int operation = 0; operation < (int)COUNT(operations); operation++)
+        if (function == tw_py_operation_functions[operation].ml_meth)
             return read_request(request, operation, arguments + 1, count - 1, keywords);
-    return REFUSE(PyExc_TypeError, "operation is a %R; it must be a product, such as tw.matmul",
+    return REFUSE(PyExc_TypeError, "operation is a %R; it must be one such as tw.matmul or tw.evaluate",
                   Py_TYPE(*arguments));
 }
 
 /* ---- Running ---- */
 
-static tw_status multiply(const tw_args *args, void *Py_UNUSED(context)) {
-    return args->conv ? tw_conv(args) : tw_matmul(args);
-}
-
-#define DEFINE_PRODUCT(name, operation)                                                                      \
+#define DEFINE_OPERATION(name, operation)                                                                    \
     static PyObject *name(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count,         \
                           PyObject *keywords) {                                                              \
         tw_py_request request;                                                                               \
         if (!read_request(&request, operation, arguments, count, keywords)) return NULL;                     \
-        return tw_py_perform(&request, false, multiply, NULL);                                               \
+        return tw_py_perform(&request);                                                                      \
     }
 
-DEFINE_PRODUCT(matmul, MATMUL)
-DEFINE_PRODUCT(conv, CONV)
-DEFINE_PRODUCT(conv_transpose, CONV_TRANSPOSE)
-DEFINE_PRODUCT(conv_backward_data, CONV_BACKWARD_DATA)
-DEFINE_PRODUCT(conv_backward_weight, CONV_BACKWARD_WEIGHT)
+DEFINE_OPERATION(matmul, MATMUL)
+DEFINE_OPERATION(conv, CONV)
+DEFINE_OPERATION(conv_transpose, CONV_TRANSPOSE)
+DEFINE_OPERATION(conv_backward_data, CONV_BACKWARD_DATA)
+DEFINE_OPERATION(conv_backward_weight, CONV_BACKWARD_WEIGHT)
+DEFINE_OPERATION(evaluate, EVALUATE)
+DEFINE_OPERATION(take, TAKE)
+DEFINE_OPERATION(put, PUT)
+DEFINE_OPERATION(top_k, TOP_K)
 
 /* Takes an operation and its arguments. For a framework's own kernels, whose writes autograd has seen. */
 static PyObject *fill(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count,
@@ -88,14 +102,13 @@ static PyObject *fill(PyObject *Py_UNUSED(module), PyObject *const *arguments, P
     tw_py_request request;
     if (!read_named_request(&request, arguments, count, keywords)) return NULL;
     request.is_unannounced = true;
-    return tw_py_perform(&request, false, multiply, NULL);
+    return tw_py_perform(&request);
 }
 
 /* ---- Plans ---- */
 
 static const char plan_capsule[] = "tilewright.plan";
 
-static tw_status create_plan(const tw_args *args, void *plan) { return tw_plan_create(args, plan); }
 static void destroy_plan(PyObject *capsule) { tw_plan_destroy(PyCapsule_GetPointer(capsule, plan_capsule)); }
 
 /* Takes an operation and its arguments, and returns (plan, scratch size). */
@@ -104,7 +117,8 @@ static PyObject *plan(PyObject *Py_UNUSED(module), PyObject *const *arguments, P
     tw_py_request request;
     tw_plan *made = NULL;
     if (!read_named_request(&request, arguments, count, keywords)) return NULL;
-    PyObject *none = tw_py_perform(&request, true, create_plan, (void *)&made);
+    request.plan = &made;
+    PyObject *none = tw_py_perform(&request);
     PyObject *capsule = none ? PyCapsule_New(made, plan_capsule, destroy_plan) : NULL;
     Py_XDECREF(none);
     if (capsule) return Py_BuildValue("Nn", capsule, (Py_ssize_t)tw_plan_scratch_size(made));
@@ -136,8 +150,6 @@ static bool report_trial(void *function, const tw_trial *trial) {
     return result != NULL;
 }
 
-static tw_status search(const tw_args *args, void *tuning) { return tw_tune(args, tuning); }
-
 /* Takes (seconds, memory, a function of a trial's fields), and then an operation and its arguments. */
 static PyObject *tune(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count,
                       PyObject *keywords) {
@@ -150,7 +162,8 @@ static PyObject *tune(PyObject *Py_UNUSED(module), PyObject *const *arguments, P
         return NULL;
     tuning.memory = (size_t)memory;
     tuning.context = function;
-    PyObject *none = tw_py_perform(&request, true, search, &tuning);
+    request.tuning = &tuning;
+    PyObject *none = tw_py_perform(&request);
     if (PyErr_Occurred()) Py_CLEAR(none); /* the function's */
     return none;
 }
@@ -167,7 +180,7 @@ static PyObject *tune(PyObject *Py_UNUSED(module), PyObject *const *arguments, P
                   "out2=None, out2_dtype=None, epilogue2=None, prologue_a=None, prologue_b=None, "           \
                   "precision='exact', batch_invariant=False, device=None, blueprint=None)\n--\n\n" text)
 
-PyMethodDef tw_py_product_functions[] = {
+PyMethodDef tw_py_operation_functions[] = {
     PRODUCT(
         matmul, "a, b", "",
         "`epilogue(a @ b)`, with shapes as `numpy.matmul`. The result is of a's kind and on its device.\n\n"
@@ -195,6 +208,28 @@ PyMethodDef tw_py_product_functions[] = {
             "The gradient of `conv(x, w, ...)` with respect to x, in dy's layout."),
     PRODUCT(conv_backward_weight, "x, dy, w_shape", WINDOW,
             "The gradient of `conv(x, w, ...)` with respect to w, in x's layout."),
+    WITH_KEYWORDS(
+        evaluate,
+        "evaluate(expression, inputs=None, *, axis=-1, out=None, out_dtype=None, expression2=None, "
+        "out2=None, out2_dtype=None, device=None, blueprint=None)\n--\n\n"
+        "An expression over the inputs, such as 'x * rsqrt(mean(x * x) + eps) * w'.\n\n"
+        "inputs: its names, each a number or an array. They broadcast, and the result is of the first\n"
+        "    array's kind and on its device.\n"
+        "axis: along which sum, mean, amax, amin, argmax and argmin run. A result that no longer\n"
+        "    varies along it loses it.\n"
+        "expression2: of a second output, which sees the first's named parts. The call then returns both.\n"
+        "The other keywords are `matmul`'s."),
+    WITH_KEYWORDS(take,
+                  "take(table, indices, *, out=None, out_dtype=None, device=None, blueprint=None)\n--\n\n"
+                  "`table[indices]`, where the table may be quantized. An index of -1 gives zeros."),
+    WITH_KEYWORDS(put, "put(table, indices, rows, *, device=None, blueprint=None)\n--\n\n"
+                       "`table[indices] = rows`, and returns the table.\n\n"
+                       "Of equal indices the last wins, and -1 writes nothing."),
+    WITH_KEYWORDS(
+        top_k, "top_k(x, k, axis=-1, *, out=None, out_dtype=None, out2=None, out2_dtype=None, device=None, "
+               "blueprint=None)\n--\n\n"
+               "The k largest values along the axis, largest first, and their indices. k is at most 64.\n\n"
+               "Of equal values the first comes first, and a NaN is the largest."),
     WITH_KEYWORDS(fill, NULL),
     WITH_KEYWORDS(plan, NULL),
     WITH_KEYWORDS(tune, NULL),

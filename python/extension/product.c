@@ -1,19 +1,17 @@
 /* Turns a request into tw_args, with new arrays for the outputs that it lacks. */
-#include "product.h"
+#include "request.h"
 
 enum { MAX_SPATIAL_AXES = 3 };
 
 typedef struct product {
     tw_args args;
     tw_input inputs[TW_MAX_INPUTS];
-    PyObject *named_inputs; /* a list of pairs, owned: `inputs` points into it */
-    PyObject *results[2];   /* borrowed from `call` */
-    int result_rank;
-    int64_t result_shape[TW_MAX_RANK];
+    const tw_py_array *outputs[2];
+    tw_py_result result;
     tw_convolution conv;
     int64_t stride[TW_MAX_RANK], dilation[TW_MAX_RANK], output_padding[TW_MAX_RANK];
     int64_t before[TW_MAX_RANK], after[TW_MAX_RANK]; /* the padding */
-    tw_py_call call;
+    tw_py_call *call;
 } product;
 
 /* ---- Settings ---- */
@@ -27,48 +25,15 @@ static bool read_precision(PyObject *object, tw_precision *precision) {
     return REFUSE(PyExc_ValueError, "precision is %R; it must be 'exact', 'split', 'tf32' or 'fast'", object);
 }
 
-static bool optional_text(PyObject *object, const char *name, const char **text) {
-    return !object || tw_py_text(object, name, text);
-}
-
 static bool read_settings(const tw_py_request *given, tw_args *args) {
     const int invariant = given->batch_invariant ? PyObject_IsTrue(given->batch_invariant) : 0;
     args->batch_invariant = invariant > 0;
-    return invariant >= 0 && optional_text(given->epilogue, "epilogue", &args->epilogue) &&
-           optional_text(given->epilogue2, "epilogue2", &args->epilogue2) &&
-           optional_text(given->prologue_a, "prologue_a", &args->prologue_a) &&
-           optional_text(given->prologue_b, "prologue_b", &args->prologue_b) &&
-           optional_text(given->blueprint, "blueprint", &args->blueprint) &&
+    return invariant >= 0 && tw_py_optional_text(given->epilogue, "epilogue", &args->epilogue) &&
+           tw_py_optional_text(given->epilogue2, "epilogue2", &args->epilogue2) &&
+           tw_py_optional_text(given->prologue_a, "prologue_a", &args->prologue_a) &&
+           tw_py_optional_text(given->prologue_b, "prologue_b", &args->prologue_b) &&
+           tw_py_optional_text(given->blueprint, "blueprint", &args->blueprint) &&
            (!given->precision || read_precision(given->precision, &args->precision));
-}
-
-/* ---- Inputs ---- */
-
-static bool add_input(product *p, const char *name, PyObject *value) {
-    if (p->args.input_count == TW_MAX_INPUTS)
-        return REFUSE(PyExc_ValueError, "there are too many inputs; the limit is %d", TW_MAX_INPUTS);
-    tw_input *input = &p->inputs[p->args.input_count++];
-    *input = (tw_input){.name = name};
-    return tw_py_read_input(&p->call, value, input);
-}
-
-static bool read_inputs(product *p, const tw_py_request *given) {
-    p->args.inputs = p->inputs;
-    if (given->bias && !add_input(p, "bias", given->bias)) return false;
-    if (given->c && !add_input(p, "c", given->c)) return false;
-    if (!given->inputs) return true;
-    if (!PyDict_Check(given->inputs) && !PyObject_HasAttrString(given->inputs, "items"))
-        return REFUSE(PyExc_TypeError, "inputs is a %R; it must map names to arrays and numbers",
-                      Py_TYPE(given->inputs));
-    if (!(p->named_inputs = PyMapping_Items(given->inputs))) return false;
-    for (Py_ssize_t i = 0; i < PyList_Size(p->named_inputs); i++) {
-        PyObject *pair = PyList_GetItem(p->named_inputs, i), *value = PyTuple_GetItem(pair, 1);
-        const char *name;
-        if (!value || !tw_py_text(PyTuple_GetItem(pair, 0), "a name in inputs", &name) ||
-            !add_input(p, name, value))
-            return false;
-    }
-    return true;
 }
 
 /* ---- Convolutions ---- */
@@ -152,93 +117,71 @@ static bool is_channels_last(const tw_tensor *x) {
 /* ---- Outputs ---- */
 
 static bool read_result_shape(product *p, PyObject *shape, const char *name) {
-    if (!tw_py_integers(shape, name, &p->result_rank, p->result_shape)) return false;
-    for (int i = 0; i < p->result_rank; i++)
-        if (p->result_shape[i] < 0)
+    if (!tw_py_integers(shape, name, &p->result.rank, p->result.shape)) return false;
+    for (int i = 0; i < p->result.rank; i++)
+        if (p->result.shape[i] < 0)
             return REFUSE(PyExc_ValueError, "%s has the extent %lld; it must not be negative", name,
-                          (long long)p->result_shape[i]);
+                          (long long)p->result.shape[i]);
     return true;
 }
 
 static bool has_result_shape(const product *p, const tw_tensor *out, const char *name) {
-    return (out->rank == p->result_rank &&
-            !memcmp(out->shape, p->result_shape, out->rank * sizeof(int64_t))) ||
+    return (out->rank == p->result.rank &&
+            !memcmp(out->shape, p->result.shape, out->rank * sizeof(int64_t))) ||
            REFUSE(PyExc_ValueError, "out's shape differs from %s; they must be equal", name);
 }
 
-/* `type` is for a new array whose type was not named. */
-static bool read_output(product *p, int index, PyObject *object, PyObject *dtype, tw_type type,
-                        tw_py_use use) {
-    const char *name = index ? "out2" : "out", *dtype_name = index ? "out2_dtype" : "out_dtype";
-    if (dtype && !tw_py_type(dtype, dtype_name, &type)) return false;
-    const bool channels_last = p->args.conv && p->result_rank >= 3 && is_channels_last(p->args.a);
-    const tw_py_array *array =
-        object ? tw_py_read(&p->call, object, name, use)
-               : tw_py_allocate(&p->call, type, p->result_rank, p->result_shape, channels_last);
-    if (!array) return false;
-    if (object && dtype && array->tensor.type != type)
-        return REFUSE(PyExc_TypeError, "%s has type %s but %s is %s; they must agree", name,
-                      tw_type_name(array->tensor.type), dtype_name, tw_type_name(type));
-    *(index ? &p->args.out2 : &p->args.out) = &array->tensor;
-    p->results[index] = array->object;
+static bool read_output(product *p, const tw_py_request *given, int index, tw_type usual_type) {
+    p->result.type = usual_type;
+    if (!(p->outputs[index] = tw_py_read_output(given, p->call, index, &p->result))) return false;
+    *(index ? &p->args.out2 : &p->args.out) = &p->outputs[index]->tensor;
     return true;
 }
 
 static bool read_outputs(product *p, const tw_py_request *given) {
     const char *shape_name = given->operation->positional[2];
     const bool second = given->out2 || given->out2_dtype || given->epilogue2;
-    const tw_py_use use = given->is_unannounced ? FRESH : WRITTEN;
     const bool allocates = !given->out || (second && !given->out2);
     if (shape_name ? !read_result_shape(p, given->positional[2], shape_name)
-                   : allocates && !tw_py_check(tw_result_shape(&p->args, &p->result_rank, p->result_shape)))
+                   : allocates && !tw_py_check(tw_result_shape(&p->args, &p->result.rank, p->result.shape)))
         return false;
-    return read_output(p, 0, given->out, given->out_dtype, tw_py_result_type(p->args.a, p->args.b), use) &&
+    p->result.channels_last = p->args.conv && p->result.rank >= 3 && is_channels_last(p->args.a);
+    return read_output(p, given, 0, tw_py_result_type(p->args.a, p->args.b)) &&
            (!shape_name || has_result_shape(p, p->args.out, shape_name)) &&
-           (!second || read_output(p, 1, given->out2, given->out2_dtype, p->args.out->type, use));
+           (!second || read_output(p, given, 1, p->args.out->type));
 }
 
 /* ---- The whole call ---- */
 
 static bool read_product(product *p, const tw_py_request *given) {
-    tw_py_call *call = &p->call;
+    tw_py_call *call = p->call;
     const char *const *names = given->operation->positional;
     const tw_py_array *a = tw_py_read_operand(call, given->positional[0], names[0], READ);
     const tw_py_array *b = a ? tw_py_read_operand(call, given->positional[1], names[1], READ) : NULL;
     if (!b || !tw_py_place(call, given->device)) return false;
     p->args = (tw_args){.a = &a->tensor,
                         .b = &b->tensor,
+                        .inputs = p->inputs,
                         .device = call->device,
                         .stream = call->stream,
                         .host_memory = call->host_memory,
                         .get_scratch = a->place >= 0 && !call->dry ? tw_py_get_scratch : NULL,
                         .scratch_context = call};
     return read_settings(given, &p->args) && (!given->operation->is_conv || read_window(p, given)) &&
-           read_inputs(p, given) && read_outputs(p, given);
+           tw_py_read_inputs(given, call, p->inputs, &p->args.input_count) && read_outputs(p, given);
 }
 
-static PyObject *results_of(const product *p) {
-    if (p->call.dry) return Py_NewRef(Py_None);
-    return p->results[1] ? PyTuple_Pack(2, p->results[0], p->results[1]) : Py_NewRef(p->results[0]);
+static tw_status act(const tw_py_request *request, const tw_args *args) {
+    if (request->plan) return tw_plan_create(args, request->plan);
+    if (request->tuning) return tw_tune(args, request->tuning);
+    return args->conv ? tw_conv(args) : tw_matmul(args);
 }
 
-/* An overlap is met as NumPy meets it, by a second try with copies. Copying what is read, and not what is
- * written, leaves an output that overlaps itself an error. */
-PyObject *tw_py_perform(const tw_py_request *request, bool dry, tw_py_verb *verb, void *context) {
-    for (bool copies = false;; copies = true) {
-        product p;
-        PyObject *results = p.named_inputs = p.results[1] = NULL;
-        p.result_rank = 0;
-        tw_py_begin(&p.call, dry);
-        p.call.copies = copies;
-        tw_status status = TW_ERR_ARGUMENT;
-        if (read_product(&p, request)) {
-            tw_py_release_gil(&p.call);
-            status = verb(&p.args, context);
-            if (tw_py_finish(&p.call, status)) results = results_of(&p);
-        }
-        Py_XDECREF(p.named_inputs);
-        tw_py_end(&p.call);
-        if (status != TW_ERR_OVERLAP || copies) return results;
-        PyErr_Clear();
-    }
+PyObject *tw_py_attempt_product(const tw_py_request *request, tw_py_call *call, tw_status *status) {
+    product p;
+    p.call = call, p.outputs[1] = NULL, p.result.rank = 0;
+    if (!read_product(&p, request)) return NULL;
+    tw_py_release_gil(call);
+    *status = act(request, &p.args);
+    return tw_py_finish(call, *status) ? tw_py_outputs(call, p.outputs) : NULL;
 }

@@ -1,11 +1,21 @@
-"""Matrix products and convolutions with fused epilogues, on GPUs and CPUs.
+"""Matrix products and convolutions with fused epilogues, norms, softmax and gathers, on GPUs and CPUs.
 
 >>> import numpy as np, tilewright as tw
 >>> tw.matmul(np.ones((1, 3)), np.ones((3, 2)), epilogue="relu(acc + bias)", bias=np.array([1.0, -9.0]))
 array([[4., 0.]])
 """
 
-from ._core import conv, conv_backward_data, conv_backward_weight, conv_transpose, matmul
+from ._core import (
+    conv,
+    conv_backward_data,
+    conv_backward_weight,
+    conv_transpose,
+    evaluate,
+    matmul,
+    put,
+    take,
+    top_k,
+)
 from ._core import version as __version__
 from ._device_array import DeviceArray, to_device
 from ._devices import Device, devices, set_threads, thread_count
@@ -59,12 +69,16 @@ __all__ = [
     "conv_transpose",
     "describe_cache",
     "devices",
+    "evaluate",
     "explain",
     "kernel",
     "matmul",
     "pack_weights",
+    "put",
     "set_threads",
+    "take",
     "thread_count",
     "to_device",
+    "top_k",
     "tune",
 ]

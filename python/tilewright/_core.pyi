@@ -5,22 +5,28 @@ from ._types import Array, Padding, PerAxis
 
 version: str
 
-class _Options(TypedDict, total=False):
+class _Placement(TypedDict, total=False):
+    device: object
+    blueprint: str | None
+
+class _Output(_Placement, total=False):
     out: Array | None
     out_dtype: Any
+
+class _Outputs(_Output, total=False):
+    out2: Array | None
+    out2_dtype: Any
+
+class _Options(_Outputs, total=False):
     bias: Array | float | None
     c: Array | float | None
     epilogue: str | None
     inputs: Mapping[str, Array | float] | None
-    out2: Array | None
-    out2_dtype: Any
     epilogue2: str | None
     prologue_a: str | None
     prologue_b: str | None
     precision: Literal["exact", "tf32", "fast", "split"]
     batch_invariant: bool
-    device: object
-    blueprint: str | None
 
 class _ConvOptions(_Options, total=False):
     stride: PerAxis
@@ -39,6 +45,17 @@ def conv_backward_data(
 def conv_backward_weight(
     x: Array, dy: Array, w_shape: Sequence[int], /, **options: Unpack[_ConvOptions]
 ) -> Array: ...
+def evaluate(
+    expression: str,
+    inputs: Mapping[str, Array | float] | None = None,
+    *,
+    axis: int = -1,
+    expression2: str | None = None,
+    **options: Unpack[_Outputs],
+) -> Array: ...
+def take(table: Array, indices: Array, **options: Unpack[_Output]) -> Array: ...
+def put(table: Array, indices: Array, rows: Array, **options: Unpack[_Placement]) -> Array: ...
+def top_k(x: Array, k: int, axis: int = -1, **options: Unpack[_Outputs]) -> tuple[Array, Array]: ...
 def device_at(index: int, /) -> tuple[str, str] | None: ...
 def find_device(name: object, /) -> tuple[str, str]: ...
 def fill(operation: object, /, *arguments: Any, **options: Any) -> Array: ...

@@ -1,4 +1,4 @@
-"""Asking how a product would be computed."""
+"""Asking how a call would be computed."""
 
 from collections.abc import Callable
 from typing import Any
