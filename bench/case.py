@@ -14,10 +14,11 @@ import tilewright as tw
 
 from .rows import Row, Settings
 
-Operands = dict[str, Any]  # "a", "b", "out" and the epilogue's inputs
+Operands = dict[str, Any]  # "out", and what is read: in a product "a", "b" and the epilogue's inputs
 Call = Callable[[], Any]  # returns the result
 Binder = Callable[[Operands], Call]  # does ahead of time whatever is not to be timed
 
+COMPILED = "torch.compile"
 DTYPES = {
     "f16": torch.float16,
     "bf16": torch.bfloat16,
@@ -27,6 +28,7 @@ DTYPES = {
     "e4m3": torch.float8_e4m3fn,
     "i8": torch.int8,
     "i32": torch.int32,
+    "i64": torch.int64,
 }
 NUMPY_DTYPES = (torch.float32, torch.float64, torch.int8, torch.int32)
 FUNCTIONS = {
@@ -38,7 +40,7 @@ FUNCTIONS = {
 }
 
 # An element may be off by this share of its own size plus the result's root mean square.
-TOLERANCES = {"f16": 2**-9, "bf16": 2**-7, "f32": 2**-14, "tf32": 2**-7, "f64": 2**-40, "i32": 0.0}
+TOLERANCES = {"f16": 2**-9, "bf16": 2**-7, "f32": 2**-14, "tf32": 2**-7, "f64": 2**-40, "i32": 0, "i64": 0}
 FAST_TOLERANCE = 2**-4
 
 
@@ -68,20 +70,59 @@ def cheapest_view(value: Any) -> Any:
 
 class Case(ABC):
     flops: int
-    depth: int  # terms in each sum
+    is_bound_by_memory = False  # so it is also held against a copy
     function: Callable[..., Any]  # tilewright's
 
     def __init__(self, row: Row, settings: Settings, operand_type: str, out_type: str) -> None:
         self.row, self.settings = row, settings
         on_gpu = settings.device != "cpu" and torch.cuda.is_available()
         self.device = torch.device("cuda" if on_gpu else "cpu")
-        self.epilogue = row["epilogue"]
-        self.inputs = [name for name in ("bias", "residual") if re.search(rf"\b{name}\b", self.epilogue)]
         self.dtype, self.out_dtype = DTYPES[operand_type], DTYPES[out_type]
         self.precision = "tf32" if operand_type == "tf32" else settings.precision
         self.tolerance = TOLERANCES["tf32" if self.precision == "tf32" else out_type]
         if self.precision == "fast" and self.tolerance:
             self.tolerance = FAST_TOLERANCE
+
+    @abstractmethod
+    def blank(self) -> Operands:
+        """Uninitialized operands."""
+
+    @abstractmethod
+    def random(self) -> Operands: ...
+
+    @abstractmethod
+    def arguments(self, operands: Operands) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """What tilewright's function is called with."""
+
+    @abstractmethod
+    def peers(self) -> dict[str, Binder]: ...
+
+    @abstractmethod
+    def reference(self, operands: Operands) -> Tensor: ...
+
+    def ours(self, operands: Operands, **forced: Any) -> Call:
+        positional, options = self.arguments(operands)
+        return partial(self.function, *positional, **options, **forced)
+
+    def plan(self, operands: Operands, **forced: Any) -> Any:
+        positional, options = self.arguments(operands)
+        return tw.explain(self.function, *positional, **options, **forced, device=self.settings.device)
+
+    def copy(self, operands: Operands) -> Operands:
+        return {name: tensor.copy_(operands[name]) for name, tensor in self.blank().items()}
+
+    def traffic(self, operands: Operands) -> int:
+        """The bytes that one call must move."""
+        return sum(x.nbytes for x in operands.values())
+
+
+class ProductCase(Case):
+    depth: int  # terms in each sum
+
+    def __init__(self, row: Row, settings: Settings, operand_type: str, out_type: str) -> None:
+        super().__init__(row, settings, operand_type, out_type)
+        self.epilogue = row["epilogue"]
+        self.inputs = [name for name in ("bias", "residual") if re.search(rf"\b{name}\b", self.epilogue)]
 
     @abstractmethod
     def empty(self) -> Operands:
@@ -91,11 +132,7 @@ class Case(ABC):
     def product(self, a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
         """PyTorch's call."""
 
-    @abstractmethod
-    def peers(self) -> dict[str, Binder]: ...
-
     def arguments(self, operands: Operands) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """What tilewright's function is called with."""
         options = {"out": cheapest_view(operands["out"])}
         if self.epilogue:
             options["epilogue"] = self.epilogue
@@ -103,14 +140,6 @@ class Case(ABC):
         if self.precision != "exact":
             options["precision"] = self.precision
         return (cheapest_view(operands["a"]), cheapest_view(operands["b"])), options
-
-    def ours(self, operands: Operands, **forced: Any) -> Call:
-        positional, options = self.arguments(operands)
-        return partial(self.function, *positional, **options, **forced)
-
-    def plan(self, operands: Operands, **forced: Any) -> Any:
-        positional, options = self.arguments(operands)
-        return tw.explain(self.function, *positional, **options, **forced, device=self.settings.device)
 
     def blank(self) -> Operands:
         return {name: x for name, x in self.empty().items() if name in ("a", "b", "out", *self.inputs)}
@@ -122,13 +151,6 @@ class Case(ABC):
         # Sums of the size of the other inputs keep an epilogue away from its flat parts.
         fill_randomly(operands["b"], self.depth**-0.5 if self.epilogue else 1.0)
         return operands
-
-    def copy(self, operands: Operands) -> Operands:
-        return {name: tensor.copy_(operands[name]) for name, tensor in self.blank().items()}
-
-    def traffic(self, operands: Operands) -> int:
-        """The bytes that one call must move."""
-        return sum(x.nbytes for x in operands.values())
 
     def fused(self) -> Callable[..., Tensor]:
         """The whole row in PyTorch, as a function of a, b, bias and residual."""
@@ -144,7 +166,7 @@ class Case(ABC):
         functions = {"torch": self.fused()}
         if self.epilogue and self.device.type == "cuda" and not self.settings.quick:
             torch.compiler.reset()
-            functions["torch.compile"] = torch.compile(self.fused(), dynamic=False, fullgraph=True)
+            functions[COMPILED] = torch.compile(self.fused(), dynamic=False, fullgraph=True)
         return {name: binder(function) for name, function in functions.items()}
 
     def reference(self, operands: Operands) -> Tensor:

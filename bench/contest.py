@@ -14,10 +14,11 @@ from torch import Tensor
 import tilewright as tw
 
 from . import clblast, clocks
-from .case import DTYPES, Binder, Case, Operands
+from .case import COMPILED, DTYPES, Binder, Call, Case, Operands
 from .conv import ConvCase
 from .matmul import MatmulCase
 from .quantized import QuantizedCase
+from .reductions import ReductionCase
 from .report import DENSE, INVARIANT, OURS, Result
 from .rows import Row, Settings, matches
 
@@ -27,9 +28,12 @@ COMPILE_SECONDS, RUN_SECONDS = 240.0, 3.0
 MAX_SETS = 256  # so problems of a few hundred kilobytes stay in the last cache, for every contender alike
 PEER_SLACK = 8  # peers may round between steps, and sum in 16 bits
 HEAT_ROUNDS = 3
+LEAST_COPY_BYTES = 30e6  # a smaller row's time is not all in moving its bytes
 
 
 def make_case(row: Row, settings: Settings) -> Case:
+    if "function" in row:
+        return ReductionCase(row, settings)
     if "pass" in row:
         return ConvCase(row, settings)
     return MatmulCase(row, settings) if row["b"] in DTYPES else QuantizedCase(row, settings)
@@ -69,6 +73,14 @@ def compile_ahead(rows: list[Row], settings: Settings) -> None:
         for row_plans in pool.map(plans, rows):
             for plan in row_plans:
                 pool.submit(plan)
+
+
+def compile_peer(row: Row, settings: Settings) -> None:
+    """Fills PyTorch's cache. It compiles on one thread, so each row needs a process."""
+    with suppress(Exception):
+        case = make_case(row, settings)
+        case.peers()[COMPILED](case.blank())()
+    os._exit(0)
 
 
 def describe(error: Exception) -> str:
@@ -171,6 +183,22 @@ class Contest:
                 if self.on_gpu:
                     self.raise_if_device_lost(error)
         self.race(timers, set(peers), result)
+        if self.case.is_bound_by_memory and self.bytes > LEAST_COPY_BYTES:
+            result.copy_us = self.time_a_copy()
+
+    def time_a_copy(self) -> float:
+        """One that moves as many bytes, by the faster of PyTorch's copy and a kernel that only negates."""
+        self.announce("a copy", COMPILE_SECONDS)
+        pairs = [torch.ones(2, self.bytes // 1024 * 128, device=self.case.device) for _ in self.sets]
+        ways: dict[str, list[Call]] = {
+            "copy": [partial(target.copy_, source) for source, target in pairs],
+            "negate": [partial(torch.neg, source, out=target) for source, target in pairs],
+        }
+        timers = {
+            name: clocks.graph_timer(calls, self.laps())[0] if self.on_gpu else clocks.wall_timer(calls)
+            for name, calls in ways.items()
+        }
+        return min(clocks.race(timers, self.case.settings.rounds, lambda _: None).values())
 
     def raise_if_device_lost(self, cause: Exception) -> None:
         try:

@@ -8,14 +8,14 @@ from torch import Tensor
 
 import tilewright as tw
 
-from .case import Binder, Case, Operands, binder
+from .case import Binder, Operands, ProductCase, binder
 from .rows import Row, Settings
 
 # Which of the image, the weights and the forward result are a, b and out.
 ROLES = {"forward": "xwy", "data": "ywx", "weight": "xyw"}
 
 
-class ConvCase(Case):
+class ConvCase(ProductCase):
     def __init__(self, row: Row, settings: Settings) -> None:
         super().__init__(row, settings, row["dtype"], "i32" if row["dtype"] == "i8" else row["dtype"])
         self.kind = row["pass"]

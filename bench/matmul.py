@@ -9,11 +9,11 @@ from torch import Tensor
 import tilewright as tw
 
 from . import cublaslt
-from .case import Binder, Case, Operands, binder
+from .case import Binder, Operands, ProductCase, binder
 from .rows import Row, Settings
 
 
-class MatmulCase(Case):
+class MatmulCase(ProductCase):
     def __init__(self, row: Row, settings: Settings) -> None:
         super().__init__(row, settings, row["a"], row["out"])
         self.batch, self.m, self.n, self.depth = (int(row[key]) for key in ("batch", "m", "n", "k"))

@@ -9,7 +9,7 @@ from torch import Tensor
 import tilewright as tw
 
 from . import ggml
-from .case import DTYPES, FAST_TOLERANCE, Binder, Case, Operands, cheapest_view, fill_randomly
+from .case import DTYPES, FAST_TOLERANCE, Binder, Operands, ProductCase, cheapest_view, fill_randomly
 from .matmul import MatmulCase
 from .report import DENSE
 from .rows import Row, Settings
@@ -36,7 +36,7 @@ def random_fp8_blocks(format: str, n: int, k: int, device: torch.device) -> tw.Q
     )
 
 
-class QuantizedCase(Case):
+class QuantizedCase(ProductCase):
     def __init__(self, row: Row, settings: Settings) -> None:
         self.plain_type = row["a"] if row["a"] in DTYPES else "e4m3"
         super().__init__(row, settings, self.plain_type, row["out"])

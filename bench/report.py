@@ -29,6 +29,7 @@ class Result:
     peer: str = ""
     peer_us: float | None = None
     dense_us: float | None = None  # a reference for a quantized product, and no peer
+    copy_us: float | None = None  # of a copy that moves as many bytes
     bandwidth: float | None = None  # bytes a microsecond that the GPU can read
     blueprint: str = ""
     variants: dict[str, float] = field(default_factory=dict)
@@ -58,7 +59,10 @@ class Result:
         parts = [f"{self.peer} ({self.doubt})" if self.doubt else self.peer]
         if self.us and self.dense_us:
             parts.append(f"the dense product takes {self.dense_us / self.us:.2f} times as long")
-        if self.us and self.bandwidth and self.flops < MEMORY_BOUND * self.bytes:
+        if self.us and self.copy_us:
+            rate = self.bytes / self.copy_us / 1e3
+            parts.append(f"{self.copy_us / self.us:.0%} of a copy's bandwidth of {rate:.0f} GB/s")
+        elif self.us and self.bandwidth and self.flops < MEMORY_BOUND * self.bytes:
             share = self.bytes / self.us / self.bandwidth
             parts.append(f"{share:.0%} of the read bandwidth of {self.bandwidth / 1e3:.0f} GB/s")
         return "; ".join(filter(None, parts))
@@ -125,6 +129,8 @@ def summary(results: list[Result]) -> str:
         parts.append(f"{geometric_mean(long_rows):.2f} on the {len(long_rows)} of {LONG_US} us or more")
     if len(ratios) < len(results):
         parts.append(f"{len(results) - len(ratios)} of {len(results)} rows have no ratio")
+    if shares := {x.name: x.copy_us / x.us for x in results if x.us and x.copy_us}:
+        parts.append(f"share of a copy's bandwidth {spread(shares)}")
     timed = {x.name: x.variants for x in results if OURS in x.variants}
     if costs := {name: t[INVARIANT] / t[OURS] for name, t in timed.items() if INVARIANT in t}:
         parts.append(f"batch_invariant over default {spread(costs, max)}")

@@ -13,8 +13,9 @@ import torch
 import tilewright as tw
 
 from . import clocks, contest
+from .case import COMPILED
 from .report import Result
-from .rows import Row, Settings
+from .rows import Row, Settings, matches
 
 STARTUP, AHEAD, SETUP = "start-up", "compiling ahead", "set-up"
 MAX_FAULTS = 4  # in one row
@@ -51,6 +52,21 @@ def work(pipe: Connection, rows: list[Row], settings: Settings, faults: dict[str
     os._exit(0)  # tearing down a lost device can hang
 
 
+def compile_peers(rows: list[Row], settings: Settings) -> None:
+    """Side by side, and before anything is timed."""
+    if settings.device == "cpu" or settings.quick or not matches(COMPILED, settings.peers):
+        return
+    fork = multiprocessing.get_context("fork").Process
+    compiled = [row for row in rows if "function" in row][: os.cpu_count()]
+    compilers = [fork(target=contest.compile_peer, args=(row, settings)) for row in compiled]
+    deadline = time.monotonic() + contest.COMPILE_SECONDS
+    for compiler in compilers:
+        compiler.start()
+    for compiler in compilers:
+        compiler.join(max(0.0, deadline - time.monotonic()))
+        compiler.kill()
+
+
 class Supervisor:
     def __init__(self, rows: list[Row], settings: Settings, deadline: float) -> None:
         self.rows, self.settings, self.deadline = list(rows), settings, deadline
@@ -59,6 +75,7 @@ class Supervisor:
         self.ahead = settings.device != "cpu"
 
     def results(self) -> Iterator[Result]:
+        compile_peers(self.rows, self.settings)
         while self.rows and time.monotonic() < self.deadline:
             yield from self.run_worker()
         while self.rows:

@@ -21,6 +21,13 @@ forward,line,forward,f32,2,4,6,19,3,2,1,1,2,relu(acc + bias + residual)
 backward,data,data,f32,2,4,6,9x8,3x3,2,1,1,1,
 backward,weight,weight,f32,2,4,6,9x8,3x3,1,2,2,1,
 """
+ROWS = """group,name,function,dtype,rows,cols
+rows,rms,rms_norm,bf16,5,96
+rows,layer,layer_norm,f16,5,96
+rows,softmax,softmax,f32,5,96
+rows,argmax,argmax,f32,1,960
+rows,sum,sum,f32,1,8000000
+"""
 
 
 def run(*arguments):
@@ -29,7 +36,7 @@ def run(*arguments):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("table", [MATMUL, CONV], ids=["matmul", "conv"])
+@pytest.mark.parametrize("table", [MATMUL, CONV, ROWS], ids=["matmul", "conv", "rows"])
 def test_every_row_gets_a_ratio_and_a_refusal_stops_nothing(table, tmp_path):
     path, output = tmp_path / "rows-cpu.csv", tmp_path / "results.json"
     path.write_text(table)
@@ -39,7 +46,8 @@ def test_every_row_gets_a_ratio_and_a_refusal_stops_nothing(table, tmp_path):
     tables = run("bench.report", output)
     for result in results:
         assert list(result["errors"]) == ["nonsense=1"]
-        assert f"| {result['peer_us'] / result['us']:.2f} | {result['peer']} |" in tables
+        assert f"| {result['peer_us'] / result['us']:.2f} | {result['peer']}" in tables
+        assert bool(result["copy_us"]) == (result["row"]["name"] == "sum")
 
 
 @pytest.mark.slow
