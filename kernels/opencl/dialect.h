@@ -70,26 +70,4 @@ FN u64 f64_bits(f64 x) { return as_ulong(x); }
 FN f64 bits_f64(u64 bits) { return as_double(bits); }
 #endif
 
-/* OpenCL C overloads the names that C gives to the functions of f64. */
-#define fabsf(x) fabs((f32)(x))
-#define floorf(x) floor((f32)(x))
-#define ceilf(x) ceil((f32)(x))
-#define truncf(x) trunc((f32)(x))
-#define rintf(x) rint((f32)(x))
-#define sqrtf(x) sqrt((f32)(x))
-#define expf(x) exp((f32)(x))
-#define exp2f(x) exp2((f32)(x))
-#define expm1f(x) expm1((f32)(x))
-#define logf(x) log((f32)(x))
-#define log2f(x) log2((f32)(x))
-#define log1pf(x) log1p((f32)(x))
-#define sinf(x) sin((f32)(x))
-#define cosf(x) cos((f32)(x))
-#define tanhf(x) tanh((f32)(x))
-#define erff(x) erf((f32)(x))
-#define erfcf(x) erfc((f32)(x))
-#define powf(x, y) pow((f32)(x), (f32)(y))
-#define fminf(x, y) fmin((f32)(x), (f32)(y))
-#define fmaxf(x, y) fmax((f32)(x), (f32)(y))
-#define copysignf(x, y) copysign((f32)(x), (f32)(y))
-#define fmaf(x, y, z) fma((f32)(x), (f32)(y), (f32)(z))
+#include "math.h"

@@ -35,7 +35,13 @@ FN int thread_id(void) { return __thread(); }
 FN int block_id(int axis) { return axis == 0 ? __block(0) : axis == 1 ? __block(1) : __block(2); }
 FN int block_count(int axis) { return axis == 0 ? __blocks(0) : axis == 1 ? __blocks(1) : __blocks(2); }
 
-FN void sync_block(void) { __sync_block(); }
+/* A user's thread may overwrite global memory that another read before a barrier. The library's never do. */
+#ifdef TW_RANK_LIMIT
+#define __STRICT_BARRIERS 1
+#else
+#define __STRICT_BARRIERS 0
+#endif
+FN void sync_block(void) { __sync_block(__STRICT_BARRIERS); }
 FN u32 atomic_add_u32(GLOBAL u32 *counter, u32 amount) { return __atomic_add(counter, amount); }
 FN void await_earlier_kernels(void) {}
 FN void admit_later_kernels(void) {}
@@ -43,7 +49,7 @@ FN void admit_later_kernels(void) {}
 #if HAS_SHUFFLE
 FN int lane_id(void) { return (u32)thread_id() % __PLANE_SIZE; }
 FN int warp_id(void) { return (u32)thread_id() / __PLANE_SIZE; }
-FN void sync_warp(void) { __sync_plane(); }
+FN void sync_warp(void) { __sync_plane(__STRICT_BARRIERS); }
 /* It takes any type. */
 #define shuffle(value, lane) __shuffle(value, lane)
 #endif

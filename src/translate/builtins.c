@@ -16,8 +16,8 @@ static const builtin BUILTINS[] = {
     {"__block", "ic", IR_BLOCK},
     {"__blocks", "ic", IR_BLOCKS},
     {"__shared_memory", "pc", IR_NOTHING},
-    {"__sync_block", "v", IR_SYNC_BLOCK},
-    {"__sync_plane", "v", IR_SYNC_PLANE},
+    {"__sync_block", "vc", IR_SYNC_BLOCK}, /* whether it is strict, as ir.h explains */
+    {"__sync_plane", "vc", IR_SYNC_PLANE},
     {"__shuffle", "TTi", IR_SHUFFLE},
     {"__atomic_add", "upu", IR_ATOMIC_ADD},
     {"__multiply_high", "uuu", IR_MULTIPLY_HIGH},
@@ -56,9 +56,9 @@ static const c_type *type_of(builder *b, char letter, const c_type *given) {
     case 'c': return tw_int_type();
     case 'u': return tw_integer_type(4, false);
     case 'U': return tw_integer_type(8, false);
-    case 'f': return tw_float_type(4);
-    case 'd': return tw_float_type(8);
-    case 'F': return given->kind == FLOAT_TYPE ? given : tw_float_type(4);
+    case 'f': return tw_f32_type();
+    case 'd': return tw_f64_type(b->t);
+    case 'F': return given->kind == FLOAT_TYPE ? given : tw_f32_type();
     case 'p': return tw_pointer_to(b->t, tw_void_type(), NO_SPACE);
     case 'T': return tw_require_complete(b->t, given), given;
     case 'M':

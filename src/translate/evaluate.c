@@ -56,10 +56,13 @@ static datum evaluate_choice(flattener *f, const node *choice) {
 }
 
 static datum evaluate_assignment(flattener *f, const node *assignment) {
-    const datum address = address_of(f, assignment->a), outer = f->old_value;
-    if (assignment->kind == UPDATE_NODE) f->old_value = value_at(f, address, assignment->type);
+    const datum address = address_of(f, assignment->a);
+    if (assignment->kind == UPDATE_NODE) { /* a call in the operand may change the target, and comes first */
+        f->operand = tw_evaluate(f, assignment->c);
+        f->old_value = value_at(f, address, assignment->type);
+    }
     const datum old = f->old_value, value = tw_evaluate(f, assignment->b);
-    f->old_value = outer, f->t->at = assignment->at;
+    f->t->at = assignment->at;
     store(f, address, assignment->type, value);
     return assignment->is_postfix ? old : value;
 }
@@ -104,6 +107,7 @@ static datum evaluate(flattener *f, const node *x) {
     switch (x->kind) {
     case NUMBER_NODE: return (datum){x->value};
     case OLD_VALUE_NODE: return f->old_value;
+    case OPERAND_NODE: return f->operand;
     case ADDRESS_NODE: return address_of(f, x->a);
     case CHOICE_NODE: return evaluate_choice(f, x);
     case CALL_NODE: return evaluate_call(f, x);

@@ -17,7 +17,7 @@ typedef struct flattener {
     program *ir;
     locals stack;
     TW_LIST(fork_point) guards; /* those branches, where they are still open */
-    datum old_value;            /* of the update that is being evaluated */
+    datum old_value, operand;   /* of the update that is being evaluated */
     bool is_scouting;           /* the code will be dropped; only which cells it writes is of interest */
 } flattener;
 

@@ -18,6 +18,12 @@ static datum shared_memory(flattener *f, datum bytes) {
     return (datum){tw_constant(IR_I32, TW_SHARED_START), SHARED_SPACE};
 }
 
+static operand barrier(flattener *f, ir_op op, datum is_strict) {
+    if (op == IR_SYNC_PLANE) use_planes(f);
+    f->ir->has_strict_barriers |= constant_in(f, is_strict, "a barrier's strictness", 0, 1);
+    return tw_emit(f->ir, (instruction){op});
+}
+
 static operand shuffled_word(program *ir, operand bits, operand lane) {
     return tw_emit(ir, (instruction){IR_SHUFFLE, IR_I32, {tw_unary(ir, IR_CONVERT, IR_I32, bits), lane}});
 }
@@ -88,7 +94,8 @@ datum tw_evaluate_builtin(flattener *f, const node *call) {
     case IR_LOAD_MATRIX:
     case IR_STORE_MATRIX: return (datum){moved_matrix(f, call, given)};
     case IR_MULTIPLY_MATRICES: return (datum){tw_emit(f->ir, (instruction){call->op, a.type, {b, c, a}})};
-    case IR_SYNC_PLANE: use_planes(f); break;
+    case IR_SYNC_BLOCK:
+    case IR_SYNC_PLANE: return (datum){barrier(f, call->op, given[0])};
     case IR_BLOCK:
     case IR_BLOCKS: constant_in(f, given[0], "an axis", 0, 2); break;
     default: break;

@@ -87,7 +87,9 @@ typedef struct program {
     TW_LIST(matrix_type) matrices;
     tw_shader shader;
     bool is_volatile; /* every access to memory is */
-    int *recent;      /* by hash, pure instructions that may be used again */
+    /* They order a read of global memory before another thread's later write, and not only the reverse. */
+    bool has_strict_barriers;
+    int *recent; /* by hash, pure instructions that may be used again */
 } program;
 
 program tw_start_program(translation *t);

@@ -33,7 +33,7 @@ static size_t numeral_length(const char *text) {
 
 /* 0 if the quote is not closed on its line. */
 static size_t quoted_length(const char *text) {
-    for (size_t i = 1; text[i] && text[i] != '\n'; i += text[i] == '\\' && text[i + 1] ? 2 : 1)
+    for (size_t i = 1; text[i] && text[i] != '\n'; i += text[i] == '\\' && !strchr("\n", text[i + 1]) ? 2 : 1)
         if (text[i] == text[0]) return i + 1;
     return 0;
 }

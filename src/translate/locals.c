@@ -19,10 +19,11 @@ int tw_push_local(locals *stack, const c_type *type) {
     const int address = (int)tw_round_up(stack->bytes, type->alignment);
     if (address + type->size > TW_MOST_LOCAL_BYTES)
         tw_reject(t, "a thread's variables are too large; the limit is %d bytes", TW_MOST_LOCAL_BYTES);
-    for (const leaf *each = leaves.items; each < leaves.items + leaves.count; each++) {
-        claim_padding(stack, address + each->offset);
+    for (int i = 0; i < leaves.count; i++) {
+        const leaf each = leaves.items[i];
+        claim_padding(stack, address + each.offset);
         TW_PUSH(t, stack->cells,
-                ((cell){{tw_constant(each->type->held, 0)}, each->type, address + each->offset}));
+                ((cell){{tw_constant(each.type->held, 0)}, each.type, address + each.offset}));
     }
     claim_padding(stack, address + type->size);
     return address;

@@ -64,11 +64,19 @@ static datum read_cells(locals *stack, int address, const c_type *type) {
     return tw_from_bits(ir, bits, type);
 }
 
-static void write_cells(locals *stack, int address, const c_type *type, datum value) {
+static datum chosen(program *ir, operand condition, datum a, datum b) {
+    if (tw_is_constant(condition)) return condition.bits ? a : b;
+    datum both = tw_widened(a, b);
+    both.value = tw_select(ir, condition, both.value, tw_widened(b, both).value);
+    return both;
+}
+
+/* The cells stay as they are unless `condition` holds. */
+static void write_cells(locals *stack, int address, const c_type *type, datum value, operand condition) {
     program *ir = stack->ir;
     const int first = stack->cell_at[address];
     if (holds_as_it_is(&stack->cells.items[first], address, type)) {
-        tw_set_cell(stack, first, value);
+        tw_set_cell(stack, first, chosen(ir, condition, value, stack->cells.items[first].held));
         return;
     }
     const operand bits = tw_bits_of(ir, value, type),
@@ -79,7 +87,7 @@ static void write_cells(locals *stack, int address, const c_type *type, datum va
         const operand mask = moved(ir, ones, address - at.address, at.type->size);
         const operand kept = tw_with(ir, IR_AND, tw_bits_of(ir, at.held, at.type), (int64_t)~mask.bits);
         const operand both = tw_binary(ir, IR_OR, kept, moved(ir, bits, address - at.address, at.type->size));
-        tw_set_cell(stack, i, tw_from_bits(ir, both, at.type));
+        tw_set_cell(stack, i, chosen(ir, condition, tw_from_bits(ir, both, at.type), at.held));
     }
 }
 
@@ -87,24 +95,29 @@ static bool reaches(const locals *stack, datum pointer, int64_t address, const c
     return address >= pointer.low && address + type->size <= tw_min(pointer.high, stack->bytes);
 }
 
+/* Only a pointer that says its space can be made from a number, or the reverse. */
+static bool may_be_read_as(const c_type *held, const c_type *type) {
+    if (held->space && type->space) return held->space == type->space;
+    return held->kind != MATRIX_TYPE &&
+           (held->space || type->space || (held->kind == POINTER_TYPE) == (type->kind == POINTER_TYPE));
+}
+
 /* An address that is known only at run time is compared with each that it may be. This gives the one after
- * `address`, or the first after 0, and 0 after the last. Pointers and numbers are not read as each other. */
+ * `address`, or the first after 0, and 0 after the last. */
 static int next_candidate(locals *stack, datum pointer, const c_type *type, int address) {
     if (type->kind == MATRIX_TYPE) tw_reject(stack->ir->t, "an array of matrices needs constant indices");
-    address = address ? address + type->size : (int)tw_round_up(pointer.low, type->size);
-    for (; reaches(stack, pointer, address, type); address += type->size) {
-        const type_kind found = stack->cells.items[stack->cell_at[address]].type->kind;
+    const int step =
+        (int)tw_min(type->size, pointer.low & -pointer.low); /* words may lie in a row of bytes */
+    for (address = address ? address + step : pointer.low; reaches(stack, pointer, address, type);
+         address += step) {
         tw_spend(stack->ir->t, 1);
-        if (found != MATRIX_TYPE && (found == POINTER_TYPE) == (type->kind == POINTER_TYPE)) return address;
+        if (may_be_read_as(stack->cells.items[stack->cell_at[address]].type, type)) return address;
     }
     return 0;
 }
 
-static datum chosen_if_at(program *ir, datum pointer, int address, datum a, datum b) {
-    datum both = tw_widened(a, b);
-    both.value =
-        tw_select(ir, tw_with(ir, IR_EQUAL, pointer.value, address), both.value, tw_widened(b, both).value);
-    return both;
+static operand points_at(program *ir, datum pointer, int address) {
+    return tw_with(ir, IR_EQUAL, pointer.value, address);
 }
 
 static datum read_local(locals *stack, datum from, const c_type *type) {
@@ -113,17 +126,19 @@ static datum read_local(locals *stack, datum from, const c_type *type) {
         return reaches(stack, from, (int64_t)from.value.bits, type)
                    ? read_cells(stack, (int)from.value.bits, type)
                    : read;
-    for (int at = 0; (at = next_candidate(stack, from, type, at));)
-        read = chosen_if_at(stack->ir, from, at, read_cells(stack, at, type), read);
+    for (int at = 0; (at = next_candidate(stack, from, type, at));) {
+        const operand is_here = points_at(stack->ir, from, at);
+        read = chosen(stack->ir, is_here, read_cells(stack, at, type), read);
+    }
     return read;
 }
 
 static void write_local(locals *stack, datum to, const c_type *type, datum value) {
     if (!tw_is_constant(to.value))
         for (int at = 0; (at = next_candidate(stack, to, type, at));)
-            write_cells(stack, at, type, chosen_if_at(stack->ir, to, at, value, read_cells(stack, at, type)));
+            write_cells(stack, at, type, value, points_at(stack->ir, to, at));
     else if (reaches(stack, to, (int64_t)to.value.bits, type))
-        write_cells(stack, (int)to.value.bits, type, value);
+        write_cells(stack, (int)to.value.bits, type, value, tw_constant(IR_BOOL, true));
 }
 
 /* ---- Global memory, shared memory and the arguments, which hold only bits ---- */
@@ -136,7 +151,9 @@ static ir_type unit_type(int bytes) { return bytes == 16 ? IR_QUAD : bytes == 8 
 /* The constant term stays outside the division, where the driver can make it an instruction's offset. */
 operand tw_unit_address(program *ir, datum pointer, int bytes) {
     if (pointer.space == GLOBAL_SPACE) return pointer.value;
-    const int64_t term = tw_take_term(ir, &pointer.value) - TW_SHARED_START, rest = term & (bytes - 1);
+    const int64_t term = tw_take_term(ir, &pointer.value) - TW_SHARED_START;
+    const int64_t rest =
+        term < -(1 << 30) || term > 1 << 30 ? term : term & (bytes - 1); /* the sum may wrap */
     const operand base =
         tw_with(ir, IR_SHIFT_RIGHT, tw_with(ir, IR_ADD, pointer.value, rest), __builtin_ctz((unsigned)bytes));
     return tw_with(ir, IR_ADD, base, (term - rest) / bytes);

@@ -1,9 +1,9 @@
 /* Variables, their initializers, typedefs and functions. */
 #include "translate/parser.h"
 
-/* ---- Initializers. A variable starts as zeros, and each value given becomes an assignment to a part. ----
- */
+/* ---- Initializers ---- */
 
+/* A variable starts as zeros, and each value given becomes an assignment to a part of it. */
 typedef struct initializer {
     parser *p;
     node *variable;
@@ -64,7 +64,6 @@ static void parse_part(initializer *in, const c_type *type, int offset) {
     if (!in->waiting && tw_accept(p, "{")) {
         parse_list(in, type, offset);
     } else {
-
         if (!in->waiting) in->waiting = tw_parse_assignment(p);
         if (tw_is_aggregate(type) && (type != in->waiting->type || type->kind == ARRAY_TYPE)) {
             parse_parts(in, type, offset);

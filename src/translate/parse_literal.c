@@ -31,8 +31,8 @@ static node *float_literal(parser *p, const char *text, bool is_hex) {
              exponent - (int64_t)places * (is_hex ? 4 : 1));
     /* As in OpenCL, every literal is an f32 on a device without f64. */
     if (has_suffix || !p->t->target->f64.exists)
-        return tw_number(&p->build, tw_float_type(4), tw_real(IR_F32, strtof(plain, NULL)));
-    return tw_number(&p->build, tw_float_type(8), tw_real(IR_F64, strtod(plain, NULL)));
+        return tw_number(&p->build, tw_f32_type(), tw_real(IR_F32, strtof(plain, NULL)));
+    return tw_number(&p->build, tw_f64_type(p->t), tw_real(IR_F64, strtod(plain, NULL)));
 }
 
 static node *integer_literal(parser *p, const char *text) {

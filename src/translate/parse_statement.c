@@ -14,11 +14,18 @@ static node *close_block(parser *p, node *block, frame *outer) {
     return block;
 }
 
-static node *parse_label(parser *p, const c_type *switched) {
+static node *parse_label(parser *p, const c_type *switched, node_list earlier) {
     node *value = tw_spells(tw_take_token(p), "case")
                       ? tw_whole_number(&p->build, switched, tw_parse_constant(p))
                       : NULL;
     tw_expect(p, ":");
+    tw_spend(p->t, earlier.count);
+    for (int i = 0; i < earlier.count; i++) {
+        const node *other = earlier.items[i];
+        if (other->kind == CASE_NODE &&
+            (value && other->a ? tw_same(value->value, other->a->value) : value == other->a))
+            tw_reject(p->t, "this switch has that label already");
+    }
     return tw_node(&p->build, (node){CASE_NODE, .a = value});
 }
 
@@ -39,7 +46,7 @@ static node *parse_block(parser *p, const c_type *switched) {
     while (!tw_accept(p, "}")) {
         if (p->next->symbol->kind == END_OF_TEXT) tw_reject_next(p, "'}'");
         if (switched && is_at_label(p))
-            TW_PUSH(p->t, block->parts, parse_label(p, switched));
+            TW_PUSH(p->t, block->parts, parse_label(p, switched, block->parts));
         else
             parse_item(p, block);
     }

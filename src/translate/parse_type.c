@@ -121,11 +121,8 @@ static const c_type *accept_whole_type(parser *p, bool *is_const) {
     if (known && known->type) return tw_take_token(p), *is_const |= known->is_const, known->type;
     if (tw_accept(p, "void")) return tw_void_type();
     if (tw_accept(p, "bool") || tw_accept(p, "_Bool")) return tw_bool_type();
-    if (tw_accept(p, "float")) return tw_float_type(4);
-    if (tw_accept(p, "double")) {
-        if (!p->t->target->f64.exists) tw_reject(p->t, "this device has no f64");
-        return tw_float_type(8);
-    }
+    if (tw_accept(p, "float")) return tw_f32_type();
+    if (tw_accept(p, "double")) return tw_f64_type(p->t);
     if (IS_AMONG(first, "struct", "union", "__vector")) return parse_record(p, tw_take_token(p));
     if (tw_accept(p, "enum")) return parse_enumeration(p);
     return tw_accept(p, "__matrix") ? parse_matrix(p) : NULL;
@@ -157,6 +154,7 @@ specifiers tw_parse_specifiers(parser *p) {
                    : tw_spells(word, "short") ? 2
                    : tw_spells(word, "long")  ? 8
                                               : size;
+            if (tw_is_next(p, "double")) tw_reject(p->t, "'long double' is not in the dialect");
             is_integer = true, is_signed &= !tw_spells(word, "unsigned");
         } else if (!(made.type = is_integer ? tw_integer_type(size, is_signed)
                                             : accept_whole_type(p, &made.is_const))) {

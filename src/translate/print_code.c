@@ -181,6 +181,7 @@ typedef struct ordering {
 } ordering;
 
 static ordering find_ordering(const program *ir) {
+    if (ir->has_strict_barriers) return (ordering){0, ir->code.count};
     ordering found = {ir->code.count, 0};
     bool has_written = false, has_barrier = false;
     for (int i = 1, depth = 0, start = 1; i < ir->code.count; i++) {

@@ -204,6 +204,7 @@ node *tw_choice(builder *b, node *condition, node *first, node *second) {
                          : is_zero(first) ? second->type
                                           : first->type;
     first = tw_coerce(b, first, type), second = tw_coerce(b, second, type);
+    if (type->kind != VOID_TYPE) tw_require_complete(b->t, type);
     if (condition->kind == NUMBER_NODE) return condition->value.bits ? first : second;
     return tw_node(b, (node){CHOICE_NODE, .type = type, .a = condition, .b = first, .c = second});
 }
@@ -220,8 +221,10 @@ node *tw_assign(builder *b, node *target, node *value) {
 
 node *tw_update(builder *b, const char *sign, node *target, node *value) {
     node *old = tw_node(b, (node){OLD_VALUE_NODE, .type = target->type});
-    node *made = tw_assign(b, target, tw_infix(b, sign, old, value));
-    made->kind = UPDATE_NODE;
+    value = tw_value_of(b, value);
+    node *given = value->kind == NUMBER_NODE ? value : tw_node(b, (node){OPERAND_NODE, .type = value->type});
+    node *made = tw_assign(b, target, tw_infix(b, sign, old, given));
+    made->kind = UPDATE_NODE, made->c = value;
     return made;
 }
 

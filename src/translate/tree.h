@@ -21,10 +21,11 @@ typedef enum node_kind {
     CHOICE_NODE,      /* a ? b : c, and an if statement, whose c may be NULL */
     COMMA_NODE,       /* a, b */
     ASSIGN_NODE,      /* a = b */
-    UPDATE_NODE,      /* a = b, where b holds an OLD_VALUE_NODE; with `is_postfix` it gives the old value */
-    OLD_VALUE_NODE,
-    CALL_NODE,    /* `function` of `parts` */
-    BUILTIN_NODE, /* `op` of `parts` */
+    UPDATE_NODE,      /* a op= c, as a = b; with `is_postfix` it gives the old value */
+    OLD_VALUE_NODE,   /* in that b, the value of a */
+    OPERAND_NODE,     /* and of c */
+    CALL_NODE,        /* `function` of `parts` */
+    BUILTIN_NODE,     /* `op` of `parts` */
 
     BLOCK_NODE,  /* `parts`, with `frame` */
     LOOP_NODE,   /* while (a) { b; c; }, where `is_postfix` skips the first test */

@@ -21,10 +21,15 @@ const c_type *tw_integer_type(int size, bool is_signed) {
     return &TYPES[__builtin_ctz((unsigned)size)][is_signed];
 }
 
-const c_type *tw_float_type(int size) {
-    static const c_type TYPES[] = {{FLOAT_TYPE, "f32", 4, 4, IR_F32, true},
-                                   {FLOAT_TYPE, "f64", 8, 8, IR_F64, true}};
-    return &TYPES[size == 8];
+const c_type *tw_f32_type(void) {
+    static const c_type TYPE = {FLOAT_TYPE, "f32", 4, 4, IR_F32, true};
+    return &TYPE;
+}
+
+const c_type *tw_f64_type(translation *t) {
+    static const c_type TYPE = {FLOAT_TYPE, "f64", 8, 8, IR_F64, true};
+    if (!t->target->f64.exists) tw_reject(t, "this device has no f64");
+    return &TYPE;
 }
 
 static const char *named_after(translation *t, const c_type *target, const char *suffix) {

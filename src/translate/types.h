@@ -58,7 +58,9 @@ struct c_type {
 const c_type *tw_void_type(void);
 const c_type *tw_bool_type(void);
 const c_type *tw_integer_type(int size, bool is_signed);
-const c_type *tw_float_type(int size);
+const c_type *tw_f32_type(void);
+/* Refuses a device that has none. */
+const c_type *tw_f64_type(translation *t);
 static inline const c_type *tw_int_type(void) { return tw_integer_type(4, true); }
 
 const c_type *tw_pointer_to(translation *t, const c_type *target, space declared);

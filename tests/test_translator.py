@@ -1,0 +1,271 @@
+"""The translator from the dialect to SPIR-V. The simulator, which has the host's C compiler, is the oracle."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from harness import skip_without_f64
+from random_programs import SLOT_BYTES, THREADS, random_program
+
+pytestmark = pytest.mark.only("vulkan")
+
+SIM = "sim:sm_90"
+
+# ---- The language. A case is the body of a function of `u64 x`, `int t`, `shared` and `far`. ----
+
+PRELUDE = """
+typedef struct pair { i16 a; i64 b; } pair;
+typedef struct list { int value; struct list *next; } list;
+typedef struct { u8 count; bool is_on; } light;
+enum colour { RED, GREEN = 5, BLUE, DARK = -BLUE };
+FN u32 bump(u32 *counter) { return *counter += 10; }
+FN pair swapped(pair p) { const pair made = {(i16)p.b, p.a}; return made; }
+FN int total(const int values[], int count);
+FN int total(const int *values, int count) { int sum = 0; while (count--) sum += *values++; return sum; }
+FN int first_above(int least) {
+    for (int i = 0; i < 9; i++) for (int j = 0; j < i; j++) if (i * j > least) return 10 * i + j;
+    return -1;
+}
+FN u32 overwrite_after_barrier(SHARED u32 *word) { sync_block(); *word = 7; sync_block(); return 1; }
+"""
+
+NUMBERS = [
+    "return (i8)x + (u8)x * (i16)x - (u16)x;",
+    "return ((i32)x < 1u) + 2 * ((i32)x < (i64)1u) + 4 * ((i8)x < (u8)1) + 8 * ((i64)x < 1ul);",
+    "return (u64)(i32)x ^ (u64)(i64)(u32)x << 1;",
+    "return -(u8)x + ~(u16)x + !x + -(u32)x;",
+    "return (i32)x / 7 + (i32)x % 7 * 1000 + (i32)x / -8 + (i32)x % -8;",
+    "return (i64)x / (t + 2) ^ (i64)x % (-2 - t) ^ x / (t + 1) ^ x % 64;",
+    "return (i32)x >> t ^ (u32)x >> t ^ (i64)x >> (t + 40) ^ (u8)x << t ^ 1 << (x & 15);",
+    "u8 a = x; a += 200; a <<= 1; a /= -3; i16 b = x; b *= 2.5f * (b < 99 && b > -99); return a + b;",
+    "bool a = x & 256, b = 0.5f, c = shared; a += 2; return a + 2 * b + 4 * c + 8 * (bool)(x << 32);",
+    "return t & 1 ? -1 : 1u;",
+    "return sizeof 1 + 10 * sizeof 2147483648 + 100 * sizeof 0x80000000 + 1000 * sizeof 1l + (-0x80000000 > 0);",
+    r"return 017 + 0xfFu + 'a' + '\n' + '\x41' + '\101' + '\'' + '\\' + '\0' + '\377' + 18446744073709551615u;",
+    "return f32_bits(1e-3f) ^ f32_bits(.5F) ^ f32_bits(0x1.8p-140f) ^ f32_bits(3.f) ^ f32_bits(16777217.5f);",
+    "return f32_bits((f32)(i32)x) ^ (u64)f32_bits((f32)(u32)x) << 32;",
+    "return f32_bits((f32)(i64)x) ^ (u64)f32_bits((f32)x) << 32;",
+    "const f32 y = (i16)x * 0.75f; return (i32)y + (i64)(y * 0x1p40f) + (u32)fabsf(y * 99999) + (i8)(y / 256);",
+    "const f32 y = t & 1 ? NAN : t; return (y < 4) + 2 * (y >= 4) + 4 * (y != y) + 8 * !y + 16 * !(y <= 4);",
+    "const f32 y = t; return f32_bits(-y) + (u64)f32_bits(y * 0 - 0.0f) + f32_bits(-y + 0);",
+    "const f32 y = 1 + t * 0x1p-12f; return f32_bits(y * y - 1);",
+    "return RED + 10 * BLUE + 100 * DARK + sizeof(enum colour);",
+    "return 1 + 2 * 3 - 8 / 2 % 3 << 2 > 9 == 1 & 3 ^ 4 | t && 2 || 0 ? t - 1 - 2 : 9;",
+]
+
+DOUBLES = [
+    "return f64_bits(0.1 + (i32)x) ^ f64_bits(0x1p-1070) ^ sizeof 1.0;",
+    "return f64_bits((f64)x) ^ f64_bits((f64)(i64)x) << 1;",
+    "return f32_bits((f32)((i32)x * 0.1)) ^ f64_bits((i16)x * 0.1f);",
+    "const f64 y = (i32)x * 1024.5; return (i64)y + (u64)fabs(y) + (i32)(y / 4096);",
+    "f32 y = t; y += 0.1; return f32_bits(y);",
+    "((SHARED f64 *)shared)[t] = t + 0.1; sync_block(); return f64_bits(((SHARED f64 *)shared)[t ^ 1]);",
+]
+
+CONTROL = [
+    "u32 a = x; a += bump(&a); return a;",
+    "u32 a = 1, b = 2; a += b *= a + t; return a + 100 * b;",
+    "SHARED u32 *w = (SHARED u32 *)shared + t; *w = 1; *w += overwrite_after_barrier(w); return *w;",
+    "int a[3] = {0}, i = t % 2; a[i++] += 5; a[++i % 3]--; return a[0] + 10 * a[1] + 100 * a[2] + i;",
+    "u32 n = 0; t & 1 && bump(&n); t & 2 || bump(&n); t & 4 ? bump(&n) : n++; return n;",
+    "u32 n = 0; (void)sizeof bump(&n); return (bump(&n), n);",
+    "return first_above(4 * t) + 1000 * first_above(20);",
+    "int a = 1, b = 2, c = 3, d = 4; ROLLED(i, t) { const int e = a; a = b, b = c, c = d, d = e; } return a * 9 + c;",
+    "int a = 0, b = 0, c = 0; ROLLED(i, t) { if (b) c++; if (a) b = 1; if (i == 2) a = 1; } return c;",
+    "int n = 0; for (int i = 0; i < 5000; i++) n += i ^ t; return n;",
+    "int n = 0; UNROLLED(i, 200) { if (i == 13 * t) break; if (i % 3) continue; n += i; } return n;",
+    "int n = 0; do { if (t & 1) continue; n += 5; if (t & 2) break; n++; } while (0); return n;",
+    "int n = t; while (n-- > 3) {} return n;",
+    "int n = 0; ROLLED(i, t) { int fresh[2] = {1}; fresh[i & 1] += 2; n += fresh[0] * fresh[1]; } return n;",
+    "int n = 0; ROLLED(i, t) switch (i) { case 1: continue; default: n++; case 3: n *= 2; break; case 9: return 7; }"
+    " return n;",
+    "switch (x | 1ul << 40) { case 1: return 1; case (1ul << 40) + 1: return 2; } return 3;",
+    "switch ((i8)(t - 1)) { int a; case 255: return 1; case -1: a = 4; return a; case 2: case 3:; } return 3;",
+    "if (t & 1) if (t & 2) return 1; else return 2; return 3;",
+    "int n = 0; if (t > 3) n = 99 / (t - 3); return n + (t > 3 ? 99 / (t - 3) : 0);",
+    "typedef int a; a b = 1; { i8 a = 2; b += a + sizeof a; } { const a t = 3; b += (a)t; } return b + t;",
+]
+
+OBJECTS = [
+    "struct { u8 a; pair b; u32x4 c; bool d; } s; return sizeof s + 100 * ((u8 *)&s.c - &s.a);",
+    "const int a[][3] = {{1}, 2, 3, 4, {5, 6},}; return a[t % 3][t / 3 % 3] + sizeof a;",
+    "const pair p = {1, 2}; const struct { pair a[2]; int b; } s = {p, 3, 4, 5}; return s.a[t & 1].b + s.b;",
+    "static const u8 table[] = {3, 1, 4, 1, 5}; const int n = {2}; return table[t % 5] * n;",
+    "pair p = {(i16)x, t}, q, r; r = q = swapped(swapped(p)); p = swapped(p); return p.a + 3 * q.b + swapped(r).b;",
+    "union { f32 real; u8 bytes[4]; i16 half_of; } u = {t}; u.bytes[t & 1] = 200; return u.half_of + f32_bits(u.real);",
+    "struct { int a; union { u32 b; struct { u16 c, d; }; }; } s = {1, {(u32)x}}; return s.a + s.d;",
+    "light a[4] = {{5}, {6}, {7}, {8}}; a[t & 3].is_on = true; return a[0].count + 9 * a[2].count + a[1].is_on;",
+    "bool a = 0; u8 between = x; bool b = 0, *p = t & 1 ? &a : &b; *p = 1; return between + 256 * a + 512 * b;",
+    "union { GLOBAL u64 *p; u64 bits; } a[2] = {{far}, {far + 1}}; far[0] = 3, far[1] = 4; return *a[t & 1].p;",
+    "GLOBAL u64 *p[2] = {far, far + 1}; return ((u32 *)p)[t & 2] - (u32)(u64)far;",
+    "struct { GLOBAL u64 *g; SHARED u8 *s; } a[2] = {{far, shared}, {far + 1, shared}}; *a[t & 1].g = 5; return far[1];",
+    "u8 odd = 1, bytes[8] = {1, 2, 3, 4, 5, 6, 7, 8}; return odd + ((u32 *)bytes)[t & 1];",
+    "list c = {3, 0}, b = {2, &c}, a = {1, t & 1 ? &b : &c}; int n = 0;"
+    " for (list *p = &a; p; p = p->next) n = 10 * n + p->value; return n;",
+    "int a = 1, b = 2, *p = &a, *q = &b, **r = t & 1 ? &p : &q; **r += 5; *r = &a; return *p + 10 * *q + 100 * b;",
+    "int a[2][3] = {1, 2, 3, 4, 5, 6}, (*row)[3] = a + (t & 1); return total(*row, t % 4) + 1[*row] + (row - a);",
+    "int a = 0, b = 0, *p = &a, *q = &b; ROLLED(i, t) { int *r = p; *p += i, p = q, q = r; } return 99 * a + b;",
+    "SHARED u8 *p = 0; if (t & 1) p = shared; return !p + 2 * (p == shared) + 4 * (p != 0);",
+    "u32x4 v = {1, 2, (u32)x, 4}; *(GLOBAL u32x4 *)far = v; const u32x2 w = ((GLOBAL u32x2 *)far)[1]; return w.x + w.y;",
+    "f32 a[4] = {1, 2, 3, (f32)t}; ((SHARED u32x4 *)shared)[t] = *(u32x4 *)a; return ((SHARED f32 *)shared)[4 * t + 3];",
+    "shared[t] = x; sync_block(); return ((SHARED i8 *)shared)[t ^ 1] + ((SHARED i16 *)shared)[t / 2];",
+    "SHARED u32 *w = (SHARED u32 *)shared; w[t] = t; const int i = t | 0x20000000; return w[i - 0x20000000];",
+    "far[0] = x; sync_block(); const u64 other = far[t & 1 ? -2 : 2]; sync_block(); far[0] = 0; return other;",
+    "const u32 before = atomic_add_u32((GLOBAL u32 *)far, t); atomic_add_u32((GLOBAL u32 *)far, 2); return before + *far;",
+]
+
+MACROS = [
+    "#define SQUARE(a) ((a) * (a))\n#define APPLY(f, a) f(f(a))\nreturn APPLY(SQUARE, t + 1);",
+    "#define JOIN(a, b) a##b\n#define LATE(a, b) JOIN(a, b)\n#define N 1\nconst int aN = 5, a1 = 6;\n"
+    "return JOIN(a, N) + 10 * LATE(a, N) + JOIN(, 7) + JOIN(0x, 10) + JOIN(t, ) JOIN(<, <) 1 JOIN(,);",
+    "int self = 1, ping = 2, pong = 3;\n#define self (self + 1)\n#define ping (pong * 2)\n#define pong (ping * 5)\n"
+    "#define SAME(a) a\nreturn SAME(SAME(self)) + ping + pong;",
+    "#define FIRST(a, ...) a\n#define REST(a, ...) FIRST(__VA_ARGS__, 0)\nreturn REST(1, (2, t), 3) + FIRST(4);",
+    "const int bare = 2;\n#define bare(a) (a + 1)\n#define ALIAS bare\n#define NONE() 3\n#define SPACED (4)\n"
+    "return bare + ALIAS\n(t) + NONE() + SPACED;",
+    "#define G 9\n#if defined G && !defined(H) && G > 8 && H == 0 && (1 || 1 / 0)\nreturn 1;\n#else\nreturn 2;\n#endif",
+    "#if -1 < 0u\nreturn 1;\n#elif 1 << 40 > 0xffffffff && 'a' == 97\nreturn 2;\n#elif 1 / 0\n#else\nreturn 3;\n#endif",
+    "#if 0\n#if nonsense(\n#error no\n#else\n#unknown\n#endif\n#else\nreturn 4;\n#endif",
+    "#define GONE\n#undef GONE\n#ifdef GONE\nreturn 1;\n#endif\n#ifndef GONE\n#\n  # /* */ pragma unknown\nreturn 2;\n#endif",
+    "#define LONG 1 + \\\n2 /* a\nb */ + 3 // c \\\n+ 4\nre\\\nturn LONG/**/- -t;",
+    "#define MINUS -\n#define EMPTY\nreturn -MINUS t + -EMPTY-1;",
+]
+
+
+def results_of(cases: list[str], device: str) -> np.ndarray:
+    source, calls = PRELUDE, ""
+    for i, body in enumerate(cases):
+        source += f"FN u64 case{i}(u64 x, int t, SHARED u8 *shared, GLOBAL u64 *far) {{\n{body}\n}}\n"
+        calls += f"far[0] = far[1] = 0; store_i64(y, {i} * THREADS + t, case{i}(x, t, shared, far)); sync_block();\n"
+    source += f"""FN void run(SHARED u8 *shared, tensor seeds, tensor y, tensor spare) {{
+        const int t = thread_id();
+        const u64 x = load_i64(seeds, t);
+        GLOBAL u64 *far = (GLOBAL u64 *)spare.data + 2 * t;
+        {calls}
+    }}"""
+    seeds = np.random.default_rng(1).integers(-(2**63), 2**63, THREADS)
+    seeds[:6] = [0, 1, -1, 2**31, 2**63 - 1, -(2**63)]
+    y, spare = np.zeros((len(cases), THREADS), np.int64), np.zeros(2 * THREADS, np.int64)
+    tw.kernel(source, "run", threads=THREADS, shared_bytes=256)(
+        seeds, out=(y, spare), blocks=1, device=device
+    )
+    return y
+
+
+@pytest.mark.parametrize(
+    "cases",
+    [NUMBERS, DOUBLES, CONTROL, OBJECTS, MACROS],
+    ids=["numbers", "f64", "control", "objects", "macros"],
+)
+def test_the_language_means_what_it_does_in_c(device: str, cases: list[str]) -> None:
+    if cases is DOUBLES:
+        skip_without_f64(device)
+    rows = zip(cases, results_of(cases, device).tolist(), results_of(cases, SIM).tolist(), strict=True)
+    wrong = [f"{case}\n    gives {got}\n    and not {wanted}" for case, got, wanted in rows if got != wanted]
+    assert not wrong, "\n".join(wrong)
+
+
+@pytest.mark.draws(0, 8)
+def test_a_random_program_gives_what_it_does_in_c(device: str, draw: int, rng: np.random.Generator) -> None:
+    source = random_program(int(rng.integers(2**62)))
+    run = tw.kernel(source, "run", threads=THREADS, shared_bytes=THREADS * SLOT_BYTES)
+    seeds = rng.integers(0, 2**64, THREADS, np.uint64)
+    got, wanted = np.zeros((2, THREADS), np.uint64)
+    for results, where in ((wanted, SIM), (got, device)):
+        run(seeds, out=(results, np.zeros(THREADS * SLOT_BYTES // 8, np.uint64)), blocks=1, device=where)
+    assert got.tolist() == wanted.tolist(), source
+
+
+# ---- Refusals. Each fault is on the line that has an @, in a function's body or else before it. ----
+
+IN_A_BODY = {
+    "goto end;": "'goto' cannot be translated",
+    "end: return;": "a label for 'goto'",
+    'asm("nop");': "'asm' cannot be translated",
+    'const char *s = "text";': "a string cannot be translated",
+    "(pair){1, 2};": "a compound literal",
+    "static int count;": "'count' would outlive a thread",
+    "int (*f)(int);": "a pointer to a function",
+    "int a[t];": "expected a constant integer",
+    "int a[0];": "an array's size is 0",
+    "int a[2] = {1, 2, 3};": "too many values for 'i32[]'",
+    "int a __attribute__((aligned(64)));": "the attribute 'aligned'",
+    "long double a;": "'long double' is not in the dialect",
+    "f32 a = 1.0L;": "1.0L is not a valid constant",
+    "t = 99999999999999999999;": "99999999999999999999 is not a valid constant",
+    "t = missing;": "'missing' is not declared",
+    "const missing a;": "'missing' is not a type",
+    "int a, a;": "'a' is already declared",
+    "const int a = 1; a = 2;": "cannot be assigned to",
+    "t = y.size;": "'tensor' has no member 'size'",
+    "t = y;": "cannot convert 'tensor' to 'i32'",
+    "f32 *p = &t;": "cannot convert 'i32 *' to 'f32 *'",
+    "t = 1.5f % 2;": "'%' cannot take 'f32' and 'i32'",
+    "t = thread_id(1);": "'thread_id' takes 0 arguments, not 1",
+    "struct unknown *p = 0; t ? *p : *p;": "the size of 'unknown' is not known",
+    "return 1;": "'run' must return 'void'",
+    "break;": "'break' is outside",
+    "switch (t) { case 1: continue; }": "'continue' is outside",
+    "switch (t) { case 1: if (t) { case 2:; } }": "a label must stand directly in the braces",
+    "switch (t) { case 1: case 2 - 1:; }": "this switch has that label already",
+    "switch (t) { default: default:; }": "this switch has that label already",
+    "t = 1": "expected ';' before '}'",
+    "u8 a, *p = t ? &a : y.data; *p = 1;": "which is known only at run time",
+    "u8 *p = (u8 *)(u64)t;": "must say GLOBAL or SHARED",
+    "u8 a[1 << 18];": "a thread's variables are too large; the limit is 262144 bytes",
+    "typedef int huge[1 << 29];": "this type is too large; the limit is 1073741824 bytes",
+    "t = " + "(" * 1000 + "1" + ")" * 1000 + ";": "nested too deeply; the limit is 1000",
+    "t = t" + " + t" * 1000 + ";": "nested too deeply; the limit is 1000",
+    "{" * 1000 + "}" * 1000: "nested too deeply; the limit is 1000",
+    "if (load_i64(y, 0)) return; " * 520: "too many jumps in a row; the limit is 512",
+    "UNROLLED(i, 1 << 30) {}": "the limit is 67108864 steps",
+    "UNROLLED(i, 1 << 30) t *= t;": "the limit is 512 MiB",
+}
+
+BEFORE_IT = {
+    "@int count;": "'count' would outlive a thread",
+    "struct bits {\n@int a : 3; };": "a bit-field",
+    "@enum { WIDE = 1l << 32 };": "'WIDE' does not fit 32 bits",
+    "FN int f(int n) {\n@return n ? f(n - 1) : 0; }\n#define USE f(t)": "'f' calls itself",
+    "FN int f(int n);\nFN int g(int n) {\n@return f(n); }\n#define USE g(t)": "'f' is declared but never defined",
+    "@FN void f(" + ", ".join(["int"] * 128) + ");": "at most 127 parameters",
+    "@#define M(" + ", ".join(f"a{i}" for i in range(128)) + ")": "up to 127 names",
+    "/* a\ncomment */\n#define A \\\n1\n@#error it stops": "#error it stops",
+    "@#include <stdio.h>": "#include is not in the dialect",
+    "@#if 1\n\n": "#if without #endif",
+    "@#endif": "#endif without #if",
+    "#if 0\n#else\n@#elif 1\n#endif": "#elif after #else",
+    "@/* endless": "this comment never ends",
+    "#define M(a, b)\n@M(1)": "the macro 'M' takes 2 arguments, not 1",
+    "#define M(a) a##+\n@M(b)": "pasting 'b' and '+'",
+    "#define M(a) a\n@" + "M(" * 1001 + ")" * 1001: "nested too deeply; the limit is 1000",
+}
+
+START = "FN void run(SHARED u8 *shared, tensor y) { int t = thread_id(); typedef struct { int a, b; } pair;\n"
+REFUSALS = [(f"{START}@{body}\n}}", words) for body, words in IN_A_BODY.items()]
+REFUSALS += [(f"{text}\n{START}{'USE;' * ('USE' in text)}}}", words) for text, words in BEFORE_IT.items()]
+
+
+def refusal_of(source: str, device: str, folder: Path) -> str:
+    (folder / "mine.h").write_text(source)
+    with pytest.raises(tw.CompileError) as refusal:
+        tw.kernel(folder / "mine.h", "run", threads=1)(out=np.zeros(1, np.int64), blocks=0, device=device)
+    return str(refusal.value)
+
+
+@pytest.mark.parametrize("source, words", REFUSALS, ids=[words for _, words in REFUSALS])
+def test_a_refusal_has_the_file_the_line_and_the_cause(
+    device: str, source: str, words: str, tmp_path: Path
+) -> None:
+    line = 1 + source[: source.index("@")].count("\n")
+    message = refusal_of(source.replace("@", ""), device, tmp_path)
+    assert re.search(rf"mine\.h:{line}: error: .*{re.escape(words)}", message), message
+
+
+def test_a_refusal_within_the_dialect_leads_back_to_the_users_line(device: str, tmp_path: Path) -> None:
+    message = refusal_of(f"{START}u32 own;\natomic_add_u32(&own, 1);\n}}", device, tmp_path)
+    assert "needs a pointer to global or shared memory" in message
+    assert "mine.h:3: note: called from here" in message
