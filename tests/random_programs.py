@@ -211,7 +211,7 @@ class Writer:
         name, kind = self.name(), self.pick(SCALARS)
         lines = [f"{kind} {name} = {self.value(scope)[0]};"]
         inner = replace(scope, places=(*scope.places, (name, kind)), depth=scope.depth + 1)
-        lines += [self.statement(inner) for _ in range(self.random.randint(1, 2))]
+        lines += [self.statement(inner) for _ in range(self.random.randint(1, 3))]
         return "{\n" + "\n".join(lines) + f"\nnote(c, {name});\n}}"
 
     def function(self, name: str, result: str, depth: int) -> str:
@@ -234,7 +234,7 @@ class Writer:
             "i8 grid[2][3] = {{-1, (i8)x}, {3}};",
             "record rows[2] = {record_of(x * 3), {9}}, *q = &r;",
             *(f"{kind} {name} = {start};" for (name, kind), start in zip(scalars, starts, strict=True)),
-            *(self.statement(scope) for _ in range(3)),
+            *(self.statement(scope) for _ in range(5 - depth)),
             "note(c, x + a + *p + s0 + s1 + s2 + digest(r) + 3 * digest(rows[0]) + 5 * digest(rows[1]));",
             "UNROLLED(i, 6) note(c, words[i % 4] + grid[i / 3][i % 3]);",
             f"return {self.of_type(scope, result)};\n}}\n",

@@ -254,8 +254,8 @@ def test_the_manuals_mathematics(device, rng, kind, suffix):
     x, y = np.hstack([np.reshape(np.meshgrid(specials, specials), (2, -1)), drawn]).astype(dtype)
     z = x * np.copysign(1, y)  # the sum does not cancel, so fma need not be fused
     calls = {f"{name}{suffix}({', '.join('xyz'[: row[1]])})": row for name, row in MATHEMATICS.items()}
-    calls |= {"x / y": (np.divide, 2, 2.5), f"fmin{suffix}(x, ({kind})NAN)": (np.positive, 1, 0)}
-    calls |= {"x - INFINITY": (lambda x: x - np.inf, 1, 0)}
+    calls |= {"x / y": (np.divide, 2, 2.5), f"fmin{suffix}(x, NAN)": (np.positive, 1, 0)}
+    calls |= {"x - INFINITY": (lambda x: x - np.inf, 1, 0), f"pow{suffix}(x, 2)": (np.square, 1, 16)}
     source = "FN void apply(SHARED u8 *shared, tensor xs, tensor ys, tensor zs, tensor results) {"
     source += "const int i = block_id(0) * THREADS + thread_id();"
     source += "".join(f"const {kind} {name} = load_{kind}({name}s, i);" for name in "xyz")

@@ -42,6 +42,7 @@ NUMBERS = [
     "return (i32)x >> t ^ (u32)x >> t ^ (i64)x >> (t + 40) ^ (u8)x << t ^ 1 << (x & 15);",
     "u8 a = x; a += 200; a <<= 1; a /= -3; i16 b = x; b *= 2.5f * (b < 99 && b > -99); return a + b;",
     "bool a = x & 256, b = 0.5f, c = shared; a += 2; return a + 2 * b + 4 * c + 8 * (bool)(x << 32);",
+    "const i64 n = t - 3; return (n < 3) + 2 * (n > 3) + 4 * (n < 1l << 31) + 8 * (n > 1l << 31) + 16 * (n > -(1l << 40));",
     "return t & 1 ? -1 : 1u;",
     "return sizeof 1 + 10 * sizeof 2147483648 + 100 * sizeof 0x80000000 + 1000 * sizeof 1l + (-0x80000000 > 0);",
     r"return 017 + 0xfFu + 'a' + '\n' + '\x41' + '\101' + '\'' + '\\' + '\0' + '\377' + 18446744073709551615u;",
@@ -50,7 +51,6 @@ NUMBERS = [
     "return f32_bits((f32)(i64)x) ^ (u64)f32_bits((f32)x) << 32;",
     "const f32 y = (i16)x * 0.75f; return (i32)y + (i64)(y * 0x1p40f) + (u32)fabsf(y * 99999) + (i8)(y / 256);",
     "const f32 y = t & 1 ? NAN : t; return (y < 4) + 2 * (y >= 4) + 4 * (y != y) + 8 * !y + 16 * !(y <= 4);",
-    "const f32 y = t; return f32_bits(-y) + (u64)f32_bits(y * 0 - 0.0f) + f32_bits(-y + 0);",
     "const f32 y = 1 + t * 0x1p-12f; return f32_bits(y * y - 1);",
     "return RED + 10 * BLUE + 100 * DARK + sizeof(enum colour);",
     "return 1 + 2 * 3 - 8 / 2 % 3 << 2 > 9 == 1 & 3 ^ 4 | t && 2 || 0 ? t - 1 - 2 : 9;",
@@ -103,8 +103,6 @@ OBJECTS = [
     "GLOBAL u64 *p[2] = {far, far + 1}; return ((u32 *)p)[t & 2] - (u32)(u64)far;",
     "struct { GLOBAL u64 *g; SHARED u8 *s; } a[2] = {{far, shared}, {far + 1, shared}}; *a[t & 1].g = 5; return far[1];",
     "u8 odd = 1, bytes[8] = {1, 2, 3, 4, 5, 6, 7, 8}; return odd + ((u32 *)bytes)[t & 1];",
-    "list c = {3, 0}, b = {2, &c}, a = {1, t & 1 ? &b : &c}; int n = 0;"
-    " for (list *p = &a; p; p = p->next) n = 10 * n + p->value; return n;",
     "int a = 1, b = 2, *p = &a, *q = &b, **r = t & 1 ? &p : &q; **r += 5; *r = &a; return *p + 10 * *q + 100 * b;",
     "int a[2][3] = {1, 2, 3, 4, 5, 6}, (*row)[3] = a + (t & 1); return total(*row, t % 4) + 1[*row] + (row - a);",
     "int a = 0, b = 0, *p = &a, *q = &b; ROLLED(i, t) { int *r = p; *p += i, p = q, q = r; } return 99 * a + b;",
@@ -115,6 +113,13 @@ OBJECTS = [
     "SHARED u32 *w = (SHARED u32 *)shared; w[t] = t; const int i = t | 0x20000000; return w[i - 0x20000000];",
     "far[0] = x; sync_block(); const u64 other = far[t & 1 ? -2 : 2]; sync_block(); far[0] = 0; return other;",
     "const u32 before = atomic_add_u32((GLOBAL u32 *)far, t); atomic_add_u32((GLOBAL u32 *)far, 2); return before + *far;",
+]
+
+# Lavapipe 22.3 drops the sign of a zero, and after a loop gives a thread the values of trips that it sat out.
+BEYOND_OLD_LAVAPIPE = [
+    "const f32 y = t; return f32_bits(-y) + (u64)f32_bits(y * 0 - 0.0f) + f32_bits(-y + 0);",
+    "list c = {3, 0}, b = {2, &c}, a = {1, t & 1 ? &b : &c}; int n = 0;"
+    " for (list *p = &a; p; p = p->next) n = 10 * n + p->value; return n;",
 ]
 
 MACROS = [
@@ -155,14 +160,28 @@ def results_of(cases: list[str], device: str) -> np.ndarray:
     return y
 
 
-@pytest.mark.parametrize(
-    "cases",
-    [NUMBERS, DOUBLES, CONTROL, OBJECTS, MACROS],
-    ids=["numbers", "f64", "control", "objects", "macros"],
-)
+def is_old_lavapipe(device: str) -> bool:
+    """Its description has no version, so this is any from before cooperative matrices."""
+    description = tw.Device(device).description
+    return description.startswith("llvmpipe") and "matrices" not in description
+
+
+TABLES = {
+    "numbers": NUMBERS,
+    "f64": DOUBLES,
+    "control": CONTROL,
+    "objects": OBJECTS,
+    "macros": MACROS,
+    "other": BEYOND_OLD_LAVAPIPE,
+}
+
+
+@pytest.mark.parametrize("cases", TABLES.values(), ids=TABLES)
 def test_the_language_means_what_it_does_in_c(device: str, cases: list[str]) -> None:
     if cases is DOUBLES:
         skip_without_f64(device)
+    if cases is BEYOND_OLD_LAVAPIPE and is_old_lavapipe(device):
+        pytest.skip("an old lavapipe runs these wrongly; `.ci/run vulkan` has a recent one")
     rows = zip(cases, results_of(cases, device).tolist(), results_of(cases, SIM).tolist(), strict=True)
     wrong = [f"{case}\n    gives {got}\n    and not {wanted}" for case, got, wanted in rows if got != wanted]
     assert not wrong, "\n".join(wrong)
@@ -173,6 +192,8 @@ def test_a_random_program_gives_what_it_does_in_c(device: str, draw: int, rng: n
     source = random_program(int(rng.integers(2**62)))
     run = tw.kernel(source, "run", threads=THREADS, shared_bytes=THREADS * SLOT_BYTES)
     seeds = rng.integers(0, 2**64, THREADS, np.uint64)
+    if is_old_lavapipe(device):  # so that all threads leave a loop together
+        seeds[:] = seeds[0]
     got, wanted = np.zeros((2, THREADS), np.uint64)
     for results, where in ((wanted, SIM), (got, device)):
         run(seeds, out=(results, np.zeros(THREADS * SLOT_BYTES // 8, np.uint64)), blocks=1, device=where)
@@ -215,13 +236,12 @@ IN_A_BODY = {
     "t = 1": "expected ';' before '}'",
     "u8 a, *p = t ? &a : y.data; *p = 1;": "which is known only at run time",
     "u8 *p = (u8 *)(u64)t;": "must say GLOBAL or SHARED",
-    "u8 a[1 << 18];": "a thread's variables are too large; the limit is 262144 bytes",
+    "{ u8 a[1 << 18]; }": "a thread's variables are too large; the limit is 262144 bytes",
     "typedef int huge[1 << 29];": "this type is too large; the limit is 1073741824 bytes",
     "t = " + "(" * 1000 + "1" + ")" * 1000 + ";": "nested too deeply; the limit is 1000",
     "t = t" + " + t" * 1000 + ";": "nested too deeply; the limit is 1000",
     "{" * 1000 + "}" * 1000: "nested too deeply; the limit is 1000",
     "if (load_i64(y, 0)) return; " * 520: "too many jumps in a row; the limit is 512",
-    "UNROLLED(i, 1 << 30) {}": "the limit is 67108864 steps",
     "UNROLLED(i, 1 << 30) t *= t;": "the limit is 512 MiB",
 }
 
@@ -234,6 +254,9 @@ BEFORE_IT = {
     "@FN void f(" + ", ".join(["int"] * 128) + ");": "at most 127 parameters",
     "@#define M(" + ", ".join(f"a{i}" for i in range(128)) + ")": "up to 127 names",
     "/* a\ncomment */\n#define A \\\n1\n@#error it stops": "#error it stops",
+    "@FN void f0(void) {} "
+    + "".join(f"FN void f{i + 1}(void) {{ f{i}(), f{i}(); }} " for i in range(30))
+    + "\n#define USE f30()": "the limit is 67108864 steps",
     "@#include <stdio.h>": "#include is not in the dialect",
     "@#if 1\n\n": "#if without #endif",
     "@#endif": "#endif without #if",

@@ -16,7 +16,7 @@ if [[ ! -f $folder/installed ]]; then
     fi
     rm -rf "$folder"
     micromamba create --quiet --yes --prefix "$folder" --override-channels --channel conda-forge \
-        mesa-lavapipe=26.2 vulkan-validation-layers=1.4 libvulkan-headers=1.4 spirv-tools
+        mesa-lavapipe=26.2 vulkan-validation-layers=1.4 libvulkan-headers=1.4 spirv-headers spirv-tools
     touch "$folder/installed"
 fi
 
@@ -32,6 +32,8 @@ conform() {
 
 "$PYTHON" -m pytest -q tests/test_drivers.py -k khronos
 build/tests/c/test_vulkan
+build/tests/c/test_translate
+"$PYTHON" -m pytest -q -n "$JOBS" tests/test_translator.py --validate --device vulkan --effort 10
 conform 8 --effort 0.1
 conform 4 -m 'not slow'
 conform 16 -m 'not slow'

@@ -76,12 +76,24 @@ static operand with_constant(program *ir, ir_op op, operand a, operand b) {
     return UNCHANGED;
 }
 
+/* A comparison of a widened i32 with a constant, as one of 32 bits. Mesa 22.3 does this itself, wrongly. */
+static operand narrowed_less(program *ir, operand a, operand b) {
+    const operand bound = tw_is_constant(a) ? a : b;
+    operand in[3];
+    if (!tw_is_constant(bound) || !comes_from(ir, a.id ? a : b, IR_CONVERT, in) || in[0].type != IR_I32)
+        return UNCHANGED;
+    if (tw_signed_value(bound) != (int32_t)bound.bits) /* every i32 is on the same side of it as 0 */
+        return tw_fold_constants(IR_LESS, IR_BOOL, tw_constant(IR_I64, a.bits), tw_constant(IR_I64, b.bits));
+    return tw_binary(ir, IR_LESS, tw_unary(ir, IR_CONVERT, IR_I32, a), tw_unary(ir, IR_CONVERT, IR_I32, b));
+}
+
 static operand on_integers(program *ir, ir_op op, operand a, operand b) {
     operand of_a[3], of_b[3];
     if (commutes(op) && tw_is_constant(a)) return tw_binary(ir, op, b, a);
     /* Vulkan leaves the remainder of a negative number undefined. */
     if (op == IR_REMAINDER)
         return tw_binary(ir, IR_SUBTRACT, a, tw_binary(ir, IR_MULTIPLY, tw_binary(ir, IR_DIVIDE, a, b), b));
+    if (op == IR_LESS) return narrowed_less(ir, a, b);
     if (tw_is_constant(b)) return with_constant(ir, op, a, b);
     if (op == IR_ADD && (has_constant(ir, a, op, of_a) || has_constant(ir, b, op, of_b))) {
         const uint64_t term = (uint64_t)tw_take_term(ir, &a) + (uint64_t)tw_take_term(ir, &b);

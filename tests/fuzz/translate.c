@@ -1,0 +1,30 @@
+/* A byte chooses what the target has, and the rest is the source of a kernel named k. */
+#include "translate/translate.h"
+#include "planning.h"
+
+/* After the header, each instruction's first word has its length. */
+static bool is_whole_module(const tw_text *binary) {
+    size_t at = 5 * sizeof(uint32_t);
+    for (uint32_t word = UINT32_MAX; at < binary->size && word >> 16; at += (word >> 16) * sizeof word)
+        memcpy(&word, binary->data + at, sizeof word);
+    return at == binary->size;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    bytes from = {data, size};
+    const int has = choose(&from, 32);
+    const tw_target target = {.f16 = {has & 1, true, true, true},
+                              .f32 = {true},
+                              .f64 = {has & 2},
+                              .plane_size = has & 4 ? 8 : 0,
+                              .has_shared_views = has & 8,
+                              .has_matrices = has & 4 && has & 16};
+    char *source = rest_as_text(from);
+    tw_shader shader;
+    tw_text binary = {0}, log = {0};
+    const tw_status status = tw_translate(source, "k", &target, &shader, &binary, &log);
+    REQUIRE(status == TW_OK ? is_whole_module(&binary)
+                            : status == TW_ERR_COMPILE && strstr(log.data, ": error: "));
+    free(source), free(binary.data), free(log.data);
+    return 0;
+}
