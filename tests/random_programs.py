@@ -98,10 +98,8 @@ class Writer:
 
     def number(self) -> Typed:
         kind = self.pick(INTEGERS)
-        return (
-            f"({kind}){self.pick([self.pick(NUMBERS), -self.pick(NUMBERS[:10]), self.random.getrandbits(40)])}ul",
-            kind,
-        )
+        number = self.pick([self.pick(NUMBERS), -self.pick(NUMBERS[:10]), self.random.getrandbits(40)])
+        return f"({kind}){number}ul", kind
 
     def value(self, scope: Scope, depth: int = 2) -> Typed:
         if depth == 0 or self.chance(0.2):
@@ -159,7 +157,7 @@ class Writer:
             f"{test} {self.pick(['&&', '||'])} ({a}, {self.condition(scope)}) ? (void)({b}) : (void)0",
             f"p = {self.local_address(scope)}",
             f"q = {test} ? &r : {self.indexed(scope, '&rows[2]')}",
-            f"{self.indexed(scope, self.pick(['r', '*q', 'rows[2]', '*c->near', '*c->far']))} = {self.record(scope)}",
+            f"{self.indexed(scope, self.pick(scope.records))} = {self.record(scope)}",
         ]
         return (a if self.chance(0.65) else self.pick(others)) + ";"
 

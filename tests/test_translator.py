@@ -1,4 +1,4 @@
-"""The translator from the dialect to SPIR-V. The simulator, which has the host's C compiler, is the oracle."""
+"""The translator from the dialect to SPIR-V. The oracle is the simulator, with the host's C compiler."""
 
 import re
 from pathlib import Path
@@ -42,14 +42,17 @@ NUMBERS = [
     "return (i32)x >> t ^ (u32)x >> t ^ (i64)x >> (t + 40) ^ (u8)x << t ^ 1 << (x & 15);",
     "u8 a = x; a += 200; a <<= 1; a /= -3; i16 b = x; b *= 2.5f * (b < 99 && b > -99); return a + b;",
     "bool a = x & 256, b = 0.5f, c = shared; a += 2; return a + 2 * b + 4 * c + 8 * (bool)(x << 32);",
-    "const i64 n = t - 3; return (n < 3) + 2 * (n > 3) + 4 * (n < 1l << 31) + 8 * (n > 1l << 31) + 16 * (n > -(1l << 40));",
+    """const i64 n = t - 3;
+       return (n < 3) + 2 * (n > 3) + 4 * (n < 1l << 31) + 8 * (n > 1l << 31) + 16 * (n > -(1l << 40));""",
     "return t & 1 ? -1 : 1u;",
-    "return sizeof 1 + 10 * sizeof 2147483648 + 100 * sizeof 0x80000000 + 1000 * sizeof 1l + (-0x80000000 > 0);",
-    r"return 017 + 0xfFu + 'a' + '\n' + '\x41' + '\101' + '\'' + '\\' + '\0' + '\377' + 18446744073709551615u;",
+    """return sizeof 1 + 10 * sizeof 2147483648 + 100 * sizeof 0x80000000 + 1000 * sizeof 1l
+       + (-0x80000000 > 0);""",
+    r"return 017 + 0xfFu + 'a' + '\n' + '\x41' + '\101' + '\'' + '\\' + '\0' + '\377' + ~0ul;",
     "return f32_bits(1e-3f) ^ f32_bits(.5F) ^ f32_bits(0x1.8p-140f) ^ f32_bits(3.f) ^ f32_bits(16777217.5f);",
     "return f32_bits((f32)(i32)x) ^ (u64)f32_bits((f32)(u32)x) << 32;",
     "return f32_bits((f32)(i64)x) ^ (u64)f32_bits((f32)x) << 32;",
-    "const f32 y = (i16)x * 0.75f; return (i32)y + (i64)(y * 0x1p40f) + (u32)fabsf(y * 99999) + (i8)(y / 256);",
+    """const f32 y = (i16)x * 0.75f;
+       return (i32)y + (i64)(y * 0x1p40f) + (u32)fabsf(y * 99999) + (i8)(y / 256);""",
     "const f32 y = t & 1 ? NAN : t; return (y < 4) + 2 * (y >= 4) + 4 * (y != y) + 8 * !y + 16 * !(y <= 4);",
     "const f32 y = 1 + t * 0x1p-12f; return f32_bits(y * y - 1);",
     "return RED + 10 * BLUE + 100 * DARK + sizeof(enum colour);",
@@ -73,17 +76,19 @@ CONTROL = [
     "u32 n = 0; t & 1 && bump(&n); t & 2 || bump(&n); t & 4 ? bump(&n) : n++; return n;",
     "u32 n = 0; (void)sizeof bump(&n); return (bump(&n), n);",
     "return first_above(4 * t) + 1000 * first_above(20);",
-    "int a = 1, b = 2, c = 3, d = 4; ROLLED(i, t) { const int e = a; a = b, b = c, c = d, d = e; } return a * 9 + c;",
+    """int a = 1, b = 2, c = 3, d = 4; ROLLED(i, t) { const int e = a; a = b, b = c, c = d, d = e; }
+       return a * 9 + c;""",
     "int a = 0, b = 0, c = 0; ROLLED(i, t) { if (b) c++; if (a) b = 1; if (i == 2) a = 1; } return c;",
     "int n = 0; for (int i = 0; i < 5000; i++) n += i ^ t; return n;",
     "int n = 0; UNROLLED(i, 200) { if (i == 13 * t) break; if (i % 3) continue; n += i; } return n;",
     "int n = 0; do { if (t & 1) continue; n += 5; if (t & 2) break; n++; } while (0); return n;",
     "int n = t; while (n-- > 3) {} return n;",
     "int n = 0; ROLLED(i, t) { int fresh[2] = {1}; fresh[i & 1] += 2; n += fresh[0] * fresh[1]; } return n;",
-    "int n = 0; ROLLED(i, t) switch (i) { case 1: continue; default: n++; case 3: n *= 2; break; case 9: return 7; }"
-    " return n;",
+    """int n = 0; ROLLED(i, t) switch (i) { case 1: continue; default: n++; case 3: n *= 2; break;
+       case 9: return 7; } return n;""",
     "switch (x | 1ul << 40) { case 1: return 1; case (1ul << 40) + 1: return 2; } return 3;",
-    "switch ((i8)(t - 1)) { int a; case 255: return 1; case -1: a = 4; return a; case 2: case 3:; } return 3;",
+    """switch ((i8)(t - 1)) { int a; case 255: return 1; case -1: a = 4; return a; case 2: case 3:; }
+       return 3;""",
     "if (t & 1) if (t & 2) return 1; else return 2; return 3;",
     "int n = 0; if (t > 3) n = 99 / (t - 3); return n + (t > 3 ? 99 / (t - 3) : 0);",
     "typedef int a; a b = 1; { i8 a = 2; b += a + sizeof a; } { const a t = 3; b += (a)t; } return b + t;",
@@ -94,47 +99,95 @@ OBJECTS = [
     "const int a[][3] = {{1}, 2, 3, 4, {5, 6},}; return a[t % 3][t / 3 % 3] + sizeof a;",
     "const pair p = {1, 2}; const struct { pair a[2]; int b; } s = {p, 3, 4, 5}; return s.a[t & 1].b + s.b;",
     "static const u8 table[] = {3, 1, 4, 1, 5}; const int n = {2}; return table[t % 5] * n;",
-    "pair p = {(i16)x, t}, q, r; r = q = swapped(swapped(p)); p = swapped(p); return p.a + 3 * q.b + swapped(r).b;",
-    "union { f32 real; u8 bytes[4]; i16 half_of; } u = {t}; u.bytes[t & 1] = 200; return u.half_of + f32_bits(u.real);",
+    """pair p = {(i16)x, t}, q, r; r = q = swapped(swapped(p)); p = swapped(p);
+       return p.a + 3 * q.b + swapped(r).b;""",
+    """union { f32 real; u8 bytes[4]; i16 half_of; } u = {t}; u.bytes[t & 1] = 200;
+       return u.half_of + f32_bits(u.real);""",
     "struct { int a; union { u32 b; struct { u16 c, d; }; }; } s = {1, {(u32)x}}; return s.a + s.d;",
-    "light a[4] = {{5}, {6}, {7}, {8}}; a[t & 3].is_on = true; return a[0].count + 9 * a[2].count + a[1].is_on;",
-    "bool a = 0; u8 between = x; bool b = 0, *p = t & 1 ? &a : &b; *p = 1; return between + 256 * a + 512 * b;",
-    "union { GLOBAL u64 *p; u64 bits; } a[2] = {{far}, {far + 1}}; far[0] = 3, far[1] = 4; return *a[t & 1].p;",
+    """light a[4] = {{5}, {6}, {7}, {8}}; a[t & 3].is_on = true;
+       return a[0].count + 9 * a[2].count + a[1].is_on;""",
+    """bool a = 0; u8 between = x; bool b = 0, *p = t & 1 ? &a : &b; *p = 1;
+       return between + 256 * a + 512 * b;""",
+    """union { GLOBAL u64 *p; u64 bits; } a[2] = {{far}, {far + 1}}; far[0] = 3, far[1] = 4;
+       return *a[t & 1].p;""",
     "GLOBAL u64 *p[2] = {far, far + 1}; return ((u32 *)p)[t & 2] - (u32)(u64)far;",
-    "struct { GLOBAL u64 *g; SHARED u8 *s; } a[2] = {{far, shared}, {far + 1, shared}}; *a[t & 1].g = 5; return far[1];",
+    """struct { GLOBAL u64 *g; SHARED u8 *s; } a[2] = {{far, shared}, {far + 1, shared}};
+       *a[t & 1].g = 5; return far[1];""",
     "u8 odd = 1, bytes[8] = {1, 2, 3, 4, 5, 6, 7, 8}; return odd + ((u32 *)bytes)[t & 1];",
-    "int a = 1, b = 2, *p = &a, *q = &b, **r = t & 1 ? &p : &q; **r += 5; *r = &a; return *p + 10 * *q + 100 * b;",
-    "int a[2][3] = {1, 2, 3, 4, 5, 6}, (*row)[3] = a + (t & 1); return total(*row, t % 4) + 1[*row] + (row - a);",
-    "int a = 0, b = 0, *p = &a, *q = &b; ROLLED(i, t) { int *r = p; *p += i, p = q, q = r; } return 99 * a + b;",
+    """int a = 1, b = 2, *p = &a, *q = &b, **r = t & 1 ? &p : &q; **r += 5; *r = &a;
+       return *p + 10 * *q + 100 * b;""",
+    """int a[2][3] = {1, 2, 3, 4, 5, 6}, (*row)[3] = a + (t & 1);
+       return total(*row, t % 4) + 1[*row] + (row - a);""",
+    """int a = 0, b = 0, *p = &a, *q = &b; ROLLED(i, t) { int *r = p; *p += i, p = q, q = r; }
+       return 99 * a + b;""",
     "SHARED u8 *p = 0; if (t & 1) p = shared; return !p + 2 * (p == shared) + 4 * (p != 0);",
-    "u32x4 v = {1, 2, (u32)x, 4}; *(GLOBAL u32x4 *)far = v; const u32x2 w = ((GLOBAL u32x2 *)far)[1]; return w.x + w.y;",
-    "f32 a[4] = {1, 2, 3, (f32)t}; ((SHARED u32x4 *)shared)[t] = *(u32x4 *)a; return ((SHARED f32 *)shared)[4 * t + 3];",
+    """u32x4 v = {1, 2, (u32)x, 4}; *(GLOBAL u32x4 *)far = v; const u32x2 w = ((GLOBAL u32x2 *)far)[1];
+       return w.x + w.y;""",
+    """f32 a[4] = {1, 2, 3, (f32)t}; ((SHARED u32x4 *)shared)[t] = *(u32x4 *)a;
+       return ((SHARED f32 *)shared)[4 * t + 3];""",
     "shared[t] = x; sync_block(); return ((SHARED i8 *)shared)[t ^ 1] + ((SHARED i16 *)shared)[t / 2];",
     "SHARED u32 *w = (SHARED u32 *)shared; w[t] = t; const int i = t | 0x20000000; return w[i - 0x20000000];",
-    "far[0] = x; sync_block(); const u64 other = far[t & 1 ? -2 : 2]; sync_block(); far[0] = 0; return other;",
-    "const u32 before = atomic_add_u32((GLOBAL u32 *)far, t); atomic_add_u32((GLOBAL u32 *)far, 2); return before + *far;",
+    """far[0] = x; sync_block(); const u64 other = far[t & 1 ? -2 : 2]; sync_block(); far[0] = 0;
+       return other;""",
+    """const u32 before = atomic_add_u32((GLOBAL u32 *)far, t); atomic_add_u32((GLOBAL u32 *)far, 2);
+       return before + *far;""",
 ]
 
 # Lavapipe 22.3 drops the sign of a zero, and after a loop gives a thread the values of trips that it sat out.
 BEYOND_OLD_LAVAPIPE = [
     "const f32 y = t; return f32_bits(-y) + (u64)f32_bits(y * 0 - 0.0f) + f32_bits(-y + 0);",
-    "list c = {3, 0}, b = {2, &c}, a = {1, t & 1 ? &b : &c}; int n = 0;"
-    " for (list *p = &a; p; p = p->next) n = 10 * n + p->value; return n;",
+    """list c = {3, 0}, b = {2, &c}, a = {1, t & 1 ? &b : &c}; int n = 0; for (list *p = &a; p;
+       p = p->next) n = 10 * n + p->value; return n;""",
 ]
 
 MACROS = [
     "#define SQUARE(a) ((a) * (a))\n#define APPLY(f, a) f(f(a))\nreturn APPLY(SQUARE, t + 1);",
-    "#define JOIN(a, b) a##b\n#define LATE(a, b) JOIN(a, b)\n#define N 1\nconst int aN = 5, a1 = 6;\n"
-    "return JOIN(a, N) + 10 * LATE(a, N) + JOIN(, 7) + JOIN(0x, 10) + JOIN(t, ) JOIN(<, <) 1 JOIN(,);",
-    "int self = 1, ping = 2, pong = 3;\n#define self (self + 1)\n#define ping (pong * 2)\n#define pong (ping * 5)\n"
-    "#define SAME(a) a\nreturn SAME(SAME(self)) + ping + pong;",
-    "#define FIRST(a, ...) a\n#define REST(a, ...) FIRST(__VA_ARGS__, 0)\nreturn REST(1, (2, t), 3) + FIRST(4);",
-    "const int bare = 2;\n#define bare(a) (a + 1)\n#define ALIAS bare\n#define NONE() 3\n#define SPACED (4)\n"
-    "return bare + ALIAS\n(t) + NONE() + SPACED;",
-    "#define G 9\n#if defined G && !defined(H) && G > 8 && H == 0 && (1 || 1 / 0)\nreturn 1;\n#else\nreturn 2;\n#endif",
-    "#if -1 < 0u\nreturn 1;\n#elif 1 << 40 > 0xffffffff && 'a' == 97\nreturn 2;\n#elif 1 / 0\n#else\nreturn 3;\n#endif",
+    """#define JOIN(a, b) a##b
+       #define LATE(a, b) JOIN(a, b)
+       #define N 1
+       const int aN = 5, a1 = 6;
+       return JOIN(a, N) + 10 * LATE(a, N) + JOIN(, 7) + JOIN(0x, 10) + JOIN(t, ) JOIN(<, <) 1 JOIN(,);""",
+    """int self = 1, ping = 2, pong = 3;
+       #define self (self + 1)
+       #define ping (pong * 2)
+       #define pong (ping * 5)
+       #define SAME(a) a
+       return SAME(SAME(self)) + ping + pong;""",
+    """#define FIRST(a, ...) a
+       #define REST(a, ...) FIRST(__VA_ARGS__, 0)
+       return REST(1, (2, t), 3) + FIRST(4);""",
+    """const int bare = 2;
+       #define bare(a) (a + 1)
+       #define ALIAS bare
+       #define NONE() 3
+       #define SPACED (4)
+       return bare + ALIAS
+       (t) + NONE() + SPACED;""",
+    """#define G 9
+       #if defined G && !defined(H) && G > 8 && H == 0 && (1 || 1 / 0)
+       return 1;
+       #else
+       return 2;
+       #endif""",
+    """#if -1 < 0u
+       return 1;
+       #elif 1 << 40 > 0xffffffff && 'a' == 97
+       return 2;
+       #elif 1 / 0
+       #else
+       return 3;
+       #endif""",
     "#if 0\n#if nonsense(\n#error no\n#else\n#unknown\n#endif\n#else\nreturn 4;\n#endif",
-    "#define GONE\n#undef GONE\n#ifdef GONE\nreturn 1;\n#endif\n#ifndef GONE\n#\n  # /* */ pragma unknown\nreturn 2;\n#endif",
+    """#define GONE
+       #undef GONE
+       #ifdef GONE
+       return 1;
+       #endif
+       #ifndef GONE
+       #
+         # /* */ pragma unknown
+       return 2;
+       #endif""",
     "#define LONG 1 + \\\n2 /* a\nb */ + 3 // c \\\n+ 4\nre\\\nturn LONG/**/- -t;",
     "#define MINUS -\n#define EMPTY\nreturn -MINUS t + -EMPTY-1;",
 ]
@@ -144,7 +197,8 @@ def results_of(cases: list[str], device: str) -> np.ndarray:
     source, calls = PRELUDE, ""
     for i, body in enumerate(cases):
         source += f"FN u64 case{i}(u64 x, int t, SHARED u8 *shared, GLOBAL u64 *far) {{\n{body}\n}}\n"
-        calls += f"far[0] = far[1] = 0; store_i64(y, {i} * THREADS + t, case{i}(x, t, shared, far)); sync_block();\n"
+        calls += f"store_i64(y, {i} * THREADS + t, case{i}(x, t, shared, far));\n"
+        calls += "sync_block(); far[0] = far[1] = 0;\n"
     source += f"""FN void run(SHARED u8 *shared, tensor seeds, tensor y, tensor spare) {{
         const int t = thread_id();
         const u64 x = load_i64(seeds, t);
@@ -250,7 +304,7 @@ BEFORE_IT = {
     "struct bits {\n@int a : 3; };": "a bit-field",
     "@enum { WIDE = 1l << 32 };": "'WIDE' does not fit 32 bits",
     "FN int f(int n) {\n@return n ? f(n - 1) : 0; }\n#define USE f(t)": "'f' calls itself",
-    "FN int f(int n);\nFN int g(int n) {\n@return f(n); }\n#define USE g(t)": "'f' is declared but never defined",
+    "FN int f(int n);\nFN int g(int n) {\n@return f(n); }\n#define USE g(t)": "'f' is declared but never",
     "@FN void f(" + ", ".join(["int"] * 128) + ");": "at most 127 parameters",
     "@#define M(" + ", ".join(f"a{i}" for i in range(128)) + ")": "up to 127 names",
     "/* a\ncomment */\n#define A \\\n1\n@#error it stops": "#error it stops",

@@ -77,7 +77,7 @@ static void a_module_needs_only_what_its_target_has(void **state) {
                                         SpvCapabilityDenormPreserve,
                                         SpvCapabilityRoundingModeRTE,
                                         SpvCapabilitySignedZeroInfNanPreserve};
-    outcome bare = translated(&BARE, BODY), full = of_user(&FULL, BODY);
+    outcome bare = translated(&BARE, BODY), full = translated(&FULL, BODY);
     for (size_t i = 0; i < TW_COUNT(OPTIONAL); i++)
         if (needs(&bare, OPTIONAL[i]) || !needs(&full, OPTIONAL[i])) fail_msg("capability %u", OPTIONAL[i]);
     assert_true(full.shader.uses_planes && !bare.shader.uses_planes);
@@ -98,7 +98,7 @@ static void what_a_target_lacks_is_refused_by_name(void **state) {
         {"SUM_MATRIX(F32, 16, 16) sums;", "this device has no cooperative matrices"},
     };
     for (size_t i = 0; i < TW_COUNT(CASES); i++) {
-        outcome bare = translated(&BARE, CASES[i][0]), full = of_user(&FULL, CASES[i][0]);
+        outcome bare = translated(&BARE, CASES[i][0]), full = translated(&FULL, CASES[i][0]);
         tw_text wanted = tw_format("mine:2: error: %s\n", CASES[i][1]);
         assert_int_equal(bare.status, TW_ERR_COMPILE);
         assert_string_equal(bare.log.data, wanted.data);
