@@ -295,7 +295,7 @@ IN_A_BODY = {
     "t = " + "(" * 1000 + "1" + ")" * 1000 + ";": "nested too deeply; the limit is 1000",
     "t = t" + " + t" * 1000 + ";": "nested too deeply; the limit is 1000",
     "{" * 1000 + "}" * 1000: "nested too deeply; the limit is 1000",
-    "if (load_i64(y, 0)) return; " * 520: "too many jumps in a row; the limit is 512",
+    "if (load_i64(y, 0)) return; " * 1030: "after too many jumps; the limit is 1023",
     "UNROLLED(i, 1 << 30) t *= t;": "the limit is 512 MiB",
 }
 

@@ -16,7 +16,7 @@ static const builtin BUILTINS[] = {
     {"__block", "ic", IR_BLOCK},
     {"__blocks", "ic", IR_BLOCKS},
     {"__shared_memory", "pc", IR_NOTHING},
-    {"__sync_block", "vc", IR_SYNC_BLOCK}, /* whether it is strict, as ir.h explains */
+    {"__sync_block", "vc", IR_SYNC_BLOCK}, /* whether it orders global memory too */
     {"__sync_plane", "vc", IR_SYNC_PLANE},
     {"__shuffle", "TTi", IR_SHUFFLE},
     {"__atomic_add", "upu", IR_ATOMIC_ADD},

@@ -18,9 +18,9 @@ static datum shared_memory(flattener *f, datum bytes) {
     return (datum){tw_constant(IR_I32, TW_SHARED_START), SHARED_SPACE};
 }
 
-static operand barrier(flattener *f, ir_op op, datum is_strict) {
+static operand barrier(flattener *f, ir_op op, datum orders_global) {
     if (op == IR_SYNC_PLANE) use_planes(f);
-    f->ir->has_strict_barriers |= constant_in(f, is_strict, "a barrier's strictness", 0, 1);
+    f->ir->orders_global |= constant_in(f, orders_global, "a barrier's argument", 0, 1);
     return tw_emit(f->ir, (instruction){op});
 }
 

@@ -47,6 +47,10 @@ void tw_set_cell(locals *stack, int index, datum value) {
 
 checkpoint tw_start_checkpoint(locals *stack) {
     const checkpoint made = {stack->journal.count, stack->changes.count, stack->watched};
+    if (++stack->checkpoints > TW_MOST_OPEN)
+        tw_reject(stack->ir->t,
+                  "this is within too many branches and loops, or after too many jumps; the limit is %d",
+                  TW_MOST_OPEN);
     stack->watched = stack->cells.count;
     return made;
 }
@@ -72,7 +76,9 @@ void tw_take_back(locals *stack, checkpoint since, int arm) {
     stack->journal.count = since.journal;
 }
 
-void tw_end_checkpoint(locals *stack, checkpoint since) { stack->watched = since.outer_watched; }
+void tw_end_checkpoint(locals *stack, checkpoint since) {
+    stack->watched = since.outer_watched, stack->checkpoints--;
+}
 
 /* ---- Branches ---- */
 

@@ -126,8 +126,8 @@ node *tw_parse_assignment(parser *p) {
     } else if (tw_accept(p, "=")) {
         made = tw_assign(&p->build, made, tw_parse_assignment(p));
     } else if (sign->kind == PUNCTUATION && strchr(sign->spelling, '=')) {
-        char infix[3] = {0};
-        memcpy(infix, tw_take_token(p).symbol->spelling, strlen(sign->spelling) - 1);
+        const char *spelling = tw_take_token(p).symbol->spelling;
+        const char infix[3] = {spelling[0], spelling[1] == '=' ? 0 : spelling[1]};
         made = tw_update(&p->build, infix, made, tw_parse_assignment(p));
     }
     tw_ascend(p->t);
