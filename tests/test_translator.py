@@ -135,6 +135,7 @@ OBJECTS = [
 
 # Lavapipe 22.3 drops the sign of a zero, and after a loop gives a thread the values of trips that it sat out.
 BEYOND_OLD_LAVAPIPE = [
+    "far[0] = t, far[1] = 9; int i = 0; u64 v; do v = far[i++]; while (v & 1 && i < 2); return v;",
     "const f32 y = t; return f32_bits(-y) + (u64)f32_bits(y * 0 - 0.0f) + f32_bits(-y + 0);",
     """list c = {3, 0}, b = {2, &c}, a = {1, t & 1 ? &b : &c}; int n = 0; for (list *p = &a; p;
        p = p->next) n = 10 * n + p->value; return n;""",
