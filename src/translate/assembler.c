@@ -35,7 +35,7 @@ static declaration *entry_for(assembler *to, words key) {
     declaration **link = &to->declarations[hash % TW_DECLARATION_BUCKETS];
     for (; *link; link = &(*link)->next, tw_spend(to->t, 1))
         if ((*link)->count == key.count && memcmp((*link)->items, key.items, bytes) == 0) return *link;
-    *link = tw_take(to->t, sizeof **link + bytes);
+    *link = tw_zeros(to->t, sizeof **link + bytes);
     (*link)->count = key.count;
     memcpy((*link)->items, key.items, bytes);
     return *link;

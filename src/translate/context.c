@@ -46,7 +46,7 @@ static void add_chunk(translation *t, size_t bytes) {
     t->chunks = added, t->spare = (char *)added->memory, t->spare_bytes = bytes;
 }
 
-void *tw_take(translation *t, size_t bytes) {
+void *tw_zeros(translation *t, size_t bytes) {
     bytes = (size_t)tw_round_up((int64_t)bytes, _Alignof(max_align_t));
     if (!t->chunks || bytes > t->spare_bytes) add_chunk(t, bytes + CHUNK_BYTES);
     t->spare += bytes, t->spare_bytes -= bytes;
@@ -56,6 +56,6 @@ void *tw_take(translation *t, size_t bytes) {
 void *tw_doubled(translation *t, const void *items, int *capacity, size_t item_bytes) {
     const size_t bytes = (size_t)*capacity * item_bytes;
     *capacity = *capacity ? 2 * *capacity : 4;
-    void *larger = tw_take(t, (size_t)*capacity * item_bytes);
+    void *larger = tw_zeros(t, (size_t)*capacity * item_bytes);
     return items ? memcpy(larger, items, bytes) : larger;
 }

@@ -44,8 +44,8 @@ tw_status tw_run_translation(translation *t, void (*stages)(translation *t, void
 TW_PRINTF(2) _Noreturn void tw_reject(translation *t, const char *format, ...);
 
 /* Zeros, which last as long as the translation. */
-void *tw_take(translation *t, size_t bytes);
-#define TW_NEW(t, type, ...) ((type *)memcpy(tw_take(t, sizeof(type)), &(type){__VA_ARGS__}, sizeof(type)))
+void *tw_zeros(translation *t, size_t bytes);
+#define TW_NEW(t, type, ...) ((type *)memcpy(tw_zeros(t, sizeof(type)), &(type){__VA_ARGS__}, sizeof(type)))
 
 /* A growing array. Start from {0}. Its items move when it grows. */
 #define TW_LIST(type)                                                                                        \

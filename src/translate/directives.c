@@ -64,7 +64,7 @@ static void set_line(preprocessor *p, token_list line) {
     p->source.at.line = (int)number - 1;
     if (line.count < 2 || line.items[1].symbol->kind != STRING) return;
     const char *quoted = line.items[1].symbol->spelling;
-    p->source.at.file = memcpy(tw_take(p->t, strlen(quoted)), quoted + 1, strlen(quoted) - 2);
+    p->source.at.file = memcpy(tw_zeros(p->t, strlen(quoted)), quoted + 1, strlen(quoted) - 2);
 }
 
 static void obey(preprocessor *p, token name) {

@@ -3,7 +3,7 @@
 enum { MOST_MERGED = 24 }; /* instructions in the arms of a branch that is replaced by selects */
 
 program tw_start_program(translation *t) {
-    program ir = {t, .recent = tw_take(t, TW_RECENT_VALUES * sizeof(int))};
+    program ir = {t, .recent = tw_zeros(t, TW_RECENT_VALUES * sizeof(int))};
     TW_PUSH(t, ir.code, (instruction){IR_NOTHING});
     return ir;
 }
@@ -70,7 +70,7 @@ operand tw_join(program *ir, const branch *ended, operand a, operand b) {
 }
 
 void tw_remove_dead_code(program *ir) {
-    bool *is_live = tw_take(ir->t, (size_t)ir->code.count);
+    bool *is_live = tw_zeros(ir->t, (size_t)ir->code.count);
     TW_LIST(int) unvisited = {0};
     for (int i = 1; i < ir->code.count; i++)
         if ((is_live[i] = tw_has_effect(ir->code.items[i].op))) TW_PUSH(ir->t, unvisited, i);

@@ -2,7 +2,7 @@
 
 /* Joins lines that end in a backslash. Their newlines are put after the joined line, to keep the count. */
 static const char *spliced(translation *t, const char *text) {
-    char *joined = tw_take(t, strlen(text) + 1), *to = joined;
+    char *joined = tw_zeros(t, strlen(text) + 1), *to = joined;
     for (int owed = 0; *text; text++) {
         const int ending = *text != '\\' ? 0 : text[1] == '\n' ? 1 : tw_starts_with(text + 1, "\r\n") ? 2 : 0;
         if (ending) {
@@ -16,7 +16,7 @@ static const char *spliced(translation *t, const char *text) {
 }
 
 lexer tw_open_lexer(translation *t, const char *text) {
-    return (lexer){t, tw_take(t, TW_SYMBOL_BUCKETS * sizeof(symbol *)), spliced(t, text), t->at,
+    return (lexer){t, tw_zeros(t, TW_SYMBOL_BUCKETS * sizeof(symbol *)), spliced(t, text), t->at,
                    .starts_line = true};
 }
 
@@ -62,7 +62,7 @@ static symbol *intern(const lexer *from, const char *text, size_t length, token_
     symbol **link = &from->symbols[hash % TW_SYMBOL_BUCKETS];
     for (; *link && !tw_is_word(text, length, (*link)->spelling); link = &(*link)->next) tw_spend(from->t, 1);
     if (*link) return *link;
-    *link = tw_take(from->t, sizeof **link + length + 1);
+    *link = tw_zeros(from->t, sizeof **link + length + 1);
     (*link)->kind = kind;
     memcpy((*link)->spelling, text, length);
     return *link;

@@ -4,7 +4,7 @@ enum { FRAME_ALIGNMENT = 16 };
 
 /* No variable is at address 0, so that no pointer to one equals null. */
 locals tw_start_locals(program *ir) {
-    return (locals){ir, .cell_at = tw_take(ir->t, TW_MOST_LOCAL_BYTES * sizeof(int)),
+    return (locals){ir, .cell_at = tw_zeros(ir->t, TW_MOST_LOCAL_BYTES * sizeof(int)),
                     .bytes = FRAME_ALIGNMENT};
 }
 

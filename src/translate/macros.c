@@ -24,7 +24,7 @@ static int read_parameters(preprocessor *p, token_list line, macro *made) {
 }
 
 void tw_define_macro(preprocessor *p, token_list line) {
-    macro *made = tw_take(p->t, sizeof *made);
+    macro *made = tw_zeros(p->t, sizeof *made);
     made->takes_arguments = line.count > 1 && tw_spells(line.items[1], "(") && !line.items[1].follows_space;
     const int head = made->takes_arguments ? read_parameters(p, line, made) : 1;
     made->body = (token_list){line.items + head, line.count - head};
@@ -55,7 +55,7 @@ static token next_token(preprocessor *p) {
 
 static argument *read_arguments(preprocessor *p, const macro *called, token name) {
     const int wanted = called->parameters.count;
-    argument *arguments = tw_take(p->t, (size_t)(wanted + 1) * sizeof *arguments);
+    argument *arguments = tw_zeros(p->t, (size_t)(wanted + 1) * sizeof *arguments);
     int commas = 0;
     for (int depth = 1;;) {
         const token next = next_token(p);
@@ -100,7 +100,7 @@ static token stringized(preprocessor *p, token_list tokens) {
 
 static token pasted(preprocessor *p, token left, token right) {
     const char *first = left.symbol->spelling, *second = right.symbol->spelling;
-    char *text = tw_take(p->t, strlen(first) + strlen(second) + 1);
+    char *text = tw_zeros(p->t, strlen(first) + strlen(second) + 1);
     stpcpy(stpcpy(text, first), second);
     const token both = made_of(p, text);
     if (!both.symbol) tw_reject(p->t, "pasting '%s' and '%s' does not make a token", first, second);

@@ -153,7 +153,7 @@ static void parse_function(parser *p, specifiers given, declarator declared) {
     parse_parameters(p, &read);
     function *known = name->meaning ? name->meaning->function : NULL;
     if (!known || !have_one_signature(known, &read) || (known->body && tw_is_next(p, "{"))) {
-        known = memcpy(tw_take(p->t, sizeof read), &read, sizeof read);
+        known = memcpy(tw_zeros(p->t, sizeof read), &read, sizeof read);
         tw_declare(p, name, &name->meaning, (meaning){.function = known});
     }
     if (tw_accept(p, ";")) return;

@@ -18,7 +18,7 @@ static node *float_literal(parser *p, const char *text, bool is_hex) {
     const size_t whole = is_hex ? 2 + strspn(text + 2, digits) : strspn(text, digits);
     const char *fraction = text + whole + (text[whole] == '.');
     const size_t places = strspn(fraction, digits);
-    char *end = (char *)fraction + places, *plain = tw_take(p->t, whole + places + EXPONENT_BYTES);
+    char *end = (char *)fraction + places, *plain = tw_zeros(p->t, whole + places + EXPONENT_BYTES);
     int64_t exponent = 0;
     if ((*end | 32) == mark && strspn(end + 1 + (end[1] == '+' || end[1] == '-'), DIGITS))
         exponent = tw_max(-FARTHEST, tw_min(strtoll(end + 1, &end, 10), FARTHEST));

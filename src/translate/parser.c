@@ -35,7 +35,7 @@ void tw_declare(parser *p, const symbol *name, meaning **slot, meaning given) {
     if (old && old->depth == p->depth && !(old->type && given.type && tw_same_type(old->type, given.type)))
         tw_reject(p->t, "'%s' is already declared", name->spelling);
     given.depth = p->depth, given.slot = slot, given.hidden = *slot, given.earlier = p->latest;
-    p->latest = *slot = memcpy(tw_take(p->t, sizeof given), &given, sizeof given);
+    p->latest = *slot = memcpy(tw_zeros(p->t, sizeof given), &given, sizeof given);
 }
 
 void tw_close_scope(parser *p) {

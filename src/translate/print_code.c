@@ -292,7 +292,7 @@ static void continue_construct(printer *p, flow *at, printed x, int index) {
 }
 
 void tw_print_code(printer *p) {
-    flow at = {tw_take(p->out.t, TW_MOST_OPEN * sizeof *at.open)};
+    flow at = {tw_zeros(p->out.t, TW_MOST_OPEN * sizeof *at.open)};
     start_block(p, &at, tw_new_id(&p->out));
     for (int i = 1; i < p->ir->code.count; i++) {
         const instruction *source = &p->ir->code.items[i];

@@ -147,11 +147,11 @@ static void put_header(printer *p) {
 }
 
 void tw_print_spirv(const program *ir, tw_text *binary) {
-    printer *p = tw_take(ir->t, sizeof *p);
+    printer *p = tw_zeros(ir->t, sizeof *p);
     assembler *out = &p->out;
     out->t = ir->t, p->ir = ir, p->target = ir->t->target;
     p->main = tw_new_id(out), p->glsl = tw_new_id(out);
-    p->ids = tw_take(ir->t, (size_t)ir->code.count * sizeof *p->ids);
+    p->ids = tw_zeros(ir->t, (size_t)ir->code.count * sizeof *p->ids);
     for (int i = 1; i < ir->code.count; i++) p->ids[i] = ir->code.items[i].type ? tw_new_id(out) : 0;
     tw_need(out, SpvCapabilityShader, NULL);
     tw_need(out, SpvCapabilityInt64, NULL);

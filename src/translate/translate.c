@@ -17,7 +17,7 @@ static const char *with_target(translation *t, const char *source) {
     enum { MACRO_BYTES = 256 };
     const tw_float_rules f16 = t->target->f16;
     const size_t size = MACRO_BYTES + strlen(source);
-    char *text = tw_take(t, size);
+    char *text = tw_zeros(t, size);
     snprintf(
         text, size,
         "#define __PLANE_SIZE %d\n#define __HAS_F64 %d\n#define __HAS_EXACT_F16 %d\n#define _Pragma(text)\n#line 1\n%s",

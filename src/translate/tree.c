@@ -5,7 +5,7 @@
 node *tw_node(builder *b, node made) {
     made.at = b->t->at;
     if (!made.type) made.type = tw_void_type();
-    return memcpy(tw_take(b->t, sizeof made), &made, sizeof made);
+    return memcpy(tw_zeros(b->t, sizeof made), &made, sizeof made);
 }
 
 node *tw_number(builder *b, const c_type *type, operand value) {

@@ -34,7 +34,7 @@ const c_type *tw_f64_type(translation *t) {
 
 static const char *named_after(translation *t, const c_type *target, const char *suffix) {
     enum { LONGEST = 80 };
-    char *name = tw_take(t, LONGEST + strlen(suffix) + 1);
+    char *name = tw_zeros(t, LONGEST + strlen(suffix) + 1);
     stpcpy(stpncpy(name, target->name, LONGEST), suffix);
     return name;
 }
@@ -58,7 +58,7 @@ const c_type *tw_array_of(translation *t, const c_type *element, int64_t count) 
     tw_require_complete(t, element);
     const int size = checked_size(t, (int64_t)checked_size(t, count) * element->size);
     return TW_NEW(t, c_type, ARRAY_TYPE, named_after(t, element, "[]"), size, count ? element->alignment : 0,
-                  .target = element, .count = (int)count, .leaves = tw_take(t, sizeof(leaf_list)));
+                  .target = element, .count = (int)count, .leaves = tw_zeros(t, sizeof(leaf_list)));
 }
 
 const c_type *tw_matrix_of(program *ir, matrix_type shape) {
@@ -78,7 +78,7 @@ bool tw_same_type(const c_type *a, const c_type *b) {
 /* ---- Records ---- */
 
 c_type *tw_new_record(translation *t, const char *name) {
-    return TW_NEW(t, c_type, RECORD_TYPE, name, .leaves = tw_take(t, sizeof(leaf_list)));
+    return TW_NEW(t, c_type, RECORD_TYPE, name, .leaves = tw_zeros(t, sizeof(leaf_list)));
 }
 
 int tw_add_member(translation *t, c_type *record, symbol *name, const c_type *type) {
