@@ -9,6 +9,7 @@ enum {
     TW_MOST_STEPS = 1 << 26,         /* tokens, tree nodes and scalars that are handled */
     TW_MOST_WORKING_BYTES = 1 << 29, /* of the translator itself */
     TW_MOST_LOCAL_BYTES = 1 << 18,   /* of a thread's variables */
+    TW_MOST_OPEN = 1023,             /* branches and loops, as in SPIR-V */
     TW_MOST_PARAMETERS = 127,
 };
 
@@ -43,8 +44,8 @@ tw_status tw_run_translation(translation *t, void (*stages)(translation *t, void
 TW_PRINTF(2) _Noreturn void tw_reject(translation *t, const char *format, ...);
 
 /* Zeros, which last as long as the translation. */
-void *tw_take(translation *t, size_t bytes);
-#define TW_NEW(t, type, ...) ((type *)memcpy(tw_take(t, sizeof(type)), &(type){__VA_ARGS__}, sizeof(type)))
+void *tw_zeros(translation *t, size_t bytes);
+#define TW_NEW(t, type, ...) ((type *)memcpy(tw_zeros(t, sizeof(type)), &(type){__VA_ARGS__}, sizeof(type)))
 
 /* A growing array. Start from {0}. Its items move when it grows. */
 #define TW_LIST(type)                                                                                        \
@@ -55,7 +56,7 @@ void *tw_take(translation *t, size_t bytes);
 #define TW_PUSH(t, list, item)                                                                               \
     do {                                                                                                     \
         if ((list).count == (list).capacity)                                                                 \
-            (list).items = tw_doubled(t, (list).items, &(list).capacity, sizeof *(list).items);              \
+            (list).items = tw_doubled(t, (list).items, &(list).capacity, sizeof(__typeof__(*(list).items))); \
         (list).items[(list).count] = (item);                                                                 \
         (list).count++;                                                                                      \
     } while (0)

@@ -8,7 +8,6 @@ typedef struct allowance {
 
 static const allowance ALLOWANCES[] = {
     [UNROLL_IF_SHORT] = {1024, 1 << 16, 16}, [UNROLL_ALWAYS] = {INT32_MAX, INT32_MAX, 128}};
-enum { MOST_GUARDS = 512 }; /* SPIR-V nests 1023 constructs */
 
 static operand truth(bool value) { return tw_constant(IR_BOOL, value); }
 static void set_jump(flattener *f, int jump, bool is_set) {
@@ -27,8 +26,6 @@ static operand has_jumped(flattener *f) {
 static bool go_on_if(flattener *f, operand condition) {
     condition = tw_binary(f->ir, IR_AND, condition, tw_not(f->ir, has_jumped(f)));
     if (tw_is_constant(condition)) return condition.bits;
-    if (f->guards.count == MOST_GUARDS)
-        tw_reject(f->t, "too many jumps in a row; the limit is %d", MOST_GUARDS);
     TW_PUSH(f->t, f->guards, tw_start_first_arm(&f->stack, condition));
     for (int jump = 0; jump < JUMPS; jump++) set_jump(f, jump, false);
     return true;

@@ -4,7 +4,7 @@ enum { FRAME_ALIGNMENT = 16 };
 
 /* No variable is at address 0, so that no pointer to one equals null. */
 locals tw_start_locals(program *ir) {
-    return (locals){ir, .cell_at = tw_take(ir->t, TW_MOST_LOCAL_BYTES * sizeof(int)),
+    return (locals){ir, .cell_at = tw_zeros(ir->t, TW_MOST_LOCAL_BYTES * sizeof(int)),
                     .bytes = FRAME_ALIGNMENT};
 }
 
@@ -19,10 +19,11 @@ int tw_push_local(locals *stack, const c_type *type) {
     const int address = (int)tw_round_up(stack->bytes, type->alignment);
     if (address + type->size > TW_MOST_LOCAL_BYTES)
         tw_reject(t, "a thread's variables are too large; the limit is %d bytes", TW_MOST_LOCAL_BYTES);
-    for (const leaf *each = leaves.items; each < leaves.items + leaves.count; each++) {
-        claim_padding(stack, address + each->offset);
+    for (int i = 0; i < leaves.count; i++) {
+        const leaf each = leaves.items[i];
+        claim_padding(stack, address + each.offset);
         TW_PUSH(t, stack->cells,
-                ((cell){{tw_constant(each->type->held, 0)}, each->type, address + each->offset}));
+                ((cell){{tw_constant(each.type->held, 0)}, each.type, address + each.offset}));
     }
     claim_padding(stack, address + type->size);
     return address;
@@ -46,6 +47,10 @@ void tw_set_cell(locals *stack, int index, datum value) {
 
 checkpoint tw_start_checkpoint(locals *stack) {
     const checkpoint made = {stack->journal.count, stack->changes.count, stack->watched};
+    if (++stack->checkpoints > TW_MOST_OPEN)
+        tw_reject(stack->ir->t,
+                  "this is within too many branches and loops, or after too many jumps; the limit is %d",
+                  TW_MOST_OPEN);
     stack->watched = stack->cells.count;
     return made;
 }
@@ -71,7 +76,9 @@ void tw_take_back(locals *stack, checkpoint since, int arm) {
     stack->journal.count = since.journal;
 }
 
-void tw_end_checkpoint(locals *stack, checkpoint since) { stack->watched = since.outer_watched; }
+void tw_end_checkpoint(locals *stack, checkpoint since) {
+    stack->watched = since.outer_watched, stack->checkpoints--;
+}
 
 /* ---- Branches ---- */
 

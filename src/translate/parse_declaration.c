@@ -1,9 +1,9 @@
 /* Variables, their initializers, typedefs and functions. */
 #include "translate/parser.h"
 
-/* ---- Initializers. A variable starts as zeros, and each value given becomes an assignment to a part. ----
- */
+/* ---- Initializers ---- */
 
+/* A variable starts as zeros, and each value given becomes an assignment to a part of it. */
 typedef struct initializer {
     parser *p;
     node *variable;
@@ -64,7 +64,6 @@ static void parse_part(initializer *in, const c_type *type, int offset) {
     if (!in->waiting && tw_accept(p, "{")) {
         parse_list(in, type, offset);
     } else {
-
         if (!in->waiting) in->waiting = tw_parse_assignment(p);
         if (tw_is_aggregate(type) && (type != in->waiting->type || type->kind == ARRAY_TYPE)) {
             parse_parts(in, type, offset);
@@ -154,7 +153,7 @@ static void parse_function(parser *p, specifiers given, declarator declared) {
     parse_parameters(p, &read);
     function *known = name->meaning ? name->meaning->function : NULL;
     if (!known || !have_one_signature(known, &read) || (known->body && tw_is_next(p, "{"))) {
-        known = memcpy(tw_take(p->t, sizeof read), &read, sizeof read);
+        known = memcpy(tw_zeros(p->t, sizeof read), &read, sizeof read);
         tw_declare(p, name, &name->meaning, (meaning){.function = known});
     }
     if (tw_accept(p, ";")) return;

@@ -21,15 +21,20 @@ const c_type *tw_integer_type(int size, bool is_signed) {
     return &TYPES[__builtin_ctz((unsigned)size)][is_signed];
 }
 
-const c_type *tw_float_type(int size) {
-    static const c_type TYPES[] = {{FLOAT_TYPE, "f32", 4, 4, IR_F32, true},
-                                   {FLOAT_TYPE, "f64", 8, 8, IR_F64, true}};
-    return &TYPES[size == 8];
+const c_type *tw_f32_type(void) {
+    static const c_type TYPE = {FLOAT_TYPE, "f32", 4, 4, IR_F32, true};
+    return &TYPE;
+}
+
+const c_type *tw_f64_type(translation *t) {
+    static const c_type TYPE = {FLOAT_TYPE, "f64", 8, 8, IR_F64, true};
+    if (!t->target->f64.exists) tw_reject(t, "this device has no f64");
+    return &TYPE;
 }
 
 static const char *named_after(translation *t, const c_type *target, const char *suffix) {
     enum { LONGEST = 80 };
-    char *name = tw_take(t, LONGEST + strlen(suffix) + 1);
+    char *name = tw_zeros(t, LONGEST + strlen(suffix) + 1);
     stpcpy(stpncpy(name, target->name, LONGEST), suffix);
     return name;
 }
@@ -53,7 +58,7 @@ const c_type *tw_array_of(translation *t, const c_type *element, int64_t count) 
     tw_require_complete(t, element);
     const int size = checked_size(t, (int64_t)checked_size(t, count) * element->size);
     return TW_NEW(t, c_type, ARRAY_TYPE, named_after(t, element, "[]"), size, count ? element->alignment : 0,
-                  .target = element, .count = (int)count, .leaves = tw_take(t, sizeof(leaf_list)));
+                  .target = element, .count = (int)count, .leaves = tw_zeros(t, sizeof(leaf_list)));
 }
 
 const c_type *tw_matrix_of(program *ir, matrix_type shape) {
@@ -73,7 +78,7 @@ bool tw_same_type(const c_type *a, const c_type *b) {
 /* ---- Records ---- */
 
 c_type *tw_new_record(translation *t, const char *name) {
-    return TW_NEW(t, c_type, RECORD_TYPE, name, .leaves = tw_take(t, sizeof(leaf_list)));
+    return TW_NEW(t, c_type, RECORD_TYPE, name, .leaves = tw_zeros(t, sizeof(leaf_list)));
 }
 
 int tw_add_member(translation *t, c_type *record, symbol *name, const c_type *type) {
