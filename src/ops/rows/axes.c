@@ -7,12 +7,6 @@
  */
 static const int64_t MOST_ROWS = 1 << 30, MOST_ELEMENTS = (int64_t)1 << 32;
 
-/* Strides count elements until a problem is handed over. */
-typedef struct axes {
-    int count;
-    tw_loop at[TW_MAX_RANK]; /* n is never among them, which leaves room to cut one in two */
-} axes;
-
 static tw_loop axis_of(const tw_rows_lowering *lowering, int index) {
     tw_loop made = {lowering->shape[index]};
     for (int slot = 0; made.extent > 1 && slot < lowering->problem.view_count; slot++)
@@ -28,7 +22,7 @@ static bool carries_on(const tw_loop *inner, const tw_loop *outer) {
 }
 
 /* The axes other than n, in the order of the output's strides, and merged where every view allows. */
-static void list_axes(const tw_rows_lowering *lowering, axes *list) {
+static void list_axes(const tw_rows_lowering *lowering, tw_axes *list) {
     list->count = 0;
     for (int i = lowering->rank - 1; i >= 0; i--) {
         if (i == lowering->axis || lowering->shape[i] == 1) continue;
@@ -50,7 +44,7 @@ static void list_axes(const tw_rows_lowering *lowering, axes *list) {
 
 /* If an input's neighbours lie along one of the rows' axes, that comes first, so that a tile can transpose
  * them. */
-static void lead_with_inputs_axis(const tw_rows_lowering *lowering, axes *rows) {
+static void lead_with_inputs_axis(const tw_rows_lowering *lowering, tw_axes *rows) {
     for (int slot = TW_FIRST_INPUT; slot < lowering->problem.view_count; slot++) {
         if (lowering->problem.views[slot].is_coordinate ||
             lowering->arrays[slot].count < lowering->arrays[TW_OUT].count)
@@ -67,10 +61,11 @@ static void lead_with_inputs_axis(const tw_rows_lowering *lowering, axes *rows) 
 
 /* The first `inner` of `rows` are m, and the rest are loops. The problem starts `skipped` along the last of
  * m. */
-static tw_status emit(tw_rows_lowering *lowering, const tw_loop *cols, axes rows, int inner, int64_t skipped,
-                      tw_problem_sink *sink, void *context) {
+static tw_status emit(tw_rows_lowering *lowering, const tw_loop *cols, const tw_axes *given, int inner,
+                      int64_t skipped, tw_problem_sink *sink, void *context) {
     tw_problem *problem = &lowering->problem;
     tw_placement *placement = &lowering->placement;
+    tw_axes rows = *given; /* whose loops come to count bytes */
     for (int i = 0; i < TW_BATCH_AXES; i++) problem->batch_axes[i] = 1;
     for (int i = 0; i < TW_AXES; i++)
         problem->m_axes[i] = i < inner ? rows.at[i].extent : 1, problem->k_axes[i] = i > 0;
@@ -94,33 +89,33 @@ static tw_status emit(tw_rows_lowering *lowering, const tw_loop *cols, axes rows
 }
 
 tw_status tw_emit_rows(tw_rows_lowering *lowering, tw_problem_sink *sink, void *context) {
-    axes rows;
-    list_axes(lowering, &rows);
+    tw_axes *rows = &lowering->rows;
+    list_axes(lowering, rows);
     tw_loop cols = {1};
     if (lowering->axis != TW_ANY_AXIS) {
         cols = axis_of(lowering, lowering->axis);
-    } else if (rows.count > 0) {
-        cols = rows.at[0];
-        memmove(rows.at, rows.at + 1, (size_t)--rows.count * sizeof *rows.at);
-        lead_with_inputs_axis(lowering, &rows);
+    } else if (rows->count > 0) {
+        cols = rows->at[0];
+        memmove(rows->at, rows->at + 1, (size_t)--rows->count * sizeof *rows->at);
+        lead_with_inputs_axis(lowering, rows);
     }
     int inner = 0;
     int64_t room = tw_min(MOST_ROWS, MOST_ELEMENTS / tw_max(cols.extent, 1));
-    for (int i = 0; i < rows.count; i++)
-        if (rows.at[i].extent == 0) return TW_OK;
-    for (; inner < rows.count && inner < TW_AXES && rows.at[inner].extent <= room; inner++)
-        room /= rows.at[inner].extent;
-    if (inner == rows.count || inner == TW_AXES || room < 2)
+    for (int i = 0; i < rows->count; i++)
+        if (rows->at[i].extent == 0) return TW_OK;
+    for (; inner < rows->count && inner < TW_AXES && rows->at[inner].extent <= room; inner++)
+        room /= rows->at[inner].extent;
+    if (inner == rows->count || inner == TW_AXES || room < 2)
         return emit(lowering, &cols, rows, inner, 0, sink, context);
 
     /* The next axis is cut into a loop over whole pieces, and a second problem for what is left. */
-    const int64_t extent = rows.at[inner].extent, left = extent % room;
-    axes whole = rows;
+    const int64_t extent = rows->at[inner].extent, left = extent % room;
+    tw_axes whole = *rows;
     whole.at[inner].extent = room, whole.at[whole.count] = (tw_loop){extent / room};
     for (int slot = 0; slot < TW_MAX_SLOTS; slot++)
-        whole.at[whole.count].strides[slot] = room * rows.at[inner].strides[slot];
+        whole.at[whole.count].strides[slot] = room * rows->at[inner].strides[slot];
     whole.count++;
-    TW_TRY(emit(lowering, &cols, whole, inner + 1, 0, sink, context));
-    rows.at[inner].extent = left;
+    TW_TRY(emit(lowering, &cols, &whole, inner + 1, 0, sink, context));
+    rows->at[inner].extent = left;
     return left ? emit(lowering, &cols, rows, inner + 1, extent - left, sink, context) : TW_OK;
 }

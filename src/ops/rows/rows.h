@@ -12,6 +12,12 @@ typedef struct tw_rows_call {
     int64_t numbers[2]; /* the axis and k */
 } tw_rows_call;
 
+/* Their strides count elements. A problem's n is never among them, which leaves room to cut one in two. */
+typedef struct tw_axes {
+    int count;
+    tw_loop at[TW_MAX_RANK];
+} tw_axes;
+
 typedef struct tw_rows_lowering {
     const tw_call *call;
     const tw_rows_args *args;
@@ -26,6 +32,7 @@ typedef struct tw_rows_lowering {
 
     tw_problem problem; /* with its kind, its expressions, and the type of each view */
     tw_placement placement;
+    tw_axes rows; /* for tw_emit_rows() */
 } tw_rows_lowering;
 
 enum { TW_ANY_AXIS = -1 };
