@@ -16,7 +16,7 @@ if [[ ! -f $folder/installed ]]; then
     fi
     rm -rf "$folder"
     micromamba create --quiet --yes --prefix "$folder" --override-channels --channel conda-forge \
-        mesa-lavapipe=26.2 vulkan-validation-layers=1.4 libvulkan-headers=1.4 spirv-tools
+        mesa-lavapipe=26.2 vulkan-validation-layers=1.4 libvulkan-headers=1.4 spirv-headers spirv-tools
     touch "$folder/installed"
 fi
 
@@ -33,6 +33,8 @@ conform() {
 
 "$PYTHON" -m pytest -q tests/test_drivers.py -k khronos
 build/tests/c/test_vulkan
+build/tests/c/test_translate
+"$PYTHON" -m pytest -q -n "$JOBS" tests/test_translator.py --validate --device vulkan --effort 10
 conform 8 ", matrices of f16 i8 u8" tests/conformance tests/test_{kernels,tile_layer}.py --effort 0.1
 conform 4 "" tests/conformance tests/test_kernels.py -m 'not slow'
 # At this width, lavapipe 26.2 overruns its own stack (in lp_build_pack) on some kernels with 64-bit values.

@@ -1,3 +1,4 @@
+#include <fenv.h>
 #include <stdio.h>
 
 #include "translate/flatten.h"
@@ -16,7 +17,7 @@ static const char *with_target(translation *t, const char *source) {
     enum { MACRO_BYTES = 256 };
     const tw_float_rules f16 = t->target->f16;
     const size_t size = MACRO_BYTES + strlen(source);
-    char *text = tw_take(t, size);
+    char *text = tw_zeros(t, size);
     snprintf(
         text, size,
         "#define __PLANE_SIZE %d\n#define __HAS_F64 %d\n#define __HAS_EXACT_F16 %d\n#define _Pragma(text)\n#line 1\n%s",
@@ -38,6 +39,10 @@ static void run_stages(translation *t, void *context) {
 tw_status tw_translate(const char *source, const char *entry, const tw_target *target, tw_shader *shader,
                        tw_text *binary, tw_text *log) {
     translation t = {target, log, {"source", 1}};
-    TW_TRY(tw_run_translation(&t, run_stages, &(request){source, entry, shader, binary}));
-    return tw_text_status(binary);
+    /* Constants must not depend on how the caller's thread rounds, or on whether it flushes subnormals. */
+    fenv_t callers;
+    fegetenv(&callers), fesetenv(FE_DFL_ENV);
+    const tw_status status = tw_run_translation(&t, run_stages, &(request){source, entry, shader, binary});
+    fesetenv(&callers);
+    return status == TW_OK ? tw_text_status(binary) : status;
 }
