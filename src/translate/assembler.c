@@ -9,21 +9,21 @@ typedef struct declaration {
     uint32_t items[];
 } declaration;
 
-void tw_put_more(assembler *to, section where, int start, words more) {
+void tw_assemble_more(assembler *to, section where, int start, words more) {
     for (int i = 0; i < more.count; i++) TW_PUSH(to->t, to->sections[where], more.items[i]);
     to->sections[where].items[start] += (uint32_t)more.count << LENGTH_SHIFT;
 }
 
-void tw_put(assembler *to, section where, words instruction) {
-    tw_put_more(to, where, to->sections[where].count, instruction);
+void tw_assemble(assembler *to, section where, words instruction) {
+    tw_assemble_more(to, where, to->sections[where].count, instruction);
 }
 
-void tw_put_string(assembler *to, section where, int start, const char *string) {
+void tw_assemble_string(assembler *to, section where, int start, const char *string) {
     const size_t length = strlen(string);
     for (size_t at = 0; at <= length; at += 4) {
         uint32_t word = 0;
         for (size_t i = at; i < at + 4 && i < length; i++) word |= (uint32_t)string[i] << 8 * (i - at);
-        tw_put_more(to, where, start, WORDS_OF(word));
+        tw_assemble_more(to, where, start, WORDS_OF(word));
     }
 }
 
@@ -49,9 +49,10 @@ spv_id tw_declared(assembler *to, words instruction) {
     const int before = op >= SpvOpConstantTrue && op <= SpvOpConstantComposite ? 2 : 1,
               start = to->sections[DECLARATIONS].count;
     entry->id = tw_new_id(to);
-    tw_put(to, DECLARATIONS, (words){instruction.items, before});
-    tw_put_more(to, DECLARATIONS, start, WORDS_OF(entry->id));
-    tw_put_more(to, DECLARATIONS, start, (words){instruction.items + before, instruction.count - before});
+    tw_assemble(to, DECLARATIONS, (words){instruction.items, before});
+    tw_assemble_more(to, DECLARATIONS, start, WORDS_OF(entry->id));
+    tw_assemble_more(to, DECLARATIONS, start,
+                     (words){instruction.items + before, instruction.count - before});
     return entry->id;
 }
 
@@ -59,11 +60,11 @@ void tw_need(assembler *to, uint32_t capability, const char *extension) {
     declaration *entry = entry_for(to, WORDS_OF(SpvOpCapability, capability));
     if (entry->id) return;
     entry->id = UINT32_MAX;
-    TW_PUT(to, CAPABILITIES, SpvOpCapability, capability);
+    TW_ASSEMBLE(to, CAPABILITIES, SpvOpCapability, capability);
     if (!extension) return;
     const int start = to->sections[EXTENSIONS].count;
-    TW_PUT(to, EXTENSIONS, SpvOpExtension);
-    tw_put_string(to, EXTENSIONS, start, extension);
+    TW_ASSEMBLE(to, EXTENSIONS, SpvOpExtension);
+    tw_assemble_string(to, EXTENSIONS, start, extension);
 }
 
 void tw_append_module(const assembler *from, tw_text *binary) {

@@ -25,11 +25,11 @@ typedef struct assembler {
 static inline spv_id tw_new_id(assembler *to) { return ++to->last_id; }
 
 /* The first word is the opcode. */
-void tw_put(assembler *to, section where, words instruction);
-#define TW_PUT(to, where, ...) tw_put(to, where, WORDS_OF(__VA_ARGS__))
+void tw_assemble(assembler *to, section where, words instruction);
+#define TW_ASSEMBLE(to, where, ...) tw_assemble(to, where, WORDS_OF(__VA_ARGS__))
 /* These two lengthen a section's last instruction, which starts at `start`. */
-void tw_put_more(assembler *to, section where, int start, words more);
-void tw_put_string(assembler *to, section where, int start, const char *string);
+void tw_assemble_more(assembler *to, section where, int start, words more);
+void tw_assemble_string(assembler *to, section where, int start, const char *string);
 
 /* The id of a type or a constant, which is declared unless it has been. It is given without its id. */
 spv_id tw_declared(assembler *to, words instruction);

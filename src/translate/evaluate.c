@@ -4,8 +4,8 @@
 static datum address_of(flattener *f, const node *object) {
     if (object->kind == VARIABLE_NODE)
         return tw_local_pointer(object->frame->address + object->offset, object->type->size);
-    if (object->kind == DEREFERENCE_NODE) return tw_evaluate(f, object->a);
-    if (object->kind != MEMBER_NODE) return tw_evaluate(f, object);
+    if (object->kind == DEREFERENCE_NODE) return tw_flatten_expression(f, object->a);
+    if (object->kind != MEMBER_NODE) return tw_flatten_expression(f, object);
     tw_descend(f->t);
     datum at = tw_advanced(f->ir, address_of(f, object->a), tw_constant(IR_I32, (uint64_t)object->offset));
     tw_ascend(f->t);
@@ -44,13 +44,13 @@ static datum converted(flattener *f, datum x, const c_type *from, const c_type *
 }
 
 static datum evaluate_choice(flattener *f, const node *choice) {
-    const operand condition = tw_evaluate(f, choice->a).value;
-    if (tw_is_constant(condition)) return tw_evaluate(f, condition.bits ? choice->b : choice->c);
+    const operand condition = tw_flatten_expression(f, choice->a).value;
+    if (tw_is_constant(condition)) return tw_flatten_expression(f, condition.bits ? choice->b : choice->c);
     const datum result = temporary(f, choice->type);
     fork_point open = tw_start_first_arm(&f->stack, condition);
-    store(f, result, choice->type, tw_evaluate(f, choice->b));
+    store(f, result, choice->type, tw_flatten_expression(f, choice->b));
     tw_start_second_arm(&f->stack, &open);
-    store(f, result, choice->type, tw_evaluate(f, choice->c));
+    store(f, result, choice->type, tw_flatten_expression(f, choice->c));
     tw_end_arms(&f->stack, &open);
     return value_at(f, result, choice->type);
 }
@@ -58,10 +58,10 @@ static datum evaluate_choice(flattener *f, const node *choice) {
 static datum evaluate_assignment(flattener *f, const node *assignment) {
     const datum address = address_of(f, assignment->a);
     if (assignment->kind == UPDATE_NODE) { /* a call in the operand may change the target, and comes first */
-        f->operand = tw_evaluate(f, assignment->c);
+        f->operand = tw_flatten_expression(f, assignment->c);
         f->old_value = value_at(f, address, assignment->type);
     }
-    const datum old = f->old_value, value = tw_evaluate(f, assignment->b);
+    const datum old = f->old_value, value = tw_flatten_expression(f, assignment->b);
     f->t->at = assignment->at;
     store(f, address, assignment->type, value);
     return assignment->is_postfix ? old : value;
@@ -74,7 +74,7 @@ static datum evaluate_call(flattener *f, const node *call) {
     for (int i = 0; i < call->parts.count; i++) {
         const member to = called->parameters.items[i];
         store(f, tw_local_pointer(address + to.offset, to.type->size), to.type,
-              tw_evaluate(f, call->parts.items[i]));
+              tw_flatten_expression(f, call->parts.items[i]));
     }
     const call_site site = {call->at, f->t->calls};
     f->t->at = call->at;
@@ -91,7 +91,7 @@ static datum evaluate_call(flattener *f, const node *call) {
 
 /* Those whose operands are all evaluated, in order. */
 static datum evaluate_operator(flattener *f, const node *x) {
-    const datum a = tw_evaluate(f, x->a), b = x->b ? tw_evaluate(f, x->b) : a;
+    const datum a = tw_flatten_expression(f, x->a), b = x->b ? tw_flatten_expression(f, x->b) : a;
     f->t->at = x->at;
     switch (x->kind) {
     case ADVANCE_NODE: return tw_advanced(f->ir, a, b.value);
@@ -111,7 +111,7 @@ static datum evaluate(flattener *f, const node *x) {
     case ADDRESS_NODE: return address_of(f, x->a);
     case CHOICE_NODE: return evaluate_choice(f, x);
     case CALL_NODE: return evaluate_call(f, x);
-    case BUILTIN_NODE: return tw_evaluate_builtin(f, x);
+    case BUILTIN_NODE: return tw_flatten_builtin(f, x);
     case ASSIGN_NODE:
     case UPDATE_NODE: return evaluate_assignment(f, x);
     case VARIABLE_NODE:
@@ -125,7 +125,7 @@ static datum evaluate(flattener *f, const node *x) {
     }
 }
 
-datum tw_evaluate(flattener *f, const node *expression) {
+datum tw_flatten_expression(flattener *f, const node *expression) {
     tw_descend(f->t);
     const datum value = evaluate(f, expression);
     tw_ascend(f->t);

@@ -43,7 +43,7 @@ static void close_guards(flattener *f, int kept) {
 
 static operand value_of(flattener *f, const node *scalar) {
     const stack_height before = tw_height(&f->stack);
-    const operand value = tw_evaluate(f, scalar).value;
+    const operand value = tw_flatten_expression(f, scalar).value;
     tw_pop_locals(&f->stack, before);
     return value;
 }
@@ -53,20 +53,20 @@ static operand value_of(flattener *f, const node *scalar) {
 static void execute_block(flattener *f, const node *block) {
     const int guards = f->guards.count;
     block->frame->address = tw_push_local(&f->stack, block->frame->record);
-    for (int i = 0; i < block->parts.count && go_on(f); i++) tw_execute(f, block->parts.items[i]);
+    for (int i = 0; i < block->parts.count && go_on(f); i++) tw_flatten_statement(f, block->parts.items[i]);
     close_guards(f, guards);
 }
 
 static void execute_if(flattener *f, const node *choice) {
     const operand condition = value_of(f, choice->a);
     if (tw_is_constant(condition)) {
-        tw_execute(f, condition.bits ? choice->b : choice->c);
+        tw_flatten_statement(f, condition.bits ? choice->b : choice->c);
         return;
     }
     fork_point open = tw_start_first_arm(&f->stack, condition);
-    tw_execute(f, choice->b);
+    tw_flatten_statement(f, choice->b);
     tw_start_second_arm(&f->stack, &open);
-    tw_execute(f, choice->c);
+    tw_flatten_statement(f, choice->c);
     tw_end_arms(&f->stack, &open);
 }
 
@@ -90,7 +90,7 @@ static void execute_switch(flattener *f, const node *choice) {
                 tw_binary(f->ir, IR_OR, has_matched,
                           part->a ? tw_binary(f->ir, IR_EQUAL, value, part->a->value) : matches_none);
         } else if (go_on_if(f, f->guards.count > guards ? truth(true) : has_matched)) {
-            tw_execute(f, part);
+            tw_flatten_statement(f, part);
         }
     }
     close_guards(f, guards);
@@ -101,10 +101,10 @@ static void execute_switch(flattener *f, const node *choice) {
 
 /* Runs the body and the step. Returns false if it is sure to have left the loop. */
 static bool make_trip(flattener *f, const node *loop) {
-    tw_execute(f, loop->b);
+    tw_flatten_statement(f, loop->b);
     set_jump(f, CONTINUES, false);
     if (!go_on(f)) return false;
-    tw_execute(f, loop->c);
+    tw_flatten_statement(f, loop->c);
     return true;
 }
 
@@ -213,7 +213,7 @@ static void execute_loop(flattener *f, const node *loop) {
     set_jump(f, BREAKS, false);
 }
 
-void tw_execute(flattener *f, const node *statement) {
+void tw_flatten_statement(flattener *f, const node *statement) {
     if (!statement) return;
     const stack_height before = tw_height(&f->stack);
     f->t->at = statement->at;
@@ -225,8 +225,8 @@ void tw_execute(flattener *f, const node *statement) {
     case LOOP_NODE: execute_loop(f, statement); break;
     case BREAK_NODE: set_jump(f, BREAKS, true); break;
     case CONTINUE_NODE: set_jump(f, CONTINUES, true); break;
-    case RETURN_NODE: tw_execute(f, statement->a), set_jump(f, RETURNS, true); break;
-    default: tw_evaluate(f, statement);
+    case RETURN_NODE: tw_flatten_statement(f, statement->a), set_jump(f, RETURNS, true); break;
+    default: tw_flatten_expression(f, statement);
     }
     tw_ascend(f->t);
     tw_pop_locals(&f->stack, before);
@@ -234,7 +234,7 @@ void tw_execute(flattener *f, const node *statement) {
 
 void tw_run_function(flattener *f, function *called, int address) {
     called->frame.address = address, called->is_running = true;
-    tw_execute(f, called->body);
+    tw_flatten_statement(f, called->body);
     called->is_running = false;
     set_jump(f, RETURNS, false);
 }

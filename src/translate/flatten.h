@@ -22,8 +22,8 @@ typedef struct flattener {
 } flattener;
 
 /* The value of an aggregate is a pointer to it. */
-datum tw_evaluate(flattener *f, const node *expression);
-datum tw_evaluate_builtin(flattener *f, const node *call);
-void tw_execute(flattener *f, const node *statement);
+datum tw_flatten_expression(flattener *f, const node *expression);
+datum tw_flatten_builtin(flattener *f, const node *call);
+void tw_flatten_statement(flattener *f, const node *statement);
 /* Runs the body of a function whose frame is at `address`. */
 void tw_run_function(flattener *f, function *called, int address);

@@ -82,9 +82,9 @@ static operand moved_matrix(flattener *f, const node *call, const datum *given) 
                                         unit});
 }
 
-datum tw_evaluate_builtin(flattener *f, const node *call) {
+datum tw_flatten_builtin(flattener *f, const node *call) {
     datum given[4] = {0};
-    for (int i = 0; i < call->parts.count; i++) given[i] = tw_evaluate(f, call->parts.items[i]);
+    for (int i = 0; i < call->parts.count; i++) given[i] = tw_flatten_expression(f, call->parts.items[i]);
     const operand a = given[0].value, b = given[1].value, c = given[2].value;
     f->t->at = call->at;
     switch (call->op) {

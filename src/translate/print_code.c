@@ -5,8 +5,8 @@
 static spv_id put_value(printer *p, uint32_t op, spv_id type, spv_id result, words operands) {
     const int start = p->out.sections[BODY].count;
     if (!result) result = tw_new_id(&p->out);
-    TW_PUT(&p->out, BODY, op, type, result);
-    tw_put_more(&p->out, BODY, start, operands);
+    TW_ASSEMBLE(&p->out, BODY, op, type, result);
+    tw_assemble_more(&p->out, BODY, start, operands);
     return result;
 }
 #define VALUE(op, type, result, ...) put_value(p, op, type, result, WORDS_OF(__VA_ARGS__))
@@ -73,7 +73,7 @@ static void print_plain(printer *p, printed x) {
                   x.type, x.result, (words){x.in, x.count});
     /* This forbids a driver to fuse or reorder. */
     if (tw_is_float(given) && op != IR_BITCAST)
-        TW_PUT(&p->out, DECORATIONS, SpvOpDecorate, x.result, SpvDecorationNoContraction);
+        TW_ASSEMBLE(&p->out, DECORATIONS, SpvOpDecorate, x.result, SpvDecorationNoContraction);
 }
 
 static void print_conversion(printer *p, printed x) {
@@ -192,14 +192,14 @@ static void print_access(printer *p, printed x) {
     if (access->op == IR_LOAD_MATRIX) {
         VALUE(SpvOpCooperativeMatrixLoadKHR, x.type, x.result, pointer, x.in[2], x.in[1], flags);
     } else if (access->op == IR_STORE_MATRIX) {
-        TW_PUT(&p->out, BODY, SpvOpCooperativeMatrixStoreKHR, pointer, x.in[2], tw_word_id(p, 0), x.in[1],
-               flags);
+        TW_ASSEMBLE(&p->out, BODY, SpvOpCooperativeMatrixStoreKHR, pointer, x.in[2], tw_word_id(p, 0),
+                    x.in[1], flags);
     } else if (access->op == IR_LOAD) {
         const spv_id loaded = VALUE(SpvOpLoad, unit, bytes < 4 ? 0 : x.result, pointer, aligned, bytes);
         if (bytes < 4) VALUE(SpvOpUConvert, x.type, x.result, loaded);
     } else {
         const spv_id stored = bytes < 4 ? VALUE(SpvOpUConvert, unit, 0, x.in[1]) : x.in[1];
-        TW_PUT(&p->out, BODY, SpvOpStore, pointer, stored, aligned, bytes);
+        TW_ASSEMBLE(&p->out, BODY, SpvOpStore, pointer, stored, aligned, bytes);
     }
 }
 
@@ -217,7 +217,7 @@ static void print_barrier(printer *p, uint32_t among) {
         (p->target->has_matrices ? SpvMemorySemanticsMakeAvailableMask | SpvMemorySemanticsMakeVisibleMask
                                  : 0);
     const spv_id scope = tw_word_id(p, among);
-    TW_PUT(&p->out, BODY, SpvOpControlBarrier, scope, scope, tw_word_id(p, semantics));
+    TW_ASSEMBLE(&p->out, BODY, SpvOpControlBarrier, scope, scope, tw_word_id(p, semantics));
 }
 
 /* ---- Control ---- */
@@ -235,11 +235,11 @@ typedef struct flow {
 } flow;
 
 static void start_block(printer *p, flow *at, spv_id label) {
-    TW_PUT(&p->out, BODY, SpvOpLabel, at->block = label);
+    TW_ASSEMBLE(&p->out, BODY, SpvOpLabel, at->block = label);
 }
 
 static void jump_to(printer *p, flow *at, spv_id label) {
-    TW_PUT(&p->out, BODY, SpvOpBranch, label);
+    TW_ASSEMBLE(&p->out, BODY, SpvOpBranch, label);
     start_block(p, at, label);
 }
 
@@ -258,14 +258,14 @@ static void open_construct(printer *p, flow *at, printed x, int index) {
     construct made = {.second = tw_new_id(&p->out)};
     made.merge = tw_new_id(&p->out);
     if (x.source->op == IR_IF) {
-        TW_PUT(&p->out, BODY, SpvOpSelectionMerge, made.merge, 0);
-        TW_PUT(&p->out, BODY, SpvOpBranchConditional, x.in[0], first, made.second);
+        TW_ASSEMBLE(&p->out, BODY, SpvOpSelectionMerge, made.merge, 0);
+        TW_ASSEMBLE(&p->out, BODY, SpvOpBranchConditional, x.in[0], first, made.second);
         start_block(p, at, first);
     } else {
         jump_to(p, at, made.header = tw_new_id(&p->out));
         print_phis(p, index, before, made.second);
-        TW_PUT(&p->out, BODY, SpvOpLoopMerge, made.merge, made.second,
-               x.source->in[0].bits ? SpvLoopControlDontUnrollMask : 0);
+        TW_ASSEMBLE(&p->out, BODY, SpvOpLoopMerge, made.merge, made.second,
+                    x.source->in[0].bits ? SpvLoopControlDontUnrollMask : 0);
         jump_to(p, at, first);
     }
     at->open[at->depth++] = made;
@@ -275,7 +275,7 @@ static void continue_construct(printer *p, flow *at, printed x, int index) {
     construct *open = &at->open[at->depth - 1];
     const spv_id last = at->block;
     if (x.source->op == IR_ELSE) {
-        TW_PUT(&p->out, BODY, SpvOpBranch, open->merge);
+        TW_ASSEMBLE(&p->out, BODY, SpvOpBranch, open->merge);
         start_block(p, at, open->second);
         open->first_end = last;
         return;
@@ -285,7 +285,7 @@ static void continue_construct(printer *p, flow *at, printed x, int index) {
         print_phis(p, index, open->first_end, last);
     } else {
         jump_to(p, at, open->second);
-        TW_PUT(&p->out, BODY, SpvOpBranchConditional, x.in[0], open->header, open->merge);
+        TW_ASSEMBLE(&p->out, BODY, SpvOpBranchConditional, x.in[0], open->header, open->merge);
         start_block(p, at, open->merge);
     }
     at->depth--;

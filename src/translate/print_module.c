@@ -69,7 +69,7 @@ spv_id tw_operand_id(printer *p, operand x) {
 
 static spv_id new_variable(printer *p, uint32_t storage, spv_id type) {
     const spv_id pointer = tw_pointer_id(p, storage, type), made = tw_new_id(&p->out);
-    TW_PUT(&p->out, DECLARATIONS, SpvOpVariable, pointer, made, storage);
+    TW_ASSEMBLE(&p->out, DECLARATIONS, SpvOpVariable, pointer, made, storage);
     TW_PUSH(p->out.t, p->variables, made);
     return made;
 }
@@ -78,24 +78,24 @@ static spv_id new_array(printer *p, int unit, int bytes) {
     const spv_id element = tw_unit_id(p, unit),
                  count = tw_word_id(p, (uint64_t)tw_ceil_div(tw_max(bytes, 1), unit));
     const spv_id made = tw_new_id(&p->out);
-    TW_PUT(&p->out, DECLARATIONS, SpvOpTypeArray, made, element, count);
+    TW_ASSEMBLE(&p->out, DECLARATIONS, SpvOpTypeArray, made, element, count);
     return made;
 }
 
 /* A variable whose one member is an array of units. */
 static spv_id new_block(printer *p, uint32_t storage, int unit, int bytes) {
     const spv_id array = new_array(p, unit, bytes), block = tw_new_id(&p->out);
-    TW_PUT(&p->out, DECLARATIONS, SpvOpTypeStruct, block, array);
-    TW_PUT(&p->out, DECORATIONS, SpvOpDecorate, array, SpvDecorationArrayStride, unit);
-    TW_PUT(&p->out, DECORATIONS, SpvOpDecorate, block, SpvDecorationBlock);
-    TW_PUT(&p->out, DECORATIONS, SpvOpMemberDecorate, block, 0, SpvDecorationOffset, 0);
+    TW_ASSEMBLE(&p->out, DECLARATIONS, SpvOpTypeStruct, block, array);
+    TW_ASSEMBLE(&p->out, DECORATIONS, SpvOpDecorate, array, SpvDecorationArrayStride, unit);
+    TW_ASSEMBLE(&p->out, DECORATIONS, SpvOpDecorate, block, SpvDecorationBlock);
+    TW_ASSEMBLE(&p->out, DECORATIONS, SpvOpMemberDecorate, block, 0, SpvDecorationOffset, 0);
     return new_variable(p, storage, block);
 }
 
 spv_id tw_input_variable(printer *p, uint32_t built_in, spv_id type) {
     if (p->inputs[built_in]) return p->inputs[built_in];
     p->inputs[built_in] = new_variable(p, SpvStorageClassInput, type);
-    TW_PUT(&p->out, DECORATIONS, SpvOpDecorate, p->inputs[built_in], SpvDecorationBuiltIn, built_in);
+    TW_ASSEMBLE(&p->out, DECORATIONS, SpvOpDecorate, p->inputs[built_in], SpvDecorationBuiltIn, built_in);
     return p->inputs[built_in];
 }
 
@@ -109,7 +109,7 @@ spv_id tw_shared_variable(printer *p, int bytes) {
     if (bytes == 1) tw_need(&p->out, SpvCapabilityWorkgroupMemoryExplicitLayout8BitAccessKHR, NULL);
     if (bytes == 2) tw_need(&p->out, SpvCapabilityWorkgroupMemoryExplicitLayout16BitAccessKHR, NULL);
     *view = new_block(p, SpvStorageClassWorkgroup, bytes, size);
-    TW_PUT(&p->out, DECORATIONS, SpvOpDecorate, *view, SpvDecorationAliased);
+    TW_ASSEMBLE(&p->out, DECORATIONS, SpvOpDecorate, *view, SpvDecorationAliased);
     return *view;
 }
 
@@ -118,22 +118,23 @@ spv_id tw_shared_variable(printer *p, int bytes) {
 static void put_float_mode(printer *p, bool is_offered, uint32_t capability, uint32_t mode, int bits) {
     if (!is_offered) return;
     tw_need(&p->out, capability, NULL);
-    TW_PUT(&p->out, HEADER, SpvOpExecutionMode, p->main, mode, bits);
+    TW_ASSEMBLE(&p->out, HEADER, SpvOpExecutionMode, p->main, mode, bits);
 }
 
 static void put_header(printer *p) {
     assembler *out = &p->out;
     const bool has_model = p->target->has_matrices;
-    TW_PUT(out, HEADER, SpvOpExtInstImport, p->glsl);
-    tw_put_string(out, HEADER, 0, "GLSL.std.450");
+    TW_ASSEMBLE(out, HEADER, SpvOpExtInstImport, p->glsl);
+    tw_assemble_string(out, HEADER, 0, "GLSL.std.450");
     if (has_model) tw_need(out, SpvCapabilityVulkanMemoryModel, NULL);
-    TW_PUT(out, HEADER, SpvOpMemoryModel, SpvAddressingModelPhysicalStorageBuffer64,
-           has_model ? SpvMemoryModelVulkan : SpvMemoryModelGLSL450);
+    TW_ASSEMBLE(out, HEADER, SpvOpMemoryModel, SpvAddressingModelPhysicalStorageBuffer64,
+                has_model ? SpvMemoryModelVulkan : SpvMemoryModelGLSL450);
     const int entry = out->sections[HEADER].count;
-    TW_PUT(out, HEADER, SpvOpEntryPoint, SpvExecutionModelGLCompute, p->main);
-    tw_put_string(out, HEADER, entry, "main");
-    tw_put_more(out, HEADER, entry, (words){p->variables.items, p->variables.count});
-    TW_PUT(out, HEADER, SpvOpExecutionMode, p->main, SpvExecutionModeLocalSize, p->ir->shader.threads, 1, 1);
+    TW_ASSEMBLE(out, HEADER, SpvOpEntryPoint, SpvExecutionModelGLCompute, p->main);
+    tw_assemble_string(out, HEADER, entry, "main");
+    tw_assemble_more(out, HEADER, entry, (words){p->variables.items, p->variables.count});
+    TW_ASSEMBLE(out, HEADER, SpvOpExecutionMode, p->main, SpvExecutionModeLocalSize, p->ir->shader.threads, 1,
+                1);
     const tw_float_rules rules[] = {p->target->f16, p->target->f32, p->target->f64};
     for (int i = 0, bits = 16; i < 3; i++, bits *= 2) {
         if (!p->has_floats[i]) continue;
@@ -160,14 +161,14 @@ void tw_print_spirv(const program *ir, tw_text *binary) {
 
     p->grid_part = new_block(p, SpvStorageClassPushConstant, 4, sizeof(tw_grid_part));
     p->arguments = new_block(p, SpvStorageClassUniform, 16, ir->shader.argument_bytes);
-    TW_PUT(out, DECORATIONS, SpvOpDecorate, p->arguments, SpvDecorationDescriptorSet, 0);
-    TW_PUT(out, DECORATIONS, SpvOpDecorate, p->arguments, SpvDecorationBinding, 0);
+    TW_ASSEMBLE(out, DECORATIONS, SpvOpDecorate, p->arguments, SpvDecorationDescriptorSet, 0);
+    TW_ASSEMBLE(out, DECORATIONS, SpvOpDecorate, p->arguments, SpvDecorationBinding, 0);
 
     const spv_id nothing = tw_type_id(p, IR_VOID);
-    TW_PUT(out, BODY, SpvOpFunction, nothing, p->main, 0, TW_DECLARED(out, SpvOpTypeFunction, nothing));
+    TW_ASSEMBLE(out, BODY, SpvOpFunction, nothing, p->main, 0, TW_DECLARED(out, SpvOpTypeFunction, nothing));
     tw_print_code(p);
-    TW_PUT(out, BODY, SpvOpReturn);
-    TW_PUT(out, BODY, SpvOpFunctionEnd);
+    TW_ASSEMBLE(out, BODY, SpvOpReturn);
+    TW_ASSEMBLE(out, BODY, SpvOpFunctionEnd);
     put_header(p);
     tw_append_module(out, binary);
 }
