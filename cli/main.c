@@ -5,19 +5,24 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "call.h"
 #include "check.h"
-#include "product.h"
 
 static const char USAGE[] =
     "usage: tilewright devices\n"
     "       tilewright check [--device NAME]\n"
     "       tilewright matmul A B -o C.npy [options]\n"
     "       tilewright conv X W -o Y.npy [options]\n"
-    "       tilewright explain [matmul | conv] A B [options]\n"
-    "       tilewright tune [matmul | conv] A B [options]\n"
+    "       tilewright evaluate EXPR --input NAME=VALUE ... -o Y.npy [options]\n"
+    "       tilewright take TABLE INDICES -o Y.npy [options]\n"
+    "       tilewright put TABLE INDICES ROWS -o NEW_TABLE.npy [options]\n"
+    "       tilewright top-k X K -o VALUES.npy --output2 INDICES.npy [options]\n"
+    "       tilewright explain [OPERATION] OPERANDS [options]\n"
+    "       tilewright tune [OPERATION] OPERANDS [options]\n"
     "       tilewright cache [list | clear [kernels | tuning]]\n"
     "       tilewright --version\n"
     "\n"
+    "An OPERATION is matmul (the default), conv, evaluate, take, put or top-k.\n"
     "An array is a .npy file. TYPE:FILE names a type that NumPy saves as plain bytes, such as bf16.\n"
     "To explain or tune, TYPE:SHAPE will do: bf16:4096x4096, with :t or :channels-last after it.\n"
     "\n";
@@ -73,13 +78,21 @@ static bool cache(char **words) {
     return true;
 }
 
-static bool with_product(char **words, int verb, bool (*command)(const options *, product *)) {
-    const int asked = verb | (is(*words, "conv") ? CONV : MATMUL);
+/* 0 for a word that names none. */
+static int operation_named(const char *word) {
+    static const char *const names[] = {"matmul", "conv", "evaluate", "take", "put", "top-k"};
+    for (size_t i = 0; i < COUNT(names); i++)
+        if (is(word, names[i])) return MATMUL << i;
+    return 0;
+}
+
+static bool with_call(char **words, int verb, bool (*command)(const options *, call *)) {
+    const int named = operation_named(*words), asked = verb | (named ? named : MATMUL);
     options given;
-    product p;
-    if (!read_options(words + (is(*words, "conv") || is(*words, "matmul")), asked, &given)) return false;
-    const bool ok = read_product(&given, asked, &p) && command(&given, &p);
-    free_product(&p);
+    call c;
+    if (!read_options(words + (named != 0), asked, &given)) return false;
+    const bool ok = read_call(&given, asked, &c) && command(&given, &c);
+    free_call(&c);
     return ok;
 }
 
@@ -96,9 +109,9 @@ static bool dispatch(char **words) {
     if (is(*words, "--version")) return printf("tilewright %s\n", tw_version()) > 0;
     if (is(*words, "devices")) return no_more(words + 1) && list_devices();
     if (is(*words, "check")) return check_devices(words + 1);
-    if (is(*words, "matmul") || is(*words, "conv")) return with_product(words, RUN, run_product);
-    if (is(*words, "explain")) return with_product(words + 1, EXPLAIN, explain_product);
-    if (is(*words, "tune")) return with_product(words + 1, TUNE, tune_product);
+    if (operation_named(*words)) return with_call(words, RUN, run_call);
+    if (is(*words, "explain")) return with_call(words + 1, EXPLAIN, explain_call);
+    if (is(*words, "tune")) return with_call(words + 1, TUNE, tune_call);
     if (is(*words, "cache")) return cache(words + 1);
     return FAIL("there is no command '%s'; tilewright --help lists them", *words);
 }

@@ -5,7 +5,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { ANY_VERB = RUN | EXPLAIN | TUNE, ANY_PRODUCT = MATMUL | CONV, ALWAYS = ANY_VERB | ANY_PRODUCT };
+enum {
+    ANY_VERB = RUN | EXPLAIN | TUNE,
+    ANY_PRODUCT = MATMUL | CONV,
+    ANY_OPERATION = ANY_PRODUCT | EVALUATE | TAKE | PUT | TOP_K,
+    PRODUCTS = ANY_VERB | ANY_PRODUCT,
+    ALWAYS = ANY_VERB | ANY_OPERATION,
+};
 
 #define AT(member) offsetof(options, member)
 
@@ -16,26 +22,30 @@ static const struct option {
     int goes_with;
     const char *help;
 } OPTIONS[] = {
-    {"--output",          "FILE",       AT(output),          RUN | ANY_PRODUCT,           "where the result goes; -o for short"},
-    {"--type",            "TYPE",       AT(type),            ALWAYS,                      "the result's type, such as f16 or i32"},
-    {"--epilogue",        "EXPR",       AT(epilogue),        ALWAYS,                      "such as 'gelu(acc + bias) * s'"},
-    {"--input",           "NAME=VALUE", AT(inputs),          ALWAYS,                      "an array or a number for the expressions; may be repeated"},
-    {"--prologue-a",      "EXPR",       AT(prologue_a),      ANY_VERB | MATMUL,           "matmul: applied to each element, a, of the first operand"},
-    {"--prologue-b",      "EXPR",       AT(prologue_b),      ANY_VERB | MATMUL,           "matmul: applied to each element, b, of the second"},
-    {"--precision",       "NAME",       AT(precision),       ALWAYS,                      "exact (the default), split, tf32 or fast"},
-    {"--batch-invariant", NULL,         AT(batch_invariant), ALWAYS,                      "a row's bits do not depend on the other rows"},
-    {"--device",          "NAME",       AT(device),          ALWAYS,                      "cpu (the default), best, cuda:0, vulkan:0, opencl:0, sim:sm_90, ..."},
-    {"--blueprint",       "KEYS",       AT(blueprint),       RUN | EXPLAIN | ANY_PRODUCT, "'key=value ...': forces how the product is computed"},
-    {"--time",            NULL,         AT(time),            RUN | ANY_PRODUCT,           "repeats the product, and prints its time"},
-    {"--show",            "TOPIC",      AT(show),            EXPLAIN | ANY_PRODUCT,       "explain: blueprint, explanation (the default), candidates, source or log"},
-    {"--seconds",         "N",          AT(seconds),         TUNE | ANY_PRODUCT,          "tune: the time that it may take"},
-    {"--pass",            "NAME",       AT(pass),            ANY_VERB | CONV,             "conv: forward (the default), transposed, backward-data or backward-weight"},
-    {"--shape",           "SHAPE",      AT(shape),           ANY_VERB | CONV,             "conv: the result's, in a backward pass, such as 8x3x224x224"},
-    {"--stride",          "N[,N]",      AT(stride),          ANY_VERB | CONV,             "conv: for all spatial axes, or for each"},
-    {"--dilation",        "N[,N]",      AT(dilation),        ANY_VERB | CONV,             "conv: likewise"},
-    {"--padding",         "N[,N]",      AT(padding),         ANY_VERB | CONV,             "conv: likewise, or same or valid; an N may be BEFORE:AFTER"},
-    {"--output-padding",  "N[,N]",      AT(output_padding),  ANY_VERB | CONV,             "conv: for the transposed pass"},
-    {"--groups",          "N",          AT(groups),          ANY_VERB | CONV,             "conv: how many groups the channels form"},
+    {"--output",          "FILE",       AT(output),          RUN | ANY_OPERATION,           "where the result goes; -o for short"},
+    {"--type",            "TYPE",       AT(type),            ALWAYS - PUT,                  "the result's type, such as f16 or i32"},
+    {"--epilogue",        "EXPR",       AT(epilogue),        PRODUCTS,                      "such as 'gelu(acc + bias) * s'"},
+    {"--input",           "NAME=VALUE", AT(inputs),          PRODUCTS | EVALUATE,           "an array or a number for the expressions; may be repeated"},
+    {"--prologue-a",      "EXPR",       AT(prologue_a),      ANY_VERB | MATMUL,             "matmul: applied to each element, a, of the first operand"},
+    {"--prologue-b",      "EXPR",       AT(prologue_b),      ANY_VERB | MATMUL,             "matmul: applied to each element, b, of the second"},
+    {"--precision",       "NAME",       AT(precision),       PRODUCTS,                      "exact (the default), split, tf32 or fast"},
+    {"--batch-invariant", NULL,         AT(batch_invariant), PRODUCTS,                      "a row's bits do not depend on the other rows"},
+    {"--device",          "NAME",       AT(device),          ALWAYS,                        "cpu (the default), best, cuda:0, vulkan:0, opencl:0, sim:sm_90, ..."},
+    {"--blueprint",       "KEYS",       AT(blueprint),       RUN | EXPLAIN | ANY_OPERATION, "'key=value ...': forces how the result is computed"},
+    {"--time",            NULL,         AT(time),            RUN | ANY_OPERATION,           "repeats the call, and prints its time"},
+    {"--show",            "TOPIC",      AT(show),            EXPLAIN | ANY_OPERATION,       "explain: blueprint, explanation (the default), candidates, source or log"},
+    {"--seconds",         "N",          AT(seconds),         TUNE | ANY_OPERATION,          "tune: the time that it may take"},
+    {"--pass",            "NAME",       AT(pass),            ANY_VERB | CONV,               "conv: forward (the default), transposed, backward-data or backward-weight"},
+    {"--shape",           "SHAPE",      AT(shape),           ANY_VERB | CONV | EVALUATE,    "the result's, in a backward pass of conv or a fill, such as 8x3x224x224"},
+    {"--stride",          "N[,N]",      AT(stride),          ANY_VERB | CONV,               "conv: for all spatial axes, or for each"},
+    {"--dilation",        "N[,N]",      AT(dilation),        ANY_VERB | CONV,               "conv: likewise"},
+    {"--padding",         "N[,N]",      AT(padding),         ANY_VERB | CONV,               "conv: likewise, or same or valid; an N may be BEFORE:AFTER"},
+    {"--output-padding",  "N[,N]",      AT(output_padding),  ANY_VERB | CONV,               "conv: for the transposed pass"},
+    {"--groups",          "N",          AT(groups),          ANY_VERB | CONV,               "conv: how many groups the channels form"},
+    {"--axis",            "N",          AT(axis),            ANY_VERB | EVALUATE | TOP_K,   "evaluate, top-k: along which rows lie; by default -1, the last"},
+    {"--expression2",     "EXPR",       AT(expression2),     ANY_VERB | EVALUATE,           "evaluate: that of a second result"},
+    {"--output2",         "FILE",       AT(output2),         RUN | EVALUATE | TOP_K,        "where the second result goes; of top-k, the indices"},
+    {"--type2",           "TYPE",       AT(type2),           ANY_VERB | EVALUATE | TOP_K,   "its type"},
 };
 /* clang-format on */
 
@@ -78,10 +88,13 @@ static bool read_option(char ***words, int asked, options *given) {
 
 bool read_options(char **words, int asked, options *given) {
     *given = (options){0};
+    static const char *const operands[] = {"no operands", "one operand", "two operands", "three operands"};
+    const int wanted = asked & EVALUATE ? 1 : asked & PUT ? 3 : 2;
     int count = 0;
     for (bool options_ended = false; *words; words++) {
         if (options_ended || (*words)[0] != '-') {
-            if (count == 2) return FAIL("there are two operands already, so '%s' is one too many", *words);
+            if (count == wanted)
+                return FAIL("this command takes %s, so '%s' is one too many", operands[wanted], *words);
             given->operands[count++] = *words;
         } else if (strcmp(*words, "--") == 0) {
             options_ended = true;
@@ -89,8 +102,10 @@ bool read_options(char **words, int asked, options *given) {
             return false;
         }
     }
-    if (count < 2) return FAIL("two operands are needed, and %s given", count ? "one was" : "none were");
-    return !(asked & RUN) || given->output || given->time || FAIL("name the result's file with -o");
+    if (count < wanted)
+        return FAIL("this command takes %s, and was given %s", operands[wanted], operands[count]);
+    return !(asked & RUN) || given->output || given->output2 || given->time ||
+           FAIL("name the result's file with -o");
 }
 
 bool read_choice(const char *option, const char *text, const char *const *choices, int *choice) {

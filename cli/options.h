@@ -3,19 +3,21 @@
 #include "array.h"
 
 /* What a command line asks for. Each option says which of these it goes with. */
-enum { RUN = 1, EXPLAIN = 2, TUNE = 4, MATMUL = 8, CONV = 16 };
+enum { RUN = 1, EXPLAIN = 2, TUNE = 4 };
+enum { MATMUL = 8, CONV = 16, EVALUATE = 32, TAKE = 64, PUT = 128, TOP_K = 256 };
 
 /* An option that was left out is NULL, and a flag that was given is "". */
 typedef struct options {
-    const char *operands[2];
+    const char *operands[3];
     const char *output, *type, *epilogue, *prologue_a, *prologue_b, *precision, *batch_invariant;
     const char *device, *blueprint, *time, *show, *seconds;
     const char *pass, *shape, *stride, *padding, *dilation, *output_padding, *groups;
+    const char *axis, *expression2, *output2, *type2;
     const char *inputs[TW_MAX_INPUTS];
     int input_count;
 } options;
 
-/* `words` ends in NULL. `asked` has one of RUN, EXPLAIN and TUNE, and one of MATMUL and CONV. */
+/* `words` ends in NULL. `asked` has one of RUN, EXPLAIN and TUNE, and one operation. */
 bool read_options(char **words, int asked, options *given);
 void print_options(FILE *to);
 

@@ -1,14 +1,17 @@
-/* The commands matmul, conv and explain. */
+/* The commands that run or explain a call. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "call.h"
 #include "npy.h"
-#include "product.h"
 
-static bool put_on_device(tw_device *device, array *x, bool has_values) {
+/* An array that has no values yet is a result. */
+static bool put_on_device(tw_device *device, array *x) {
+    const bool has_values = x->host;
+    if (!has_values && !allocate_host(x, "the result")) return false;
     if (strcmp(tw_device_name(device), "cpu") == 0) {
         x->tensor.data = x->host;
         return true;
@@ -23,10 +26,17 @@ static double now(void) {
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
-static bool repeat(const tw_plan *plan, const tw_args *args, long times) {
+static bool make_plan(const call *c, tw_plan **plan) {
+    return SUCCEEDS(c->is_product ? tw_plan_create(&c->args, plan)
+                                  : tw_rows_plan_create(c->function, &c->rows, plan));
+}
+
+static bool repeat(const tw_plan *plan, const call *c, long times) {
     for (long i = 0; i < times; i++)
-        if (!SUCCEEDS(tw_plan_run(plan, args))) return false;
-    return SUCCEEDS(tw_synchronize(args->device, NULL));
+        if (!SUCCEEDS(c->is_product ? tw_plan_run(plan, &c->args)
+                                    : tw_rows_plan_run(c->function, plan, &c->rows)))
+            return false;
+    return SUCCEEDS(tw_synchronize(c->device, NULL));
 }
 
 static double elements(const tw_tensor *tensor, int first_axis) {
@@ -42,52 +52,54 @@ static double multiply_adds(const tw_args *args) {
     return elements(args->conv->pass == TW_CONV_FORWARD ? args->out : args->a, 0) * elements(args->b, 1);
 }
 
-static bool print_time(const tw_plan *plan, const tw_args *args, FILE *to) {
+static bool print_time(const tw_plan *plan, const call *c, FILE *to) {
     const double long_enough = 0.2;
     for (long runs = 1;; runs *= 2) {
         const double start = now();
-        if (!repeat(plan, args, runs)) return false;
+        if (!repeat(plan, c, runs)) return false;
         const double seconds = now() - start, each = seconds / (double)runs;
         if (seconds < long_enough) continue;
-        fprintf(to, "%.2f us, %.1f GFLOP/s on %s (the mean of %ld runs, without copies)\n", each * 1e6,
-                2e-9 * multiply_adds(args) / each, tw_device_name(args->device), runs);
+        fprintf(to, "%.2f us", each * 1e6);
+        if (c->is_product) fprintf(to, ", %.1f GFLOP/s", 2e-9 * multiply_adds(&c->args) / each);
+        fprintf(to, " on %s (the mean of %ld runs, without copies)\n", tw_device_name(c->device), runs);
         return true;
     }
 }
 
 static bool is_standard_output(const char *path) {
     struct stat named, standard;
-    return stat(path, &named) == 0 && fstat(STDOUT_FILENO, &standard) == 0 &&
+    return path && stat(path, &named) == 0 && fstat(STDOUT_FILENO, &standard) == 0 &&
            named.st_dev == standard.st_dev && named.st_ino == standard.st_ino;
 }
 
-static bool run_plan(const options *given, product *p, const tw_plan *plan) {
-    array *out = &p->arrays[OUT];
-    if (!allocate_host(out, "the result")) return false;
-    for (array *x = p->arrays; x < p->arrays + COUNT(p->arrays); x++)
-        if (x->host && !put_on_device(p->args.device, x, x != out)) return false;
-    const bool prints_result = given->output && is_standard_output(given->output);
-    return repeat(plan, &p->args, 1) &&
-           (!given->time || print_time(plan, &p->args, prints_result ? stderr : stdout)) &&
-           (out->tensor.data == out->host ||
-            SUCCEEDS(tw_download(p->args.device, NULL, out->host, out->tensor.data, 0, out->size))) &&
-           (!given->output || npy_save(given->output, out));
+static bool save(tw_device *device, const array *out, const char *path) {
+    return !path || ((out->tensor.data == out->host ||
+                      SUCCEEDS(tw_download(device, NULL, out->host, out->tensor.data, 0, out->size))) &&
+                     npy_save(path, out));
 }
 
-bool run_product(const options *given, product *p) {
+static bool run_plan(const options *given, call *c, const tw_plan *plan) {
+    for (array *x = c->arrays; x < c->arrays + COUNT(c->arrays); x++)
+        if (x->tensor.type && !put_on_device(c->device, x)) return false;
+    const bool prints_result = is_standard_output(given->output) || is_standard_output(given->output2);
+    return repeat(plan, c, 1) && (!given->time || print_time(plan, c, prints_result ? stderr : stdout)) &&
+           save(c->device, &c->arrays[OUT], given->output) &&
+           save(c->device, &c->arrays[OUT2], given->output2);
+}
+
+bool run_call(const options *given, call *c) {
     tw_plan *plan;
-    const bool ok = SUCCEEDS(tw_plan_create(&p->args, &plan)) && run_plan(given, p, plan);
+    const bool ok = make_plan(c, &plan) && run_plan(given, c, plan);
     tw_plan_destroy(plan);
     return ok;
 }
 
-bool explain_product(const options *given, product *p) {
+bool explain_call(const options *given, call *c) {
     static const char *const topics[] = {"blueprint", "explanation", "candidates", "source", "log", NULL};
     int topic = TW_TOPIC_EXPLANATION;
     tw_plan *plan = NULL;
     char *text = NULL;
-    const bool ok = read_choice("--show", given->show, topics, &topic) &&
-                    SUCCEEDS(tw_plan_create(&p->args, &plan)) &&
+    const bool ok = read_choice("--show", given->show, topics, &topic) && make_plan(c, &plan) &&
                     SUCCEEDS(tw_plan_describe(plan, (tw_topic)topic, &text));
     if (ok) fputs(text, stdout);
     free(text);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "product.h"
+#include "call.h"
 
 static volatile sig_atomic_t interrupted;
 
@@ -23,7 +23,7 @@ static bool show_trial(void *context, const tw_trial *trial) {
     return !interrupted;
 }
 
-bool tune_product(const options *given, product *p) {
+bool tune_call(const options *given, call *c) {
     tw_trial last = {0};
     tw_tuning tuning = {.progress = show_trial, .context = &last};
     char *end = NULL;
@@ -32,10 +32,11 @@ bool tune_product(const options *given, product *p) {
         return FAIL("--seconds is '%s'; it must be a number above 0", given->seconds);
 
     signal(SIGINT, interrupt);
-    const tw_status status = tw_tune(&p->args, &tuning);
+    const tw_status status =
+        c->is_product ? tw_tune(&c->args, &tuning) : tw_rows_tune(c->function, &c->rows, &tuning);
     if (last.tried && isatty(STDERR_FILENO)) fputc('\n', stderr);
     if (!SUCCEEDS(status)) return false;
     printf("%.2f us tuned, %.2f us untuned, after %d of %d trials\n", last.best_seconds * 1e6,
            last.default_seconds * 1e6, last.tried, last.count);
-    return explain_product(&(options){.show = "blueprint"}, p);
+    return explain_call(&(options){.show = "blueprint"}, c);
 }

@@ -147,6 +147,48 @@ def test_every_pass_of_a_convolution(rng):
     assert result("conv", "x.npy", "w.npy", "--groups", "2", "--padding", "same").shape == (2, 6, 7, 8)
 
 
+def test_evaluate(device):
+    words = ["m = amax(x); (x - m) * s", "--input", "x=a.npy", "--input", "s=2", "--device", device]
+    second = ["--expression2", "m", "--output2", "m.npy", "--type2", "i16"]
+    assert_same(result("evaluate", *words, "--axis", "-2", *second), 2 * (A - A.max(0)))
+    assert np.load("m.npy").dtype == np.int16 and np.load("m.npy").tolist() == [3, 4, 5]
+
+
+def test_a_fill_a_cast_and_a_single_number():
+    assert_same(result("evaluate", "row * 3 + col", "--shape", "2x3"), A)
+    assert result("evaluate", "x", "--input", "x=a.npy", "--type", "f16").dtype == np.float16
+    np.save("v.npy", A[1])
+    run("evaluate", "--input", "x=v.npy", "-o", "c.npy", "--", "-sum(x)")
+    assert np.load("c.npy").tolist() == -12
+    assert " us on cpu" in run("evaluate", "sum(x)", "--input", "x=a.npy", "--time")
+
+
+def test_top_k_take_and_put(device):
+    assert_same(result("top-k", "a.npy", "2", "--output2", "i.npy", "--device", device), A[:, :0:-1])
+    assert np.load("i.npy").tolist() == [[2, 1], [2, 1]]
+    np.save("table.npy", np.asfortranarray(B))
+    assert_same(result("take", "table.npy", "i.npy", "--device", device), B[np.load("i.npy")])
+    np.save("row.npy", -B[1])
+    assert_same(
+        result("put", "table.npy", "i.npy", "row.npy", "--device", device), B[[0, 1, 1]] * [[1], [-1], [-1]]
+    )
+    assert_same(np.load("table.npy"), B)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "evaluate sum(x) --input x=f32:9x99",
+        "take f16:9x8 i32:5",
+        "put f16:9x8 i32:5 f32:8",
+        "top-k f32:9x99 4",
+    ],
+)
+def test_rows_are_explained_and_tuned(line):
+    assert run("explain", *line.split()).strip()
+    assert "us tuned" in run("tune", *line.split(), "--seconds", "0.2")
+
+
 FORMS = {
     "Fortran order": (np.asfortranarray(A), None),
     "Fortran order in a batch": (np.asfortranarray([A, -A]), None),
@@ -261,6 +303,15 @@ def test_a_file_cut_anywhere():
     [
         ("multiply", "no command 'multiply'"),
         ("matmul a.npy -o c.npy", "two operands"),
+        ("evaluate x y -o c.npy", "one operand, so 'y' is one too many"),
+        ("evaluate x+y --input x=a.npy --input y=b.npy -o c.npy", "does not broadcast"),
+        ("evaluate x --input x=a.npy --axis last -o c.npy", "--axis is 'last'"),
+        ("evaluate x --input x=a.npy --output2 d.npy -o c.npy", "needs --expression2"),
+        ("evaluate x --input x=a.npy --expression2 x -o c.npy", "--output2"),
+        ("take b.npy a.npy -o c.npy", "integer type"),
+        ("take b.npy a.npy --epilogue acc -o c.npy", "does not go with"),
+        ("put b.npy a.npy -o c.npy", "three operands"),
+        ("top-k a.npy 4 -o c.npy", "k is 4"),
         ("matmul a.npy b.npy c.npy", "'c.npy' is one too many"),
         ("matmul a.npy b.npy", "-o"),
         ("matmul a.npy b.npy -o", "needs a value"),
