@@ -88,3 +88,15 @@ FN f64 bits_f64(u64 bits) { return __bits_f64(bits); }
 #define NAN bits_f32(0x7fc00000u)
 
 #include "math.h"
+
+/* For outputs of 16 bits or fewer. The device's division is undefined for a divisor above 2^126. */
+#define HAS_QUICK_MATH 1
+FN f32 tw_native_exp2(f32 x) { return __exp2(x); }
+FN f32 tw_native_divide(f32 x, f32 y) {
+    const f32 scale = __abs(y) > 0x1p126f ? 0.25f : __abs(y) < 0x1p-126f ? 0x1p24f : 1;
+    return __divide(x * scale, y * scale);
+}
+FN f32 tw_native_tanh(f32 x) {
+    const f32 size = __abs(x), power = __exp2(-2.88539008f * size);
+    return size < 0x1p-5f ? x : copysignf(__divide(1 - power, 1 + power), x);
+}

@@ -77,12 +77,19 @@ FN f32 op_max_f32(f32 x, f32 y) { return NATIVE_OR(tw_native_max(x, y), x > y ||
 
 /* ---- For outputs of 16 bits or fewer: within 2^-10 of the larger of the argument and the result ---- */
 
-FN f32 op_tanh_approximate(f32 x) { return NATIVE_OR(tw_native_tanh(x), tanhf(x)); }
+/* A dialect without the rest of the native functions may still have these three. */
+#if HAS_NATIVE_MATH || defined(HAS_QUICK_MATH)
+#define QUICK_OR(native, plain) (native)
+#else
+#define QUICK_OR(native, plain) (plain)
+#endif
+
+FN f32 op_tanh_approximate(f32 x) { return QUICK_OR(tw_native_tanh(x), tanhf(x)); }
 FN f32 op_sqrt_approximate(f32 x) { return NATIVE_OR(tw_native_sqrt(x), sqrtf(x)); }
 FN f32 op_rsqrt_approximate(f32 x) { return NATIVE_OR(tw_native_rsqrt(x), 1 / sqrtf(x)); }
-FN f32 exp2_approximate(f32 x) { return NATIVE_OR(tw_native_exp2(x), expf(x * 0.693147181f)); }
+FN f32 exp2_approximate(f32 x) { return QUICK_OR(tw_native_exp2(x), expf(x * 0.693147181f)); }
 FN f32 log2_approximate(f32 x) { return NATIVE_OR(tw_native_log2(x), logf(x) * 1.44269504f); }
-FN f32 op_divide_approximate(f32 x, f32 y) { return NATIVE_OR(tw_native_divide(x, y), x / y); }
+FN f32 op_divide_approximate(f32 x, f32 y) { return QUICK_OR(tw_native_divide(x, y), x / y); }
 
 FN f32 op_exp_approximate(f32 x) { return exp2_approximate(x * 1.44269504f); }
 FN f32 op_log_approximate(f32 x) { return log2_approximate(x) * 0.693147181f; }
