@@ -12,7 +12,7 @@
     TW_OF_1(real, expm1) TW_OF_1(real, log) TW_OF_1(real, log2) TW_OF_1(real, log1p) \
     TW_OF_1(real, sin) TW_OF_1(real, cos) TW_OF_1(real, tanh) TW_OF_1(real, erf) \
     TW_OF_1(real, erfc) TW_OF_2(real, pow) TW_OF_2(real, fmin) TW_OF_2(real, fmax) \
-    TW_OF_2(real, copysign) TW_OF_3(real, fma)
+    TW_OF_2(real, copysign) TW_OF_2(real, fmod) TW_OF_3(real, fma)
 /* clang-format on */
 
 TW_FUNCTIONS_OF(f32)
@@ -34,7 +34,7 @@ TW_FUNCTIONS_OF(f32)
 #define erff(x) tw_erf_in_f32(x)
 #define erfcf(x) tw_erfc_in_f32(x)
 #define powf(x, y) tw_pow_in_f32(x, y)
-#define fmodf(x, y) fmod((f32)(x), (f32)(y))
+#define fmodf(x, y) tw_fmod_in_f32(x, y)
 #define fminf(x, y) tw_fmin_in_f32(x, y)
 #define fmaxf(x, y) tw_fmax_in_f32(x, y)
 #define copysignf(x, y) tw_copysign_in_f32(x, y)
@@ -79,6 +79,8 @@ TW_FUNCTIONS_OF(f64)
 #define erfc(x) tw_erfc_in_f64(x)
 #undef pow
 #define pow(x, y) tw_pow_in_f64(x, y)
+#undef fmod
+#define fmod(x, y) tw_fmod_in_f64(x, y)
 #undef fmin
 #define fmin(x, y) tw_fmin_in_f64(x, y)
 #undef fmax
