@@ -5,8 +5,8 @@
 static spv_id put_value(printer *p, uint32_t op, spv_id type, spv_id result, words operands) {
     const int start = p->out.sections[BODY].count;
     if (!result) result = tw_new_id(&p->out);
-    TW_PUT(&p->out, BODY, op, type, result);
-    tw_put_more(&p->out, BODY, start, operands);
+    TW_ASSEMBLE(&p->out, BODY, op, type, result);
+    tw_assemble_more(&p->out, BODY, start, operands);
     return result;
 }
 #define VALUE(op, type, result, ...) put_value(p, op, type, result, WORDS_OF(__VA_ARGS__))
@@ -73,7 +73,7 @@ static void print_plain(printer *p, printed x) {
                   x.type, x.result, (words){x.in, x.count});
     /* This forbids a driver to fuse or reorder. */
     if (tw_is_float(given) && op != IR_BITCAST)
-        TW_PUT(&p->out, DECORATIONS, SpvOpDecorate, x.result, SpvDecorationNoContraction);
+        TW_ASSEMBLE(&p->out, DECORATIONS, SpvOpDecorate, x.result, SpvDecorationNoContraction);
 }
 
 static void print_conversion(printer *p, printed x) {
@@ -181,29 +181,9 @@ static spv_id pointer_for(printer *p, printed x) {
                                        : VALUE(SpvOpAccessChain, type, 0, arena, x.in[0]);
 }
 
-/* Global memory costs a barrier time, so only those that can follow a write to it order it. */
-typedef struct ordering {
-    int first, last; /* of those barriers, or of the outermost loops that hold them */
-} ordering;
-
-static ordering find_ordering(const program *ir) {
-    ordering found = {ir->code.count, 0};
-    bool has_written = false, has_barrier = false;
-    for (int i = 1, depth = 0, start = 1; i < ir->code.count; i++) {
-        const instruction *each = &ir->code.items[i];
-        if (depth == 0) start = i, has_barrier = false;
-        depth += (each->op == IR_LOOP) - (each->op == IR_REPEAT);
-        has_written |= (each->op == IR_STORE || each->op == IR_ATOMIC_ADD) && is_global(each);
-        has_barrier |= (each->op == IR_SYNC_BLOCK || each->op == IR_SYNC_PLANE) && each->in[0].bits;
-        if (has_written && has_barrier) found = (ordering){(int)tw_min(found.first, start), i};
-    }
-    return found;
-}
-
-static void print_access(printer *p, printed x, int index, ordering global) {
+static void print_access(printer *p, printed x) {
     const instruction *access = x.source;
-    const bool is_ordered =
-        !is_global(access) || (access->op == IR_LOAD ? index >= global.first : index <= global.last);
+    const bool is_ordered = !is_global(access) || p->ir->orders_global;
     const uint32_t flags =
         (p->target->has_matrices && is_ordered ? SpvMemoryAccessNonPrivatePointerMask : 0) |
         (p->ir->is_volatile ? SpvMemoryAccessVolatileMask : 0);
@@ -212,14 +192,14 @@ static void print_access(printer *p, printed x, int index, ordering global) {
     if (access->op == IR_LOAD_MATRIX) {
         VALUE(SpvOpCooperativeMatrixLoadKHR, x.type, x.result, pointer, x.in[2], x.in[1], flags);
     } else if (access->op == IR_STORE_MATRIX) {
-        TW_PUT(&p->out, BODY, SpvOpCooperativeMatrixStoreKHR, pointer, x.in[2], tw_word_id(p, 0), x.in[1],
-               flags);
+        TW_ASSEMBLE(&p->out, BODY, SpvOpCooperativeMatrixStoreKHR, pointer, x.in[2], tw_word_id(p, 0),
+                    x.in[1], flags);
     } else if (access->op == IR_LOAD) {
         const spv_id loaded = VALUE(SpvOpLoad, unit, bytes < 4 ? 0 : x.result, pointer, aligned, bytes);
         if (bytes < 4) VALUE(SpvOpUConvert, x.type, x.result, loaded);
     } else {
         const spv_id stored = bytes < 4 ? VALUE(SpvOpUConvert, unit, 0, x.in[1]) : x.in[1];
-        TW_PUT(&p->out, BODY, SpvOpStore, pointer, stored, aligned, bytes);
+        TW_ASSEMBLE(&p->out, BODY, SpvOpStore, pointer, stored, aligned, bytes);
     }
 }
 
@@ -230,14 +210,14 @@ static void print_atomic(printer *p, printed x, uint32_t op) {
     VALUE(op, x.type, x.result, pointer, scope, tw_word_id(p, 0), x.in[1]);
 }
 
-static void print_barrier(printer *p, uint32_t among, bool orders_global) {
+static void print_barrier(printer *p, uint32_t among) {
     const uint32_t semantics =
         SpvMemorySemanticsAcquireReleaseMask | SpvMemorySemanticsWorkgroupMemoryMask |
-        (orders_global ? SpvMemorySemanticsUniformMemoryMask : 0) |
+        (p->ir->orders_global ? SpvMemorySemanticsUniformMemoryMask : 0) |
         (p->target->has_matrices ? SpvMemorySemanticsMakeAvailableMask | SpvMemorySemanticsMakeVisibleMask
                                  : 0);
     const spv_id scope = tw_word_id(p, among);
-    TW_PUT(&p->out, BODY, SpvOpControlBarrier, scope, scope, tw_word_id(p, semantics));
+    TW_ASSEMBLE(&p->out, BODY, SpvOpControlBarrier, scope, scope, tw_word_id(p, semantics));
 }
 
 /* ---- Control ---- */
@@ -249,16 +229,17 @@ typedef struct construct {
 } construct;
 
 typedef struct flow {
-    TW_LIST(construct) open;
+    construct *open; /* `depth` of them */
+    int depth;
     spv_id block;
 } flow;
 
 static void start_block(printer *p, flow *at, spv_id label) {
-    TW_PUT(&p->out, BODY, SpvOpLabel, at->block = label);
+    TW_ASSEMBLE(&p->out, BODY, SpvOpLabel, at->block = label);
 }
 
 static void jump_to(printer *p, flow *at, spv_id label) {
-    TW_PUT(&p->out, BODY, SpvOpBranch, label);
+    TW_ASSEMBLE(&p->out, BODY, SpvOpBranch, label);
     start_block(p, at, label);
 }
 
@@ -273,31 +254,28 @@ static void print_phis(printer *p, int after, spv_id first_source, spv_id second
 }
 
 static void open_construct(printer *p, flow *at, printed x, int index) {
-    enum { MOST_OPEN = 1023 };
     const spv_id first = tw_new_id(&p->out), before = at->block;
     construct made = {.second = tw_new_id(&p->out)};
     made.merge = tw_new_id(&p->out);
-    if (at->open.count == MOST_OPEN)
-        tw_reject(p->out.t, "branches are nested too deeply; the limit is %d", MOST_OPEN);
     if (x.source->op == IR_IF) {
-        TW_PUT(&p->out, BODY, SpvOpSelectionMerge, made.merge, 0);
-        TW_PUT(&p->out, BODY, SpvOpBranchConditional, x.in[0], first, made.second);
+        TW_ASSEMBLE(&p->out, BODY, SpvOpSelectionMerge, made.merge, 0);
+        TW_ASSEMBLE(&p->out, BODY, SpvOpBranchConditional, x.in[0], first, made.second);
         start_block(p, at, first);
     } else {
         jump_to(p, at, made.header = tw_new_id(&p->out));
         print_phis(p, index, before, made.second);
-        TW_PUT(&p->out, BODY, SpvOpLoopMerge, made.merge, made.second,
-               x.source->in[0].bits ? SpvLoopControlDontUnrollMask : 0);
+        TW_ASSEMBLE(&p->out, BODY, SpvOpLoopMerge, made.merge, made.second,
+                    x.source->in[0].bits ? SpvLoopControlDontUnrollMask : 0);
         jump_to(p, at, first);
     }
-    TW_PUSH(p->out.t, at->open, made);
+    at->open[at->depth++] = made;
 }
 
 static void continue_construct(printer *p, flow *at, printed x, int index) {
-    construct *open = &at->open.items[at->open.count - 1];
+    construct *open = &at->open[at->depth - 1];
     const spv_id last = at->block;
     if (x.source->op == IR_ELSE) {
-        TW_PUT(&p->out, BODY, SpvOpBranch, open->merge);
+        TW_ASSEMBLE(&p->out, BODY, SpvOpBranch, open->merge);
         start_block(p, at, open->second);
         open->first_end = last;
         return;
@@ -307,15 +285,14 @@ static void continue_construct(printer *p, flow *at, printed x, int index) {
         print_phis(p, index, open->first_end, last);
     } else {
         jump_to(p, at, open->second);
-        TW_PUT(&p->out, BODY, SpvOpBranchConditional, x.in[0], open->header, open->merge);
+        TW_ASSEMBLE(&p->out, BODY, SpvOpBranchConditional, x.in[0], open->header, open->merge);
         start_block(p, at, open->merge);
     }
-    at->open.count--;
+    at->depth--;
 }
 
 void tw_print_code(printer *p) {
-    const ordering global = find_ordering(p->ir);
-    flow at = {0};
+    flow at = {tw_zeros(p->out.t, TW_MOST_OPEN * sizeof *at.open)};
     start_block(p, &at, tw_new_id(&p->out));
     for (int i = 1; i < p->ir->code.count; i++) {
         const instruction *source = &p->ir->code.items[i];
@@ -345,16 +322,12 @@ void tw_print_code(printer *p) {
         case IR_LOAD:
         case IR_STORE:
         case IR_LOAD_MATRIX:
-        case IR_STORE_MATRIX: print_access(p, x, i, global); break;
+        case IR_STORE_MATRIX: print_access(p, x); break;
         case IR_ATOMIC_ADD: print_atomic(p, x, SpvOpAtomicIAdd); break;
         case IR_ATOMIC_AND: print_atomic(p, x, SpvOpAtomicAnd); break;
         case IR_ATOMIC_OR: print_atomic(p, x, SpvOpAtomicOr); break;
-        case IR_SYNC_BLOCK:
-            print_barrier(p, SpvScopeWorkgroup, source->in[0].bits && i >= global.first);
-            break;
-        case IR_SYNC_PLANE:
-            print_barrier(p, SpvScopeSubgroup, source->in[0].bits && i >= global.first);
-            break;
+        case IR_SYNC_BLOCK: print_barrier(p, SpvScopeWorkgroup); break;
+        case IR_SYNC_PLANE: print_barrier(p, SpvScopeSubgroup); break;
         case IR_IF:
         case IR_LOOP: open_construct(p, &at, x, i); break;
         case IR_ELSE:
