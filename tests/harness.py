@@ -221,7 +221,8 @@ class Case:
         """Only a case with an array of f64, or with sums in f64, may be beyond a device."""
         arrays = []
         self.call(lambda *arguments, **options: None, arrays.append)
-        is_f64 = Call(self.operation, *self.arguments[:2], self.options).sum_type == "f64"
+        is_product = self.operation.__name__.startswith(("matmul", "conv"))
+        is_f64 = is_product and Call(self.operation, *self.arguments[:2], self.options).sum_type == "f64"
         if is_f64 or "f64" in map(type_of, arrays):
             skip_without_f64(device)
 

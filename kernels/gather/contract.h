@@ -9,6 +9,7 @@
 /* clang-format off */
 #define MOVE_ROWS_CONTRACT(X)                                                           \
     X(NUMBER, THREADS)                                                                  \
+    X(NUMBER, SHARED_BYTES)                                                             \
     X(NUMBER, LANES)      /* the threads along a row */                                 \
     X(NUMBER, REPEATS)    /* the vectors of OUT_VECTOR columns that each moves */       \
     X(NUMBER, PUTS)       /* `out` is the table; otherwise A is */                      \

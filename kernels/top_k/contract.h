@@ -5,6 +5,7 @@
 /* clang-format off */
 #define TOP_K_CONTRACT(X)                                                                            \
     X(NUMBER, THREADS)                                                                               \
+    X(NUMBER, SHARED_BYTES)                                                                          \
     X(NUMBER, TEAM)           /* the threads that share a row; at least MOST_K */                    \
     X(NUMBER, HELD)           /* the elements that each holds at a time */                           \
     X(NUMBER, MOST_K)         /* k, rounded up to a power of two */                                  \

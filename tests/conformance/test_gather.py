@@ -77,7 +77,7 @@ def put(device, table, indices, rows):
 
 
 def placed(q):
-    return tw.Quantized(place(np.asarray(q.data)), q.format, q.shape, q.transposed)
+    return tw.Quantized(place(np.ravel(q.data)), q.format, q.shape, q.transposed)
 
 
 # ---- take ----

@@ -63,12 +63,12 @@ static void configure(const tw_chip *chip, tw_job *job, const tw_blueprint *blue
     if (finds_last == BY_HASHING) add_claims(job, threads, &own, passes);
     tw_pass *pass = &passes->at[passes->count++];
     tw_open_pass(pass, "gather/move_rows", job, blueprint->out_vector);
-    TW_DEFINE(&pass->text, MOVE_ROWS_CONTRACT, .THREADS = threads, .LANES = lanes, .REPEATS = repeats,
-              .PUTS = puts, .FINDS_LAST = finds_last);
+    pass->shape.shared_bytes = finds_last == BY_SCANNING ? threads * (int)sizeof(u32) : 0;
+    TW_DEFINE(&pass->text, MOVE_ROWS_CONTRACT, .THREADS = threads, .SHARED_BYTES = pass->shape.shared_bytes,
+              .LANES = lanes, .REPEATS = repeats, .PUTS = puts, .FINDS_LAST = finds_last);
     TW_PASS_ARGUMENTS(pass, own);
     pass->shape.blocks[0] = bands * pieces;
     pass->shape.threads = threads;
-    pass->shape.shared_bytes = finds_last == BY_SCANNING ? threads * (int)sizeof(u32) : 0;
 }
 
 const tw_routine tw_taking = {decide, configure, TW_TAKING}, tw_putting = {decide, configure, TW_PUTTING};

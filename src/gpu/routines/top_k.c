@@ -62,9 +62,9 @@ static int64_t add_pass(const tw_chip *chip, tw_job *job, int64_t length, int sp
     }
     tw_pass *pass = &passes->at[passes->count++];
     tw_open_pass(pass, "top_k/top_k", job, 1);
-    TW_DEFINE(&pass->text, TOP_K_CONTRACT, .THREADS = t.threads, .TEAM = t.team, .HELD = t.held,
-              .MOST_K = t.most_k, .ENTRY_WORDS = t.entry_words, .WRITES_ENTRIES = slices > 1,
-              .READS_ENTRIES = passes->count > 1);
+    TW_DEFINE(&pass->text, TOP_K_CONTRACT, .THREADS = t.threads, .SHARED_BYTES = t.shared_bytes,
+              .TEAM = t.team, .HELD = t.held, .MOST_K = t.most_k, .ENTRY_WORDS = t.entry_words,
+              .WRITES_ENTRIES = slices > 1, .READS_ENTRIES = passes->count > 1);
     TW_PASS_ARGUMENTS(pass, own);
     pass->shape.blocks[0] = tw_ceil_div(job->m, t.threads / t.team), pass->shape.blocks[1] = slices;
     pass->shape.threads = t.threads, pass->shape.shared_bytes = t.shared_bytes;
