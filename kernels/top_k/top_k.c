@@ -3,7 +3,7 @@
  * An entry is an element's order and then its index reversed, so no two are equal, and its rank is the number
  * that are greater. To rank a whole chunk so would take too long. But the k-th greatest of the threads' own
  * maxima is a threshold that at least k entries reach, all in k threads, and seldom many more. Only those are
- * ranked, and the best k join the next chunk. */
+ * ranked, and the best k join the next chunk, whose threshold is at least the last of them. */
 #include "schedule.h"
 #include "shared/codes.h"
 #include "top_k/contract.h"
@@ -34,6 +34,15 @@ FN int is_above(entry a, entry b) {
 
 /* The least entries: each is below those of a greater `number`, and below that of any element. */
 FN entry filler(i64 number) { return entry_of(0, ~number); }
+
+FN int rank_among(const SHARED entry *list, int count, entry e) {
+    enum { AT_ONCE = 8 };
+    const int whole = count & -AT_ONCE;
+    int rank = 0;
+    ROLLED(group, whole / AT_ONCE) UNROLLED(i, AT_ONCE) rank += is_above(list[group * AT_ONCE + i], e);
+    ROLLED(i, count - whole) rank += is_above(list[whole + i], e);
+    return rank;
+}
 
 /* ---- Memory ---- */
 
@@ -80,16 +89,15 @@ typedef struct team {
     SHARED i32 *counts; /* of each thread's candidates, by the rank of its maximum */
 } team;
 
-/* Sets the threshold, and returns the rank of this thread's maximum. */
+/* Raises the threshold, and returns the rank of this thread's maximum. */
 FN int rank_maxima(team t, const entry *held) {
     entry maximum = held[HELD];
     UNROLLED(i, HELD)
         if (is_above(held[i], maximum)) maximum = held[i];
     t.best[t.lane] = maximum;
     sync_block();
-    int rank = 0;
-    UNROLLED(i, TEAM) rank += is_above(t.best[i], maximum);
-    if (rank == t.k - 1) *t.threshold = maximum;
+    const int rank = rank_among(t.best, TEAM, maximum);
+    if (rank == t.k - 1 && is_above(maximum, *t.threshold)) *t.threshold = maximum;
     sync_block();
     return rank;
 }
@@ -114,10 +122,8 @@ FN int list_candidates(team t, const entry *held, int rank) {
 FN void choose_among(team t, int total) {
     for (int mine = t.lane; mine < total; mine += TEAM) {
         const entry candidate = t.candidates[mine];
-        int rank = 0, other = 0;
-        for (; other + 8 <= total; other += 8)
-            UNROLLED(i, 8) rank += is_above(t.candidates[other + i], candidate);
-        for (; other < total; other++) rank += is_above(t.candidates[other], candidate);
+        const int rank = rank_among(t.candidates, total, candidate);
+        if (rank == t.k - 1) *t.threshold = candidate;
         if (rank < t.k) t.best[rank] = candidate;
     }
     sync_block();
@@ -139,6 +145,7 @@ KERNEL(THREADS, 2) top_k(PROBLEM_PARAMETERS, UNIFORM top_k_arguments own) {
 
     entry held[HELD + 1]; /* the last is one of the best so far */
     held[HELD] = filler(0);
+    if (t.lane == 0) *t.threshold = filler(0);
     for (i64 first = start; first < end; first += CHUNK) {
         const int count = end - first < CHUNK ? (int)(end - first) : CHUNK;
         UNROLLED(i, HELD) held[i] = read_entry(p, own, row, first, i * TEAM + t.lane, count);

@@ -19,6 +19,7 @@ from harness import (
     place,
     poisoned,
     stored,
+    wide,
 )
 
 INTEGERS = [kind for kind in TYPES if kind[0] == "i" or kind[:2] in ("u8", "u1", "u3", "u6")]
@@ -105,8 +106,8 @@ def test_rows_are_rounded_to_another_type(device, draw, rng):
     source, target, shape = pick(rng, kinds), pick(rng, kinds), (9, pick(rng, [1, 7, 48]))
     values = stored(np.float16(rng.standard_normal(shape) * 100), TYPES[source])
     if target == "u64":  # which takes an integer's bits as they are
-        values = stored(abs(values.astype(np.float64)), values.dtype)
-    indices, want = place(np.int32(rng.permutation(9))), stored(values, TYPES[target])
+        values = stored(abs(wide(values)), values.dtype)
+    indices, want = place(np.int32(rng.permutation(9))), stored(wide(values), TYPES[target])
     assert_same(take(device, place(values), indices, target), want[indices])
     assert_same(put(device, poisoned(shape, target), indices, place(values[indices])), want)
 
@@ -262,10 +263,17 @@ def test_bad_calls():
         tw.take(tw.quantize(table[None], "q8"), indices)
     with pytest.raises(ValueError, match=r"\[3, 32\], which does not broadcast to \[2, 32\]"):
         tw.put(table, indices, table[:3].copy())
-    with pytest.raises(ValueError, match="overlap"):
-        tw.put(table, indices, table[2:])
     with pytest.raises(ValueError, match=r"indices\[0\] is 0"):
         tw.put(table[:0], indices, table[0])
+
+
+def test_rows_that_lie_in_the_table_are_read_first():
+    table = np.arange(4)
+    tw.put(table, np.int32([1, 2, 3]), table[:3])
+    assert table.tolist() == [0, 0, 1, 2]
+    table, indices = tw.to_device(table, "cpu"), tw.to_device(np.int32([1, 2, 3]), "cpu")
+    with pytest.raises(tw.OverlapError):
+        tw.put(table, indices, table[:3])
 
 
 def test_the_tuners_samples_are_not_refused(device, tmp_path, monkeypatch):

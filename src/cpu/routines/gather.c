@@ -11,37 +11,74 @@
 enum { PIECE = 1 << 15, BYTES_A_THREAD = 1 << 17, CACHE_LINE = 64 };
 enum { ROW_PRICE = 32 }; /* finding a row takes as long as moving this many bytes */
 
+enum { BATCH = 128 }; /* rows that are found before any is moved, so that their cache misses overlap */
+
 typedef struct gather {
     const tw_problem *problem;
     char *data[TW_OUT + 1]; /* by slot */
+    int table;              /* its slot */
     int64_t shares;
 } gather;
 
-FN int64_t row_offset(const gather *g, int slot, int64_t row) {
-    return tw_offset(row, TW_AXES, g->problem->m_axes, g->problem->views[slot].row);
+typedef struct batch {
+    int count;
+    tw_range cols;
+    int64_t indices[BATCH];             /* as from row_named() */
+    int64_t offsets[TW_OUT + 1][BATCH]; /* by slot, in elements, and without what the index adds */
+} batch;
+
+/* ---- Finding rows ---- */
+
+FN void read_indices(tw_type type, const gather *g, batch *b) {
+    const int64_t rows = g->problem->views[g->table].table_rows;
+    for (int i = 0; i < b->count; i++)
+        b->indices[i] = row_named(type, load_code(type, (u8 *)g->data[TW_B], b->offsets[TW_B][i]), rows);
 }
 
-FN int64_t index_at(const gather *g, int table, int64_t row) {
-    const tw_type type = g->problem->views[TW_B].type;
-    return row_named(type, load_code(type, (u8 *)g->data[TW_B], row_offset(g, TW_B, row)),
-                     g->problem->views[table].table_rows);
+static void find_rows(const gather *g, int64_t first, batch *b) {
+    const int64_t *axes = g->problem->m_axes;
+    for (int slot = TW_A; slot <= TW_OUT; slot++) {
+        const tw_view *view = &g->problem->views[slot];
+        const int64_t start = b->cols.first * view->col[0];
+        int64_t stride, *offsets = b->offsets[slot];
+        if (tw_is_flat(TW_AXES, axes, view->row, &stride))
+            for (int i = 0; i < b->count; i++) offsets[i] = start + (first + i) * stride;
+        else
+            for (int i = 0; i < b->count; i++)
+                offsets[i] = start + tw_offset(first + i, TW_AXES, axes, view->row);
+    }
+    switch (g->problem->views[TW_B].type) {
+    case TW_I32: read_indices(TW_I32, g, b); break;
+    case TW_I64: read_indices(TW_I64, g, b); break;
+    default: read_indices(g->problem->views[TW_B].type, g, b);
+    }
 }
 
-FN tw_plane piece_of(const gather *g, int slot, int64_t row, int64_t index, tw_range cols) {
+/* By Fibonacci hashing, so that evenly spaced indices are shared out too. */
+static int64_t owner_of(int64_t index, int64_t shares) {
+    return (int64_t)(((uint64_t)index * 0x9e3779b97f4a7c15U >> 32) * (uint64_t)shares >> 32);
+}
+
+/* ---- Moving them ---- */
+
+static tw_plane piece_of(const gather *g, const batch *b, int slot, int i) {
     const tw_view *view = &g->problem->views[slot];
-    const int64_t size = TYPE_BYTES(view->type);
-    const int64_t offset = row_offset(g, slot, row) + index * view->table_stride + cols.first * view->col[0];
+    const int64_t size = TYPE_BYTES(view->type),
+                  offset = b->offsets[slot][i] + b->indices[i] * view->table_stride;
     return (tw_plane){g->data[slot] + offset * size, 0, view->col[0] * size, view->type};
 }
 
-FN void copy(tw_plane to, tw_plane from, int64_t count) {
-    if (count == 1)
-        store_code(to.type, (u8 *)to.data, 0,
-                   convert_code(to.type, from.type, load_code(from.type, (u8 *)from.data, 0)));
-    else if (to.type == from.type && to.step == TYPE_BYTES(to.type) && from.step == to.step)
-        memcpy(to.data, from.data, (size_t)(count * to.step));
-    else
-        tw_copy_plane(to, from, 1, count);
+/* For dense rows of one type, with elements of `size` bytes. */
+FN void copy_rows(const gather *g, const batch *b, int64_t size, int64_t cols) {
+    const int64_t from_stride = g->problem->views[TW_A].table_stride,
+                  to_stride = g->problem->views[TW_OUT].table_stride;
+    char *const from = g->data[TW_A], *const to = g->data[TW_OUT];
+    for (int i = 0, count = b->count; i < count; i++) {
+        const int64_t index = b->indices[i];
+        if (index >= 0)
+            memcpy(to + (b->offsets[TW_OUT][i] + index * to_stride) * size,
+                   from + (b->offsets[TW_A][i] + index * from_stride) * size, (size_t)(cols * size));
+    }
 }
 
 /* Decodes into `values`, unless the output can take them as they come. */
@@ -54,48 +91,57 @@ static void decode(const gather *g, int64_t index, tw_range cols, tw_plane to, c
     const tw_range row = {index, 1};
     tw_decode_block(q, along_n ? row : cols, along_n ? cols : row, TW_F32,
                     (tw_rows){is_direct ? to.data : values, sizeof(f32)});
-    if (!is_direct) copy(to, (tw_plane){values, 0, sizeof(f32), TW_F32}, cols.count);
+    if (!is_direct) tw_copy_plane(to, (tw_plane){values, 0, sizeof(f32), TW_F32}, 1, cols.count);
 }
 
-static tw_range columns_of(const gather *g, int64_t task) {
-    const int64_t first = task / g->shares * PIECE;
-    return (tw_range){first, tw_min(PIECE, g->problem->n - first)};
-}
-
-static void take_task(const void *context, int64_t task, char *workspace) {
-    const gather *g = context;
-    const tw_range cols = columns_of(g, task);
-    const int64_t share = task % g->shares, end = g->problem->m * (share + 1) / g->shares;
-    char *values = workspace + TW_STAGE_AT;
-    for (int64_t row = g->problem->m * share / g->shares; row < end; row++) {
-        if (tw_must_stop(workspace, cols.count + ROW_PRICE, NULL)) return;
-        const int64_t index = index_at(g, TW_A, row);
-        const tw_plane to = piece_of(g, TW_OUT, row, 0, cols);
-        if (index < 0) {
-            store_code(to.type, (u8 *)values, 0, missing_code(to.type, index));
-            tw_copy_plane(to, (tw_plane){values, 0, 0, to.type}, 1, cols.count);
-        } else if (g->problem->views[TW_A].scheme.order) {
-            decode(g, index, cols, to, values);
-        } else {
-            copy(to, piece_of(g, TW_A, row, index, cols), cols.count);
+/* Those whose index is in the table. */
+static void move_rows(const gather *g, const batch *b, char *values) {
+    const tw_view *from = &g->problem->views[TW_A], *to = &g->problem->views[TW_OUT];
+    const int64_t size = TYPE_BYTES(to->type), cols = b->cols.count;
+    if (from->type == to->type && !from->scheme.order &&
+        (cols == 1 || (from->col[0] == 1 && to->col[0] == 1))) {
+        switch (cols == 1 ? size : 0) {
+        case 2: copy_rows(g, b, 2, 1); break;
+        case 4: copy_rows(g, b, 4, 1); break;
+        case 8: copy_rows(g, b, 8, 1); break;
+        default: copy_rows(g, b, size, cols);
         }
+        return;
+    }
+    for (int i = 0; i < b->count; i++) {
+        if (b->indices[i] < 0) continue;
+        if (from->scheme.order)
+            decode(g, b->indices[i], b->cols, piece_of(g, b, TW_OUT, i), values);
+        else
+            tw_copy_plane(piece_of(g, b, TW_OUT, i), piece_of(g, b, TW_A, i), 1, cols);
     }
 }
 
-/* By Fibonacci hashing, so that evenly spaced indices are shared out too. */
-static int64_t owner_of(int64_t index, int64_t shares) {
-    return (int64_t)(((uint64_t)index * 0x9e3779b97f4a7c15U >> 32) * (uint64_t)shares >> 32);
+static void fill_missing_rows(const gather *g, const batch *b, char *value) {
+    for (int i = 0; i < b->count; i++) {
+        if (b->indices[i] >= 0) continue;
+        const tw_plane to = piece_of(g, b, TW_OUT, i);
+        store_code(to.type, (u8 *)value, 0, missing_code(to.type, b->indices[i]));
+        tw_copy_plane(to, (tw_plane){value, 0, 0, to.type}, 1, b->cols.count);
+    }
 }
 
-static void put_task(const void *context, int64_t task, char *workspace) {
+static void gather_task(const void *context, int64_t task, char *workspace) {
     const gather *g = context;
-    const tw_range cols = columns_of(g, task);
-    const int64_t share = task % g->shares;
-    for (int64_t row = 0; row < g->problem->m; row++) {
-        if (tw_must_stop(workspace, cols.count + ROW_PRICE, NULL)) return;
-        const int64_t index = index_at(g, TW_OUT, row);
-        if (index >= 0 && owner_of(index, g->shares) == share)
-            copy(piece_of(g, TW_OUT, row, index, cols), piece_of(g, TW_A, row, 0, cols), cols.count);
+    const bool puts = g->table == TW_OUT;
+    const int64_t m = g->problem->m, share = task % g->shares, col = task / g->shares * PIECE;
+    const int64_t end = puts ? m : m * (share + 1) / g->shares;
+    batch *b = (batch *)(workspace + TW_STAGE_AT);
+    char *values = (char *)(b + 1);
+    b->cols = (tw_range){col, tw_min(PIECE, g->problem->n - col)};
+    for (int64_t row = puts ? 0 : m * share / g->shares; row < end; row += BATCH) {
+        b->count = (int)tw_min(BATCH, end - row);
+        if (tw_must_stop(workspace, b->count * (b->cols.count + ROW_PRICE), NULL)) return;
+        find_rows(g, row, b);
+        for (int i = 0; puts && g->shares > 1 && i < b->count; i++)
+            if (owner_of(b->indices[i], g->shares) != share) b->indices[i] = NO_ROW;
+        move_rows(g, b, values);
+        if (!puts) fill_missing_rows(g, b, values);
     }
 }
 
@@ -103,17 +149,17 @@ static tw_status run(const tw_cpu_step *step, const tw_cpu_layout *layout, const
                      void *scratch) {
     (void)layout, (void)scratch;
     const tw_problem *problem = &step->problem;
-    gather g = {problem};
+    const bool puts = problem->kind == TW_PUTTING;
+    gather g = {problem, .table = puts ? TW_OUT : TW_A};
     for (int slot = TW_A; slot <= TW_OUT; slot++) g.data[slot] = tw_batch_address(problem, bindings, slot, 0);
     const double row_bytes = (double)problem->n * TYPE_BYTES(problem->views[TW_OUT].type);
     const int threads =
         (int)fmin(tw_thread_count(), 1 + (double)problem->m * (row_bytes + ROW_PRICE) / BYTES_A_THREAD);
     const int64_t pieces = tw_ceil_div(problem->n, PIECE);
-    const bool puts = problem->kind == TW_PUTTING;
     /* Each share of a put reads every index, and short rows would have threads fight over cache lines. */
     const double shares = puts ? fmin(threads, ceil(row_bytes / CACHE_LINE)) : threads > 1 ? 4 * threads : 1;
     g.shares = tw_min((int64_t)shares, problem->m);
-    return tw_run_tasks(threads, pieces * g.shares, puts ? put_task : take_task, &g);
+    return tw_run_tasks(threads, pieces * g.shares, gather_task, &g);
 }
 
 static void explain(const tw_cpu_layout *layout, tw_text *text) {

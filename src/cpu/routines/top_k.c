@@ -1,11 +1,17 @@
 /* The largest elements of rows. The best so far are kept in order. Few of a long row beat the last of those,
  * so a group of elements is first compared with it in vectors. */
+#include <string.h>
+
 #include "cpu/planes.h"
 #include "cpu/routine.h"
 #include "cpu/threads/tasks.h"
 #include "shared/codes.h"
 
 enum { GROUP = 16, PIECE = 4096, ELEMENTS_A_THREAD = 1 << 14 };
+
+enum { HEAD = 32, MOST_HEAD = HEAD + 2 * TW_MOST_SELECTED, QUAD = 4 };
+
+typedef i32 quad __attribute__((vector_size(QUAD * sizeof(i32))));
 
 typedef struct selection {
     const tw_problem *problem;
@@ -18,7 +24,7 @@ typedef struct ranking {
     struct {
         u64 order;
         int64_t index;
-    } at[TW_MOST_SELECTED];
+    } at[TW_MOST_SELECTED + 1]; /* the one after the k-th may hold anything */
 } ranking;
 
 /* It goes after its equals, and the last drops out if there is no room. */
@@ -26,6 +32,27 @@ FN void insert(ranking *best, u64 order, int64_t index) {
     int place = best->count < best->k ? best->count++ : best->k - 1;
     for (; place > 0 && best->at[place - 1].order < order; place--) best->at[place] = best->at[place - 1];
     best->at[place].order = order, best->at[place].index = index;
+}
+
+/* Most of a row's first elements would be inserted. Counting those that beat each has no branches, and runs
+ * in vectors. For a type of up to 4 bytes. */
+FN void rank_head(tw_type type, const u8 *codes, int count, ranking *best) {
+    i32 orders[MOST_HEAD + GROUP];
+    u8 equals[MOST_HEAD]; /* met so far, by rank */
+    for (int i = 0; i < count; i++)
+        orders[i] = (i32)(narrow_order(type, (u32)load_code(type, codes, i)) ^ 1U << 31);
+    memset(orders + count, 0, GROUP * sizeof *orders);
+    memset(equals, 0, sizeof equals);
+    for (int first = 0; first < count; first += 2 * QUAD) {
+        quad own[2], ranks[2] = {{0}};
+        memcpy(own, orders + first, sizeof own);
+        for (int j = 0; j < count; j++) ranks[0] -= own[0] < orders[j], ranks[1] -= own[1] < orders[j];
+        for (int i = 0; i < tw_min(2 * QUAD, count - first); i++) {
+            const int rank = ranks[i / QUAD][i % QUAD], place = (int)tw_min(rank + equals[rank]++, best->k);
+            best->at[place].order = (u32)orders[first + i] ^ 1U << 31, best->at[place].index = first + i;
+        }
+    }
+    best->count = best->k;
 }
 
 FN bool group_beats(tw_type type, const u8 *codes, u64 least) {
@@ -41,7 +68,8 @@ FN bool group_beats(tw_type type, const u8 *codes, u64 least) {
 
 /* `codes` are the `count` elements of a row from `first` on. */
 FN void scan_as(tw_type type, const u8 *codes, int64_t first, int64_t count, ranking *best) {
-    int64_t i = 0;
+    int64_t i = first == 0 && TYPE_BYTES(type) < 8 ? tw_min(count, HEAD + 2 * best->k) : 0;
+    if (i > 0) rank_head(type, codes, (int)i, best);
     for (; best->count < best->k; i++) insert(best, order_of(type, load_code(type, codes, i)), first + i);
     u64 least = best->at[best->k - 1].order;
     while (i < count) {
@@ -61,8 +89,8 @@ static void scan(tw_type type, const u8 *codes, int64_t first, int64_t count, ra
     switch (type) {
         CASE(TW_F16)
         CASE(TW_BF16)
-        CASE(TW_F32) CASE(TW_F64) CASE(TW_I32) CASE(TW_I64) default
-            : scan_as(type, codes, first, count, best);
+        CASE(TW_F32)
+        CASE(TW_F64) CASE(TW_I32) CASE(TW_I64) default : scan_as(type, codes, first, count, best);
     }
 #undef CASE
 }

@@ -68,15 +68,29 @@ tw_status tw_lay_out_putting(tw_rows_lowering *lowering) {
 
 /* ---- The indices' values ---- */
 
-/* Searches the axes from `axis` on, and leaves `position` at what it finds. */
+/* The number of good indices before the first bad one, or before the end. */
+FN int64_t count_good(tw_type type, const u8 *first, int64_t stride, int64_t count, int64_t rows) {
+    int64_t i = 0;
+    while (i < count && row_named(type, load_code(type, first, i * stride), rows) != BAD_ROW) i++;
+    return i;
+}
+
+/* Searches the axes from `axis` on, and leaves `position` at what it finds. A scalar counts as one row. */
 static const u8 *find_bad_index(const tw_array *indices, int axis, const u8 *at, int64_t rows,
                                 int64_t *position) {
     const tw_type type = indices->type;
-    if (axis == indices->rank) return row_named(type, load_code(type, at, 0), rows) == BAD_ROW ? at : NULL;
-    const int64_t step = indices->strides[axis] * TYPE_BYTES(type), count = step ? indices->shape[axis] : 1;
-    for (int64_t i = 0; i < count; i++) {
-        const u8 *found = find_bad_index(indices, axis + 1, at + i * step, rows, position);
-        if (found) return position[axis] = i, found;
+    const int64_t stride = indices->rank ? indices->strides[axis] : 0,
+                  count = stride ? indices->shape[axis] : 1;
+    if (axis + 1 >= indices->rank) {
+        position[axis] = type == TW_I32   ? count_good(TW_I32, at, stride, count, rows)
+                         : type == TW_I64 ? count_good(TW_I64, at, stride, count, rows)
+                                          : count_good(type, at, stride, count, rows);
+        return position[axis] < count ? at + position[axis] * stride * TYPE_BYTES(type) : NULL;
+    }
+    for (position[axis] = 0; position[axis] < count; position[axis]++) {
+        const u8 *found = find_bad_index(indices, axis + 1, at + position[axis] * stride * TYPE_BYTES(type),
+                                         rows, position);
+        if (found) return found;
     }
     return NULL;
 }
