@@ -55,4 +55,6 @@ FN i64 row_named(int type, u64 code, i64 rows) {
 }
 
 /* The code that is taken from one of those two. */
-FN u64 missing_code(int type, i64 row) { return encode_f32(type, bits_f32(row == NO_ROW ? 0 : F32_NAN)); }
+FN u64 missing_code(int type, i64 row) {
+    return row == NO_ROW || TYPE_IS_INTEGER(type) ? 0 : encode_f32(type, bits_f32(F32_NAN));
+}
