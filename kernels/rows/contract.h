@@ -5,7 +5,7 @@
  * pairs. All of that follows from the row's length, the expression and the types, so a sum's order does too.
  * Which thread plays which lanes, and how they meet, changes no bit. */
 #pragma once
-#include "shared/contract.h"
+#include "shared/geometry.h"
 
 /* clang-format off */
 #define ROWS_CONTRACT(X)                                                                                     \
