@@ -231,7 +231,7 @@ def in_f64(function):
 MATHEMATICS = {
     **{name: (getattr(np, name), 1, 0) for name in ("fabs", "floor", "ceil", "trunc", "rint")},
     **{name: (getattr(np, name), 1, 3) for name in ("sqrt", "exp", "exp2", "expm1", "log", "log2")},
-    **{name: (getattr(np, name), 2, 0) for name in ("fmin", "fmax", "copysign")},
+    **{name: (getattr(np, name), 2, 0) for name in ("fmod", "fmin", "fmax", "copysign")},
     "log1p": (np.log1p, 1, 2),
     "sin": (np.sin, 1, 4),
     "cos": (np.cos, 1, 4),

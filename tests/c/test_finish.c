@@ -48,6 +48,8 @@ static const struct {
     {"silu", TW_OP_SILU, op_silu_f64, 4, 0},
     {"gelu", TW_OP_GELU, op_gelu_f64, 8, 1},
     {"gelu_tanh", TW_OP_GELU_TANH, op_gelu_tanh_f64, 4, 2.5},
+    {"sin", TW_OP_SIN, sin, 2, 0},
+    {"cos", TW_OP_COS, cos, 2, 0},
 };
 
 static bool is_close(f32 got, f64 want, double places) {
@@ -56,6 +58,8 @@ static bool is_close(f32 got, f64 want, double places) {
     if (got == 0 && fabs(want) < 1e-36) return want != 0 || !signbit(got) == !signbit(want);
     return fabs(got - want) <= places * ldexp(1, (int)tw_max(ilogb(want), -126) - 23);
 }
+
+static bool is_same(f32 x, f32 y) { return f32_bits(x) == f32_bits(y) || (isnan(x) && isnan(y)); }
 
 static void functions_are_within_a_few_places(void **state) {
     enum { COUNT = 100003 };
@@ -77,6 +81,36 @@ static void functions_are_within_a_few_places(void **state) {
                              functions[f].exact(x[i]));
             }
         }
+}
+
+static f32 any_operand(void) {
+    static const f32 ends[] = {0,       1,        2,  3, 0.5f, 0.1f, 0x1p21f, 0x1p24f, FLT_TRUE_MIN,
+                               FLT_MAX, INFINITY, NAN};
+    const f32 choices[] = {
+        ends[random_below(TW_COUNT(ends))], (f32)random_below(200), (f32)random_below(1000000) * 3e-6f,
+        ldexpf((f32)random_below(1 << 24), -(int)random_below(32)), bits_f32((u32)random_bits())};
+    const f32 x = choices[random_below(TW_COUNT(choices))];
+    return isnan(x) ? NAN : random_below(2) ? x : -x;
+}
+
+static void powers_are_close_and_floor_division_is_exact(void **state) {
+    enum { COUNT = 200003 };
+    static f32 x[COUNT], y[COUNT], z[3][COUNT];
+    static const tw_op ops[] = {TW_OP_POW, TW_OP_FLOOR_DIVIDE, TW_OP_REMAINDER};
+    (void)state;
+    for (int i = 0; i < COUNT; i++) x[i] = any_operand(), y[i] = any_operand();
+    for (int isa = 0; isa < isa_count; isa++) {
+        for (int f = 0; f < 3; f++)
+            isas[isa]->elementwise->operate(
+                ops[f], TW_F32,
+                &(tw_operands){{(char *)z[f], 0}, {{(char *)x, 0}, {(char *)y, 0}}, 1, COUNT});
+        for (int i = 0; i < COUNT; i++)
+            if (!is_close(z[0][i], pow(x[i], y[i]), 1.5) ||
+                !is_same(z[1][i], op_floor_divide_f32(x[i], y[i])) ||
+                !is_same(z[2][i], op_remainder_f32(x[i], y[i])))
+                fail_msg("%s: of %a and %a, pow is %a, // is %a and %% is %a", isas[isa]->name, x[i], y[i],
+                         z[0][i], z[1][i], z[2][i]);
+    }
 }
 
 static void min_and_max_keep_a_nan(void **state) {
@@ -267,14 +301,14 @@ static void the_longest_expressions_fit(void **state) {
     f64 out[20], out2[20];
     tw_text text = {0};
     (void)state;
-    for (int i = 0; i < 64; i++) tw_print(&text, "%s(acc + 1)", i ? "+" : "-");
+    for (int i = 0; i < 85; i++) tw_print(&text, "%s(acc + %d)", i ? "+" : "-", i);
     parse(&problem, TW_OUT, text.data);
     parse(&problem, TW_OUT2, text.data);
     assert_int_equal(problem.node_count, TW_MAX_NODES);
     for (int i = 0; i < 20; i++) out[i] = i;
     const tw_binding bindings[] = {[TW_OUT] = {{out, 0}}, [TW_OUT2] = {{out2, 0}}};
     tw_cpu_finish(&problem, bindings, (tw_area){.rows = 1, .cols = 20}, out, 20);
-    for (int i = 0; i < 20; i++) assert_true(out[i] == 62 * (i + 1) && out2[i] == out[i]);
+    for (int i = 0; i < 20; i++) assert_true(out[i] == 83 * i + 84 * 85 / 2 && out2[i] == out[i]);
     free(text.data);
 }
 
@@ -282,8 +316,11 @@ int main(void) {
     for (int level = 0; tw_isa_at(level); level++)
         if (tw_isa_at(level)->elementwise) isas[isa_count++] = tw_isa_at(level);
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(functions_are_within_a_few_places),   cmocka_unit_test(min_and_max_keep_a_nan),
-        cmocka_unit_test(every_pair_converts_as_a_store_does), cmocka_unit_test(blocks_match_the_expression),
+        cmocka_unit_test(functions_are_within_a_few_places),
+        cmocka_unit_test(min_and_max_keep_a_nan),
+        cmocka_unit_test(every_pair_converts_as_a_store_does),
+        cmocka_unit_test(blocks_match_the_expression),
+        cmocka_unit_test(powers_are_close_and_floor_division_is_exact),
         cmocka_unit_test(the_longest_expressions_fit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

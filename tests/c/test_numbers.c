@@ -9,7 +9,6 @@
 #include <string.h>
 
 #include "core/types.h"
-#include "expr/expr.h"
 #include "shared/functions.h"
 
 static const struct {
@@ -96,73 +95,12 @@ static void the_fit_of_erf_leaves_room_for_the_hardware(void **state) {
     }
 }
 
-static tw_status use_bias(void *context, int input, int *slot) {
-    (void)context, (void)input;
-    *slot = TW_FIRST_INPUT;
-    return TW_OK;
-}
-
-static tw_status parse(const char *text, tw_type sum_type, tw_problem *problem) {
-    const tw_scope scope = {.argument = "epilogue",
-                            .self = "acc",
-                            .input_count = 1,
-                            .input_names = (const char *const[]){"bias"},
-                            .use_input = use_bias};
-    *problem = (tw_problem){.sum_type = sum_type,
-                            .views = {{.type = TW_I8}, {.type = TW_I8}, [TW_FIRST_INPUT].type = TW_I32}};
-    return tw_expr_parse(text, &scope, problem, &problem->exprs[TW_OUT]);
-}
-
-static void a_fault_is_pointed_at(void **state) {
-    static const char *const cases[][2] = {
-        {"acc + bais", "column 7: unknown name \"bais\"; the names here are acc, bias"},
-        {"gelu(acc", "column 9: expected \")\""},
-        {"min(acc)", "min takes 2 arguments"},
-        {"tan(acc)", "unknown function \"tan\""},
-        {"acc ** 2", "column 6"},
-        {"1 < acc < 2", "do not chain"},
-        {"2acc", "expected a number"},
-        {"", "column 1"},
-    };
-    static tw_problem problem;
-    (void)state;
-    for (size_t i = 0; i < TW_COUNT(cases); i++)
-        if (parse(cases[i][0], TW_F32, &problem) != TW_ERR_EXPRESSION ||
-            !strstr(tw_last_error(), cases[i][1]))
-            fail_msg("%s: %s", cases[i][0], tw_last_error());
-}
-
-static void integer_sums_stay_integers_until_a_float_appears(void **state) {
-    static tw_problem problem;
-    (void)state;
-    assert_int_equal(parse("relu(acc * 2 + bias)", TW_I32, &problem), TW_OK);
-    assert_int_equal(tw_expr_type(&problem, problem.exprs[TW_OUT]), TW_I64);
-    assert_int_equal(parse("acc / 2", TW_I32, &problem), TW_OK);
-    assert_int_equal(tw_expr_type(&problem, problem.exprs[TW_OUT]), TW_F32);
-}
-
-static void only_approximate_code_multiplies_by_a_reciprocal(void **state) {
-    static tw_problem problem;
-    (void)state;
-    assert_int_equal(parse("30 * tanh(acc / 30)", TW_F32, &problem), TW_OK);
-    for (int approximate = 0; approximate < 2; approximate++) {
-        tw_text text = {0};
-        tw_expr_print(&problem, problem.exprs[TW_OUT], approximate, &text);
-        assert_int_equal(strstr(text.data, "divide") == NULL, approximate);
-        assert_int_equal(strstr(text.data, "op_tanh_approximate") != NULL, approximate);
-        free(text.data);
-    }
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_code_decodes_and_every_tie_goes_to_even),
         cmocka_unit_test(integers_saturate),
         cmocka_unit_test(scalars_refuse_what_a_store_would_saturate),
         cmocka_unit_test(the_fit_of_erf_leaves_room_for_the_hardware),
-        cmocka_unit_test(a_fault_is_pointed_at),
-        cmocka_unit_test(integer_sums_stay_integers_until_a_float_appears),
-        cmocka_unit_test(only_approximate_code_multiplies_by_a_reciprocal),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

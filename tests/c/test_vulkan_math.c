@@ -24,7 +24,8 @@ typedef uint64_t u64;
 /* <math.h> would clash with the header under test. */
 wide fabsl(wide), floorl(wide), ceill(wide), truncl(wide), rintl(wide), sqrtl(wide), expl(wide), exp2l(wide),
     expm1l(wide), logl(wide), log2l(wide), log1pl(wide), sinl(wide), cosl(wide), tanhl(wide), erfl(wide),
-    erfcl(wide), powl(wide, wide), fminl(wide, wide), fmaxl(wide, wide), copysignl(wide, wide);
+    erfcl(wide), powl(wide, wide), fminl(wide, wide), fmaxl(wide, wide), copysignl(wide, wide),
+    fmodl(wide, wide);
 f32 fmaf(f32, f32, f32);
 f64 fma(f64, f64, f64), sqrt(f64);
 
@@ -148,17 +149,29 @@ static wide divide(wide a, wide b) { return a / b; }
     { #name, __VA_ARGS__, NULL, NULL, NULL, name##f, name, name##l }
 
 static const function functions[] = {
-    UNARY(fabs, 0, -4, 4),      UNARY(floor, 0, -4, 4),
-    UNARY(ceil, 0, -4, 4),      UNARY(trunc, 0, -4, 4),
-    UNARY(rint, 0, -4, 4),      UNARY(sqrt, 0.5, 0, 16),
-    UNARY(exp, 1.5, -110, 90),  UNARY(exp2, 1.5, -155, 130),
-    UNARY(expm1, 2.5, -2, 2),   UNARY(log, 1.5, 0, 3),
-    UNARY(log2, 2.5, 0, 3),     UNARY(log1p, 1.5, -1, 2),
-    UNARY(sin, 3, -10, 10),     UNARY(cos, 3, -10, 10),
-    UNARY(tanh, 5, -2, 2),      UNARY(erf, 4, -4.5, 4.5),
-    UNARY(erfc, 8, -2, 11),     BINARY(pow, 1.5, 0.5, 2),
-    BINARY(fmin, 0, -4, 4),     BINARY(fmax, 0, -4, 4),
-    BINARY(copysign, 0, -4, 4), {"divide", 0.5, 1, 2, NULL, NULL, NULL, tw_divide_f32, tw_divide_f64, divide},
+    UNARY(fabs, 0, -4, 4),
+    UNARY(floor, 0, -4, 4),
+    UNARY(ceil, 0, -4, 4),
+    UNARY(trunc, 0, -4, 4),
+    UNARY(rint, 0, -4, 4),
+    UNARY(sqrt, 0.5, 0, 16),
+    UNARY(exp, 1.5, -110, 90),
+    UNARY(exp2, 1.5, -155, 130),
+    UNARY(expm1, 2.5, -2, 2),
+    UNARY(log, 1.5, 0, 3),
+    UNARY(log2, 2.5, 0, 3),
+    UNARY(log1p, 1.5, -1, 2),
+    UNARY(sin, 3, -10, 10),
+    UNARY(cos, 3, -10, 10),
+    UNARY(tanh, 5, -2, 2),
+    UNARY(erf, 4, -4.5, 4.5),
+    UNARY(erfc, 8, -2, 11),
+    BINARY(pow, 1.5, 0.5, 2),
+    BINARY(fmin, 0, -4, 4),
+    BINARY(fmax, 0, -4, 4),
+    BINARY(fmod, 0, -9, 9),
+    BINARY(copysign, 0, -4, 4),
+    {"divide", 0.5, 1, 2, NULL, NULL, NULL, tw_divide_f32, tw_divide_f64, divide},
 };
 
 static int effort;

@@ -254,7 +254,7 @@ def test_functions(device, kind, error):
 def test_an_epilogue_so_long_that_it_is_called(device, rng):
     a, b = operands(rng, 136, 152, 72, "bf16")
     c = place(small_integers(rng, (136, 152), "f32"))
-    epilogue = "acc" + " + round(exp(0 * c)) * c" * 20 + " + row - col"
+    epilogue = "acc" + "".join(f" + round(exp({i} * c / 1000)) * c" for i in range(20)) + " + row - col"
     rows, cols = np.indices(c.shape)
     want = exact_product(a, b) + 20 * wide(c) + rows - cols
     Case(

@@ -73,6 +73,9 @@ def test_a_long_filter_of_bytes(device, operation):
         ("acc * 0.5 + (x - y)", {"x": 2**62 + 1, "y": 2**62}, "f32", 801),
         ("where(acc * 0.5 > 1, x * x, 0) + (x > 0)", {"x": 2**40}, "f32", 2**80),
         ("-acc", {}, "u64", 0),
+        ("x", {"x": np.uint64([2**63] * 3)}, "i32", 2**31 - 1),
+        ("(acc * x * x + 7) % 1000", {"x": 2**40}, "f32", 7),
+        ("acc * 0.5 + x // 3", {"x": -(2**63)}, "u8", 0),
     ],
 )
 def test_an_epilogue_is_wider_than_the_sums(device, epilogue, inputs, kind, want):

@@ -26,13 +26,14 @@ def test_32_tensors_as_inputs(device, rng):
 
 
 def longest(name):
-    """4096 characters, 256 values and operations and 100 levels, which come to 99 * name - 27."""
-    return (name + f" + {name}" * 72 + f" + ({name} - 1)" * 27 + f" + -{name}").ljust(4096)
+    """4096 characters, 256 values and operations and 99 levels, which come to 97 * name - 3081."""
+    differences = "".join(f" + ({name} - {i + 1})" for i in range(78))
+    return (f"-{name}" + f" + {name}" * 20 + differences).ljust(4096)
 
 
 def test_two_of_the_longest_expressions(device, rng):
     a, b = operands(rng, 24, 40, 8, "f32")
-    want = 99 * (wide(a) @ wide(b)) - 27
+    want = 97 * (wide(a) @ wide(b)) - 3081
     out, out2 = (poisoned((24, 40), "f32") for _ in range(2))
     options = {"epilogue": longest("acc"), "epilogue2": longest("acc"), "want": want, "want2": want}
     Case(tw.matmul, a, b, out=out, out2=out2, **options).check(device)
@@ -51,7 +52,7 @@ def test_the_deepest_nest_of_calls(device, rng):
         ({"epilogue": "acc".ljust(4097)}, "4096 characters"),
         ({"epilogue": "acc" + " + 1" * 101}, "100 levels"),
         ({"epilogue": "(" * 101 + "acc" + ")" * 101}, "100 levels"),
-        ({"epilogue": "acc" + " + acc * acc" * 64}, "256 values"),
+        ({"epilogue": "-acc" + "".join(f" + acc * {i}" for i in range(85))}, "256 values"),
         ({"epilogue": longest("acc"), "prologue_a": longest("a"), "prologue_b": "-b"}, "512 in all"),
         ({"inputs": {"x" * 20001: 1}}, "20000 bytes"),
     ],
