@@ -10,6 +10,13 @@ static const tw_cpu_routine *const ROUTINES[] = {&tw_int8_routine,    &tw_exact_
                                                  &tw_spread_routine,  &tw_packed_routine};
 /* A strided data gradient that these leave comes again, as a problem for each phase. */
 static const tw_cpu_routine *const ROUTINES_FOR_GAPS[] = {&tw_depthwise_routine, &tw_spread_routine};
+/* Each other kind of problem has one routine. */
+static const tw_cpu_routine *const ROUTINE_OF_KIND[TW_SELECTION + 1] = {
+    [TW_EVALUATION] = NULL,
+    [TW_TAKING] = &tw_gather_routine,
+    [TW_PUTTING] = &tw_gather_routine,
+    [TW_SELECTION] = &tw_top_k_routine,
+};
 
 enum { MOST_CANDIDATES = 24, SERIAL_PRODUCTS = 1 << 16 };
 
@@ -43,6 +50,17 @@ int tw_cpu_count_keys(const tw_cpu_blueprint *blueprint) {
     return count;
 }
 
+bool tw_claim_all(tw_cpu_step *step) {
+    (void)step;
+    return true;
+}
+
+bool tw_decide_nothing(tw_cpu_search *search) {
+    TW_REQUIRE(search, !tw_cpu_count_keys(&search->forced), "this operation has no keys on the CPU");
+    search->layout = (tw_cpu_layout){.blueprint = search->made};
+    return true;
+}
+
 static tw_shortlist find_best(tw_cpu_search *search, tw_cpu_layout *best, int most) {
     tw_shortlist shortlist = {best, sizeof *best, .most = most};
     do {
@@ -65,6 +83,8 @@ tw_status tw_cpu_choose(const tw_cpu_step *step, const char *keys, int threads, 
 }
 
 static const tw_cpu_routine *claimant_of(tw_cpu_step *step) {
+    const tw_cpu_routine *own = ROUTINE_OF_KIND[step->problem.kind];
+    if (own) return own->claim(step) ? own : NULL;
     const bool has_gaps = tw_has_gaps(&step->problem);
     const tw_cpu_routine *const *table = has_gaps ? ROUTINES_FOR_GAPS : ROUTINES;
     for (size_t row = 0; row < (has_gaps ? TW_COUNT(ROUTINES_FOR_GAPS) : TW_COUNT(ROUTINES)); row++)

@@ -110,7 +110,8 @@ static void a_width_is_the_largest_that_never_misaligns(void **state) {
         const tw_type type = TYPES[pick(0, 3)];
         const int64_t m = pick(1, 3) << pick(0, 4), n = pick(1, 3) << pick(0, 4),
                       k = pick(1, 3) << pick(0, 4);
-        problem = (tw_problem){2,
+        problem = (tw_problem){TW_PRODUCT,
+                               2,
                                m,
                                n,
                                k,
