@@ -133,6 +133,13 @@ def test_assigning_converts_and_broadcasts(device):
     assert x.tolist() == [[7, 1.5, 7, 7], [7, 2, 8, 9], [7, 3, 8, 9]]
 
 
+def test_assigning_within_a_device_keeps_bits_and_allows_an_overlap(device):
+    codes = np.uint64([0x7FF0_0000_0000_0001, 2**63, 1, 2**64 - 1])
+    x = tw.to_device(codes.view(np.float64), device)
+    x[1:] = x[:-1]
+    assert_same(x.numpy().view(np.uint64), codes[[0, 0, 1, 2]])
+
+
 # ---- Operations ----
 
 
@@ -226,7 +233,7 @@ REFUSALS = [
     (lambda: tw.matmul(X.T, X, bias=B[0]), ValueError, "bias is on the host"),
     (lambda: tw.matmul(X.T, X, out=np.zeros((4, 4))), ValueError, "out is on the host"),
     (lambda: tw.matmul(X.T, X, device="cpu"), ValueError, "device is cpu but the arrays are on sim:sm_80"),
-    (lambda: tw.matmul(X, X.T, out=X[:, :3]), tw.OverlapError, "out shares elements with a"),
+    (lambda: X.as_strided((2,), (0,)).__setitem__(..., 1), tw.OverlapError, "itself"),
     (lambda: tw.pack_weights(X), ValueError, "not on the host"),
     (lambda: tw.to_device(A, "tpu"), tw.NoDeviceError, "tpu"),
     (lambda: tw.to_device(A, "offline:sm_90"), tw.UnsupportedError, "offline"),

@@ -89,8 +89,13 @@ def work():
     assert (tw.dequantize(weights, device=device) == 1).all()
     assert (tw.matmul(x, weights.T, device=device) == 256).all()
     assert np.allclose(tw.matmul(x, tw.quantize(x, "q4g128").T, precision="fast", device=device), 256, 0.01)
+    deep = "abs(" * 90 + "sum(x0)" + ")" * 90
+    assert tw.evaluate(deep, inputs, expression2="+".join(inputs), device=device)[0] == 64
+    ids = tw.top_k(x, 64, device=device)[1]
+    assert (tw.put(0 * x, ids[0], tw.take(weights, ids[0], device=device), device=device) == 1).all()
+    tw.tune(tw.evaluate, "x / sum(x)", {"x": x}, device=device, seconds=0.01)
     tw.tune(tw.matmul, ones, ones, device=device, seconds=0.01)
-    assert works() and "tuning results: 1" in tw.describe_cache()
+    assert works() and "tuning results: 2" in tw.describe_cache()
     tw.clear_cache()
     try:
         tw.matmul(ones, ones, epilogue="abs(" * 1000, device=device)

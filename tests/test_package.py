@@ -61,7 +61,7 @@ def test_a_signature_the_stub_and_the_code_agree(product):
             tw.explain(product, *wrong)
 
 
-def test_only_a_product_can_be_explained():
+def test_only_an_operation_can_be_explained():
     for other in (print, lambda a, b: a, None):
         with pytest.raises(TypeError, match="it must be one such as tw.matmul"):
             tw.explain(other, A, B)
@@ -164,6 +164,11 @@ CALLS = {
     "DeviceArray": lambda: tw._core.download(tw.matmul(*RESIDENT), "y"),
     "download": lambda: tw._core.download(A.T, "a"),
     "explain": lambda: tw.explain(tw.matmul, tw.Spec((2, 3), "f32"), B).blueprint,
+    "evaluate": lambda: tw.evaluate("x - s", {"s": np.float32(2), "x": A}, expression2="sum(x)"),
+    "scalars": lambda: tw.evaluate("s + 1", {"s": 2}),
+    "take": lambda: tw.take(QUANTIZED, [1, 0]),
+    "put": lambda: tw.put(B.copy(), [1], B[0]),
+    "top_k": lambda: tw.top_k(Foreign(A), 2),
     "kernel": lambda: IDLE(A, 1.5, out=np.zeros(1), blocks=0, device="sim:sm_80"),
 }
 IDLE = tw.kernel(

@@ -185,21 +185,19 @@ class DeviceArray(Resident):
     def __reduce__(self) -> tuple[Any, ...]:
         return to_device, (self.numpy(), str(self.device))
 
-    def __setitem__(self, index: Any, values: Array | float) -> None:
-        """Converts and broadcasts as NumPy does. The bytes in a view's gaps are read and written back."""
-        view = self[index]
-        elements, size = _strides.span(view.shape, view.strides), self.dtype.itemsize
-        whole = view._view(self.dtype, (len(elements),), (1,), elements.start)
-        is_dense = _strides.is_dense(view.shape, view.strides)
-        data = np.empty(whole.shape, self.dtype) if is_dense else whole.numpy()
-        strides = [stride * size for stride in view.strides]
-        target = np.ndarray(view.shape, self.dtype, data.view(np.uint8), -elements.start * size, strides)
-        target[...] = values if isinstance(values, int | float) else _on_host(values, "the value")
-        whole._fill(data)
+    # ---- Assignment, which is queued ----
 
-    def _fill(self, values: np.ndarray) -> None:
-        """`values` has this array's layout, which is dense."""
-        _core.upload(self._fields[0], self.offset, values.ravel(order="K").view(np.uint8))
+    def __setitem__(self, index: Any, values: Array | float) -> None:
+        """Converts and broadcasts as NumPy does. Values of this type and device do not cross to the host."""
+        view = self[index]
+        if not (
+            isinstance(values, DeviceArray) and (values.dtype, values.device) == (self.dtype, self.device)
+        ):
+            converted = np.empty(view.shape, self.dtype)
+            converted[...] = values if isinstance(values, int | float) else _on_host(values, "the value")
+            values = to_device(converted, self.device)
+        bits = f"u{8 * self.dtype.itemsize}"  # which any device can copy, with or without f64
+        _core.evaluate("value", {"value": values.view(bits)}, out=view.view(bits))
 
 
 @overload
@@ -215,13 +213,11 @@ def to_device(array: Any, device: object, /) -> Any:
         return dataclasses.replace(array, data=to_device(array.data, device))
     values = _without_gaps(_on_host(array, "array"))
     copy = DeviceArray(values.shape, values.dtype, device).as_strided(values.shape, _strides_of(values))
-    copy._fill(values)
+    _core.upload(copy._fields[0], 0, values.ravel(order="K").view(np.uint8))
     return copy
 
 
 class _Framework(NumPy):
-    """It makes no copy of an operand that `out` overlaps, since that would have to cross to the host."""
-
     def empty(self, like: Any, shape: Shape, dtype: str, channels_last: bool) -> Any:
         if channels_last:
             array = DeviceArray(channels_to_end(shape), dtype, like.device)
@@ -230,6 +226,11 @@ class _Framework(NumPy):
 
     def from_host(self, like: Any, values: np.ndarray) -> Any:
         return to_device(values, like.device)
+
+    def copy(self, array: Any) -> Any:
+        copy = DeviceArray(array.shape, array.dtype, array.device)
+        copy[...] = array
+        return copy
 
 
 BY_TYPE[DeviceArray] = _Framework()

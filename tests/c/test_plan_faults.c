@@ -93,6 +93,27 @@ static tw_status make_weights_and_multiply(const tw_args *args) {
     return tw_matmul(&product);
 }
 
+/* Each function of rows has its turn, and only the last writes the result. */
+static tw_status work_on_rows(const tw_args *args) {
+    static float sums[48][64], best[48], table[2][64];
+    static int32_t ids[48];
+    const tw_tensor *x = F32(sums, SHAPE(48, 64)), *picks = &(tw_tensor){ids, TW_I32, SHAPE(48, 1)};
+    tw_type type;
+    int rank;
+    int64_t shape[TW_MAX_RANK];
+#define WITH(...)                                                                                            \
+    &(tw_rows_args) { .device = args->device, .host_memory = true, __VA_ARGS__ }
+    const tw_rows_args *add =
+        WITH(.expression = "a + sum(a)", .inputs = &(tw_input){"a", args->a}, 1, .out = x);
+    TW_TRY(tw_rows_result(TW_EVALUATE, add, 0, &type, &rank, shape));
+    TW_TRY(tw_evaluate(add));
+    TW_TRY(tw_top_k(WITH(.x = x, .k = 1, .out = F32(best, SHAPE(48, 1)), .out2 = picks)));
+    TW_TRY(
+        tw_put(WITH(.table = F32(table, SHAPE(2, 64)), .indices = picks, .x = F32(sums, SHAPE(48, 1, 64)))));
+    return tw_take(
+        WITH(.table = F32(table, SHAPE(2, 64)), .indices = picks, .out = F32(result, SHAPE(48, 1, 64))));
+}
+
 static tw_status explain(const tw_args *args) {
     tw_plan *plan;
     tw_status status = tw_plan_create(args, &plan);
@@ -140,6 +161,7 @@ static void sweep_device(tw_device *device) {
                              .host_memory = true};
     sweep(&(scene){multiply, product, 65});
     if (device != &plain_device) sweep(&(scene){make_weights_and_multiply, product, 65});
+    if (device != &plain_device) sweep(&(scene){work_on_rows, product, 65});
     tw_args two_outputs = product;
     two_outputs.out2 = F32(result + COUNT / 2, SHAPE(48, 40), .strides = LIST(44, 1));
     sweep(&(scene){multiply, two_outputs, 65});

@@ -41,6 +41,22 @@ def test_scratch_under_capture_belongs_to_the_graph(device, torch):
     assert not any(tensor.any() for tensor in bystanders)
 
 
+def test_the_functions_of_rows_under_capture(device, torch):
+    """The row is long enough to need scratch, and the indices change between replays."""
+    x, table = (
+        torch.zeros(2, 3_000_000, device=device),
+        torch.arange(8.0, device=device)[:, None].repeat(1, 4),
+    )
+    copy, graph = torch.zeros_like(table), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        ids = tw.top_k(tw.evaluate("x - mean(x)", {"x": x}), 1)[1][:, 0]
+        tw.put(copy, ids, tw.take(table, ids))
+    for peak in 3, 5:
+        x[:, peak] = peak
+        graph.replay()
+    assert copy[:, 0].tolist() == [0, 0, 0, 3, 0, 5, 0, 0]
+
+
 def test_a_graph_outlives_its_plans(device, torch):
     """One product splits k through scratch, and the other has tensor maps on Hopper."""
     a, b = torch.ones(256, 4096, device=device).half(), torch.ones(4096, 256, device=device).half()
