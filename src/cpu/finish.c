@@ -1,13 +1,10 @@
-/* Evaluates expressions on a block, one operation at a time over a patch that stays in the first cache.
- *
- * Each node's values on the patch are a plane: memory that already holds them, or the node's own share of an
- * arena. A node that is the same on every line (a constant, a bias) has pitch 0, and is computed once. */
+/* Evaluates a product's expressions on a block, a patch at a time. Each node has its own share of an arena.
+ */
 #include "cpu/finish.h"
 
 #include "core/types.h"
 #include "cpu/isa/isa.h"
-#include "cpu/planes.h"
-#include "shared/numbers.h"
+#include "cpu/nodes.h"
 
 enum { GRANULE = 64, ARENA = (TW_MAX_NODES + 2) * GRANULE, LARGEST_SHARE = 4096 };
 
@@ -27,8 +24,9 @@ typedef struct evaluation {
     tw_plane self;
     target targets[2];
     int target_count;
-    int64_t line, at, lines, length; /* the patch, within the block */
-    tw_rows values[TW_MAX_EXPR_NODES];
+    int64_t line, at; /* where the patch starts in the block */
+    tw_patch patch;
+    tw_plane values[TW_MAX_NODES];
     _Alignas(GRANULE) char arena[ARENA];
 } evaluation;
 
@@ -58,82 +56,39 @@ static tw_plane dense(tw_rows rows, tw_type type) {
     return (tw_plane){rows.data, rows.pitch, TYPE_BYTES(type), type};
 }
 
-/* The three functions below put a node's values in `room`, or find them elsewhere. One with pitch 0 is still
- * in its room from the first lines of the block. */
-
-static tw_rows fetch(const evaluation *e, tw_plane from, tw_type type, tw_rows room, bool may_borrow) {
-    if (may_borrow && from.type == type && from.step == TYPE_BYTES(type))
-        return (tw_rows){from.data, from.pitch};
-    if (from.pitch == 0) room.pitch = 0;
-    if (room.pitch != 0 || e->line == 0)
-        tw_copy_plane(dense(room, type), from, room.pitch ? e->lines : 1, e->length);
-    return room;
-}
-
-static tw_rows count(const evaluation *e, bool counts_rows, tw_rows room) {
-    const int64_t first = counts_rows ? e->block.row : e->block.col;
-    const bool is_along = counts_rows == e->block.transposed;
-    if (is_along) room.pitch = 0;
-    for (int64_t i = 0; i < (is_along ? e->line == 0 : e->lines); i++) {
-        int64_t *indices = (int64_t *)(room.data + i * room.pitch);
-        for (int64_t j = 0; j < e->length; j++) indices[j] = first + (is_along ? e->at + j : e->line + i);
+static tw_plane leaf_values(const evaluation *e, const tw_node *node, char *room, bool may_borrow) {
+    if (node->op == TW_OP_CONSTANT) return (tw_plane){(char *)&node->value, 0, 0, node->type};
+    if (node->op == TW_OP_ROW || node->op == TW_OP_COL) {
+        const bool is_along = (node->op == TW_OP_ROW) == e->block.transposed;
+        const int64_t first = node->op == TW_OP_ROW ? e->block.row : e->block.col;
+        return tw_count(&e->patch, first + (is_along ? e->at : e->line), !is_along, is_along, room);
     }
-    return room;
-}
-
-/* `is_final` says that the room is the output, all of whose lines must be written. */
-static tw_rows compute(const evaluation *e, const tw_node *node, int first, tw_rows room, bool is_final) {
-    const int arity = tw_op_arity(node->op);
-    tw_operands operands = {.cols = e->length};
-    bool varies = is_final;
-    for (int i = 0; i < arity; i++) {
-        operands.from[i] = e->values[node->arguments[i] - first];
-        varies |= operands.from[i].pitch != 0;
-    }
-    operands.to = (tw_rows){room.data, varies ? room.pitch : 0};
-    operands.rows = varies ? e->lines : e->line == 0;
-    tw_best_isa()->elementwise->operate(node->op, e->problem->nodes[node->arguments[arity - 1]].type,
-                                        &operands);
-    return operands.to;
-}
-
-/* Where the values of a leaf or a conversion come from. */
-static tw_plane source_of(const evaluation *e, const tw_node *node, int first) {
-    tw_plane plane;
-    switch (node->op) {
-    case TW_OP_CONSTANT: return (tw_plane){(char *)&node->value, 0, 0, node->type};
-    case TW_OP_SELF:
-        plane = on_patch(e, e->self);
-        if (node->value != e->problem->sum_type) plane.type = (tw_type)node->value;
-        return plane;
-    case TW_OP_INPUT: return on_patch(e, plane_of_slot(e, (int)node->value));
-    default: return dense(e->values[node->arguments[0] - first], e->problem->nodes[node->arguments[0]].type);
-    }
+    tw_plane from = on_patch(e, node->op == TW_OP_SELF ? e->self : plane_of_slot(e, (int)node->value));
+    if (node->op == TW_OP_SELF && node->value != e->problem->sum_type) from.type = (tw_type)node->value;
+    return may_borrow ? tw_borrow(&e->patch, &from, node->type, room)
+                      : tw_fetch(&e->patch, &from, node->type, room);
 }
 
 /* Evaluates one target on the patch, taking `share` bytes of the arena for each node. A lone target's last
- * operation writes straight to it. Of two, neither may be written or borrowed, since the other
- * may read it. */
-static tw_plane evaluate(evaluation *e, const target *t, char **arena, int64_t share, int64_t pitch) {
-    const tw_node self = {.op = TW_OP_SELF, .type = e->problem->sum_type, .value = e->problem->sum_type};
-    const tw_plane to = on_patch(e, t->plane);
-    const int last = t->expr.count ? t->expr.count - 1 : 0;
-    const tw_node *node = &self;
-    for (int i = 0; i <= last; i++, *arena += share) {
-        if (t->expr.count) node = &e->problem->nodes[t->expr.first + i];
-        const tw_rows room = {*arena, pitch};
-        const bool is_final =
-            i == last && e->target_count == 1 && to.type == node->type && to.step == TYPE_BYTES(to.type);
-        if (node->op == TW_OP_ROW || node->op == TW_OP_COL)
-            e->values[i] = count(e, node->op == TW_OP_ROW, room);
-        else if (node->op < TW_OP_NEGATE)
-            e->values[i] = fetch(e, source_of(e, node, t->expr.first), node->type, room,
-                                 i < last || e->target_count == 1);
-        else
-            e->values[i] =
-                compute(e, node, t->expr.first, is_final ? (tw_rows){to.data, to.pitch} : room, is_final);
+ * operation writes straight to it. Of two, neither may be written or borrowed, since the other may read it.
+ * What is the same on every line is still in its room from the first lines of the block. */
+static tw_plane evaluate(evaluation *e, const target *t, char **arena, int64_t share) {
+    const bool is_lone = e->target_count == 1;
+    if (t->expr.count == 0) {
+        const tw_node self = {.op = TW_OP_SELF, .type = e->problem->sum_type, .value = e->problem->sum_type};
+        *arena += share;
+        return leaf_values(e, &self, *arena - share, is_lone);
     }
-    return dense(e->values[last], node->type);
+    const tw_plane to = on_patch(e, t->plane);
+    const int last = t->expr.first + t->expr.count - 1;
+    for (int i = t->expr.first; i <= last; i++, *arena += share) {
+        const tw_node *node = &e->problem->nodes[i];
+        if (e->line > 0 && e->values[i].pitch == 0) continue;
+        e->values[i] = node->op < TW_OP_CONVERT ? leaf_values(e, node, *arena, i < last || is_lone)
+                                                : tw_compute(&e->patch, node, e->values, *arena,
+                                                             i == last && is_lone ? &to : NULL);
+    }
+    return e->values[last];
 }
 
 static void evaluate_patches(evaluation *e, int64_t lines, int64_t length) {
@@ -147,16 +102,17 @@ static void evaluate_patches(evaluation *e, int64_t lines, int64_t length) {
     const int64_t share = tw_min(ARENA / GRANULE / tw_max(nodes, 1) * GRANULE, LARGEST_SHARE);
     const int64_t pitch = tw_min(tw_round_up(length * size, GRANULE), share);
     const int64_t patch_length = pitch / size, patch_lines = share / pitch;
+    e->patch.loops = tw_best_isa()->elementwise, e->patch.pitch = patch_length;
     for (e->at = 0; e->at < length; e->at += patch_length)
         for (e->line = 0; e->line < lines; e->line += patch_lines) {
-            e->length = tw_min(patch_length, length - e->at);
-            e->lines = tw_min(patch_lines, lines - e->line);
+            e->patch.length = tw_min(patch_length, length - e->at);
+            e->patch.lines = tw_min(patch_lines, lines - e->line);
             tw_plane results[2];
             char *free_room = e->arena;
             for (int t = 0; t < e->target_count; t++)
-                results[t] = evaluate(e, &e->targets[t], &free_room, share, pitch);
+                results[t] = evaluate(e, &e->targets[t], &free_room, share);
             for (int t = 0; t < e->target_count; t++)
-                tw_copy_plane(on_patch(e, e->targets[t].plane), results[t], e->lines, e->length);
+                tw_copy_plane(on_patch(e, e->targets[t].plane), results[t], e->patch.lines, e->patch.length);
         }
 }
 

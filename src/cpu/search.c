@@ -12,7 +12,7 @@ static const tw_cpu_routine *const ROUTINES[] = {&tw_int8_routine,    &tw_exact_
 static const tw_cpu_routine *const ROUTINES_FOR_GAPS[] = {&tw_depthwise_routine, &tw_spread_routine};
 /* Each other kind of problem has one routine. */
 static const tw_cpu_routine *const ROUTINE_OF_KIND[TW_SELECTION + 1] = {
-    [TW_EVALUATION] = NULL,
+    [TW_EVALUATION] = &tw_evaluation_routine,
 };
 
 enum { MOST_CANDIDATES = 24, SERIAL_PRODUCTS = 1 << 16 };

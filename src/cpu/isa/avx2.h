@@ -43,6 +43,7 @@ INLINE vector load_quads(const uint8_t *const *lines, int64_t at) {
 
 INLINE vector at_most(vector limit, vector x) { return _mm256_min_ps(limit, x); }
 INLINE vector at_least(vector limit, vector x) { return _mm256_max_ps(limit, x); }
+INLINE i32s are_numbers(vector a, vector b) { return (i32s)_mm256_cmp_ps(a, b, _CMP_ORD_Q); }
 INLINE vector square_root(vector x) { return _mm256_sqrt_ps(x); }
 
 INLINE vector widen(tw_type type, const char *from) {

@@ -6,6 +6,7 @@
 
 INLINE vector at_most(vector limit, vector x) { return pick(limit < x, limit, x); }
 INLINE vector at_least(vector limit, vector x) { return pick(limit > x, limit, x); }
+INLINE i32s are_numbers(vector a, vector b) { return (a <= b) | (a > b); }
 INLINE vector square_root(vector x) { return (vector){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])}; }
 INLINE vector load_quads(const uint8_t *const *lines, int64_t at) { return load(lines[0] + at); }
 

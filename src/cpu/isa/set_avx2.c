@@ -44,6 +44,7 @@ INLINE void sixteen_steps(tw_type type, const char *const *left, int64_t line, c
 #include "cpu/simd/moves.h"
 #include "cpu/simd/operate.h"
 #include "cpu/simd/products.h"
+#include "cpu/simd/reduce.h"
 
 #include "cpu/simd/groups.h"
 #include "cpu/simd/lanes.h"
@@ -74,7 +75,7 @@ INLINE void sixteen_steps(tw_type type, const char *const *left, int64_t line, c
 
 MICROKERNELS(DEFINE_MICROKERNEL)
 static const tw_microkernel table[] = {MICROKERNELS(LIST_MICROKERNEL)};
-static const tw_elementwise elementwise = {copy, transpose, interleave, collect, operate, convert};
+static const tw_elementwise elementwise = {copy, transpose, interleave, collect, operate, convert, reduce};
 
 const tw_isa tw_avx2 = {"avx2",
                         table,

@@ -5,6 +5,7 @@
 #include "cpu/simd/moves.h"
 #include "cpu/simd/operate.h"
 #include "cpu/simd/products.h"
+#include "cpu/simd/reduce.h"
 
 #include "cpu/simd/groups.h"
 #include "cpu/simd/lanes.h"
@@ -32,6 +33,6 @@
 
 MICROKERNELS(DEFINE_MICROKERNEL)
 static const tw_microkernel table[] = {MICROKERNELS(LIST_MICROKERNEL)};
-static const tw_elementwise elementwise = {copy, transpose, interleave, collect, operate, convert};
+static const tw_elementwise elementwise = {copy, transpose, interleave, collect, operate, convert, reduce};
 
 const tw_isa tw_neon = {"neon", table, .microkernel_count = TW_COUNT(table), .elementwise = &elementwise};

@@ -1,5 +1,7 @@
 /* The loops over rectangles of elements that packing and epilogues are made of. */
 #pragma once
+#include <math.h>
+
 #include "expr/node.h"
 
 /* Rows of contiguous bytes, `pitch` bytes apart. */
@@ -30,7 +32,39 @@ static inline bool tw_can_collect(int64_t step, int64_t size) {
 typedef struct tw_operands {
     tw_rows to, from[3];
     int64_t rows, cols;
+    unsigned repeats; /* bit i: a row of from[i] is one element. See tw_can_repeat(). */
 } tw_operands;
+
+static inline bool tw_can_repeat(tw_op op, tw_type type) {
+    return type == TW_F32 && op >= TW_OP_DIVIDE && op <= TW_OP_MAX;
+}
+
+/* What a reduction has made of a row so far. */
+typedef union tw_total {
+    double real;
+    int64_t integer;
+} tw_total;
+
+enum { TW_SUMMED_RUN = 512 };      /* terms that are added in their own type, before they join a total */
+enum { TW_MOST_LANE_BYTES = 256 }; /* of one row's lanes */
+
+/* A patch of columns `first` and on, of rows that have `end`. Its lines are the rows, and then start at a
+ * multiple of TW_SUMMED_RUN, or with `is_down` they are the columns. */
+typedef struct tw_reduction {
+    tw_rows terms, factors; /* a sum of f32 along lines may have the second */
+    int64_t lines, length, first, end;
+    tw_total *totals; /* by row */
+    int64_t *indices; /* the columns of the best */
+    bool is_down;
+    char *lanes; /* carry a sum down from one patch to the next, for a multiple of 16 rows */
+} tw_reduction;
+
+static inline bool tw_op_sums(tw_op op) { return op == TW_OP_SUM || op == TW_OP_MEAN; }
+static inline bool tw_op_seeks_least(tw_op op) { return op == TW_OP_AMIN || op == TW_OP_ARGMIN; }
+/* Whether `x` displaces an earlier best. A NaN beats all but another. */
+static inline bool tw_beats(bool is_least, double x, double best) {
+    return (isnan(best) == 0) & ((is_least ? x >= best : x <= best) == 0);
+}
 
 typedef struct tw_elementwise {
     tw_move *copy;
@@ -42,4 +76,6 @@ typedef struct tw_elementwise {
     void (*operate)(tw_op op, tw_type type, const tw_operands *operands);
     /* From from[0] to `to`, which do not overlap unless they are the same. */
     void (*convert)(tw_type to_type, tw_type from_type, const tw_operands *operands);
+    /* `type` is that of the terms. */
+    void (*reduce)(tw_op op, tw_type type, const tw_reduction *patch);
 } tw_elementwise;

@@ -44,7 +44,7 @@ INLINE vector apply(tw_op op, vector x, vector y, vector z) {
 }
 
 /* A row's last few elements go through the same instructions as the rest, and so get the same bits. */
-INLINE void apply_to_all(tw_op op, tw_operands all) {
+INLINE void apply_to_all(tw_op op, unsigned repeats, tw_operands all) {
     const int arity = tw_op_arity(op);
     const int64_t bytes = all.cols * 4, whole = bytes / VECTOR_BYTES * VECTOR_BYTES;
     const part rest = first_bytes(bytes - whole);
@@ -52,13 +52,25 @@ INLINE void apply_to_all(tw_op op, tw_operands all) {
         char *to = row_of(all.to, i);
         const char *x = row_of(all.from[0], i), *y = arity > 1 ? row_of(all.from[1], i) : x;
         const char *z = arity > 2 ? row_of(all.from[2], i) : x;
+        const vector same = repeats ? broadcast(4, repeats & 1 ? x : y) : (vector){0};
         _Pragma("GCC unroll 2") for (int64_t at = 0; at < whole; at += VECTOR_BYTES)
-            store(to + at, apply(op, load(x + at), load(y + at), load(z + at)));
+            store(to + at, apply(op, repeats & 1 ? same : load(x + at), repeats & 2 ? same : load(y + at),
+                                 arity > 2 ? load(z + at) : same));
         if (whole == bytes) continue;
-        const vector last =
-            apply(op, load_part(x + whole, rest), load_part(y + whole, rest), load_part(z + whole, rest));
+        const vector last = apply(op, repeats & 1 ? same : load_part(x + whole, rest),
+                                  repeats & 2 ? same : load_part(y + whole, rest),
+                                  arity > 2 ? load_part(z + whole, rest) : same);
         store_part(to + whole, rest, last);
     }
+}
+
+INLINE void apply_as_repeated(tw_op op, const tw_operands *operands) {
+    if (tw_can_repeat(op, TW_F32) && operands->repeats == 1)
+        apply_to_all(op, 1, *operands);
+    else if (tw_can_repeat(op, TW_F32) && operands->repeats == 2)
+        apply_to_all(op, 2, *operands);
+    else
+        apply_to_all(op, 0, *operands);
 }
 
 /* clang-format off */
@@ -68,13 +80,13 @@ INLINE void apply_to_all(tw_op op, tw_operands all) {
     X(SIN, sin) X(COS, cos)
 
 static void operate_f32(tw_op op, const tw_operands *operands) {
-#define CASE(OP, ...) case TW_OP_##OP: apply_to_all(TW_OP_##OP, *operands); break;
+#define CASE(OP, ...) case TW_OP_##OP: apply_as_repeated(TW_OP_##OP, operands); break;
     switch (op) {
         FLOAT_FUNCTIONS(CASE)
         CASE(NEGATE, ) CASE(ABS, ) CASE(DIVIDE, ) CASE(ADD, ) CASE(SUBTRACT, ) CASE(MULTIPLY, )
         CASE(UNWRAP, ) CASE(POW, ) CASE(FLOOR_DIVIDE, ) CASE(REMAINDER, )
         CASE(MIN, ) CASE(MAX, ) CASE(LESS, ) CASE(LESS_EQUAL, ) CASE(EQUAL, ) CASE(NOT_EQUAL, )
-    default: apply_to_all(TW_OP_WHERE, *operands);
+    default: apply_to_all(TW_OP_WHERE, 0, *operands);
     }
 #undef CASE
 }

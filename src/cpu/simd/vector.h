@@ -9,6 +9,7 @@
  * - load_quads(lines, at): quad q comes from lines[4 * q] + at.
  * - widen(type, from): loads f16 or bf16 as f32, and bytes as i16.
  * - at_most(limit, x), at_least(limit, x), which give `x` if it is a NaN, and square_root(x): in f32.
+ * - are_numbers(a, b): the lanes in which neither f32 is a NaN.
  * - multiply_add(left, right, a, b, sum): word by word.
  *
  * Types and sizes are constants by the time these are inlined, so their branches cost nothing. */

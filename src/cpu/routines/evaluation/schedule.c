@@ -1,0 +1,184 @@
+/* Orders an evaluation's nodes into passes, and lends each a room for as long as it is needed. */
+#include <string.h>
+
+#include "cpu/routines/evaluation/evaluation.h"
+
+typedef struct scheduler {
+    const tw_problem *problem;
+    tw_schedule *made;
+    bool swap;
+    tw_keeping keeping;
+    int count; /* of instructions */
+    tw_rounds rounds;
+    bool is_used[TW_MAX_NODES], is_costly[TW_MAX_NODES], is_computed[TW_MAX_NODES], is_kept[TW_MAX_NODES];
+} scheduler;
+
+/* ---- What each node is ---- */
+
+static int variation_of(const tw_view *view) {
+    int varies = (view->row[0] ? TW_BY_ROW : 0) | (view->col[0] ? TW_BY_COL : 0);
+    for (int axis = 0; axis < TW_AXES; axis++) varies |= view->row[axis] ? TW_BY_BAND : 0;
+    return varies;
+}
+
+static bool is_contiguous(const scheduler *s, const tw_view *view) {
+    return (s->swap && view->row[0] ? view->row[0] : view->col[0]) == 1;
+}
+
+static void classify(scheduler *s) {
+    const tw_problem *problem = s->problem;
+    uint8_t *varies = s->made->varies;
+    for (int i = 0; i < problem->node_count; i++) {
+        const tw_node *node = &problem->nodes[i];
+        const tw_view *view = node->op == TW_OP_INPUT ? &problem->views[node->value] : NULL;
+        varies[i] = view && !view->is_scalar ? variation_of(view) : 0;
+        s->is_costly[i] =
+            view ? tw_is_in_memory(view) && !is_contiguous(s, view) : tw_op_needs_floats(node->op);
+        for (int j = 0; j < tw_op_arity(node->op); j++)
+            varies[i] |= varies[node->arguments[j]], s->is_costly[i] |= s->is_costly[node->arguments[j]];
+        if (tw_op_reduces(node->op)) varies[i] = TW_BY_ROW | TW_BY_BAND;
+        s->is_costly[i] &= (varies[i] & TW_BY_COL) != 0;
+        s->is_used[i] = s->is_computed[i] = s->is_kept[i] = false;
+        if (varies[i] & TW_BY_COL) s->made->word = (int)tw_max(s->made->word, TYPE_BYTES(node->type));
+    }
+    for (int output = TW_OUT; output <= TW_OUT2; output++)
+        if (problem->views[output].type && !tw_copied_slot(problem, output))
+            s->is_used[tw_result_node(problem, output)] = true;
+    for (int i = problem->node_count - 1; i >= 0; i--) {
+        const tw_node *node = &problem->nodes[i];
+        if (!s->is_used[i] || (tw_op_reduces(node->op) && problem->n == 0)) continue;
+        for (int j = 0; j < tw_op_arity(node->op); j++) s->is_used[node->arguments[j]] = true;
+    }
+}
+
+/* The node whose arguments an instruction reads, or NULL. */
+static const tw_node *reader_of(const tw_problem *problem, tw_instruction instruction) {
+    const tw_node *node = &problem->nodes[instruction.node];
+    if (instruction.action == TW_RECALL || instruction.action == TW_CONCLUDE) return NULL;
+    return instruction.multiplies ? &problem->nodes[node->arguments[0]] : node;
+}
+
+/* ---- Passes ---- */
+
+static tw_instruction reduction_of(const scheduler *s, int index) {
+    const tw_node *node = &s->problem->nodes[index], *term = &s->problem->nodes[node->arguments[0]];
+    const bool multiplies =
+        !s->swap && tw_op_sums(node->op) && term->op == TW_OP_MULTIPLY && term->type == TW_F32 &&
+        s->made->varies[term->arguments[0]] & s->made->varies[term->arguments[1]] & TW_BY_COL;
+    return (tw_instruction){index, TW_REDUCE, .multiplies = multiplies};
+}
+
+static tw_instruction computation_of(const scheduler *s, int index) {
+    const int changes = TW_BY_BAND | (s->keeping == TW_KEEP_ALL ? 0 : TW_BY_COL);
+    return (tw_instruction){index, s->made->varies[index] & changes ? TW_COMPUTE : TW_COMPUTE_ONCE};
+}
+
+static void add_for_rows(scheduler *s, int pass) {
+    for (int i = 0; i < s->problem->node_count; i++)
+        if (s->is_used[i] && !(s->made->varies[i] & TW_BY_COL) && s->rounds.waits[i] == pass)
+            s->made->instructions[s->count++] = tw_op_reduces(s->problem->nodes[i].op)
+                                                    ? (tw_instruction){i, TW_CONCLUDE}
+                                                    : computation_of(s, i);
+}
+
+/* Works back from the pass's results, and then puts the instructions in order. */
+static void add_for_patches(scheduler *s, int pass) {
+    const tw_problem *problem = s->problem;
+    tw_instruction *added = s->made->instructions + s->count;
+    bool is_wanted[TW_MAX_NODES] = {0};
+    for (int output = TW_OUT; pass == s->rounds.count && output <= TW_OUT2; output++)
+        if (tw_has_output(problem, output, true) && !tw_copied_slot(problem, output))
+            is_wanted[tw_result_node(problem, output)] = true;
+    int count = 0;
+    for (int i = problem->node_count - 1; i >= 0; i--) {
+        if (tw_op_reduces(problem->nodes[i].op) && s->rounds.waits[i] == pass + 1) {
+            added[count] = reduction_of(s, i);
+        } else if (!is_wanted[i] || !(s->made->varies[i] & TW_BY_COL) ||
+                   (s->is_computed[i] && s->keeping == TW_KEEP_ALL)) {
+            continue;
+        } else if (s->is_computed[i] && s->is_costly[i] && s->keeping == TW_KEEP_COSTLY) {
+            added[count] = (tw_instruction){i, TW_RECALL}, s->is_kept[i] = true;
+        } else {
+            added[count] = computation_of(s, i), s->is_computed[i] = true;
+        }
+        const tw_node *reader = reader_of(problem, added[count++]);
+        for (int j = 0; reader && j < tw_op_arity(reader->op); j++) is_wanted[reader->arguments[j]] = true;
+    }
+    for (int i = 0; i < count / 2; i++) {
+        const tw_instruction early = added[count - 1 - i];
+        added[count - 1 - i] = added[i], added[i] = early;
+    }
+    s->count += count;
+}
+
+/* ---- Rooms ---- */
+
+/* Whether anything reads a node's values after instruction `at`, before they are computed anew. */
+static bool is_read_later(const scheduler *s, int index, int at) {
+    const tw_problem *problem = s->problem;
+    for (int i = at + 1; i < s->count; i++) {
+        const tw_node *reader = reader_of(problem, s->made->instructions[i]);
+        if (s->made->instructions[i].node == index) return false;
+        for (int j = 0; reader && j < tw_op_arity(reader->op); j++)
+            if (reader->arguments[j] == index) return true;
+    }
+    for (int output = TW_OUT; output <= TW_OUT2; output++)
+        if (problem->views[output].type && tw_result_node(problem, output) == index) return true;
+    return false;
+}
+
+/* Only these rooms are lent again: the others hold what outlasts a patch. */
+static bool is_passing(tw_instruction instruction) {
+    return instruction.action == TW_COMPUTE && instruction.room_kind & TW_BY_COL;
+}
+
+static void lend_rooms(scheduler *s) {
+    tw_instruction homes[TW_MAX_NODES],
+        vacant[TW_MAX_NODES]; /* the latest by node, and the vacant in order */
+    int vacancies = 0;
+    for (int at = 0; at < s->count; at++) {
+        tw_instruction *instruction = &s->made->instructions[at];
+        const int index = instruction->node;
+        const tw_node *reader = reader_of(s->problem, *instruction);
+        const int before = vacancies;
+        bool may_overwrite = true;
+        for (int j = 0; reader && j < tw_op_arity(reader->op); j++) {
+            const int argument = reader->arguments[j];
+            may_overwrite &= TYPE_BYTES(s->problem->nodes[argument].type) == TYPE_BYTES(reader->type);
+            if (!(s->made->varies[argument] & TW_BY_COL) || !is_passing(homes[argument]) ||
+                is_read_later(s, argument, at))
+                continue;
+            vacant[vacancies++] = homes[argument];
+            homes[argument].action = TW_RECALL; /* lest an argument that is named twice leave twice */
+        }
+        if (instruction->action == TW_REDUCE) continue;
+        instruction->room_kind = s->is_kept[index] ? TW_KEPT : s->made->varies[index] & ~TW_BY_BAND;
+        int found = is_passing(*instruction) ? (may_overwrite ? vacancies : before) - 1 : -1;
+        while (found >= 0 && vacant[found].room_kind != instruction->room_kind) found--;
+        instruction->room = instruction->action == TW_RECALL ? homes[index].room
+                            : found >= 0                     ? vacant[found].room
+                                                             : s->made->rooms[instruction->room_kind]++;
+        if (found >= 0)
+            memmove(vacant + found, vacant + found + 1, (size_t)(--vacancies - found) * sizeof *vacant);
+        homes[index] = *instruction;
+    }
+}
+
+void tw_make_schedule(const tw_problem *problem, bool swap, tw_keeping keeping, tw_schedule *schedule) {
+    scheduler s; /* not cleared, since few of its nodes may be used */
+    s.problem = problem, s.made = schedule, s.swap = swap, s.keeping = keeping, s.count = 0;
+    tw_find_rounds(problem, &s.rounds);
+    schedule->rounds = s.rounds.count, schedule->reduction_count = s.rounds.reduction_count;
+    schedule->word = 4;
+    memset(schedule->rooms, 0, sizeof schedule->rooms);
+    classify(&s);
+    int *start = schedule->starts;
+    for (int pass = 0; pass <= s.rounds.count; pass++) {
+        *start++ = s.count;
+        add_for_rows(&s, pass);
+        *start++ = s.count;
+        add_for_patches(&s, pass);
+    }
+    *start = s.count;
+    lend_rooms(&s);
+}
