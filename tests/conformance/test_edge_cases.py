@@ -369,8 +369,9 @@ def test_interleaved_blocks_of_one_matrix(device, rng, kind, corner, side, layou
     case.check_every_routine(device)
 
 
-def test_an_output_that_shares_elements_in_the_devices_memory_is_refused(device):
-    """A DeviceArray is never copied, so the refusals are those that a caller in C gets."""
+def test_an_output_that_shares_elements_in_the_devices_memory_is_refused(device, monkeypatch):
+    """Without Python's copies, the refusals are those that a caller in C gets."""
+    monkeypatch.setattr(tw._frameworks.BY_TYPE[tw.DeviceArray], "copy", lambda array: array)
     buffer = tw.DeviceArray(4096, "u8", device)
     a, b = (window(buffer, offset, (8, 8), np.float32, (8, 1)) for offset in (0, 1024))
     for strides, offset, says in [
