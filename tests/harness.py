@@ -48,6 +48,26 @@ def has_f64(device):
     return bool(answer[0])
 
 
+@cache
+def flushes_subnormals(device):
+    """Whether its arithmetic makes zeros of f32's. Only Vulkan's may."""
+    if not device.startswith("vulkan"):
+        return False
+    values = np.float32([2.0**-130, 2])
+    source = "FN void ask(SHARED u8 *shared, tensor y) { store_f32(y, 0, load_f32(y, 0) * load_f32(y, 1)); }"
+    return bool(tw.kernel(source, "ask", threads=1)(out=values, blocks=1, device=device)[0] == 0)
+
+
+def allow_flushing(device, got, want, source=None):
+    """`want`, but with a zero of its sign where `got` has one, if the device flushes and the f32 that
+    the value comes from (by default, the value itself) is subnormal."""
+    if not flushes_subnormals(device):
+        return want
+    with np.errstate(invalid="ignore"):
+        is_flushed = (got == 0) & (np.abs(want if source is None else source) < np.finfo(np.float32).tiny)
+        return np.where(is_flushed, np.copysign(np.zeros_like(want), want), want)
+
+
 def skip_without_f64(device):
     if not has_f64(device):
         pytest.skip("the device has no f64")

@@ -14,6 +14,7 @@ import tilewright as tw
 # What forces each routine of a GPU, and the first architecture that has it. All but NVIDIA's count as 0.
 ROUTINES = {
     "fma": ("routine=tiled tile=fma", 0),
+    "matrix": ("routine=tiled tile=matrix", 0),
     "mma": ("routine=tiled tile=mma", 80),
     "direct": ("routine=direct tile=fma", 0),
     "direct_mma": ("routine=direct tile=mma", 80),
@@ -38,6 +39,11 @@ def plane_size_of(device):
     return int(found[1]) if found else 32
 
 
+def matrix_types_of(device):
+    """Those of its cooperative matrices."""
+    return set(device.description.partition("matrices of ")[2].split())
+
+
 def routines_of(device):
     """The keys that force each routine, by name. The CPU's are its microkernels, of every instruction set."""
     if device == "cpu":
@@ -50,7 +56,7 @@ def routines_of(device):
     return {
         name: keys
         for name, (keys, first) in ROUTINES.items()
-        if first <= arch and first != 90 or first == arch
+        if (first <= arch and first != 90 or first == arch) and (name != "matrix" or matrix_types_of(device))
     }
 
 
@@ -107,6 +113,8 @@ class Call:
         return "f64" if "f64" in self.types or any(int(kind[1:]) >= 32 for kind in integers) else "f32"
 
     def must_be_served_by(self, device, name):
+        if name == "matrix":
+            return self.suits_matrices(matrix_types_of(device))
         return self.suits_microkernel(name) if device == "cpu" else self.suits_routine(name)
 
     # ---- GPUs ----
@@ -135,6 +143,10 @@ class Call:
             return self.types[0] == self.types[1] in HALVES
         coarse = {"f32"} if self.options.get("precision") in ("tf32", "fast") else set()
         return {*self.types} <= {"small", "quantized", *HALVES, *BYTES, *coarse}
+
+    def suits_matrices(self, offered):
+        could_overflow = self.sum_type == "i32" and (self.k > 32768 or any(self.prologues))
+        return self.types[0] == self.types[1] in offered and not could_overflow
 
     def has_few_rows(self):
         """A batch may count as rows. Quantized weights are read in whole words."""

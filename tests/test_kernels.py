@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from harness import TYPES, skip_without_f64
+from harness import TYPES, allow_flushing, skip_without_f64
 from routines import plane_size_of
 
 pytestmark = pytest.mark.only("driver", "sim:sm_90")
@@ -57,7 +57,9 @@ def check_scalars(device, columns):
     for result in results:
         for got, column in zip(result.T, columns, strict=True):
             with np.errstate(invalid="ignore", over="ignore"):
-                assert_same_bits(got, column.astype(result.dtype))
+                want = column.astype(result.dtype)
+                is_f64_throughout = column.dtype == result.dtype == np.float64
+                assert_same_bits(got, want if is_f64_throughout else allow_flushing(device, got, want))
 
 
 def test_a_threads_number_may_be_shifted_in_64_bits(device):
@@ -163,7 +165,8 @@ def test_f64_tensors_are_exact_with_or_without_f64(device, rng):
     out = np.zeros((2, 1024)), np.zeros(1024, np.int64)
     tw.kernel(source, "convert", threads=64)(singles, wholes, doubles, out=out, blocks=16, device=device)
     with np.errstate(invalid="ignore"):
-        assert_same_bits(out[0], np.stack([singles.astype(np.float64), wholes.astype(np.float64)]))
+        want = np.stack([singles.astype(np.float64), wholes.astype(np.float64)])
+    assert_same_bits(out[0], allow_flushing(device, out[0], want))
     nearest = np.rint(np.nan_to_num(doubles)).tolist()
     assert out[1].tolist() == [min(max(int(x), -(2**63)), 2**63 - 1) for x in nearest]
 

@@ -67,9 +67,7 @@ def test_a_kernel_chains_two_products(device, rng, unit):
         pytest.skip("needs mma.sync for tf32")
     a, b, c = (rng.integers(-4, 5, shape).astype(np.float32) for shape in [(64, 16), (16, 32), (32, 16)])
     y = np.zeros((64, 16), np.float32)
-    source = (
-        f'#define SUM f32\n#define SUM_TYPE F32\n#include "tile/{unit}.h"\n{CHAIN}'
-    )
+    source = f'#define SUM f32\n#define SUM_TYPE F32\n#include "tile/{unit}.h"\n{CHAIN}'
     chain = tw.kernel(source, "chain", threads=2 * plane_size_of(device), shared_bytes=24 << 10)
     chain(a, b, c, out=y, blocks=1, device=device)
     np.testing.assert_array_equal(y, a @ b @ c)

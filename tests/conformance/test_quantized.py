@@ -4,7 +4,18 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from harness import TYPES, Case, assert_same, normal, pick, place, poisoned, small_integers, wide
+from harness import (
+    TYPES,
+    Case,
+    allow_flushing,
+    assert_same,
+    normal,
+    pick,
+    place,
+    poisoned,
+    small_integers,
+    wide,
+)
 
 smoke = pytest.mark.smoke
 
@@ -136,7 +147,11 @@ def test_gguf_decodes_as_its_own_package_does(device, rng, kind):
         want = gguf.quants.dequantize(raw, gguf.GGMLQuantizationType[kind]).reshape(2, 3, 512)
     q = tw.from_gguf(raw, kind, want.shape)
     assert q.data is raw
-    assert_same(tw.dequantize(q, device=device), want)
+    got = tw.dequantize(q, device=device)
+    if kind == "MXFP4":  # whose two least scales, which GGUF halves, are subnormal
+        scales = np.repeat(2.0 ** (raw[:, 0] - 128.0), 32).reshape(want.shape)
+        want = allow_flushing(device, got, want, np.minimum(np.abs(want), scales))
+    assert_same(got, want)
     tiles = tw.quantize(q, f"{kind} order=tiles", device=device)
     assert_same(tw.dequantize(tiles.T, device=device), want.swapaxes(1, 2))
     assert tw.quantize(tiles, f"{kind} order=rows", device=device).data.tobytes() == raw.tobytes()

@@ -136,7 +136,8 @@ static void choose_planes(tw_vulkan_gpu *self, const survey *facts) {
         (facts->subgroups.supportedOperations & operations) != operations || size < 4 || size > 64)
         return;
     self->target.plane_size = (int)size;
-    self->requires_plane_size = can_require;
+    /* Requiring a size limits a block's subgroups, so it is done only where there is a choice. */
+    self->requires_plane_size = can_require && facts->sizes.minSubgroupSize != facts->sizes.maxSubgroupSize;
     self->features |= PLANE_FEATURES;
 }
 
@@ -173,6 +174,8 @@ static void choose_chip(tw_vulkan_gpu *self, const survey *facts) {
     chip->l2_bytes = 4 << 20;
     chip->clock_hz = 1.5e9;
     chip->bytes_per_second = (chip->is_cpu ? 2 : 8) * chip->clock_hz * chip->processors;
+    /* A CPU's few lanes share the sums of a whole plane, and keep them on the stack. */
+    if (chip->is_cpu) chip->registers_per_thread = 512;
     /* A CPU's compiler makes little use of its vectors. */
     for (tw_unit *unit = chip->units; chip->is_cpu && unit->rate; unit++) unit->rate = 2;
 }
