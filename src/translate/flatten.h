@@ -17,13 +17,13 @@ typedef struct flattener {
     program *ir;
     locals stack;
     TW_LIST(fork_point) guards; /* those branches, where they are still open */
-    datum old_value;            /* of the update that is being evaluated */
+    datum old_value, operand;   /* of the update that is being evaluated */
     bool is_scouting;           /* the code will be dropped; only which cells it writes is of interest */
 } flattener;
 
 /* The value of an aggregate is a pointer to it. */
-datum tw_evaluate(flattener *f, const node *expression);
-datum tw_evaluate_builtin(flattener *f, const node *call);
-void tw_execute(flattener *f, const node *statement);
+datum tw_flatten_expression(flattener *f, const node *expression);
+datum tw_flatten_builtin(flattener *f, const node *call);
+void tw_flatten_statement(flattener *f, const node *statement);
 /* Runs the body of a function whose frame is at `address`. */
 void tw_run_function(flattener *f, function *called, int address);

@@ -86,8 +86,9 @@ typedef struct program {
     TW_LIST(instruction) code; /* from number 1 */
     TW_LIST(matrix_type) matrices;
     tw_shader shader;
-    bool is_volatile; /* every access to memory is */
-    int *recent;      /* by hash, pure instructions that may be used again */
+    bool is_volatile;   /* every access to memory is */
+    bool orders_global; /* barriers order global memory too, which costs them time */
+    int *recent;        /* by hash, pure instructions that may be used again */
 } program;
 
 program tw_start_program(translation *t);

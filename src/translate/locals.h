@@ -44,6 +44,7 @@ typedef struct locals {
     int *cell_at; /* by address; padding belongs to the cell before it */
     int bytes;
     int watched; /* writes to this many cells are journalled; later cells die before the checkpoint ends */
+    int checkpoints; /* that are open; each branch and loop has one */
     TW_LIST(journal_entry) journal;
     TW_LIST(change) changes;
 } locals;
