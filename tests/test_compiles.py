@@ -34,6 +34,9 @@ PROBLEMS = {
     "f16-transposed": (tw.matmul, (RESIDUAL.T, RESIDUAL), {}),
     "fused": matmul("f16", bias=BIAS, c=RESIDUAL, epilogue="gelu(acc + bias) + c"),
     "two-outputs": matmul("f16", bias=BIAS, epilogue="silu(acc + bias)", epilogue2="acc + bias"),
+    "rotary": matmul(
+        "f16", epilogue="t = row * pow(1e4, col // 2 / -64); acc * (col % 2 and sin(t) or cos(t))"
+    ),
     "f32": matmul("f32"),
     "tf32": matmul("f32", precision="tf32"),
     "f64": matmul("f64", m=2048, n=2048),

@@ -490,7 +490,8 @@ static tw_type real_type(const tw_problem *problem, tw_type stored) {
 static tw_status parse_texts(parser *p, int count, const char *const *texts, const tw_scope *scopes,
                              tw_problem *problem, tw_expr *exprs) {
     const tw_type sum_type = problem->sum_type;
-    p->scope = scopes, p->problem = problem, p->self_source = p->self_type = sum_type;
+    p->text = p->at = *texts, p->scope = scopes;
+    p->problem = problem, p->self_source = p->self_type = sum_type;
     start_afresh(p, real_type(problem, scopes->stored_type));
     int roots[2] = {0};
     for (int i = 0; i < count; i++) {
@@ -511,9 +512,9 @@ static tw_status parse_texts(parser *p, int count, const char *const *texts, con
 /* A parser is too large for a small stack. */
 static tw_status parse(int count, const char *const *texts, const tw_scope *scopes, bool has_empty_rows,
                        tw_problem *problem, tw_expr *exprs) {
-    parser *p = malloc(sizeof *p);
+    parser *p = calloc(1, sizeof *p);
     TW_TRY(tw_check_allocation(p, "an expression"));
-    p->nesting = 0, p->has_empty_rows = has_empty_rows;
+    p->has_empty_rows = has_empty_rows;
     const tw_status status = parse_texts(p, count, texts, scopes, problem, exprs);
     free(p);
     return status;

@@ -308,7 +308,7 @@ static void the_longest_expressions_fit(void **state) {
     for (int i = 0; i < 20; i++) out[i] = i;
     const tw_binding bindings[] = {[TW_OUT] = {{out, 0}}, [TW_OUT2] = {{out2, 0}}};
     tw_cpu_finish(&problem, bindings, (tw_area){.rows = 1, .cols = 20}, out, 20);
-    for (int i = 0; i < 20; i++) assert_true(out[i] == 83 * i + 84 * 85 / 2 && out2[i] == out[i]);
+    for (int i = 0; i < 20; i++) assert_true(out[i] == 83 * i + 42 * 85 && out2[i] == out[i]);
     free(text.data);
 }
 
