@@ -35,7 +35,8 @@ INLINE vector sum_of_run(tw_type type, const char *x, const char *y, bool multip
         sums[i] = add(type, sums[i], multiplies ? opaque(terms * load_part(y + at, some)) : terms);
     }
     vector sum = add(type, add(type, sums[0], sums[2]), add(type, sums[1], sums[3]));
-    UNROLLED_FOR(int level = 1; level <= __builtin_ctz(VECTOR_BYTES / TYPE_BYTES(type)); level++)
+    const int levels = __builtin_ctz(type == TW_F32 ? LANES : LANES / 2);
+    UNROLLED_FOR(int level = 1; level <= levels; level++)
         sum = add(type, sum, shift_down(sum, VECTOR_BYTES >> level));
     return sum;
 }

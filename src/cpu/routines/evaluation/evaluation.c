@@ -19,41 +19,18 @@ static double work_of(const tw_problem *problem) {
     return (double)problem->m * (double)tw_max(problem->n, 1) * (problem->node_count + 1);
 }
 
-/* Whether a tensor has an element for each column, but is nearer to contiguous along this axis of the rows.
- */
-static bool lies_across(const tw_view *view, int axis) {
-    return tw_is_in_memory(view) && view->row[axis] && llabs(view->row[axis]) < llabs(view->col[0]);
-}
-
-static bool has_any_across(const tw_problem *problem, int axis) {
-    for (int slot = TW_OUT; slot < problem->view_count; slot++)
-        if (lies_across(&problem->views[slot], axis)) return true;
-    return false;
-}
-
-static bool has_any_along(const tw_problem *problem) {
+/* Whether some tensor that varies both ways is nearer to contiguous `across` the rows, or else along them. */
+static bool has_any(const tw_problem *problem, bool across) {
     for (int slot = TW_OUT; slot < problem->view_count; slot++) {
         const tw_view *view = &problem->views[slot];
-        if (tw_is_in_memory(view) && view->col[0] && llabs(view->col[0]) < llabs(view->row[0])) return true;
+        const int64_t down = llabs(view->row[0]), along = llabs(view->col[0]);
+        if (tw_is_in_memory(view) && down && along && (down < along) == across) return true;
     }
     return false;
 }
 
-static void exchange(int64_t *axes, int axis) {
-    const int64_t first = axes[0];
-    axes[0] = axes[axis], axes[axis] = first;
-}
-
-/* A band lies along axis 0 of the rows, so an axis along which some tensor is contiguous is put there. */
 static bool claim(tw_cpu_step *step) {
-    tw_problem *problem = &step->problem;
-    int axis = 0;
-    while (axis < TW_AXES && !has_any_across(problem, axis)) axis++;
-    if (axis < TW_AXES) {
-        exchange(problem->m_axes, axis);
-        for (int slot = TW_OUT; slot < problem->view_count; slot++) exchange(problem->views[slot].row, axis);
-    }
-    step->is_serial = work_of(problem) < SERIAL_WORK;
+    step->is_serial = work_of(&step->problem) < SERIAL_WORK;
     return true;
 }
 
@@ -125,7 +102,7 @@ static bool lay_out(const tw_problem *problem, const tw_cpu_blueprint *blueprint
 static bool should_swap(const tw_problem *problem) {
     enum { SHORT_ROW = 16, FEW_ROWS = 8 };
     const int64_t rows = problem->m_axes[0];
-    return problem->n < SHORT_ROW ? rows > problem->n : rows >= FEW_ROWS && has_any_across(problem, 0);
+    return problem->n < SHORT_ROW ? rows > problem->n : rows >= FEW_ROWS && has_any(problem, true);
 }
 
 /* The elements of a patch whose rooms fit the first cache. */
@@ -147,7 +124,7 @@ static void choose_patch(tw_cpu_search *search, int64_t elements, int rounds) {
         TW_INFER(search, mc, tw_max(tw_min(tw_min(elements / nc, MOST_ROWS), fair_share), 1));
         return;
     }
-    int64_t width = has_any_along(problem) ? SQUARE : WIDE;
+    int64_t width = has_any(problem, false) ? SQUARE : WIDE;
     if (rounds > 0 && tw_has_output(problem, TW_OUT, true)) width = tw_min(width, tw_cache_size(2) / 4 / n);
     width = tw_min(tw_min(tw_max(width, elements / n), MOST_ROWS), tw_round_up(fair_share, 16));
     const int64_t mc = TW_INFER(search, mc, tw_min(tw_max(width / 16 * 16, NARROW), rows));
