@@ -81,7 +81,7 @@ static void only_the_same_elements_may_be_read_and_written(void **state) {
     assert_fails(tw_evaluate(OF_X("x", .out = F32(x, SHAPE(2, 3), .strides = LIST(1, 2)))), TW_ERR_OVERLAP,
                  "x");
     assert_fails(tw_evaluate(OF_X("sum(x)", .out = F32(x, SHAPE(2)))), TW_ERR_OVERLAP, "x");
-    assert_fails(tw_evaluate(OF_X("x", "-x", .out = Y, .out2 = Y)), TW_ERR_OVERLAP, "out2");
+    assert_fails(tw_evaluate(OF_X("x", .expression2 = "-x", .out = Y, .out2 = Y)), TW_ERR_OVERLAP, "out2");
     assert_memory_equal(x, VALUES, sizeof x);
     assert_ok(tw_evaluate(OF_X("x + sum(x)", .out = X)));
     assert_floats(x, 10, 14, 12, 18, 16, 14);

@@ -227,7 +227,10 @@ def test_lengths_round_a_power_of_two(device, rng, power):
         exact_case(rng, rows, length, kind, layout).check(device)
 
 
-@pytest.mark.parametrize("rows, length", [(3, 128256), (300, 40000), (2, 1000003), (1, 2**22 + 8)])
+@pytest.mark.parametrize(
+    "rows, length",
+    [(3, 128256), pytest.param(300, 40000, marks=pytest.mark.slow), (2, 1000003), (1, 2**22 + 8)],
+)
 def test_long_rows(device, rng, rows, length):
     if rows * length > 2**19:
         skip_if_emulated(device)
@@ -364,7 +367,9 @@ def test_casts_between_any_layouts(device, draw, rng):
     shape, _ = random_shape(rng, 3000)
     kinds = [pick(rng, [kind for kind in TYPES if kind != "ue8m0"]) for _ in range(2)]
     x = place(stored(rng.integers(-600, 600, shape) / 4, TYPES[kinds[0]]), any_layout(rng, len(shape)))
-    Evaluation("x", {"x": x}, x, out=poisoned(shape, kinds[1], any_layout(rng, len(shape)))).check(device)
+    Evaluation("x", {"x": x}, wide(x), out=poisoned(shape, kinds[1], any_layout(rng, len(shape)))).check(
+        device
+    )
 
 
 def test_a_fill_takes_its_shape_from_the_output(device):
