@@ -50,11 +50,13 @@ def has_f64(device):
 
 @cache
 def flushes_subnormals(device):
-    """Whether its arithmetic makes zeros of f32's. Only Vulkan's may."""
+    """Whether any of its arithmetic makes zeros of f32's. Only Vulkan's may, and NVIDIA's does in fmaf()."""
     if not device.startswith("vulkan"):
         return False
-    values = np.float32([2.0**-130, 2])
-    source = "FN void ask(SHARED u8 *shared, tensor y) { store_f32(y, 0, load_f32(y, 0) * load_f32(y, 1)); }"
+    values = np.float32([2.0**-130, 2, 0])
+    source = """FN void ask(SHARED u8 *shared, tensor y) {
+        store_f32(y, 0, fmaf(load_f32(y, 0), load_f32(y, 1), load_f32(y, 2)));
+    }"""
     return bool(tw.kernel(source, "ask", threads=1)(out=values, blocks=1, device=device)[0] == 0)
 
 

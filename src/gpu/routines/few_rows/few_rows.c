@@ -138,7 +138,9 @@ static void choose_share(tw_search *search, const tw_job *job, b_vector vector) 
     const int row_bytes = USUAL_THREADS * thread_cols(vector, run) * tw_bytes(job->sum_type);
     int rows = 1;
     while (rows < job->m && 2 * rows * row_bytes <= usual_room(search->chip)) rows *= 2;
-    TW_INFER(search, m, rows);
+    /* Where the sums of the largest block do not fit, a smaller one may lack the registers. */
+    const bool is_cramped = rows > 1 && 2 * rows * row_bytes > search->chip->shared_per_block;
+    TW_CHOOSE_FROM(search, m, ((const int[]){rows, rows / 2}), 1 + is_cramped);
 }
 
 /* More threads along n make a step shorter. The narrowest block is the first whose step fits the room and is
