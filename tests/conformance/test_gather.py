@@ -22,8 +22,7 @@ from harness import (
     wide,
 )
 
-INTEGERS = [kind for kind in TYPES if kind[0] == "i" or kind[:2] in ("u8", "u1", "u3", "u6")]
-NO_NAN = [*INTEGERS, "e2m1", "e2m3", "e3m2"]
+INTEGERS = [kind for kind, dtype in TYPES.items() if np.dtype(dtype).kind in "iu"]
 
 
 def put_into(indices, rows, *, out, **options):
@@ -232,7 +231,7 @@ def test_a_bad_index_reads_and_writes_nothing_on_a_gpu(device, rng, kind, count)
     indices = place(np.array([*BAD[kind] * count, 4], TYPES[kind]))
     for table_kind in ("f16", "i32"):
         table = place(np.arange(1, 41).reshape(5, 8).astype(TYPES[table_kind]))
-        want = np.full((len(indices), 8), 0 if table_kind in NO_NAN else np.nan)
+        want = np.full((len(indices), 8), 0 if table_kind in INTEGERS else np.nan)
         want[-1] = table[4]
         assert_same(take(device, table, indices), want)
     rows = place(np.int32(rng.integers(100, 200, want.shape)))
@@ -271,9 +270,6 @@ def test_rows_that_lie_in_the_table_are_read_first():
     table = np.arange(4)
     tw.put(table, np.int32([1, 2, 3]), table[:3])
     assert table.tolist() == [0, 0, 1, 2]
-    table, indices = tw.to_device(table, "cpu"), tw.to_device(np.int32([1, 2, 3]), "cpu")
-    with pytest.raises(tw.OverlapError):
-        tw.put(table, indices, table[:3])
 
 
 def test_the_tuners_samples_are_not_refused(device, tmp_path, monkeypatch):

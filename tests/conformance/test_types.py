@@ -139,3 +139,8 @@ def test_the_same_call_gives_the_same_bits(device, rng, kind, m, n, k):
     first = case.run(device)["out"]
     for _ in range(3):
         assert_same(case.run(device)["out"], first)
+
+
+@pytest.mark.parametrize("constant, want", [("nan", 0), ("-1e30", -(2**31))])
+def test_a_constant_that_no_integer_holds_is_still_stored(device, constant, want):
+    assert tw.evaluate(constant, out=np.full(2, 7, np.int32), device=device).tolist() == [want, want]

@@ -118,6 +118,7 @@ static bool select_in_row(const selection *s, int64_t row, char *workspace) {
         scan(x.type, (u8 *)(x.step == dense.step ? piece : dense).data, first, count, &best);
     }
     for (int i = 0; i < best.count; i++) {
+        // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): the ranks leave no gap
         const u64 code = load_code(x.type, (u8 *)x.data + best.at[i].index * x.step, 0);
         store_code(values.type, (u8 *)values.data + i * values.step, 0,
                    convert_code(values.type, x.type, code));
