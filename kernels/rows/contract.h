@@ -19,8 +19,9 @@
     /* A launch folds the rounds before FIRST_ROUND from scratch, and makes those up to LAST_ROUND. Round    \
      * ROUNDS is the outputs. */                                                                             \
     X(NUMBER, ROUNDS) X(NUMBER, FIRST_ROUND) X(NUMBER, LAST_ROUND)                                           \
-    X(NUMBER, KEPT)          /* a bit for each slot that is loaded at once, and stays in registers */        \
-    X(NUMBER, STAYS_PACKED)  /* these are decoded again in each round, for want of registers */              \
+    X(NUMBER, EARLY)         /* a bit for each slot of which a whole step is loaded at once */               \
+    X(NUMBER, IS_HELD)       /* there is one step, which stays in registers */                               \
+    X(NUMBER, STAYS_PACKED)  /* it is decoded again in each round, for want of registers */                  \
     X(NUMBER, REDUCTION_COUNT)                                                                               \
     X(LIST, REDUCTIONS)      /* X(number, round, kind, type of the terms) */                                 \
     X(LIST, READS)           /* X(slot, type, form, elements in one load) */                                 \
@@ -44,5 +45,5 @@ typedef struct rows_arguments {
     divisor segments;
     i32 blocks_on_row; /* those segments that have a block: all, or 1 where only folding is left */
     i32 steps;
-    u32 zeros[5]; /* one for each round, which no compiler can know to be the same */
+    u32 zeros[4]; /* one for each round, which no compiler can know to be the same */
 } rows_arguments;

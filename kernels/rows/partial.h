@@ -75,12 +75,12 @@ FN u64 result_of(reduction of, partial whole, column length) {
 
 enum { MOST_MET = 16, MOST_LEVELS = 10 };
 
-/* `count` is a power of two, up to MOST_MET. */
-FN partial in_pairs(reduction of, partial *all, int count) {
-    UNROLLED(level, 4) {
-        UNROLLED(i, count >> (level + 1)) all[i] = combined(of, all[2 * i], all[2 * i + 1]);
+/* `count` is a power of two, up to MOST_MET. Each pair's sum joins the end of the queue. */
+FN partial in_pairs(reduction of, partial all[2 * MOST_MET], int count) {
+    UNROLLED(i, MOST_MET - 1) {
+        if (i < count - 1) all[count + i] = combined(of, all[2 * i], all[2 * i + 1]);
     }
-    return all[0];
+    return all[2 * count - 2];
 }
 
 /* The same for `count` that come one by one, of which this is number `index`. Level i of `waiting` holds the
@@ -106,7 +106,7 @@ enum { IN_PLANE = HAS_SHUFFLE && THREADS >= PLANE_SIZE && PLANE_SIZE > NEAREST ?
 FN partial across_plane(reduction of, partial own) {
     UNROLLED(level, 6) {
         const int apart = NEAREST << level, lane = lane_id() ^ apart;
-        if (apart >= FARTHEST || apart >= IN_PLANE) break;
+        if (apart >= FARTHEST || apart >= IN_PLANE) continue;
         partial other = own;
         other.x = shuffle(own.x, lane);
         if (of.type != F32) other.y = shuffle(own.y, lane);
@@ -120,31 +120,35 @@ FN partial across_plane(reduction of, partial own) {
 }
 #endif
 
+/* Adds up the partials of threads that are `apart`, as many as can meet at once. */
+FN partial across_block(reduction of, partial own, int apart, SHARED partial *shared) {
+    const int count = smaller(FARTHEST / apart, MOST_MET);
+    if (count < 2) return own;
+    partial all[2 * MOST_MET];
+    sync_block();
+    if (!(thread_id() & (apart - NEAREST))) shared[thread_id()] = own;
+    sync_block();
+    UNROLLED(i, MOST_MET) {
+        if (i < count) all[i] = shared[(thread_id() & ~(apart * count - NEAREST)) + i * apart];
+    }
+    return in_pairs(of, all, count);
+}
+
 /* The sum of a team's partials, in each of its threads. The whole block must call it. */
 FN partial across_team(reduction of, partial own, SHARED u8 *arena) {
-    SHARED partial *shared = (SHARED partial *)arena;
 #if HAS_SHUFFLE
     own = across_plane(of, own);
 #endif
-    UNROLLED(meeting, 3) {
-        const int apart = IN_PLANE << 4 * meeting,
-                  count = FARTHEST / apart < MOST_MET ? FARTHEST / apart : MOST_MET;
-        if (count < 2) break;
-        partial all[MOST_MET];
-        sync_block();
-        if (!(thread_id() & (apart - NEAREST))) shared[thread_id()] = own;
-        sync_block();
-        UNROLLED(i, count) all[i] = shared[(thread_id() & ~(apart * count - NEAREST)) + i * apart];
-        own = in_pairs(of, all, count);
-    }
-    return own;
+    own = across_block(of, own, IN_PLANE, (SHARED partial *)arena);
+    own = across_block(of, own, IN_PLANE * MOST_MET, (SHARED partial *)arena);
+    return across_block(of, own, IN_PLANE * MOST_MET * MOST_MET, (SHARED partial *)arena);
 }
 
 #if CLUSTER > 1
 /* A block has one row. No block may end while another can still read its partials. */
 FN partial across_cluster(reduction of, partial own, SHARED u8 *arena) {
     const int place = (THREADS + of.number) * PARTIAL_BYTES;
-    partial all[MOST_MET];
+    partial all[2 * MOST_MET];
     if (thread_id() == 0) *(SHARED partial *)(arena + place) = own;
     sync_cluster();
     UNROLLED(rank, CLUSTER) all[rank] = load_from_peer(shared_address(arena) + place, rank);

@@ -51,30 +51,36 @@ FN void load_vector(const walk *w, int slot, int type, int form, int width, colu
     }
 }
 
-/* Loads a step of the slots that have a bit in `slots`. What no round reads, the compiler drops. */
-FN void load_step(walk *w, u64 slots, int step, int lane) {
+/* Loads vector i of the slots that have a bit in `slots`. What no round reads, the compiler drops. */
+FN void load_inputs(walk *w, u64 slots, int step, int lane, int i) {
 #define LOAD(slot, type, form, width)                                                                        \
     if (slots >> slot & 1 && is_loaded(form))                                                                \
-        UNROLLED(i, HELD)                                                                                    \
-            load_vector(w, slot, type, form, width, first_column(w, step, lane, i), w->words[slot][i]);
+        load_vector(w, slot, type, form, width, first_column(w, step, lane, i), w->words[slot][i]);
     READS(LOAD)
 }
 
-FN u64 input_code(const walk *w, int slot, int type, int form, int round, int i, int e, column col) {
-    if (!is_loaded(form))
-        return (u64)(w->p->shape->views[slot].start +
-                     (form & IS_SCALAR ? 0 : element_offset(w, slot, form, col)));
-    u32 words[MOST_WORDS(VECTOR)];
-    const bool hides = STAYS_PACKED && (u64)KEPT >> slot & 1 && round > 0 && TYPE_BYTES(type) < 4;
-    UNROLLED(word, WORDS(type, form & SAME_COLS ? 1 : VECTOR))
-        words[word] = w->words[slot][i][word] ^ (hides ? w->own->zeros[smaller(round, ROUNDS)] : 0);
-    return get_code(words, type, form & SAME_COLS ? 0 : e);
+FN void load_step(walk *w, int step, int lane) {
+    UNROLLED(i, HELD) load_inputs(w, EARLY, step, lane, i);
 }
+
+FN u64 input_code(const walk *w, int slot, int type, int form, int i, int e, column col) {
+    if (is_loaded(form)) return get_code(w->words[slot][i], type, form & SAME_COLS ? 0 : e);
+    return (u64)(w->p->shape->views[slot].start +
+                 (form & IS_SCALAR ? 0 : element_offset(w, slot, form, col)));
+}
+
+/* Keeps a compiler from holding on to elements that it has decoded. */
+FN void forget_decoded(walk *w, int round){
+#define FORGET(slot, type, form, width)                                                                      \
+    UNROLLED(i, (u64)EARLY >> slot & 1 && TYPE_BYTES(type) < 4 && !(form & SAME_COLS) ? HELD : 0) {          \
+        UNROLLED(word, WORDS(type, VECTOR)) w->words[slot][i][word] ^= w->own->zeros[round];                 \
+    }
+    READS(FORGET)}
 
 /* Of element e of the step's vector i, which is in column `col`. */
 FN void terms_at(const walk *w, int round, int i, int e, column col, u64 *terms) {
     u64 in[SLOTS];
-#define TAKE(slot, type, form, width) in[slot] = input_code(w, slot, type, form, round, i, e, col);
+#define TAKE(slot, type, form, width) in[slot] = input_code(w, slot, type, form, i, e, col);
     READS(TAKE)
     find_terms(round, in, w->reduced, terms);
 }
@@ -94,10 +100,10 @@ FN void add_step(walk *w, int round, int step, int lane, partial *sums) {
 #define ACTION own[of.number] = empty_partial(of)
     REDUCTIONS(IF_IN_ROUND)
 #undef ACTION
-    load_step(w, ~(u64)KEPT, step, lane);
+    if (!IS_HELD) load_step(w, step, lane);
     UNROLLED(i, HELD) {
         const column first = first_column(w, step, lane, i);
-        if (first >= length) break;
+        if (first >= length) continue;
         UNROLLED(e, VECTOR) {
             u64 terms[MOST_TERMS];
             terms_at(w, round, i, e, first + e, terms);
@@ -125,7 +131,7 @@ FN void add_lane(walk *w, int round, int lane, partial *sums) {
     sums[of.number] = lane < (int)w->own->segments.value ? *in_scratch(w, lane, of.number) : empty_partial(of)
         REDUCTIONS(IF_IN_ROUND)
 #undef ACTION
-    } else if (KEPT) {
+    } else if (IS_HELD) {
         add_step(w, round, 0, lane, sums);
     } else {
 #define ACTION sums[of.number] = empty_partial(of)
@@ -196,18 +202,20 @@ FN void make_vector(const walk *w, int output, int type, int from, int i, column
     }
 }
 
-/* All of a step is read before any is written, since an input may be an output. */
+/* An input may be an output, so a vector is read before it is written. Late inputs come one vector ahead. */
 FN void write_step(walk *w, int step, int lane) {
-    u32 made[2][HELD][MOST_WORDS(VECTOR)];
-    load_step(w, ~(u64)KEPT, step, lane);
+    load_inputs(w, ~(u64)EARLY, step, lane, 0);
+    UNROLLED(i, HELD) {
+        const column first = first_column(w, step, lane, i);
+        u32 made[2][MOST_WORDS(VECTOR)];
 #define MAKE(output, type, from, varies, width)                                                              \
-    UNROLLED(i, varies ? HELD : 0)                                                                           \
-        make_vector(w, output, type, from, i, first_column(w, step, lane, i), made[output][i]);
-    WRITES(MAKE)
+    if (varies) make_vector(w, output, type, from, i, first, made[output]);
+        WRITES(MAKE)
+        if (i + 1 < HELD) load_inputs(w, ~(u64)EARLY, step, lane, i + 1);
 #define STORE(output, type, from, varies, width)                                                             \
-    UNROLLED(i, varies ? HELD : 0)                                                                           \
-        store_vector(w, output, type, width, first_column(w, step, lane, i), made[output][i]);
-    WRITES(STORE)
+    if (varies) store_vector(w, output, type, width, first, made[output]);
+        WRITES(STORE)
+    }
 }
 
 /* An output that does not vary reads only inputs that do not, and those have an element even in an empty row.
@@ -216,7 +224,7 @@ FN void write_reduced(walk *w) {
     if (!w->exists || w->segment != 0 || w->member != 0) return;
     u64 codes[2];
     u32 words[2];
-    load_step(w, ~(u64)KEPT, 0, 0);
+    load_inputs(w, IS_HELD ? ~(u64)EARLY : ~(u64)0, 0, 0, 0);
 #define FIND(output, type, from, varies, width)                                                              \
     if (!varies) terms_at(w, ROUNDS + output, 0, 0, 0, &codes[output]);
     WRITES(FIND)
@@ -234,10 +242,15 @@ FN void write_reduced(walk *w) {
 FN void write_outputs(walk *w) {
     write_reduced(w);
     if (!(0 WRITES(OR_VARIES))) return;
-    if (KEPT) {
+    if (IS_HELD) {
         write_step(w, 0, w->member);
     } else {
-        ROLLED(turn, TURNS) { ROLLED(step, w->own->steps) write_step(w, step, turn * TEAM + w->member); }
+        ROLLED(turn, TURNS) {
+            ROLLED(step, w->own->steps) {
+                load_step(w, step, turn * TEAM + w->member);
+                write_step(w, step, turn * TEAM + w->member);
+            }
+        }
     }
 }
 
@@ -255,8 +268,11 @@ KERNEL(THREADS, RESIDENT) rows(PROBLEM_PARAMETERS, UNIFORM rows_arguments own) {
               (int)(ROWS_ARE_FAST ? thread / ROWS : thread % TEAM),
               row < shape.m};
     start_pass(p);
-    load_step(&w, KEPT, 0, w.member);
-    UNROLLED(round, smaller(LAST_ROUND + 1, ROUNDS)) reduce(&w, round);
+    if (IS_HELD) load_step(&w, 0, w.member);
+    UNROLLED(round, LAST_ROUND < ROUNDS ? LAST_ROUND + 1 : ROUNDS) {
+        reduce(&w, round);
+        if (STAYS_PACKED) forget_decoded(&w, round);
+    }
     if (LAST_ROUND == ROUNDS) write_outputs(&w);
 #if CLUSTER > 1
     sync_cluster();

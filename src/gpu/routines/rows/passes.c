@@ -6,11 +6,12 @@
 
 _Static_assert(TW_OP_ARGMIN - TW_OP_SUM == INDEX_OF_SMALLEST,
                "the kinds of reduction are in the order of tw_op");
-_Static_assert(TW_COUNT(((rows_arguments *)0)->zeros) > TW_MOST_ROUNDS &&
+_Static_assert(TW_COUNT(((rows_arguments *)0)->zeros) >= TW_MOST_ROUNDS &&
                    TW_COUNT(((tw_passes *)0)->at) > TW_MOST_ROUNDS,
-               "there is a zero and a pass for each round, and for the outputs");
+               "each round has a zero and a pass, and the outputs a pass");
 
-enum { MOST_KEPT_WORDS = 48, MOST_DECODED = 32 }; /* in a thread's registers */
+enum { MOST_EARLY_WORDS = 48, MOST_DECODED = 32 }; /* in a thread's registers */
+enum { MOST_ROOMY_THREADS = 256 }; /* a larger block has no registers to spare, if two are to be resident */
 
 typedef struct listing {
     const tw_chip *chip;
@@ -97,9 +98,10 @@ static tw_text writes_code(const listing *l) {
 
 /* What the reductions read, and as many of the other inputs as there is room for. Adds their words to
  * `*words`. */
-static uint64_t kept_slots(const listing *l, int *words) {
+static uint64_t early_slots(const listing *l, int *words) {
     const tw_job *job = l->job;
-    uint64_t kept = 0, reduced = 0;
+    const int room = l->made->m * l->made->n <= MOST_ROOMY_THREADS ? MOST_EARLY_WORDS : 0;
+    uint64_t early = 0, reduced = l->rounds.count ? 0 : UINT64_MAX;
     for (int i = 0; i < l->rounds.reduction_count; i++)
         reduced |= l->rounds.reads[reduction_of(l, i)->arguments[0]];
     for (int must = 1; must >= 0; must--) {
@@ -107,12 +109,12 @@ static uint64_t kept_slots(const listing *l, int *words) {
             const int needed =
                 tw_varies(job, slot) ? l->cut.held * l->cut.vector * tw_bytes(job->views[slot].type) / 4 : 1;
             if (!tw_is_loaded(job, slot) || (int)(reduced >> slot & 1) != must ||
-                (!must && *words + needed > MOST_KEPT_WORDS))
+                (!must && *words + needed > room))
                 continue;
-            kept |= (uint64_t)1 << slot, *words += needed;
+            early |= (uint64_t)1 << slot, *words += needed;
         }
     }
-    return kept;
+    return early;
 }
 
 static void add_pass(const listing *l, int first_round, int last_round, tw_passes *passes) {
@@ -130,7 +132,7 @@ static void add_pass(const listing *l, int first_round, int last_round, tw_passe
                                 first_round == l->rounds.count && !writes_rows ? 1 : cut.segments,
                                 (i32)cut.steps};
     int words = 0;
-    const uint64_t kept = kept_slots(l, &words);
+    const uint64_t early = early_slots(l, &words);
 
     tw_pass *pass = &passes->at[passes->count++];
     tw_open_pass(pass, "rows/rows", job, 1);
@@ -142,7 +144,8 @@ static void add_pass(const listing *l, int first_round, int last_round, tw_passe
                                              shared_bytes),
               .TEAM = made->n, .ROWS_ARE_FAST = tw_rows_are_fast(job), .CLUSTER = made->cluster,
               .ROUNDS = l->rounds.count, .FIRST_ROUND = first_round, .LAST_ROUND = last_round,
-              .KEPT = is_held ? (int64_t)kept : 0, .STAYS_PACKED = cut.held * cut.vector > MOST_DECODED,
+              .EARLY = (int64_t)early, .IS_HELD = is_held,
+              .STAYS_PACKED = is_held && cut.held * cut.vector > MOST_DECODED,
               .REDUCTION_COUNT = l->rounds.reduction_count, .REDUCTIONS = reductions_code(l),
               .READS = reads_code(l, pass), .WRITES = writes_code(l), .TERMS = terms_code(l),
               .SHARED_BYTES = shared_bytes);
