@@ -369,6 +369,7 @@ void *aligned_alloc(size_t alignment, size_t size) { return fails() ? 0 : __libc
     "line",
     [
         "matmul a.npy b.npy -o c.npy --input bias=v.npy",
+        "put b.npy i.npy v.npy -o c.npy",
         "explain a.npy b.npy --show blueprint",
         "tune a.npy b.npy --seconds 1e-9",
         "cache",
@@ -380,6 +381,7 @@ def test_any_allocation_may_fail(line):
         ["cc", "-shared", "-fPIC", "-xc", "-", "-o", "fail.so"], input=FAILING_ALLOCATOR.encode(), check=True
     )
     np.save("v.npy", B[0])
+    np.save("i.npy", [2])
     environment = os.environ | {"LD_PRELOAD": "./fail.so", "TILEWRIGHT_CACHE_DIR": "cache"}
     run("tune", "a.npy", "b.npy", "--seconds", "1e-9", env=environment | {"FAIL_AT": "0"})
     for nth in itertools.count(1):
@@ -393,7 +395,7 @@ def test_any_allocation_may_fail(line):
             assert done.returncode == 1 and "memory" in done.stderr, (nth, done.stderr)
             assert Path("c.npy").read_text() == "an earlier result"
         elif "-o" in line:
-            assert_same(np.load("c.npy"), A @ B + B[0])
+            assert_same(np.load("c.npy"), B[[0, 1, 0]] if "put" in line else A @ B + B[0])
         else:
             assert "kernel=" in done.stdout
         if "!" not in done.stderr:

@@ -160,7 +160,7 @@ def test_an_overlap_goes_through_a_copy(send):
         (lambda: tw.evaluate("x + y", {"x": X, "y": tw.to_device(X, "cpu")}), ValueError, "one device"),
         (lambda: tw.top_k(X, 2**32 + 1), ValueError, "k is 4294967297"),
         (lambda: tw.put(np.broadcast_to(X, (3, 4)), IDS, 0), ValueError, "table is read-only"),
-        (lambda: tw.put(tw.quantize(np.ones((4, 32)), "q8"), IDS, 0), ValueError, "quantized"),
+        (lambda: tw.put(tw.quantize(np.ones((4, 32)), "q8"), IDS, 0), TypeError, "quantized"),
     ],
 )
 def test_bad_input_is_named(call, error, words):

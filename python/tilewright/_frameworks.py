@@ -77,7 +77,7 @@ class NumPy:
                 raise ValueError(f"{name} must be an array whose elements are aligned, in native byte order")
             BY_TYPE[type(array)].check(array, name)
             array = np.asarray(array)
-            return array.astype(array.dtype.newbyteorder("="))
+            return array.astype(array.dtype if array.dtype.isnative else array.dtype.newbyteorder("="))
         if not hasattr(array, "__dlpack__"):
             raise TypeError(f"{name} is a {type(array).__name__}; it must be a NumPy array or have DLPack")
         array = BY_TYPE[type(array)].exportable(array, name, writes)
