@@ -395,7 +395,7 @@ def test_any_allocation_may_fail(line):
             assert done.returncode == 1 and "memory" in done.stderr, (nth, done.stderr)
             assert Path("c.npy").read_text() == "an earlier result"
         elif "-o" in line:
-            assert_same(np.load("c.npy"), B[[0, 1, 0]] if "put" in line else A @ B + B[0])
+            assert_same(np.load("c.npy"), B[[0, 1, 0]] if line.startswith("put") else A @ B + B[0])
         else:
             assert "kernel=" in done.stdout
         if "!" not in done.stderr:
