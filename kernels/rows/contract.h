@@ -9,9 +9,8 @@
 
 /* clang-format off */
 #define ROWS_CONTRACT(X)                                                                                     \
-    X(NUMBER, VECTOR) X(NUMBER, HELD) X(NUMBER, LANES)                                                       \
+    X(NUMBER, VECTOR) X(NUMBER, HELD) X(NUMBER, LANES) /* VECTOR divides the length */                       \
     X(CODE, COLUMN)          /* the integer that counts along a row */                                       \
-    X(NUMBER, IS_RAGGED)     /* a row may end within a vector */                                             \
     X(NUMBER, THREADS) X(NUMBER, RESIDENT)                                                                   \
     X(NUMBER, TEAM)          /* the threads on one row's segment, each of which plays LANES / TEAM lanes */  \
     X(NUMBER, ROWS_ARE_FAST) /* neighbouring threads take neighbouring rows */                               \

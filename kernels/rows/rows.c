@@ -40,10 +40,11 @@ FN bool is_loaded(int form) { return !(form & (IS_SCALAR | IS_COORDINATE)); }
 /* Past the row's end it reads the start, which nothing then uses. So no load waits on a branch. */
 FN void load_vector(const walk *w, int slot, int type, int form, int width, column col, u32 *words) {
     const int size = TYPE_BYTES(type);
+    if (col >= (column)w->own->length) col = 0;
     UNROLLED(i, form & SAME_COLS ? 1 : VECTOR / width) {
-        const column at = col + i * width < (column)w->own->length ? col + i * width : 0;
         u32 loaded[WIDEST_ACCESS / 4];
-        load_global(loaded, w->p->data[slot] + element_offset(w, slot, form, at) * size, width * size);
+        load_global(loaded, w->p->data[slot] + element_offset(w, slot, form, col + i * width) * size,
+                    width * size);
         if (width * size < 4)
             words[i * width * size / 4] = (i * width * size % 4 ? words[i * width * size / 4] : 0) |
                                           loaded[0] << i * width * size % 4 * 8;
@@ -107,9 +108,7 @@ FN void add_step(walk *w, int round, int step, int lane, partial *sums) {
         UNROLLED(e, VECTOR) {
             u64 terms[MOST_TERMS];
             terms_at(w, round, i, e, first + e, terms);
-#define ACTION                                                                                               \
-    if (!IS_RAGGED || first + e < length)                                                                    \
-    own[of.number] = combined(of, own[of.number], partial_of(terms[of.number], first + e))
+#define ACTION own[of.number] = combined(of, own[of.number], partial_of(terms[of.number], first + e))
             REDUCTIONS(IF_IN_ROUND)
 #undef ACTION
         }
@@ -186,7 +185,7 @@ FN void store_vector(const walk *w, int output, int type, int width, column col,
               bytes = width * TYPE_BYTES(type);
     UNROLLED(i, VECTOR / width) {
         const u32 narrow = words[i * bytes / 4] >> i * bytes % 4 * 8;
-        if (w->exists && col + i * width < (column)w->own->length)
+        if (w->exists && col < (column)w->own->length)
             store_global(w->p->data[slot] + element_offset(w, slot, form, col + i * width) * TYPE_BYTES(type),
                          bytes < 4 ? &narrow : words + i * bytes / 4, bytes);
     }

@@ -101,13 +101,13 @@ static tw_text writes_code(const listing *l) {
 static uint64_t early_slots(const listing *l, int *words) {
     const tw_job *job = l->job;
     const int room = l->made->m * l->made->n <= MOST_ROOMY_THREADS ? MOST_EARLY_WORDS : 0;
-    uint64_t early = 0, reduced = l->rounds.count ? 0 : UINT64_MAX;
-    for (int i = 0; i < l->rounds.reduction_count; i++)
-        reduced |= l->rounds.reads[reduction_of(l, i)->arguments[0]];
+    const uint64_t reduced = tw_reduced_slots(job->problem, &l->rounds);
+    uint64_t early = 0;
     for (int must = 1; must >= 0; must--) {
         for (int slot = TW_FIRST_INPUT; slot < job->problem->view_count; slot++) {
-            const int needed =
-                tw_varies(job, slot) ? l->cut.held * l->cut.vector * tw_bytes(job->views[slot].type) / 4 : 1;
+            const int needed = tw_varies(job, slot)
+                                   ? l->cut.held * ((l->cut.vector * tw_bytes(job->views[slot].type) + 3) / 4)
+                                   : 1;
             if (!tw_is_loaded(job, slot) || (int)(reduced >> slot & 1) != must ||
                 (!must && *words + needed > room))
                 continue;
@@ -137,8 +137,7 @@ static void add_pass(const listing *l, int first_round, int last_round, tw_passe
     tw_pass *pass = &passes->at[passes->count++];
     tw_open_pass(pass, "rows/rows", job, 1);
     TW_DEFINE(&pass->text, ROWS_CONTRACT, .VECTOR = cut.vector, .HELD = cut.held, .LANES = cut.lanes,
-              .COLUMN = tw_format("%s", span < INT32_MAX ? "i32" : "i64"),
-              .IS_RAGGED = job->n % cut.vector != 0, .THREADS = threads,
+              .COLUMN = tw_format("%s", span < INT32_MAX ? "i32" : "i64"), .THREADS = threads,
               .RESIDENT = tw_resident_blocks(l->chip, threads,
                                              BOOKKEEPING + (int)tw_max(words, cut.held * cut.vector / 2),
                                              shared_bytes),

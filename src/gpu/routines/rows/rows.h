@@ -9,8 +9,10 @@ typedef struct row_cut {
     int64_t steps;
 } row_cut;
 
-/* `usual_held` is the vectors that a lane should have where there is a choice. */
-row_cut tw_cut_row(const tw_job *job, int usual_held);
+/* `usual_words` are those that a lane should hold of each input, where there is a choice. */
+row_cut tw_cut_row(const tw_job *job, int usual_words);
+/* A bit for each slot that a reduction reads, or for all if there is none. */
+uint64_t tw_reduced_slots(const tw_problem *problem, const tw_rounds *rounds);
 /* Whether neighbours in memory lie in different rows. */
 bool tw_rows_are_fast(const tw_job *job);
 void tw_list_rows(const tw_chip *chip, tw_job *job, const tw_blueprint *made, tw_passes *passes);
