@@ -185,9 +185,9 @@ FN void store_vector(const walk *w, int output, int type, int width, column col,
               bytes = width * TYPE_BYTES(type);
     UNROLLED(i, VECTOR / width) {
         const u32 narrow = words[i * bytes / 4] >> i * bytes % 4 * 8;
-        if (w->exists && col < (column)w->own->length)
-            store_global(w->p->data[slot] + element_offset(w, slot, form, col + i * width) * TYPE_BYTES(type),
-                         bytes < 4 ? &narrow : words + i * bytes / 4, bytes);
+
+        store_global(w->p->data[slot] + element_offset(w, slot, form, col + i * width) * TYPE_BYTES(type),
+                     bytes < 4 ? &narrow : words + i * bytes / 4, bytes);
     }
 }
 
@@ -207,6 +207,7 @@ FN void write_step(walk *w, int step, int lane) {
     UNROLLED(i, HELD) {
         const column first = first_column(w, step, lane, i);
         u32 made[2][MOST_WORDS(VECTOR)];
+        if (first >= (column)w->own->length) return;
 #define MAKE(output, type, from, varies, width)                                                              \
     if (varies) make_vector(w, output, type, from, i, first, made[output]);
         WRITES(MAKE)
@@ -220,7 +221,7 @@ FN void write_step(walk *w, int step, int lane) {
 /* An output that does not vary reads only inputs that do not, and those have an element even in an empty row.
  */
 FN void write_reduced(walk *w) {
-    if (!w->exists || w->segment != 0 || w->member != 0) return;
+    if (w->segment != 0 || w->member != 0) return;
     u64 codes[2];
     u32 words[2];
     load_inputs(w, IS_HELD ? ~(u64)EARLY : ~(u64)0, 0, 0, 0);
@@ -239,6 +240,7 @@ FN void write_reduced(walk *w) {
 #define OR_VARIES(output, type, from, varies, width) || varies
 
 FN void write_outputs(walk *w) {
+    if (!w->exists) return;
     write_reduced(w);
     if (!(0 WRITES(OR_VARIES))) return;
     if (IS_HELD) {
