@@ -20,7 +20,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add(
         "table",
-        help="a name in bench/workloads such as matmul; census, census-cpu, random or variety;"
+        help="a name in bench/workloads such as matmul or rows; census, census-cpu, random or variety;"
         " or a CSV file. Commas join several",
     )
     add("only", nargs="*", help="groups or rows to run, with wildcards; by default all")

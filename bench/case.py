@@ -12,13 +12,12 @@ from torch import Tensor
 
 import tilewright as tw
 
-from .rows import Row, Settings
+from .rows import COMPILED, Row, Settings
 
 Operands = dict[str, Any]  # "out", and what is read: in a product "a", "b" and the epilogue's inputs
 Call = Callable[[], Any]  # returns the result
 Binder = Callable[[Operands], Call]  # does ahead of time whatever is not to be timed
 
-COMPILED = "torch.compile"
 DTYPES = {
     "f16": torch.float16,
     "bf16": torch.bfloat16,
@@ -164,7 +163,7 @@ class ProductCase(Case):
 
     def fused_peers(self) -> dict[str, Binder]:
         functions = {"torch": self.fused()}
-        if self.epilogue and self.device.type == "cuda" and not self.settings.quick:
+        if self.epilogue and self.device.type == "cuda" and self.settings.compiles_peers:
             torch.compiler.reset()
             functions[COMPILED] = torch.compile(self.fused(), dynamic=False, fullgraph=True)
         return {name: binder(function) for name, function in functions.items()}

@@ -14,13 +14,13 @@ from torch import Tensor
 import tilewright as tw
 
 from . import clblast, clocks
-from .case import COMPILED, DTYPES, Binder, Call, Case, Operands
+from .case import DTYPES, Binder, Call, Case, Operands
 from .conv import ConvCase
 from .matmul import MatmulCase
 from .quantized import QuantizedCase
 from .reductions import ReductionCase
 from .report import DENSE, INVARIANT, OURS, Result
-from .rows import Row, Settings, matches
+from .rows import COMPILED, Row, Settings, matches
 
 Announce = Callable[[str, float], None]  # who runs next, and the seconds after which it counts as hung
 

@@ -10,8 +10,8 @@ from torch import Tensor
 
 import tilewright as tw
 
-from .case import COMPILED, Binder, Case, Operands, cheapest_view, fill_randomly
-from .rows import Row, Settings
+from .case import Binder, Case, Operands, cheapest_view, fill_randomly
+from .rows import COMPILED, Row, Settings
 
 EPS = 1e-5
 
@@ -75,7 +75,7 @@ class ReductionCase(Case):
             return partial(function, *(operands[name] for name in self.names), **options)
 
         peers: dict[str, Binder] = {"torch": partial(bind, self.kind.in_pytorch, self.kind.takes_out)}
-        if self.device.type == "cuda" and not self.settings.quick:
+        if self.device.type == "cuda" and self.settings.compiles_peers:
             torch.compiler.reset()
             # What it timed while other rows were compiling beside it must not decide its choices.
             options: dict[str, Any] = {"autotune_local_cache": False}

@@ -11,6 +11,7 @@ from .census import Row, census
 from .variety import variety
 
 TABLES = Path(__file__).parent / "workloads"
+COMPILED = "torch.compile"  # a peer's name
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,10 @@ class Settings:
     invariant: bool = False
     precision: str = "exact"
     channels_first: bool = False
+
+    @property
+    def compiles_peers(self) -> bool:
+        return self.device != "cpu" and not self.quick and matches(COMPILED, self.peers)
 
     @property
     def is_resident(self) -> bool:

@@ -13,9 +13,8 @@ import torch
 import tilewright as tw
 
 from . import clocks, contest
-from .case import COMPILED
 from .report import Result
-from .rows import Row, Settings, matches
+from .rows import Row, Settings
 
 STARTUP, AHEAD, SETUP = "start-up", "compiling ahead", "set-up"
 MAX_FAULTS = 4  # in one row
@@ -54,7 +53,7 @@ def work(pipe: Connection, rows: list[Row], settings: Settings, faults: dict[str
 
 def compile_peers(rows: list[Row], settings: Settings) -> None:
     """Side by side, and before anything is timed."""
-    if settings.device == "cpu" or settings.quick or not matches(COMPILED, settings.peers):
+    if not settings.compiles_peers:
         return
     fork = multiprocessing.get_context("fork").Process
     compiled = [row for row in rows if "function" in row][: os.cpu_count()]

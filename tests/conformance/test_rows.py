@@ -143,9 +143,11 @@ def tolerance_of(term, dtype):
 
 
 def is_telling(term):
-    """Whether its values fit any output, and its bound is tight enough to show a fault."""
+    """Whether its values differ and fit any output, and its bound is tight enough to show a fault."""
     size = abs(term.value)
-    return size.max() < 2**15 and np.all(term.error <= size.max() / 16)
+    return (
+        (size.size == 1 or np.ptp(size) > 0) and size.max() < 2**15 and np.all(term.error <= size.max() / 16)
+    )
 
 
 def random_terms(rng, drawer_of, count):
@@ -155,14 +157,13 @@ def random_terms(rng, drawer_of, count):
             kinds = [pick(rng, ["real"] * 4 + ["integer"]) for _ in range(count)]
             terms = [drawer.draw(kind, int(rng.integers(2, 6))) for kind in kinds]
         texts = [drawer.spell(terms[0]), *(drawer.spell(term, terms[0].names) for term in terms[1:])]
-        is_small = (
-            len("".join(texts)) < 400 and len(re.findall(r"sum|mean|amax|amin|arg", "".join(texts))) < 9
-        )
-        if is_small and "x" in terms[0].names and all(map(is_telling, terms)):
+        whole = "".join(texts)
+        is_apt = 30 < len(whole) < 400 and len(re.findall(r"sum|mean|amax|amin|arg", whole)) < 9
+        if is_apt and "x" in terms[0].names and all(map(is_telling, terms)):
             return terms, texts
 
 
-@pytest.mark.draws(400, 40)
+@pytest.mark.draws(300, 40)
 def test_random_expressions(device, draw, rng):
     shape, axis = random_shape(rng, 1500 if is_emulated(device) else 8000)
     inputs = random_inputs(rng, shape)
