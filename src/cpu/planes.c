@@ -12,6 +12,11 @@ static tw_rows columns_of(tw_plane plane) { return (tw_rows){plane.data, plane.s
 
 static tw_plane turned(tw_plane plane) { return (tw_plane){plane.data, plane.step, plane.pitch, plane.type}; }
 
+static tw_plane starting_at(tw_plane plane, int64_t row, int64_t col) {
+    plane.data += row * plane.pitch + col * plane.step;
+    return plane;
+}
+
 /* A convolution of stride 2 reads so, and compilers vectorize a constant stride. */
 FN void move_every_other(char *restrict to, const char *restrict from, int64_t count, int64_t size) {
     for (int64_t j = 0; j < count; j++) memcpy(to + j * size, from + 2 * j * size, (size_t)size);
@@ -48,6 +53,22 @@ static void move_singly(tw_plane to, tw_plane from, int64_t rows, int64_t cols) 
     }
 }
 
+/* Elements of one or two bytes are transposed as the words that some rows of them make together. */
+static void transpose_narrow(tw_plane to, tw_plane from, int64_t rows, int64_t cols) {
+    enum { WORDS = 16, WIDTH = 64 };
+    _Alignas(64) char words[WORDS * WIDTH * 4];
+    const tw_elementwise *loops = tw_best_isa()->elementwise;
+    const int64_t size = TYPE_BYTES(to.type), in_word = 4 / size, whole = rows / in_word * in_word;
+    const tw_rows staged = {words, sizeof words / WORDS};
+    for (int64_t j = 0; j < cols; j += WIDTH)
+        for (int64_t i = 0; i < whole; i += WORDS * in_word) {
+            const int64_t height = tw_min(WORDS * in_word, whole - i), width = tw_min(WIDTH, cols - j);
+            loops->interleave(staged, rows_of(starting_at(from, i, j)), height, width, size);
+            loops->transpose(columns_of(starting_at(to, i, j)), staged, height / in_word, width, 4);
+        }
+    if (whole < rows) move_singly(starting_at(to, whole, 0), starting_at(from, whole, 0), rows - whole, cols);
+}
+
 /* A copy that keeps the bits. */
 static void move(tw_plane to, tw_plane from, int64_t rows, int64_t cols) {
     const tw_elementwise *loops = tw_best_isa()->elementwise;
@@ -59,16 +80,15 @@ static void move(tw_plane to, tw_plane from, int64_t rows, int64_t cols) {
         loops->transpose(columns_of(to), rows_of(from), rows, cols, size);
     else if (size >= 4 && rows >= 4 && to.step == size && from.pitch == size && from.step != 0)
         loops->transpose(rows_of(to), columns_of(from), cols, rows, size);
+    else if (tw_min(rows, cols) >= 16 && to.pitch == size && from.step == size)
+        transpose_narrow(to, from, rows, cols);
+    else if (tw_min(rows, cols) >= 16 && to.step == size && from.pitch == size && from.step != 0)
+        transpose_narrow(turned(to), turned(from), cols, rows);
     else
         move_singly(to, from, rows, cols);
 }
 
 static bool is_dense(tw_plane plane) { return plane.step == TYPE_BYTES(plane.type); }
-
-static tw_plane starting_at(tw_plane plane, int64_t row, int64_t col) {
-    plane.data += row * plane.pitch + col * plane.step;
-    return plane;
-}
 
 enum { STAGED = 1024 };
 

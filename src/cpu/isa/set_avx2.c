@@ -39,6 +39,7 @@ INLINE void sixteen_steps(tw_type type, const char *const *left, int64_t line, c
 
 #include "cpu/isa/isa.h"
 #include "cpu/simd/bytes.h"
+#include "cpu/simd/chain.h"
 #include "cpu/simd/convert.h"
 #include "cpu/simd/decode.h"
 #include "cpu/simd/moves.h"
@@ -75,7 +76,8 @@ INLINE void sixteen_steps(tw_type type, const char *const *left, int64_t line, c
 
 MICROKERNELS(DEFINE_MICROKERNEL)
 static const tw_microkernel table[] = {MICROKERNELS(LIST_MICROKERNEL)};
-static const tw_elementwise elementwise = {copy, transpose, interleave, collect, operate, convert, reduce};
+static const tw_elementwise elementwise = {copy,    transpose, interleave, collect,
+                                           operate, convert,   reduce,     follow_chain};
 
 const tw_isa tw_avx2 = {"avx2",
                         table,

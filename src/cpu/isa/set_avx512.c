@@ -1,6 +1,7 @@
 #include "cpu/isa/avx512.h"
 
 #include "cpu/isa/isa.h"
+#include "cpu/simd/chain.h"
 #include "cpu/simd/convert.h"
 #include "cpu/simd/moves.h"
 #include "cpu/simd/operate.h"
@@ -32,6 +33,7 @@
 
 MICROKERNELS(DEFINE_MICROKERNEL)
 static const tw_microkernel table[] = {MICROKERNELS(LIST_MICROKERNEL)};
-static const tw_elementwise elementwise = {copy, transpose, interleave, collect, operate, convert, reduce};
+static const tw_elementwise elementwise = {copy,    transpose, interleave, collect,
+                                           operate, convert,   reduce,     follow_chain};
 
 const tw_isa tw_avx512 = {"avx512", table, .microkernel_count = TW_COUNT(table), .elementwise = &elementwise};

@@ -1,6 +1,7 @@
 #include "cpu/isa/neon.h"
 
 #include "cpu/isa/isa.h"
+#include "cpu/simd/chain.h"
 #include "cpu/simd/convert.h"
 #include "cpu/simd/moves.h"
 #include "cpu/simd/operate.h"
@@ -33,6 +34,7 @@
 
 MICROKERNELS(DEFINE_MICROKERNEL)
 static const tw_microkernel table[] = {MICROKERNELS(LIST_MICROKERNEL)};
-static const tw_elementwise elementwise = {copy, transpose, interleave, collect, operate, convert, reduce};
+static const tw_elementwise elementwise = {copy,    transpose, interleave, collect,
+                                           operate, convert,   reduce,     follow_chain};
 
 const tw_isa tw_neon = {"neon", table, .microkernel_count = TW_COUNT(table), .elementwise = &elementwise};

@@ -2,6 +2,7 @@
 #include "cpu/isa/portable.h"
 
 #include "cpu/isa/isa.h"
+#include "cpu/simd/chain.h"
 #include "cpu/simd/convert.h"
 #include "cpu/simd/decode.h"
 #include "cpu/simd/moves.h"
@@ -30,7 +31,8 @@
 
 MICROKERNELS(DEFINE_MICROKERNEL)
 static const tw_microkernel table[] = {MICROKERNELS(LIST_MICROKERNEL)};
-static const tw_elementwise elementwise = {copy, transpose, interleave, collect, operate, convert, reduce};
+static const tw_elementwise elementwise = {copy,    transpose, interleave, collect,
+                                           operate, convert,   reduce,     follow_chain};
 
 const tw_isa tw_portable = {"portable", table, .microkernel_count = TW_COUNT(table),
                             .elementwise = &elementwise, .decoder = &decoder};

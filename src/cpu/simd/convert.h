@@ -16,15 +16,44 @@ INLINE void store_bytes(int type, char *to, vector x) {
     memcpy(to, &codes, sizeof codes);
 }
 
-INLINE lane_halves narrow_to_bf16(vector x) {
+/* In the low half of each lane. */
+INLINE u32s bf16_codes(vector x) {
     const u32s bits = (u32s)x, rounded = bits + 0x7FFFU + (bits >> 16 & 1U);
-    return __builtin_convertvector(
-        (u32s)pick(is_nan(x), (vector)((u32s){0} + F32_NAN), (vector)rounded) >> 16, lane_halves);
+    return (u32s)pick(are_numbers(x, x), (vector)rounded, (vector)((u32s){0} + F32_NAN)) >> 16;
+}
+
+INLINE lane_halves narrow_to_bf16(vector x) { return __builtin_convertvector(bf16_codes(x), lane_halves); }
+
+INLINE vector narrow_two_to_bf16(vector a, vector b) {
+#if VECTOR_BYTES == 64
+    return (vector)_mm512_permutexvar_epi64(
+        _mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7),
+        _mm512_packus_epi32((__m512i)bf16_codes(a), (__m512i)bf16_codes(b)));
+#elif VECTOR_BYTES == 32
+    return (vector)_mm256_permute4x64_epi64(
+        _mm256_packus_epi32((__m256i)bf16_codes(a), (__m256i)bf16_codes(b)), 0xd8);
+#else
+    return load((lane_halves[]){narrow_to_bf16(a), narrow_to_bf16(b)});
+#endif
+}
+
+INLINE lane_halves narrow_to_f16(vector x) {
+#if VECTOR_BYTES == 64
+    return (lane_halves)_mm512_cvtps_ph(x, 0);
+#elif VECTOR_BYTES == 32
+    return (lane_halves)_mm256_cvtps_ph(x, 0);
+#else
+    lane_halves codes;
+    for (int i = 0; i < LANES; i++) codes[i] = (u16)encode_f32(F16, x[i]);
+    return codes;
+#endif
 }
 
 /* A short row's last few elements would take longer one by one than all the rest. */
 INLINE void store_bf16(char *to, const char *from, int64_t count) {
     int64_t j = 0;
+    for (; j + 2 * LANES <= count; j += 2 * LANES)
+        store(to + 2 * j, narrow_two_to_bf16(load(from + 4 * j), load(from + 4 * (j + LANES))));
     for (; j + LANES <= count; j += LANES) {
         const lane_halves codes = narrow_to_bf16(load(from + 4 * j));
         memcpy(to + 2 * j, &codes, sizeof codes);

@@ -51,7 +51,7 @@ enum { TW_MOST_LANE_BYTES = 256 }; /* of one row's lanes */
 /* A patch of columns `first` and on, of rows that have `end`. Its lines are the rows, and then start at a
  * multiple of TW_SUMMED_RUN, or with `is_down` they are the columns. */
 typedef struct tw_reduction {
-    tw_rows terms, factors; /* a sum of f32 along lines may have the second */
+    tw_rows terms;
     int64_t lines, length, first, end;
     tw_total *totals; /* by row */
     int64_t *indices; /* the columns of the best */
@@ -66,6 +66,39 @@ static inline bool tw_beats(bool is_least, double x, double best) {
     return (isnan(best) == 0) & ((is_least ? x >= best : x <= best) == 0);
 }
 
+/* Arithmetic in f32 on one running value, which each link loads, combines with another, or stores. */
+typedef enum tw_verb {
+    TW_LOAD,
+    TW_ADD,
+    TW_SUBTRACT,
+    TW_SUBTRACT_FROM,
+    TW_MULTIPLY,
+    TW_DIVIDE,
+    TW_DIVIDE_INTO,
+    TW_STORE
+} tw_verb;
+typedef enum tw_source {
+    TW_FROM_F32,
+    TW_FROM_BF16,
+    TW_FROM_F16,
+    TW_REPEATED,
+    TW_ITSELF,
+    TW_SOURCES
+} tw_source;
+
+typedef struct tw_link {
+    int code; /* its verb times TW_SOURCES, plus its source */
+    tw_rows rows;
+} tw_link;
+
+enum { TW_MOST_LINKS = 32 };
+
+typedef struct tw_chain {
+    int count;
+    tw_total *totals; /* if not NULL, each line's last values are summed into one, as by reduce() */
+    tw_link links[TW_MOST_LINKS]; /* the first is the only load */
+} tw_chain;
+
 typedef struct tw_elementwise {
     tw_move *copy;
     tw_move *transpose;  /* size is 4 or 8 */
@@ -78,4 +111,5 @@ typedef struct tw_elementwise {
     void (*convert)(tw_type to_type, tw_type from_type, const tw_operands *operands);
     /* `type` is that of the terms. */
     void (*reduce)(tw_op op, tw_type type, const tw_reduction *patch);
+    void (*follow_chain)(const tw_chain *chain, int64_t lines, int64_t length);
 } tw_elementwise;

@@ -12,52 +12,42 @@ _Static_assert(SUMMED_BYTES <= (int)TW_MOST_LANE_BYTES, "a sum's lanes must fit 
 /* ---- Sums ---- */
 
 INLINE void add_to_total(tw_type type, tw_total *total, const void *sum) {
-    if (type == TW_F32) total->real += *(const f32 *)sum;
-    if (type == TW_F64) total->real += *(const f64 *)sum;
-    if (type == TW_I64) total->integer = op_add_i64(total->integer, *(const i64 *)sum);
+    f32 narrow;
+    tw_total wide;
+    memcpy(type == TW_F32 ? (void *)&narrow : &wide, sum, TYPE_BYTES(type));
+    if (type == TW_I64)
+        total->integer = op_add_i64(total->integer, wide.integer);
+    else
+        total->real += type == TW_F32 ? narrow : wide.real;
 }
 
-/* A product is rounded before it is added, as it would be if it had been stored. */
-INLINE vector term_at(const char *x, const char *y, bool multiplies, int64_t at) {
-    return multiplies ? opaque(load(x + at) * load(y + at)) : load(x + at);
-}
-
-INLINE vector sum_of_run(tw_type type, const char *x, const char *y, bool multiplies, int64_t bytes) {
-    vector sums[4] = {0};
-    int64_t at = 0;
-    for (; at + SUMMED_BYTES <= bytes; at += SUMMED_BYTES)
-        UNROLLED_FOR(int64_t i = 0; i < 4; i++)
-            sums[i] = add(type, sums[i], term_at(x, y, multiplies, at + i * VECTOR_BYTES));
-    UNROLLED_FOR(int i = 0; i < 4; i++, at += VECTOR_BYTES) {
-        if (at >= bytes) break;
-        const part some = first_bytes(tw_min(bytes - at, VECTOR_BYTES));
-        const vector terms = load_part(x + at, some);
-        sums[i] = add(type, sums[i], multiplies ? opaque(terms * load_part(y + at, some)) : terms);
-    }
-    vector sum = add(type, add(type, sums[0], sums[2]), add(type, sums[1], sums[3]));
+/* The sum is in the first lane. */
+INLINE vector folded(tw_type type, const vector sums[4]) {
     const int levels = __builtin_ctz(type == TW_F32 ? LANES : LANES / 2);
+    vector sum = add(type, add(type, sums[0], sums[2]), add(type, sums[1], sums[3]));
     UNROLLED_FOR(int level = 1; level <= levels; level++)
         sum = add(type, sum, shift_down(sum, VECTOR_BYTES >> level));
     return sum;
 }
 
-INLINE void sum_along(tw_type type, bool multiplies, tw_reduction all) {
+INLINE vector sum_of_run(tw_type type, const char *x, int64_t bytes) {
+    vector sums[4] = {0};
+    int64_t at = 0;
+    for (; at + SUMMED_BYTES <= bytes; at += SUMMED_BYTES)
+        UNROLLED_FOR(int64_t i = 0; i < 4; i++) sums[i] = add(type, sums[i], load(x + at + i * VECTOR_BYTES));
+    UNROLLED_FOR(int i = 0; i < 4; i++, at += VECTOR_BYTES)
+        if (at < bytes)
+            sums[i] = add(type, sums[i], load_part(x + at, first_bytes(tw_min(bytes - at, VECTOR_BYTES))));
+    return folded(type, sums);
+}
+
+INLINE void sum_along(tw_type type, tw_reduction all) {
     const int64_t run = (int64_t)TW_SUMMED_RUN * TYPE_BYTES(type), bytes = all.length * TYPE_BYTES(type);
-    for (int64_t i = 0; i < all.lines; i++) {
-        const char *x = row_of(all.terms, i), *y = multiplies ? row_of(all.factors, i) : x;
-        tw_total total = all.totals[i];
+    for (int64_t i = 0; i < all.lines; i++)
         for (int64_t at = 0; at < bytes; at += run) {
-            const vector sum = sum_of_run(type, x + at, y + at, multiplies, tw_min(run, bytes - at));
-            const f32 narrow = sum[0];
-            const f64 real = ((f64s)sum)[0];
-            const u64 integer = ((u64s)sum)[0];
-            add_to_total(type, &total,
-                         type == TW_F32   ? (const void *)&narrow
-                         : type == TW_F64 ? (const void *)&real
-                                          : &integer);
+            const vector sum = sum_of_run(type, row_of(all.terms, i) + at, tw_min(run, bytes - at));
+            add_to_total(type, &all.totals[i], &sum);
         }
-        all.totals[i] = total;
-    }
 }
 
 /* Lanes are padded to whole vectors. */
@@ -102,6 +92,12 @@ INLINE void offer(tw_type type, bool is_least, tw_total *total, int64_t *index, 
     }
 }
 
+INLINE vector lane_numbers(void) {
+    vector numbers;
+    UNROLLED_FOR(int i = 0; i < LANES; i++) numbers[i] = (f32)i;
+    return numbers;
+}
+
 INLINE vector better(bool is_least, vector a, vector b) { return is_least ? at_most(a, b) : at_least(a, b); }
 
 /* Or a NaN, if there is one. There are at least LANES elements, and the last vector overlaps the others. */
@@ -132,12 +128,12 @@ INLINE f32 best_of(bool is_least, const char *x, int64_t bytes) {
 
 /* The first element that is `best` or a NaN, without a branch that could be mispredicted. */
 INLINE int64_t place_of(f32 best, const char *x, int64_t count) {
-    vector lane_numbers, first = all((f32)count);
-    UNROLLED_FOR(int i = 0; i < LANES; i++) lane_numbers[i] = (f32)i;
+    vector first = all((f32)count);
     for (int64_t next = 0; next < count; next += LANES) {
         const int64_t j = tw_min(next, count - LANES);
         const vector v = load(x + 4 * j);
-        first = at_most(first, pick((v == best) | ~are_numbers(v, v), lane_numbers + (f32)j, all(INFINITY)));
+        first =
+            at_most(first, pick((v == best) | ~are_numbers(v, v), lane_numbers() + (f32)j, all(INFINITY)));
     }
     UNROLLED_FOR(int level = 1; level <= __builtin_ctz(LANES); level++)
         first = at_most(first, shift_down(first, VECTOR_BYTES >> level));
@@ -169,9 +165,24 @@ INLINE void best_along(tw_type type, bool is_least, bool needs_place, tw_reducti
 INLINE void best_down(tw_type type, bool is_least, tw_reduction all) {
     tw_total *restrict totals = all.totals;
     int64_t *restrict indices = all.indices;
-    for (int64_t i = 0; i < all.lines; i++) {
+    int64_t done = 0;
+    for (; type == TW_F32 && done + LANES <= all.length; done += LANES) {
+        vector best = load(all.terms.data + 4 * done);
+        i32s lines = {0};
+        for (int i = 1; i < all.lines; i++) {
+            const vector x = load(row_of(all.terms, i) + 4 * done);
+            const i32s wins = are_numbers(best, best) & ~(is_least ? x >= best : x <= best);
+            best = pick(wins, x, best), lines = (i32s)pick(wins, (vector)((i32s){0} + i), (vector)lines);
+        }
+        f32 bests[LANES];
+        store(bests, best);
+        for (int64_t j = 0; j < LANES; j++)
+            offer(type, is_least, &totals[done + j], &indices[done + j], (char *)bests, j,
+                  all.first + lines[j]);
+    }
+    for (int64_t i = 0; done < all.length && i < all.lines; i++) {
         const char *x = row_of(all.terms, i);
-        for (int64_t j = 0; j < all.length; j++)
+        for (int64_t j = done; j < all.length; j++)
             offer(type, is_least, &totals[j], &indices[j], x, j, all.first + i);
     }
 }
@@ -179,12 +190,7 @@ INLINE void best_down(tw_type type, bool is_least, tw_reduction all) {
 INLINE void reduce_as(tw_op op, tw_type type, const tw_reduction *all) {
     const bool needs_place = tw_op_gives_index(op);
     if (tw_op_sums(op)) {
-        if (all->is_down)
-            sum_down(type, *all);
-        else if (type == TW_F32 && all->factors.data)
-            sum_along(type, true, *all);
-        else
-            sum_along(type, false, *all);
+        all->is_down ? sum_down(type, *all) : sum_along(type, *all);
     } else if (tw_op_seeks_least(op)) {
         all->is_down ? best_down(type, true, *all) : best_along(type, true, needs_place, *all);
     } else {

@@ -18,6 +18,8 @@ typedef struct band {
     tw_patch patch;
     int direct; /* the node that may be computed straight into `output`, or -1 */
     tw_plane output;
+    tw_chain chain; /* not yet followed */
+    int held;       /* the node of its last link */
     tw_ahead ahead;
     int64_t starts[TW_MAX_SLOTS]; /* elements to the band's first row */
     tw_plane values[TW_MAX_NODES];
@@ -156,9 +158,8 @@ static void add_slice(band *b, const tw_node *node, int64_t slice) {
     }
 }
 
-static void reduce(band *b, const tw_node *node, bool multiplies) {
-    const tw_node *reader = multiplies ? &b->problem->nodes[node->arguments[0]] : node;
-    tw_plane terms = b->values[reader->arguments[0]];
+static void reduce(band *b, const tw_node *node) {
+    tw_plane terms = b->values[node->arguments[0]];
     if (!terms.step) {
         const tw_plane spread =
             tw_in_room(&b->patch, on_shelf(b, b->whole->spares, 0), terms.type, terms.pitch, true);
@@ -175,8 +176,6 @@ static void reduce(band *b, const tw_node *node, bool multiplies) {
                         .indices = to.indices,
                         .is_down = b->whole->blueprint.swap,
                         .lanes = on_shelf(b, b->whole->lanes, (int64_t)node->value)};
-    if (multiplies)
-        all.factors = (tw_rows){b->values[reader->arguments[1]].data, b->values[reader->arguments[1]].pitch};
     b->patch.loops->reduce(node->op, terms.type, &all);
 }
 
@@ -194,6 +193,53 @@ static tw_plane conclude(band *b, const tw_node *node, void *room) {
     else
         memcpy(room, tw_op_gives_index(node->op) ? (void *)from.indices : from.values, (size_t)rows * 8);
     return in_room(b, room, node->type, TW_BY_ROW);
+}
+
+/* ---- Chains ---- */
+
+static void follow_chain(band *b) {
+    if (b->chain.count) b->patch.loops->follow_chain(&b->chain, b->patch.lines, b->patch.length);
+    b->chain.count = 0, b->chain.totals = NULL;
+}
+
+/* Without a plane, the running value meets itself. */
+static void add_link(band *b, tw_verb verb, const tw_plane *plane) {
+    const tw_source source = !plane                   ? TW_ITSELF
+                             : !plane->step           ? TW_REPEATED
+                             : plane->type == TW_BF16 ? TW_FROM_BF16
+                             : plane->type == TW_F16  ? TW_FROM_F16
+                                                      : TW_FROM_F32;
+    b->chain.links[b->chain.count++] =
+        (tw_link){(int)(verb * TW_SOURCES + source),
+                  plane ? (tw_rows){plane->data, plane->pitch} : b->chain.links[0].rows};
+}
+
+static tw_verb verb_of(tw_op op, bool holds_first) {
+    if (op == TW_OP_SUBTRACT) return holds_first ? TW_SUBTRACT : TW_SUBTRACT_FROM;
+    if (op == TW_OP_DIVIDE) return holds_first ? TW_DIVIDE : TW_DIVIDE_INTO;
+    return op == TW_OP_ADD ? TW_ADD : TW_MULTIPLY;
+}
+
+static void add_to_chain(band *b, tw_instruction instruction, const tw_node *node) {
+    const int first = node->arguments[0], second = node->arguments[1], index = instruction.node;
+    if (!instruction.continues) {
+        b->held = b->values[first].step ? first : second;
+        add_link(b, TW_LOAD, &b->values[b->held]);
+    }
+    if (instruction.action == TW_REDUCE) {
+        b->chain.totals = totals_of_slice(b, node, b->slice).values;
+        return;
+    }
+    const bool holds_first = b->held == first;
+    add_link(b, verb_of(node->op, holds_first),
+             first == second ? NULL : &b->values[holds_first ? second : first]);
+    b->held = index;
+    if (instruction.is_fleeting) return;
+    const bool is_direct = index == b->direct && b->output.step == TYPE_BYTES(b->output.type) &&
+                           tw_suits_links(b->output.type, b->patch.length);
+    b->values[index] =
+        is_direct ? b->output : in_room(b, room_of(b, instruction), TW_F32, b->whole->schedule.varies[index]);
+    add_link(b, TW_STORE, &b->values[index]);
 }
 
 /* ---- Instructions ---- */
@@ -220,9 +266,14 @@ static void follow(band *b, int list) {
         const int index = instruction.node;
         const tw_node *node = &b->problem->nodes[index];
         if (instruction.action == TW_COMPUTE_ONCE && b->head.kept) continue;
+        if (tw_does_work(instruction) && !instruction.continues) follow_chain(b);
         if (list % 2) fetch_ahead(b);
+        if (instruction.is_link) {
+            add_to_chain(b, instruction, node);
+            continue;
+        }
         if (instruction.action == TW_REDUCE) {
-            reduce(b, node, instruction.multiplies);
+            reduce(b, node);
             continue;
         }
         char *room = room_of(b, instruction);
@@ -231,6 +282,8 @@ static void follow(band *b, int list) {
             b->values[index] = conclude(b, node, room);
         else if (instruction.action == TW_RECALL)
             b->values[index] = in_room(b, room, node->type, schedule->varies[index]);
+        else if (instruction.action == TW_POINT)
+            b->values[index] = plane_of_slot(b, (int)node->value);
         else if (node->op == TW_OP_CONSTANT)
             b->values[index] = (tw_plane){(char *)&node->value, 0, 0, node->type};
         else if (node->op == TW_OP_INPUT)
@@ -238,6 +291,7 @@ static void follow(band *b, int list) {
         else
             b->values[index] = tw_compute(&b->patch, node, b->values, room, is_direct ? &b->output : NULL);
     }
+    follow_chain(b);
 }
 
 /* Of two outputs, either may be what the other copies. */
@@ -332,6 +386,7 @@ void tw_evaluate_bands(const void *context, int64_t task, char *workspace) {
     const tw_evaluation *e = context;
     band *b = (band *)workspace;
     b->whole = e, b->problem = e->problem, b->patch.loops = tw_best_isa()->elementwise;
+    b->chain.count = 0, b->chain.totals = NULL;
     b->direct = -1, b->ahead.cursor.at = 0, b->ahead.pace = 0;
     const tw_range items = tw_part_of((tw_range){0, e->items}, task * e->items_in_task, e->items_in_task);
     for (int64_t i = 0; i < items.count && evaluate_item(b, items.first + i);) i++;

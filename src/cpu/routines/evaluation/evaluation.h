@@ -25,14 +25,28 @@ typedef enum tw_action {
     TW_COMPUTE,
     TW_COMPUTE_ONCE, /* in a thread's first band */
     TW_RECALL,       /* from the room in which an earlier pass kept it */
+    TW_POINT,        /* at an input that is read where it lies, in its own type */
     TW_REDUCE,       /* adds a patch to the node's totals */
     TW_CONCLUDE,     /* makes them its values */
 } tw_action;
 
 typedef struct tw_instruction {
     unsigned node : 10, action : 3, room_kind : 3, room : 10;
-    unsigned multiplies : 1; /* a sum takes the two factors of its argument */
+    /* A link joins a chain, which it starts unless it `continues` from the last link's node. The values of
+     * one that `is_fleeting` are for the next alone, and are never stored. */
+    unsigned is_link : 1, continues : 1, is_fleeting : 1;
 } tw_instruction;
+
+/* On each patch. A chain is followed before any such instruction that does not continue it. */
+static inline bool tw_does_work(tw_instruction instruction) {
+    return instruction.action == TW_COMPUTE || instruction.action == TW_REDUCE;
+}
+
+/* Whether links should convert a type as they read or write lines of `length`. A ragged end of 16-bit
+ * elements is slow. */
+static inline bool tw_suits_links(tw_type type, int64_t length) {
+    return type == TW_F32 || ((type == TW_BF16 || type == TW_F16) && (length % 16 == 0 || length > 256));
+}
 
 typedef struct tw_schedule {
     int rounds;

@@ -55,22 +55,15 @@ static void classify(scheduler *s) {
 static const tw_node *reader_of(const tw_problem *problem, tw_instruction instruction) {
     const tw_node *node = &problem->nodes[instruction.node];
     if (instruction.action == TW_RECALL || instruction.action == TW_CONCLUDE) return NULL;
-    return instruction.multiplies ? &problem->nodes[node->arguments[0]] : node;
+    return node;
 }
 
 /* ---- Passes ---- */
 
-static tw_instruction reduction_of(const scheduler *s, int index) {
-    const tw_node *node = &s->problem->nodes[index], *term = &s->problem->nodes[node->arguments[0]];
-    const bool multiplies =
-        !s->swap && tw_op_sums(node->op) && term->op == TW_OP_MULTIPLY && term->type == TW_F32 &&
-        s->made->varies[term->arguments[0]] & s->made->varies[term->arguments[1]] & TW_BY_COL;
-    return (tw_instruction){index, TW_REDUCE, .multiplies = multiplies};
-}
-
 static tw_instruction computation_of(const scheduler *s, int index) {
     const int changes = TW_BY_BAND | (s->keeping == TW_KEEP_ALL ? 0 : TW_BY_COL);
-    return (tw_instruction){index, s->made->varies[index] & changes ? TW_COMPUTE : TW_COMPUTE_ONCE};
+    const bool is_once = s->problem->m > 1 && !(s->made->varies[index] & changes);
+    return (tw_instruction){index, is_once ? TW_COMPUTE_ONCE : TW_COMPUTE};
 }
 
 static void add_for_rows(scheduler *s, int pass) {
@@ -92,7 +85,7 @@ static void add_for_patches(scheduler *s, int pass) {
     int count = 0;
     for (int i = problem->node_count - 1; i >= 0; i--) {
         if (tw_op_reduces(problem->nodes[i].op) && s->rounds.waits[i] == pass + 1) {
-            added[count] = reduction_of(s, i);
+            added[count] = (tw_instruction){i, TW_REDUCE};
         } else if (!is_wanted[i] || !(s->made->varies[i] & TW_BY_COL) ||
                    (s->is_computed[i] && s->keeping == TW_KEEP_ALL)) {
             continue;
@@ -111,25 +104,80 @@ static void add_for_patches(scheduler *s, int pass) {
     s->count += count;
 }
 
-/* ---- Rooms ---- */
+/* ---- Chains ---- */
 
-/* Whether anything reads a node's values after instruction `at`, before they are computed anew. */
-static bool is_read_later(const scheduler *s, int index, int at) {
-    const tw_problem *problem = s->problem;
-    for (int i = at + 1; i < s->count; i++) {
-        const tw_node *reader = reader_of(problem, s->made->instructions[i]);
-        if (s->made->instructions[i].node == index) return false;
-        for (int j = 0; reader && j < tw_op_arity(reader->op); j++)
-            if (reader->arguments[j] == index) return true;
-    }
-    for (int output = TW_OUT; output <= TW_OUT2; output++)
-        if (problem->views[output].type && tw_result_node(problem, output) == index) return true;
+static bool reads(const scheduler *s, int at, int index) {
+    const tw_node *reader = reader_of(s->problem, s->made->instructions[at]);
+    for (int j = 0; reader && j < tw_op_arity(reader->op); j++)
+        if (reader->arguments[j] == index) return true;
     return false;
 }
 
+/* The first instruction after `at` that reads a node's present values, `count` if only an output does, or -1.
+ */
+static int next_reader(const scheduler *s, int index, int at) {
+    for (int i = at + 1; i < s->count; i++) {
+        if (s->made->instructions[i].node == index) return -1;
+        if (reads(s, i, index)) return i;
+    }
+    for (int output = TW_OUT; output <= TW_OUT2; output++)
+        if (s->problem->views[output].type && tw_result_node(s->problem, output) == index) return s->count;
+    return -1;
+}
+
+static bool fills_patch(const scheduler *s, int index) {
+    const int ways = TW_BY_COL | (s->swap || s->problem->m_axes[0] > 1 ? TW_BY_ROW : 0);
+    return (s->made->varies[index] & ways) == ways;
+}
+
+static bool may_link(const scheduler *s, tw_instruction instruction) {
+    const tw_node *node = &s->problem->nodes[instruction.node];
+    if (node->type != TW_F32) return false;
+    if (instruction.action == TW_REDUCE)
+        return !s->swap && tw_op_sums(node->op) && fills_patch(s, node->arguments[0]);
+    return instruction.action == TW_COMPUTE && node->op >= TW_OP_DIVIDE && node->op <= TW_OP_MULTIPLY &&
+           fills_patch(s, instruction.node);
+}
+
+/* Only links convert as they read. */
+static bool may_point(const scheduler *s, int at) {
+    const tw_instruction instruction = s->made->instructions[at];
+    const tw_node *node = &s->problem->nodes[instruction.node];
+    if (instruction.action != TW_COMPUTE || node->op != TW_OP_INPUT || s->is_kept[instruction.node])
+        return false;
+    const tw_view *view = &s->problem->views[node->value];
+    if (!tw_is_in_memory(view) || !view->col[0] || !is_contiguous(s, view)) return false;
+    if (view->type == node->type) return true;
+    if (s->swap || !tw_suits_links(view->type, s->problem->n)) return false;
+    for (int i = at; (i = next_reader(s, instruction.node, i)) >= 0;)
+        if (i == s->count || !may_link(s, s->made->instructions[i])) return false;
+    return true;
+}
+
+/* Instructions that write no room of a chain's may come between its links. */
+static void link_patch(scheduler *s, int first, int end) {
+    int last = -1, links = 0;
+    for (int at = first; at < end; at++) {
+        tw_instruction *instruction = &s->made->instructions[at];
+        if (may_point(s, at)) instruction->action = TW_POINT;
+        instruction->is_link = may_link(s, *instruction);
+        if (instruction->is_link && last >= 0 && links + 2 <= TW_MOST_LINKS) {
+            tw_instruction *before = &s->made->instructions[last];
+            instruction->continues = reads(s, at, before->node);
+            before->is_fleeting =
+                instruction->continues && !s->is_kept[before->node] && next_reader(s, before->node, at) < 0;
+        }
+        if (instruction->is_link) links = (instruction->continues ? links : 1) + 2;
+        if (tw_does_work(*instruction))
+            last = instruction->is_link && instruction->action != TW_REDUCE ? at : -1;
+    }
+}
+
+/* ---- Rooms ---- */
+
 /* Only these rooms are lent again: the others hold what outlasts a patch. */
 static bool is_passing(tw_instruction instruction) {
-    return instruction.action == TW_COMPUTE && instruction.room_kind & TW_BY_COL;
+    return instruction.action == TW_COMPUTE && !instruction.is_fleeting && instruction.room_kind & TW_BY_COL;
 }
 
 static void lend_rooms(scheduler *s) {
@@ -146,12 +194,15 @@ static void lend_rooms(scheduler *s) {
             const int argument = reader->arguments[j];
             may_overwrite &= TYPE_BYTES(s->problem->nodes[argument].type) == TYPE_BYTES(reader->type);
             if (!(s->made->varies[argument] & TW_BY_COL) || !is_passing(homes[argument]) ||
-                is_read_later(s, argument, at))
+                next_reader(s, argument, at) >= 0)
                 continue;
             vacant[vacancies++] = homes[argument];
             homes[argument].action = TW_RECALL; /* lest an argument that is named twice leave twice */
         }
-        if (instruction->action == TW_REDUCE) continue;
+        if (instruction->action == TW_REDUCE || instruction->action == TW_POINT || instruction->is_fleeting) {
+            homes[index] = *instruction;
+            continue;
+        }
         instruction->room_kind = s->is_kept[index] ? TW_KEPT : s->made->varies[index] & ~TW_BY_BAND;
         int found = is_passing(*instruction) ? (may_overwrite ? vacancies : before) - 1 : -1;
         while (found >= 0 && vacant[found].room_kind != instruction->room_kind) found--;
@@ -180,5 +231,7 @@ void tw_make_schedule(const tw_problem *problem, bool swap, tw_keeping keeping, 
         add_for_patches(&s, pass);
     }
     *start = s.count;
+    for (int list = 1; list <= 2 * s.rounds.count + 1; list += 2)
+        link_patch(&s, schedule->starts[list], schedule->starts[list + 1]);
     lend_rooms(&s);
 }
