@@ -105,7 +105,7 @@ class Case(ABC):
 
     def plan(self, operands: Operands, **forced: Any) -> Any:
         positional, options = self.arguments(operands)
-        return tw.explain(self.function, *positional, **options, **forced, device=self.settings.device)
+        return tw.explain(self.function, *positional, **options, **{"device": self.settings.device} | forced)
 
     def copy(self, operands: Operands) -> Operands:
         return {name: tensor.copy_(operands[name]) for name, tensor in self.blank().items()}
