@@ -9,6 +9,13 @@
 enum { SUMMED_BYTES = 4 * VECTOR_BYTES };
 _Static_assert(SUMMED_BYTES <= (int)TW_MOST_LANE_BYTES, "a sum's lanes must fit their room");
 
+/* Each piece of `bytes` changes places with its neighbour, which within a quad is quicker than any shift. */
+INLINE vector exchanged(vector value, int bytes) {
+    vector result;
+    UNROLLED_FOR(int i = 0; i < LANES; i++) result[i] = value[i ^ bytes / 4];
+    return result;
+}
+
 /* ---- Sums ---- */
 
 INLINE void add_to_total(tw_type type, tw_total *total, const void *sum) {
@@ -26,7 +33,7 @@ INLINE vector folded(tw_type type, const vector sums[4]) {
     const int levels = __builtin_ctz(type == TW_F32 ? LANES : LANES / 2);
     vector sum = add(type, add(type, sums[0], sums[2]), add(type, sums[1], sums[3]));
     UNROLLED_FOR(int level = 1; level <= levels; level++)
-        sum = add(type, sum, shift_down(sum, VECTOR_BYTES >> level));
+        sum = add(type, sum, exchanged(sum, VECTOR_BYTES >> level));
     return sum;
 }
 
@@ -120,8 +127,8 @@ INLINE f32 best_of(bool is_least, const char *x, int64_t bytes) {
     }
     vector whole = better(is_least, better(is_least, best[0], best[1]), better(is_least, best[2], best[3]));
     UNROLLED_FOR(int level = 1; level <= __builtin_ctz(LANES); level++) {
-        whole = better(is_least, whole, shift_down(whole, VECTOR_BYTES >> level));
-        has_no_nan &= (i32s)shift_down((vector)has_no_nan, VECTOR_BYTES >> level);
+        whole = better(is_least, whole, exchanged(whole, VECTOR_BYTES >> level));
+        has_no_nan &= (i32s)exchanged((vector)has_no_nan, VECTOR_BYTES >> level);
     }
     return has_no_nan[0] ? whole[0] : NAN;
 }
@@ -136,7 +143,7 @@ INLINE int64_t place_of(f32 best, const char *x, int64_t count) {
             at_most(first, pick((v == best) | ~are_numbers(v, v), lane_numbers() + (f32)j, all(INFINITY)));
     }
     UNROLLED_FOR(int level = 1; level <= __builtin_ctz(LANES); level++)
-        first = at_most(first, shift_down(first, VECTOR_BYTES >> level));
+        first = at_most(first, exchanged(first, VECTOR_BYTES >> level));
     return (int64_t)first[0];
 }
 

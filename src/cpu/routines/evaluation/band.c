@@ -20,7 +20,6 @@ typedef struct band {
     tw_plane output;
     tw_chain chain; /* not yet followed */
     int held;       /* the node of its last link */
-    tw_ahead ahead;
     int64_t starts[TW_MAX_SLOTS]; /* elements to the band's first row */
     tw_plane values[TW_MAX_NODES];
 } band;
@@ -67,40 +66,6 @@ static tw_range rows_of_band(const tw_evaluation *e, int64_t number) {
     if (run == e->problem->m) return tw_part_of((tw_range){0, run}, number * mc, mc);
     const int64_t in_run = tw_ceil_div(run, mc);
     return tw_part_of((tw_range){number / in_run * run, run}, number % in_run * mc, mc);
-}
-
-/* ---- Fetching ahead: a few cache lines between instructions, so that memory works while they do ---- */
-
-static void aim(band *b, tw_range rows, tw_range cols, int first_slot, int64_t instructions) {
-    const tw_problem *problem = b->problem;
-    int count = 0;
-    int64_t lines = 0;
-    for (int slot = problem->view_count - 1; slot >= first_slot && count < TW_REGIONS; slot--) {
-        const tw_view *view = &problem->views[slot];
-        const bool is_along = view->col[0] == 1;
-        if (!tw_is_in_memory(view) || !view->col[0] || !(is_along || view->row[0] == 1)) continue;
-        if (!view->row[0] && problem->m > 1) continue;
-        const int64_t size = TYPE_BYTES(view->type);
-        const int64_t start =
-            tw_offset(rows.first, TW_AXES, problem->m_axes, view->row) + cols.first * view->col[0];
-        const tw_address address = b->whole->bindings[slot].address;
-        const tw_region region = tw_region_at(
-            address.buffer, address.offset + start * size, (is_along ? view->row[0] : view->col[0]) * size,
-            is_along ? rows.count : cols.count, (is_along ? cols.count : rows.count) * size);
-        b->ahead.regions[count++] = region, lines += region.rows * (region.bytes / 64 + 1);
-    }
-    for (; count < TW_REGIONS; count++) b->ahead.regions[count].rows = 0;
-    b->ahead.cursor = tw_next_run(&b->ahead);
-    b->ahead.pace = (int)tw_ceil_div(lines, instructions);
-}
-
-static void fetch_ahead(band *b) {
-    tw_cursor cursor = b->ahead.cursor;
-    for (int lines = b->ahead.pace; lines > 0 && cursor.at; lines--) {
-        __builtin_prefetch((const char *)cursor.at, 0, 2);
-        if ((cursor.at += 64) >= cursor.end) cursor = tw_next_run(&b->ahead);
-    }
-    b->ahead.cursor = cursor;
 }
 
 /* ---- Totals ---- */
@@ -267,7 +232,6 @@ static void follow(band *b, int list) {
         const tw_node *node = &b->problem->nodes[index];
         if (instruction.action == TW_COMPUTE_ONCE && b->head.kept) continue;
         if (tw_does_work(instruction) && !instruction.continues) follow_chain(b);
-        if (list % 2) fetch_ahead(b);
         if (instruction.is_link) {
             add_to_chain(b, instruction, node);
             continue;
@@ -341,13 +305,9 @@ static bool walk_slice(band *b, int pass, int64_t slice) {
     for (int64_t at = 0; at < cols.count; at += e->blueprint.nc) {
         move_to(b, tw_part_of(cols, at, e->blueprint.nc));
         if (tw_must_stop((char *)b, b->rows.count * b->cols.count * count, NULL)) return false;
-        if (e->looks_ahead == TW_AT_NEXT_PATCH)
-            aim(b, b->rows,
-                tw_part_of((tw_range){0, problem->n}, b->cols.first + b->cols.count, e->blueprint.nc),
-                is_last ? TW_OUT : TW_FIRST_INPUT, count);
         if (lone) b->output = plane_of_slot(b, lone);
         follow(b, 2 * pass + 1);
-        if (is_last) fetch_ahead(b), store(b, true);
+        if (is_last) store(b, true);
     }
     b->direct = -1;
     return true;
@@ -361,8 +321,6 @@ static bool evaluate_item(band *b, int64_t item) {
     b->rows = rows_of_band(e, number);
     for (int slot = TW_OUT; slot < problem->view_count; slot++)
         b->starts[slot] = tw_offset(b->rows.first, TW_AXES, problem->m_axes, problem->views[slot].row);
-    if (e->looks_ahead == TW_AT_NEXT_BAND && number + 1 < e->bands)
-        aim(b, rows_of_band(e, number + 1), (tw_range){0, problem->n}, TW_OUT, e->band_instructions);
     for (int pass = 0; pass <= rounds; pass++) {
         move_to(b, (tw_range){0, 1});
         follow(b, 2 * pass);
@@ -387,7 +345,7 @@ void tw_evaluate_bands(const void *context, int64_t task, char *workspace) {
     band *b = (band *)workspace;
     b->whole = e, b->problem = e->problem, b->patch.loops = tw_best_isa()->elementwise;
     b->chain.count = 0, b->chain.totals = NULL;
-    b->direct = -1, b->ahead.cursor.at = 0, b->ahead.pace = 0;
+    b->direct = -1;
     const tw_range items = tw_part_of((tw_range){0, e->items}, task * e->items_in_task, e->items_in_task);
     for (int64_t i = 0; i < items.count && evaluate_item(b, items.first + i);) i++;
 }

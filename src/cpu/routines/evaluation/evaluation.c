@@ -5,6 +5,7 @@
 
 #include "cpu/isa/isa.h"
 
+long tw_dist;
 enum { LEAST_SLICE = 8192 };    /* columns */
 enum { SERIAL_WORK = 1 << 17 }; /* elements times nodes */
 
@@ -82,17 +83,6 @@ static bool lay_out(const tw_problem *problem, const tw_cpu_blueprint *blueprint
     e->shares_rows = e->slices > 1 && (e->schedule.rounds == 0 ? threads > 1 : is_uneven && scratch_of(e));
     if (!is_one_patch && e->schedule.rooms[TW_KEPT] && (!fits || e->shares_rows))
         fits = lay_out_workspace(e, TW_KEEP_NOTHING);
-
-    const int64_t patches = tw_ceil_div(tw_max(problem->n, 1), blueprint->nc);
-    const bool is_cached =
-        !e->shares_rows && e->schedule.rounds > 0 && problem->n <= (1 << 18) / blueprint->mc;
-    e->looks_ahead = !blueprint->prefetch        ? TW_NOWHERE
-                     : is_one_patch || is_cached ? TW_AT_NEXT_BAND
-                                                 : TW_AT_NEXT_PATCH;
-    e->band_instructions = patches;
-    for (int pass = 0; pass <= e->schedule.rounds; pass++)
-        for (int i = e->schedule.starts[2 * pass + 1]; i < e->schedule.starts[2 * pass + 2]; i++)
-            e->band_instructions += e->schedule.instructions[i].action == TW_COMPUTE_ONCE ? 0 : patches;
     return fits;
 }
 
@@ -105,56 +95,54 @@ static bool should_swap(const tw_problem *problem) {
     return problem->n < SHORT_ROW ? rows > problem->n : rows >= FEW_ROWS && has_any(problem, true);
 }
 
-/* The elements of a patch whose rooms fit the first cache. */
+/* The elements of a patch. Its rooms may spill from the first cache, which costs less than more instructions. */
 static int64_t patch_for(const tw_problem *problem, bool swap, tw_schedule *schedule) {
+    enum { PATCH_BYTES = 128 << 10 };
     tw_make_schedule(problem, swap, TW_KEEP_ALL, schedule);
     const int64_t rooms = schedule->rooms[TW_BY_ROW | TW_BY_COL] + 1;
-    return tw_max(tw_cache_size(1) / (rooms * schedule->word), TW_SUMMED_RUN);
+    return tw_min(PATCH_BYTES / (rooms * schedule->word), TW_WORKSPACE_BYTES / 16 / problem->node_count);
 }
 
-static void choose_patch(tw_cpu_search *search, int64_t elements, int rounds) {
-    enum { MOST_ROWS = 512, WIDE = 256, SQUARE = 64, NARROW = 32 };
+static void choose_patch(tw_cpu_search *search, int64_t elements, const tw_schedule *schedule) {
+    enum { WIDE = 1024, SQUARE = 128, NARROW = 64, LEAST_LINES = 8 };
     const tw_problem *problem = &search->step->problem;
     const int64_t n = tw_max(problem->n, 1), rows = problem->m_axes[0];
     const int64_t items = problem->m / rows * tw_ceil_div(n, slice_of(problem));
     const int64_t fair_share = tw_ceil_div(rows, tw_ceil_div(search->threads, items));
+    const int64_t most_rows = tw_min(WIDE, 4 * (int64_t)WIDE / (schedule->reduction_count + 1));
     if (!search->made.swap) {
-        const int64_t whole_runs = tw_min(tw_max(elements / TW_SUMMED_RUN, 1) * TW_SUMMED_RUN, LEAST_SLICE);
-        const int64_t nc = TW_INFER(search, nc, n <= tw_min(2 * elements, LEAST_SLICE) ? n : whole_runs);
-        TW_INFER(search, mc, tw_max(tw_min(tw_min(elements / nc, MOST_ROWS), fair_share), 1));
+        const int64_t longest = tw_min(tw_max(elements / TW_SUMMED_RUN, 1) * TW_SUMMED_RUN, LEAST_SLICE);
+        const int64_t nc = TW_INFER(search, nc, tw_min(n, longest));
+        TW_INFER(search, mc, n > nc ? 1 : tw_max(tw_min(tw_min(elements / nc, most_rows), fair_share), 1));
         return;
     }
-    int64_t width = has_any(problem, false) ? SQUARE : WIDE;
-    if (rounds > 0 && tw_has_output(problem, TW_OUT, true)) width = tw_min(width, tw_cache_size(2) / 4 / n);
-    width = tw_min(tw_min(tw_max(width, elements / n), MOST_ROWS), tw_round_up(fair_share, 16));
-    const int64_t mc = TW_INFER(search, mc, tw_min(tw_max(width / 16 * 16, NARROW), rows));
-    TW_INFER(search, nc, tw_min(tw_min(tw_max(elements / mc / 8 * 8, 8), n), LEAST_SLICE));
+    /* A band that is walked more than once should stay in the cache. */
+    int64_t width = has_any(problem, false) ? SQUARE : elements / LEAST_LINES;
+    if (schedule->rounds + tw_has_outputs(problem, true) > 1) width = tw_min(width, tw_cache_size(2) / 4 / n);
+    width = tw_min(tw_min(tw_max(width, elements / n), most_rows), fair_share);
+    const int64_t mc = TW_INFER(search, mc, tw_min(tw_round_up(tw_max(width, 1), NARROW), rows));
+    TW_INFER(search, nc, tw_min(tw_min(tw_round_up(tw_ceil_div(elements, mc), LEAST_LINES), n), LEAST_SLICE));
 }
 
 /* There is no estimate. The usual choices rank first, and the others follow for the tuner. */
 static bool decide(tw_cpu_search *search) {
     const tw_problem *problem = &search->step->problem;
     const tw_cpu_blueprint *forced = &search->forced, *made = &search->made;
-    const int own_keys = (forced->swap != TW_UNSET) + (forced->mc != TW_UNSET) + (forced->nc != TW_UNSET) +
-                         (forced->prefetch != TW_UNSET);
-    TW_REQUIRE(search, tw_cpu_count_keys(forced) == own_keys,
-               "an evaluation takes only swap, mc, nc and prefetch");
+    const int own_keys = (forced->swap != TW_UNSET) + (forced->mc != TW_UNSET) + (forced->nc != TW_UNSET);
+    TW_REQUIRE(search, tw_cpu_count_keys(forced) == own_keys, "an evaluation takes only swap, mc and nc");
     tw_evaluation e;
     const bool swap = should_swap(problem);
     TW_CHOOSE(search, swap, swap, !swap);
-    const bool prefetch = (double)problem->m * (double)problem->n > (double)tw_cache_size(2) / 4;
-    TW_CHOOSE(search, prefetch, prefetch, !prefetch);
     const int64_t usual = patch_for(problem, made->swap, &e.schedule);
     const int64_t sizes[] = {usual, usual / 2, usual * 2, usual / 8};
     const int rank = tw_next_index(&search->odometer, TW_COUNT(sizes));
-    choose_patch(search, sizes[rank], e.schedule.rounds);
+    choose_patch(search, sizes[rank], &e.schedule);
     TW_REQUIRE(search, made->nc <= LEAST_SLICE, "nc is at most %d", LEAST_SLICE);
     TW_REQUIRE(search, made->swap || made->nc >= problem->n || made->nc % TW_SUMMED_RUN == 0,
                "nc must cover a row or be a multiple of %d, unless swap=1", TW_SUMMED_RUN);
     TW_REQUIRE(search, lay_out(problem, made, 1, &e), "patches of mc x nc do not fit a workspace");
-    search->layout =
-        (tw_cpu_layout){rank + 4 * (made->prefetch != prefetch) + 8 * (made->swap != swap), *made,
-                        scratch_of(&e), .tasks = e.bands * e.slices, .threads = search->threads};
+    search->layout = (tw_cpu_layout){rank + 4 * (made->swap != swap), *made, scratch_of(&e),
+                                     .tasks = e.bands * e.slices, .threads = search->threads};
     return true;
 }
 
@@ -179,14 +167,13 @@ static tw_status run(const tw_cpu_step *step, const tw_cpu_layout *layout, const
     tw_evaluation e;
     (void)lay_out(problem, &layout->blueprint, layout->threads, &e);
     if (problem->n == 0 && e.schedule.rounds == 0) return TW_OK;
+    if (getenv("DIST")) tw_dist = atoi(getenv("DIST"));
     e.bindings = bindings, e.partials = scratch;
     if (!e.shares_rows) return run_items(&e, layout->threads, e.bands);
-    const int walks =
-        e.schedule.rounds + (tw_has_output(problem, TW_OUT, true) || tw_has_output(problem, TW_OUT2, true));
+    const int walks = e.schedule.rounds + tw_has_outputs(problem, true);
     for (e.pass = 0; e.pass < walks; e.pass++) TW_TRY(run_items(&e, layout->threads, e.bands * e.slices));
     e.pass = e.schedule.rounds + 1;
-    const bool has_reduced = tw_has_output(problem, TW_OUT, false) || tw_has_output(problem, TW_OUT2, false);
-    return has_reduced ? run_items(&e, 1, e.bands) : TW_OK;
+    return tw_has_outputs(problem, false) ? run_items(&e, 1, e.bands) : TW_OK;
 }
 
 const tw_cpu_routine tw_evaluation_routine = {claim, decide, run, explain};

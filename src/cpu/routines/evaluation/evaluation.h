@@ -79,6 +79,10 @@ static inline bool tw_has_output(const tw_problem *problem, int output, bool is_
     return problem->views[output].type && (problem->views[output].col[0] != 0) == is_wide;
 }
 
+static inline bool tw_has_outputs(const tw_problem *problem, bool are_wide) {
+    return tw_has_output(problem, TW_OUT, are_wide) || tw_has_output(problem, TW_OUT2, are_wide);
+}
+
 /* ---- evaluation.c ---- */
 
 /* Where things lie in a workspace. Each is in bytes, and has its first at `at`. */
@@ -94,8 +98,6 @@ typedef struct tw_evaluation {
     tw_shelf rooms[TW_ROOM_KINDS], totals, lanes; /* the last two by reduction */
     tw_shelf spares;                              /* two more rooms for a patch */
     char *partials;                               /* [reduction][slice][totals, then indices][row] */
-    enum { TW_NOWHERE, TW_AT_NEXT_PATCH, TW_AT_NEXT_BAND } looks_ahead;
-    int64_t band_instructions; /* between which it does */
     bool shares_rows;
     int pass; /* of the current tasks, if rows are shared. One past the last stores the reduced outputs. */
     int64_t items, items_in_task; /* an item is a band, or if rows are shared, a slice of one */

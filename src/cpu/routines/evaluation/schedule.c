@@ -131,8 +131,9 @@ static bool fills_patch(const scheduler *s, int index) {
 }
 
 static bool may_link(const scheduler *s, tw_instruction instruction) {
+    enum { SHORT_LINE = 64 }; /* elements, too few to pay for interpreting links */
     const tw_node *node = &s->problem->nodes[instruction.node];
-    if (node->type != TW_F32) return false;
+    if (node->type != TW_F32 || (s->swap ? s->problem->m_axes[0] : s->problem->n) < SHORT_LINE) return false;
     if (instruction.action == TW_REDUCE)
         return !s->swap && tw_op_sums(node->op) && fills_patch(s, node->arguments[0]);
     return instruction.action == TW_COMPUTE && node->op >= TW_OP_DIVIDE && node->op <= TW_OP_MULTIPLY &&
