@@ -9,9 +9,8 @@
 
 /* clang-format off */
 #define ROWS_CONTRACT(X)                                                                                     \
-    X(NUMBER, VECTOR) X(NUMBER, HELD) X(NUMBER, LANES)                                                       \
+    X(NUMBER, VECTOR) X(NUMBER, HELD) X(NUMBER, LANES) /* VECTOR divides the length */                       \
     X(CODE, COLUMN)          /* the integer that counts along a row */                                       \
-    X(NUMBER, IS_RAGGED)     /* a row may end within a vector */                                             \
     X(NUMBER, THREADS) X(NUMBER, RESIDENT)                                                                   \
     X(NUMBER, TEAM)          /* the threads on one row's segment, each of which plays LANES / TEAM lanes */  \
     X(NUMBER, ROWS_ARE_FAST) /* neighbouring threads take neighbouring rows */                               \
@@ -19,8 +18,9 @@
     /* A launch folds the rounds before FIRST_ROUND from scratch, and makes those up to LAST_ROUND. Round    \
      * ROUNDS is the outputs. */                                                                             \
     X(NUMBER, ROUNDS) X(NUMBER, FIRST_ROUND) X(NUMBER, LAST_ROUND)                                           \
-    X(NUMBER, KEPT)          /* a bit for each slot that is loaded at once, and stays in registers */        \
-    X(NUMBER, STAYS_PACKED)  /* these are decoded again in each round, for want of registers */              \
+    X(NUMBER, EARLY)         /* a bit for each slot of which a whole step is loaded at once */               \
+    X(NUMBER, IS_HELD)       /* there is one step, which stays in registers */                               \
+    X(NUMBER, STAYS_PACKED)  /* it is decoded again in each round, for want of registers */                  \
     X(NUMBER, REDUCTION_COUNT)                                                                               \
     X(LIST, REDUCTIONS)      /* X(number, round, kind, type of the terms) */                                 \
     X(LIST, READS)           /* X(slot, type, form, elements in one load) */                                 \
@@ -44,5 +44,5 @@ typedef struct rows_arguments {
     divisor segments;
     i32 blocks_on_row; /* those segments that have a block: all, or 1 where only folding is left */
     i32 steps;
-    u32 zeros[5]; /* one for each round, which no compiler can know to be the same */
+    u32 zeros[4]; /* one for each round, which no compiler can know to be the same */
 } rows_arguments;

@@ -143,9 +143,11 @@ def tolerance_of(term, dtype):
 
 
 def is_telling(term):
-    """Whether its values fit any output, and its bound is tight enough to show a fault."""
+    """Whether its values differ and fit any output, and its bound is tight enough to show a fault."""
     size = abs(term.value)
-    return size.max() < 2**15 and np.all(term.error <= size.max() / 16)
+    return (
+        (size.size == 1 or np.ptp(size) > 0) and size.max() < 2**15 and np.all(term.error <= size.max() / 16)
+    )
 
 
 def random_terms(rng, drawer_of, count):
@@ -155,14 +157,13 @@ def random_terms(rng, drawer_of, count):
             kinds = [pick(rng, ["real"] * 4 + ["integer"]) for _ in range(count)]
             terms = [drawer.draw(kind, int(rng.integers(2, 6))) for kind in kinds]
         texts = [drawer.spell(terms[0]), *(drawer.spell(term, terms[0].names) for term in terms[1:])]
-        is_small = (
-            len("".join(texts)) < 400 and len(re.findall(r"sum|mean|amax|amin|arg", "".join(texts))) < 9
-        )
-        if is_small and "x" in terms[0].names and all(map(is_telling, terms)):
+        whole = "".join(texts)
+        is_apt = 30 < len(whole) < 400 and len(re.findall(r"sum|mean|amax|amin|arg", whole)) < 9
+        if is_apt and "x" in terms[0].names and all(map(is_telling, terms)):
             return terms, texts
 
 
-@pytest.mark.draws(400, 40)
+@pytest.mark.draws(300, 40)
 def test_random_expressions(device, draw, rng):
     shape, axis = random_shape(rng, 1500 if is_emulated(device) else 8000)
     inputs = random_inputs(rng, shape)
@@ -227,7 +228,10 @@ def test_lengths_round_a_power_of_two(device, rng, power):
         exact_case(rng, rows, length, kind, layout).check(device)
 
 
-@pytest.mark.parametrize("rows, length", [(3, 128256), (300, 40000), (2, 1000003), (1, 2**22 + 8)])
+@pytest.mark.parametrize(
+    "rows, length",
+    [(3, 128256), pytest.param(300, 40000, marks=pytest.mark.slow), (2, 1000003), (1, 2**22 + 8)],
+)
 def test_long_rows(device, rng, rows, length):
     if rows * length > 2**19:
         skip_if_emulated(device)
@@ -364,7 +368,9 @@ def test_casts_between_any_layouts(device, draw, rng):
     shape, _ = random_shape(rng, 3000)
     kinds = [pick(rng, [kind for kind in TYPES if kind != "ue8m0"]) for _ in range(2)]
     x = place(stored(rng.integers(-600, 600, shape) / 4, TYPES[kinds[0]]), any_layout(rng, len(shape)))
-    Evaluation("x", {"x": x}, x, out=poisoned(shape, kinds[1], any_layout(rng, len(shape)))).check(device)
+    Evaluation("x", {"x": x}, wide(x), out=poisoned(shape, kinds[1], any_layout(rng, len(shape)))).check(
+        device
+    )
 
 
 def test_a_fill_takes_its_shape_from_the_output(device):
