@@ -5,8 +5,8 @@
 #include "cpu/simd/convert.h"
 #include "cpu/simd/reduce.h"
 
-extern long tw_dist;
-enum { HELD = 8 }; /* vectors */
+enum { HELD = 8 };    /* vectors */
+enum { PAGE = 4096 }; /* bytes, at whose end the hardware stops fetching ahead */
 
 /* The first `count` lanes, or if that is 0, all. */
 INLINE vector load_lanes(tw_type type, const char *from, int64_t count) {
@@ -49,8 +49,9 @@ INLINE void follow_link(tw_verb verb, tw_source source, vector *held, int vector
     const int64_t size = type == TW_F32 ? 4 : 2;
     const vector same = source == TW_REPEATED ? broadcast(4, line) : (vector){0};
     char *first = (char *)opaque_pointer(line + at * size);
-    if (vectors == HELD && (verb == TW_LOAD || verb == TW_STORE) && tw_dist)
-        UNROLLED_FOR(int64_t i = 0; i < HELD * LANES * size; i += 64) __builtin_prefetch(first + tw_dist + i);
+    if (vectors == HELD && (verb == TW_LOAD || verb == TW_STORE))
+        UNROLLED_FOR(int64_t i = 0; i < HELD * LANES * size; i += 64)
+            __builtin_prefetch((const char *)((uintptr_t)first + PAGE + (uintptr_t)i));
     if (verb == TW_STORE && type == TW_BF16 && vectors > 1) {
         UNROLLED_FOR(int64_t i = 0; i < vectors; i += 2)
             store(first + i * LANES * size, narrow_two_to_bf16(held[i], held[i + 1]));

@@ -18,8 +18,8 @@ typedef struct band {
     tw_patch patch;
     int direct; /* the node that may be computed straight into `output`, or -1 */
     tw_plane output;
-    tw_chain chain; /* not yet followed */
-    int held;       /* the node of its last link */
+    tw_chain chain;               /* not yet followed */
+    int held;                     /* the node of its last link */
     int64_t starts[TW_MAX_SLOTS]; /* elements to the band's first row */
     tw_plane values[TW_MAX_NODES];
 } band;
@@ -232,7 +232,9 @@ static void follow(band *b, int list) {
         const tw_node *node = &b->problem->nodes[index];
         if (instruction.action == TW_COMPUTE_ONCE && b->head.kept) continue;
         if (tw_does_work(instruction) && !instruction.continues) follow_chain(b);
-        if (instruction.is_link) {
+        const bool is_plain_sum = instruction.action == TW_REDUCE && !instruction.continues &&
+                                  b->values[node->arguments[0]].type == TW_F32;
+        if (instruction.is_link && !is_plain_sum) {
             add_to_chain(b, instruction, node);
             continue;
         }

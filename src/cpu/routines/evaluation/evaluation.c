@@ -5,7 +5,6 @@
 
 #include "cpu/isa/isa.h"
 
-long tw_dist;
 enum { LEAST_SLICE = 8192 };    /* columns */
 enum { SERIAL_WORK = 1 << 17 }; /* elements times nodes */
 
@@ -95,7 +94,8 @@ static bool should_swap(const tw_problem *problem) {
     return problem->n < SHORT_ROW ? rows > problem->n : rows >= FEW_ROWS && has_any(problem, true);
 }
 
-/* The elements of a patch. Its rooms may spill from the first cache, which costs less than more instructions. */
+/* The elements of a patch. Its rooms may spill from the first cache, which costs less than more instructions.
+ */
 static int64_t patch_for(const tw_problem *problem, bool swap, tw_schedule *schedule) {
     enum { PATCH_BYTES = 128 << 10 };
     tw_make_schedule(problem, swap, TW_KEEP_ALL, schedule);
@@ -111,7 +111,8 @@ static void choose_patch(tw_cpu_search *search, int64_t elements, const tw_sched
     const int64_t fair_share = tw_ceil_div(rows, tw_ceil_div(search->threads, items));
     const int64_t most_rows = tw_min(WIDE, 4 * (int64_t)WIDE / (schedule->reduction_count + 1));
     if (!search->made.swap) {
-        const int64_t longest = tw_min(tw_max(elements / TW_SUMMED_RUN, 1) * TW_SUMMED_RUN, LEAST_SLICE);
+        const int64_t longest =
+            tw_min(tw_max(elements / TW_SUMMED_RUN, 1) * TW_SUMMED_RUN, slice_of(problem));
         const int64_t nc = TW_INFER(search, nc, tw_min(n, longest));
         TW_INFER(search, mc, n > nc ? 1 : tw_max(tw_min(tw_min(elements / nc, most_rows), fair_share), 1));
         return;
@@ -134,10 +135,10 @@ static bool decide(tw_cpu_search *search) {
     const bool swap = should_swap(problem);
     TW_CHOOSE(search, swap, swap, !swap);
     const int64_t usual = patch_for(problem, made->swap, &e.schedule);
-    const int64_t sizes[] = {usual, usual / 2, usual * 2, usual / 8};
+    const int64_t sizes[] = {usual, usual / 2, tw_min(usual * 2, 1 << 16), usual / 8};
     const int rank = tw_next_index(&search->odometer, TW_COUNT(sizes));
     choose_patch(search, sizes[rank], &e.schedule);
-    TW_REQUIRE(search, made->nc <= LEAST_SLICE, "nc is at most %d", LEAST_SLICE);
+    TW_REQUIRE(search, made->nc <= slice_of(problem), "nc is at most a slice, %" PRId64, slice_of(problem));
     TW_REQUIRE(search, made->swap || made->nc >= problem->n || made->nc % TW_SUMMED_RUN == 0,
                "nc must cover a row or be a multiple of %d, unless swap=1", TW_SUMMED_RUN);
     TW_REQUIRE(search, lay_out(problem, made, 1, &e), "patches of mc x nc do not fit a workspace");
@@ -167,7 +168,6 @@ static tw_status run(const tw_cpu_step *step, const tw_cpu_layout *layout, const
     tw_evaluation e;
     (void)lay_out(problem, &layout->blueprint, layout->threads, &e);
     if (problem->n == 0 && e.schedule.rounds == 0) return TW_OK;
-    if (getenv("DIST")) tw_dist = atoi(getenv("DIST"));
     e.bindings = bindings, e.partials = scratch;
     if (!e.shares_rows) return run_items(&e, layout->threads, e.bands);
     const int walks = e.schedule.rounds + tw_has_outputs(problem, true);
