@@ -144,6 +144,10 @@ def test_an_overlap_goes_through_a_copy(send):
     x = send(X)
     tw.evaluate("sum(x)", {"x": x}, out=x[:, 0])
     assert_same(np.asarray(x)[:, 0], X.sum(1))
+    square = np.arange(300 * 300, dtype=np.float32).reshape(300, 300) % 7
+    w = send(square[0])
+    tw.evaluate("sum(x * w)", {"x": send(square), "w": w}, out=w)
+    assert_same(np.asarray(w), square @ square[0])
     x = send(X)
     assert_same(np.asarray(tw.put(x, send([1, 2]), x[:2])), X[[0, 0, 1]])
 

@@ -128,6 +128,15 @@ static uint64_t varying_slots(const tw_rows_lowering *lowering) {
     return slots;
 }
 
+/* A bit for each input whose elements are each used in several places. */
+static uint64_t broadcast_inputs(const tw_rows_lowering *lowering) {
+    const int64_t count = tw_product(lowering->rank, lowering->shape);
+    uint64_t slots = 0;
+    for (int slot = TW_FIRST_INPUT; slot < lowering->call->count; slot++)
+        slots |= (uint64_t)(lowering->arrays[slot].count != count) << slot;
+    return slots;
+}
+
 /* The axis that a reduced output lacks is put back, with extent 1. */
 static tw_array with_axis(tw_array array, int axis) {
     for (int i = array.rank++; i > axis; i--)
@@ -206,8 +215,8 @@ tw_status tw_lay_out_evaluation(tw_rows_lowering *lowering) {
 
     tw_rounds rounds;
     tw_find_rounds(problem, &rounds);
-    const uint64_t varying = reduces ? varying_slots(lowering) : UINT64_MAX;
-    lowering->kept_apart = ~varying;
+    const uint64_t varying = reduces ? varying_slots(lowering) : 0;
+    lowering->kept_apart = broadcast_inputs(lowering);
     for (int slot = TW_OUT; slot <= (lowering->args->expression2 ? TW_OUT2 : TW_OUT); slot++)
         TW_TRY(lay_out_output(lowering, slot,
                               reduces && !(rounds.reads[tw_result_node(problem, slot)] & varying)));
