@@ -6,15 +6,17 @@
 #define TW_OF_1(real, name) FN real tw_##name##_in_##real(real x) { return name(x); }
 #define TW_OF_2(real, name) FN real tw_##name##_in_##real(real x, real y) { return name(x, y); }
 #define TW_OF_3(real, name) FN real tw_##name##_in_##real(real x, real y, real z) { return name(x, y, z); }
-/* PoCL's rint() of a constant that no integer holds is undefined, and a store of it is dropped. */
+/* PoCL's functions convert to integers on the way. Of a constant that no integer holds they are then
+ * undefined, and a store of the result is dropped. */
+#define TW_OF_NUMBER(real, name) FN real tw_##name##_in_##real(real x) { return x != x ? x : name(x); }
 #define TW_RINT_OF(real) FN real tw_rint_in_##real(real x) { \
     return fabs(x) < (sizeof x == 4 ? 0x1p23f : 0x1p52f) ? rint(x) : x; }
 #define TW_FUNCTIONS_OF(real) \
     TW_OF_1(real, fabs) TW_OF_1(real, floor) TW_OF_1(real, ceil) TW_OF_1(real, trunc) \
-    TW_RINT_OF(real) TW_OF_1(real, sqrt) TW_OF_1(real, exp) TW_OF_1(real, exp2) \
-    TW_OF_1(real, expm1) TW_OF_1(real, log) TW_OF_1(real, log2) TW_OF_1(real, log1p) \
-    TW_OF_1(real, sin) TW_OF_1(real, cos) TW_OF_1(real, tanh) TW_OF_1(real, erf) \
-    TW_OF_1(real, erfc) TW_OF_2(real, pow) TW_OF_2(real, fmin) TW_OF_2(real, fmax) \
+    TW_RINT_OF(real) TW_OF_1(real, sqrt) TW_OF_NUMBER(real, exp) TW_OF_NUMBER(real, exp2) \
+    TW_OF_NUMBER(real, expm1) TW_OF_1(real, log) TW_OF_1(real, log2) TW_OF_1(real, log1p) \
+    TW_OF_NUMBER(real, sin) TW_OF_NUMBER(real, cos) TW_OF_NUMBER(real, tanh) TW_OF_NUMBER(real, erf) \
+    TW_OF_NUMBER(real, erfc) TW_OF_2(real, pow) TW_OF_2(real, fmin) TW_OF_2(real, fmax) \
     TW_OF_2(real, copysign) TW_OF_2(real, fmod) TW_OF_3(real, fma)
 /* clang-format on */
 

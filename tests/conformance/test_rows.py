@@ -416,6 +416,12 @@ def test_empty_shapes(device, shape):
     )
 
 
+def test_a_constant_nan_is_stored(device):
+    """A compiler folds these, and PoCL's own functions then have no value."""
+    for expression in "exp(nan) + tanh(nan) + erf(nan)", "sin(nan) + gelu(nan)":
+        assert np.isnan(tw.evaluate(expression, out=np.zeros(20, np.float32), device=device)).all()
+
+
 def test_no_axes(device):
     x = place(np.float32(3).reshape(()))
     Evaluation("x * s", {"x": x, "s": 2}, 6.0).check(device)
