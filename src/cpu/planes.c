@@ -58,7 +58,7 @@ static void transpose_narrow(tw_plane to, tw_plane from, int64_t rows, int64_t c
     enum { WORDS = 16, WIDTH = 64 };
     _Alignas(64) char words[WORDS * WIDTH * 4];
     const tw_elementwise *loops = tw_best_isa()->elementwise;
-    const int64_t size = TYPE_BYTES(to.type), in_word = 4 / size, whole = rows / in_word * in_word;
+    const int64_t size = TYPE_BYTES(to.type), in_word = size == 1 ? 4 : 2, whole = rows / in_word * in_word;
     const tw_rows staged = {words, sizeof words / WORDS};
     for (int64_t j = 0; j < cols; j += WIDTH)
         for (int64_t i = 0; i < whole; i += WORDS * in_word) {
