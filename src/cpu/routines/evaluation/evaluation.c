@@ -94,34 +94,41 @@ static bool should_swap(const tw_problem *problem) {
     return problem->n < SHORT_ROW ? rows > problem->n : rows >= FEW_ROWS && has_any(problem, true);
 }
 
-/* The elements of a patch. Its rooms may spill from the first cache, which costs less than more instructions.
+/* The elements of a patch. A smaller one would fit the first cache, but gain less than its instructions cost.
  */
 static int64_t patch_for(const tw_problem *problem, bool swap, tw_schedule *schedule) {
-    enum { PATCH_BYTES = 128 << 10 };
     tw_make_schedule(problem, swap, TW_KEEP_ALL, schedule);
-    const int64_t rooms = schedule->rooms[TW_BY_ROW | TW_BY_COL] + 1;
-    return tw_min(PATCH_BYTES / (rooms * schedule->word), TW_WORKSPACE_BYTES / 16 / problem->node_count);
+    const int64_t bytes = tw_min(tw_cache_size(2) / 2, 256 << 10),
+                  rooms = schedule->rooms[TW_BY_ROW | TW_BY_COL] + 1;
+    return tw_min(bytes / (rooms * schedule->word), TW_WORKSPACE_BYTES / 16 / problem->node_count);
+}
+
+/* At most `most` rows, such that the bands are alike and the threads have equally many. */
+static int64_t even_band(const tw_cpu_search *search, int64_t most) {
+    const tw_problem *problem = &search->step->problem;
+    const int64_t rows = problem->m_axes[0];
+    const int64_t others = problem->m / rows * tw_ceil_div(tw_max(problem->n, 1), slice_of(problem));
+    return tw_ceil_div(rows,
+                       tw_round_up(tw_ceil_div(rows, tw_max(most, 1)), tw_ceil_div(search->threads, others)));
 }
 
 static void choose_patch(tw_cpu_search *search, int64_t elements, const tw_schedule *schedule) {
-    enum { WIDE = 1024, SQUARE = 128, NARROW = 64, LEAST_LINES = 8 };
+    enum { WIDE = 1024, NARROW = 64, LEAST_LINES = 8 };
     const tw_problem *problem = &search->step->problem;
     const int64_t n = tw_max(problem->n, 1), rows = problem->m_axes[0];
-    const int64_t items = problem->m / rows * tw_ceil_div(n, slice_of(problem));
-    const int64_t fair_share = tw_ceil_div(rows, tw_ceil_div(search->threads, items));
     const int64_t most_rows = tw_min(WIDE, 4 * (int64_t)WIDE / (schedule->reduction_count + 1));
     if (!search->made.swap) {
         const int64_t longest =
             tw_min(tw_max(elements / TW_SUMMED_RUN, 1) * TW_SUMMED_RUN, slice_of(problem));
         const int64_t nc = TW_INFER(search, nc, tw_min(n, longest));
-        TW_INFER(search, mc, n > nc ? 1 : tw_max(tw_min(tw_min(elements / nc, most_rows), fair_share), 1));
+        TW_INFER(search, mc, n > nc ? 1 : even_band(search, tw_min(elements / nc, most_rows)));
         return;
     }
     /* A band that is walked more than once should stay in the cache. */
-    int64_t width = has_any(problem, false) ? SQUARE : elements / LEAST_LINES;
+    int64_t width = has_any(problem, false) ? NARROW : elements / LEAST_LINES;
     if (schedule->rounds + tw_has_outputs(problem, true) > 1) width = tw_min(width, tw_cache_size(2) / 4 / n);
-    width = tw_min(tw_min(tw_max(width, elements / n), most_rows), fair_share);
-    const int64_t mc = TW_INFER(search, mc, tw_min(tw_round_up(tw_max(width, 1), NARROW), rows));
+    width = even_band(search, tw_min(tw_max(width, elements / n), most_rows));
+    const int64_t mc = TW_INFER(search, mc, tw_min(tw_round_up(width, NARROW), rows));
     TW_INFER(search, nc, tw_min(tw_min(tw_round_up(tw_ceil_div(elements, mc), LEAST_LINES), n), LEAST_SLICE));
 }
 

@@ -58,6 +58,32 @@ static const tw_node *reader_of(const tw_problem *problem, tw_instruction instru
     return node;
 }
 
+static bool fills_patch(const scheduler *s, int index) {
+    const int ways = TW_BY_COL | (s->swap || s->problem->m_axes[0] > 1 ? TW_BY_ROW : 0);
+    return (s->made->varies[index] & ways) == ways;
+}
+
+static bool may_link(const scheduler *s, tw_instruction instruction) {
+    enum { SHORT_LINE = 64 }; /* elements, too few to pay for interpreting links */
+    const tw_node *node = &s->problem->nodes[instruction.node];
+    if (node->type != TW_F32 || (s->swap ? s->problem->m_axes[0] : s->problem->n) < SHORT_LINE) return false;
+    if (instruction.action == TW_REDUCE)
+        return !s->swap && tw_op_sums(node->op) && fills_patch(s, node->arguments[0]);
+    return instruction.action == TW_COMPUTE && node->op >= TW_OP_DIVIDE && node->op <= TW_OP_MULTIPLY &&
+           fills_patch(s, instruction.node);
+}
+
+/* One link from an input, which is quicker to follow again than a room is to write and read. */
+static bool is_trivial(const scheduler *s, int index) {
+    const tw_node *node = &s->problem->nodes[index];
+    if (!may_link(s, (tw_instruction){index, TW_COMPUTE}) || s->is_costly[index]) return false;
+    for (int j = 0; j < 2; j++)
+        if (s->problem->nodes[node->arguments[j]].op == TW_OP_INPUT &&
+            !(s->made->varies[node->arguments[!j]] & TW_BY_COL))
+            return true;
+    return false;
+}
+
 /* ---- Passes ---- */
 
 static tw_instruction computation_of(const scheduler *s, int index) {
@@ -87,7 +113,7 @@ static void add_for_patches(scheduler *s, int pass) {
         if (tw_op_reduces(problem->nodes[i].op) && s->rounds.waits[i] == pass + 1) {
             added[count] = (tw_instruction){i, TW_REDUCE};
         } else if (!is_wanted[i] || !(s->made->varies[i] & TW_BY_COL) ||
-                   (s->is_computed[i] && s->keeping == TW_KEEP_ALL)) {
+                   (s->is_computed[i] && s->keeping == TW_KEEP_ALL && !is_trivial(s, i))) {
             continue;
         } else if (s->is_computed[i] && s->is_costly[i] && s->keeping == TW_KEEP_COSTLY) {
             added[count] = (tw_instruction){i, TW_RECALL}, s->is_kept[i] = true;
@@ -123,21 +149,6 @@ static int next_reader(const scheduler *s, int index, int at) {
     for (int output = TW_OUT; output <= TW_OUT2; output++)
         if (s->problem->views[output].type && tw_result_node(s->problem, output) == index) return s->count;
     return -1;
-}
-
-static bool fills_patch(const scheduler *s, int index) {
-    const int ways = TW_BY_COL | (s->swap || s->problem->m_axes[0] > 1 ? TW_BY_ROW : 0);
-    return (s->made->varies[index] & ways) == ways;
-}
-
-static bool may_link(const scheduler *s, tw_instruction instruction) {
-    enum { SHORT_LINE = 64 }; /* elements, too few to pay for interpreting links */
-    const tw_node *node = &s->problem->nodes[instruction.node];
-    if (node->type != TW_F32 || (s->swap ? s->problem->m_axes[0] : s->problem->n) < SHORT_LINE) return false;
-    if (instruction.action == TW_REDUCE)
-        return !s->swap && tw_op_sums(node->op) && fills_patch(s, node->arguments[0]);
-    return instruction.action == TW_COMPUTE && node->op >= TW_OP_DIVIDE && node->op <= TW_OP_MULTIPLY &&
-           fills_patch(s, instruction.node);
 }
 
 /* Only links convert as they read. */
