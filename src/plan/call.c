@@ -36,8 +36,8 @@ static tw_status check_output(const tw_call *call, const tw_footprint *footprint
         const tw_value *y = &call->values[i];
         if (i == output || !tw_is_tensor(y) || !tw_spans_meet(x, span, y, footprint->spans[i])) continue;
         if (!(footprint->kept_apart >> i & 1) && tw_owner_of(call, i) == output) continue;
-        TW_TRY(
-            tw_check_apart(x, y, "an output may overlap only an epilogue's input that is the same tensor"));
+        TW_TRY(tw_check_apart(
+            x, y, "an output may overlap only a named input that is the same tensor, and is not broadcast"));
     }
     return TW_OK;
 }
