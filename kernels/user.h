@@ -88,6 +88,21 @@ TW_DEFINE_ACCESS(i64, tw_decode_whole, tw_encode_whole)
 TW_DEFINE_ACCESS(f64, decode_f64, encode_f64)
 #endif
 
+/* ---- Arguments of mixed types, which C converts to f64, and C++ finds ambiguous ---- */
+
+#ifdef __cplusplus
+#define TW_DEFINE_MIXED(name)                                                                                \
+    template <typename A, typename B> FN f64 name(A a, B b) { return name((f64)a, (f64)b); }
+TW_DEFINE_MIXED(pow)
+TW_DEFINE_MIXED(fmod)
+TW_DEFINE_MIXED(fmin)
+TW_DEFINE_MIXED(fmax)
+TW_DEFINE_MIXED(copysign)
+template <typename A, typename B, typename C> FN f64 fma(A a, B b, C c) {
+    return fma((f64)a, (f64)b, (f64)c);
+}
+#endif
+
 /* ---- shuffle() of any type. A dialect's function takes a u32, to which C would silently convert. ---- */
 
 #if HAS_SHUFFLE && !defined(shuffle)

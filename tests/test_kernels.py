@@ -266,7 +266,9 @@ def test_the_manuals_mathematics(device, rng, kind, suffix):
     source += "".join(f"const {kind} {name} = load_{kind}({name}s, i);" for name in "xyz")
     source += "".join(f"store_{kind}(results, {n * x.size} + i, {call});" for n, call in enumerate(calls))
     results = np.zeros((len(calls), x.size), dtype)
-    tw.kernel(source + "}", "apply", threads=64)(x, y, z, out=results, blocks=x.size // 64, device=device)
+    apply = tw.kernel(source + "}", "apply", threads=64)
+    apply(x, y, z, out=results, blocks=0, device="offline:sm_90")
+    apply(x, y, z, out=results, blocks=x.size // 64, device=device)
     for got, (call, (oracle, count, ulps)) in zip(results, calls.items(), strict=True):
         with np.errstate(all="ignore"):
             exact = oracle(*np.longdouble([x, y, z][:count]))
