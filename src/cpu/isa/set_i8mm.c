@@ -54,7 +54,7 @@ INLINE void blocks_pass(const tw_tile *tile, recipe t, outline shape, part last)
 }
 
 INLINE void in_blocks(const tw_tile *tile, tw_type left, tw_type right) {
-    const recipe t = {left, right, TW_I32, ROWS, VECTORS, false};
+    const recipe t = {left, right, TW_I32, ROWS, VECTORS};
     assert(tile->rows <= ROWS && tile->cols <= COLS && tile->left.step == 4 && tile->depth % STEP == 0);
     if (tile->rows > 2)
         FOR_WIDTH(blocks_pass, tile, t, ROWS);
