@@ -29,6 +29,7 @@ def images(count, channels, side):
 
 
 BIAS, RESIDUAL = Spec((4096,), "f16"), Spec((4096, 4096), "f16")
+SOFTMAX, LAYER_NORM = "e = exp(x - amax(x)); e / sum(e)", "d = x - mean(x); d * rsqrt(mean(d * d))"
 PROBLEMS = {
     "bf16": matmul("bf16"),
     "f16-transposed": (tw.matmul, (RESIDUAL.T, RESIDUAL), {}),
@@ -65,6 +66,8 @@ PROBLEMS = {
         (images(64, 128, 30), images(64, 128, 28), (128, 128, 3, 3)),
         {},
     ),
+    "rows-norm": (tw.evaluate, (LAYER_NORM, {"x": RESIDUAL}), {}),
+    "rows-logits": (tw.evaluate, (SOFTMAX, {"x": Spec((4, 128256), "f32")}), {}),
     "take": (tw.take, (RESIDUAL, Spec((4096,), "i64")), {}),
     "take-Q4_K": (tw.take, (quantized("Q4_K", 1)[1][1].T, Spec((4096,), "i32")), {}),
     "put-cache": (tw.put, (RESIDUAL, Spec((64,), "i32"), BIAS), {}),
@@ -109,6 +112,15 @@ def test_no_spill_and_no_warning(problem, arch):
     device = f"offline:sm_{arch}"
     for blueprint in firsts_by_routine(problem, device).values():
         assert not complaints(explain(problem, device, blueprint=blueprint).compiler_log), blueprint
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("length", [128, 768, 8192, 32768, 50257, 131072, 10**7])
+def test_a_row_stays_in_registers(length):
+    """An array that a compiler indexes at run time goes to the stack, which takes ten times as long."""
+    for expression in SOFTMAX, LAYER_NORM:
+        plan = tw.explain(tw.evaluate, expression, {"x": Spec((64, length), "bf16")}, device="offline:sm_90")
+        assert set(re.findall(r"(\d+) bytes stack frame", plan.compiler_log)) == {"0"}
 
 
 @pytest.mark.slow

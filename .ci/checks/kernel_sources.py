@@ -28,6 +28,7 @@ CALLS = [
     (tw.conv_backward_weight, x, x, (64, 1, 3, 3), depthwise | {"blueprint": "tile=mma teams=2"}),
     (tw.conv, planes, image(64, 3, 3, 1), depthwise | {"blueprint": "strips=128"}),
     (tw.conv_backward_weight, planes, planes, (64, 1, 3, 3), depthwise | {"blueprint": "strips=128"}),
+    (tw.evaluate, "x - mean(x) + argmax(x)", {"x": tw.Spec((2, 65536), "f32")}, {}),
     (tw.take, blocks, tw.Spec((8,), "i32"), {}),
     (tw.put, matrix, tw.Spec((256,), "i32"), matrix, {}),
     (tw.put, matrix, tw.Spec((4, 256), "i32"), matrix, {}),

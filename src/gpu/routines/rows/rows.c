@@ -3,7 +3,7 @@
 
 #include "expr/expr.h"
 
-enum { MOST_LANES = 512, USUAL_THREADS = 128, VECTOR_BYTES = 16, LINE_WORDS = 32 };
+enum { MOST_LANES = 512, USUAL_THREADS = 128, VECTOR_BYTES = 16, LINE_BYTES = 128 };
 enum { MOST_WORDS = 32, USUAL_WORDS = 16 }; /* of one input, in a lane's registers */
 enum { MOST_UNROLLED = 4096 };              /* instructions of the expressions in one step, about */
 
@@ -41,14 +41,16 @@ row_cut tw_cut_row(const tw_job *job, int usual_words) {
     int widest;
     const int inputs = survey_inputs(job, &widest);
     row_cut cut = {(int)tw_gcd(job->n, VECTOR_BYTES / widest)};
-    const int words = (int)tw_max(cut.vector * widest / 4, 1);
+    const int words =
+        (int)tw_max(cut.vector * widest / 4, 2); /* a short one takes as much, with its column */
     const int cost = tw_expr_cost(job->problem, (tw_expr){0, (uint16_t)job->problem->node_count}, true);
     const int64_t most_held = tw_max(
         tw_min(2 * MOST_WORDS / tw_max(inputs, 2) / words, MOST_UNROLLED / (cost * cut.vector + 1)), 1);
     const int64_t vectors = job->n / cut.vector,
                   usual_held = tw_max(tw_min(usual_words / words, most_held), 1);
-    cut.lanes = power_of_two_from(
-        tw_max(tw_ceil_div(vectors, usual_held), tw_min(vectors, LINE_WORDS / words)), MOST_LANES);
+    cut.lanes = power_of_two_from(tw_max(tw_ceil_div(vectors, usual_held),
+                                         tw_min(vectors, LINE_BYTES / tw_max(cut.vector * widest, 4))),
+                                  MOST_LANES);
     cut.segments = power_of_two_from(tw_ceil_div(vectors, cut.lanes * most_held), MOST_LANES);
     const int64_t share = tw_ceil_div(vectors, (int64_t)cut.lanes * cut.segments);
     cut.steps = tw_ceil_div(share, most_held);
