@@ -1,5 +1,7 @@
 """The CPU's ways through an evaluation: chains or single nodes, and values kept or computed again."""
 
+from collections.abc import Iterator
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -35,6 +37,15 @@ def random_parts(rng: np.random.Generator) -> tuple[str, list[str]]:
     return "; ".join(parts), names
 
 
+@pytest.fixture
+def many_threads() -> Iterator[None]:
+    """So that they share rows, however few cores there are."""
+    tw.set_threads(16)
+    yield
+    tw.set_threads(0)
+
+
+@pytest.mark.usefixtures("many_threads")
 @pytest.mark.parametrize("seed", range(200))
 def test_no_blueprint_or_layout_changes_the_bits(seed: int) -> None:
     rng = np.random.default_rng(seed)

@@ -342,7 +342,8 @@ def test_the_bits_do_not_depend_on_the_threads(device, rng, shape, axis):
     try:
         for count in (1, 2, 16):
             tw.set_threads(count)
-            y, total = tw.evaluate(LAYER_NORM, {"x": x}, axis=axis, expression2="sum(x)")
+            total = np.full_like(x.sum(axis), np.nan)  # new memory might hold the last result
+            y, _ = tw.evaluate(LAYER_NORM, {"x": x}, axis=axis, expression2="sum(x)", out2=total)
             results.add(y.tobytes() + total.tobytes())
     finally:
         tw.set_threads(0)

@@ -319,7 +319,7 @@ static bool evaluate_item(band *b, int64_t item) {
     const tw_evaluation *e = b->whole;
     const tw_problem *problem = b->problem;
     const int rounds = e->schedule.rounds;
-    const int64_t number = e->shares_rows ? item / e->slices : item;
+    const int64_t number = e->shares_rows && e->pass <= rounds ? item / e->slices : item;
     b->rows = rows_of_band(e, number);
     for (int slot = TW_OUT; slot < problem->view_count; slot++)
         b->starts[slot] = tw_offset(b->rows.first, TW_AXES, problem->m_axes, problem->views[slot].row);

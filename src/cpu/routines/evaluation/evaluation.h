@@ -100,7 +100,7 @@ typedef struct tw_evaluation {
     char *partials;                               /* [reduction][slice][totals, then indices][row] */
     bool shares_rows;
     int pass; /* of the current tasks, if rows are shared. One past the last stores the reduced outputs. */
-    int64_t items, items_in_task; /* an item is a band, or if rows are shared, a slice of one */
+    int64_t items, items_in_task; /* an item is a band, or in a walk of shared rows, a slice */
     tw_schedule schedule;
 } tw_evaluation;
 

@@ -93,7 +93,7 @@ static int registers_of(const tw_chip *chip, const tw_job *job, const tw_bluepri
             count += from[slot].is_decoded       ? DECODER + DECODED_LOAD * loads
                      : made->of[slot].vector > 8 ? BYTE_CONVERTER
                                                  : CONVERTER;
-        const int address = made->tile != TW_FMA ? 4 : 0; /* FMA's fragments leave room for it */
+        const int address = made->tile == TW_MMA ? 4 : 0; /* other fragments leave room for it */
         if (made->of[slot].loader == TW_PLAIN_LOADS)
             count += loads * (address + load_words(&made->of[slot], from[slot]));
     }
