@@ -208,10 +208,11 @@ FN void write_step(walk *w, int step, int lane) {
         const column first = first_column(w, step, lane, i);
         u32 made[2][MOST_WORDS(VECTOR)];
         if (first >= (column)w->own->length) return;
+        if (i + 1 < HELD) load_inputs(w, ~(u64)EARLY, step, lane, i + 1);
 #define MAKE(output, type, from, varies, width)                                                              \
     if (varies) make_vector(w, output, type, from, i, first, made[output]);
         WRITES(MAKE)
-        if (i + 1 < HELD) load_inputs(w, ~(u64)EARLY, step, lane, i + 1);
+
 #define STORE(output, type, from, varies, width)                                                             \
     if (varies) store_vector(w, output, type, width, first, made[output]);
         WRITES(STORE)

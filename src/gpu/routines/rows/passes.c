@@ -125,8 +125,7 @@ static void add_pass(const listing *l, int first_round, int last_round, tw_passe
     const int threads = made->m * made->n,
               shared_bytes = (threads + l->rounds.reduction_count) * PARTIAL_BYTES;
     const bool writes_rows = tw_varies(job, TW_OUT) || tw_varies(job, TW_OUT2);
-    const bool is_held =
-        first_round == 0 && last_round == l->rounds.count && made->n == cut.lanes && cut.steps == 1;
+    const bool is_held = made->n == cut.lanes && cut.steps == 1;
     const int64_t span = cut.steps * cut.held * cut.lanes * cut.vector * cut.segments;
     const rows_arguments own = {job->n, tw_divisor(cut.segments),
                                 first_round == l->rounds.count && !writes_rows ? 1 : cut.segments,
@@ -144,7 +143,7 @@ static void add_pass(const listing *l, int first_round, int last_round, tw_passe
               .TEAM = made->n, .ROWS_ARE_FAST = tw_rows_are_fast(job), .CLUSTER = made->cluster,
               .ROUNDS = l->rounds.count, .FIRST_ROUND = first_round, .LAST_ROUND = last_round,
               .EARLY = (int64_t)early, .IS_HELD = is_held,
-              .STAYS_PACKED = is_held && cut.held * cut.vector > MOST_DECODED,
+              .STAYS_PACKED = is_held && first_round < last_round && cut.held * cut.vector > MOST_DECODED,
               .REDUCTION_COUNT = l->rounds.reduction_count, .REDUCTIONS = reductions_code(l),
               .READS = reads_code(l, pass), .WRITES = writes_code(l), .TERMS = terms_code(l),
               .SHARED_BYTES = shared_bytes);
