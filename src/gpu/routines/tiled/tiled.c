@@ -93,9 +93,10 @@ static int registers_of(const tw_chip *chip, const tw_job *job, const tw_bluepri
             count += from[slot].is_decoded       ? DECODER + DECODED_LOAD * loads
                      : made->of[slot].vector > 8 ? BYTE_CONVERTER
                                                  : CONVERTER;
-        const int address = made->tile == TW_MMA ? 4 : 0; /* other fragments leave room for it */
-        if (made->of[slot].loader == TW_PLAIN_LOADS)
-            count += loads * (address + load_words(&made->of[slot], from[slot]));
+        /* FMA's fragments leave room for the addresses of loads, and a matrix's for those of wide ones. */
+        const int loaded = load_words(&made->of[slot], from[slot]);
+        const int address = made->tile == TW_MMA || (made->tile == TW_MATRIX && loaded < 4) ? 4 : 0;
+        if (made->of[slot].loader == TW_PLAIN_LOADS) count += loads * (address + loaded);
     }
     return count;
 }
