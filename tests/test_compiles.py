@@ -66,6 +66,7 @@ PROBLEMS = {
         (images(64, 128, 30), images(64, 128, 28), (128, 128, 3, 3)),
         {},
     ),
+    "map": (tw.evaluate, ("silu(x) * y", {"x": RESIDUAL, "y": RESIDUAL}), {}),
     "rows-norm": (tw.evaluate, (LAYER_NORM, {"x": RESIDUAL}), {}),
     "rows-logits": (tw.evaluate, (SOFTMAX, {"x": Spec((4, 128256), "f32")}), {}),
     "take": (tw.take, (RESIDUAL, Spec((4096,), "i64")), {}),

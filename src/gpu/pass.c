@@ -84,10 +84,14 @@ static tw_text expression_type(const tw_job *job, int slot) {
 
 /* A thread's sums are in registers, so the loop over them is unrolled, up to 256 times. Compilers take far
  * more than twice as long over twice that code, so a long expression is called, and not inlined. */
-static tw_text expression_function(const tw_job *job, int slot) {
+bool tw_expression_is_called(const tw_job *job, int slot) {
     enum { MOST_INLINED_INSTRUCTIONS = 150 };
     const int cost = tw_expr_cost(job->problem, job->exprs[slot], tw_may_approximate(job, slot));
-    return tw_format("%s", cost > MOST_INLINED_INSTRUCTIONS ? "CALLED_FN" : "FN");
+    return cost > MOST_INLINED_INSTRUCTIONS;
+}
+
+static tw_text expression_function(const tw_job *job, int slot) {
+    return tw_format("%s", tw_expression_is_called(job, slot) ? "CALLED_FN" : "FN");
 }
 
 tw_text tw_scheme_code(const tw_scheme *scheme) {

@@ -56,6 +56,8 @@ void tw_schedule_slices(tw_pass *pass, const tw_job *job, int64_t steps, int spl
 bool tw_schedule_runs(tw_pass *pass, const tw_job *job, int step_terms, tw_type accumulator);
 /* Whether an output is so narrow that its expression may use the hardware's approximations. */
 bool tw_may_approximate(const tw_job *job, int slot);
+/* Whether an output's expression is so long that a kernel calls it, and does not inline it. */
+bool tw_expression_is_called(const tw_job *job, int slot);
 /* A scheme as an initializer in C. */
 tw_text tw_scheme_code(const tw_scheme *scheme);
 divisor tw_divisor(int64_t value);
