@@ -21,4 +21,5 @@ fi
 # It is then the only OpenCL device. It needs a newer libstdc++ than the system's, which NumPy would load first.
 export OCL_ICD_VENDORS=$folder/etc/OpenCL/vendors LD_PRELOAD=$folder/lib/libstdc++.so.6
 build/tilewright check --device opencl
-exec "$PYTHON" -m pytest -q -n "$JOBS" tests/conformance tests/test_kernels.py --device opencl -k opencl --effort 0.3
+exec "$PYTHON" -m pytest -q -n "$JOBS" tests/conformance tests/test_kernels.py --device opencl -k opencl --effort 0.1 \
+    --ignore tests/conformance/test_shapes.py

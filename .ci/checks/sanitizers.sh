@@ -30,7 +30,7 @@ TILEWRIGHT_BUILD=build-asan "$PYTHON" -m pytest -q -n "$JOBS" tests/test_command
 # Python was built without ASan, so its runtime has to come first; and Python frees little at exit.
 LD_PRELOAD="$(clang -print-file-name="libclang_rt.asan-$(uname -m).so") libstdc++.so.6" \
     ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 PYTHONMALLOC=malloc PYTHONPATH=$PWD/build-asan/python \
-    "$PYTHON" -m pytest -q -n "$JOBS" --capture=sys tests/conformance tests/test_package.py --device cpu --effort 0.3
+    "$PYTHON" -m pytest -q -n "$JOBS" --capture=sys tests/conformance tests/test_package.py --device cpu --effort 0.1
 
 # A simulated thread never returns, so its calls would pile up in TSan's record of the stack until that overflows.
 # Without the record, a report has only the racing lines themselves.

@@ -38,6 +38,5 @@ build/tests/c/test_translate
 # Its matrices are too slow for 65537 tiles. The case in f32 has as many.
 conform 8 ", matrices of f16 i8 u8" tests/conformance tests/test_{kernels,tile_layer}.py --effort 0.1 \
     --deselect 'tests/conformance/test_edge_cases.py::test_more_than_65535_batches[vulkan:0-f16]'
+# At 16, lavapipe 26.2 overruns its own stack while it compiles many kernels.
 conform 4 "" tests/conformance tests/test_kernels.py -m 'not slow'
-# At this width, lavapipe 26.2 overruns its own stack (in lp_build_pack) on some kernels with 64-bit values.
-conform 16 ", matrices of f16 i8 u8" tests/conformance --ignore tests/conformance/test_quantized.py -m 'not slow'
