@@ -24,26 +24,35 @@ typedef sum accumulator;
 FN u32 grid_row(void) { return (u32)lane_id() % 2 + (u32)lane_id() / (2 * GRID_COLS) * 2; }
 FN u32 grid_col(void) { return (u32)lane_id() / 2 % GRID_COLS; }
 
+/* Runs are for wide reads. Columns that cannot have those are dealt out singly, and so lie in other banks. */
+FN int run_of(tile_operand of) {
+    if (of.map.is_right && of.map.k_is_fast) return 1;
+    return LESSER(LONGEST_RUN, of.mn / (of.map.is_right ? GRID_COLS : GRID_ROWS));
+}
+
+/* A lane's first row of A or column of B, and how far past that its number `i` is. */
+FN u32 first_own(tile_operand of) { return (of.map.is_right ? grid_col() : grid_row()) * run_of(of); }
+FN int past_first(tile_operand of, int i) {
+    return i / run_of(of) * run_of(of) * (of.map.is_right ? GRID_COLS : GRID_ROWS) + i % run_of(of);
+}
+
 FN void tile_clear(tile_product of, accumulator *sums) {
     const accumulator zero = {0};
     UNROLLED(i, TILE_SUMS(of.a.mn, of.b.mn)) sums[i] = zero;
 }
 
 FN cursor tile_reader(tile_operand of, int first) {
-    const u32 own =
-        of.map.is_right ? grid_col() * LESSER(LONGEST_RUN, of.mn / GRID_COLS) : grid_row() * LONGEST_RUN;
-    const cursor at = {unswizzled_offset(&of.map, first + own, 0), 0};
+    const cursor at = {unswizzled_offset(&of.map, first + first_own(of), 0), 0};
     return at;
 }
 
 FN void tile_load(tile_operand of, const SHARED u8 *arena, cursor from, int k, fragment *to) {
-    const int lanes = of.map.is_right ? GRID_COLS : GRID_ROWS, run = LESSER(LONGEST_RUN, of.mn / lanes);
+    const int lanes = of.map.is_right ? GRID_COLS : GRID_ROWS, run = run_of(of);
     const int size = of.map.element_bytes, vector = of.map.k_is_fast ? 1 : LESSER(run, WIDEST_ACCESS / size);
     UNROLLED(i, of.mn / lanes / vector) {
         const int first = i * vector;
         u32 words[WIDEST_ACCESS / 4];
-        load_shared(words, arena + locate(of, from, first / run * run * lanes + first % run, k),
-                    vector * size);
+        load_shared(words, arena + locate(of, from, past_first(of, first), k), vector * size);
         UNROLLED(e, vector) to[first + e] = decode_sum(of.type, get_code(words, of.type, e));
     }
 }
@@ -74,12 +83,41 @@ FN void tile_total(tile_product of, total *totals, const accumulator *sums, bool
 }
 
 FN void tile_store(tile_product of, SHARED u8 *to, int pitch, const total *totals) {
-    const int cols = TILE_B_FRAGMENTS(of.b.mn), run = LESSER(LONGEST_RUN, cols);
-    to += grid_row() * LONGEST_RUN * pitch + grid_col() * run * sizeof(sum);
+    const int cols = TILE_B_FRAGMENTS(of.b.mn), run = run_of(of.b);
+    to += first_own(of.a) * pitch + first_own(of.b) * sizeof(sum);
     UNROLLED(i, TILE_A_FRAGMENTS(of.a.mn)) {
-        const int row = i / LONGEST_RUN * STRIP_ROWS + i % LONGEST_RUN;
         UNROLLED(j, cols / run)
-            store_sums(to + row * pitch + j * run * GRID_COLS * sizeof(sum), totals + i * cols + j * run,
-                       run);
+            store_sums(to + past_first(of.a, i) * pitch + past_first(of.b, j * run) * sizeof(sum),
+                       totals + i * cols + j * run, run);
     }
 }
+
+/* ---- Values: a lane's own sums. As an operand they stay f32 ---- */
+
+#if SUM_TYPE == F32
+enum { ROW_LANES = GRID_COLS, ROW_LANE_STEP = 2 };
+
+#define TILE_OWN_ROWS(m) TILE_A_FRAGMENTS(m)
+#define TILE_OWN_COLS(n) TILE_B_FRAGMENTS(n)
+
+FN int tile_row(tile_product of, int i) { return (int)first_own(of.a) + past_first(of.a, i); }
+FN int tile_col(tile_product of, int j) { return (int)first_own(of.b) + past_first(of.b, j); }
+
+FN void tile_values(tile_product of, SHARED u8 *spare, f32 *values, const accumulator *sums) {
+    UNROLLED(i, TILE_SUMS(of.a.mn, of.b.mn)) values[i] = sums[i];
+}
+
+FN void tile_scale_rows(tile_product of, SHARED u8 *spare, accumulator *sums, const f32 *rows) {
+    UNROLLED(i, TILE_SUMS(of.a.mn, of.b.mn)) sums[i] *= rows[i / TILE_OWN_COLS(of.b.mn)];
+}
+
+FN void tile_offer(tile_product of, SHARED u8 *spare, const f32 *values) {
+    sync_plane();
+    tile_store(of, spare, spare_pitch(of.b.mn), values);
+    sync_plane();
+}
+
+FN void tile_take(tile_product of, const SHARED u8 *spare, const f32 *values, int k, fragment *a) {
+    tile_load(offered(of, F32), spare, tile_reader(offered(of, F32), 0), k, a);
+}
+#endif

@@ -58,3 +58,65 @@ FN void tile_store(tile_product of, SHARED u8 *to, int pitch, const total *total
     UNROLLED(i, TILE_SUMS(of.a.mn, of.b.mn))
         store_matrix(totals[i], to + i / cols * MATRIX_M * pitch + i % cols * MATRIX_N * sizeof(sum), pitch);
 }
+
+/* ---- Values: they pass through the spare memory, where a lane takes one stretch of each of its rows ---- */
+
+#if SUM_TYPE == F32
+enum { ROW_LANE_STEP = LESSER(MATRIX_M, PLANE_SIZE), ROW_LANES = PLANE_SIZE / ROW_LANE_STEP };
+
+#define TILE_OWN_ROWS(m) ((m) / ROW_LANE_STEP)
+#define TILE_OWN_COLS(n) ((n) / ROW_LANES)
+
+FN int tile_row(tile_product of, int i) { return (int)((u32)lane_id() % ROW_LANE_STEP) + i * ROW_LANE_STEP; }
+FN int tile_col(tile_product of, int j) {
+    return (int)((u32)lane_id() / ROW_LANE_STEP) * TILE_OWN_COLS(of.b.mn) + j;
+}
+
+/* Bytes into the spare memory, where the values have that type. */
+FN int own_place(tile_product of, int type, int i, int j) {
+    return tile_row(of, i) * spare_pitch(of.b.mn) + tile_col(of, j) * TYPE_BYTES(type);
+}
+
+FN void tile_values(tile_product of, SHARED u8 *spare, f32 *values, const accumulator *sums) {
+    const int cols = TILE_OWN_COLS(of.b.mn), run = LESSER(cols, WIDEST_ACCESS / 4);
+    sync_plane();
+    tile_store(of, spare, spare_pitch(of.b.mn), sums);
+    sync_plane();
+    UNROLLED(i, TILE_OWN_ROWS(of.a.mn) * cols / run)
+        load_sums(values + i * run, spare + own_place(of, F32, i * run / cols, i * run % cols), run);
+}
+
+/* By a matrix that has a row's number in every column. */
+FN void tile_scale_rows(tile_product of, SHARED u8 *spare, accumulator *sums, const f32 *rows) {
+    const int across = TILE_B_FRAGMENTS(of.b.mn), pitch = spare_pitch(MATRIX_N);
+    of.b.mn = MATRIX_N;
+    sync_plane();
+    UNROLLED(i, TILE_OWN_ROWS(of.a.mn)) {
+        f32 repeated[TILE_OWN_COLS(MATRIX_N)];
+        UNROLLED(j, TILE_OWN_COLS(MATRIX_N)) repeated[j] = rows[i];
+        store_sums(spare + own_place(of, F32, i, 0), repeated, TILE_OWN_COLS(MATRIX_N));
+    }
+    sync_plane();
+    UNROLLED(i, TILE_A_FRAGMENTS(of.a.mn)) {
+        accumulator factors = 0;
+        load_matrix(factors, spare + i * MATRIX_M * pitch, pitch, false);
+        UNROLLED(j, across) sums[i * across + j] = sums[i * across + j] * factors;
+    }
+}
+
+FN void tile_offer(tile_product of, SHARED u8 *spare, const f32 *values) {
+    const int cols = TILE_OWN_COLS(of.b.mn), run = LESSER(cols, WIDEST_ACCESS / 2);
+    sync_plane();
+    UNROLLED(i, TILE_OWN_ROWS(of.a.mn) * cols / run) {
+        const f32 *from = values + i * run;
+        u32 words[WIDEST_ACCESS / 4];
+        UNROLLED(w, run / 2) words[w] = encode_pair(MATRIX_TYPE, from[2 * w], from[2 * w + 1]);
+        store_shared(spare + own_place(of, MATRIX_TYPE, i * run / cols, i * run % cols), words, 2 * run);
+    }
+    sync_plane();
+}
+
+FN void tile_take(tile_product of, const SHARED u8 *spare, const f32 *values, int k, fragment *a) {
+    tile_load(offered(of, MATRIX_TYPE), spare, tile_reader(offered(of, MATRIX_TYPE), 0), k, a);
+}
+#endif

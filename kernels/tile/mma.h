@@ -122,3 +122,43 @@ FN void tile_store(tile_product of, SHARED u8 *to, int pitch, const total *total
         store_sums(to + row * pitch + block % cols * MMA_N * sizeof(sum), totals + 2 * pair, 2);
     }
 }
+
+/* ---- Values: a lane's own sums, which lie as the 16-bit elements of an A do ---- */
+
+#if SUM_TYPE == F32
+enum { ROW_LANES = 4, ROW_LANE_STEP = 1 };
+
+#define TILE_OWN_ROWS(m) ((m) / (MMA_M / 2))
+#define TILE_OWN_COLS(n) ((n) / ROW_LANES)
+
+FN int tile_row(tile_product of, int i) { return (int)mma_row(0) + i * (MMA_M / 2); }
+FN int tile_col(tile_product of, int j) { return (int)mma_col(j) + j / 2 * MMA_N; }
+
+/* The sum that is a lane's column j of its row i. */
+FN int own_sum(tile_product of, int i, int j) {
+    return (i / 2 * (of.b.mn / MMA_N) + j / 2) * MMA_SUMS + i % 2 * 2 + j % 2;
+}
+
+FN void tile_values(tile_product of, SHARED u8 *spare, f32 *values, const accumulator *sums) {
+    const int cols = TILE_OWN_COLS(of.b.mn);
+    UNROLLED(i, TILE_SUMS(of.a.mn, of.b.mn)) values[i] = sums[own_sum(of, i / cols, i % cols)];
+}
+
+FN void tile_scale_rows(tile_product of, SHARED u8 *spare, accumulator *sums, const f32 *rows) {
+    const int cols = TILE_OWN_COLS(of.b.mn);
+    UNROLLED(i, TILE_SUMS(of.a.mn, of.b.mn)) sums[own_sum(of, i / cols, i % cols)] *= rows[i / cols];
+}
+
+FN void tile_offer(tile_product of, SHARED u8 *spare, const f32 *values) {
+    if (of.a.type != F16 && of.a.type != BF16) refuse_product();
+}
+
+FN void tile_take(tile_product of, const SHARED u8 *spare, const f32 *values, int k, fragment *a) {
+    UNROLLED(i, TILE_A_FRAGMENTS(of.a.mn)) {
+        UNROLLED(r, FRAGMENT_WORDS) {
+            const int first = (2 * i + r % 2) * TILE_OWN_COLS(of.b.mn) + TILE_OWN_COLS(k) + r / 2 * 2;
+            a[i].words[r] = encode_pair(of.a.type, values[first], values[first + 1]);
+        }
+    }
+}
+#endif

@@ -1,5 +1,5 @@
-/* The contract between a kernel and a matrix unit. Each other header of this folder is one unit, and a kernel
- * includes one of them. A team of threads (a plane, or four for wgmma) computes
+/* The contract between a kernel and a matrix unit. A kernel includes the header of one unit: fma.h, mma.h,
+ * matrix.h or wgmma.h. A team of threads (a plane, or four for wgmma) computes
  *
  *     sums[i][j] += sum over k of a(i, k) * b(k, j)
  *
@@ -20,7 +20,23 @@
  *     tile_store(product, to, pitch, totals)    as a row-major matrix in shared memory, `pitch` bytes a row
  *
  * A float accumulator is its own `total`. Each STRIP_ROWS rows of sums lie together, as a product that high.
- * An asynchronous unit adds the verbs that bracket its multiplies, and its header says where it differs. */
+ * An asynchronous unit adds the verbs that bracket its multiplies, and its header says where it differs.
+ *
+ * Between two products, a kernel works on sums of f32 as values. A thread has some columns of some rows:
+ *
+ *     f32 values[TILE_OWN_ROWS(m) * TILE_OWN_COLS(n)];   in row-major order
+ *     f32 rows[TILE_OWN_ROWS(m)];                        the same rows in all products of one height
+ *
+ *     tile_row(product, i), tile_col(product, j)         where in the team's sums they are
+ *     tile_values(product, spare, values, sums)          reads the sums
+ *     tile_row_max(product, spare, rows)                 replaces each by the greatest among its row's
+ * threads, tile_row_sum(product, spare, rows)                 or by their sum; these two are in across.h
+ *     tile_scale_rows(product, spare, sums, rows)        multiplies each row of sums by a number
+ *     tile_offer(product, spare, values)                 makes them the A of another product, in a's type,
+ *     tile_take(product, spare, values, k, a)            and is then its tile_load()
+ *
+ * `spare` is shared memory of the team's own: m rows of spare_pitch(n) bytes, for the n of the values. mma.h
+ * does all this in registers, and needs none. Without shuffles, the whole block must call these together. */
 #pragma once
 #include "shared/stage.h"
 #include "sums.h"
@@ -28,6 +44,9 @@
 /* The host defines PLANE_SIZE. Without shuffles, a plane is only a way to count threads. */
 #if !HAS_SHUFFLE
 FN int lane_id(void) { return thread_id() % PLANE_SIZE; }
+FN void sync_plane(void) { sync_block(); }
+#else
+FN void sync_plane(void) { sync_warp(); }
 #endif
 
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))
@@ -56,4 +75,11 @@ typedef struct cursor {
 FN int locate(tile_operand in, cursor at, u32 mn, u32 k) {
     return (int)in.start +
            swizzled_sum(at.own, unswizzled_offset(&in.map, mn, k), at.stage, in.stage_stride, in.map.swizzle);
+}
+
+/* What tile_offer() leaves in a team's spare memory, as an operand whose arena that is. */
+FN tile_operand offered(tile_product of, int type) {
+    const tile_operand made = {
+        type, of.a.mn, 0, 0, {false, true, (u32)TYPE_BYTES(type), 0, 0, 0, (u32)spare_pitch(of.b.mn)}};
+    return made;
 }

@@ -59,7 +59,8 @@ FN void sync_warp(void) { __sync_plane(TW_ORDERS_GLOBAL); }
 #endif
 
 /* Cooperative matrices, for tile/matrix.h. A whole plane holds one, and calls each of these. In shared memory
- * its lines, which are rows unless `by_columns`, lie a constant `pitch` of bytes apart. */
+ * its lines, which are rows unless `by_columns`, lie a constant `pitch` of bytes apart. + and * take two of
+ * one type, element by element. */
 #define LEFT_MATRIX(type, rows, cols) __matrix(0, type, rows, cols)
 #define RIGHT_MATRIX(type, rows, cols) __matrix(1, type, rows, cols)
 #define SUM_MATRIX(type, rows, cols) __matrix(2, type, rows, cols)

@@ -7,6 +7,9 @@
 
 #define STRIP_ROWS 16 /* of a warp's sums, which pass through shared memory together */
 
+/* Bytes from row to row of a team's spare memory (see tile/tile.h), which holds `cols` of f32 in each. */
+FN int spare_pitch(int cols) { return 4 * cols + 16; }
+
 /* load_matrices() moves 16-bit elements, so it serves those of 8 or 32 bits only if it need not transpose. */
 FN bool suits_load_matrices(int bytes, bool k_is_fast) { return bytes == 2 || (k_is_fast && bytes < 8); }
 

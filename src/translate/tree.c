@@ -172,8 +172,9 @@ node *tw_infix(builder *b, const char *sign, node *left, node *right) {
         made = on_numbers(b, sign, left, right);
     else if (is_pointer(left) || is_pointer(right))
         made = on_pointers(b, sign, left, right);
-    else if (left->type->kind == MATRIX_TYPE && is(sign, "+") && tw_same_type(left->type, right->type))
-        made = operation(b, IR_ADD, left->type, left, right);
+    else if (left->type->kind == MATRIX_TYPE && (is(sign, "+") || is(sign, "*")) &&
+             tw_same_type(left->type, right->type))
+        made = operation(b, is(sign, "+") ? IR_ADD : IR_MULTIPLY, left->type, left, right);
     if (!made) tw_reject(b->t, "'%s' cannot take '%s' and '%s'", sign, left->type->name, right->type->name);
     return made;
 }
