@@ -439,6 +439,61 @@ TW_API tw_status tw_rows_plan_run(tw_rows_function function, const tw_plan *plan
 TW_API tw_status tw_rows_tune(tw_rows_function function, const tw_rows_args *args, const tw_tuning *tuning,
                               tw_sizes sizes);
 
+/* ---- Attention (docs/attention.md) ---- */
+
+enum { TW_MAX_ATTENTION_INPUTS = 16 };
+
+/** out = softmax(scale * q k') v, for each sequence and head. `q`, `k`, `v` and `out` are required. */
+typedef struct tw_attention_args {
+    /** q is [batch, heads, queries, d], in f16, bf16 or f32. k is [batch, kv_heads, keys, d] and v is [batch,
+     * kv_heads, keys, dv], in q's type or e4m3. kv_heads divides heads, and d and dv are at most 256. */
+    const tw_tensor *q, *k, *v;
+    const tw_tensor *out; /**< [batch, heads, queries, dv]; zeros for a query that sees no key */
+    const tw_tensor *lse; /**< f32 [batch, heads, queries]: the logarithm of each softmax's denominator */
+    const tw_tensor *d_out, *dq, *dk, *dv; /**< gradients, shaped as `out`, `q`, `k` and `v` are */
+
+    tw_scalar scale; /**< by default 1 / sqrt(d). A new value plans anew, and compiles nothing */
+    /** Expressions over `acc` (the scaled score), `row`, `col`, `head`, `batch` and the inputs, which
+     * broadcast to [batch, heads, queries, keys]. `score` replaces `acc`, and a key is seen where `mask` is
+     * not 0. `row` is counted so that a sequence's last query meets its last key. */
+    const char *score, *mask;
+    const tw_input *inputs;
+    int input_count;
+    bool causal;          /**< adds "col <= row" to the mask */
+    bool batch_invariant; /**< a query's bits depend neither on its batch, nor on the other queries */
+
+    /** Lists of i32, in the device's memory, which are read as the work runs. A bad entry is refused on the
+     * CPU, and on a GPU gives NaN. */
+    const tw_tensor *q_lengths, *k_lengths; /**< [batch]; outputs past a length are zeros */
+    /** [batch + 1], rising from 0: that side's sequences lie one after another, and it has no batch axis. */
+    const tw_tensor *q_starts, *k_starts;
+    /** [batch, n]: k and v are pools [pages, kv_heads, page size, d], and these are each sequence's pages. */
+    const tw_tensor *pages;
+
+    /** As in tw_args. */
+    tw_device *device;
+    void *stream;
+    bool host_memory;
+    const char *blueprint;
+    void *scratch;
+    size_t scratch_size;
+    void *(*get_scratch)(void *context, size_t size);
+    void *scratch_context;
+} tw_attention_args;
+
+/** Writes `out`, and `lse` if it is set. It is queued and captured as tw_matmul() is.
+ *
+ *     tw_attention(&(tw_attention_args){.q = &q, .k = &k, .v = &v, .out = &y, .causal = true}); */
+TW_API tw_status tw_attention(const tw_attention_args *args, tw_sizes sizes);
+/** Writes `dq`, `dk` and `dv`, from `d_out` and the forward pass's `out`, `lse` and other arguments. It takes
+ * no `pages`. */
+TW_API tw_status tw_attention_backward(const tw_attention_args *args, tw_sizes sizes);
+
+/** As tw_plan_create(), tw_plan_run() and tw_tune(); for the backward pass if `d_out` is set. */
+TW_API tw_status tw_attention_plan_create(const tw_attention_args *args, tw_plan **plan, tw_sizes sizes);
+TW_API tw_status tw_attention_plan_run(const tw_plan *plan, const tw_attention_args *args, tw_sizes sizes);
+TW_API tw_status tw_attention_tune(const tw_attention_args *args, const tw_tuning *tuning, tw_sizes sizes);
+
 /* ---- The CPU (docs/cpu.md) ---- */
 
 /** Must call task(context, i) once for each i < count, on any threads, and return when all have returned. */
@@ -543,7 +598,7 @@ TW_API tw_status tw_write_header(const tw_tensor *tensor, void *header, tw_sizes
 
 static inline tw_sizes tw_header_sizes(void) {
     /* How many sizes follow, then each struct that can grow. Entries are only ever appended. */
-    static const uint32_t sizes[] = {8,
+    static const uint32_t sizes[] = {9,
                                      sizeof(tw_tensor),
                                      sizeof(tw_input),
                                      sizeof(tw_convolution),
@@ -551,7 +606,8 @@ static inline tw_sizes tw_header_sizes(void) {
                                      sizeof(tw_kernel_args),
                                      sizeof(tw_tuning),
                                      sizeof(tw_quantize_args),
-                                     sizeof(tw_rows_args)};
+                                     sizeof(tw_rows_args),
+                                     sizeof(tw_attention_args)};
     return sizes;
 }
 
@@ -570,6 +626,11 @@ static inline tw_sizes tw_header_sizes(void) {
 #define tw_rows_plan_create(...) tw_rows_plan_create(__VA_ARGS__, tw_header_sizes())
 #define tw_rows_plan_run(...) tw_rows_plan_run(__VA_ARGS__, tw_header_sizes())
 #define tw_rows_tune(...) tw_rows_tune(__VA_ARGS__, tw_header_sizes())
+#define tw_attention(...) tw_attention(__VA_ARGS__, tw_header_sizes())
+#define tw_attention_backward(...) tw_attention_backward(__VA_ARGS__, tw_header_sizes())
+#define tw_attention_plan_create(...) tw_attention_plan_create(__VA_ARGS__, tw_header_sizes())
+#define tw_attention_plan_run(...) tw_attention_plan_run(__VA_ARGS__, tw_header_sizes())
+#define tw_attention_tune(...) tw_attention_tune(__VA_ARGS__, tw_header_sizes())
 #define tw_pack_weights(...) tw_pack_weights(__VA_ARGS__, tw_header_sizes())
 #define tw_quantized_size(...) tw_quantized_size(__VA_ARGS__, tw_header_sizes())
 #define tw_quantize(...) tw_quantize(__VA_ARGS__, tw_header_sizes())

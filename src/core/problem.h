@@ -6,6 +6,7 @@
  * A problem holds no address and no scalar's value, so that it can be prepared once. Bindings hold those. */
 #pragma once
 #include "core/base.h"
+#include "shared/attention.h"
 #include "shared/scheme.h"
 
 typedef enum tw_kind {
@@ -17,6 +18,9 @@ typedef enum tw_kind {
     TW_TAKING,     /* out[m, n] = A[m, n], where A is indexed by B[m] */
     TW_PUTTING,    /* the same, where `out` is indexed. Of rows that meet the last wins, as do later runs */
     TW_SELECTION,  /* the k largest of A[m, :] and their indices: the columns of out and out2 */
+    /* It has slots and expressions of its own, and `attention` in place of all the extents: see
+     * shared/attention.h. It is the backward pass if it has SLOT_DY. */
+    TW_ATTENTION,
 } tw_kind;
 
 enum { TW_MOST_SELECTED = 64 }; /* a selection's greatest k */
@@ -90,6 +94,7 @@ typedef struct tw_problem {
     bool has_exact_sums;
     bool windowed, fast, may_split, batch_invariant;
     bool is_weight_gradient; /* of a windowed problem: m is the filter and k the pixels, not the reverse */
+    attention_shape attention;
     int view_count, node_count;
     tw_view views[TW_MAX_SLOTS];
     tw_node nodes[TW_MAX_NODES];

@@ -11,7 +11,7 @@ static const tw_cpu_routine *const ROUTINES[] = {&tw_int8_routine,    &tw_exact_
 /* A strided data gradient that these leave comes again, as a problem for each phase. */
 static const tw_cpu_routine *const ROUTINES_FOR_GAPS[] = {&tw_depthwise_routine, &tw_spread_routine};
 /* Each other kind of problem has one routine. */
-static const tw_cpu_routine *const ROUTINE_OF_KIND[TW_SELECTION + 1] = {
+static const tw_cpu_routine *const ROUTINE_OF_KIND[TW_ATTENTION + 1] = {
     [TW_TAKING] = &tw_gather_routine,
     [TW_PUTTING] = &tw_gather_routine,
     [TW_SELECTION] = &tw_top_k_routine,

@@ -162,6 +162,17 @@ int tw_build(tw_builder *builder, tw_op op, const int *arguments) {
     return find_or_add(builder, node);
 }
 
+int tw_build_for(tw_builder *builder, int x, tw_use use) {
+    if (use == TW_AS_IT_IS) return x;
+    if (use == TW_AS_FLOAT) return tw_build_real(builder, x);
+    if (use == TW_AS_SLOPE) return tw_build_slope(builder, tw_build_real(builder, x));
+    if (use == TW_AS_TRUTH) return truth_of(builder, x);
+    const int col = tw_build_leaf(builder, TW_OP_COL, TW_I64, 0),
+              row = tw_build_leaf(builder, TW_OP_ROW, TW_I64, 0);
+    const int is_causal = tw_build(builder, TW_OP_LESS_EQUAL, (const int[3]){col, row});
+    return tw_build(builder, TW_OP_WHERE, (const int[3]){is_causal, truth_of(builder, x), is_causal});
+}
+
 int tw_build_stored(tw_builder *builder, int x, tw_type stored) {
     const tw_node *node = &builder->nodes[x];
     if (node->type != TW_I64 || stored == TW_NONE) return x;

@@ -1,5 +1,6 @@
 /* Makes typed nodes from the operations that the parser finds. */
 #pragma once
+#include "expr/expr.h"
 #include "expr/node.h"
 
 /* There is room for leaves that go unused, once they are read as another type or negated. */
@@ -28,6 +29,9 @@ int tw_build_relu(tw_builder *builder, int x);
 int tw_build_not(tw_builder *builder, int x);
 /* Makes a value a float. That is right even if it is an integer that has wrapped. */
 int tw_build_real(tw_builder *builder, int x);
+/* slope.c: the derivative of a float by `self`. */
+int tw_build_slope(tw_builder *builder, int x);
+int tw_build_for(tw_builder *builder, int x, tw_use use);
 /* Makes a result one that an output of type `stored` rounds or saturates rightly. */
 int tw_build_stored(tw_builder *builder, int x, tw_type stored);
 

@@ -3,6 +3,15 @@
 #include "core/problem.h"
 #include "core/text.h"
 
+/* What is made of a text's result. */
+typedef enum tw_use {
+    TW_AS_IT_IS,
+    TW_AS_FLOAT,
+    TW_AS_SLOPE,       /* its derivative by `self` */
+    TW_AS_TRUTH,       /* whether it is not 0 */
+    TW_AS_CAUSAL_TRUTH /* the same, and col <= row */
+} tw_use;
+
 /* What an expression's names mean. */
 typedef struct tw_scope {
     const char *argument; /* the expression's own name, for messages: "epilogue" */
@@ -16,6 +25,7 @@ typedef struct tw_scope {
     /* Called for each use of input i. Gives its slot, whose view's type and is_scalar are then set. */
     tw_status (*use_input)(void *context, int i, int *slot);
     void *context;
+    tw_use use;
 } tw_scope;
 
 /* Appends the nodes of `text` to a problem whose sum_type is set. `self` alone gives an empty expression. */

@@ -287,9 +287,9 @@ static tw_status parse_call(parser *p, const char *word, int length, int *node) 
     const function *called = find_function(word, length);
     if (!called) return fail_unknown_function(p, word, length);
     if (!is_offered(p, called))
-        return fail_at(
-            p, word, "%s is a reduction, which only evaluate takes; a product's expressions see one element",
-            called->name);
+        return fail_at(p, word,
+                       "%s is a reduction, which only evaluate takes; this expression sees one element",
+                       called->name);
     if (p->has_empty_rows && called->op >= TW_OP_AMAX && called->op <= TW_OP_ARGMIN)
         return fail_at(p, word, "%s of an empty row has no value", called->name);
     int arguments[3] = {0};
@@ -497,6 +497,7 @@ static tw_status parse_texts(parser *p, int count, const char *const *texts, con
     for (int i = 0; i < count; i++) {
         p->text = texts[i], p->scope = &scopes[i];
         TW_TRY(tw_is_integer(sum_type) ? parse_over_integers(p, &roots[i]) : parse_text(p, &roots[i]));
+        roots[i] = tw_build_for(&p->builder, roots[i], scopes[i].use);
         roots[i] = tw_build_stored(&p->builder, roots[i], scopes[i].stored_type);
         TW_TRY(check_limits(p, p->at));
     }

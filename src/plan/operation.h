@@ -42,6 +42,9 @@ struct tw_operation {
     tw_status (*lower)(const tw_call *call, tw_footprint *footprint, tw_problem_sink *sink, void *context);
     /* Checks the elements of a call that has passed all other checks, before each run. It may be NULL. */
     tw_status (*check_elements)(const tw_call *call);
+    /* For the tuner, where small random numbers would not do: writes elements for value `index` in the host's
+     * memory, from its element 0 at `first`, or else returns false. It may be NULL. */
+    bool (*sample)(const tw_call *call, int index, void *first);
 };
 
 static inline tw_status tw_read_call(const tw_operation *operation, const void *args, tw_sizes sizes,

@@ -65,6 +65,22 @@ static tw_status upload_blocks(const tw_sample *sample, int index, size_t size) 
     return TW_OK;
 }
 
+/* Replaces every copy of a list of integers with what the operation wants there, if anything. */
+static tw_status upload_own_sample(const tw_sample *sample, int index) {
+    const tw_call *call = sample->call;
+    if (!call->operation->sample || call->values[index].tensor.type != TW_I32) return TW_OK;
+    const size_t size = copy_size(sample, index);
+    char *own = calloc(1, size);
+    TW_TRY(tw_check_allocation(own, "tuning"));
+    const int copies =
+        call->operation->sample(call, index, own + lead_in(sample, index)) ? sample->copies : 0;
+    tw_status status = TW_OK;
+    for (int i = 0; i < copies && status == TW_OK; i++)
+        status = tw_upload(call->device, call->stream, sample->buffers[index], (size_t)i * size, own, size);
+    free(own);
+    return status;
+}
+
 tw_status tw_make_sample(tw_call *call, const tw_plan *plan, size_t memory, tw_sample *sample) {
     sample->call = call;
     sample->spans = plan->footprint.spans;
@@ -87,6 +103,7 @@ tw_status tw_make_sample(tw_call *call, const tw_plan *plan, size_t memory, tw_s
         TW_TRY(tw_allocate(call->device, call->stream, bytes, &sample->buffers[i]));
         fill_block(sample, i);
         TW_TRY(upload_blocks(sample, i, bytes));
+        TW_TRY(upload_own_sample(sample, i));
     }
     return TW_OK;
 }

@@ -102,9 +102,10 @@ static tw_status read_shapes(tw_vulkan_gpu *self, survey *facts) {
 /* ---- The target ---- */
 
 /* Widths that a device cannot set apart have a rule only if all of them can. */
-static void tie_widths(VkShaderFloatControlsIndependence independence, bool *f16, bool *f32, bool *f64) {
-    if (independence != VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL) *f16 = *f64 = *f16 && *f64;
-    if (independence == VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE) *f16 = *f32 = *f64 = *f16 && *f32;
+static void tie_widths(VkShaderFloatControlsIndependence independence, bool *half, bool *single, bool *wide) {
+    if (independence != VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL) *half = *wide = *half && *wide;
+    if (independence == VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE)
+        *half = *single = *wide = *half && *single;
 }
 
 #define RULES(bits)                                                                                          \
