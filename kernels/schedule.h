@@ -1,6 +1,6 @@
 /* Which block takes which tile of the output, and which steps along k; and when a kernel may start. */
 #pragma once
-#include "view.h"
+#include "problem.h"
 
 typedef struct tile {
     int batch, row, col;

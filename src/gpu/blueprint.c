@@ -37,6 +37,7 @@ static const tw_field FIELDS[] = {
     {"run",        AT(run),          1, 16,              NULL},
     {"strips",     AT(strips),       1, 1024,            NULL},
     {"teams",      AT(teams),        1, 64,              NULL},
+    {"pack",       AT(pack),         1, 256,             NULL},
     {"warps_m",    AT(warps_m),      1, 32,              NULL},
     {"warps_n",    AT(warps_n),      1, 32,              NULL},
     {"ping_pong",  AT(ping_pong),    0, 1,               NULL},

@@ -44,6 +44,7 @@ typedef struct tw_blueprint {
     int width, height, run; /* in place of m: a block's pixels, and a thread's along x */
     int strips;             /* in place of width: a block's threads, each with `run` by `height` pixels */
     int teams;              /* that share a block's pixels in a weight gradient */
+    int pack;               /* in attention, the query heads of one key head whose rows share a tile */
     int warps_m, warps_n;   /* the warps that multiply one such share */
     int ping_pong; /* two teams of them take turns, so that one's epilogue hides under the other's product */
 

@@ -85,9 +85,8 @@ static tw_text expression_type(const tw_job *job, int slot) {
 /* A thread's sums are in registers, so the loop over them is unrolled, up to 256 times. Compilers take far
  * more than twice as long over twice that code, so a long expression is called, and not inlined. */
 bool tw_expression_is_called(const tw_job *job, int slot) {
-    enum { MOST_INLINED_INSTRUCTIONS = 150 };
     const int cost = tw_expr_cost(job->problem, job->exprs[slot], tw_may_approximate(job, slot));
-    return cost > MOST_INLINED_INSTRUCTIONS;
+    return cost > TW_MOST_INLINED_INSTRUCTIONS;
 }
 
 static tw_text expression_function(const tw_job *job, int slot) {
@@ -179,7 +178,7 @@ static size_t argument_bytes(const tw_pass *pass) {
 
 tw_status tw_compile_pass(tw_gpu *gpu, tw_pass *pass) {
     if (pass->geometry.tiles == INT32_MAX)
-        return tw_fail(TW_ERR_SHAPE, "the product has 2^31 tiles or more, which is past the limit on %s",
+        return tw_fail(TW_ERR_SHAPE, "the call has 2^31 tiles or more, which is past the limit on %s",
                        gpu->device.name);
     return tw_compile_file(gpu, &pass->text, pass->kernel, argument_bytes(pass), &pass->shape, &pass->module);
 }

@@ -56,6 +56,7 @@ void tw_schedule_slices(tw_pass *pass, const tw_job *job, int64_t steps, int spl
 bool tw_schedule_runs(tw_pass *pass, const tw_job *job, int step_terms, tw_type accumulator);
 /* Whether an output is so narrow that its expression may use the hardware's approximations. */
 bool tw_may_approximate(const tw_job *job, int slot);
+enum { TW_MOST_INLINED_INSTRUCTIONS = 150 };
 /* Whether an output's expression is so long that a kernel calls it, and does not inline it. */
 bool tw_expression_is_called(const tw_job *job, int slot);
 /* A scheme as an initializer in C. */

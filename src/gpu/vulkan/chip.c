@@ -116,14 +116,14 @@ static void tie_widths(VkShaderFloatControlsIndependence independence, bool *hal
 
 static void choose_floats(const survey *facts, tw_target *target) {
     const VkPhysicalDeviceFloatControlsProperties *floats = &facts->floats;
-    tw_float_rules *f16 = &target->f16, *f32 = &target->f32, *f64 = &target->f64;
-    *f32 = RULES(32);
-    if (has(facts, TW_FEATURE(shaderFloat16))) *f16 = RULES(16);
-    if (has(facts, TW_FEATURE(shaderFloat64))) *f64 = RULES(64);
-    tie_widths(floats->denormBehaviorIndependence, &f16->keeps_subnormals, &f32->keeps_subnormals,
-               &f64->keeps_subnormals);
-    tie_widths(floats->roundingModeIndependence, &f16->rounds_to_even, &f32->rounds_to_even,
-               &f64->rounds_to_even);
+    tw_float_rules *half = &target->f16, *single = &target->f32, *wide = &target->f64;
+    *single = RULES(32);
+    if (has(facts, TW_FEATURE(shaderFloat16))) *half = RULES(16);
+    if (has(facts, TW_FEATURE(shaderFloat64))) *wide = RULES(64);
+    tie_widths(floats->denormBehaviorIndependence, &half->keeps_subnormals, &single->keeps_subnormals,
+               &wide->keeps_subnormals);
+    tie_widths(floats->roundingModeIndependence, &half->rounds_to_even, &single->rounds_to_even,
+               &wide->rounds_to_even);
 }
 
 /* Only subgroup size control makes sure that a subgroup has all the lanes that its size says. */
