@@ -55,14 +55,14 @@ FN interval input_interval(call c, const work *w, int slot, int type, int form, 
     return exactly(decode_i64(type, input_code(c, w, slot, type, form, head, 0, 0)));
 }
 
-/* What the mask leaves of a step, among the positions that are within the lengths. `head` is the tile's own,
- * or with OWNS_KEYS any of the group. */
-FN cover cover_of_step(call c, const work *w, int head, int step) {
+/* What the mask leaves of the steps from `step` to `last`, among the positions that are within the lengths.
+ * `head` is the tile's own, or with OWNS_KEYS any of the group. */
+FN cover cover_of_steps(call c, const work *w, int head, int step, int last) {
     const int owned = owned_side(w).length, first = step * STEP;
     if (w->first >= owned || step >= count_steps(w)) return HIDDEN;
     if (!HAS_MASK) return WHOLLY_SEEN;
     const interval kept = between(w->first, smaller(w->first + TILE_POSITIONS, owned) - 1);
-    const interval walked = between(first, smaller(first + STEP, walked_side(w).length) - 1);
+    const interval walked = between(first, smaller((last + 1) * STEP, walked_side(w).length) - 1);
     const interval queries = OWNS_KEYS ? walked : kept;
     interval in[SLOTS];
 #define BOUND_INPUT(slot, type, form) in[slot] = input_interval(c, w, slot, type, form, head);
@@ -71,4 +71,8 @@ FN cover cover_of_step(call c, const work *w, int head, int step) {
         mask_interval(between(row_of_query(w, (int)queries.low), row_of_query(w, (int)queries.high)),
                       OWNS_KEYS ? kept : walked, in);
     return seen.low ? WHOLLY_SEEN : seen.high ? PARTLY_SEEN : HIDDEN;
+}
+
+FN cover cover_of_step(call c, const work *w, int head, int step) {
+    return cover_of_steps(c, w, head, step, step);
 }

@@ -27,7 +27,8 @@ FN u32 grid_col(void) { return (u32)lane_id() / 2 % GRID_COLS; }
 /* Runs are for wide reads. Columns that cannot have those are dealt out singly, and so lie in other banks. */
 FN int run_of(tile_operand of) {
     if (of.map.is_right && of.map.k_is_fast) return 1;
-    return LESSER(LONGEST_RUN, of.mn / (of.map.is_right ? GRID_COLS : GRID_ROWS));
+    const int own = of.mn / (of.map.is_right ? GRID_COLS : GRID_ROWS);
+    return LESSER(LONGEST_RUN, own & -own);
 }
 
 /* A lane's first row of A or column of B, and how far past that its number `i` is. */

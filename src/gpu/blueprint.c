@@ -9,7 +9,7 @@ NAMES(loader_name, "plain", "async", "tma")
 NAMES(layout_name, "strided", "row_major", "col_major", "ordered", "tma")
 const char *tw_routine_name(int routine) {
     return (const char *const[]){"tiled", "specialized", "skinny", "direct", "few_rows", "fill",
-                                 "rows",  "map",         "take",   "put",    "top_k"}[routine];
+                                 "rows",  "map",         "take",   "put",    "top_k", "attention"}[routine];
 }
 static const char *type_name(int value) { return tw_type_name((tw_type)value); }
 
