@@ -10,6 +10,12 @@ FN int is_elected(void) {
     asm volatile("{.reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.u32 %0, 1, 0, p;}" : "=r"(elected));
     return elected;
 }
+/* A bit for each lane in which `is_true`. */
+FN u32 warp_ballot(bool is_true) { return __ballot_sync(~0u, is_true); }
+/* Of bits that are not all 0. */
+FN int lowest_bit(u32 bits) { return __ffs(bits) - 1; }
+/* The value of the lane whose number differs from this one's in those `bits`. */
+FN f32 of_other_lane(f32 value, int bits) { return __shfl_xor_sync(~0u, value, bits); }
 /* A warpgroup gives up or claims registers, until each thread has `count`, a constant. */
 #define shrink_registers(count) PTX("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"((int)(count)))
 #define grow_registers(count) PTX("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"((int)(count)))

@@ -9,6 +9,13 @@
 /* ---- Warps and clusters ---- */
 
 FN int is_elected(void) { return sync_warp(), lane_id() == 0; }
+FN u32 warp_ballot(bool is_true) {
+    u32 bits = (u32)is_true << lane_id();
+    for (int distance = 1; distance < 32; distance *= 2) bits |= shuffle(bits, lane_id() ^ distance);
+    return bits;
+}
+FN int lowest_bit(u32 bits) { return __builtin_ctz(bits); }
+FN f32 of_other_lane(f32 value, int bits) { return bits_f32(shuffle(f32_bits(value), lane_id() ^ bits)); }
 #define grow_registers(count)                                                                                \
     do {                                                                                                     \
         _Static_assert((count) >= 24 && (count) <= 256 && (count) % 8 == 0, "24 to 256 registers, by 8");    \

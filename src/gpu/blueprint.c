@@ -8,8 +8,9 @@ NAMES(major_name, "k", "mn")
 NAMES(loader_name, "plain", "async", "tma")
 NAMES(layout_name, "strided", "row_major", "col_major", "ordered", "tma")
 const char *tw_routine_name(int routine) {
-    return (const char *const[]){"tiled", "specialized", "skinny", "direct", "few_rows", "fill",
-                                 "rows",  "map",         "take",   "put",    "top_k"}[routine];
+    return (const char *const[]){
+        "tiled", "specialized", "skinny", "direct", "few_rows", "fill",
+        "rows",  "map",         "take",   "put",    "top_k",    "hopper_attention"}[routine];
 }
 static const char *type_name(int value) { return tw_type_name((tw_type)value); }
 

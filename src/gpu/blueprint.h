@@ -14,6 +14,7 @@ enum {
     TW_TAKE_ROWS,
     TW_PUT_ROWS,
     TW_SELECT,
+    TW_HOPPER_ATTENTION,
     TW_ROUTINES
 };
 enum { TW_FMA, TW_MATRIX, TW_MMA, TW_WGMMA, TW_UNIT_KINDS }; /* values of `tile`, the fastest last */

@@ -56,6 +56,7 @@ tw_status tw_sim_encode_map(tw_gpu *gpu, const tw_map_layout *layout, tw_tensor_
     const int element = (int)tw_type_size(layout->type);
     unsigned char *buffer = layout->address.buffer;
     sim_map made = {.base = buffer ? buffer + layout->address.offset : NULL,
+                    .buffer = buffer,
                     .pixels = (int16_t)layout->pixels,
                     .rank = (uint8_t)layout->rank,
                     .swizzle = (uint8_t)layout->swizzle,
@@ -165,7 +166,7 @@ void tw_sim_move_box(const sim_box *box, unsigned char *arena, bool stores) {
             const int64_t inside = map->extents[0] * map->element - x;
             if (!row || x < 0 || inside <= 0) continue;
             const size_t size = stores ? 16 : (size_t)tw_min(inside, 16);
-            if (!tw_sim_lies_within(map->base, row + x, size))
+            if (!tw_sim_lies_within(map->buffer, row + x, size))
                 tw_sim_fault(
                     "global access out of bounds: a box %s %zu bytes at offset %td from its map's address",
                     stores ? "writes" : "reads", size, row + x - map->base);

@@ -19,6 +19,9 @@ int tw_head_vector(const tw_problem *problem, int slot, int size);
 /* About how many of the tiles of one part have work. */
 double tw_busy_tiles(const tw_problem *problem, tw_attention_tiles tiles);
 
+/* About how many steps a tile takes, in all its parts. */
+double tw_walked_steps(const tw_problem *problem, tw_attention_tiles tiles);
+
 /* Infers `pack`, for tiles of `rows`. */
 bool tw_infer_pack(tw_search *search, int rows);
 /* Then infers `split`, so that the tiles fill `slots` blocks at a time. `tiles.parts` is not read. */
@@ -31,4 +34,6 @@ tw_pass *tw_add_attention_pass(const tw_chip *chip, const tw_problem *problem, c
                                tw_attention_tiles tiles, tw_passes *passes);
 /* Follows the forward kernel, whether or not the keys are split. */
 void tw_add_join(const tw_problem *problem, tw_attention_tiles tiles, tw_passes *passes);
+/* Comes before a forward kernel that draws its tiles. */
+void tw_add_counter_clearing(const tw_problem *problem, tw_passes *passes);
 void tw_add_row_terms(const tw_chip *chip, const tw_problem *problem, tw_passes *passes);

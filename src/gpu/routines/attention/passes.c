@@ -33,6 +33,34 @@ double tw_busy_tiles(const tw_problem *problem, tw_attention_tiles tiles) {
     return sequences * (double)lines_of_sequence(s, tiles) * ceil(length / (double)(tiles.rows / tiles.pack));
 }
 
+/* By the mask's intervals on a sample of tiles and steps. An input's value is unknown, so it hides nothing.
+ */
+double tw_walked_steps(const tw_problem *problem, tw_attention_tiles tiles) {
+    enum { SAMPLED_TILES = 8, SAMPLED_STEPS = 16 };
+    const attention_shape *s = &problem->attention;
+    const int64_t queries = s->queries * outer_extent(problem, false) / s->batches;
+    const int64_t keys = s->keys * outer_extent(problem, true) / s->batches,
+                  positions = tiles.rows / tiles.pack;
+    const int64_t across = tw_ceil_div(tiles.owns_keys ? keys : queries, positions);
+    const int64_t steps = tw_ceil_div(tiles.owns_keys ? queries : keys, tiles.step);
+    const int64_t some_tiles = tw_min(across, SAMPLED_TILES), some_steps = tw_min(steps, SAMPLED_STEPS);
+    interval in[TW_MAX_SLOTS];
+    for (int slot = 0; slot < TW_MAX_SLOTS; slot++) in[slot] = any_integer();
+    int64_t seen = 0;
+    for (int64_t i = 0; i < some_tiles * some_steps; i++) {
+        const int64_t first = (2 * (i / some_steps) + 1) * across / (2 * some_tiles) * positions;
+        const int64_t start = (2 * (i % some_steps) + 1) * steps / (2 * some_steps) * tiles.step;
+        const interval owned = between(first, first + positions - 1),
+                       walked = between(start, start + tiles.step - 1);
+        const interval rows = interval_add(tiles.owns_keys ? walked : owned, exactly(keys - queries));
+        seen +=
+            tw_expr_interval(problem, problem->exprs[MASK_EXPR], rows, tiles.owns_keys ? owned : walked, in)
+                .high;
+    }
+    return (double)(seen * steps * (tiles.owns_keys ? group_of(s) : 1)) /
+           (double)tw_max(some_tiles * some_steps, 1);
+}
+
 /* ---- Choices ---- */
 
 /* Heads that share a tile read their keys once. So take the most that leave few rows idle, or that let one
@@ -121,7 +149,7 @@ static tw_pass *open_pass(const tw_problem *problem, const char *kernel, tw_atte
     static const tw_problem PLAIN = {.sum_type = TW_F32};
     const tw_problem *shown = has_expressions ? problem : &PLAIN;
     const attention_shape *s = &problem->attention;
-    const tw_view *ofs = problem->views;
+    const tw_view *views = problem->views;
     tw_pass *pass = &passes->at[passes->count++];
     *pass = (tw_pass){.kernel = kernel, .shape = {.blocks = {1, 1, 1}, .overlaps = true}, .slots = SLOT_DY};
     tw_text inputs = tw_format("%s", ""), buffers = tw_format("%s", "");
@@ -205,6 +233,14 @@ void tw_add_join(const tw_problem *problem, tw_attention_tiles tiles, tw_passes 
     schedule(pass, problem, one, outer_extent(problem, false), s->heads, tiles.parts > 1 ? s->queries : 0, 1);
     pass->shape.blocks[1] = tw_ceil_div(s->dv, JOIN_THREADS), pass->shape.threads = JOIN_THREADS;
     if (tiles.parts > 1) passes->scratch_bytes = COUNTER_BYTES + tiles.parts * part_bytes(problem);
+}
+
+void tw_add_counter_clearing(const tw_problem *problem, tw_passes *passes) {
+    const tw_attention_tiles one = {false, 1, 1, 1, 1};
+    tw_pass *pass = open_pass(problem, "attention/clear_counter", one, false, passes);
+    schedule(pass, problem, one, 1, 1, 1, 1);
+    pass->shape.threads = 1;
+    passes->scratch_bytes = COUNTER_BYTES;
 }
 
 void tw_add_row_terms(const tw_chip *chip, const tw_problem *problem, tw_passes *passes) {

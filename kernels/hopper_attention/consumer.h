@@ -1,0 +1,234 @@
+/* What the consumers do in either pass: take a tile, multiply, apply the mask, and store rows. */
+#pragma once
+#define SUM_TYPE F32
+#define SUM f32
+#include "hopper_attention/block.h"
+#include "tile/wgmma.h"
+
+/* A thread's share of a step's scores, and the fragments that they make as a left operand. */
+enum { SCORES = TILE_SUMS(WGMMA_M, STEP), WEIGHTS = STEP / WGMMA_K };
+#define HEAD_SUMS(size) TILE_SUMS(WGMMA_M, PADDED_HEAD(size))
+#define HEAD_FRAGMENTS(size) (PADDED_HEAD(size) / WGMMA_K)
+
+typedef struct consumer {
+    block b;
+    int warp;
+    int owned_stage;
+    fragment owned[2][HEAD_FRAGMENTS(GREATER(D, DV))]; /* with OWNED_IN_REGISTERS */
+} consumer;
+
+FN void open_consumer(consumer *self, const block *b, int warp) {
+    if (TEAM_REGISTERS) grow_registers(TEAM_REGISTERS ? TEAM_REGISTERS : CONSUMER_REGISTERS);
+    self->b = *b, self->warp = warp;
+}
+
+FN void release(const ring *r, int stage) {
+    if (is_elected()) barrier_arrive(empty_barrier(r, stage));
+}
+
+/* Waits for the next stage of a ring, and returns its number. */
+FN int take_stage(ring *r) {
+    const int stage = r->at;
+    await_stage(r);
+    next_stage(r);
+    return stage;
+}
+
+FN int head_size(int operand) { return operand ? DV : D; }
+FN u32 owned_start(int operand) { return OWNED_START + operand * HEAD_BOXES(D) * OWNED_BOX_BYTES; }
+
+/* Where a lane's line lies, for load_matrices() and store_matrices() on a warp's rows of a box. */
+FN u32 fragment_offset(int index) {
+    return swizzled(lane_id() % WARP_ROWS * WIDEST_SWIZZLE + index * WGMMA_K_BYTES +
+                        lane_id() / WARP_ROWS * 16,
+                    WIDEST_SWIZZLE);
+}
+
+/* False once there are no more. */
+FN bool take_tile(consumer *self) {
+    enum { IN_A_BOX = BOX_ELEMENTS / WGMMA_K };
+    const int stage = self->owned_stage = take_stage(&self->b.owned);
+    self->b.tiles_taken++;
+    const u32 rows = self->b.owned.address + stage * OWNED_BYTES + self->warp * WARP_OUT_BYTES;
+    UNROLLED(operand, OWNED_IN_REGISTERS ? 1 + IS_BACKWARD : 0) {
+        UNROLLED(i, HEAD_FRAGMENTS(head_size(operand))) {
+            load_matrices(self->owned[operand][i].words,
+                          rows + owned_start(operand) + i / IN_A_BOX * OWNED_BOX_BYTES +
+                              fragment_offset(i % IN_A_BOX),
+                          false);
+        }
+    }
+    const bool exists = !warp_ballot(kept_work(&self->b, 0)->part < 0);
+    if (OWNED_IN_REGISTERS) release(&self->b.owned, stage);
+    return exists;
+}
+
+/* Once a step's products with what the tile owns have ended. */
+FN void release_owned(const consumer *self, u32 note) {
+    if (!OWNED_IN_REGISTERS && note & IS_LAST_STEP) release(&self->b.owned, self->owned_stage);
+}
+
+/* ---- Products. Each is one group, which follows a tile_begin(). ---- */
+
+FN void pin(f32 *sums, int count) {
+    UNROLLED(i, count) pin_f32(sums + i);
+}
+
+FN void prepare_sums(f32 *sums, int count) {
+    UNROLLED(i, WGMMA_WANTS_SET_SUMS ? count : 0) sums[i] = 0;
+}
+
+FN tile_operand walked_operand(int mn, bool k_is_fast) {
+    tile_operand of = operand_in_boxes(Q_TYPE, mn, WALKED_START, k_is_fast, STEP, WIDEST_SWIZZLE);
+    of.stage_stride = WALKED_BYTES;
+    return of;
+}
+
+/* scores = the owned operand times the transpose of a stage. */
+FN void multiply_heads(const consumer *self, int operand, int stage, f32 *scores) {
+    tile_operand owned =
+        operand_in_boxes(Q_TYPE, WGMMA_M, owned_start(operand), true, TILE_ROWS, WIDEST_SWIZZLE);
+    owned.stage_stride = OWNED_BYTES;
+    const tile_product product = {OWNED_IN_REGISTERS ? operand_in_registers(Q_TYPE) : owned,
+                                  walked_operand(STEP, true)};
+    cursor left = tile_reader(owned, self->warp / WARPGROUP_WARPS * WGMMA_M);
+    const cursor right = {0, (u32)stage};
+    left.stage = OWNED_STAGES > 1 ? self->owned_stage : 0;
+    UNROLLED(i, HEAD_FRAGMENTS(head_size(operand))) {
+        fragment a = {0}, b;
+        if (!OWNED_IN_REGISTERS) tile_load(owned, self->b.owned.address, left, i * WGMMA_K, &a);
+        tile_load(product.b, self->b.owned.address, right, i * WGMMA_K, &b);
+        tile_multiply(product, scores, OWNED_IN_REGISTERS ? &self->owned[operand][i] : &a, &b, i > 0);
+    }
+    tile_commit();
+}
+
+/* Scores lie as a left operand's words do, so they are rounded where they are. */
+FN void round_weights(fragment *weights, const f32 *scores) {
+    UNROLLED(i, SCORES / 2)
+        weights[i / 4].words[i % 4] = encode_pair(Q_TYPE, scores[2 * i], scores[2 * i + 1]);
+    UNROLLED(i, WEIGHTS) tile_pin_fragment(weights + i);
+}
+
+/* sums = weights times a stage of that operand, plus sums if `adds`. */
+FN void multiply_weights(const consumer *self, const fragment *weights, int operand, int stage, f32 *sums,
+                         int adds) {
+    const tile_product product = {operand_in_registers(Q_TYPE),
+                                  walked_operand(PADDED_HEAD(head_size(operand)), false)};
+    const cursor right = {0, (u32)stage};
+    UNROLLED(i, WEIGHTS) {
+        fragment b;
+        tile_load(product.b, self->b.owned.address, right, i * WGMMA_K, &b);
+        tile_multiply(product, sums, weights + i, &b, adds || i > 0);
+    }
+    tile_commit();
+}
+
+/* ---- Scores. A thread has two of the tile's rows, its halves. ---- */
+
+FN int half_of(int i) { return sum_row(i) != 0; }
+FN int row_of_half(const consumer *self, int half) {
+    return self->warp * WARP_ROWS + lane_row() + sum_row(2 * half);
+}
+
+/* The head and the position of a row of the tile. */
+FN int head_at(const work *w, int row) { return OWNS_KEYS ? w->kv_head : head_of_row(w, row); }
+FN int position_at(const work *w, int row) { return OWNS_KEYS ? w->first + row : query_of_row(w, row); }
+
+/* Where a step is. With OWNS_KEYS, `head` is its query head. */
+typedef struct spot {
+    u32 note;
+    int head;
+} spot;
+
+FN int walked_position(spot step, int i) { return (int)(step.note & ~NOTE_FLAGS) + lane_col() + sum_col(i); }
+
+/* The arguments of score_at() and its fellows, for a thread's score `i`. */
+#define AT_SCORE(self, w, step, i)                                                                           \
+    (self)->b.c, w, OWNS_KEYS ? (step).head : head_of_row(w, row_of_half(self, half_of(i))),                 \
+        OWNS_KEYS ? walked_position(step, i) : position_at(w, row_of_half(self, half_of(i))),                \
+        OWNS_KEYS ? position_at(w, row_of_half(self, half_of(i))) : walked_position(step, i)
+
+FN bool is_hidden(const consumer *self, const work *w, spot step, int i, f32 product) {
+    return (sum_col(i) >= walked_side(w).length - walked_position(step, 0)) |
+           !is_seen(AT_SCORE(self, w, step, i), product);
+}
+
+/* Turns a step's products into scores, which are still unscaled unless SCALES_FIRST, and -inf where hidden.
+ * With SCALES_FIRST, the backward pass's `gradients` are multiplied by the slopes. */
+FN void make_scores(const consumer *self, spot step, f32 *scores, f32 *gradients) {
+    if (!SCALES_FIRST && !(step.note & HAS_EDGE)) return;
+    const work w = *kept_work(&self->b, 0);
+    if (!SCALES_FIRST) {
+        UNROLLED(i, SCORES) scores[i] = is_hidden(self, &w, step, i, scores[i]) ? MINUS_INFINITY : scores[i];
+        return;
+    }
+    u32 hidden[(SCORES + 31) / 32] = {0};
+    if (step.note & HAS_EDGE)
+        UNROLLED(i, SCORES) hidden[i / 32] |= (u32)is_hidden(self, &w, step, i, scores[i]) << i % 32;
+    UNROLLED(i, SCORES) {
+        if (IS_BACKWARD) gradients[i] *= slope_at(AT_SCORE(self, &w, step, i), scores[i]);
+        scores[i] = score_at(AT_SCORE(self, &w, step, i), scores[i]);
+    }
+    if (step.note & HAS_EDGE)
+        UNROLLED(i, SCORES) scores[i] = hidden[i / 32] >> i % 32 & 1 ? MINUS_INFINITY : scores[i];
+}
+
+/* ---- Outputs ---- */
+
+FN bool is_zeroed(const work *w, int position) { return position >= owned_side(w).length && !is_bad_work(w); }
+
+FN GLOBAL u8 *row_address(call c, const work *w, int slot, int type, int row) {
+    return c.p->data[slot] + TYPE_BYTES(type) * position_offset(c, slot, w->batch, head_at(w, row),
+                                                                owned_side(w).start + position_at(w, row));
+}
+
+/* A box at a time passes through the warp's own shared memory, so that 8 lanes store one row's line. */
+FN void store_wide(const consumer *self, const work *w, int slot, int type, int size, const f32 *values) {
+    enum { LANES = WIDEST_SWIZZLE / 16, AT_ONCE = WARP_THREADS / LANES, IN_A_BOX = BOX_ELEMENTS / WGMMA_K };
+    const u32 own = OUT_START + self->warp * WARP_OUT_BYTES, piece = lane_id() % LANES;
+    UNROLLED(box, HEAD_BOXES(size)) {
+        sync_warp();
+        UNROLLED(i, LESSER(IN_A_BOX, HEAD_FRAGMENTS(size) - box * IN_A_BOX)) {
+            const f32 *from = values + (box * IN_A_BOX + i) * 8;
+            u32 words[4];
+            UNROLLED(j, 4) words[j] = encode_pair(type, from[2 * j], from[2 * j + 1]);
+            store_matrices(self->b.owned.address + own + fragment_offset(i), words);
+        }
+        sync_warp();
+        UNROLLED(i, WARP_ROWS / AT_ONCE) {
+            const int line = i * AT_ONCE + lane_id() / LANES, row = self->warp * WARP_ROWS + line;
+            const int position = position_at(w, row), byte = box * WIDEST_SWIZZLE + piece * 16;
+            u32 words[4] = {0, 0, 0, 0};
+            if (!is_zeroed(w, position))
+                load_shared(words,
+                            self->b.owned.arena + own +
+                                swizzled(line * WIDEST_SWIZZLE + piece * 16, WIDEST_SWIZZLE),
+                            16);
+            store_global_if(position < owned_side(w).room && (size % BOX_ELEMENTS == 0 || byte < size * 2),
+                            row_address(self->b.c, w, slot, type, row) + byte, words, 16);
+        }
+    }
+}
+
+/* Stores the tile's `sums`, each half times its factor. Adding 0 turns -0 into 0, however many steps were
+ * hidden. */
+FN void store_rows(const consumer *self, const work *w, int slot, int type, int size, const f32 *sums,
+                   const f32 factors[2]) {
+    f32 values[HEAD_SUMS(GREATER(D, DV))];
+    const f32 poison = is_bad_work(w) ? bits_f32(F32_NAN) : 0;
+    UNROLLED(i, HEAD_SUMS(size)) values[i] = fmaf(sums[i], factors[half_of(i)], poison);
+    if (WIDE_SLOTS >> slot & 1) store_wide(self, w, slot, type, size, values);
+    UNROLLED(half, WIDE_SLOTS >> slot & 1 ? 0 : 2) {
+        const int row = row_of_half(self, half), position = position_at(w, row);
+        if (position >= owned_side(w).room) continue;
+        GLOBAL u8 *to = row_address(self->b.c, w, slot, type, row);
+        UNROLLED(i, HEAD_SUMS(size)) {
+            const int element = lane_col() + sum_col(i);
+            if (half_of(i) == half && element < size)
+                store_code(type, to, element * self->b.c.p->shape->views[slot].col[0],
+                           encode_f32(type, is_zeroed(w, position) ? 0 : values[i]));
+        }
+    }
+    sync_warp(); /* or ptxas takes the loop over tiles for divergent */
+}

@@ -1,0 +1,171 @@
+/* The warp that finds a block's tiles and the steps that the mask leaves them, and starts their loads. */
+#pragma once
+#include "hopper_attention/block.h"
+
+/* Each pair is a map with heads of D, and one with heads of DV.
+ *
+ * An owned map's axes are (element, head, position, sequence). A walked map's are (element, line, position,
+ * head, sequence or page), where the STEP_BOX lines have the stride of positions, and it starts that many
+ * lines early. A box from line STEP_BOX - n of position p + n is then the n positions from p, followed by
+ * zeros. So whatever lies past a length never reaches shared memory. */
+typedef struct maps {
+    const tensor_map *owned[2], *walked[2];
+} maps;
+
+FN int boxes_of(int operand) { return HEAD_BOXES(operand ? DV : D); }
+FN void await_free_stage(const ring *r) { barrier_wait(empty_barrier(r, r->at), r->parity ^ 1); }
+
+/* ---- Steps ---- */
+
+/* The lanes look at 32 of a tile's steps at a time. */
+typedef struct scan {
+    int head, first_turn;
+    u32 seen, partly_seen; /* a bit for each of them that has yet to be sent */
+} scan;
+
+FN int step_of_turn(call c, const work *w, int turn) {
+    return IS_BACKWARD ? turn : turn * c.own->parts + w->part;
+}
+
+FN bool find_step(call c, const work *w, scan *s) {
+    while (!s->seen) {
+        s->first_turn += WARP_THREADS;
+        if (step_of_turn(c, w, s->first_turn) >= count_steps(w)) {
+            if (!OWNS_KEYS || ++s->head == w->head + (int)c.own->group.value) return false;
+            s->first_turn = 0;
+        }
+        const cover found = cover_of_step(c, w, s->head, step_of_turn(c, w, s->first_turn + lane_id()));
+        s->seen = warp_ballot(found != HIDDEN), s->partly_seen = warp_ballot(found == PARTLY_SEEN);
+    }
+    return true;
+}
+
+/* A step that is to be sent, of one of the kept tiles. */
+typedef struct parcel {
+    const SHARED work *of;
+    int note, head;
+} parcel;
+
+/* A tile with no step to take gets one past the length, so that it needs no path of its own. */
+FN parcel take_step(call c, const work *w, scan *s) {
+    parcel taken = {w, count_steps(w) * STEP | HAS_EDGE | IS_LAST_STEP, OWNS_KEYS ? w->head : w->kv_head};
+    if (!s->seen) return taken;
+    const int lane = lowest_bit(s->seen), first = step_of_turn(c, w, s->first_turn + lane) * STEP;
+    taken.note = first | (s->partly_seen >> lane & 1 || first + STEP > walked_side(w).length ? HAS_EDGE : 0);
+    if (OWNS_KEYS) taken.head = s->head;
+    s->seen &= s->seen - 1;
+    if (!find_step(c, w, s)) taken.note |= IS_LAST_STEP;
+    return taken;
+}
+
+/* ---- Loads ---- */
+
+/* A lane takes each of the step's boxes, along the head. What they look up is on its way during the wait. */
+FN void send_operand(block *b, const maps *from, int operand, parcel step) {
+    enum { BOXES = STEP / STEP_BOX, TERMS = OWNS_KEYS ? STEP / WARP_THREADS : 0 };
+    const call c = b->c;
+    const sequence side = walked_side(step.of);
+    const int box = BOXES == 1 ? 0 : lane_id() % BOXES, first = (step.note & ~NOTE_FLAGS) + box * STEP_BOX;
+    const int count = clamped(side.length - first, 0, STEP_BOX);
+    int at[5] = {0, STEP_BOX - count, side.start + first + count, step.head,
+                 HAS(OWNS_KEYS ? SLOT_Q_STARTS : SLOT_K_STARTS) ? 0 : step.of->batch};
+    if (HAS(SLOT_PAGES))
+        at[2] = place_in_page(c, first) + count, at[4] = count ? page_of(c, at[4], first) : -1;
+    f32 terms[TERMS + 1][2];
+    UNROLLED(i, operand ? 0 : TERMS) {
+        const int query = first + i * WARP_THREADS + lane_id();
+        const bool counts = query < side.length;
+        terms[i][0] = counts ? *lse_address(c, at[4], step.head, side.start + query) : 0;
+        terms[i][1] = counts ? *scratch_row(c, 0, at[4], step.head, side.start + query) : 0;
+    }
+
+    ring *r = &b->walked;
+    await_free_stage(r);
+    if (HAS(SLOT_PAGES) && warp_ballot(is_bad_page(c, at[4]))) step.note |= HAS_BAD_PAGE;
+    if (HAS(SLOT_PAGES) && !is_in_pool(c, at[4])) at[4] = -1;
+    UNROLLED(i, operand ? 0 : TERMS) {
+        SHARED f32 *to = terms_of(r) + i * WARP_THREADS + lane_id();
+        to[0] = exponent_base(terms[i][0]), to[STEP] = terms[i][1];
+    }
+    if (TERMS) sync_warp();
+    const bool is_elect = is_elected();
+    if (is_elect) {
+        if (!operand) note_of(r)[0] = step.note;
+        if (!operand && OWNS_KEYS) note_of(r)[MOST_WALKED_STAGES] = step.head;
+        barrier_arrive_expecting(full_barrier(r, r->at), boxes_of(operand) * WALKED_BOX_BYTES);
+    }
+    const bool is_read_once = !IS_BACKWARD && c.own->across == 1 && c.own->group.value == PACK;
+    if (BOXES == 1 ? is_elect : lane_id() < BOXES) {
+        UNROLLED(i, boxes_of(operand)) {
+            at[0] = i * BOX_ELEMENTS;
+            load_box(stage_address(r) + i * WALKED_BOX_BYTES + box * STEP_BOX * WIDEST_SWIZZLE,
+                     from->walked[operand], 5, at, full_barrier(r, r->at), 0,
+                     is_read_once ? EVICT_FIRST : KEEP_NORMALLY);
+        }
+    }
+    sync_warp();
+    next_stage(r);
+}
+
+/* Hands the consumers a tile, or tells them that there are no more. */
+FN void send_tile(block *b, const maps *from, const work *w) {
+    ring *r = &b->owned;
+    await_free_stage(r);
+    b->tiles_taken++;
+    if (is_elected()) {
+        *kept_work(b, 0) = *w;
+        const int lines = smaller(capacity_of(b->c, OWNS_KEYS), TILE_POSITIONS) * PACK;
+        const int boxes = w->part < 0 ? 0 : boxes_of(0) + IS_BACKWARD * boxes_of(1);
+        barrier_arrive_expecting(full_barrier(r, r->at), boxes * lines * WIDEST_SWIZZLE);
+        UNROLLED(i, boxes_of(0) + IS_BACKWARD * boxes_of(1)) {
+            const int operand = i >= boxes_of(0);
+            const int at[5] = {(i - operand * boxes_of(0)) * BOX_ELEMENTS, OWNS_KEYS ? w->kv_head : w->head,
+                               owned_side(w).start + w->first,
+                               HAS(OWNS_KEYS ? SLOT_K_STARTS : SLOT_Q_STARTS) ? 0 : w->batch, 0};
+            if (boxes)
+                load_box(stage_address(r) + i * OWNED_BOX_BYTES, from->owned[operand], 4, at,
+                         full_barrier(r, r->at), 0, KEEP_NORMALLY);
+        }
+    }
+    sync_warp();
+    next_stage(r);
+}
+
+FN int next_tile(call c, int index) {
+    if (DRAWS && lane_id() == 0) index = (int)atomic_add_u32(tile_counters(c) + OWNS_KEYS, 1);
+    return (int)shuffle(index, 0) + block_count(0);
+}
+
+/* The forward pass frees a step's keys before the values of the step before, so it gets them in that order.
+ */
+FN void produce(block *b, const maps *from) {
+    const call c = b->c;
+    if (FEED_REGISTERS) shrink_registers(FEED_REGISTERS ? FEED_REGISTERS : PRODUCER_REGISTERS);
+    if (warp_id() != TEAM_WARPS) return;
+    if (is_elected()) {
+        prefetch_map(from->owned[0]), prefetch_map(from->walked[0]), prefetch_map(from->walked[1]);
+        if (IS_BACKWARD) prefetch_map(from->owned[1]);
+    }
+    start_pass(c.p);
+    parcel owed = {0, -1, 0};
+    for (int index = block_id(0); index < c.p->shape->tiles; index = next_tile(c, index)) {
+        const work found = work_at(c, index);
+        if (found.first >= owned_side(&found).room) continue;
+        send_tile(b, from, &found);
+        const SHARED work *w = kept_work(b, 0);
+        scan steps = {w->head, -WARP_THREADS, 0, 0};
+        find_step(c, w, &steps);
+        parcel step;
+        do {
+            step = take_step(c, w, &steps);
+            send_operand(b, from, 0, step);
+            if (IS_BACKWARD || owed.note >= 0) send_operand(b, from, 1, IS_BACKWARD ? step : owed);
+            owed = step;
+        } while (!(step.note & IS_LAST_STEP));
+    }
+    if (!IS_BACKWARD && owed.note >= 0) send_operand(b, from, 1, owed);
+    work none = {0};
+    none.part = -1;
+    send_tile(b, from, &none);
+    end_pass(c.p);
+}
