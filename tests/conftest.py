@@ -128,5 +128,14 @@ def for_all(request, device):
 
 
 @pytest.fixture
+def thorough(device, pytestconfig):
+    """For a test with large kernels of its own, which take seconds each where a CPU imitates a GPU."""
+    from harness import is_emulated
+
+    if is_emulated(device) and pytestconfig.getoption("effort") <= 1:
+        pytest.skip("on an emulated GPU it needs an --effort above 1")
+
+
+@pytest.fixture
 def torch():
     return pytest.importorskip("torch")

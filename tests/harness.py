@@ -224,6 +224,8 @@ class Case:
         def visit(value):
             if isinstance(value, dict):
                 return {name: visit(entry) for name, entry in value.items()}
+            if isinstance(value, tuple):
+                return tuple(map(visit, value))
             if isinstance(value, tw.Quantized):
                 return tw.Quantized(convert(value.data), value.format, value.shape, value.transposed)
             return convert(value) if isinstance(value, np.ndarray) else value
@@ -248,6 +250,9 @@ class Case:
         if is_f64 or "f64" in map(type_of, arrays):
             skip_without_f64(device)
 
+    def outputs(self):
+        return {name: self.options[name] for name in ("out", "out2") if name in self.options}
+
     def run(self, device, blueprint=None):
         """The outputs by name. Fails if any other byte has changed."""
         self.skip_if_beyond(device)
@@ -268,8 +273,7 @@ class Case:
             error.add_note(self.describe(device, blueprint))
             raise
         results = {}
-        for name in {"out", "out2"} & self.options.keys():
-            output = self.options[name]
+        for name, output in self.outputs().items():
             written = same_place_in(after[id(memory_of(output))], output)
             results[name] = written.copy()
             written[...] = output

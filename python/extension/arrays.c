@@ -202,35 +202,42 @@ bool tw_py_read_input(tw_py_call *call, PyObject *object, tw_input *input) {
 
 /* An array with no object and no memory yet. */
 static tw_py_array *lay_out(tw_py_call *call, tw_type type, int rank, const int64_t *shape,
-                            bool channels_last) {
+                            const int *order) {
     tw_py_array *array = next_array(call, NULL);
     if (!array) return NULL;
     array->tensor.type = type;
     array->tensor.rank = rank;
-    uint64_t inside = channels_last ? shape[1] : 1; /* NumPy and the library refuse a size that wraps */
+    uint64_t inside = 1; /* NumPy and the library refuse a size that wraps */
     for (int i = rank - 1; i >= 0; i--) {
-        const bool innermost = channels_last && i == 1;
-        array->shape[i] = shape[i];
-        array->strides[i] = innermost ? 1 : (int64_t)inside;
-        if (!innermost) inside *= (uint64_t)shape[i];
+        const int axis = order ? order[i] : i;
+        array->shape[axis] = shape[axis];
+        array->strides[axis] = (int64_t)inside;
+        if (shape[axis]) inside *= (uint64_t)shape[axis];
     }
     return array;
 }
 
+/* Has the leader's framework make the array that was laid out last, which is dropped. */
+static PyObject *ask_framework(tw_py_call *call, const tw_tensor *x, bool names_strides) {
+    PyObject *leader = call->arrays->object, *framework = tw_py_framework_of(leader);
+    PyObject *shape = framework ? tw_py_tuple(x->rank, x->shape) : NULL;
+    PyObject *strides = !shape ? NULL : names_strides ? tw_py_tuple(x->rank, x->strides) : Py_NewRef(Py_None);
+    PyObject *object = strides ? PyObject_CallMethodObjArgs(framework, empty_name, leader, shape,
+                                                            tw_py_type_name(x->type), strides, NULL)
+                               : NULL;
+    Py_XDECREF(shape);
+    Py_XDECREF(strides);
+    drop_last_array(call);
+    return object;
+}
+
 tw_py_array *tw_py_allocate(tw_py_call *call, tw_type type, int rank, const int64_t *shape,
-                            bool channels_last) {
-    PyObject *leader = call->arrays->object;
-    if (call->dry || tw_py_is_ndarray(leader)) {
-        tw_py_array *array = lay_out(call, type, rank, shape, channels_last);
-        return array && (call->dry || tw_py_make_ndarray(array)) ? array : NULL;
-    }
-    PyObject *framework = tw_py_framework_of(leader), *extents = framework ? tw_py_tuple(rank, shape) : NULL;
-    if (!extents) return NULL;
-    PyObject *object =
-        PyObject_CallMethodObjArgs(framework, empty_name, leader, extents, tw_py_type_name(type),
-                                   channels_last ? Py_True : Py_False, NULL);
-    Py_DECREF(extents);
-    tw_py_array *array = object ? tw_py_read(call, object, "the result", FRESH) : NULL;
+                            const int *order) {
+    tw_py_array *array = lay_out(call, type, rank, shape, order);
+    if (!array || call->dry) return array;
+    if (tw_py_is_ndarray(call->arrays->object)) return tw_py_make_ndarray(array) ? array : NULL;
+    PyObject *object = ask_framework(call, &array->tensor, order);
+    array = object ? tw_py_read(call, object, "the result", FRESH) : NULL;
     Py_XDECREF(object);
     if (!array || tw_type_size(array->tensor.type) == tw_type_size(type)) return array;
     PyErr_Format(PyExc_TypeError,
@@ -301,7 +308,7 @@ bool tw_py_finish(tw_py_call *call, tw_status status) {
 void *tw_py_get_scratch(void *context, size_t size) {
     tw_py_call *call = context;
     PyEval_RestoreThread(call->thread);
-    const tw_py_array *scratch = tw_py_allocate(call, TW_U8, 1, &(int64_t){(int64_t)size}, false);
+    const tw_py_array *scratch = tw_py_allocate(call, TW_U8, 1, &(int64_t){(int64_t)size}, NULL);
     tw_py_release_gil(call);
     return scratch ? scratch->tensor.data : NULL;
 }

@@ -92,9 +92,9 @@ typedef enum tw_py_use { READ, WRITTEN, FRESH } tw_py_use;
 tw_py_array *tw_py_read(tw_py_call *call, PyObject *object, const char *name, tw_py_use use);
 /* A number or a 0-d array on the host becomes a scalar, which leads no call, and anything else a tensor. */
 bool tw_py_read_input(tw_py_call *call, PyObject *object, tw_input *input);
-/* A new array of the leader's kind, on its device. */
-tw_py_array *tw_py_allocate(tw_py_call *call, tw_type type, int rank, const int64_t *shape,
-                            bool channels_last);
+/* A new array of the leader's kind, on its device. `order` lists its axes as they lie in memory, the slowest
+ * first. NULL is 0, 1, 2 and so on. */
+tw_py_array *tw_py_allocate(tw_py_call *call, tw_type type, int rank, const int64_t *shape, const int *order);
 
 /* Sets `device`, `stream` and `host_memory` from the leader and the caller's choice: maybe NULL or None. */
 bool tw_py_place(tw_py_call *call, PyObject *device);

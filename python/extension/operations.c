@@ -13,6 +13,8 @@ static const tw_py_operation operations[] = {
     [TAKE] = {tw_py_attempt_rows, 2, {"table", "indices"}, .function = TW_TAKE},
     [PUT] = {tw_py_attempt_rows, 3, {"table", "indices", "rows"}, .function = TW_PUT},
     [TOP_K] = {tw_py_attempt_rows, 2, {"x", "k", "axis"}, .function = TW_TOP_K},
+    [ATTENTION] = {tw_py_attempt_attention, 3, {"q", "k", "v"}},
+    [ATTENTION_BACKWARD] = {tw_py_attempt_attention, 6, {"dy", "q", "k", "v", "y", "lse"}},
 };
 
 /* ---- Sorting arguments ---- */
@@ -46,7 +48,8 @@ static bool read_request(tw_py_request *request, int operation, PyObject *const 
                          PyObject *keywords) {
     const tw_py_operation *called = &operations[operation];
     *request = (tw_py_request){.operation = called, .positional = arguments};
-    const int most = called->positional[2] ? 3 : 2;
+    int most = called->required;
+    while (most < MOST_POSITIONAL && called->positional[most]) most++;
     const bool are_keywords = !(ONLY(operation) & PRODUCTS);
     if (are_keywords ? count > most : count != most)
         return REFUSE(PyExc_TypeError, "%s() takes %d positional arguments, and was given %zd",
@@ -95,6 +98,8 @@ DEFINE_OPERATION(evaluate, EVALUATE)
 DEFINE_OPERATION(take, TAKE)
 DEFINE_OPERATION(put, PUT)
 DEFINE_OPERATION(top_k, TOP_K)
+DEFINE_OPERATION(attention, ATTENTION)
+DEFINE_OPERATION(attention_backward, ATTENTION_BACKWARD)
 
 /* Takes an operation and its arguments. For a framework's own kernels, whose writes autograd has seen. */
 static PyObject *fill(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count,
@@ -179,6 +184,8 @@ static PyObject *tune(PyObject *Py_UNUSED(module), PyObject *const *arguments, P
                   "out=None, out_dtype=None, bias=None, c=None, epilogue=None, inputs=None, "                \
                   "out2=None, out2_dtype=None, epilogue2=None, prologue_a=None, prologue_b=None, "           \
                   "precision='exact', batch_invariant=False, device=None, blueprint=None)\n--\n\n" text)
+#define ATTENDING                                                                                            \
+    "causal=False, scale=None, score=None, mask=None, inputs=None, q_lengths=None, k_lengths=None, q_starts=None, k_starts=None, pages=None, batch_invariant=False, out=None, out_dtype=None, device=None, blueprint=None"
 
 PyMethodDef tw_py_operation_functions[] = {
     PRODUCT(
@@ -230,6 +237,29 @@ PyMethodDef tw_py_operation_functions[] = {
                "blueprint=None)\n--\n\n"
                "The k largest values along the axis, largest first, and their indices. k is at most 64.\n\n"
                "Of equal values the first comes first, and a NaN is the largest."),
+    WITH_KEYWORDS(
+        attention,
+        "attention(q, k, v, *, " ATTENDING ", return_lse=False, out2=None, out2_dtype=None)\n--\n\n"
+        "`softmax(scale * q @ k.mT) @ v`, for q [batch, heads, queries, d] and k, v [batch, kv_heads, keys, d].\n\n"
+        "The result is of q's kind, and has its axes in the same order in memory.\n"
+        "causal: the mask 'col <= row', where the last query's row is the last key's col.\n"
+        "scale: by default 1 / sqrt(d).\n"
+        "score: an expression that replaces the scaled score, `acc`. It sees row, col, head and batch.\n"
+        "mask: such an expression, or a boolean array; true where a query sees a key.\n"
+        "inputs: the expressions' names: numbers, or arrays that broadcast to [batch, heads, queries, keys].\n"
+        "q_lengths, k_lengths: i32 [batch]. Nothing past a length counts, and the result is 0 there.\n"
+        "q_starts, k_starts: i32 [batch + 1]. That side's sequences are packed, with no batch axis.\n"
+        "pages: i32 [batch, n]. k and v are then pools [pages, kv_heads, page size, d].\n"
+        "return_lse, out2: either asks for the logarithm of each query's sum of exponentials, in f32.\n"
+        "    The call then returns both.\n"
+        "batch_invariant: makes a query's bits independent of the other queries and of the capacity.\n"
+        "The other keywords are `matmul`'s."),
+    WITH_KEYWORDS(
+        attention_backward,
+        "attention_backward(dy, q, k, v, y, lse, *, " ATTENDING ")\n--\n\n"
+        "The gradients (dq, dk, dv) of `y, lse = attention(q, k, v, return_lse=True)`, with the same options.\n\n"
+        "Each is laid out as its tensor is, and has q's type unless `out_dtype` names another.\n"
+        "`out` is a tuple of three, each an array or None. Pages are refused."),
     WITH_KEYWORDS(fill, NULL),
     WITH_KEYWORDS(plan, NULL),
     WITH_KEYWORDS(tune, NULL),

@@ -26,9 +26,8 @@ static bool read_precision(PyObject *object, tw_precision *precision) {
 }
 
 static bool read_settings(const tw_py_request *given, tw_args *args) {
-    const int invariant = given->batch_invariant ? PyObject_IsTrue(given->batch_invariant) : 0;
-    args->batch_invariant = invariant > 0;
-    return invariant >= 0 && tw_py_optional_text(given->epilogue, "epilogue", &args->epilogue) &&
+    return tw_py_optional_flag(given->batch_invariant, &args->batch_invariant) &&
+           tw_py_optional_text(given->epilogue, "epilogue", &args->epilogue) &&
            tw_py_optional_text(given->epilogue2, "epilogue2", &args->epilogue2) &&
            tw_py_optional_text(given->prologue_a, "prologue_a", &args->prologue_a) &&
            tw_py_optional_text(given->prologue_b, "prologue_b", &args->prologue_b) &&
@@ -114,6 +113,13 @@ static bool is_channels_last(const tw_tensor *x) {
     return true;
 }
 
+/* NULL for a rank that no convolution has. */
+static const int *channels_last_order(int rank) {
+    static const int orders[MAX_SPATIAL_AXES][2 + MAX_SPATIAL_AXES] = {
+        {0, 2, 1}, {0, 2, 3, 1}, {0, 2, 3, 4, 1}};
+    return rank > 2 && rank <= 2 + MAX_SPATIAL_AXES ? orders[rank - 3] : NULL;
+}
+
 /* ---- Outputs ---- */
 
 static bool read_result_shape(product *p, PyObject *shape, const char *name) {
@@ -145,7 +151,8 @@ static bool read_outputs(product *p, const tw_py_request *given) {
     if (shape_name ? !read_result_shape(p, given->positional[2], shape_name)
                    : allocates && !tw_py_check(tw_result_shape(&p->args, &p->result.rank, p->result.shape)))
         return false;
-    p->result.channels_last = p->args.conv && p->result.rank >= 3 && is_channels_last(p->args.a);
+    p->result.order =
+        p->args.conv && is_channels_last(p->args.a) ? channels_last_order(p->result.rank) : NULL;
     return read_output(p, given, 0, tw_py_result_type(p->args.a, p->args.b)) &&
            (!shape_name || has_result_shape(p, p->args.out, shape_name)) &&
            (!second || read_output(p, given, 1, p->args.out->type));

@@ -1,7 +1,8 @@
 /* What all operations do alike: inputs, outputs, and a second attempt after an overlap. */
 #include "request.h"
 
-static bool add_input(tw_py_call *call, const char *name, PyObject *value, tw_input *list, int *count) {
+bool tw_py_add_input(tw_py_call *call, const char *name, PyObject *value, tw_input list[TW_MAX_INPUTS],
+                     int *count) {
     if (*count == TW_MAX_INPUTS)
         return REFUSE(PyExc_ValueError, "there are too many inputs; the limit is %d", TW_MAX_INPUTS);
     tw_input *input = &list[(*count)++];
@@ -11,8 +12,8 @@ static bool add_input(tw_py_call *call, const char *name, PyObject *value, tw_in
 
 bool tw_py_read_inputs(const tw_py_request *request, tw_py_call *call, tw_input list[TW_MAX_INPUTS],
                        int *count) {
-    if (request->bias && !add_input(call, "bias", request->bias, list, count)) return false;
-    if (request->c && !add_input(call, "c", request->c, list, count)) return false;
+    if (request->bias && !tw_py_add_input(call, "bias", request->bias, list, count)) return false;
+    if (request->c && !tw_py_add_input(call, "c", request->c, list, count)) return false;
     if (!request->inputs) return true;
     if (!PyDict_Check(request->inputs) && !PyObject_HasAttrString(request->inputs, "items"))
         return REFUSE(PyExc_TypeError, "inputs is a %R; it must map names to arrays and numbers",
@@ -22,7 +23,7 @@ bool tw_py_read_inputs(const tw_py_request *request, tw_py_call *call, tw_input 
         PyObject *pair = PyList_GetItem(call->named_inputs, i), *value = PyTuple_GetItem(pair, 1);
         const char *name;
         if (!value || !tw_py_text(PyTuple_GetItem(pair, 0), "a name in inputs", &name) ||
-            !add_input(call, name, value, list, count))
+            !tw_py_add_input(call, name, value, list, count))
             return false;
     }
     return true;
@@ -36,8 +37,7 @@ const tw_py_array *tw_py_read_output(const tw_py_request *request, tw_py_call *c
     tw_type type = TW_NONE;
     if (dtype && !tw_py_type(dtype, dtype_name, &type)) return NULL;
     if (!object)
-        return tw_py_allocate(call, dtype ? type : result->type, result->rank, result->shape,
-                              result->channels_last);
+        return tw_py_allocate(call, dtype ? type : result->type, result->rank, result->shape, result->order);
     const tw_py_array *array = tw_py_read(call, object, name, request->is_unannounced ? FRESH : WRITTEN);
     if (!array || !dtype || array->tensor.type == type) return array;
     PyErr_Format(PyExc_TypeError, "%s has type %s but %s is %s; they must agree", name,

@@ -1,48 +1,71 @@
-/* A call of one of the public operations. operations.c sorts its arguments, product.c or rows.c acts on them,
- * and request.c has what those two share. */
+/* A call of one of the public operations. operations.c sorts its arguments, product.c, rows.c or attention.c
+ * acts on them, and request.c has what those share. */
 #pragma once
 #include "binding.h"
 
 /* In the order of tw_py_operation_functions. */
-enum { MATMUL, CONV, CONV_TRANSPOSE, CONV_BACKWARD_DATA, CONV_BACKWARD_WEIGHT, EVALUATE, TAKE, PUT, TOP_K };
+enum {
+    MATMUL,
+    CONV,
+    CONV_TRANSPOSE,
+    CONV_BACKWARD_DATA,
+    CONV_BACKWARD_WEIGHT,
+    EVALUATE,
+    TAKE,
+    PUT,
+    TOP_K,
+    ATTENTION,
+    ATTENTION_BACKWARD
+};
 
 /* Sets of operations, with a bit for each. */
 #define ONLY(operation) (1 << (operation))
 enum {
     PRODUCTS = ONLY(EVALUATE) - 1,
     CONVS = PRODUCTS - ONLY(MATMUL),
-    WITH_TWO_OUTPUTS = PRODUCTS | ONLY(EVALUATE) | ONLY(TOP_K),
-    WITH_OUTPUT = WITH_TWO_OUTPUTS | ONLY(TAKE),
+    ATTENTIONS = ONLY(ATTENTION) | ONLY(ATTENTION_BACKWARD),
+    WITH_INPUTS = PRODUCTS | ONLY(EVALUATE) | ATTENTIONS,
+    WITH_TWO_OUTPUTS = PRODUCTS | ONLY(EVALUATE) | ONLY(TOP_K) | ONLY(ATTENTION),
+    WITH_OUTPUT = WITH_TWO_OUTPUTS | ONLY(TAKE) | ATTENTIONS,
     EVERY_OPERATION = WITH_OUTPUT | ONLY(PUT)
 };
 
 /* Each with the operations that take it. */
 /* clang-format off */
 #define KEYWORDS(X)                                                                                \
-    X(out, WITH_OUTPUT) X(out_dtype, WITH_OUTPUT) X(inputs, PRODUCTS | ONLY(EVALUATE))             \
+    X(out, WITH_OUTPUT) X(out_dtype, WITH_OUTPUT) X(inputs, WITH_INPUTS)                           \
     X(bias, PRODUCTS) X(c, PRODUCTS) X(epilogue, PRODUCTS)                                         \
     X(expression, ONLY(EVALUATE)) X(axis, ONLY(EVALUATE) | ONLY(TOP_K))                            \
     X(table, ONLY(TAKE) | ONLY(PUT)) X(indices, ONLY(TAKE) | ONLY(PUT)) X(rows, ONLY(PUT))         \
-    X(x, ONLY(TOP_K)) X(k, ONLY(TOP_K))                                                            \
+    X(x, ONLY(TOP_K)) X(k, ONLY(TOP_K) | ATTENTIONS) X(q, ATTENTIONS) X(v, ATTENTIONS)             \
+    X(dy, ONLY(ATTENTION_BACKWARD)) X(y, ONLY(ATTENTION_BACKWARD))                                 \
+    X(lse, ONLY(ATTENTION_BACKWARD)) X(return_lse, ONLY(ATTENTION))                                \
+    X(causal, ATTENTIONS) X(scale, ATTENTIONS) X(score, ATTENTIONS) X(mask, ATTENTIONS)            \
+    X(q_lengths, ATTENTIONS) X(k_lengths, ATTENTIONS) X(pages, ATTENTIONS)                         \
+    X(q_starts, ATTENTIONS) X(k_starts, ATTENTIONS)                                                \
     X(out2, WITH_TWO_OUTPUTS) X(out2_dtype, WITH_TWO_OUTPUTS)                                      \
     X(epilogue2, PRODUCTS) X(expression2, ONLY(EVALUATE))                                          \
     X(prologue_a, PRODUCTS) X(prologue_b, PRODUCTS) X(precision, PRODUCTS)                         \
-    X(batch_invariant, PRODUCTS) X(device, EVERY_OPERATION) X(blueprint, EVERY_OPERATION)          \
+    X(batch_invariant, PRODUCTS | ATTENTIONS)                                                      \
+    X(device, EVERY_OPERATION) X(blueprint, EVERY_OPERATION)                                       \
     X(stride, CONVS) X(padding, CONVS) X(dilation, CONVS) X(groups, CONVS)                         \
     X(output_padding, ONLY(CONV_TRANSPOSE))
 /* clang-format on */
 
 typedef struct tw_py_request tw_py_request;
 
-/* Reads the request's arrays into `call`, and acts. Returns the output or the pair of them, or None if the
+/* Reads the request's arrays into `call`, and acts. Returns the output or a tuple of them, or None if the
  * call is dry. `status` is set if the library was reached. */
 typedef PyObject *tw_py_attempt(const tw_py_request *request, tw_py_call *call, tw_status *status);
-tw_py_attempt tw_py_attempt_product, tw_py_attempt_rows;
+tw_py_attempt tw_py_attempt_product, tw_py_attempt_rows, tw_py_attempt_attention;
+
+enum { MOST_POSITIONAL = 6 };
 
 typedef struct tw_py_operation {
     tw_py_attempt *attempt;
-    int required;              /* how many of the positional arguments */
-    const char *positional[3]; /* their names. One that is also a keyword of its own is read as that */
+    int required; /* how many of the positional arguments */
+    const char
+        *positional[MOST_POSITIONAL]; /* their names. One that is also a keyword of its own is read as that */
     bool is_conv;
     tw_conv_pass pass;
     tw_rows_function function;
@@ -67,6 +90,14 @@ static inline bool tw_py_optional_text(PyObject *object, const char *name, const
     return !object || tw_py_text(object, name, text);
 }
 
+static inline bool tw_py_optional_flag(PyObject *object, bool *flag) {
+    const int truth = object ? PyObject_IsTrue(object) : 0;
+    *flag = truth > 0;
+    return truth >= 0;
+}
+
+bool tw_py_add_input(tw_py_call *call, const char *name, PyObject *value, tw_input list[TW_MAX_INPUTS],
+                     int *count);
 /* Adds `bias`, `c` and `inputs` to the list. Their names last as long as the call. */
 bool tw_py_read_inputs(const tw_py_request *request, tw_py_call *call, tw_input list[TW_MAX_INPUTS],
                        int *count);
@@ -76,7 +107,7 @@ typedef struct tw_py_result {
     tw_type type;
     int rank;
     int64_t shape[TW_MAX_RANK];
-    bool channels_last;
+    const int *order; /* as tw_py_allocate() takes it */
 } tw_py_result;
 
 /* `out` (`index` is 0) or `out2` (1): the request's own, or if it has none, a new array like `result`. */

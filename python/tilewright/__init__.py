@@ -1,4 +1,4 @@
-"""Matrix products and convolutions with fused epilogues, norms, softmax and gathers, on GPUs and CPUs.
+"""Matrix products and convolutions with fused epilogues, attention, norms and gathers, on GPUs and CPUs.
 
 >>> import numpy as np, tilewright as tw
 >>> tw.matmul(np.ones((1, 3)), np.ones((3, 2)), epilogue="relu(acc + bias)", bias=np.array([1.0, -9.0]))
@@ -6,6 +6,8 @@ array([[4., 0.]])
 """
 
 from ._core import (
+    attention,
+    attention_backward,
     conv,
     conv_backward_data,
     conv_backward_weight,
@@ -62,6 +64,8 @@ __all__ = [
     "Tuning",
     "UnsupportedError",
     "__version__",
+    "attention",
+    "attention_backward",
     "clear_cache",
     "conv",
     "conv_backward_data",

@@ -34,6 +34,22 @@ class _ConvOptions(_Options, total=False):
     dilation: PerAxis
     groups: int
 
+class _AttentionOptions(_Placement, total=False):
+    causal: bool
+    scale: float | None
+    score: str | None
+    mask: str | Array | None
+    inputs: Mapping[str, Array | float] | None
+    q_lengths: Array | None
+    k_lengths: Array | None
+    q_starts: Array | None
+    k_starts: Array | None
+    pages: Array | None
+    batch_invariant: bool
+
+class _ForwardOptions(_AttentionOptions, _Outputs, total=False):
+    return_lse: bool
+
 def matmul(a: Array, b: Array, /, **options: Unpack[_Options]) -> Array: ...
 def conv(x: Array, w: Array, /, **options: Unpack[_ConvOptions]) -> Array: ...
 def conv_transpose(
@@ -56,6 +72,19 @@ def evaluate(
 def take(table: Array, indices: Array, **options: Unpack[_Output]) -> Array: ...
 def put(table: Array, indices: Array, rows: Array, **options: Unpack[_Placement]) -> Array: ...
 def top_k(x: Array, k: int, axis: int = -1, **options: Unpack[_Outputs]) -> tuple[Array, Array]: ...
+def attention(q: Array, k: Array, v: Array, **options: Unpack[_ForwardOptions]) -> Array: ...
+def attention_backward(
+    dy: Array,
+    q: Array,
+    k: Array,
+    v: Array,
+    y: Array,
+    lse: Array,
+    *,
+    out: tuple[Array | None, Array | None, Array | None] | None = None,
+    out_dtype: Any = None,
+    **options: Unpack[_AttentionOptions],
+) -> tuple[Array, Array, Array]: ...
 def device_at(index: int, /) -> tuple[str, str] | None: ...
 def find_device(name: object, /) -> tuple[str, str]: ...
 def fill(operation: object, /, *arguments: Any, **options: Any) -> Array: ...

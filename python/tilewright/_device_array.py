@@ -10,7 +10,7 @@ import numpy as np
 
 from . import _core, _strides
 from ._devices import Device
-from ._frameworks import BY_TYPE, NUMPY_TYPES, NumPy, channels_to_end
+from ._frameworks import BY_TYPE, NUMPY_TYPES, NumPy
 from ._quantized import Quantized
 from ._strides import Shape
 from ._types import Array, Resident, name_of
@@ -218,11 +218,9 @@ def to_device(array: Any, device: object, /) -> Any:
 
 
 class _Framework(NumPy):
-    def empty(self, like: Any, shape: Shape, dtype: str, channels_last: bool) -> Any:
-        if channels_last:
-            array = DeviceArray(channels_to_end(shape), dtype, like.device)
-            return array.transpose(0, -1, *range(1, len(shape) - 1))
-        return DeviceArray(shape, dtype, like.device)
+    def empty(self, like: Any, shape: Shape, dtype: str, strides: Shape | None = None) -> Any:
+        array = DeviceArray(shape, dtype, like.device)
+        return array.as_strided(shape, strides) if strides else array
 
     def from_host(self, like: Any, values: np.ndarray) -> Any:
         return to_device(values, like.device)

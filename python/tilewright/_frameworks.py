@@ -18,18 +18,16 @@ _DLPACK_CUDA = (2, 13)
 _LEGACY_STREAM = 1  # DLPack's name for CUDA's default stream
 
 
-def channels_to_end(shape: Shape) -> Shape:
-    return (shape[0], *shape[2:], shape[1])
+def _in_bytes(strides: Shape, dtype: str) -> Shape:
+    return tuple(stride * NUMPY_TYPES[dtype].itemsize for stride in strides)
 
 
 class NumPy:
     """NumPy, and the defaults for the others."""
 
-    def empty(self, like: Any, shape: Shape, dtype: str, channels_last: bool) -> Any:
-        """A new array on the device of `like`."""
-        if channels_last:
-            return np.moveaxis(np.empty(channels_to_end(shape), NUMPY_TYPES[dtype]), -1, 1)
-        return np.empty(shape, NUMPY_TYPES[dtype])
+    def empty(self, like: Any, shape: Shape, dtype: str, strides: Shape | None = None) -> Any:
+        """A new array on the device of `like`. Any strides count elements, and leave no gaps."""
+        return np.ndarray(shape, NUMPY_TYPES[dtype], strides=strides and _in_bytes(strides, dtype))
 
     def from_host(self, like: Any, values: np.ndarray) -> Any:
         """The values, on the device of `like`."""
@@ -37,8 +35,7 @@ class NumPy:
 
     def view_of_bytes(self, data: np.ndarray, dtype: str, shape: Shape, strides: Shape) -> Any:
         """A host array that lies in `data`. Strides count elements."""
-        kind = NUMPY_TYPES[dtype]
-        return np.ndarray(shape, kind, data, strides=[stride * kind.itemsize for stride in strides])
+        return np.ndarray(shape, NUMPY_TYPES[dtype], data, strides=_in_bytes(strides, dtype))
 
     def copy(self, array: Any) -> Any:
         return np.copy(array) if isinstance(array, np.ndarray) else array
@@ -100,15 +97,12 @@ class PyTorch(NumPy):
             short: getattr(torch, long) for short, long in LONG_NAMES.items() if hasattr(torch, long)
         }
 
-    def empty(self, like: Any, shape: Shape, dtype: str, channels_last: bool) -> Any:
+    def empty(self, like: Any, shape: Shape, dtype: str, strides: Shape | None = None) -> Any:
         if dtype not in self.types:
             raise TypeError(f"the result has type {dtype}, which PyTorch lacks; name another out_dtype")
-        if not channels_last:  # PyTorch reads separate extents faster than a tuple of them
+        if not strides:  # PyTorch reads separate extents faster than a tuple of them
             return like.new_empty(*(shape or [()]), dtype=self.types[dtype])
-        strides = [max(shape[1], 1)]
-        for extent in shape[:1:-1]:
-            strides.append(strides[-1] * max(extent, 1))
-        return like.new_empty_strided(shape, (strides[-1], 1, *strides[-2::-1]), dtype=self.types[dtype])
+        return like.new_empty_strided(shape, strides, dtype=self.types[dtype])
 
     def from_host(self, like: Any, values: np.ndarray) -> Any:
         return self.torch.tensor(values, device=like.device)
@@ -169,10 +163,12 @@ class CuPy(NumPy):
     def __init__(self) -> None:
         self.cupy = sys.modules["cupy"]
 
-    def empty(self, like: Any, shape: Shape, dtype: str, channels_last: bool) -> Any:
+    def empty(self, like: Any, shape: Shape, dtype: str, strides: Shape | None = None) -> Any:
         with like.device:
-            array = self.cupy.empty(channels_to_end(shape) if channels_last else shape, NUMPY_TYPES[dtype])
-        return self.cupy.moveaxis(array, -1, 1) if channels_last else array
+            array = self.cupy.empty(shape, NUMPY_TYPES[dtype])
+        if not strides:
+            return array
+        return self.cupy.ndarray(shape, array.dtype, array.data, _in_bytes(strides, dtype))
 
     def from_host(self, like: Any, values: np.ndarray) -> Any:
         with like.device:
@@ -188,7 +184,7 @@ class CuPy(NumPy):
 class ArrayApi(NumPy):
     """Any library of the array API standard. It has no strides to choose, and no stream to name."""
 
-    def empty(self, like: Any, shape: Shape, dtype: str, channels_last: bool) -> Any:
+    def empty(self, like: Any, shape: Shape, dtype: str, strides: Shape | None = None) -> Any:
         namespace = like.__array_namespace__()
         if not hasattr(namespace, LONG_NAMES[dtype]):
             raise TypeError(f"the result has type {dtype}, which {namespace.__name__} lacks")

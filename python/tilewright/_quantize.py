@@ -32,7 +32,7 @@ def _order_for(format: str, like: Array, device: object) -> str:
 
 def _empty(like: Array, format: str, shape: Sequence[int], transposed: bool = False) -> Quantized:
     size = _core.quantized_size((format, shape, transposed))
-    return Quantized(BY_TYPE[type(like)].empty(like, (size,), "u8", False), format, tuple(shape), transposed)
+    return Quantized(BY_TYPE[type(like)].empty(like, (size,), "u8"), format, tuple(shape), transposed)
 
 
 def _recode(verb: int, source: Any, result: Any, device: object, parts: Sequence[Any] = (None,) * 4) -> Any:
@@ -71,7 +71,7 @@ def dequantize(q: Quantized, /, *, dtype: Any = "f32", device: object = None) ->
     """The values of `q`, as f32, f16 or bf16."""
     _check(q)
     _core.quantized_size((q.format, q.shape, q.transposed))  # refuses a bad shape before it is allocated
-    result = BY_TYPE[type(q.data)].empty(q.data, q.shape, name_of(dtype, "dtype"), False)
+    result = BY_TYPE[type(q.data)].empty(q.data, q.shape, name_of(dtype, "dtype"))
     return _recode(_DEQUANTIZE, q, result, device)
 
 

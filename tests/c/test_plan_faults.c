@@ -114,6 +114,24 @@ static tw_status work_on_rows(const tw_args *args) {
         WITH(.table = F32(table, SHAPE(2, 64)), .indices = picks, .out = F32(result, SHAPE(48, 1, 64))));
 }
 
+/* The forward pass, and then the backward one, whose dv is the result. */
+static tw_status attend(const tw_args *args) {
+    static float y[16][8], lse[16], dq[16][8], dk[16][8];
+#define HEAD(memory) F32(memory, SHAPE(1, 1, 16, 8))
+    tw_attention_args call = {.q = HEAD(ones),
+                              HEAD(ones),
+                              HEAD(ones),
+                              HEAD(y),
+                              F32(lse, SHAPE(1, 1, 16)),
+                              .score = "min(acc, 0)",
+                              .mask = "col == row",
+                              .device = args->device,
+                              .host_memory = true};
+    TW_TRY(tw_attention(&call));
+    call.d_out = call.q, call.dq = HEAD(dq), call.dk = HEAD(dk), call.dv = HEAD(result);
+    return tw_attention_backward(&call);
+}
+
 static tw_status explain(const tw_args *args) {
     tw_plan *plan;
     tw_status status = tw_plan_create(args, &plan);
@@ -162,6 +180,7 @@ static void sweep_device(tw_device *device) {
     sweep(&(scene){multiply, product, 65});
     if (device != &plain_device) sweep(&(scene){make_weights_and_multiply, product, 65});
     if (device != &plain_device) sweep(&(scene){work_on_rows, product, 65});
+    if (device != &plain_device) sweep(&(scene){attend, product, 1});
     tw_args two_outputs = product;
     two_outputs.out2 = F32(result + COUNT / 2, SHAPE(48, 40), .strides = LIST(44, 1));
     sweep(&(scene){multiply, two_outputs, 65});
