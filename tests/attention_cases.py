@@ -64,7 +64,7 @@ class Pass(Case):
 
 
 class Call:
-    """The arguments of `tw.attention`, from which come its two passes. `layouts` gives one for each new array."""
+    """The arguments of `tw.attention`, and its two passes. `layouts` gives each new array's, by rank."""
 
     def __init__(self, q, k, v, layouts=lambda rank: ROWS, **options):
         self.q, self.k, self.v, self.layouts, self.options = q, k, v, layouts, options
@@ -125,7 +125,7 @@ def normals(rng, shape):
 
 
 def eighths(rng, shape):
-    """Every type holds them and their sums of products are exact, so a score has a jump in one known place."""
+    """Every type holds them, and sums of their products are exact: no rounding crosses a score's jump."""
     return rng.integers(-14, 15, shape) / 8
 
 

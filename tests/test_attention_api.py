@@ -110,7 +110,7 @@ def zeros(*shape, dtype="f4"):
         ({"v": V[:, :, :4]}, ValueError, r"v is \[2, 2, 4, 6\]; .* must be \[2, 2, 5, 6\]"),
         ({"q": Q.astype("f8")}, TypeError, "q is f64; it must be f16, bf16 or f32"),
         ({"k": K.astype("f2")}, TypeError, "k is f16 and q is f32"),
-        ({"k": tw.quantize(zeros(2, 2, 5, 32), "Q8_0")}, TypeError, "k is quantized"),
+        ({"k": tw.quantize(zeros(2, 2, 5, 32), "q8")}, TypeError, "k is quantized"),
         ({"out": zeros(2, 4, 3, 8)}, ValueError, r"out is \[2, 4, 3, 8\]; .* must be \[2, 4, 3, 6\]"),
         ({"out_dtype": "i32"}, TypeError, "out is i32"),
         ({"out2": zeros(2, 4, 3, dtype="f2")}, TypeError, "lse is f16; it must be f32"),

@@ -1,4 +1,4 @@
-"""Attention and its gradients against PyTorch in f64: shapes, types, layouts, expressions and extreme values."""
+"""Attention and its gradients against PyTorch in f64: shapes, types, layouts, expressions and extremes."""
 
 import math
 from dataclasses import replace

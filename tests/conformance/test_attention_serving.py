@@ -1,4 +1,4 @@
-"""What generation asks of attention: lengths that change on the device, split keys, and bits that do not move."""
+"""What generation asks of attention: lengths on the device, split keys, and bits that do not move."""
 
 import re
 from dataclasses import replace
