@@ -20,8 +20,8 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add(
         "table",
-        help="a name in bench/workloads such as matmul or rows; census, census-cpu, random or variety;"
-        " or a CSV file. Commas join several",
+        help="a name in bench/workloads such as matmul or rows; attention-cpu, attention-paged, census,"
+        " census-cpu, random or variety; or a CSV file. Commas join several",
     )
     add("only", nargs="*", help="groups or rows to run, with wildcards; by default all")
     add("--device", help="such as vulkan or opencl:1; by default cpu for the -cpu tables, and otherwise cuda")

@@ -71,6 +71,7 @@ class Case(ABC):
     flops: int
     is_bound_by_memory = False  # so it is also held against a copy
     function: Callable[..., Any]  # tilewright's
+    results: tuple[str, ...] = ("out",)  # the operands that are checked. Of several, a call returns a tuple
 
     def __init__(self, row: Row, settings: Settings, operand_type: str, out_type: str) -> None:
         self.row, self.settings = row, settings
@@ -98,6 +99,10 @@ class Case(ABC):
 
     @abstractmethod
     def reference(self, operands: Operands) -> Tensor: ...
+
+    def error_scale(self, expected: Tensor) -> Tensor:
+        """What the tolerance is a share of."""
+        return expected.abs() + expected.square().mean().sqrt()
 
     def ours(self, operands: Operands, **forced: Any) -> Call:
         positional, options = self.arguments(operands)

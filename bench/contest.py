@@ -14,6 +14,7 @@ from torch import Tensor
 import tilewright as tw
 
 from . import clblast, clocks
+from .attention import AttentionCase
 from .case import DTYPES, Binder, Call, Case, Operands
 from .conv import ConvCase
 from .matmul import MatmulCase
@@ -34,6 +35,8 @@ LEAST_COPY_BYTES = 30e6  # a smaller row's time is not all in moving its bytes
 def make_case(row: Row, settings: Settings) -> Case:
     if "function" in row:
         return ReductionCase(row, settings)
+    if "kv_heads" in row:
+        return AttentionCase(row, settings)
     if "pass" in row:
         return ConvCase(row, settings)
     return MatmulCase(row, settings) if row["b"] in DTYPES else QuantizedCase(row, settings)
@@ -97,11 +100,11 @@ class Contest:
         self.bytes = case.traffic(first)
         wanted = math.ceil((4 if self.on_gpu else 2) * clocks.cache_bytes(case.device) / self.bytes)
         self.sets = [first] + [case.copy(first) for _ in range(min(max(wanted, 2), MAX_SETS) - 1)]
-        self.expected = case.reference(first)
-        self.scale = self.expected.abs() + self.expected.square().mean().sqrt()
+        expected = parts_of(case.reference(first))
+        self.expected, self.scale = joined(expected), joined(tuple(map(case.error_scale, expected)))
 
     def check(self, result: Any, slack: int) -> None:
-        errors = (torch.as_tensor(result).to(self.expected.device) - self.expected).abs_().div_(self.scale)
+        errors = (joined(parts_of(result)).to(self.expected.device) - self.expected).abs_().div_(self.scale)
         limit = slack * self.case.tolerance
         if not float(errors.max()) <= limit:  # a NaN fails too
             wrong = ~(errors <= limit)
@@ -133,18 +136,21 @@ class Contest:
     def enter_resident(self, name: str, bind: Binder, slack: int) -> clocks.Timer:
         """No graph can hold such calls, so a run of them is timed by the wall clock."""
         calls = [bind(operands) for operands in self.resident_sets]
-        out, mirror = self.resident_sets[0]["out"], self.sets[0]["out"]
-        finish = clblast.finish if bind is clblast.bind else out.device.synchronize
-        poison(mirror)
-        out[...] = mirror
+        pairs = [(self.resident_sets[0][name], self.sets[0][name]) for name in self.case.results]
+        finish = clblast.finish if bind is clblast.bind else pairs[0][0].device.synchronize
+        for out, mirror in pairs:
+            poison(mirror)
+            out[...] = mirror
         calls[0]()
         self.watch(name, finish)
-        self.check(torch.from_numpy(out.numpy().view(f"i{mirror.itemsize}")).view(mirror.dtype), slack)
+        self.check(
+            tuple(torch.from_numpy(x.numpy().view(f"i{m.itemsize}")).view(m.dtype) for x, m in pairs), slack
+        )
         return clocks.wall_timer(calls, finish, self.on_gpu)
 
     def enter(self, name: str, bind: Binder, slack: int) -> clocks.Timer:
         calls = [bind(operands) for operands in self.sets]
-        poison(self.sets[0]["out"])
+        poison(tuple(self.sets[0][name] for name in self.case.results))
         result = calls[0]()
         if not self.on_gpu:
             self.check(result, slack)
@@ -229,8 +235,17 @@ class Contest:
             result.peer_us = times[result.peer]
 
 
-def poison(tensor: Tensor) -> None:
-    tensor.fill_(math.nan if tensor.is_floating_point() else torch.iinfo(tensor.dtype).min)
+def parts_of(result: Any) -> tuple[Tensor, ...]:
+    return result if isinstance(result, tuple) else (torch.as_tensor(result),)
+
+
+def joined(parts: tuple[Tensor, ...]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat([x.flatten() for x in parts])
+
+
+def poison(result: Any) -> None:
+    for tensor in parts_of(result):
+        tensor.fill_(math.nan if tensor.is_floating_point() else torch.iinfo(tensor.dtype).min)
 
 
 def measure(row: Row, settings: Settings, faults: dict[str, str], announce: Announce) -> Result:

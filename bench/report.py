@@ -137,6 +137,12 @@ def summary(results: list[Result]) -> str:
     forced = {name: t for name, t in timed.items() if set(t) - {OURS, INVARIANT}}
     if regrets := {name: t[OURS] / min(t.values()) for name, t in forced.items()}:
         parts.append(f"default over best blueprint {spread(regrets, max)}")
+    raced = [x for x in results if x.peers and x.variants]
+    for keys in raced[0].variants if raced else ():
+        if "=" in keys and all(keys in x.variants for x in raced):
+            parts.append(
+                f"{keys} {spread({x.name: min(x.peers.values()) / x.variants[keys] for x in raced})}"
+            )
     return "; ".join(parts)
 
 

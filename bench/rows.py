@@ -55,10 +55,33 @@ def random_rows(seed: int, count: int = 100) -> list[Row]:
     ]
 
 
+def is_expression(row: Row) -> bool:
+    """Whether it is attention whose peer on a GPU is FlexAttention."""
+    return row.get("form") in ("window", "softcap") and not row.get("page")
+
+
+def attention_in_pages() -> list[Row]:
+    rows = [row for row in read_table("attention", 0) if row["pass"] == "forward"]
+    return [row | {"group": "paged", "name": f"{row['name']}-paged", "page": "64"} for row in rows]
+
+
+def attention_on_the_cpu() -> list[Row]:
+    """At a quarter of the lengths, in the rows' own types and in f32. SDPA has no softcap."""
+    rows = [
+        row | {side: str(max(int(row[side]) // 4, 1)) for side in ("queries", "keys")}
+        for row in read_table("attention", 0)
+        if row["form"] != "softcap"
+    ]
+    in_f32 = [row | {"group": "f32", "name": f"{row['name']}-f32", "dtype": "f32"} for row in rows]
+    return [row | {"group": "16-bit"} for row in rows] + in_f32
+
+
 def read_table(table: str, seed: int) -> list[Row]:
     """`table` is a sample to draw, the name of a file in workloads/, or the path of a CSV file like them."""
     if table == "random":
         return random_rows(seed)
+    if table in ("attention-paged", "attention-cpu"):
+        return attention_on_the_cpu() if table == "attention-cpu" else attention_in_pages()
     if table == "variety":
         return variety(seed)
     if table in ("census", "census-cpu"):

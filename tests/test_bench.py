@@ -28,6 +28,13 @@ rows,softmax,softmax,f32,5,96
 rows,argmax,argmax,f32,1,960
 rows,sum,sum,f32,1,8000000
 """
+ATTENTION = """group,name,pass,dtype,batch,heads,kv_heads,queries,keys,d,form,page
+prefill,causal,forward,bf16,2,4,2,40,40,16,causal,
+prefill,paged,forward,f16,2,4,2,3,40,16,causal,16
+expression,window,forward,f32,1,2,2,50,1100,16,window,
+expression,softcap,forward,f32,1,2,1,40,40,16,softcap,
+backward,gradients,backward,bf16,2,4,2,40,50,16,full,
+"""
 
 
 def run(*arguments):
@@ -36,7 +43,9 @@ def run(*arguments):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("table", [MATMUL, CONV, ROWS], ids=["matmul", "conv", "rows"])
+@pytest.mark.parametrize(
+    "table", [MATMUL, CONV, ROWS, ATTENTION], ids=["matmul", "conv", "rows", "attention"]
+)
 def test_every_row_gets_a_ratio_and_a_refusal_stops_nothing(table, tmp_path):
     path, output = tmp_path / "rows-cpu.csv", tmp_path / "results.json"
     path.write_text(table)
