@@ -15,6 +15,7 @@ enum {
     TW_PUT_ROWS,
     TW_SELECT,
     TW_ATTENTION_ROUTINE,
+    TW_HOPPER_ATTENTION,
     TW_ROUTINES
 };
 enum { TW_FMA, TW_MATRIX, TW_MMA, TW_WGMMA, TW_UNIT_KINDS }; /* values of `tile`, the fastest last */
