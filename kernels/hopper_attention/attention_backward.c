@@ -48,7 +48,6 @@ FN u32 run_step(consumer *self, running *run) {
     const spot step = {shuffle(note[0], 0), OWNS_KEYS ? (int)note[MOST_WALKED_STAGES] : 0};
     f32 scores[SCORES], gradients[SCORES];
     prepare_sums(scores, SCORES), prepare_sums(gradients, SCORES);
-    tile_begin();
     multiply_heads(self, 0, first, scores);
     multiply_heads(self, 1, second, gradients);
     tile_wait(1);
@@ -70,7 +69,6 @@ FN u32 run_step(consumer *self, running *run) {
     fragment weights[2][WEIGHTS];
     round_weights(weights[0], gradients);
     if (OWNS_KEYS) round_weights(weights[1], scores);
-    tile_begin();
     if (OWNS_KEYS) multiply_weights(self, weights[1], 1, second, run->second, run->has_sums);
     multiply_weights(self, weights[0], 0, first, run->first, run->has_sums);
     tile_wait(0);

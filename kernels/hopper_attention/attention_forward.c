@@ -127,7 +127,6 @@ FN u32 run_step(consumer *self, running *run, bool opens, bool has_weights) {
     const spot step = {shuffle(*note, 0), 0};
     f32 scores[SCORES], shrinks[2] = {1, 1};
     prepare_sums(scores, SCORES);
-    tile_begin();
     multiply_heads(self, 0, keys, scores);
     if (has_weights) multiply_weights(self, run->weights, 1, values, run->sums, run->has_sums);
     if (has_weights)
@@ -169,7 +168,6 @@ FN void consume(consumer *self) {
         note = run_step(self, &run, true, true);
     }
     const int values = take_stage(&self->b.walked);
-    tile_begin();
     multiply_weights(self, run.weights, 1, values, run.sums, run.has_sums);
     finish_values(self, &run, values);
     finish_tile(self, run.rows, run.sums);

@@ -68,7 +68,7 @@ FN void release_owned(const consumer *self, u32 note) {
     if (!OWNED_IN_REGISTERS && note & IS_LAST_STEP) release(&self->b.owned, self->owned_stage);
 }
 
-/* ---- Products. Each is one group, which follows a tile_begin(). ---- */
+/* ---- Products. Each is one group. ---- */
 
 FN void pin(f32 *sums, int count) {
     UNROLLED(i, count) pin_f32(sums + i);
@@ -94,6 +94,7 @@ FN void multiply_heads(const consumer *self, int operand, int stage, f32 *scores
     cursor left = tile_reader(owned, self->warp / WARPGROUP_WARPS * WGMMA_M);
     const cursor right = {0, (u32)stage};
     left.stage = OWNED_STAGES > 1 ? self->owned_stage : 0;
+    tile_begin();
     UNROLLED(i, HEAD_FRAGMENTS(head_size(operand))) {
         fragment a = {0}, b;
         if (!OWNED_IN_REGISTERS) tile_load(owned, self->b.owned.address, left, i * WGMMA_K, &a);
@@ -116,7 +117,8 @@ FN void multiply_weights(const consumer *self, const fragment *weights, int oper
     const tile_product product = {operand_in_registers(Q_TYPE),
                                   walked_operand(PADDED_HEAD(head_size(operand)), false)};
     const cursor right = {0, (u32)stage};
-    UNROLLED(i, WEIGHTS) {
+    tile_begin();
+ UNROLLED(i, WEIGHTS) {
         fragment b;
         tile_load(product.b, self->b.owned.address, right, i * WGMMA_K, &b);
         tile_multiply(product, sums, weights + i, &b, adds || i > 0);
