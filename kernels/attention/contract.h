@@ -54,4 +54,10 @@ enum { COUNTER_BYTES = 256 };
 #define PART_SUM(dv) (PART_TOP(dv) + 1)
 #define PART_PITCH(dv) (PART_TOP(dv) + 4)
 
-enum { JOIN_THREADS = 64 };
+enum { JOIN_THREADS = 64, JOIN_SHARED_BYTES = 12 * JOIN_THREADS };
+enum { JOINED_AT_ONCE = 16 }; /* parts whose loads a thread has in flight together */
+
+/* The logarithm of the teams in a block of join.c: up to 8, so that each waits for memory once. */
+FN int join_team_bits(int parts) {
+    return (parts > JOINED_AT_ONCE) + (parts > 2 * JOINED_AT_ONCE) + (parts > 4 * JOINED_AT_ONCE);
+}

@@ -4,6 +4,9 @@
 
 enum { SUMS = TILE_SUMS(WARP_ROWS, SECOND_COLS) };
 
+/* A top stays until a score passes it by this much, so that sums are seldom scaled. f16 holds e^SLACK. */
+#define SLACK (Q_TYPE == F32 ? 0 : 5.5f)
+
 /* A running softmax over a thread's rows. A `top` is a score, or unless SCALES_FIRST a product. It is finite,
  * so that a row that has seen nothing has no NaN. A total is over the thread's own columns. */
 typedef struct running {
@@ -50,6 +53,7 @@ FN void weigh(call c, tile_product pairs, tile_product output, SHARED u8 *arena,
         UNROLLED(j, OWN_COLS) tops[i] = fmaxf(tops[i], values[i * OWN_COLS + j]);
     }
     tile_row_max(pairs, spare_of(arena), tops);
+    UNROLLED(i, OWN_ROWS) tops[i] = (tops[i] - run->tops[i]) * unit_of(c) > SLACK ? tops[i] : run->tops[i];
     rescale(c, output, tops, arena, run);
     UNROLLED(i, OWN_ROWS) {
         f32 *row = values + i * OWN_COLS, total = 0;

@@ -109,6 +109,7 @@ FN void tile_values(tile_product of, SHARED u8 *spare, f32 *values, const accumu
 }
 
 FN void tile_scale_rows(tile_product of, SHARED u8 *spare, accumulator *sums, const f32 *rows) {
+    if (are_all_ones(rows, TILE_OWN_ROWS(of.a.mn))) return;
     UNROLLED(i, TILE_SUMS(of.a.mn, of.b.mn)) sums[i] *= rows[i / TILE_OWN_COLS(of.b.mn)];
 }
 

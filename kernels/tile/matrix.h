@@ -89,6 +89,11 @@ FN void tile_values(tile_product of, SHARED u8 *spare, f32 *values, const accumu
 /* By a matrix that has a row's number in every column. */
 FN void tile_scale_rows(tile_product of, SHARED u8 *spare, accumulator *sums, const f32 *rows) {
     const int across = TILE_B_FRAGMENTS(of.b.mn), pitch = spare_pitch(MATRIX_N);
+    u32 is_needless = are_all_ones(rows, TILE_OWN_ROWS(of.a.mn));
+    UNROLLED(level, 4) {
+        if (1 << level < ROW_LANE_STEP) is_needless &= shuffle(is_needless, lane_id() ^ 1 << level);
+    }
+    if (is_needless) return;
     of.b.mn = MATRIX_N;
     sync_plane();
     UNROLLED(i, TILE_OWN_ROWS(of.a.mn)) {

@@ -31,8 +31,8 @@
  *     tile_values(product, spare, values, sums)          reads the sums
  *     tile_row_max(product, spare, rows)                 replaces each by the greatest among its row's
  * threads, tile_row_sum(product, spare, rows)                 or by their sum; these two are in across.h
- *     tile_scale_rows(product, spare, sums, rows)        multiplies each row of sums by a number
- *     tile_offer(product, spare, values)                 makes them the A of another product, in a's type,
+ *     tile_scale_rows(product, spare, sums, rows)        multiplies each row by its number; cheap if all are
+ * 1 tile_offer(product, spare, values)                 makes them the A of another product, in a's type,
  *     tile_take(product, spare, values, k, a)            and is then its tile_load()
  *
  * `spare` is shared memory of the team's own: m rows of spare_pitch(n) bytes, for the n of the values. mma.h
@@ -82,4 +82,10 @@ FN tile_operand offered(tile_product of, int type) {
     const tile_operand made = {
         type, of.a.mn, 0, 0, {false, true, (u32)TYPE_BYTES(type), 0, 0, 0, (u32)spare_pitch(of.b.mn)}};
     return made;
+}
+
+FN bool are_all_ones(const f32 *rows, int count) {
+    bool all = true;
+    UNROLLED(i, count) all &= rows[i] == 1;
+    return all;
 }

@@ -21,7 +21,7 @@ def test_any_split_of_the_keys(device, rng, form):
     """Some parts have no key, or only masked ones."""
     case = FORMS[form].draw(rng, [1, 2, 1, 0], [900, 130, 0, 40]).forward()
     for routine in case.every_routine(device):
-        for split in 1, 2, 5:
+        for split in 1, 2, 5, 37:
             case.check(device, f"{routine} split={split}")
 
 

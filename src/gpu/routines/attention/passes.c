@@ -231,7 +231,8 @@ void tw_add_join(const tw_problem *problem, tw_attention_tiles tiles, tw_passes 
     const tw_attention_tiles one = {false, 1, 1, 1, tiles.parts};
     tw_pass *pass = open_pass(problem, "attention/join", one, false, passes);
     schedule(pass, problem, one, outer_extent(problem, false), s->heads, tiles.parts > 1 ? s->queries : 0, 1);
-    pass->shape.blocks[1] = tw_ceil_div(s->dv, JOIN_THREADS), pass->shape.threads = JOIN_THREADS;
+    pass->shape.blocks[1] = tw_ceil_div(s->dv, JOIN_THREADS >> join_team_bits(tiles.parts));
+    pass->shape.threads = JOIN_THREADS, pass->shape.shared_bytes = JOIN_SHARED_BYTES;
     if (tiles.parts > 1) passes->scratch_bytes = COUNTER_BYTES + tiles.parts * part_bytes(problem);
 }
 
