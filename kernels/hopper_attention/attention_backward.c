@@ -88,10 +88,11 @@ FN void consume(consumer *self) {
         run.has_sums = false;
         while (!(run_step(self, &run) & IS_LAST_STEP)) continue;
         const work w = *kept_work(&self->b, 0);
-        const f32 scale = self->b.c.own->shape.scale, scales[2] = {scale, scale}, ones[2] = {1, 1};
-        store_rows(self, &w, OWNS_KEYS ? SLOT_DK : SLOT_DQ, OWNS_KEYS ? DK_TYPE : DQ_TYPE, D, run.first,
-                   scales);
-        if (OWNS_KEYS) store_rows(self, &w, SLOT_DV, DV_TYPE, DV, run.second, ones);
+        const f32 scale = self->b.c.own->shape.scale;
+        const output first = {OWNS_KEYS ? SLOT_DK : SLOT_DQ, OWNS_KEYS ? DK_TYPE : DQ_TYPE, D};
+        const output second = {SLOT_DV, DV_TYPE, DV};
+        store_rows(self, &w, first, run.first, scale, scale);
+        if (OWNS_KEYS) store_rows(self, &w, second, run.second, 1, 1);
     }
 }
 

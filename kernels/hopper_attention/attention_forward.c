@@ -90,6 +90,7 @@ FN void store_part(call c, const work *w, int row, int half, const f32 *sums, f3
 FN void finish_tile(const consumer *self, const softmax *rows, const f32 *sums) {
     const call c = self->b.c;
     const work w = *kept_work(&self->b, 1);
+    const output y = {SLOT_Y, Y_TYPE, DV};
     f32 factors[2];
     UNROLLED(half, 2) {
         const int row = row_of_half(self, half), query = query_of_row(&w, row);
@@ -107,7 +108,7 @@ FN void finish_tile(const consumer *self, const softmax *rows, const f32 *sums) 
                 fmaf(log2_approximate(total), LN_2, top);
     }
     sync_warp();
-    if (c.own->parts == 1) store_rows(self, &w, SLOT_Y, Y_TYPE, DV, sums, factors);
+    if (c.own->parts == 1) store_rows(self, &w, y, sums, factors[0], factors[1]);
 }
 
 /* ---- Steps ---- */

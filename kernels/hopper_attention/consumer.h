@@ -14,7 +14,6 @@ typedef struct consumer {
     block b;
     int warp;
     int owned_stage;
-    fragment owned[2][HEAD_FRAGMENTS(GREATER(D, DV))]; /* with OWNED_IN_REGISTERS */
 } consumer;
 
 FN void open_consumer(consumer *self, const block *b, int warp) {
@@ -35,37 +34,17 @@ FN int take_stage(ring *r) {
 }
 
 FN int head_size(int operand) { return operand ? DV : D; }
-FN u32 owned_start(int operand) { return OWNED_START + operand * HEAD_BOXES(D) * OWNED_BOX_BYTES; }
-
-/* Where a lane's line lies, for load_matrices() and store_matrices() on a warp's rows of a box. */
-FN u32 fragment_offset(int index) {
-    return swizzled(lane_id() % WARP_ROWS * WIDEST_SWIZZLE + index * WGMMA_K_BYTES +
-                        lane_id() / WARP_ROWS * 16,
-                    WIDEST_SWIZZLE);
-}
 
 /* False once there are no more. */
 FN bool take_tile(consumer *self) {
-    enum { IN_A_BOX = BOX_ELEMENTS / WGMMA_K };
-    const int stage = self->owned_stage = take_stage(&self->b.owned);
+    self->owned_stage = take_stage(&self->b.owned);
     self->b.tiles_taken++;
-    const u32 rows = self->b.owned.address + stage * OWNED_BYTES + self->warp * WARP_OUT_BYTES;
-    UNROLLED(operand, OWNED_IN_REGISTERS ? 1 + IS_BACKWARD : 0) {
-        UNROLLED(i, HEAD_FRAGMENTS(head_size(operand))) {
-            load_matrices(self->owned[operand][i].words,
-                          rows + owned_start(operand) + i / IN_A_BOX * OWNED_BOX_BYTES +
-                              fragment_offset(i % IN_A_BOX),
-                          false);
-        }
-    }
-    const bool exists = !warp_ballot(kept_work(&self->b, 0)->part < 0);
-    if (OWNED_IN_REGISTERS) release(&self->b.owned, stage);
-    return exists;
+    return !warp_ballot(kept_work(&self->b, 0)->part < 0);
 }
 
 /* Once a step's products with what the tile owns have ended. */
 FN void release_owned(const consumer *self, u32 note) {
-    if (!OWNED_IN_REGISTERS && note & IS_LAST_STEP) release(&self->b.owned, self->owned_stage);
+    if (note & IS_LAST_STEP) release(&self->b.owned, self->owned_stage);
 }
 
 /* ---- Products. Each is one group. ---- */
@@ -84,22 +63,22 @@ FN tile_operand walked_operand(int mn, bool k_is_fast) {
     return of;
 }
 
-/* scores = the owned operand times the transpose of a stage. */
+/* scores = the owned operand times the transpose of a stage. That operand must stay in shared memory: the
+ * ptxas of CUDA 13.0 overwrites registers that only a wgmma of a loop's next trip reads. */
 FN void multiply_heads(const consumer *self, int operand, int stage, f32 *scores) {
-    tile_operand owned =
-        operand_in_boxes(Q_TYPE, WGMMA_M, owned_start(operand), true, TILE_ROWS, WIDEST_SWIZZLE);
-    owned.stage_stride = OWNED_BYTES;
-    const tile_product product = {OWNED_IN_REGISTERS ? operand_in_registers(Q_TYPE) : owned,
-                                  walked_operand(STEP, true)};
-    cursor left = tile_reader(owned, self->warp / WARPGROUP_WARPS * WGMMA_M);
+    const u32 start = OWNED_START + operand * HEAD_BOXES(D) * OWNED_BOX_BYTES;
+    tile_product product = {operand_in_boxes(Q_TYPE, WGMMA_M, start, true, TILE_ROWS, WIDEST_SWIZZLE),
+                            walked_operand(STEP, true)};
+    product.a.stage_stride = OWNED_BYTES;
+    cursor left = tile_reader(product.a, self->warp / WARPGROUP_WARPS * WGMMA_M);
     const cursor right = {0, (u32)stage};
     left.stage = OWNED_STAGES > 1 ? self->owned_stage : 0;
     tile_begin();
     UNROLLED(i, HEAD_FRAGMENTS(head_size(operand))) {
-        fragment a = {0}, b;
-        if (!OWNED_IN_REGISTERS) tile_load(owned, self->b.owned.address, left, i * WGMMA_K, &a);
+        fragment a, b;
+        tile_load(product.a, self->b.owned.address, left, i * WGMMA_K, &a);
         tile_load(product.b, self->b.owned.address, right, i * WGMMA_K, &b);
-        tile_multiply(product, scores, OWNED_IN_REGISTERS ? &self->owned[operand][i] : &a, &b, i > 0);
+        tile_multiply(product, scores, &a, &b, i > 0);
     }
     tile_commit();
 }
@@ -118,7 +97,7 @@ FN void multiply_weights(const consumer *self, const fragment *weights, int oper
                                   walked_operand(PADDED_HEAD(head_size(operand)), false)};
     const cursor right = {0, (u32)stage};
     tile_begin();
- UNROLLED(i, WEIGHTS) {
+    UNROLLED(i, WEIGHTS) {
         fragment b;
         tile_load(product.b, self->b.owned.address, right, i * WGMMA_K, &b);
         tile_multiply(product, sums, weights + i, &b, adds || i > 0);
@@ -185,52 +164,84 @@ FN GLOBAL u8 *row_address(call c, const work *w, int slot, int type, int row) {
                                                                 owned_side(w).start + position_at(w, row));
 }
 
+/* A constant, like the tile layer's descriptors. */
+typedef struct output {
+    int slot, type, size;
+} output;
+
+/* A value is a sum times its half's factor, plus `poison`. A poison of 0 turns -0 into 0, however many steps
+ * were hidden. */
+typedef struct ending {
+    f32 factors[2], poison;
+} ending;
+
+FN f32 value_of(ending end, const f32 *sums, int i) {
+    return fmaf(sums[i], half_of(i) ? end.factors[1] : end.factors[0], end.poison);
+}
+
 /* A box at a time passes through the warp's own shared memory, so that 8 lanes store one row's line. */
-FN void store_wide(const consumer *self, const work *w, int slot, int type, int size, const f32 *values) {
-    enum { LANES = WIDEST_SWIZZLE / 16, AT_ONCE = WARP_THREADS / LANES, IN_A_BOX = BOX_ELEMENTS / WGMMA_K };
-    const u32 own = OUT_START + self->warp * WARP_OUT_BYTES, piece = lane_id() % LANES;
-    UNROLLED(box, HEAD_BOXES(size)) {
+FN void store_wide(const consumer *self, const work *w, output of, const f32 *sums, ending end) {
+    enum { PIECE = 16, LANES = WIDEST_SWIZZLE / PIECE, AT_ONCE = WARP_THREADS / LANES };
+    enum { IN_A_BOX = BOX_ELEMENTS / WGMMA_K, TURNS = WARP_ROWS / AT_ONCE };
+    u32 lane = lane_id();
+    pin_u32(&lane); /* or what follows from it would keep registers through the whole loop */
+    const u32 own = OUT_START + self->warp * WARP_OUT_BYTES, byte = lane % LANES * PIECE;
+    GLOBAL u8 *to[TURNS];
+    int positions[TURNS];
+    UNROLLED(i, TURNS) {
+        const int row = self->warp * WARP_ROWS + i * AT_ONCE + lane / LANES;
+        to[i] = row_address(self->b.c, w, of.slot, of.type, row) + byte, positions[i] = position_at(w, row);
+    }
+    UNROLLED(box, HEAD_BOXES(of.size)) {
         sync_warp();
-        UNROLLED(i, LESSER(IN_A_BOX, HEAD_FRAGMENTS(size) - box * IN_A_BOX)) {
-            const f32 *from = values + (box * IN_A_BOX + i) * 8;
+        UNROLLED(i, IN_A_BOX) {
+            const int first = (box * IN_A_BOX + i) * 8;
+            if (first >= HEAD_SUMS(of.size)) continue;
             u32 words[4];
-            UNROLLED(j, 4) words[j] = encode_pair(type, from[2 * j], from[2 * j + 1]);
-            store_matrices(self->b.owned.address + own + fragment_offset(i), words);
+            UNROLLED(j, 4)
+                words[j] = encode_pair(of.type, value_of(end, sums, first + 2 * j),
+                                       value_of(end, sums, first + 2 * j + 1));
+            const u32 line = lane % WARP_ROWS * WIDEST_SWIZZLE + i * WGMMA_K_BYTES + lane / WARP_ROWS * PIECE;
+            store_matrices(self->b.owned.address + own + swizzled(line, WIDEST_SWIZZLE), words);
         }
         sync_warp();
-        UNROLLED(i, WARP_ROWS / AT_ONCE) {
-            const int line = i * AT_ONCE + lane_id() / LANES, row = self->warp * WARP_ROWS + line;
-            const int position = position_at(w, row), byte = box * WIDEST_SWIZZLE + piece * 16;
+        const bool is_in_head =
+            (box + 1) * BOX_ELEMENTS <= of.size || box * WIDEST_SWIZZLE + byte < of.size * 2;
+        UNROLLED(i, TURNS) {
+            const u32 line = (i * AT_ONCE + lane / LANES) * WIDEST_SWIZZLE + byte;
             u32 words[4] = {0, 0, 0, 0};
-            if (!is_zeroed(w, position))
-                load_shared(words,
-                            self->b.owned.arena + own +
-                                swizzled(line * WIDEST_SWIZZLE + piece * 16, WIDEST_SWIZZLE),
-                            16);
-            store_global_if(position < owned_side(w).room && (size % BOX_ELEMENTS == 0 || byte < size * 2),
-                            row_address(self->b.c, w, slot, type, row) + byte, words, 16);
+            if (!is_zeroed(w, positions[i]))
+                load_shared(words, self->b.owned.arena + own + swizzled(line, WIDEST_SWIZZLE), PIECE);
+            store_global_if(positions[i] < owned_side(w).room && is_in_head, to[i] + box * WIDEST_SWIZZLE,
+                            words, PIECE);
         }
     }
 }
 
-/* Stores the tile's `sums`, each half times its factor. Adding 0 turns -0 into 0, however many steps were
- * hidden. */
-FN void store_rows(const consumer *self, const work *w, int slot, int type, int size, const f32 *sums,
-                   const f32 factors[2]) {
-    f32 values[HEAD_SUMS(GREATER(D, DV))];
-    const f32 poison = is_bad_work(w) ? bits_f32(F32_NAN) : 0;
-    UNROLLED(i, HEAD_SUMS(size)) values[i] = fmaf(sums[i], factors[half_of(i)], poison);
-    if (WIDE_SLOTS >> slot & 1) store_wide(self, w, slot, type, size, values);
-    UNROLLED(half, WIDE_SLOTS >> slot & 1 ? 0 : 2) {
+FN void store_narrow(const consumer *self, const work *w, output of, const f32 *sums, ending end) {
+    UNROLLED(half, 2) {
         const int row = row_of_half(self, half), position = position_at(w, row);
         if (position >= owned_side(w).room) continue;
-        GLOBAL u8 *to = row_address(self->b.c, w, slot, type, row);
-        UNROLLED(i, HEAD_SUMS(size)) {
-            const int element = lane_col() + sum_col(i);
-            if (half_of(i) == half && element < size)
-                store_code(type, to, element * self->b.c.p->shape->views[slot].col[0],
-                           encode_f32(type, is_zeroed(w, position) ? 0 : values[i]));
+        u32 first = lane_col();
+        pin_u32(&first);
+        const i64 stride = self->b.c.p->shape->views[of.slot].col[0] * TYPE_BYTES(of.type);
+        GLOBAL u8 *to = row_address(self->b.c, w, of.slot, of.type, row) + first * stride;
+        UNROLLED(i, HEAD_SUMS(of.size)) {
+            if (half_of(i) != half) continue;
+            if (first + sum_col(i) < of.size)
+                store_code(of.type, to, 0,
+                           encode_f32(of.type, is_zeroed(w, position) ? 0 : value_of(end, sums, i)));
+            to += stride * (sum_col(i % 2 ? i + 3 : i + 1) - sum_col(i));
         }
     }
+}
+
+/* `upper` and `lower` are the halves' factors. */
+FN void store_rows(const consumer *self, const work *w, output of, const f32 *sums, f32 upper, f32 lower) {
+    const ending end = {{upper, lower}, is_bad_work(w) ? bits_f32(F32_NAN) : 0};
+    if (WIDE_SLOTS >> of.slot & 1)
+        store_wide(self, w, of, sums, end);
+    else
+        store_narrow(self, w, of, sums, end);
     sync_warp(); /* or ptxas takes the loop over tiles for divergent */
 }

@@ -13,7 +13,6 @@
 #define HOPPER_ATTENTION_CONTRACT(X)                                                                         \
     X(NUMBER, THREADS)                                                                                       \
     X(NUMBER, TEAM_REGISTERS) X(NUMBER, FEED_REGISTERS) /* a consumer's and the producer's; 0 for as many */ \
-    X(NUMBER, OWNED_IN_REGISTERS) /* consumers copy it there, and free its stage at once */                  \
     X(NUMBER, STEP_BOX)           /* the positions in one of a step's boxes, which no page's end crosses */  \
     X(NUMBER, DRAWS)              /* tiles differ in length, so blocks draw them from a counter */           \
     X(NUMBER, WIDE_SLOTS)         /* a bit for each output of 16 bits that takes aligned 16-byte stores */   \

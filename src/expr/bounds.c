@@ -19,7 +19,7 @@ static double bound_of(const tw_problem *problem, const tw_node *node, double se
     case TW_OP_INPUT: return tw_integer_bound(problem->views[node->value].type);
     case TW_OP_CONSTANT: return fabs((double)(i64)node->value);
     case TW_OP_ROW:
-    case TW_OP_COL:
+    case TW_OP_COL: return problem->kind == TW_ATTENTION ? MOST_POSITIONS - 1 : LONGEST_SIDE;
     case TW_OP_ARGMAX:
     case TW_OP_ARGMIN: return LONGEST_SIDE;
     case TW_OP_SUM: return of[0] * LONGEST_SIDE;

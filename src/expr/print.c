@@ -177,6 +177,13 @@ static void print_operation(const tw_problem *problem, const tw_node *node, dema
     }
 }
 
+/* Attention's coordinates are short, and are worked on for every score. A cast lets the compiler use 32 bits.
+ */
+static bool fits_i32(const tw_problem *problem, const tw_node *node, tw_bounds bounds) {
+    return problem->kind == TW_ATTENTION && node->type == TW_I64 && bounds.magnitude < 0x1p31 &&
+           !bounds.may_overflow;
+}
+
 void tw_expr_print_nodes(const tw_problem *problem, const int *roots, int count, bool approximate,
                          tw_text *text) {
     const tw_node *nodes = problem->nodes;
@@ -187,10 +194,12 @@ void tw_expr_print_nodes(const tw_problem *problem, const int *roots, int count,
             is_needed[nodes[i].arguments[j]] = true;
     demand demands[TW_MAX_NODES];
     find_demands(problem, approximate, demands);
+    tw_bounds bounds[TW_MAX_NODES];
     for (int i = 0; i < problem->node_count; i++) {
+        bounds[i] = tw_node_bounds(problem, &nodes[i], INFINITY, bounds);
         if (!is_needed[i]) continue;
         const char *type = tw_type_name(nodes[i].type);
-        tw_print(text, "const %s v%d = ", type, i);
+        tw_print(text, "const %s v%d = %s", type, i, fits_i32(problem, &nodes[i], bounds[i]) ? "(i32)" : "");
         if (tw_op_reduces(nodes[i].op))
             tw_print(text, "decode_%s(%d, reduced[%d])", type, nodes[i].type, (int)nodes[i].value);
         else if (tw_op_arity(nodes[i].op) == 0)

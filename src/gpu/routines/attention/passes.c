@@ -33,32 +33,38 @@ double tw_busy_tiles(const tw_problem *problem, tw_attention_tiles tiles) {
     return sequences * (double)lines_of_sequence(s, tiles) * ceil(length / (double)(tiles.rows / tiles.pack));
 }
 
-/* By the mask's intervals on a sample of tiles and steps. An input's value is unknown, so it hides nothing.
- */
+/* The steps, of `count` from `first` on, that the mask leaves a tile. It halves them while it cannot tell,
+ * down to `least`. An input's value is unknown, so it hides nothing. */
+static int64_t count_seen(const tw_problem *problem, tw_attention_tiles tiles, interval owned, int64_t lead,
+                          int64_t first, int64_t count, int64_t least) {
+    interval in[TW_MAX_SLOTS];
+    for (int slot = 0; slot < problem->view_count; slot++) in[slot] = any_integer();
+    const interval walked = between(first * tiles.step, (first + count) * tiles.step - 1);
+    const interval rows = interval_add(tiles.owns_keys ? walked : owned, exactly(lead));
+    const interval seen =
+        tw_expr_interval(problem, problem->exprs[MASK_EXPR], rows, tiles.owns_keys ? owned : walked, in);
+    if (seen.low == seen.high || count <= least) return seen.high * count;
+    return count_seen(problem, tiles, owned, lead, first, count / 2, least) +
+           count_seen(problem, tiles, owned, lead, first + count / 2, count - count / 2, least);
+}
+
 double tw_walked_steps(const tw_problem *problem, tw_attention_tiles tiles) {
-    enum { SAMPLED_TILES = 8, SAMPLED_STEPS = 16 };
+    enum { MOST_SAMPLES = 8, MOST_PIECES = 128 };
     const attention_shape *s = &problem->attention;
     const int64_t queries = s->queries * outer_extent(problem, false) / s->batches;
     const int64_t keys = s->keys * outer_extent(problem, true) / s->batches,
                   positions = tiles.rows / tiles.pack;
-    const int64_t across = tw_ceil_div(tiles.owns_keys ? keys : queries, positions);
+    const int64_t across = tw_max(tw_ceil_div(tiles.owns_keys ? keys : queries, positions), 1);
     const int64_t steps = tw_ceil_div(tiles.owns_keys ? queries : keys, tiles.step);
-    const int64_t some_tiles = tw_min(across, SAMPLED_TILES), some_steps = tw_min(steps, SAMPLED_STEPS);
-    interval in[TW_MAX_SLOTS];
-    for (int slot = 0; slot < TW_MAX_SLOTS; slot++) in[slot] = any_integer();
+    const int64_t samples = tw_min(across, MOST_SAMPLES), apart = across / samples;
     int64_t seen = 0;
-    for (int64_t i = 0; i < some_tiles * some_steps; i++) {
-        const int64_t first = (2 * (i / some_steps) + 1) * across / (2 * some_tiles) * positions;
-        const int64_t start = (2 * (i % some_steps) + 1) * steps / (2 * some_steps) * tiles.step;
-        const interval owned = between(first, first + positions - 1),
-                       walked = between(start, start + tiles.step - 1);
-        const interval rows = interval_add(tiles.owns_keys ? walked : owned, exactly(keys - queries));
-        seen +=
-            tw_expr_interval(problem, problem->exprs[MASK_EXPR], rows, tiles.owns_keys ? owned : walked, in)
-                .high;
+    for (int64_t i = 0; i < samples; i++) {
+        /* Each is at another place in its stretch, and so meets a step's edge elsewhere. */
+        const int64_t first = (i * across / samples + i * apart / samples) * positions;
+        seen += count_seen(problem, tiles, between(first, first + positions - 1), keys - queries, 0, steps,
+                           1 + steps / (MOST_PIECES + 1));
     }
-    return (double)(seen * steps * (tiles.owns_keys ? group_of(s) : 1)) /
-           (double)tw_max(some_tiles * some_steps, 1);
+    return (double)(seen * (tiles.owns_keys ? group_of(s) : 1)) / (double)samples;
 }
 
 /* ---- Choices ---- */

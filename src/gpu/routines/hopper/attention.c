@@ -2,19 +2,15 @@
  * step's keys. In the backward pass, `k` is the queries in a step of the kernel that owns keys. */
 #include "gpu/routines/attention/attention.h"
 
-#include <stdlib.h>
-
 #include "gpu/routines/hopper/hopper.h"
 #include "hopper_attention/contract.h"
 
-#define KNOB(name, usual) (getenv(name) ? atoi(getenv(name)) : (usual))
 enum { LONGEST_STEP = 128, SHORTEST_BOX = 8, MOST_TEAMS = 3 };
 
 /* One kernel's use of registers and shared memory. */
 typedef struct layout {
     tw_attention_tiles tiles;
     int teams, team_registers, feed_registers, needed_registers;
-    bool in_registers;
     int out_start, owned_start, owned_stages, owned_bytes, walked_start, walked_stages, walked_bytes;
 } layout;
 
@@ -36,10 +32,6 @@ static layout lay_out(const tw_chip *chip, const tw_problem *problem, tw_attenti
     if (made.teams > 1) made.feed_registers = made.teams == 2 ? PRODUCER_REGISTERS : 32;
     if (made.teams > 1) made.team_registers = made.teams == 2 ? CONSUMER_REGISTERS : 160;
     made.needed_registers = held_registers(problem, tiles) + OTHER_REGISTERS;
-    const int owned_registers = (PADDED_HEAD(s->d) + is_backward * PADDED_HEAD(s->dv)) / 4;
-    const bool is_plain = !problem->exprs[SCORE_EXPR].count && problem->view_count == ATTENTION_SLOTS;
-    made.in_registers = KNOB("TWR", 1) && is_plain &&
-                        made.needed_registers + owned_registers <= usable_registers(chip, &made);
 
     made.out_start = (int)tw_round_up(
         TERMS_START + tiles.owns_keys * MOST_WALKED_STAGES * TERMS_BYTES(tiles.step), SWIZZLE_PERIOD);
@@ -47,19 +39,17 @@ static layout lay_out(const tw_chip *chip, const tw_problem *problem, tw_attenti
     made.owned_bytes = (HEAD_BOXES(s->d) + is_backward * HEAD_BOXES(s->dv)) * tiles.rows * WIDEST_SWIZZLE;
     made.walked_bytes = HEAD_BOXES((int)tw_max(s->d, s->dv)) * tiles.step * WIDEST_SWIZZLE;
     const int room = chip->shared_per_block - made.owned_start, wanted = is_backward ? 6 : 4;
-    made.owned_stages =
-        !made.in_registers && 2 * made.owned_bytes + wanted * made.walked_bytes <= room ? 2 : 1;
+    made.owned_stages = 2 * made.owned_bytes + wanted * made.walked_bytes <= room ? 2 : 1;
     made.walked_start = made.owned_start + made.owned_stages * made.owned_bytes;
     /* A lone team waits on memory, which is no faster for more loads in flight. */
-    const int most = made.teams == 1 ? (int)tw_max(4, (KNOB("TWF", 64) << 10) / made.walked_bytes)
-                                     : KNOB("TWS", MOST_WALKED_STAGES);
+    const int most = made.teams == 1 ? (int)tw_max(4, (64 << 10) / made.walked_bytes) : MOST_WALKED_STAGES;
     made.walked_stages = (int)tw_min((chip->shared_per_block - made.walked_start) / made.walked_bytes,
                                      tw_min(most, MOST_WALKED_STAGES));
     return made;
 }
 
 static tw_attention_tiles tiles_of(const tw_blueprint *blueprint, bool owns_keys) {
-    if (owns_keys) return (tw_attention_tiles){true, KNOB("TWK", 2) * WGMMA_M, 1, blueprint->k, 1};
+    if (owns_keys) return (tw_attention_tiles){true, 2 * WGMMA_M, 1, blueprint->k, 1};
     return (tw_attention_tiles){false, blueprint->m, blueprint->pack, blueprint->n, blueprint->split};
 }
 
@@ -107,20 +97,20 @@ static int usual_step(const tw_chip *chip, const tw_problem *problem, bool owns_
 /* A step's products take turns on the tensor cores, and its scores on the other units. With few teams, each
  * also waits for its own. */
 static double seconds_of(const tw_chip *chip, const tw_problem *problem, const layout *of) {
-    const double per_score = 6.5, per_step = 150, per_team = 500, per_tile = 1500; /* clocks */
+    /* In clocks, by an H100's times. Its tensor cores run below their rate, for want of power. */
+    const double throttling = 1.2, per_score = 7, per_step = 130, latency = 800, per_tile = 2000;
     const attention_shape *s = &problem->attention;
     const tw_attention_tiles tiles = of->tiles;
     const int d = PADDED_HEAD(s->d), dv = PADDED_HEAD(s->dv);
     const int heads = d + dv + (tw_is_backward(problem) ? d + tiles.owns_keys * dv : 0);
     const double math = (double)(WGMMA_M * tiles.step * heads) / tw_unit_rate(chip, TW_WGMMA, TW_F16);
-    const double scoring = per_score * tiles.step + per_step,
-                 blocks = tw_busy_tiles(problem, tiles) * tiles.parts;
+    const double scoring = per_score * tiles.step, blocks = tw_busy_tiles(problem, tiles) * tiles.parts;
     const double loading = 2.0 * tiles.step * (s->d + s->dv) * fmin(blocks, chip->processors) *
                            chip->clock_hz / chip->bytes_per_second * (s->queries * tiles.pack <= tiles.rows);
-    const double step =
-        fmax(fmax(of->teams * tw_overlapped(math, scoring), math / 2 + scoring + per_team), loading);
+    const double sharing = of->teams * (tw_overlapped(throttling * math, scoring) + per_step);
+    const double step = fmax(fmax(sharing, math / 2 + scoring + latency), loading);
     const double steps = ceil(tw_walked_steps(problem, tiles) / tiles.parts);
-    return ceil(blocks / chip->processors) * (steps * step + per_tile) / chip->clock_hz;
+    return ceil(blocks / chip->processors) * (steps * step + scoring / 2 + per_tile) / chip->clock_hz;
 }
 
 static bool add_kernel(tw_search *search, bool owns_keys) {
@@ -147,10 +137,10 @@ static bool decide(tw_search *search) {
     const int rows =
         TW_INFER(search, m, WGMMA_M * (1 + tw_next_index(&search->odometer, is_short ? 1 : MOST_TEAMS)));
     TW_REQUIRE(search, rows % WGMMA_M == 0 && rows <= MOST_TEAMS * WGMMA_M, "m must be 64, 128 or 192");
-    const int usual = usual_step(chip, problem, false), shorter = LONGEST_STEP / 2;
-    const int step = problem->batch_invariant ? TW_INFER(search, n, usual)
-                     : is_short               ? TW_INFER(search, n, shorter)
-                                              : TW_CHOOSE(search, n, LONGEST_STEP, shorter);
+    const int usual = usual_step(chip, problem, false);
+    const int step = problem->batch_invariant || is_short || tw_is_backward(problem)
+                         ? TW_INFER(search, n, usual)
+                         : TW_CHOOSE(search, n, LONGEST_STEP, LONGEST_STEP / 2);
     TW_REQUIRE(search, step == usual || !problem->batch_invariant, "batch_invariant needs n=%d here", usual);
     if (!tw_infer_pack(search, rows) ||
         !tw_infer_parts(search, tiles_of(&search->made, false), chip->processors))
@@ -194,7 +184,7 @@ static tw_text list_wgmmas(const tw_problem *problem, const layout *of) {
     const tw_type type = problem->views[SLOT_Q].type;
     const int d = PADDED_HEAD(problem->attention.d), dv = PADDED_HEAD(problem->attention.dv);
     tw_text list = {0};
-    tw_list_wgmma(&list, (tw_wgmma){of->tiles.step, type, type, .a_in_registers = of->in_registers});
+    tw_list_wgmma(&list, (tw_wgmma){of->tiles.step, type, type});
     tw_list_wgmma(&list, (tw_wgmma){dv, type, type, .b_transposed = true, .a_in_registers = true});
     if (d != dv)
         tw_list_wgmma(&list, (tw_wgmma){d, type, type, .b_transposed = true, .a_in_registers = true});
@@ -216,8 +206,7 @@ static bool draws_tiles(const tw_chip *chip, const tw_problem *problem, tw_atten
     bool is_uneven = problem->exprs[MASK_EXPR].count;
     for (int slot = SLOT_K_LENGTHS; slot <= SLOT_K_STARTS; slot++)
         is_uneven |= slot != SLOT_PAGES && tw_has_slot(problem, slot);
-    return KNOB("TWD", 1) &&
-           (tw_is_backward(problem) || (is_uneven && tw_busy_tiles(problem, tiles) > chip->processors));
+    return tw_is_backward(problem) || (is_uneven && tw_busy_tiles(problem, tiles) > chip->processors);
 }
 
 static tw_pass *add_pass(const tw_chip *chip, const tw_problem *problem, tw_attention_tiles tiles,
@@ -234,8 +223,7 @@ static tw_pass *add_pass(const tw_chip *chip, const tw_problem *problem, tw_atte
     pass->shape.shared_bytes = made.walked_start + made.walked_stages * made.walked_bytes;
     const int box = (int)tw_gcd(problem->attention.page_size, tiles.step);
     TW_DEFINE(&pass->text, HOPPER_ATTENTION_CONTRACT, .THREADS = pass->shape.threads,
-              .TEAM_REGISTERS = made.team_registers, .FEED_REGISTERS = made.feed_registers,
-              .OWNED_IN_REGISTERS = made.in_registers, .STEP_BOX = box,
+              .TEAM_REGISTERS = made.team_registers, .FEED_REGISTERS = made.feed_registers, .STEP_BOX = box,
               .DRAWS = draws_tiles(chip, problem, tiles), .WIDE_SLOTS = wide_slots(problem),
               .OUT_START = made.out_start, .OWNED_START = made.owned_start, .OWNED_STAGES = made.owned_stages,
               .OWNED_BYTES = made.owned_bytes, .WALKED_START = made.walked_start,
