@@ -3,6 +3,7 @@
 set -e
 "$PYTHON" examples/embed_sentences.py
 "$PYTHON" examples/classify_photo.py
+"$PYTHON" examples/chat.py --tokens 24
 # It fails unless the loss falls, and the saved model and adapter give the same logits.
 "$PYTHON" examples/finetune_lora.py
 # This one only reports. Its perplexity must rise by under 1% in 8 bits, and by under 25% in 4.

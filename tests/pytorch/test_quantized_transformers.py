@@ -119,7 +119,8 @@ def test_files_that_do_not_fit_are_refused(tmp_path, change, says):
 )
 def test_the_order_of_imports_does_not_matter(tmp_path, imports):
     accelerate(llama(), quantize="q8").save_pretrained(tmp_path)
-    load = f"from transformers import AutoModel; model = AutoModel.from_pretrained({str(tmp_path)!r})"
+    load = "from transformers import AutoModel; "
+    load += f"model = AutoModel.from_pretrained({str(tmp_path)!r}, attn_implementation='tilewright')"
     check = "assert model.layers[0].mlp.up_proj.weight.form.format == 'q8'"
     subprocess.run([sys.executable, "-c", f"{imports}; {load}; {check}"], check=True)
 

@@ -11,6 +11,7 @@ if torch.__version__ < "2.10":  # the first with DLPack's exchange API, on which
     raise ImportError(f"PyTorch is version {torch.__version__}; tilewright.torch needs 2.10 or later")
 
 from ._accelerate import accelerate
+from ._attention import attention
 from ._backend import backend
 from ._dispatch import UnservedWarning, counts, disable, enable
 from ._functions import conv, conv_transpose, matmul
@@ -22,6 +23,7 @@ if torch.distributed.is_available():
 __all__ = [
     "UnservedWarning",
     "accelerate",
+    "attention",
     "backend",
     "conv",
     "conv_transpose",

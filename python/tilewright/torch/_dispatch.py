@@ -18,7 +18,7 @@ from torch import _C, DispatchKey, DispatchKeySet, Tensor
 import tilewright as tw
 
 from .._core import fill, signature
-from . import _aten_conv, _aten_matmul, _setting
+from . import _aten_attention, _aten_conv, _aten_matmul, _setting
 from ._recipes import NoProduct, Recipe
 from ._setting import Setting
 from ._threads import share_threads
@@ -122,7 +122,9 @@ def register() -> None:
     with _registering:
         if _library is None:
             _library = torch.library.Library("aten", "IMPL")
-            for name, make_recipe in (_aten_matmul.MAKERS | _aten_conv.MAKERS).items():
+            for name, make_recipe in (
+                _aten_matmul.MAKERS | _aten_conv.MAKERS | _aten_attention.MAKERS
+            ).items():
                 kernel = _kernel(name, make_recipe)
                 _hide_from_dynamo(kernel)
                 _library.impl(name, kernel, "BackendSelect", with_keyset=True)
@@ -143,6 +145,7 @@ class Switch:
 
 def enable(precision: str | None = None) -> Switch:
     """Has tilewright serve every float product and convolution of the process, on the CPU and CUDA.
+    It serves `scaled_dot_product_attention` where it is the faster.
 
     precision: how f32 operands are multiplied, as in `tilewright.matmul`. By default, as PyTorch's switches
         for tf32 say.

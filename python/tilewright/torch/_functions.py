@@ -53,7 +53,7 @@ def _product(
     return run(Product(form, a, b, *values, epilogue, epilogue2 or "", out_dtype, precision))
 
 
-def _check_tensors(**operands: object) -> None:
+def check_tensors(**operands: object) -> None:
     for name, value in operands.items():
         if not isinstance(value, Tensor):
             raise TypeError(f"{name} is a {type(value).__name__}; it must be a tensor")
@@ -107,7 +107,7 @@ def conv_form(
 
 def matmul(a: Tensor, b: Tensor, /, **options: Unpack[Options]) -> Any:
     """`tilewright.matmul`, with gradients for the operands and for every tensor in the epilogue."""
-    _check_tensors(a=a, b=b)
+    check_tensors(a=a, b=b)
     return _product(MATMUL, a, b, **options)
 
 
@@ -123,7 +123,7 @@ def conv(
     **options: Unpack[Options],
 ) -> Any:
     """`tilewright.conv`, with gradients. The result is channels-last if x is."""
-    _check_tensors(x=x, w=w)
+    check_tensors(x=x, w=w)
     form = conv_form(x, w, stride, padding, dilation, groups, None, is_channels_last(x))
     return _product(form, x, w, **options)
 
@@ -141,6 +141,6 @@ def conv_transpose(
     **options: Unpack[Options],
 ) -> Any:
     """`tilewright.conv_transpose`, with gradients. The result is channels-last if x is."""
-    _check_tensors(x=x, w=w)
+    check_tensors(x=x, w=w)
     form = conv_form(x, w, stride, padding, dilation, groups, output_padding, is_channels_last(x))
     return _product(form, x, w, **options)

@@ -28,7 +28,7 @@ _FORMS: dict[type[Form], tuple[str, str]] = {
     ),
 }
 _SHARED_ARGUMENTS = _SCHEMA.count(",") + 1
-_PLAIN = {Tensor, torch.nn.Parameter}
+PLAIN = {Tensor, torch.nn.Parameter}
 
 OPERATORS: dict[tuple[type[Form], bool], Any] = {}  # by form, and by whether there are two outputs
 
@@ -67,18 +67,22 @@ def is_transformed() -> bool:
 
 
 def _needs_dispatcher(p: Product) -> bool:
-    return is_observed() or p.a.is_meta or not _PLAIN.issuperset(map(type, (p.a, p.b, *p.tensors)))
+    return is_observed() or p.a.is_meta or not PLAIN.issuperset(map(type, (p.a, p.b, *p.tensors)))
 
 
 def _needs_gradient(p: Product) -> bool:
     return torch.is_grad_enabled() and _C._any_requires_grad(p.a, p.b, *p.tensors)
 
 
-def run(p: Product) -> Any:
+def refuse_transforms() -> None:
     if is_transformed():
         raise NotImplementedError(
             "tilewright has no rules for forward-mode autograd, torch.func or torch.jit"
         )
+
+
+def run(p: Product) -> Any:
+    refuse_transforms()
     if _needs_dispatcher(p):
         return _dispatch(p)
     return _record(p) if _needs_gradient(p) else p.compute()
@@ -188,16 +192,16 @@ def _define(form: type[Form], pair: bool) -> None:
 
     base, own_schema = _FORMS[form]
     name, returns = (f"{base}.pair", "(Tensor, Tensor)") if pair else (base, "Tensor")
-    _LIBRARY.define(f"{name}({_SCHEMA}{own_schema}) -> {returns}", tags=torch.Tag.pt2_compliant_tag)
-    torch.library.register_fake(f"tilewright::{name}", kernel(Product.empty), lib=_LIBRARY)
-    _LIBRARY.impl(name, kernel(_autograd), "Autograd")
+    LIBRARY.define(f"{name}({_SCHEMA}{own_schema}) -> {returns}", tags=torch.Tag.pt2_compliant_tag)
+    torch.library.register_fake(f"tilewright::{name}", kernel(Product.empty), lib=LIBRARY)
+    LIBRARY.impl(name, kernel(_autograd), "Autograd")
     for device in ("cpu", "cuda"):
-        _LIBRARY.impl(name, kernel(Product.compute), device.upper())
-        _LIBRARY.impl(name, kernel(partial(_autocast, device)), f"Autocast{device.upper()}")
+        LIBRARY.impl(name, kernel(Product.compute), device.upper())
+        LIBRARY.impl(name, kernel(partial(_autocast, device)), f"Autocast{device.upper()}")
     OPERATORS[form, pair] = getattr(getattr(torch.ops.tilewright, base), "pair" if pair else "default")
 
 
-_LIBRARY = torch.library.Library("tilewright", "DEF")
+LIBRARY = torch.library.Library("tilewright", "DEF")
 for _form in _FORMS:
     _define(_form, pair=False)
     _define(_form, pair=True)

@@ -22,7 +22,7 @@ Recipe = Callable[..., Any]
 
 
 class NoProduct(ValueError):
-    """The call multiplies nothing, so leaving it to PyTorch is worth no warning."""
+    """The call multiplies nothing, or is attention that PyTorch does better, so it is worth no warning."""
 
 
 def allocator(

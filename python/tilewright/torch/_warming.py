@@ -21,6 +21,8 @@ def _without_values(value: Any) -> Any:
         return tw.Spec(value.shape, value.dtype, value.stride())
     if isinstance(value, dict):
         return {name: _without_values(x) for name, x in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(_without_values, value))
     return 1.0 if isinstance(value, float) else value
 
 
