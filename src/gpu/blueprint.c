@@ -8,8 +8,9 @@ NAMES(major_name, "k", "mn")
 NAMES(loader_name, "plain", "async", "tma")
 NAMES(layout_name, "strided", "row_major", "col_major", "ordered", "tma")
 const char *tw_routine_name(int routine) {
-    return (const char *const[]){"tiled", "specialized", "skinny", "direct", "few_rows", "fill",
-                                 "rows",  "map",         "take",   "put",    "top_k"}[routine];
+    return (const char *const[]){
+        "tiled", "specialized", "skinny", "direct", "few_rows", "fill",
+        "rows",  "map",         "take",   "put",    "top_k",    "hopper_attention"}[routine];
 }
 static const char *type_name(int value) { return tw_type_name((tw_type)value); }
 
@@ -37,6 +38,7 @@ static const tw_field FIELDS[] = {
     {"run",        AT(run),          1, 16,              NULL},
     {"strips",     AT(strips),       1, 1024,            NULL},
     {"teams",      AT(teams),        1, 64,              NULL},
+    {"pack",       AT(pack),         1, 256,             NULL},
     {"warps_m",    AT(warps_m),      1, 32,              NULL},
     {"warps_n",    AT(warps_n),      1, 32,              NULL},
     {"ping_pong",  AT(ping_pong),    0, 1,               NULL},
