@@ -140,6 +140,7 @@ static void take_missing_parts(int index) {
     in_use |= 1U << index;
     if (!best.name && !sets[index].is_extension) best.name = set->name;
     if (!best.elementwise) best.elementwise = set->elementwise;
+    if (!best.attention) best.attention = set->attention;
     if (!best.decoder) best.decoder = set->decoder;
     if (!best.row_kernel) best.row_kernel = set->row_kernel;
     if (!best.panel_kernel) best.panel_kernel = set->panel_kernel;

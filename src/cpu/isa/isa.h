@@ -3,6 +3,7 @@
  * Each set builds on an earlier one, and is one file: set_<name>.c compiles the loops of simd/ with that
  * set's verbs (see build.cmake), and lists them in a tw_isa. */
 #pragma once
+#include "cpu/simd/attention.h"
 #include "cpu/simd/elementwise.h"
 #include "cpu/simd/microkernel.h"
 #include "cpu/simd/quantized.h"
@@ -15,6 +16,7 @@ typedef struct tw_isa {
     const tw_elementwise *elementwise;
     const tw_decoder *decoder;
     const tw_byte_kernel *row_kernel, *panel_kernel; /* NULL if no set so far multiplies bytes */
+    const tw_attention_loops *attention;
 } tw_isa;
 
 extern const tw_isa tw_portable, tw_avx2, tw_avxvnni, tw_avx512, tw_vnni, tw_avx512bf16, tw_amx;

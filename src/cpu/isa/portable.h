@@ -12,8 +12,10 @@ INLINE vector zip(int size, int half, vector a, vector b) {
 
 INLINE vector widen(tw_type type, const char *from) {
     uint16_t codes[4];
-    (void)type; /* always bf16 */
     memcpy(codes, from, sizeof codes);
+    if (type == TW_F16)
+        return (vector){decode_f32(F16, codes[0]), decode_f32(F16, codes[1]), decode_f32(F16, codes[2]),
+                        decode_f32(F16, codes[3])};
     return (vector)((u32s){codes[0], codes[1], codes[2], codes[3]} << 16);
 }
 

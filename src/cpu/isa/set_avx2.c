@@ -47,6 +47,7 @@ INLINE void sixteen_steps(tw_type type, const char *const *left, int64_t line, c
 #include "cpu/simd/products.h"
 #include "cpu/simd/reduce.h"
 
+#include "cpu/simd/cache.h"
 #include "cpu/simd/groups.h"
 #include "cpu/simd/lanes.h"
 #include "cpu/simd/patches.h"
@@ -83,6 +84,7 @@ const tw_isa tw_avx2 = {"avx2",
                         table,
                         .microkernel_count = TW_COUNT(table),
                         .elementwise = &elementwise,
+                        .attention = &attention_loops,
                         .decoder = &decoder,
                         .row_kernel = &row_kernel,
                         .panel_kernel = &panel_kernel};

@@ -8,6 +8,7 @@
 #include "cpu/simd/products.h"
 #include "cpu/simd/reduce.h"
 
+#include "cpu/simd/cache.h"
 #include "cpu/simd/groups.h"
 #include "cpu/simd/lanes.h"
 #include "cpu/simd/patches.h"
@@ -37,4 +38,5 @@ static const tw_microkernel table[] = {MICROKERNELS(LIST_MICROKERNEL)};
 static const tw_elementwise elementwise = {copy,    transpose, interleave, collect,
                                            operate, convert,   reduce,     follow_chain};
 
-const tw_isa tw_neon = {"neon", table, .microkernel_count = TW_COUNT(table), .elementwise = &elementwise};
+const tw_isa tw_neon = {"neon", table, .microkernel_count = TW_COUNT(table), .elementwise = &elementwise,
+                        .attention = &attention_loops};

@@ -10,6 +10,7 @@
 #include "cpu/simd/products.h"
 #include "cpu/simd/reduce.h"
 
+#include "cpu/simd/cache.h"
 #include "cpu/simd/groups.h"
 #include "cpu/simd/lanes.h"
 #include "cpu/simd/patches.h"
@@ -34,5 +35,9 @@ static const tw_microkernel table[] = {MICROKERNELS(LIST_MICROKERNEL)};
 static const tw_elementwise elementwise = {copy,    transpose, interleave, collect,
                                            operate, convert,   reduce,     follow_chain};
 
-const tw_isa tw_portable = {"portable", table, .microkernel_count = TW_COUNT(table),
-                            .elementwise = &elementwise, .decoder = &decoder};
+const tw_isa tw_portable = {"portable",
+                            table,
+                            .microkernel_count = TW_COUNT(table),
+                            .elementwise = &elementwise,
+                            .attention = &attention_loops,
+                            .decoder = &decoder};

@@ -1,0 +1,124 @@
+/* The forward pass of a band of rows, on the microkernel:
+ *
+ *     pack the queries                                 they and the sums stay in L2
+ *     for each block of keys that the band may see
+ *         copy its keys, and turn its values
+ *         for each panel of rows, and the keys that it may see
+ *             scores[key, row] = keys x queries        stay in L1
+ *             make them weights, in place
+ *             sums[element, row] += values x weights
+ *
+ * A row's bits depend on no other row, and a key that it cannot see adds an exact zero. */
+#include <float.h>
+#include <string.h>
+
+#include "cpu/routines/attention/attention.h"
+
+typedef struct band {
+    tw_head head;
+    tw_range rows;
+    tw_panels queries;
+    float *sums; /* for each panel, `height` lines */
+    int64_t height;
+    float *tops, *totals;
+    bool has_sums[TW_MOST_BAND]; /* by a panel's first row */
+    tw_range seen;               /* the keys in the next two */
+    tw_rows keys, values;
+    float *scores;
+    tw_ahead ahead;
+} band;
+
+static void attend_panel(band *b, tw_range rows, tw_sight sight) {
+    const tw_attending *call = b->head.call;
+    const tw_microkernel *kernel = call->kernel;
+    const int64_t nr = kernel->nr, row = rows.first - b->rows.first, d = call->problem->attention.d,
+                  dv = call->problem->attention.dv;
+    const int64_t skipped = sight.keys.first - b->seen.first, keys = sight.keys.count;
+    const tw_rows left = {b->keys.data + skipped * b->keys.pitch, b->keys.pitch};
+    const tw_rows values = {b->values.data + skipped * TYPE_BYTES(kernel->left), b->values.pitch};
+    float *sums = b->sums + row * b->height;
+    tw_multiply_panels(&b->head, &b->ahead,
+                       &(tw_multiplication){left,
+                                            {b->queries.data + row / nr * b->queries.pitch},
+                                            tw_floats(b->scores, nr),
+                                            keys,
+                                            rows.count,
+                                            d});
+    tw_make_scores(&b->head, &(tw_scores){b->scores, NULL, nr, true, rows, sight});
+    call->loops->weigh_across(&(tw_weighing){b->scores, nr, rows.count, keys, tw_rate_of(call), b->tops + row,
+                                             b->totals + row, b->has_sums[row] ? sums : NULL, nr, dv,
+                                             kernel->left, tw_round_up(keys, kernel->granule)});
+    tw_multiply_panels(
+        &b->head, &b->ahead,
+        &(tw_multiplication){
+            values, {(char *)b->scores}, tw_floats(sums, nr), dv, rows.count, keys, b->has_sums[row]});
+    b->has_sums[row] = true;
+}
+
+static void attend_block(band *b, tw_sight sight, tw_rows stage) {
+    const int64_t nr = b->head.call->kernel->nr;
+    b->seen = sight.keys;
+    tw_stage_keys(&b->head, SLOT_V, b->seen, stage);
+    tw_turn_keys(&b->head, SLOT_V, b->seen.count, stage, b->values);
+    tw_stage_keys(&b->head, SLOT_K, b->seen, b->keys);
+    for (int64_t row = b->rows.first; row < tw_end_of(b->rows); row += nr) {
+        const tw_range rows = tw_piece_at(b->rows, row, nr);
+        const tw_sight own = rows.count == b->rows.count ? sight : tw_look(&b->head, rows, sight);
+        if (own.keys.count > 0) attend_panel(b, rows, own);
+    }
+}
+
+static void begin(band *b, tw_rows stage) {
+    const int64_t nr = b->head.call->kernel->nr;
+    for (int64_t row = 0; row < b->rows.count; row += nr) {
+        const tw_range rows = tw_piece_at(b->rows, b->rows.first + row, nr);
+        tw_stage_rows(&b->head, SLOT_Q, rows, stage);
+        tw_pack_rows(&b->head, SLOT_Q, rows.count, stage,
+                     (tw_panels){b->queries.data + row / nr * b->queries.pitch});
+        for (int64_t i = row; i < row + nr; i++) b->tops[i] = -FLT_MAX, b->totals[i] = 0;
+        b->has_sums[row] = false;
+    }
+}
+
+static void end(const band *b, const tw_partial *result) {
+    const int64_t nr = b->head.call->kernel->nr, dv = b->head.call->problem->attention.dv;
+    memcpy(result->tops, b->tops, (size_t)b->rows.count * sizeof(float));
+    memcpy(result->totals, b->totals, (size_t)b->rows.count * sizeof(float));
+    for (int64_t row = 0; row < b->rows.count; row += nr) {
+        const int64_t count = tw_min(nr, b->rows.count - row);
+        const tw_rows to = tw_floats(result->sums + row * result->pitch, result->pitch);
+        if (b->has_sums[row])
+            b->head.call->elementwise->transpose(to, tw_floats(b->sums + row * b->height, nr), dv, count, 4);
+        else
+            memset(to.data, 0, (size_t)(count * to.pitch));
+    }
+}
+
+bool tw_attend_many_rows(tw_head head, tw_range rows, tw_range keys, const tw_partial *result) {
+    const tw_microkernel *kernel = head.call->kernel;
+    const int64_t d = head.call->problem->attention.d, dv = head.call->problem->attention.dv;
+    const int64_t block = head.call->block, lanes = tw_round_up(rows.count, kernel->nr);
+    band b;
+    b.rows = rows, b.height = tw_round_up(dv, kernel->lanes);
+    b.queries = tw_take_panels(&head, lanes, d), b.sums = tw_take_floats(&head, lanes * b.height);
+    b.tops = tw_take_floats(&head, lanes), b.totals = tw_take_floats(&head, lanes);
+    b.keys = tw_take_lines(&head, block, d), b.values = tw_take_lines(&head, dv, block);
+    b.scores = tw_take_floats(&head, block * kernel->nr);
+    const tw_rows stage = tw_take_lines(&head, tw_max(block, kernel->nr), tw_max(d, dv));
+    b.head = head;
+    begin(&b, stage);
+    bool is_stopped = false;
+    if (kernel->enter) kernel->enter();
+    for (int64_t first = keys.first; first < tw_end_of(keys) && !is_stopped; first += block) {
+        const tw_range next = tw_piece_at(keys, first, block);
+        const tw_sight sight = tw_look(&head, rows, tw_unknown_sight(&head, next));
+        if (sight.keys.count > 0) {
+            tw_expect_next_block(&head, next, tw_end_of(keys), &b.ahead);
+            attend_block(&b, sight, stage);
+        }
+        is_stopped = tw_must_stop(head.workspace, (lanes * sight.keys.count + 1) * (d + dv), kernel->enter);
+    }
+    if (kernel->leave) kernel->leave();
+    end(&b, result);
+    return !is_stopped;
+}
