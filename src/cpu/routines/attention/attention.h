@@ -98,7 +98,7 @@ void tw_read_keys(const tw_head *head, int slot, tw_range keys, tw_plane to);
 void tw_write_keys(const tw_head *head, int slot, tw_range keys, tw_plane from);
 /* Zeros in all of `height` x `width` but its first `rows` x `cols`. */
 void tw_pad(tw_plane plane, int64_t rows, int64_t cols, int64_t height, int64_t width);
-extern const tw_plane tw_zeros;
+extern const tw_plane tw_zero_plane;
 
 /* ---- scores.c: masks and scores ---- */
 

@@ -265,12 +265,12 @@ static void differentiate(const backward *b, tw_head head, tw_range row_room, tw
     }
     if (kernel->leave) kernel->leave();
     if (!goes_on) return;
-    if (makes_dq) tw_write_rows(&head, SLOT_DQ, no_rows, tw_zeros);
+    if (makes_dq) tw_write_rows(&head, SLOT_DQ, no_rows, tw_zero_plane);
     if (!makes_dk) return;
     tw_write_keys(&head, SLOT_DK, t.keys, tw_dense(total_of(&t.dk), TW_F32));
     tw_write_keys(&head, SLOT_DV, t.keys, tw_dense(total_of(&t.dv), TW_F32));
-    tw_write_keys(&head, SLOT_DK, no_keys, tw_zeros);
-    tw_write_keys(&head, SLOT_DV, no_keys, tw_zeros);
+    tw_write_keys(&head, SLOT_DK, no_keys, tw_zero_plane);
+    tw_write_keys(&head, SLOT_DV, no_keys, tw_zero_plane);
 }
 
 /* ---- Tasks ---- */

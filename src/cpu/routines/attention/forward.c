@@ -126,7 +126,7 @@ static void forward_task(const void *context, int64_t index, char *workspace) {
     if (tw_must_stop(workspace, (room.count + 1) * LONGEST_HEAD, NULL)) return;
     if (slice == 0 && rows.count < room.count) {
         const tw_range rest = tw_between(tw_end_of(rows), tw_end_of(room));
-        tw_write_rows(&head, SLOT_Y, rest, tw_zeros);
+        tw_write_rows(&head, SLOT_Y, rest, tw_zero_plane);
         tw_write_rows(&head, SLOT_LSE, rest, (tw_plane){(char *)&no_lse, 0, 0, TW_F32});
     }
     if (rows.count == 0) return;

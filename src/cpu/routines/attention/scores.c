@@ -213,7 +213,7 @@ static void evaluate_patch(evaluation *e, const tw_scores *tile, bool is_doubtfu
     e->patch.pitch = e->patch.length = e->is_across ? e->rows.count : e->keys.count;
     e->scores = tw_dense(tw_floats(tile->data + at, tile->pitch), TW_F32);
     if (call->unit != call->problem->attention.scale) multiply(e, e->scores, call->problem->attention.scale);
-    const tw_plane seen = is_doubtful ? evaluate(e, MASK_EXPR, NULL) : tw_zeros;
+    const tw_plane seen = is_doubtful ? evaluate(e, MASK_EXPR, NULL) : tw_zero_plane;
     if (tile->slopes) {
         const tw_plane slopes = tw_dense(tw_floats(tile->slopes + at, tile->pitch), TW_F32);
         evaluate(e, SLOPE_EXPR, &slopes);

@@ -4,7 +4,7 @@
 #include "cpu/routines/attention/attention.h"
 
 static const float zero;
-const tw_plane tw_zeros = {(char *)&zero, 0, 0, TW_F32};
+const tw_plane tw_zero_plane = {(char *)&zero, 0, 0, TW_F32};
 
 static char *element_of(const tw_attending *call, int slot, int64_t index) {
     const tw_address *address = &call->bindings[slot].address;
@@ -105,7 +105,7 @@ tw_plane tw_key_plane(const tw_head *head, int slot, tw_range *keys) {
               page = entry_of(call, SLOT_PAGES, head->batch, first / shape->page_size);
     keys->count = tw_min(keys->count, shape->page_size - first % shape->page_size);
     return page < 0 || page >= shape->pages
-               ? tw_zeros
+               ? tw_zero_plane
                : plane_of(call, slot, page, head->kv_head, first % shape->page_size);
 }
 
