@@ -81,9 +81,9 @@ def evaluate(text, names):
 
 
 def rounding(dtype, sizes):
-    """The most that values of these sizes lose when they are stored."""
+    """The most that values of these sizes lose when they are stored. f32's subnormals may become 0."""
     limits = ml_dtypes.finfo(dtype)
-    return float(limits.eps) / 2 * sizes + float(limits.smallest_subnormal) / 2
+    return float(limits.eps) / 2 * sizes + max(float(limits.smallest_subnormal) / 2, 2.0**-125)
 
 
 class Side:
@@ -136,7 +136,8 @@ class Sequence:
         self.bound_the_weights()
 
     def scored(self, acc):
-        return evaluate(self.score or "acc", self.names | {"acc": acc}) + 0 * acc.nan_to_num()
+        """The added zeros give a gradient to a score that does not use `acc`."""
+        return evaluate(self.score, self.names | {"acc": acc}) + 0 * acc if self.score else acc
 
     def where_seen(self, x):
         return torch.where(self.seen, x.detach(), 0).nan_to_num(0)
@@ -148,12 +149,14 @@ class Sequence:
     def bound_the_weights(self):
         """An error in a score is a relative error in its weight. With 16 bits, functions are approximate."""
         function_unit = 0 if not self.score else 2.0**-10 if self.q_type.itemsize == 2 else 16 * F32_UNIT
-        acc, scores = self.where_seen(self.acc), self.where_seen(self.scores)
-        acc_error = self.where_seen(SUM_UNIT * abs(self.scale) * (self.q.abs() @ self.k.abs().mT))
-        self.slope = self.slope_at(self.acc)
-        self.slope_error = (self.slope_at(self.acc + acc_error) - self.slope).abs()
-        self.slope_error += 4 * function_unit * (1 + self.slope.abs())
-        exponent_error = 4 * F32_UNIT * (2 + scores.abs() + self.where_seen(self.lse).abs())
+        acc, scores = self.acc.detach(), self.scores.detach()
+        acc_error = SUM_UNIT * abs(self.scale) * (self.q.abs() @ self.k.abs().mT).detach()
+        self.slope, self.slope_error = tensor(1), 0
+        if self.score:
+            self.slope = self.slope_at(self.acc)
+            self.slope_error = (self.slope_at(self.acc + acc_error) - self.slope).abs()
+            self.slope_error += 4 * function_unit * (1 + self.slope.abs())
+        exponent_error = 4 * F32_UNIT * (2 + scores.abs() + self.lse.detach().abs())
         score_error = acc_error * self.slope.abs() + function_unit * (1 + acc.abs() + scores.abs())
         self.p_error = self.where_seen(self.p * (score_error + exponent_error))
         self.rounded_p_error = self.p_error + self.as_operand(self.p)

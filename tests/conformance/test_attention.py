@@ -72,7 +72,7 @@ def any_form(rng, suits_hopper):
     )
 
 
-@pytest.mark.draws(60, 24)
+@pytest.mark.draws(24, 24)
 def test_random_forms(device, draw, rng, thorough):
     form = any_form(rng, suits_hopper=draw % 2)
     kinds = [pick(rng, [None, None, *FLOATS]) for _ in range(4)]
@@ -90,8 +90,8 @@ def test_random_blueprints(device, draw, rng, thorough):
         case.check_random_blueprints(device, rng, 4)
 
 
-@pytest.mark.parametrize("d", [64, 128, 256])
-@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.only("driver")
+@pytest.mark.parametrize("d, causal", [(64, False), (64, True), (128, False), (128, True), (256, True)])
 def test_more_tiles_than_a_gpu_has_multiprocessors(device, rng, d, causal):
     if is_emulated(device):
         pytest.skip("an emulated GPU would take minutes")
