@@ -144,13 +144,13 @@ def attend(
         if not torch.compiler.is_compiling():
             warnings.warn(f"attention stays on PyTorch: {reason}", UnservedWarning, stacklevel=2)
         dense = attention_mask.dense(query, key) if isinstance(attention_mask, Mask) else attention_mask
-        settings = {
+        others |= {
             "dropout": dropout,
             "scaling": scaling,
             "is_causal": is_causal,
             "position_bias": position_bias,
         }
-        return sdpa_attention_forward(module, query, key, value, dense, **settings, **others)
+        return sdpa_attention_forward(module, query, key, value, dense, **others)
 
     terms = ["acc" if softcap is None else f"{softcap} * tanh(acc / {softcap})", *inputs]
     options: dict[str, Any] = {}
