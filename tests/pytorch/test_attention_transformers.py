@@ -114,6 +114,13 @@ def test_an_encoder_and_a_decoder(place):
     )
 
 
+def test_a_position_bias(place):
+    sizes = {"vocab_size": 50, "d_model": 64, "d_kv": 16, "d_ff": 8, "num_layers": 1, "num_heads": 4}
+    models = twins("t5", sizes | {"decoder_start_token_id": 0}, place, transformers.AutoModelForSeq2SeqLM)
+    inputs = prompt(place, padded=True)
+    close(*(generate(model, inputs) for model in models))
+
+
 @pytest.mark.parametrize("cache", ["dynamic", "static"])
 def test_no_matrix_of_a_mask_is_made(place, cache):
     ours, _ = twins("gemma2", DECODERS["gemma2"], place)
