@@ -3,6 +3,7 @@
  * A. */
 #include "rows/partial.h"
 #include "schedule.h"
+#include "view.h"
 #include "words.h"
 
 ROWS_CONTRACT(CHECK_DEFINED)

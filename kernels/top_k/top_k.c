@@ -7,6 +7,7 @@
 #include "schedule.h"
 #include "shared/codes.h"
 #include "top_k/contract.h"
+#include "view.h"
 
 TOP_K_CONTRACT(CHECK_DEFINED)
 enum { TEAMS = THREADS / TEAM, CHUNK = TEAM * HELD, SLOT_INDICES = SLOT_OUT + 1 };
