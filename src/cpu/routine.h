@@ -24,7 +24,7 @@ typedef struct tw_cpu_routine {
 
 extern const tw_cpu_routine tw_int8_routine, tw_exact_routine, tw_grouped_routine, tw_depthwise_routine,
     tw_spread_routine, tw_packed_routine, tw_gather_routine, tw_top_k_routine, tw_evaluation_routine,
-    tw_attention_routine;
+    tw_cpu_attention_routine;
 
 /* search.c. This gives a step its routine, and its first layout. */
 tw_status tw_cpu_decide(tw_cpu_step *step, const char *keys);

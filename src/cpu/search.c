@@ -14,7 +14,7 @@ static const tw_cpu_routine *const ROUTINES_FOR_GAPS[] = {&tw_depthwise_routine,
 static const tw_cpu_routine *const ROUTINE_OF_KIND[TW_ATTENTION + 1] = {
     [TW_TAKING] = &tw_gather_routine,       [TW_PUTTING] = &tw_gather_routine,
     [TW_SELECTION] = &tw_top_k_routine,     [TW_EVALUATION] = &tw_evaluation_routine,
-    [TW_ATTENTION] = &tw_attention_routine,
+    [TW_ATTENTION] = &tw_cpu_attention_routine,
 };
 
 enum { MOST_CANDIDATES = 24, SERIAL_PRODUCTS = 1 << 16 };

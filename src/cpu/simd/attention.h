@@ -20,6 +20,7 @@ typedef struct tw_weighing {
      */
     tw_type type;
     int64_t depth;
+    tw_ahead *ahead; /* is moved on meanwhile */
 } tw_weighing;
 
 /* The gradients of a tile of scores, whose lines are keys. */

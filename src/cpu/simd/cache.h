@@ -4,79 +4,85 @@
 #include "cpu/simd/products.h"
 #include "cpu/simd/softmax.h"
 
-enum { CACHE_ROWS = 4, CACHE_KEYS = 4, CACHE_VECTORS = 4 };
+enum { CACHE_ROWS = 4, CACHE_COLS = 4 };
 
 /* How many vectors of sums each of `rows` can keep in registers. */
-INLINE int sums_for(int rows) { return rows == CACHE_ROWS && VECTOR_BYTES < 64 ? 2 : 4; }
+INLINE int cols_for(int rows) { return rows == CACHE_ROWS && VECTOR_BYTES == 32 ? 3 : CACHE_COLS; }
+
+INLINE vector row_operand(const float *from, bool is_weight) {
+    return opaque(is_weight ? broadcast(4, from) : load(from));
+}
+
+/* Multiplies a vector or a weight of each row by a vector from each of `cache`. The fewer stay in registers.
+ */
+INLINE void cache_step(tw_type type, int rows, int cols, const float *row, int64_t pitch, bool is_weight,
+                       const char *const *cache, int64_t at, vector sums[CACHE_ROWS][CACHE_COLS]) {
+    vector a[CACHE_ROWS], b[CACHE_COLS];
+    const bool keeps_cache = cols < rows;
+    const int more = keeps_cache ? rows : cols, fewer = keeps_cache ? cols : rows;
+    UNROLLED_FOR(int outer = 0; outer < more; outer++)
+        UNROLLED_FOR(int inner = 0; inner < fewer; inner++) {
+            const int i = keeps_cache ? outer : inner, j = keeps_cache ? inner : outer;
+            if (j == 0) a[i] = row_operand(row + i * pitch, is_weight);
+            if (i == 0) b[j] = opaque(load_as(TW_F32, type, cache[j] + at));
+            sums[i][j] = fused(a[i], b[j], sums[i][j]);
+        }
+}
 
 /* Adds each vector's halves of a quad, and alternates the results' units. */
 INLINE vector add_halves(int size, vector a, vector b) { return zip(size, 0, a, b) + zip(size, 1, a, b); }
 
 INLINE void score_rows(tw_reading run, tw_type type, int rows) {
-    const int together = sums_for(rows), size = TYPE_BYTES(type);
-    for (int64_t key = 0; key < run.keys; key += CACHE_KEYS) {
-        vector pairs[CACHE_ROWS][CACHE_KEYS / 2];
-        UNROLLED_FOR(int first = 0; first < CACHE_KEYS; first += together) {
-            vector sums[CACHE_ROWS][CACHE_KEYS];
-            const char *lines[CACHE_KEYS];
-            UNROLLED_FOR(int j = 0; j < together; j++) {
-                lines[j] = run.cache.data + tw_min(key + first + j, run.keys - 1) * run.cache.pitch;
-                UNROLLED_FOR(int i = 0; i < rows; i++) sums[i][j] = (vector){0};
-            }
-            fetch_ahead(run.ahead, (int)(together * run.width * size + 63) >> 6);
-            ROLLED_FOR(int64_t at = 0; at < run.width; at += LANES) {
-                vector queries[CACHE_ROWS];
-                UNROLLED_FOR(int i = 0; i < rows; i++) queries[i] = load(run.rows + i * run.rows_pitch + at);
-                UNROLLED_FOR(int j = 0; j < together; j++) {
-                    const vector k = load_as(TW_F32, type, lines[j] + at * size);
-                    UNROLLED_FOR(int i = 0; i < rows; i++) sums[i][j] = fused(queries[i], k, sums[i][j]);
-                }
-            }
-            UNROLLED_FOR(int i = 0; i < rows; i++)
-                UNROLLED_FOR(int j = 0; j < together; j += 2)
-                    pairs[i][(first + j) / 2] = add_halves(4, sums[i][j], sums[i][j + 1]);
+    const int cols = cols_for(rows), size = TYPE_BYTES(type);
+    for (int64_t key = 0; key < run.keys; key += cols) {
+        vector sums[CACHE_ROWS][CACHE_COLS];
+        const char *lines[CACHE_COLS];
+        UNROLLED_FOR(int j = 0; j < cols; j++) {
+            lines[j] = run.cache.data + tw_min(key + j, run.keys - 1) * run.cache.pitch;
+            UNROLLED_FOR(int i = 0; i < rows; i++) sums[i][j] = (vector){0};
         }
+        fetch_ahead(run.ahead, (int)(cols * run.width * size + 63) >> 6);
+        ROLLED_FOR(int64_t at = 0; at < run.width; at += LANES)
+            cache_step(type, rows, cols, run.rows + at, run.rows_pitch, false, lines, at * size, sums);
         UNROLLED_FOR(int i = 0; i < rows; i++) {
-            vector scores = add_halves(8, pairs[i][0], pairs[i][1]);
+            vector scores = add_halves(8, add_halves(4, sums[i][0], sums[i][1]),
+                                       add_halves(4, sums[i][2], sums[i][cols - 1]));
             UNROLLED_FOR(int bytes = VECTOR_BYTES / 2; bytes >= 16; bytes /= 2)
                 scores += shift_down(scores, bytes);
-            memcpy(run.scores + i * run.scores_pitch + key, &scores, CACHE_KEYS * sizeof(float));
+            memcpy(run.scores + i * run.scores_pitch + key, &scores, CACHE_COLS * sizeof(float));
         }
     }
 }
 
-INLINE void add_columns(const tw_reading *run, tw_type type, int rows, int64_t at, int vectors) {
-    const int size = TYPE_BYTES(type), pause = 8;
-    const char *line = run->cache.data + at * size;
-    vector sums[CACHE_ROWS][CACHE_VECTORS];
-    UNROLLED_FOR(int i = 0; i < rows; i++)
-        UNROLLED_FOR(int j = 0; j < vectors; j++) sums[i][j] = (vector){0};
-    for (int64_t key = 0; key < run->keys;) {
-        fetch_ahead(run->ahead, pause * vectors * LANES * size / 64);
+INLINE void add_columns(const tw_reading *run, tw_type type, int rows, int64_t first, int cols) {
+    const int size = TYPE_BYTES(type), pause = VECTOR_BYTES == 64 ? 4 : 16;
+    const char *columns[CACHE_COLS];
+    vector sums[CACHE_ROWS][CACHE_COLS];
+    UNROLLED_FOR(int j = 0; j < cols; j++) {
+        columns[j] = run->cache.data + (first + j * LANES) * size;
+        UNROLLED_FOR(int i = 0; i < rows; i++) sums[i][j] = (vector){0};
+    }
+    for (int64_t key = 0, at = 0; key < run->keys;) {
+        fetch_ahead(run->ahead, pause * cols * LANES * size / 64);
         ROLLED_FOR(const int64_t end = tw_min(key + pause, run->keys); key < end;
-                   key++, line += run->cache.pitch) {
-            vector weights[CACHE_ROWS];
-            UNROLLED_FOR(int i = 0; i < rows; i++)
-                weights[i] = broadcast(4, run->scores + i * run->scores_pitch + key);
-            UNROLLED_FOR(int j = 0; j < vectors; j++) {
-                const vector v = load_as(TW_F32, type, line + j * LANES * size);
-                UNROLLED_FOR(int i = 0; i < rows; i++) sums[i][j] = fused(weights[i], v, sums[i][j]);
-            }
-        }
+                   key++, at += run->cache.pitch)
+            cache_step(type, rows, cols, run->scores + key, run->scores_pitch, true, columns, at, sums);
     }
     UNROLLED_FOR(int i = 0; i < rows; i++)
-        UNROLLED_FOR(int j = 0; j < vectors; j++) {
-            float *to = run->rows + i * run->rows_pitch + at + j * LANES;
+        UNROLLED_FOR(int j = 0; j < cols; j++) {
+            float *to = run->rows + i * run->rows_pitch + first + j * LANES;
             store(to, load(to) + sums[i][j]);
         }
 }
 
+/* A lone vector is slow, so two pairs are better than three and one. */
 INLINE void add_to_rows(tw_reading run, tw_type type, int rows) {
-    const int vectors = sums_for(rows);
-    int64_t at = 0;
-    for (; at + vectors * LANES <= run.width; at += vectors * LANES)
-        add_columns(&run, type, rows, at, vectors);
-    for (; at < run.width; at += LANES) add_columns(&run, type, rows, at, 1);
+    const int cols = cols_for(rows);
+    int64_t left = run.width / LANES;
+    for (; left >= cols && left != cols + 1; left -= cols)
+        add_columns(&run, type, rows, run.width - left * LANES, cols);
+    for (; left >= 2; left -= 2) add_columns(&run, type, rows, run.width - left * LANES, 2);
+    if (left) add_columns(&run, type, rows, run.width - LANES, 1);
 }
 
 /* Calls loop(run, type, rows) with constants, for a few rows at a time. */

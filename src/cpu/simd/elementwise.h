@@ -36,7 +36,8 @@ typedef struct tw_operands {
 } tw_operands;
 
 static inline bool tw_can_repeat(tw_op op, tw_type type) {
-    return type == TW_F32 && op >= TW_OP_DIVIDE && op <= TW_OP_MAX;
+    return (type == TW_F32 && op >= TW_OP_DIVIDE && op <= TW_OP_MAX) ||
+           (type == TW_I64 && (op == TW_OP_ADD || op == TW_OP_SUBTRACT || tw_op_compares(op)));
 }
 
 /* What a reduction has made of a row so far. */

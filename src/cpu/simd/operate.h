@@ -128,6 +128,28 @@ DEFINE_ROW_LOOP(i64, )
 DEFINE_ROW_LOOP(f64, FLOAT_FUNCTIONS(F64_FUNCTION) EACH(DIVIDE, f64, x[j] / y[j])
                          EACH(POW, f64, op_pow_f64(x[j], y[j])) EACH(UNWRAP, f64, op_unwrap_f64(x[j], y[j])))
 
+/* What masks mostly do with `row` and `col`. */
+INLINE void operate_i64_repeated(tw_op op, unsigned repeats, tw_operands all) {
+    for (int64_t i = 0, count = all.cols; i < all.rows; i++) {
+        const i64 *xs = (const i64 *)row_of(all.from[0], i), *ys = (const i64 *)row_of(all.from[1], i);
+        const i64 same = repeats == 1 ? *xs : *ys;
+        void *to = row_of(all.to, i);
+#define X (repeats == 1 ? same : xs[j])
+#define Y (repeats == 2 ? same : ys[j])
+        switch (op) {
+            EACH(ADD, i64, op_add_i64(X, Y))
+                EACH(SUBTRACT, i64, op_subtract_i64(X, Y))
+                    EACH(LESS, i32, X < Y)
+                        EACH(LESS_EQUAL, i32, X <= Y)
+                            EACH(EQUAL, i32, X == Y)
+                                EACH(NOT_EQUAL, i32, X != Y) default:
+                                    break;
+        }
+#undef X
+#undef Y
+    }
+}
+
 /* No expression adds in i32, but slices of k are added in it. */
 static void add_i32(u32 *to, const u32 *x, const u32 *y, int64_t count) {
     for (int64_t j = 0; j < count; j++) to[j] = x[j] + y[j];
@@ -139,6 +161,9 @@ static void operate(tw_op op, tw_type type, const tw_operands *operands) {
         operate_f32(op, operands);
         return;
     }
+    if (operands->repeats == 1) operate_i64_repeated(op, 1, *operands);
+    if (operands->repeats == 2) operate_i64_repeated(op, 2, *operands);
+    if (operands->repeats) return;
     for (int64_t i = 0; i < operands->rows; i++) {
         const void *from[3] = {0};
         for (int j = 0; j < tw_op_arity(op); j++) from[j] = row_of(operands->from[j], i);

@@ -42,6 +42,8 @@ INLINE void weigh_lanes(const tw_weighing *step, int64_t row, tw_type type) {
     vector total = {0};
     for (int64_t j = 0; j < keys; j += 4) {
         vector w[4];
+        if (VECTOR_BYTES == 64) fetch_ahead(step->ahead, 2); /* AMX leaves too little time for it */
+
         UNROLLED_FOR(int i = 0; i < 4; i++) w[i] = weight_of((load(scores + (j + i) * pitch) - top) * rate);
         total += (w[0] + w[1]) + (w[2] + w[3]);
         UNROLLED_FOR(int i = 0; i < 4; i += in_word, to += pitch)

@@ -95,4 +95,4 @@ static tw_status run(const tw_cpu_step *step, const tw_cpu_layout *layout, const
                                 : tw_attend_forward(&call, layout->blueprint.split, scratch);
 }
 
-const tw_cpu_routine tw_attention_routine = {tw_claim_all, decide, run, explain};
+const tw_cpu_routine tw_cpu_attention_routine = {tw_claim_all, decide, run, explain};

@@ -59,6 +59,9 @@ static inline tw_range tw_piece_at(tw_range whole, int64_t first, int64_t most) 
     return tw_between(first, tw_min(first + most, tw_end_of(whole)));
 }
 
+/* The terms of a long sum's run, in whole steps. */
+static inline int64_t tw_run_of(int64_t step) { return TW_LONGEST_RUN / step * step; }
+
 static inline tw_plane tw_dense(tw_rows rows, tw_type type) {
     return (tw_plane){rows.data, rows.pitch, TYPE_BYTES(type), type};
 }
@@ -100,6 +103,12 @@ void tw_write_keys(const tw_head *head, int slot, tw_range keys, tw_plane from);
 void tw_pad(tw_plane plane, int64_t rows, int64_t cols, int64_t height, int64_t width);
 extern const tw_plane tw_zero_plane;
 
+/* Memory to prefetch. It is only a hint, and leaves out further pages and scattered elements. */
+tw_region tw_region_of_keys(const tw_head *head, int slot, tw_range keys);
+tw_region tw_region_of_rows(const tw_head *head, int slot, tw_range rows);
+tw_ahead tw_ahead_of(tw_region first, tw_region second, tw_region third, tw_region fourth);
+tw_ahead tw_ahead_of_keys(const tw_head *head, tw_range keys);
+
 /* ---- scores.c: masks and scores ---- */
 
 /* The mask hides all but `keys`, and of those can hide only the `doubtful`. */
@@ -107,11 +116,10 @@ typedef struct tw_sight {
     tw_range keys, doubtful;
 } tw_sight;
 
-static inline tw_sight tw_unknown_sight(const tw_head *head, tw_range keys) {
-    return (tw_sight){keys, {keys.first, head->call->problem->exprs[MASK_EXPR].count ? keys.count : 0}};
-}
-
-/* Narrows what is known of these rows, or of more. Keys go by whole granules of the microkernel. */
+/* Takes blocks of `size` off `keys`, up to the first that these rows may see. With none, the sight is empty.
+ */
+tw_sight tw_next_sight(const tw_head *head, tw_range rows, tw_range *keys, int64_t size);
+/* Narrows a sight to some of its rows. Its keys go by whole granules of the microkernel. */
 tw_sight tw_look(const tw_head *head, tw_range rows, tw_sight known);
 
 typedef struct tw_scores {
@@ -159,10 +167,6 @@ typedef struct tw_multiplication {
 } tw_multiplication;
 
 void tw_multiply_panels(const tw_head *head, tw_ahead *ahead, const tw_multiplication *product);
-/* Names keys or values that will be wanted, as far as they share a page. */
-tw_region tw_region_of_keys(const tw_head *head, int slot, tw_range keys);
-/* Starts to prefetch those after `block`, up to `end`. */
-void tw_expect_next_block(const tw_head *head, tw_range block, int64_t end, tw_ahead *ahead);
 
 /* ---- The forward pass ---- */
 
@@ -172,8 +176,10 @@ typedef struct tw_partial {
     int64_t pitch;
 } tw_partial;
 
-/* many_rows.c and few_rows.c. They return false if they were stopped. */
-bool tw_attend_many_rows(tw_head head, tw_range rows, tw_range keys, const tw_partial *result);
+/* many_rows.c and few_rows.c. They return false if they were stopped. `later` is wanted after the last keys.
+ */
+bool tw_attend_many_rows(tw_head head, tw_range rows, tw_range keys, const tw_partial *result,
+                         const tw_ahead *later);
 bool tw_attend_few_rows(tw_head head, tw_range rows, tw_range keys, const tw_partial *result);
 
 static inline float tw_rate_of(const tw_attending *call) { return call->unit * 1.44269504f; }

@@ -75,11 +75,6 @@ static void end_run(gradient *g) {
     g->has_earlier = true;
 }
 
-/* Whether a run ends before the `step` terms from `first` on. */
-static bool starts_run(int64_t first, int64_t step) {
-    return first > 0 && first % (TW_LONGEST_RUN / step * step) == 0;
-}
-
 static tw_rows total_of(gradient *g) {
     if (g->has_earlier) end_run(g);
     return g->has_earlier ? g->earlier : g->sums;
@@ -193,32 +188,46 @@ static void differentiate_block(task *t, int64_t strips, tw_sight sight) {
     }
 }
 
-/* False if it was stopped. */
-static bool differentiate_band(task *t, tw_range rows) {
+/* What follows a band's last keys: its dq, and the next band. */
+static tw_ahead ahead_of_band(const task *t, tw_range rows, tw_range next) {
+    return tw_ahead_of(t->makes_dq ? tw_region_of_rows(&t->head, SLOT_DQ, rows) : (tw_region){0},
+                       tw_region_of_rows(&t->head, SLOT_Q, next), tw_region_of_rows(&t->head, SLOT_DY, next),
+                       tw_region_of_rows(&t->head, SLOT_Y, next));
+}
+
+/* A band meets one run of keys. False if it was stopped. */
+static bool differentiate_run(task *t, tw_range rows, tw_range keys, const tw_ahead *later) {
     const tw_attending *call = t->head.call;
     const int64_t strips = tw_ceil_div(rows.count, TW_STRIP),
                   width = call->problem->attention.d + call->problem->attention.dv;
-    bool is_packed = false;
+    if (tw_must_stop(t->head.workspace, keys.count, call->kernel->enter)) return false;
+    tw_sight sight = tw_next_sight(&t->head, rows, &keys, call->block);
+    for (int64_t i = 0; i < strips && sight.keys.count; i++) pack_strip(t, &t->strips[i]);
+    for (tw_sight next; sight.keys.count; sight = next) {
+        if (tw_must_stop(t->head.workspace, 2 * rows.count * sight.keys.count * width, call->kernel->enter))
+            return false;
+        next = tw_next_sight(&t->head, rows, &keys, call->block);
+        t->ahead = next.keys.count ? tw_ahead_of_keys(&t->head, next.keys) : *later;
+        differentiate_block(t, strips, sight);
+    }
+    return true;
+}
+
+static bool differentiate_band(task *t, tw_range rows, tw_range next_rows) {
+    const tw_attending *call = t->head.call;
+    const int64_t strips = tw_ceil_div(rows.count, TW_STRIP), run = tw_run_of(call->block);
+    const tw_ahead later = ahead_of_band(t, rows, next_rows);
     for (int64_t i = 0; i < strips; i++) {
         t->strips[i].rows = tw_piece_at(rows, rows.first + i * TW_STRIP, TW_STRIP);
         if (t->makes_dq) clear(&t->strips[i].dq);
     }
-    for (int64_t first = t->keys.first; first < tw_end_of(t->keys); first += call->block) {
-        const tw_range block = tw_piece_at(t->keys, first, call->block);
-        const tw_sight sight = tw_look(&t->head, rows, tw_unknown_sight(&t->head, block));
-        if (tw_must_stop(t->head.workspace, (2 * rows.count * sight.keys.count + 1) * width,
-                         call->kernel->enter))
+    for (int64_t done = 0; done < t->keys.count; done += run) {
+        for (int64_t i = 0; i < strips && t->makes_dq && done; i++) end_run(&t->strips[i].dq);
+        if (!differentiate_run(t, rows, tw_piece_at(t->keys, t->keys.first + done, run), &later))
             return false;
-        for (int64_t i = 0; i < strips && t->makes_dq && starts_run(first, call->block); i++)
-            end_run(&t->strips[i].dq);
-        if (sight.keys.count == 0) continue;
-        for (int64_t i = 0; i < strips && !is_packed; i++) pack_strip(t, &t->strips[i]);
-        is_packed = true;
-        tw_expect_next_block(&t->head, block, tw_end_of(t->keys), &t->ahead);
-        differentiate_block(t, strips, sight);
     }
     for (int64_t i = 0; i < strips && t->makes_dq; i++) write_dq(t, &t->strips[i]);
-    return !tw_must_stop(t->head.workspace, rows.count * width, call->kernel->enter);
+    return !tw_must_stop(t->head.workspace, rows.count * LONGEST_HEAD, call->kernel->enter);
 }
 
 static void take_rooms(task *t, int64_t band, int64_t rows) {
@@ -260,8 +269,9 @@ static void differentiate(const backward *b, tw_head head, tw_range row_room, tw
     bool goes_on = true;
     if (kernel->enter) kernel->enter();
     for (int64_t first = rows.first; first < tw_end_of(rows) && goes_on; first += b->band) {
-        if (makes_dk && starts_run(first, b->band)) end_run(&t.dk), end_run(&t.dv);
-        goes_on = differentiate_band(&t, tw_piece_at(rows, first, b->band));
+        if (makes_dk && first > 0 && first % tw_run_of(b->band) == 0) end_run(&t.dk), end_run(&t.dv);
+        goes_on = differentiate_band(&t, tw_piece_at(rows, first, b->band),
+                                     tw_piece_at(rows, first + b->band, b->band));
     }
     if (kernel->leave) kernel->leave();
     if (!goes_on) return;

@@ -5,7 +5,7 @@
 
 #include "cpu/routines/attention/attention.h"
 
-enum { RUN = 32, BLOCK = TW_MOST_BLOCK, SCORES_PITCH = BLOCK + TW_MOST_LANES };
+enum { RUN = 48, BLOCK = TW_MOST_BLOCK, SCORES_PITCH = BLOCK + TW_MOST_LANES };
 
 typedef struct reader {
     tw_head head;
@@ -19,6 +19,7 @@ static void read_block(const reader *r, int slot, tw_range keys, float *rows, in
                        tw_region later) {
     const tw_attention_loops *loops = r->head.call->loops;
     const int64_t width = tw_width_of(r->head.call, slot), padded = tw_round_up(width, loops->lanes);
+    tw_ahead ahead = {0};
     for (int64_t first = keys.first; first < tw_end_of(keys);) {
         tw_range run = tw_piece_at(keys, first, RUN);
         tw_plane from = tw_key_plane(&r->head, slot, &run);
@@ -29,9 +30,9 @@ static void read_block(const reader *r, int slot, tw_range keys, float *rows, in
             from = staged;
         }
         first += run.count;
-        tw_ahead ahead = {.regions = {first < tw_end_of(keys)
-                                          ? tw_region_of_keys(&r->head, slot, tw_piece_at(keys, first, RUN))
-                                          : later}};
+        ahead.regions[0] = first < tw_end_of(keys)
+                               ? tw_region_of_keys(&r->head, slot, tw_piece_at(keys, first, RUN))
+                               : later;
         ahead.cursor = tw_next_run(&ahead);
         (slot == SLOT_K ? loops->score_keys
                         : loops->add_values)(&(tw_reading){rows,
@@ -60,11 +61,10 @@ bool tw_attend_few_rows(tw_head head, tw_range rows, tw_range keys, const tw_par
     tw_pad(staged, rows.count, d, rows.count, pitch);
     for (int64_t i = 0; i < rows.count; i++) result->tops[i] = -FLT_MAX, result->totals[i] = 0;
     memset(result->sums, 0, (size_t)(rows.count * result->pitch) * sizeof(float));
-    for (int64_t first = keys.first; first < tw_end_of(keys); first += BLOCK) {
-        const tw_sight sight = tw_look(&head, rows, tw_unknown_sight(&head, tw_piece_at(keys, first, BLOCK)));
+    for (tw_sight sight = tw_next_sight(&head, rows, &keys, BLOCK), next; sight.keys.count; sight = next) {
         const tw_range seen = sight.keys;
-        if (tw_must_stop(head.workspace, (TW_FEW_ROWS * seen.count + 1) * (d + dv), NULL)) return false;
-        if (seen.count == 0) continue;
+        if (tw_must_stop(head.workspace, TW_FEW_ROWS * seen.count * (d + dv), NULL)) return false;
+        next = tw_next_sight(&head, rows, &keys, BLOCK);
         read_block(&r, SLOT_K, seen, queries, pitch,
                    tw_region_of_keys(&head, SLOT_V, tw_piece_at(seen, seen.first, RUN)));
         tw_make_scores(&head, &(tw_scores){scores, NULL, SCORES_PITCH, false, rows, sight});
@@ -72,7 +72,7 @@ bool tw_attend_few_rows(tw_head head, tw_range rows, tw_range keys, const tw_par
                                                 tw_rate_of(call), result->tops, result->totals, result->sums,
                                                 result->pitch, dv});
         read_block(&r, SLOT_V, seen, result->sums, result->pitch,
-                   tw_region_of_keys(&head, SLOT_K, tw_piece_at(keys, first + BLOCK, RUN)));
+                   tw_region_of_keys(&head, SLOT_K, tw_piece_at(next.keys, next.keys.first, RUN)));
     }
     return true;
 }

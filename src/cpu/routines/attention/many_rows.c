@@ -47,7 +47,7 @@ static void attend_panel(band *b, tw_range rows, tw_sight sight) {
     tw_make_scores(&b->head, &(tw_scores){b->scores, NULL, nr, true, rows, sight});
     call->loops->weigh_across(&(tw_weighing){b->scores, nr, rows.count, keys, tw_rate_of(call), b->tops + row,
                                              b->totals + row, b->has_sums[row] ? sums : NULL, nr, dv,
-                                             kernel->left, tw_round_up(keys, kernel->granule)});
+                                             kernel->left, tw_round_up(keys, kernel->granule), &b->ahead});
     tw_multiply_panels(
         &b->head, &b->ahead,
         &(tw_multiplication){
@@ -94,7 +94,8 @@ static void end(const band *b, const tw_partial *result) {
     }
 }
 
-bool tw_attend_many_rows(tw_head head, tw_range rows, tw_range keys, const tw_partial *result) {
+bool tw_attend_many_rows(tw_head head, tw_range rows, tw_range keys, const tw_partial *result,
+                         const tw_ahead *later) {
     const tw_microkernel *kernel = head.call->kernel;
     const int64_t d = head.call->problem->attention.d, dv = head.call->problem->attention.dv;
     const int64_t block = head.call->block, lanes = tw_round_up(rows.count, kernel->nr);
@@ -109,14 +110,12 @@ bool tw_attend_many_rows(tw_head head, tw_range rows, tw_range keys, const tw_pa
     begin(&b, stage);
     bool is_stopped = false;
     if (kernel->enter) kernel->enter();
-    for (int64_t first = keys.first; first < tw_end_of(keys) && !is_stopped; first += block) {
-        const tw_range next = tw_piece_at(keys, first, block);
-        const tw_sight sight = tw_look(&head, rows, tw_unknown_sight(&head, next));
-        if (sight.keys.count > 0) {
-            tw_expect_next_block(&head, next, tw_end_of(keys), &b.ahead);
-            attend_block(&b, sight, stage);
-        }
-        is_stopped = tw_must_stop(head.workspace, (lanes * sight.keys.count + 1) * (d + dv), kernel->enter);
+    for (tw_sight sight = tw_next_sight(&head, rows, &keys, block), next; sight.keys.count && !is_stopped;
+         sight = next) {
+        next = tw_next_sight(&head, rows, &keys, block);
+        b.ahead = next.keys.count ? tw_ahead_of_keys(&head, next.keys) : *later;
+        attend_block(&b, sight, stage);
+        is_stopped = tw_must_stop(head.workspace, lanes * sight.keys.count * (d + dv), kernel->enter);
     }
     if (kernel->leave) kernel->leave();
     end(&b, result);

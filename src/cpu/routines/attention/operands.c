@@ -78,19 +78,3 @@ void tw_multiply_panels(const tw_head *head, tw_ahead *ahead, const tw_multiplic
         }
     }
 }
-
-tw_region tw_region_of_keys(const tw_head *head, int slot, tw_range keys) {
-    if (keys.count == 0) return (tw_region){0};
-    const tw_plane plane = tw_key_plane(head, slot, &keys);
-    const int64_t bytes = tw_width_of(head->call, slot) * plane.step;
-    if (plane.step != TYPE_BYTES(plane.type)) return (tw_region){0};
-    return plane.pitch == bytes ? (tw_region){(uintptr_t)plane.data, 0, 1, keys.count * bytes}
-                                : (tw_region){(uintptr_t)plane.data, plane.pitch, keys.count, bytes};
-}
-
-void tw_expect_next_block(const tw_head *head, tw_range block, int64_t end, tw_ahead *ahead) {
-    const tw_range next = tw_piece_at((tw_range){0, end}, tw_end_of(block), head->call->block);
-    *ahead = (tw_ahead){
-        .regions = {tw_region_of_keys(head, SLOT_K, next), tw_region_of_keys(head, SLOT_V, next)}, .pace = 2};
-    ahead->cursor = tw_next_run(ahead);
-}

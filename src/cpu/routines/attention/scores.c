@@ -79,23 +79,41 @@ static tw_range extended(tw_range range, tw_range more) {
     return range.count ? tw_between(range.first, tw_end_of(more)) : more;
 }
 
-tw_sight tw_look(const tw_head *head, tw_range rows, tw_sight known) {
+/* Halves the keys until the mask is sure of them, or they are few. */
+static void look_at(const tw_head *head, tw_range rows, tw_range keys, tw_range doubtful, tw_sight *found) {
     enum { LEAST_STEP = 16 };
-    if (known.doubtful.count == 0) return known;
-    const interval whole = judge(head, rows, known.keys);
-    tw_sight found = {{known.keys.first, whole.low ? known.keys.count : 0}};
-    if (whole.low || !whole.high) return found;
     const int64_t step = tw_max(head->call->kernel->granule, LEAST_STEP);
-    for (int64_t first = known.keys.first; first < tw_end_of(known.keys); first += step) {
-        const tw_range keys = tw_piece_at(known.keys, first, step);
-        const bool is_sure = first < known.doubtful.first || first >= tw_end_of(known.doubtful);
-        const interval seen = is_sure ? exactly(1) : judge(head, rows, keys);
-        if (!seen.high) continue;
-        /* Hidden keys between those that are seen are masked like any others. */
-        if (found.keys.count && tw_end_of(found.keys) < first)
-            found.doubtful = extended(found.doubtful, tw_between(tw_end_of(found.keys), first));
-        if (!seen.low) found.doubtful = extended(found.doubtful, keys);
-        found.keys = extended(found.keys, keys);
+    const bool is_known = tw_end_of(keys) <= doubtful.first || keys.first >= tw_end_of(doubtful);
+    const interval seen = is_known ? exactly(1) : judge(head, rows, keys);
+    if (!seen.high) return;
+    if (!seen.low && keys.count > step) {
+        const int64_t middle = keys.first + ((keys.count / 2 + step - 1) & -step);
+        look_at(head, rows, tw_between(keys.first, middle), doubtful, found);
+        look_at(head, rows, tw_between(middle, tw_end_of(keys)), doubtful, found);
+        return;
+    }
+    /* Hidden keys between those that are seen are masked like any others. */
+    if (found->keys.count && tw_end_of(found->keys) < keys.first)
+        found->doubtful = extended(found->doubtful, tw_between(tw_end_of(found->keys), keys.first));
+    if (!seen.low) found->doubtful = extended(found->doubtful, keys);
+    found->keys = extended(found->keys, keys);
+}
+
+tw_sight tw_look(const tw_head *head, tw_range rows, tw_sight known) {
+    if (known.doubtful.count == 0) return known;
+    tw_sight found = {0};
+    look_at(head, rows, known.keys, known.doubtful, &found);
+    return found;
+}
+
+tw_sight tw_next_sight(const tw_head *head, tw_range rows, tw_range *keys, int64_t size) {
+    tw_sight found = {0};
+    while (keys->count > 0 && found.keys.count == 0) {
+        const tw_range block = tw_piece_at(*keys, keys->first, size);
+        found = tw_look(
+            head, rows,
+            (tw_sight){block, {block.first, head->call->problem->exprs[MASK_EXPR].count ? block.count : 0}});
+        *keys = tw_between(tw_end_of(block), tw_end_of(*keys));
     }
     return found;
 }

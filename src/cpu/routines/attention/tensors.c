@@ -158,3 +158,39 @@ void tw_pad(tw_plane plane, int64_t rows, int64_t cols, int64_t height, int64_t 
         memset(plane.data + i * plane.pitch + cols * plane.step, 0, (size_t)((width - cols) * plane.step));
     if (rows < height) memset(plane.data + rows * plane.pitch, 0, (size_t)((height - rows) * plane.pitch));
 }
+
+/* ---- What to prefetch ---- */
+
+static tw_region region_of(const char *data, int64_t pitch, int64_t count, int64_t bytes) {
+    return pitch == bytes ? (tw_region){(uintptr_t)data, 0, 1, count * bytes}
+                          : (tw_region){(uintptr_t)data, pitch, count, bytes};
+}
+
+tw_region tw_region_of_keys(const tw_head *head, int slot, tw_range keys) {
+    if (keys.count == 0) return (tw_region){0};
+    const tw_plane plane = tw_key_plane(head, slot, &keys);
+    if (plane.step != TYPE_BYTES(plane.type)) return (tw_region){0};
+    return region_of(plane.data, plane.pitch, keys.count, tw_width_of(head->call, slot) * plane.step);
+}
+
+tw_region tw_region_of_rows(const tw_head *head, int slot, tw_range rows) {
+    if (rows.count == 0) return (tw_region){0};
+    const int64_t group = head->call->group, queries = tw_ceil_div(rows.count, group);
+    const tw_plane plane = tw_query_plane(head, slot, 0, rows.first / group);
+    const int64_t bytes = tw_width_of(head->call, slot) * plane.step,
+                  head_pitch = head->call->problem->views[slot].batch[0] * plane.step;
+    if (plane.step != TYPE_BYTES(plane.type)) return (tw_region){0};
+    if (group == 1 || head_pitch == bytes) return region_of(plane.data, plane.pitch, queries, group * bytes);
+    return plane.pitch == bytes ? region_of(plane.data, head_pitch, group, queries * bytes) : (tw_region){0};
+}
+
+tw_ahead tw_ahead_of(tw_region first, tw_region second, tw_region third, tw_region fourth) {
+    tw_ahead ahead = {.regions = {first, second, third, fourth}, .pace = 4};
+    ahead.cursor = tw_next_run(&ahead);
+    return ahead;
+}
+
+tw_ahead tw_ahead_of_keys(const tw_head *head, tw_range keys) {
+    return tw_ahead_of(tw_region_of_keys(head, SLOT_V, keys), tw_region_of_keys(head, SLOT_K, keys),
+                       (tw_region){0}, (tw_region){0});
+}
