@@ -76,15 +76,15 @@ FN bool raise_scores(softmax *rows, f32 *scores, f32 gain, bool opens, f32 shrin
 /* ---- The end of a tile ---- */
 
 FN void store_part(call c, const work *w, int row, int half, const f32 *sums, f32 top, f32 total) {
-    const int query = query_of_row(w, row);
+    const int query = query_of_row(w, row), own = afresh(lane_col());
     GLOBAL f32 *to = scratch_row(c, w->part, w->batch, head_of_row(w, row), w->queries.start + query);
     UNROLLED(i, HEAD_SUMS(DV) / 4) {
-        const int first = 4 * i + 2 * half, element = lane_col() + sum_col(first);
+        const int first = 4 * i + 2 * half, element = own + sum_col(first);
         u32 words[2];
         UNROLLED(e, 2) words[e] = is_zeroed(w, query) ? 0 : f32_bits(sums[first + e]);
         if (element < PART_TOP(DV)) store_global((GLOBAL u8 *)(to + element), words, sizeof words);
     }
-    if (lane_col() == 0) to[PART_TOP(DV)] = top, to[PART_SUM(DV)] = total;
+    if (own == 0) to[PART_TOP(DV)] = top, to[PART_SUM(DV)] = total;
 }
 
 FN void finish_tile(const consumer *self, const softmax *rows, const f32 *sums) {
@@ -93,7 +93,7 @@ FN void finish_tile(const consumer *self, const softmax *rows, const f32 *sums) 
     const output y = {SLOT_Y, Y_TYPE, DV};
     f32 factors[2];
     UNROLLED(half, 2) {
-        const int row = row_of_half(self, half), query = query_of_row(&w, row);
+        const int row = afresh(row_of_half(self, half)), query = query_of_row(&w, row);
         f32 total = row_sum(rows[half].total);
         f32 top = op_max_f32(op_multiply_apart_f32(rows[half].top, SCALES_FIRST ? 1 : c.own->shape.scale),
                              LEAST_F32);
@@ -144,9 +144,9 @@ FN u32 run_step(consumer *self, running *run, bool opens, bool has_weights) {
         raise_scores(run->rows, scores, (SCALES_FIRST ? 1 : own->shape.scale) * LOG2_E, opens, shrinks);
     if (HAS(SLOT_PAGES) && step.note & HAS_BAD_PAGE)
         run->rows[0].total = run->rows[1].total = bits_f32(F32_NAN);
-    /* Without a branch here, ptxas lifts the wait above the exponentials. So one that is never taken stands
-     * in. */
-    if (has_weights && (opens ? own->parts < 0 : has_moved)) {
+    /* Without a branch here that needs the exponentials, ptxas lifts the wait above them. So when a tile
+     * opens, one that is never taken stands in. */
+    if (has_weights && (opens ? warp_ballot(run->rows[0].total + run->rows[1].total < 0) : has_moved)) {
         tile_wait(0);
         pin(run->sums, HEAD_SUMS(DV));
         UNROLLED(i, HEAD_SUMS(DV)) run->sums[i] *= shrinks[half_of(i)];

@@ -157,6 +157,13 @@ FN void make_scores(const consumer *self, spot step, f32 *scores, f32 *gradients
 
 /* ---- Outputs ---- */
 
+/* Hides that a value never changes, or all that follows from it would keep registers through the whole loop.
+ */
+FN u32 afresh(u32 value) {
+    pin_u32(&value);
+    return value;
+}
+
 FN bool is_zeroed(const work *w, int position) { return position >= owned_side(w).length && !is_bad_work(w); }
 
 FN GLOBAL u8 *row_address(call c, const work *w, int slot, int type, int row) {
@@ -183,8 +190,7 @@ FN f32 value_of(ending end, const f32 *sums, int i) {
 FN void store_wide(const consumer *self, const work *w, output of, const f32 *sums, ending end) {
     enum { PIECE = 16, LANES = WIDEST_SWIZZLE / PIECE, AT_ONCE = WARP_THREADS / LANES };
     enum { IN_A_BOX = BOX_ELEMENTS / WGMMA_K, TURNS = WARP_ROWS / AT_ONCE };
-    u32 lane = lane_id();
-    pin_u32(&lane); /* or what follows from it would keep registers through the whole loop */
+    const u32 lane = afresh(lane_id());
     const u32 own = OUT_START + self->warp * WARP_OUT_BYTES, byte = lane % LANES * PIECE;
     GLOBAL u8 *to[TURNS];
     int positions[TURNS];
@@ -222,8 +228,7 @@ FN void store_narrow(const consumer *self, const work *w, output of, const f32 *
     UNROLLED(half, 2) {
         const int row = row_of_half(self, half), position = position_at(w, row);
         if (position >= owned_side(w).room) continue;
-        u32 first = lane_col();
-        pin_u32(&first);
+        const u32 first = afresh(lane_col());
         const i64 stride = self->b.c.p->shape->views[of.slot].col[0] * TYPE_BYTES(of.type);
         GLOBAL u8 *to = row_address(self->b.c, w, of.slot, of.type, row) + first * stride;
         UNROLLED(i, HEAD_SUMS(of.size)) {
