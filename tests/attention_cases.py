@@ -9,29 +9,13 @@ import numpy as np
 import tilewright as tw
 from attention_oracle import Oracle, Side, rounding
 from harness import ROWS, TYPES, Case, Layout, assert_same, kind_of, pick, place, poisoned, wide
-from routines import HALVES, arch_of, type_of
+from routines import attention_routines_of, suits_hopper
 
 STRAY_PAGE = 1 << 30  # for the entries of a page table that must not be looked at
 
 
 def i32(values):
     return place(np.array(values, np.int32))
-
-
-def suits_hopper(q, k, v, options):
-    def is_aligned(x):
-        strides = [stride for stride, extent in zip(x.strides[:-1], x.shape, strict=False) if extent > 1]
-        is_contiguous = x.strides[-1] == x.itemsize and x.shape[-1] % 8 == 0
-        return is_contiguous and x.ctypes.data % 16 == 0 and all(s > 0 and s % 16 == 0 for s in strides)
-
-    is_half = type_of(q) in HALVES and q.dtype == k.dtype == v.dtype
-    is_empty = 0 in (q.size, k.size)
-    return (
-        is_half
-        and all(map(is_aligned, (q, k, v)))
-        and not is_empty
-        and not ("pages" in options and k.shape[2] % 8)
-    )
 
 
 class Pass(Case):
@@ -47,8 +31,7 @@ class Pass(Case):
     def every_routine(self, device):
         if device == "cpu":
             return list(dict.fromkeys(map(kind_of, self.explain(device).candidates)))
-        has_hopper = arch_of(device) == 90 and self.is_hoppers
-        return ["routine=attention", "routine=hopper_attention"][: 1 + has_hopper]
+        return attention_routines_of(device, self.is_hoppers)
 
     def check(self, device, blueprint=None):
         results = self.run(device, blueprint)

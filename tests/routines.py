@@ -77,6 +77,27 @@ def is_contiguous_along(array, axis):
     return strides[axis] == (array.itemsize if isinstance(array, np.ndarray) else 1)
 
 
+def suits_hopper(q, k, v, options):
+    def is_aligned(x):
+        strides = [stride for stride, extent in zip(x.strides[:-1], x.shape, strict=False) if extent > 1]
+        is_contiguous = x.strides[-1] == x.itemsize and x.shape[-1] % 8 == 0
+        return is_contiguous and x.ctypes.data % 16 == 0 and all(s > 0 and s % 16 == 0 for s in strides)
+
+    is_half = type_of(q) in HALVES and q.dtype == k.dtype == v.dtype
+    is_empty = 0 in (q.size, k.size)
+    return (
+        is_half
+        and all(map(is_aligned, (q, k, v)))
+        and not is_empty
+        and not ("pages" in options and k.shape[2] % 8)
+    )
+
+
+def attention_routines_of(device, is_hoppers):
+    """The keys that force each of a GPU's routines that must serve. The portable one serves every call."""
+    return ["routine=attention", "routine=hopper_attention"][: 1 + (is_hoppers and arch_of(device) == 90)]
+
+
 @dataclass
 class Call:
     """What decides the routines that serve `operation(a, b, ...)`."""

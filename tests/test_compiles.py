@@ -30,6 +30,8 @@ def images(count, channels, side):
 
 BIAS, RESIDUAL = Spec((4096,), "f16"), Spec((4096, 4096), "f16")
 SOFTMAX, LAYER_NORM = "e = exp(x - amax(x)); e / sum(e)", "d = x - mean(x); d * rsqrt(mean(d * d))"
+Q, KV, LSE = Spec((4, 32, 2048, 128), "f16"), Spec((4, 8, 2048, 128), "f16"), Spec((4, 32, 2048), "f32")
+POOL = Spec((2048, 8, 16, 128), "e4m3")
 PROBLEMS = {
     "bf16": matmul("bf16"),
     "f16-transposed": (tw.matmul, (RESIDUAL.T, RESIDUAL), {}),
@@ -76,6 +78,13 @@ PROBLEMS = {
     "top-k-router": (tw.top_k, (Spec((4096, 256), "bf16"), 8), {}),
     "top-k-sampler": (tw.top_k, (Spec((4, 128256), "f32"), 64), {}),
     "top-k-f64": (tw.top_k, (Spec((4, 128256), "f64"), 64), {}),
+    "attention": (tw.attention, (Q, KV, KV), {"causal": True}),
+    "attention-decode": (
+        tw.attention,
+        (Spec((8, 32, 1, 128), "bf16"), POOL, POOL),
+        {"pages": Spec((8, 256), "i32"), "k_lengths": Spec((8,), "i32")},
+    ),
+    "attention-backward": (tw.attention_backward, (Q, Q, KV, KV, Q, LSE), {"causal": True}),
 }
 QUICK = {("bf16", 90), ("decode", 90), ("fused", 80), ("f16-transposed", 75)}
 
@@ -220,7 +229,7 @@ LANGUAGES = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("device", LANGUAGES)
-@pytest.mark.parametrize("problem", ["fused", "deep", "Q4_K", "conv", "conv-depthwise"])
+@pytest.mark.parametrize("problem", ["fused", "deep", "Q4_K", "conv", "conv-depthwise", "attention-decode"])
 def test_the_shared_pieces_are_standard(problem, device):
     """OpenCL C 1.2 with no extension (so without f64 or half), and C11."""
     start = '#line 1 "prelude"\n'

@@ -70,11 +70,22 @@ FN bool has_line(feed of, int i) {
     return of.lines * threads_on_line(of, THREADS) % THREADS == 0 || own_line(of, i) < of.lines;
 }
 
-FN u32 staged_pair(feed of, const u32 *words, int pair) {
+/* Two codes of e4m3 as two of q's 16-bit type, which holds them exactly. A code's magnitude, one place below
+ * the sign of an f16, is 1/256 of its value, and one more bit of exponent keeps a NaN one. */
+FN u32 widened_pair(u32 codes) {
+    const u32 both = (codes & 0xff) << 8 | (codes & 0xff00) << 16, sizes = both & 0x7f007f00;
+    u32 halves = (both ^ sizes) | (sizes | ((sizes + 0x01000100) & 0x80008000u)) >> 1;
+    f32 factor = 256;
 #if HAS_NATIVE_MATH
-    if (HAS_NATIVE_FP8 && of.type == E4M3 && Q_TYPE == F16)
-        return tw_native_e4m3_to_f16((u16)get_code(words, U16, pair));
+    if (HAS_NATIVE_FP8) halves = tw_native_e4m3_to_f16((u16)codes), factor = 1;
+    if (HAS_NATIVE_FP8 && Q_TYPE == F16) return halves;
 #endif
+    const f32 low = decode_f32(F16, halves & 0xffff) * factor, high = decode_f32(F16, halves >> 16) * factor;
+    return Q_TYPE == F16 ? encode_pair(F16, low, high) : f32_bits(low) >> 16 | (f32_bits(high) & 0xffff0000u);
+}
+
+FN u32 staged_pair(feed of, const u32 *words, int pair) {
+    if (of.type == E4M3) return widened_pair((u32)get_code(words, U16, pair));
     return encode_pair(Q_TYPE, decode_f32(of.type, get_code(words, of.type, 2 * pair)),
                        decode_f32(of.type, get_code(words, of.type, 2 * pair + 1)));
 }

@@ -119,6 +119,7 @@ KERNEL(THREADS, RESIDENT) tiled_forward(CALL_PARAMETERS) {
     /* With one step even if all are hidden, no barrier is conditional. */
     do {
         f32 values[OWN_ROWS * OWN_COLS];
+        const visit next = visit_after(c, &w, at);
         arrive(k, arena, &hold);
         fetch(c, &w, v, first_line(at), arena, &hold);
         multiply_pairs(pairs, k.padded, arena, values);
@@ -126,7 +127,6 @@ KERNEL(THREADS, RESIDENT) tiled_forward(CALL_PARAMETERS) {
             make_scores(c, &w, pairs, at, true, values);
         else
             make_scores(c, &w, pairs, at, false, values);
-        const visit next = visit_after(c, &w, at);
         arrive(v, arena, &hold);
         fetch(c, &w, k, first_line(next), arena, &hold);
         weigh(c, pairs, output, arena, values, &run);

@@ -212,7 +212,8 @@ static void schedule(tw_pass *pass, const tw_problem *problem, tw_attention_tile
 tw_pass *tw_add_attention_pass(const tw_chip *chip, const tw_problem *problem, const char *kernel,
                                tw_attention_tiles tiles, tw_passes *passes) {
     const attention_shape *s = &problem->attention;
-    tw_pass *pass = open_pass(problem, kernel, tiles, true, passes);
+    /* Without a score to make, an input may have no element to read. */
+    tw_pass *pass = open_pass(problem, kernel, tiles, s->queries && s->keys, passes);
     const int64_t owned = tiles.owns_keys ? s->keys : s->queries, positions = tiles.rows / tiles.pack;
     const bool is_packed = tw_has_slot(problem, tiles.owns_keys ? SLOT_K_STARTS : SLOT_Q_STARTS);
     const int64_t across = !owned      ? 0

@@ -46,23 +46,27 @@ static void lay_out_feeds(const tw_chip *chip, const tw_problem *problem, const 
     at->spare_start = end;
 }
 
-/* A thread's sums, its scores, the loads that it holds, and the rest. */
+/* A load that is held has an address, and may grow as it is converted. */
+static int loading_registers(const tw_problem *problem, feed of, int threads) {
+    enum { ADDRESS = 2, FOR_PLAIN_LOADS = 16, FOR_CONVERTING = 16 };
+    const int words = (int)tw_max(WIDEST, of.vector * tw_bytes(stage_type(problem))) / 4;
+    return of.way == BY_COPIES ? 0
+                               : held_loads(of, threads) * (words + ADDRESS) + FOR_PLAIN_LOADS +
+                                     (of.type != (int)stage_type(problem)) * FOR_CONVERTING;
+}
+
+/* A thread's sums, its scores, its loads of one stage, and the rest. */
 static int count_registers(const tw_chip *chip, const tw_problem *problem, const tw_blueprint *made,
                            const layout *at) {
-    enum { BOOKKEEPING = 56, FOR_EXPRESSIONS = 24, FOR_PAGES = 8, FOR_PLAIN_LOADS = 12, FOR_CONVERTING = 32 };
+    enum { BOOKKEEPING = 56, FOR_EXPRESSIONS = 24, FOR_PAGES = 8 };
     const bool is_backward = tw_is_backward(problem);
     const int sums =
         (is_backward ? at->cols : 0) + (!is_backward || at->tiles.owns_keys ? at->second_cols : 0);
-    const int held = (int)tw_max(held_loads(at->feeds[WALKED], at->threads),
-                                 held_loads(at->feeds[WALKED_SECOND], at->threads));
-    const feed first = at->feeds[WALKED], second = at->feeds[WALKED_SECOND];
-    const bool converts = first.type != (int)stage_type(problem) || second.type != (int)stage_type(problem);
-    const int loading = converts                                            ? FOR_CONVERTING
-                        : first.way != BY_COPIES || second.way != BY_COPIES ? FOR_PLAIN_LOADS
-                                                                            : 0;
+    const int loading = (int)tw_max(loading_registers(problem, at->feeds[WALKED], at->threads),
+                                    loading_registers(problem, at->feeds[WALKED_SECOND], at->threads));
     const bool has_expressions = problem->exprs[SCORE_EXPR].count || problem->view_count > ATTENTION_SLOTS;
     return at->warp_rows * (sums * (at->run_steps ? 2 : 1) + made->n * (1 + is_backward)) / chip->plane_size +
-           held * WIDEST / 4 + loading + BOOKKEEPING + has_expressions * FOR_EXPRESSIONS +
+           loading + BOOKKEEPING + has_expressions * FOR_EXPRESSIONS +
            tw_has_slot(problem, SLOT_PAGES) * FOR_PAGES;
 }
 
