@@ -29,6 +29,12 @@ GUARD = 512  # bytes on each side of an array
 POISON = 0xFF  # a NaN in every float that has one
 
 
+def is_old_lavapipe(device):
+    """Its description has no version, so this is any from before cooperative matrices."""
+    description = tw.Device(device).description
+    return description.startswith("llvmpipe") and "matrices" not in description
+
+
 def is_emulated(device):
     """Whether a CPU stands in for a GPU, so that large products would take minutes."""
     words = ("pocl", "pthread", "portable", "cpu", "xeon", "core(tm)", "epyc", "ryzen", "llvmpipe")

@@ -1,4 +1,4 @@
-"""kernels/tile/ serves two products of different shapes and layouts in one kernel, and work on the rows between."""
+"""kernels/tile/ serves two products of different shapes in one kernel, and the rows between them."""
 
 import numpy as np
 import pytest

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from harness import skip_without_f64
+from harness import is_old_lavapipe, skip_without_f64
 from random_programs import SLOT_BYTES, THREADS, random_program
 
 pytestmark = pytest.mark.only("vulkan")
@@ -213,12 +213,6 @@ def results_of(cases: list[str], device: str) -> np.ndarray:
         seeds, out=(y, spare), blocks=1, device=device
     )
     return y
-
-
-def is_old_lavapipe(device: str) -> bool:
-    """Its description has no version, so this is any from before cooperative matrices."""
-    description = tw.Device(device).description
-    return description.startswith("llvmpipe") and "matrices" not in description
 
 
 TABLES = {

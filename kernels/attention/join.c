@@ -39,18 +39,19 @@ KERNEL(JOIN_THREADS, 1) join(CALL_PARAMETERS) {
     await_earlier_kernels();
 
     share all = {LEAST_F32, 0, 0};
-    for (int first = team; first < own.parts && element < DV; first += JOINED_AT_ONCE * teams) {
+    for (int first = 0; first < own.parts; first += JOINED_AT_ONCE * teams) {
         share some[JOINED_AT_ONCE];
         f32 highest = all.top;
         UNROLLED(i, JOINED_AT_ONCE) {
             const GLOBAL f32 *part =
-                scratch_row(c, smaller(first + i * teams, own.parts - 1), batch, head, query);
-            some[i].top = part[PART_TOP(DV)], some[i].total = part[PART_SUM(DV)], some[i].y = part[element];
+                scratch_row(c, smaller(first + i * teams + team, own.parts - 1), batch, head, query);
+            some[i].top = part[PART_TOP(DV)], some[i].total = part[PART_SUM(DV)],
+            some[i].y = part[smaller(element, DV - 1)];
         }
         UNROLLED(i, JOINED_AT_ONCE) highest = op_max_f32(highest, some[i].top);
         all = raised(all, highest);
         UNROLLED(i, JOINED_AT_ONCE) {
-            if (first + i * teams < own.parts) all = joined(all, some[i]);
+            if (first + i * teams + team < own.parts) all = joined(all, some[i]);
         }
     }
     shares[thread_id()] = all;

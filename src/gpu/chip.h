@@ -22,6 +22,7 @@ typedef struct tw_chip {
     /* Registers have 32 bits, and shared memory is in bytes. */
     int registers_per_thread, registers_per_processor, shared_per_block, shared_per_processor;
     int argument_bytes; /* the most that one kernel's arguments may take */
+    int most_trips;     /* unless 0, a thread leaves its loops after so many trips through all of them */
     int64_t l2_bytes;
     double clock_hz, bytes_per_second;
     const tw_costs *costs;

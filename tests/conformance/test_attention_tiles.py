@@ -8,7 +8,7 @@ import pytest
 
 import tilewright as tw
 from attention_cases import CAUSAL, PAGED, Call, Form, exactly
-from harness import TYPES, assert_same, place, wide
+from harness import TYPES, assert_same, is_old_lavapipe, place, wide
 
 pytestmark = pytest.mark.only("sim", "driver")
 
@@ -43,11 +43,22 @@ def test_the_largest_heads_fit(device, rng, thorough, kind):
 
 @pytest.mark.only("driver")
 def test_f32_is_summed_in_runs(device, rng, thorough):
+    if is_old_lavapipe(device):
+        pytest.skip("this driver cuts long loops short")
     form = Form("f32", 4, heads=(2, 1))
     call = form.draw(rng, [2], [70000])
     call.forward().check(device, "routine=attention split=1")
     call.backward(rng).check_every_routine(device)
     form.draw(rng, [20000], [3]).backward(rng).check_every_routine(device)
+
+
+@pytest.mark.only("vulkan")
+def test_a_driver_that_cuts_loops_short_gives_no_wrong_number(device, rng):
+    if not is_old_lavapipe(device):
+        pytest.skip("needs lavapipe 22")
+    CAUSAL.draw(rng, [70], [3500]).forward().check(device, "split=1")
+    with pytest.raises(ValueError, match="the driver ends them after 65535"):
+        CAUSAL.draw(rng, [70], [9000]).forward().check(device, "split=1")
 
 
 @pytest.mark.only("cuda")

@@ -177,6 +177,10 @@ static void choose_chip(tw_vulkan_gpu *self, const survey *facts) {
     chip->bytes_per_second = (chip->is_cpu ? 2 : 8) * chip->clock_hz * chip->processors;
     /* A CPU's few lanes share the sums of a whole plane, and keep them on the stack. */
     if (chip->is_cpu) chip->registers_per_thread = 512;
+    /* Lavapipe 22.3 has this limit. Releases with cooperative matrices are taken to lack it, as 26.2 does. */
+    if (strcmp(facts->driver.driverName, "llvmpipe") == 0 &&
+        !has_extension(facts, "VK_KHR_cooperative_matrix"))
+        chip->most_trips = 65535;
     /* A CPU's compiler makes little use of its vectors. */
     for (tw_unit *unit = chip->units; chip->is_cpu && unit->rate; unit++) unit->rate = 2;
 }

@@ -3,7 +3,7 @@
 
 #include "core/types.h"
 
-enum { USUAL_WARPS = 4, LONGEST_STEP = 64, SHORT_STEP = 32 };
+enum { USUAL_WARPS = 4, LONGEST_STEP = 64, SHORT_STEP = 32, MOST_PARTS = 1024 };
 
 /* ---- Choices ---- */
 
@@ -157,6 +157,31 @@ static int64_t count_slots(const tw_search *search, const layout *at) {
            tw_max(resident_blocks(chip, at), is_held * LOADING_WARPS / search->made.warps_m);
 }
 
+/* No thread makes more, even if no loop is unrolled. */
+static double count_trips(const tw_problem *problem, const layout *at) {
+    enum { FOR_A_STEP = 16, FOR_A_TILE = 4096 };
+    const attention_shape *s = &problem->attention;
+    double trips = FOR_A_STEP;
+    for (const feed *of = at->feeds + WALKED; of < at->feeds + FEEDS; of++)
+        trips += loads_down(*of, at->threads) * (loads_along(*of, at->threads) + 2) + of->padded + of->lines;
+    const int64_t steps = tw_ceil_div(at->tiles.owns_keys ? s->queries : s->keys, at->tiles.step);
+    const int heads = at->tiles.owns_keys ? s->heads / s->kv_heads : 1;
+    return trips * (double)tw_ceil_div(steps, at->tiles.parts) * heads + FOR_A_TILE;
+}
+
+static bool infer_split(tw_search *search) {
+    const tw_problem *problem = search->job->problem;
+    const int most = search->chip->most_trips;
+    layout at = tw_attention_layout(search->chip, problem, &search->made, false);
+    if (!tw_infer_parts(search, at.tiles, count_slots(search, &at))) return false;
+    if (!most || problem->batch_invariant || tw_is_backward(problem)) return true;
+    for (at.tiles.parts = search->made.split;
+         count_trips(problem, &at) > most && at.tiles.parts < MOST_PARTS;)
+        at.tiles.parts *= 2;
+    TW_INFER(search, split, at.tiles.parts);
+    return true;
+}
+
 static bool decide(tw_search *search) {
     const tw_chip *chip = search->chip;
     const tw_problem *problem = search->job->problem;
@@ -167,11 +192,14 @@ static bool decide(tw_search *search) {
     TW_REQUIRE(search, loader == TW_PLAIN_LOADS || (loader == TW_ASYNC_COPIES && chip->has_async_copies),
                "the attention routine takes b.loader=plain, or from sm_80 on async");
     if (!choose_sizes(search) || !tw_infer_pack(search, made->m)) return false;
-    const layout unsplit = tw_attention_layout(chip, problem, made, false);
-    if (!tw_infer_parts(search, unsplit.tiles, count_slots(search, &unsplit))) return false;
+    if (!infer_split(search)) return false;
     search->seconds = 0;
     for (int owns_keys = 0; owns_keys <= tw_is_backward(problem); owns_keys++) {
         const layout at = tw_attention_layout(chip, problem, made, owns_keys);
+        TW_REQUIRE(
+            search, !chip->most_trips || count_trips(problem, &at) <= chip->most_trips,
+            "sequences this long may take %.0f trips through a thread's loops, and the driver ends them after %d",
+            count_trips(problem, &at), chip->most_trips);
         search->seconds += tw_tiled_attention_seconds(chip, problem, made, &at);
     }
     return true;
