@@ -107,6 +107,13 @@ FN void multiply_weights(const consumer *self, const fragment *weights, int oper
 
 /* ---- Scores. A thread has two of the tile's rows, its halves. ---- */
 
+/* Hides that a value never changes, or all that follows from it would keep registers through the whole loop.
+ */
+FN u32 afresh(u32 value) {
+    pin_u32(&value);
+    return value;
+}
+
 FN int half_of(int i) { return sum_row(i) != 0; }
 FN int row_of_half(const consumer *self, int half) {
     return self->warp * WARP_ROWS + lane_row() + sum_row(2 * half);
@@ -157,13 +164,6 @@ FN void make_scores(const consumer *self, spot step, f32 *scores, f32 *gradients
 
 /* ---- Outputs ---- */
 
-/* Hides that a value never changes, or all that follows from it would keep registers through the whole loop.
- */
-FN u32 afresh(u32 value) {
-    pin_u32(&value);
-    return value;
-}
-
 FN bool is_zeroed(const work *w, int position) { return position >= owned_side(w).length && !is_bad_work(w); }
 
 FN GLOBAL u8 *row_address(call c, const work *w, int slot, int type, int row) {
@@ -190,12 +190,12 @@ FN f32 value_of(ending end, const f32 *sums, int i) {
 FN void store_wide(const consumer *self, const work *w, output of, const f32 *sums, ending end) {
     enum { PIECE = 16, LANES = WIDEST_SWIZZLE / PIECE, AT_ONCE = WARP_THREADS / LANES };
     enum { IN_A_BOX = BOX_ELEMENTS / WGMMA_K, TURNS = WARP_ROWS / AT_ONCE };
-    const u32 lane = afresh(lane_id());
-    const u32 own = OUT_START + self->warp * WARP_OUT_BYTES, byte = lane % LANES * PIECE;
+    const u32 lane = afresh(lane_id()), warp = afresh(self->warp);
+    const u32 own = OUT_START + warp * WARP_OUT_BYTES, byte = lane % LANES * PIECE;
     GLOBAL u8 *to[TURNS];
     int positions[TURNS];
     UNROLLED(i, TURNS) {
-        const int row = self->warp * WARP_ROWS + i * AT_ONCE + lane / LANES;
+        const int row = warp * WARP_ROWS + i * AT_ONCE + lane / LANES;
         to[i] = row_address(self->b.c, w, of.slot, of.type, row) + byte, positions[i] = position_at(w, row);
     }
     UNROLLED(box, HEAD_BOXES(of.size)) {
