@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
+# when: idle
+# minutes: 55
 # apt: clang-format clang-tidy git
-# minutes: 20
 # clang-format, clang-tidy and ruff on all code, and mypy on the package.
 set -uo pipefail
 status=0

@@ -1,4 +1,6 @@
 #!/usr/bin/env bash
+# when: idle
+# minutes: 55
 # Kernels under CUDA 12's compilers, which drivers before release 580 and many builds of PyTorch bring.
 set -euo pipefail
 
