@@ -4,6 +4,9 @@
 
 enum { SUMS = TILE_SUMS(WARP_ROWS, SECOND_COLS) };
 
+/* A top stays until a score passes it by this much, so that sums are seldom scaled. f16 holds e^SLACK. */
+#define SLACK (Q_TYPE == F32 ? 0 : 5.5f)
+
 /* A running softmax over a thread's rows. A `top` is a score, or unless SCALES_FIRST a product. It is finite,
  * so that a row that has seen nothing has no NaN. A total is over the thread's own columns. */
 typedef struct running {
@@ -50,6 +53,7 @@ FN void weigh(call c, tile_product pairs, tile_product output, SHARED u8 *arena,
         UNROLLED(j, OWN_COLS) tops[i] = fmaxf(tops[i], values[i * OWN_COLS + j]);
     }
     tile_row_max(pairs, spare_of(arena), tops);
+    UNROLLED(i, OWN_ROWS) tops[i] = (tops[i] - run->tops[i]) * unit_of(c) > SLACK ? tops[i] : run->tops[i];
     rescale(c, output, tops, arena, run);
     UNROLLED(i, OWN_ROWS) {
         f32 *row = values + i * OWN_COLS, total = 0;
@@ -115,6 +119,7 @@ KERNEL(THREADS, RESIDENT) tiled_forward(CALL_PARAMETERS) {
     /* With one step even if all are hidden, no barrier is conditional. */
     do {
         f32 values[OWN_ROWS * OWN_COLS];
+        const visit next = visit_after(c, &w, at);
         arrive(k, arena, &hold);
         fetch(c, &w, v, first_line(at), arena, &hold);
         multiply_pairs(pairs, k.padded, arena, values);
@@ -122,7 +127,6 @@ KERNEL(THREADS, RESIDENT) tiled_forward(CALL_PARAMETERS) {
             make_scores(c, &w, pairs, at, true, values);
         else
             make_scores(c, &w, pairs, at, false, values);
-        const visit next = visit_after(c, &w, at);
         arrive(v, arena, &hold);
         fetch(c, &w, k, first_line(next), arena, &hold);
         weigh(c, pairs, output, arena, values, &run);
