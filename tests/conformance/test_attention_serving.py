@@ -8,7 +8,7 @@ import pytest
 
 import tilewright as tw
 from attention_cases import CAUSAL, FORMS, PACKED, PAGED, Call, Form, assert_same_bits, i32
-from harness import assert_same, is_emulated, wide
+from harness import assert_same, wide
 
 GPUS = ("sim", "driver")
 
@@ -33,13 +33,13 @@ def test_a_long_cache_that_is_nearly_empty(device, rng):
 # ---- Bits ----
 
 
-def test_every_run_gives_the_same_bits(device, rng):
+def test_every_run_gives_the_same_bits(device, rng, thorough):
     for lengths in ([150, 70], [260, 70]), ([1, 1], [1500, 900]):
         call = CAUSAL.draw(rng, *lengths)
         for case in call.forward(), call.backward(rng):
             for blueprint in case.every_routine(device):
                 first = case.run(device, blueprint)
-                for _ in range(1 if is_emulated(device) else 4):
+                for _ in range(4):
                     for name, again in case.run(device, blueprint).items():
                         assert_same_bits(again, first[name])
 
