@@ -174,8 +174,8 @@ static void expect_row(const trial *t, int64_t b, int64_t h, int64_t i, double *
     const double delta = dot(dy, y, dv);
     for (int64_t j = 0; j < keys; j++) {
         if (scores[j] == -INFINITY) continue;
-        const double weight = exp(scores[j]) / total,
-                     slope = t->form == CAPPED ? 1 - scores[j] * scores[j] / 4 : 1;
+        const double weight = exp(scores[j]) / total;
+        const double slope = t->form == CAPPED ? 1 - scores[j] * scores[j] / 4 : 1;
         const double d_score = weight * (dot(dy, line_of(&at[V], b, g, j), dv) - delta) * slope * t->scale;
         add_scaled(line_of(&at[DV], b, g, j), weight, dy, dv);
         add_scaled(line_of(&at[DK], b, g, j), d_score, q, d);
@@ -210,7 +210,8 @@ static void try_once(const tw_microkernel *kernel) {
                  between(0, one_in(2) ? 70 : 600)};
     n.heads = n.kv_heads * between(1, 4);
     n.d = one_in(3) ? between(1, 70) : ONE_OF(16, 32, 64, 80), n.dv = one_in(2) ? n.d : between(1, 40);
-    if (one_in(12)) n.d = ONE_OF(1, 224, 256), n.dv = ONE_OF(32, 256), n.queries %= 40, n.keys %= 300;
+    if (one_in(12))
+        n.d = ONE_OF(1, 224, 256), n.dv = ONE_OF(32, 256), n.queries %= 20, n.keys = between(0, 1000);
     const tw_type type = kernel->left == TW_BF16 ? TW_BF16 : (tw_type)ONE_OF(TW_F32, TW_F16, TW_BF16);
     trial t;
     make_trial(&t, n, type, one_in(5) ? TW_E4M3 : type, (form)between(0, FORMS - 1));
@@ -221,8 +222,8 @@ static void try_once(const tw_microkernel *kernel) {
     expect(&t);
     void *first[ARRAYS];
     for (int i = Y; i < ARRAYS; i++) {
-        const double error = error_of(&t.at[i], 1),
-                     bound = kernel->left == TW_BF16 && i != LSE ? 0x1p-6 : 2e-5;
+        const double error = error_of(&t.at[i], 1);
+        const double bound = kernel->left == TW_BF16 && i != LSE ? 0x1p-6 : 2e-5;
         CHECK(error <= bound, "seed %llu, %s: array %d is off by %g", start, blueprint, i, error);
         first[i] = memcpy(allocate(t.at[i].count * 4), t.at[i].tensor.data, (size_t)t.at[i].count * 4);
     }

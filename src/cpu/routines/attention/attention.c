@@ -69,8 +69,8 @@ static void measure(tw_attending *call) {
     const attention_shape *shape = &call->problem->attention;
     double pairs = 0;
     for (int64_t batch = 0; batch < shape->batches; batch++) {
-        const int64_t rows = tw_sequence_of(call, SLOT_Q, batch).length * call->group,
-                      keys = tw_sequence_of(call, SLOT_K, batch).length;
+        const int64_t rows = tw_sequence_of(call, SLOT_Q, batch).length * call->group;
+        const int64_t keys = tw_sequence_of(call, SLOT_K, batch).length;
         call->most_rows = tw_max(call->most_rows, rows), call->most_keys = tw_max(call->most_keys, keys);
         pairs += (double)tw_max(rows, LEAST_ROWS) * (double)tw_max(keys, LEAST_KEYS);
     }
@@ -81,13 +81,16 @@ static void measure(tw_attending *call) {
 static tw_status run(const tw_cpu_step *step, const tw_cpu_layout *layout, const tw_binding *bindings,
                      void *scratch) {
     const tw_problem *problem = &step->problem;
+    const attention_shape *shape = &problem->attention;
     const tw_isa *isa = tw_best_isa();
     tw_attending call = {problem,
                          bindings,
                          layout->kernel,
                          isa->attention,
                          isa->elementwise,
-                         problem->attention.heads / problem->attention.kv_heads,
+                         shape->d,
+                         shape->dv,
+                         shape->heads / shape->kv_heads,
                          layout->blueprint.kc,
                          tw_unit_of_scores(problem)};
     measure(&call);

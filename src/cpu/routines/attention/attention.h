@@ -25,6 +25,7 @@ typedef struct tw_attending {
     const tw_microkernel *kernel;
     const tw_attention_loops *loops;
     const tw_elementwise *elementwise;
+    int64_t d, dv;
     int64_t group; /* heads for each key head */
     int64_t block; /* keys that are packed together */
     float unit;    /* what a score is yet to be multiplied by: the scale, or 1 if that cannot wait */
@@ -39,6 +40,7 @@ typedef struct tw_head {
     sequence queries, keys;
     char *workspace, *unused; /* the second is the rest of the first */
     char *arena;              /* for expressions */
+    tw_ahead *ahead;          /* what the microkernel prefetches */
 } tw_head;
 
 static inline void *tw_take_room(tw_head *head, int64_t bytes) {
@@ -71,7 +73,7 @@ static inline tw_rows tw_floats(const float *data, int64_t pitch) {
 
 static inline int64_t tw_width_of(const tw_attending *call, int slot) {
     const bool is_of_keys = slot == SLOT_Q || slot == SLOT_K || slot == SLOT_DQ || slot == SLOT_DK;
-    return slot == SLOT_LSE ? 1 : is_of_keys ? call->problem->attention.d : call->problem->attention.dv;
+    return slot == SLOT_LSE ? 1 : is_of_keys ? call->d : call->dv;
 }
 
 /* ---- tensors.c: where things lie ---- */
@@ -157,16 +159,13 @@ tw_panels tw_take_panels(tw_head *head, int64_t lines, int64_t depth);
 void tw_pack_rows(const tw_head *head, int slot, int64_t rows, tw_rows staged, tw_panels to);
 void tw_pack_columns(const tw_head *head, int slot, int64_t rows, tw_rows staged, tw_panels to);
 
-/* The sums are `rows` x `cols`, and have room for whole tiles. */
-typedef struct tw_multiplication {
-    tw_rows left;
-    tw_panels right;
-    tw_rows sums;
+typedef struct tw_extents {
     int64_t rows, cols, depth;
-    bool accumulate;
-} tw_multiplication;
+} tw_extents;
 
-void tw_multiply_panels(const tw_head *head, tw_ahead *ahead, const tw_multiplication *product);
+/* The sums have room for whole tiles. */
+void tw_multiply_panels(const tw_head *head, tw_rows left, tw_panels right, tw_rows sums, tw_extents extents,
+                        bool accumulate);
 
 /* ---- The forward pass ---- */
 

@@ -58,10 +58,10 @@ typedef struct task {
 /* ---- Long sums ---- */
 
 static gradient take_gradient(tw_head *head, int64_t lines, int64_t length, int64_t terms) {
-    const int64_t pitch = tw_round_up(length, TW_KEY_GRAIN),
-                  floats = tw_round_up(lines, TW_KEY_GRAIN) * pitch;
-    float *sums = tw_take_floats(head, floats),
-          *earlier = tw_take_floats(head, terms > TW_LONGEST_RUN / 2 ? floats : 0);
+    const int64_t pitch = tw_round_up(length, TW_KEY_GRAIN);
+    const int64_t floats = tw_round_up(lines, TW_KEY_GRAIN) * pitch;
+    float *sums = tw_take_floats(head, floats);
+    float *earlier = tw_take_floats(head, terms > TW_LONGEST_RUN / 2 ? floats : 0);
     return (gradient){tw_floats(sums, pitch), tw_floats(earlier, pitch), lines};
 }
 
@@ -84,7 +84,7 @@ static tw_rows total_of(gradient *g) {
 
 static void take_strip(task *t, strip *s) {
     tw_head *head = &t->head;
-    const int64_t d = head->call->problem->attention.d, dv = head->call->problem->attention.dv;
+    const int64_t d = head->call->d, dv = head->call->dv;
     s->q = tw_take_panels(head, TW_STRIP, d), s->dy = tw_take_panels(head, TW_STRIP, dv);
     s->lse = tw_take_floats(head, TW_STRIP), s->deltas = tw_take_floats(head, TW_STRIP);
     if (t->makes_dk)
@@ -94,7 +94,7 @@ static void take_strip(task *t, strip *s) {
 
 static void find_deltas(const task *t, const strip *s) {
     const tw_elementwise *loops = t->head.call->elementwise;
-    const tw_range cols = {0, t->head.call->problem->attention.dv};
+    const tw_range cols = {0, t->head.call->dv};
     const tw_rows y = tw_floats(t->wide[0], cols.count), dy = tw_floats(t->wide[1], cols.count);
     tw_total totals[TW_STRIP] = {{0}};
     tw_read_rows(&t->head, SLOT_Y, s->rows, cols, tw_dense(y, TW_F32));
@@ -118,7 +118,7 @@ static void pack_strip(const task *t, const strip *s) {
 }
 
 static void write_dq(const task *t, strip *s) {
-    const int64_t d = t->head.call->problem->attention.d;
+    const int64_t d = t->head.call->d;
     t->head.call->elementwise->transpose(tw_floats(t->wide[0], d), total_of(&s->dq), d, s->rows.count, 4);
     tw_write_rows(&t->head, SLOT_DQ, s->rows, tw_dense(tw_floats(t->wide[0], d), TW_F32));
 }
@@ -129,52 +129,34 @@ static tw_rows from_line(tw_rows lines, int64_t first) {
     return (tw_rows){lines.data + first * lines.pitch, lines.pitch};
 }
 
-static void differentiate_tile(task *t, const strip *s, tw_sight sight) {
+static void differentiate_tile(const task *t, const strip *s, tw_sight sight) {
     const tw_head *head = &t->head;
     const tw_attending *call = head->call;
     const tw_microkernel *kernel = call->kernel;
-    const attention_shape *shape = &call->problem->attention;
     const int64_t rows = s->rows.count, keys = sight.keys.count, skipped = sight.keys.first - t->seen.first;
     const int64_t size = TYPE_BYTES(kernel->left), depth = tw_round_up(keys, kernel->granule);
-    tw_multiply_panels(head, &t->ahead,
-                       &(tw_multiplication){from_line(t->k, skipped), s->q, tw_floats(t->scores, TW_STRIP),
-                                            keys, rows, shape->d});
+    tw_multiply_panels(head, from_line(t->k, skipped), s->q, tw_floats(t->scores, TW_STRIP),
+                       (tw_extents){keys, rows, call->d}, false);
     tw_make_scores(head, &(tw_scores){t->scores, t->slopes, TW_STRIP, true, s->rows, sight});
-    tw_multiply_panels(head, &t->ahead,
-                       &(tw_multiplication){from_line(t->v, skipped), s->dy,
-                                            tw_floats(t->d_weights, TW_STRIP), keys, rows, shape->dv});
-    call->loops->differentiate(&(tw_differentiation){t->scores, t->d_weights, t->slopes, TW_STRIP,
-                                                     tw_round_up(rows, kernel->lanes), keys, s->lse,
-                                                     s->deltas, call->unit, shape->scale, kernel->left,
-                                                     t->weights, t->d_scores, t->panels, kernel->nr, depth});
+    tw_multiply_panels(head, from_line(t->v, skipped), s->dy, tw_floats(t->d_weights, TW_STRIP),
+                       (tw_extents){keys, rows, call->dv}, false);
+    call->loops->differentiate(
+        &(tw_differentiation){t->scores, t->d_weights, t->slopes, TW_STRIP, tw_round_up(rows, kernel->lanes),
+                              keys, s->lse, s->deltas, call->unit, call->problem->attention.scale,
+                              kernel->left, t->weights, t->d_scores, t->panels, kernel->nr, depth});
     if (t->makes_dk) {
         const int64_t line = sight.keys.first - t->keys.first;
-        tw_multiply_panels(head, &t->ahead,
-                           &(tw_multiplication){{t->weights, TW_STRIP * size},
-                                                s->dy_columns,
-                                                from_line(t->dv.sums, line),
-                                                keys,
-                                                shape->dv,
-                                                rows,
-                                                true});
-        tw_multiply_panels(head, &t->ahead,
-                           &(tw_multiplication){{t->d_scores, TW_STRIP * size},
-                                                s->q_columns,
-                                                from_line(t->dk.sums, line),
-                                                keys,
-                                                shape->d,
-                                                rows,
-                                                true});
+        const tw_rows weights = {t->weights, TW_STRIP * size}, d_scores = {t->d_scores, TW_STRIP * size};
+        tw_multiply_panels(head, weights, s->dy_columns, from_line(t->dv.sums, line),
+                           (tw_extents){keys, call->dv, rows}, true);
+        tw_multiply_panels(head, d_scores, s->q_columns, from_line(t->dk.sums, line),
+                           (tw_extents){keys, call->d, rows}, true);
     }
-    if (t->makes_dq)
-        tw_multiply_panels(head, &t->ahead,
-                           &(tw_multiplication){{t->k_turned.data + skipped * size, t->k_turned.pitch},
-                                                {t->panels, kernel->nr * depth * size},
-                                                s->dq.sums,
-                                                shape->d,
-                                                rows,
-                                                keys,
-                                                true});
+    if (t->makes_dq) {
+        const tw_rows k = {t->k_turned.data + skipped * size, t->k_turned.pitch};
+        const tw_panels d_scores = {t->panels, kernel->nr * depth * size};
+        tw_multiply_panels(head, k, d_scores, s->dq.sums, (tw_extents){call->d, rows, keys}, true);
+    }
 }
 
 static void differentiate_block(task *t, int64_t strips, tw_sight sight) {
@@ -198,8 +180,7 @@ static tw_ahead ahead_of_band(const task *t, tw_range rows, tw_range next) {
 /* A band meets one run of keys. False if it was stopped. */
 static bool differentiate_run(task *t, tw_range rows, tw_range keys, const tw_ahead *later) {
     const tw_attending *call = t->head.call;
-    const int64_t strips = tw_ceil_div(rows.count, TW_STRIP),
-                  width = call->problem->attention.d + call->problem->attention.dv;
+    const int64_t strips = tw_ceil_div(rows.count, TW_STRIP), width = call->d + call->dv;
     if (tw_must_stop(t->head.workspace, keys.count, call->kernel->enter)) return false;
     tw_sight sight = tw_next_sight(&t->head, rows, &keys, call->block);
     for (int64_t i = 0; i < strips && sight.keys.count; i++) pack_strip(t, &t->strips[i]);
@@ -233,8 +214,7 @@ static bool differentiate_band(task *t, tw_range rows, tw_range next_rows) {
 static void take_rooms(task *t, int64_t band, int64_t rows) {
     tw_head *head = &t->head;
     const tw_attending *call = head->call;
-    const int64_t d = call->problem->attention.d, dv = call->problem->attention.dv, block = call->block,
-                  tile = block * TW_STRIP;
+    const int64_t d = call->d, dv = call->dv, block = call->block, tile = block * TW_STRIP;
     const int64_t size = TYPE_BYTES(call->kernel->left);
     for (int64_t i = 0; i < band / TW_STRIP; i++) take_strip(t, &t->strips[i]);
     t->k = tw_take_lines(head, block, d), t->v = tw_take_lines(head, block, dv),
@@ -261,10 +241,11 @@ static tw_range past(tw_range room, int64_t length) {
 static void differentiate(const backward *b, tw_head head, tw_range row_room, tw_range key_room,
                           bool makes_dq, bool makes_dk) {
     const tw_microkernel *kernel = b->call->kernel;
-    const tw_range no_rows = past(row_room, head.queries.length * b->call->group),
-                   no_keys = past(key_room, head.keys.length);
+    const tw_range no_rows = past(row_room, head.queries.length * b->call->group);
+    const tw_range no_keys = past(key_room, head.keys.length);
     const tw_range rows = {row_room.first, row_room.count - no_rows.count};
     task t = {head, {key_room.first, key_room.count - no_keys.count}, makes_dq, makes_dk};
+    t.head.ahead = &t.ahead;
     take_rooms(&t, b->band, rows.count);
     bool goes_on = true;
     if (kernel->enter) kernel->enter();

@@ -50,10 +50,9 @@ static void read_block(const reader *r, int slot, tw_range keys, float *rows, in
 
 bool tw_attend_few_rows(tw_head head, tw_range rows, tw_range keys, const tw_partial *result) {
     const tw_attending *call = head.call;
-    const int64_t d = call->problem->attention.d, dv = call->problem->attention.dv,
-                  pitch = tw_round_up(d, TW_MOST_LANES);
-    float *queries = tw_take_floats(&head, rows.count * pitch),
-          *scores = tw_take_floats(&head, rows.count * SCORES_PITCH);
+    const int64_t d = call->d, dv = call->dv, pitch = tw_round_up(d, TW_MOST_LANES);
+    float *queries = tw_take_floats(&head, rows.count * pitch);
+    float *scores = tw_take_floats(&head, rows.count * SCORES_PITCH);
     float *stage = tw_take_floats(&head, RUN * LONGEST_HEAD);
     const reader r = {head, rows.count, scores, stage};
     const tw_plane staged = tw_dense(tw_floats(queries, pitch), TW_F32);

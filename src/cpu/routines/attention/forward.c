@@ -56,13 +56,13 @@ static void join(const tw_attending *call, const tw_partial *to, const tw_partia
         const float *more = from->sums + i * from->pitch;
         if (rises) to->tops[i] = from->tops[i];
         to->totals[i] = to->totals[i] * kept + from->totals[i] * added;
-        for (int64_t j = 0; j < call->problem->attention.dv; j++) sums[j] = sums[j] * kept + more[j] * added;
+        for (int64_t j = 0; j < call->dv; j++) sums[j] = sums[j] * kept + more[j] * added;
     }
 }
 
 static void finish(const tw_head *head, tw_range rows, const tw_partial *whole) {
     const tw_attending *call = head->call;
-    const int64_t dv = call->problem->attention.dv;
+    const int64_t dv = call->dv;
     if (call->problem->views[SLOT_LSE].type) {
         for (int64_t i = 0; i < rows.count; i++) {
             const float top = whole->tops[i] * call->unit;
@@ -175,8 +175,8 @@ static void forward_task(const void *context, int64_t index, char *workspace) {
 static tw_cut choose_bands(const tw_attending *call) {
     const attention_shape *shape = &call->problem->attention;
     const int64_t row_bytes = shape->d * TYPE_BYTES(call->kernel->left) + 4 * shape->dv;
-    const int64_t rows = tw_max(call->most_rows, 1),
-                  wanted = call->threads > 1 ? TASKS_FOR_THREAD * call->threads : 1;
+    const int64_t rows = tw_max(call->most_rows, 1);
+    const int64_t wanted = call->threads > 1 ? TASKS_FOR_THREAD * call->threads : 1;
     const int64_t most =
         tw_max(tw_min(tw_cache_size(2) / 2 / row_bytes, TW_MOST_BAND) / TW_STRIP, 1) * TW_STRIP;
     const int64_t bands =

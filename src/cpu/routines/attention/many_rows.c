@@ -31,27 +31,21 @@ typedef struct band {
 static void attend_panel(band *b, tw_range rows, tw_sight sight) {
     const tw_attending *call = b->head.call;
     const tw_microkernel *kernel = call->kernel;
-    const int64_t nr = kernel->nr, row = rows.first - b->rows.first, d = call->problem->attention.d,
-                  dv = call->problem->attention.dv;
-    const int64_t skipped = sight.keys.first - b->seen.first, keys = sight.keys.count;
-    const tw_rows left = {b->keys.data + skipped * b->keys.pitch, b->keys.pitch};
+    const int64_t nr = kernel->nr, row = rows.first - b->rows.first;
+    const int64_t skipped = sight.keys.first - b->seen.first, count = sight.keys.count;
+    const tw_rows keys = {b->keys.data + skipped * b->keys.pitch, b->keys.pitch};
     const tw_rows values = {b->values.data + skipped * TYPE_BYTES(kernel->left), b->values.pitch};
+    const tw_panels queries = {b->queries.data + row / nr * b->queries.pitch}, weights = {(char *)b->scores};
     float *sums = b->sums + row * b->height;
-    tw_multiply_panels(&b->head, &b->ahead,
-                       &(tw_multiplication){left,
-                                            {b->queries.data + row / nr * b->queries.pitch},
-                                            tw_floats(b->scores, nr),
-                                            keys,
-                                            rows.count,
-                                            d});
+    tw_multiply_panels(&b->head, keys, queries, tw_floats(b->scores, nr),
+                       (tw_extents){count, rows.count, call->d}, false);
     tw_make_scores(&b->head, &(tw_scores){b->scores, NULL, nr, true, rows, sight});
-    call->loops->weigh_across(&(tw_weighing){b->scores, nr, rows.count, keys, tw_rate_of(call), b->tops + row,
-                                             b->totals + row, b->has_sums[row] ? sums : NULL, nr, dv,
-                                             kernel->left, tw_round_up(keys, kernel->granule), &b->ahead});
-    tw_multiply_panels(
-        &b->head, &b->ahead,
-        &(tw_multiplication){
-            values, {(char *)b->scores}, tw_floats(sums, nr), dv, rows.count, keys, b->has_sums[row]});
+    call->loops->weigh_across(&(tw_weighing){b->scores, nr, rows.count, count, tw_rate_of(call),
+                                             b->tops + row, b->totals + row, b->has_sums[row] ? sums : NULL,
+                                             nr, call->dv, kernel->left, tw_round_up(count, kernel->granule),
+                                             &b->ahead});
+    tw_multiply_panels(&b->head, values, weights, tw_floats(sums, nr),
+                       (tw_extents){call->dv, rows.count, count}, b->has_sums[row]);
     b->has_sums[row] = true;
 }
 
@@ -81,7 +75,7 @@ static void begin(band *b, tw_rows stage) {
 }
 
 static void end(const band *b, const tw_partial *result) {
-    const int64_t nr = b->head.call->kernel->nr, dv = b->head.call->problem->attention.dv;
+    const int64_t nr = b->head.call->kernel->nr, dv = b->head.call->dv;
     memcpy(result->tops, b->tops, (size_t)b->rows.count * sizeof(float));
     memcpy(result->totals, b->totals, (size_t)b->rows.count * sizeof(float));
     for (int64_t row = 0; row < b->rows.count; row += nr) {
@@ -97,7 +91,7 @@ static void end(const band *b, const tw_partial *result) {
 bool tw_attend_many_rows(tw_head head, tw_range rows, tw_range keys, const tw_partial *result,
                          const tw_ahead *later) {
     const tw_microkernel *kernel = head.call->kernel;
-    const int64_t d = head.call->problem->attention.d, dv = head.call->problem->attention.dv;
+    const int64_t d = head.call->d, dv = head.call->dv;
     const int64_t block = head.call->block, lanes = tw_round_up(rows.count, kernel->nr);
     band b;
     b.rows = rows, b.height = tw_round_up(dv, kernel->lanes);
@@ -106,7 +100,7 @@ bool tw_attend_many_rows(tw_head head, tw_range rows, tw_range keys, const tw_pa
     b.keys = tw_take_lines(&head, block, d), b.values = tw_take_lines(&head, dv, block);
     b.scores = tw_take_floats(&head, block * kernel->nr);
     const tw_rows stage = tw_take_lines(&head, tw_max(block, kernel->nr), tw_max(d, dv));
-    b.head = head;
+    b.head = head, b.head.ahead = &b.ahead;
     begin(&b, stage);
     bool is_stopped = false;
     if (kernel->enter) kernel->enter();

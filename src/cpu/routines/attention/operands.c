@@ -46,8 +46,8 @@ tw_panels tw_take_panels(tw_head *head, int64_t lines, int64_t depth) {
 }
 
 void tw_pack_rows(const tw_head *head, int slot, int64_t rows, tw_rows staged, tw_panels to) {
-    const int64_t nr = head->call->kernel->nr,
-                  words = in_granules(head, tw_width_of(head->call, slot)) * size_of(head) / 4;
+    const int64_t nr = head->call->kernel->nr;
+    const int64_t words = in_granules(head, tw_width_of(head->call, slot)) * size_of(head) / 4;
     for (int64_t left = in_vectors(head, rows); left > 0;
          left -= nr, staged.data += nr * staged.pitch, to.data += to.pitch)
         head->call->elementwise->transpose((tw_rows){to.data, 4 * nr}, staged, tw_min(left, nr), words, 4);
@@ -63,17 +63,17 @@ void tw_pack_columns(const tw_head *head, int slot, int64_t rows, tw_rows staged
 
 /* ---- Products ---- */
 
-void tw_multiply_panels(const tw_head *head, tw_ahead *ahead, const tw_multiplication *product) {
+void tw_multiply_panels(const tw_head *head, tw_rows left, tw_panels right, tw_rows sums, tw_extents extents,
+                        bool accumulate) {
     const tw_microkernel *kernel = head->call->kernel;
-    const int64_t mr = kernel->mr, nr = kernel->nr, cols = in_vectors(head, product->cols);
-    const int64_t rows = kernel->form == TW_FORM_MATRIX ? tw_round_up(product->rows, mr) : product->rows;
-    tw_tile tile = {
-        {product->left.data, product->left.pitch, 4}, {NULL, 0, 4 * nr},   .pitch = product->sums.pitch,
-        .depth = in_granules(head, product->depth),   product->accumulate, ahead};
-    for (int64_t i = 0; i < rows; i += mr, tile.left.data += mr * tile.left.line) {
-        tile.rows = tw_min(mr, rows - i), tile.right.data = product->right.data;
-        for (int64_t j = 0; j < cols; j += nr, tile.right.data += product->right.pitch) {
-            tile.cols = tw_min(nr, cols - j), tile.sums = product->sums.data + i * tile.pitch + 4 * j;
+    const int64_t mr = kernel->mr, nr = kernel->nr, cols = in_vectors(head, extents.cols);
+    const int64_t rows = kernel->form == TW_FORM_MATRIX ? tw_round_up(extents.rows, mr) : extents.rows;
+    tw_tile tile = {.left = {left.data, left.pitch, 4}, .right.step = 4 * nr, .pitch = sums.pitch};
+    tile.depth = in_granules(head, extents.depth), tile.accumulate = accumulate, tile.ahead = head->ahead;
+    for (int64_t i = 0; i < rows; i += mr, tile.left.data += mr * left.pitch) {
+        tile.rows = tw_min(mr, rows - i), tile.right.data = right.data;
+        for (int64_t j = 0; j < cols; j += nr, tile.right.data += right.pitch) {
+            tile.cols = tw_min(nr, cols - j), tile.sums = sums.data + i * sums.pitch + 4 * j;
             kernel->multiply(&tile);
         }
     }

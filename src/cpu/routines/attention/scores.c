@@ -48,8 +48,8 @@ static interval bound_input(const tw_head *head, int slot, tw_range rows, tw_ran
     if (view->is_coordinate)
         return between(coordinate_of(head, view),
                        coordinate_of(head, view) + (head->call->group - 1) * view->batch[0]);
-    const bool by_row = !view->is_scalar && varies_by_row(head, view),
-               by_key = !view->is_scalar && view->col[0];
+    const bool by_row = !view->is_scalar && varies_by_row(head, view);
+    const bool by_key = !view->is_scalar && view->col[0];
     if (!tw_is_integer(view->type) || view->type == TW_U64 ||
         (by_row && by_key && (view->type != TW_U8 || view->col[0] != 1)))
         return any_integer();
@@ -250,8 +250,8 @@ void tw_make_scores(const tw_head *head, const tw_scores *tile) {
     evaluation e;
     e.head = head, e.is_across = tile->is_across, e.patch.loops = head->call->elementwise;
     e.room_bytes = tw_min(TW_ARENA_BYTES / 64 / (problem->node_count + 1) * 64, LARGEST_PATCH * WORD);
-    const int64_t height = tw_min(tile->rows.count, e.room_bytes / WORD),
-                  width = e.room_bytes / WORD / height;
+    const int64_t height = tw_min(tile->rows.count, e.room_bytes / WORD);
+    const int64_t width = e.room_bytes / WORD / height;
     for (int64_t row = tile->rows.first; row < tw_end_of(tile->rows); row += height)
         for (int64_t key = keys.first; key < tw_end_of(keys); key += width) {
             e.rows = tw_piece_at(tile->rows, row, height), e.keys = tw_piece_at(keys, key, width);

@@ -53,8 +53,8 @@ static int64_t lines_in(const tw_attending *call, int side, int64_t positions) {
 
 /* A packed sequence has one piece more than the multiples of their size that it passes, which is enough. */
 tw_cut tw_cut_side(const tw_attending *call, int side, int64_t size) {
-    const int64_t lines = lines_in(call, side, capacity_of(call, side)),
-                  batches = call->problem->attention.batches;
+    const int64_t lines = lines_in(call, side, capacity_of(call, side));
+    const int64_t batches = call->problem->attention.batches;
     return (tw_cut){side, size,
                     has(call, starts_of(side)) ? lines / size + batches : tw_ceil_div(lines, size) * batches};
 }
@@ -101,8 +101,8 @@ tw_plane tw_key_plane(const tw_head *head, int slot, tw_range *keys) {
     if (!has(call, SLOT_PAGES))
         return plane_of(call, slot, head->batch, head->kv_head, head->keys.start + keys->first);
     const attention_shape *shape = &call->problem->attention;
-    const i32 first = (i32)keys->first,
-              page = entry_of(call, SLOT_PAGES, head->batch, first / shape->page_size);
+    const i32 first = (i32)keys->first;
+    const i32 page = entry_of(call, SLOT_PAGES, head->batch, first / shape->page_size);
     keys->count = tw_min(keys->count, shape->page_size - first % shape->page_size);
     return page < 0 || page >= shape->pages
                ? tw_zero_plane
@@ -177,8 +177,8 @@ tw_region tw_region_of_rows(const tw_head *head, int slot, tw_range rows) {
     if (rows.count == 0) return (tw_region){0};
     const int64_t group = head->call->group, queries = tw_ceil_div(rows.count, group);
     const tw_plane plane = tw_query_plane(head, slot, 0, rows.first / group);
-    const int64_t bytes = tw_width_of(head->call, slot) * plane.step,
-                  head_pitch = head->call->problem->views[slot].batch[0] * plane.step;
+    const int64_t bytes = tw_width_of(head->call, slot) * plane.step;
+    const int64_t head_pitch = head->call->problem->views[slot].batch[0] * plane.step;
     if (plane.step != TYPE_BYTES(plane.type)) return (tw_region){0};
     if (group == 1 || head_pitch == bytes) return region_of(plane.data, plane.pitch, queries, group * bytes);
     return plane.pitch == bytes ? region_of(plane.data, head_pitch, group, queries * bytes) : (tw_region){0};
