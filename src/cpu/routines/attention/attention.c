@@ -61,11 +61,8 @@ static void explain(const tw_cpu_layout *layout, tw_text *text) {
 
 /* Finds the longest sequences, and how many threads the work is worth. */
 static void measure(tw_attending *call) {
-    enum {
-        WORK_FOR_THREAD = 1 << 17,
-        LEAST_ROWS = 8,
-        LEAST_KEYS = 16
-    }; /* moving them takes as long as these would */
+    enum { WORK_FOR_THREAD = 1 << 17 };
+    enum { LEAST_ROWS = 8, LEAST_KEYS = 16 }; /* with fewer, memory sets the time */
     const attention_shape *shape = &call->problem->attention;
     double pairs = 0;
     for (int64_t batch = 0; batch < shape->batches; batch++) {
@@ -83,16 +80,9 @@ static tw_status run(const tw_cpu_step *step, const tw_cpu_layout *layout, const
     const tw_problem *problem = &step->problem;
     const attention_shape *shape = &problem->attention;
     const tw_isa *isa = tw_best_isa();
-    tw_attending call = {problem,
-                         bindings,
-                         layout->kernel,
-                         isa->attention,
-                         isa->elementwise,
-                         shape->d,
-                         shape->dv,
-                         shape->heads / shape->kv_heads,
-                         layout->blueprint.kc,
-                         tw_unit_of_scores(problem)};
+    tw_attending call = {problem, bindings, layout->kernel, isa->attention, isa->elementwise};
+    call.d = shape->d, call.dv = shape->dv, call.group = shape->heads / shape->kv_heads;
+    call.block = layout->blueprint.kc, call.unit = tw_unit_of_scores(problem);
     measure(&call);
     return is_backward(problem) ? tw_attend_backward(&call)
                                 : tw_attend_forward(&call, layout->blueprint.split, scratch);

@@ -118,8 +118,7 @@ typedef struct tw_sight {
     tw_range keys, doubtful;
 } tw_sight;
 
-/* Takes blocks of `size` off `keys`, up to the first that these rows may see. With none, the sight is empty.
- */
+/* Takes blocks of `size` off `keys`, up to the first that these rows may see, if there is one. */
 tw_sight tw_next_sight(const tw_head *head, tw_range rows, tw_range *keys, int64_t size);
 /* Narrows a sight to some of its rows. Its keys go by whole granules of the microkernel. */
 tw_sight tw_look(const tw_head *head, tw_range rows, tw_sight known);
@@ -175,8 +174,7 @@ typedef struct tw_partial {
     int64_t pitch;
 } tw_partial;
 
-/* many_rows.c and few_rows.c. They return false if they were stopped. `later` is wanted after the last keys.
- */
+/* many_rows.c and few_rows.c; false if they were stopped. `later` is prefetched after the last keys. */
 bool tw_attend_many_rows(tw_head head, tw_range rows, tw_range keys, const tw_partial *result,
                          const tw_ahead *later);
 bool tw_attend_few_rows(tw_head head, tw_range rows, tw_range keys, const tw_partial *result);

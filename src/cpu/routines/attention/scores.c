@@ -16,63 +16,75 @@ static int64_t coordinate_of(const tw_head *head, const tw_view *view) {
     return head->batch * view->batch[1] + head->kv_head * head->call->group * view->batch[0];
 }
 
-/* An input from one row and key on. */
-static tw_plane input_at(const tw_head *head, int slot, int64_t row, int64_t key) {
+/* An input from one query and key on. */
+static tw_plane input_at(const tw_head *head, int slot, int64_t member, int64_t query, int64_t key) {
     const tw_view *view = &head->call->problem->views[slot];
     if (view->is_scalar) return (tw_plane){(char *)&head->call->bindings[slot].bits, 0, 0, view->type};
-    tw_plane plane = tw_query_plane(head, slot, row % head->call->group, row / head->call->group);
+    tw_plane plane = tw_query_plane(head, slot, member, query);
     plane.data += (head->keys.start + key) * plane.step;
     return plane;
 }
 
 /* ---- Intervals ---- */
 
-static interval hull_of_line(tw_plane line, int64_t count) {
-    if (line.type == TW_U8 && line.step == 1) { /* a mask's array, in a loop that compilers vectorize */
-        u8 low = UINT8_MAX, high = 0;
-        for (const u8 *at = (u8 *)line.data, *end = at + count; at < end; at++)
-            low = *at < low ? *at : low, high = *at > high ? *at : high;
-        return between(low, high);
-    }
+FN interval hull_as(tw_type type, const char *data, int64_t step, int64_t count) {
     interval found = between(INT64_MAX, INT64_MIN);
     for (int64_t j = 0; j < count; j++)
-        found =
-            hull(found, exactly((i64)convert_code(TW_I64, line.type,
-                                                  load_code(line.type, (u8 *)line.data + j * line.step, 0))));
+        found = hull(found, exactly(decode_i64(type, load_code(type, (const u8 *)data + j * step, 0))));
     return found;
+}
+
+static interval hull_of_list(tw_type type, const char *data, int64_t step, int64_t count) {
+    if (step == 0) count = 1;
+    return type == TW_I32   ? hull_as(TW_I32, data, step, count)
+           : type == TW_I64 ? hull_as(TW_I64, data, step, count)
+                            : hull_as(type, data, step, count);
+}
+
+/* Of a mask's array. It stops once that is known to hide some keys and not others. */
+static interval hull_of_bytes(tw_plane plane, int64_t rows, int64_t cols) {
+    u8 low = UINT8_MAX, high = 0;
+    for (int64_t i = 0; i < rows; i++) {
+        const u8 *line = (const u8 *)plane.data + i * plane.pitch;
+        for (int64_t j = 0; j < cols; j++)
+            low = line[j] < low ? line[j] : low, high = line[j] > high ? line[j] : high;
+        if (low == 0 && high > 0) return between(0, UINT8_MAX);
+    }
+    return between(low, high);
 }
 
 /* An array is looked through, if that costs much less than the scores would. */
-static interval bound_input(const tw_head *head, int slot, tw_range rows, tw_range keys) {
+static interval bound_input(const tw_head *head, int slot, tw_range queries, tw_range keys) {
     const tw_view *view = &head->call->problem->views[slot];
+    const int64_t members = view->batch[0] ? head->call->group : 1;
     if (view->is_coordinate)
-        return between(coordinate_of(head, view),
-                       coordinate_of(head, view) + (head->call->group - 1) * view->batch[0]);
-    const bool by_row = !view->is_scalar && varies_by_row(head, view);
-    const bool by_key = !view->is_scalar && view->col[0];
-    if (!tw_is_integer(view->type) || view->type == TW_U64 ||
-        (by_row && by_key && (view->type != TW_U8 || view->col[0] != 1)))
-        return any_integer();
+        return between(coordinate_of(head, view), coordinate_of(head, view) + members - 1);
+    if (!tw_is_integer(view->type) || view->type == TW_U64) return any_integer();
     interval found = between(INT64_MAX, INT64_MIN);
-    const int64_t group = head->call->group, stride = view->batch[0] ? 1 : group;
-    for (int64_t row = rows.first / stride * stride; row < (by_row ? tw_end_of(rows) : rows.first + 1);
-         row += stride)
-        found = hull(found, hull_of_line(input_at(head, slot, row, keys.first), by_key ? keys.count : 1));
+    for (int64_t member = 0; member < members; member++) {
+        const tw_plane x = input_at(head, slot, member, queries.first, keys.first);
+        found = hull(found, !x.pitch  ? hull_of_list(x.type, x.data, x.step, keys.count)
+                            : !x.step ? hull_of_list(x.type, x.data, x.pitch, queries.count)
+                            : x.type == TW_U8 && x.step == 1 ? hull_of_bytes(x, queries.count, keys.count)
+                                                             : any_integer());
+    }
     return found;
 }
 
-static interval judge(const tw_head *head, tw_range rows, tw_range keys) {
+static interval interval_of(tw_range range, int64_t shift) {
+    return between(range.first + shift, tw_end_of(range) - 1 + shift);
+}
+
+static interval judge(const tw_head *head, tw_range queries, tw_range keys) {
     const tw_problem *problem = head->call->problem;
     const tw_expr mask = problem->exprs[MASK_EXPR];
-    const int64_t group = head->call->group;
     interval inputs[TW_MAX_SLOTS];
-    for (const tw_node *node = problem->nodes + mask.first; node < problem->nodes + mask.first + mask.count;
-         node++)
-        if (node->op == TW_OP_INPUT) inputs[node->value] = bound_input(head, (int)node->value, rows, keys);
-    return tw_expr_interval(
-        problem, mask,
-        between(first_row(head) + rows.first / group, first_row(head) + (tw_end_of(rows) - 1) / group),
-        between(keys.first, tw_end_of(keys) - 1), inputs);
+    for (int i = mask.first; i < mask.first + mask.count; i++) {
+        const tw_node *node = &problem->nodes[i];
+        if (node->op == TW_OP_INPUT) inputs[node->value] = bound_input(head, (int)node->value, queries, keys);
+    }
+    return tw_expr_interval(problem, mask, interval_of(queries, first_row(head)), interval_of(keys, 0),
+                            inputs);
 }
 
 static tw_range extended(tw_range range, tw_range more) {
@@ -80,16 +92,17 @@ static tw_range extended(tw_range range, tw_range more) {
 }
 
 /* Halves the keys until the mask is sure of them, or they are few. */
-static void look_at(const tw_head *head, tw_range rows, tw_range keys, tw_range doubtful, tw_sight *found) {
+static void look_at(const tw_head *head, tw_range queries, tw_range keys, tw_range doubtful,
+                    tw_sight *found) {
     enum { LEAST_STEP = 16 };
     const int64_t step = tw_max(head->call->kernel->granule, LEAST_STEP);
     const bool is_known = tw_end_of(keys) <= doubtful.first || keys.first >= tw_end_of(doubtful);
-    const interval seen = is_known ? exactly(1) : judge(head, rows, keys);
+    const interval seen = is_known ? exactly(1) : judge(head, queries, keys);
     if (!seen.high) return;
     if (!seen.low && keys.count > step) {
         const int64_t middle = keys.first + ((keys.count / 2 + step - 1) & -step);
-        look_at(head, rows, tw_between(keys.first, middle), doubtful, found);
-        look_at(head, rows, tw_between(middle, tw_end_of(keys)), doubtful, found);
+        look_at(head, queries, tw_between(keys.first, middle), doubtful, found);
+        look_at(head, queries, tw_between(middle, tw_end_of(keys)), doubtful, found);
         return;
     }
     /* Hidden keys between those that are seen are masked like any others. */
@@ -102,17 +115,18 @@ static void look_at(const tw_head *head, tw_range rows, tw_range keys, tw_range 
 tw_sight tw_look(const tw_head *head, tw_range rows, tw_sight known) {
     if (known.doubtful.count == 0) return known;
     tw_sight found = {0};
-    look_at(head, rows, known.keys, known.doubtful, &found);
+    const int64_t group = head->call->group;
+    look_at(head, tw_between(rows.first / group, tw_ceil_div(tw_end_of(rows), group)), known.keys,
+            known.doubtful, &found);
     return found;
 }
 
 tw_sight tw_next_sight(const tw_head *head, tw_range rows, tw_range *keys, int64_t size) {
+    const bool has_mask = head->call->problem->exprs[MASK_EXPR].count;
     tw_sight found = {0};
     while (keys->count > 0 && found.keys.count == 0) {
         const tw_range block = tw_piece_at(*keys, keys->first, size);
-        found = tw_look(
-            head, rows,
-            (tw_sight){block, {block.first, head->call->problem->exprs[MASK_EXPR].count ? block.count : 0}});
+        found = tw_look(head, rows, (tw_sight){block, has_mask ? block : (tw_range){0}});
         *keys = tw_between(tw_end_of(block), tw_end_of(*keys));
     }
     return found;
@@ -120,8 +134,7 @@ tw_sight tw_next_sight(const tw_head *head, tw_range rows, tw_range *keys, int64
 
 /* ---- Tiles ---- */
 
-/* The softmax can take the scale into its own multiplication, if that keeps the scores' order and their
- * range. */
+/* The softmax takes the scale into its own multiplication, if that keeps the scores' order and range. */
 float tw_unit_of_scores(const tw_problem *problem) {
     const float scale = problem->attention.scale;
     return !problem->exprs[SCORE_EXPR].count && scale > 0x1p-64f && scale < 0x1p64f ? scale : 1;
@@ -166,7 +179,7 @@ static tw_plane read_input(const evaluation *e, const tw_node *node, void *room)
     if (view->is_coordinate) {
         from = count_rows(e, coordinate_of(head, view), 0, view->batch[0], stage);
     } else if (view->is_scalar || !varies_by_row(head, view)) {
-        from = oriented(e, input_at(head, slot, e->rows.first, e->keys.first));
+        from = oriented(e, input_at(head, slot, 0, 0, e->keys.first));
     } else {
         const tw_range cols = {head->keys.start + e->keys.first, view->col[0] ? e->keys.count : 1};
         from = tw_dense((tw_rows){stage, cols.count * TYPE_BYTES(node->type)}, node->type);
