@@ -61,16 +61,13 @@ static void explain(const tw_cpu_layout *layout, tw_text *text) {
 
 /* Finds the longest sequences, and how many threads the work is worth. */
 static void measure(tw_attending *call) {
-    enum {
-        WORK_FOR_THREAD = 1 << 17,
-        LEAST_ROWS = 8,
-        LEAST_KEYS = 16
-    }; /* moving them takes as long as these would */
+    enum { WORK_FOR_THREAD = 1 << 17 };
+    enum { LEAST_ROWS = 8, LEAST_KEYS = 16 }; /* with fewer, memory sets the time */
     const attention_shape *shape = &call->problem->attention;
     double pairs = 0;
     for (int64_t batch = 0; batch < shape->batches; batch++) {
-        const int64_t rows = tw_sequence_of(call, SLOT_Q, batch).length * call->group,
-                      keys = tw_sequence_of(call, SLOT_K, batch).length;
+        const int64_t rows = tw_sequence_of(call, SLOT_Q, batch).length * call->group;
+        const int64_t keys = tw_sequence_of(call, SLOT_K, batch).length;
         call->most_rows = tw_max(call->most_rows, rows), call->most_keys = tw_max(call->most_keys, keys);
         pairs += (double)tw_max(rows, LEAST_ROWS) * (double)tw_max(keys, LEAST_KEYS);
     }
@@ -81,15 +78,11 @@ static void measure(tw_attending *call) {
 static tw_status run(const tw_cpu_step *step, const tw_cpu_layout *layout, const tw_binding *bindings,
                      void *scratch) {
     const tw_problem *problem = &step->problem;
+    const attention_shape *shape = &problem->attention;
     const tw_isa *isa = tw_best_isa();
-    tw_attending call = {problem,
-                         bindings,
-                         layout->kernel,
-                         isa->attention,
-                         isa->elementwise,
-                         problem->attention.heads / problem->attention.kv_heads,
-                         layout->blueprint.kc,
-                         tw_unit_of_scores(problem)};
+    tw_attending call = {problem, bindings, layout->kernel, isa->attention, isa->elementwise};
+    call.d = shape->d, call.dv = shape->dv, call.group = shape->heads / shape->kv_heads;
+    call.block = layout->blueprint.kc, call.unit = tw_unit_of_scores(problem);
     measure(&call);
     return is_backward(problem) ? tw_attend_backward(&call)
                                 : tw_attend_forward(&call, layout->blueprint.split, scratch);
