@@ -147,6 +147,7 @@ def compile_main_loops(kind, k):
         calls += [quantized(f"{format} order=tiles", m, k=k, kind=kind, **unsplit) for m in (4, 256)]
         calls.append(quantized(f"{format} order=tiles", 4, 1, 128 * k, kind, blueprint="routine=skinny"))
     calls += [PROBLEMS["conv-phases"]] if kind == "f16" else []
+    calls += [PROBLEMS["attention"], PROBLEMS["attention-backward"]] if (kind, k) == ("f16", 4096) else []
     for operation, arguments, options in calls:
         tw.explain(operation, *arguments, **options, out_dtype="f32", device="offline:sm_90")
 

@@ -35,6 +35,8 @@ CALLS = [
     (tw.top_k, tw.Spec((8192,), "f32"), 8, {}),
     (tw.attention, x, x, x, {"causal": True, "blueprint": "routine=attention split=2"}),
     (tw.attention_backward, *[planes] * 5, tw.Spec(x.shape[:3], "f32"), {"blueprint": "tile=fma"}),
+    (tw.attention, *[planes] * 3, {"causal": True}),
+    (tw.attention_backward, *[planes] * 5, tw.Spec(x.shape[:3], "f32"), {"score": "tanh(acc)"}),
 ]
 
 sources = [tw.explain(*call, **options, device="sim:sm_90").source for *call, options in CALLS]
