@@ -68,8 +68,8 @@ static tw_status upload_blocks(const tw_sample *sample, int index, size_t size) 
 /* Replaces every copy of a list of integers with what the operation wants there, if anything. */
 static tw_status upload_own_sample(const tw_sample *sample, int index) {
     const tw_call *call = sample->call;
-    if (!call->operation->sample || call->values[index].tensor.type != TW_I32) return TW_OK;
     const size_t size = copy_size(sample, index);
+    if (!call->operation->sample || call->values[index].tensor.type != TW_I32 || size == 0) return TW_OK;
     char *own = calloc(1, size);
     TW_TRY(tw_check_allocation(own, "tuning"));
     const int copies =

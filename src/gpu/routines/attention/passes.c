@@ -28,9 +28,10 @@ int tw_head_vector(const tw_problem *problem, int slot, int size) {
 
 double tw_busy_tiles(const tw_problem *problem, tw_attention_tiles tiles) {
     const attention_shape *s = &problem->attention;
+    const int positions = tiles.rows / tiles.pack;
     const double capacity = tiles.owns_keys ? s->keys : s->queries, sequences = s->batches;
     const double length = capacity * (double)outer_extent(problem, tiles.owns_keys) / sequences;
-    return sequences * (double)lines_of_sequence(s, tiles) * ceil(length / (double)(tiles.rows / tiles.pack));
+    return sequences * (double)lines_of_sequence(s, tiles) * ceil(length / positions);
 }
 
 /* The steps, of `count` from `first` on, that the mask leaves a tile. It halves them while it cannot tell,
