@@ -17,8 +17,11 @@ typedef struct feed {
 
 /* A feed's threads take 128 bytes of a line side by side, or all of a shorter one. */
 FN int threads_on_line(feed of, int threads) {
-    int count = 128 / TYPE_BYTES(of.type) / of.vector;
-    UNROLLED(i, 7) count /= count > threads || count / 2 * of.vector >= of.padded ? 2 : 1;
+    int count = 1;
+    UNROLLED(i, 7) {
+        const int taken = count * of.vector;
+        if (count < threads && taken < of.padded && taken * TYPE_BYTES(of.type) < 128) count *= 2;
+    }
     return count;
 }
 

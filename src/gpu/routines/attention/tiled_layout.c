@@ -7,7 +7,7 @@ tw_unit tw_least_attention_shape(const tw_chip *chip, const tw_problem *problem,
     const tw_unit unit = tw_find_unit(chip, tile, stage_type(problem));
     if (tile == TW_FMA) return (tw_unit){.m = 4, .n = (int)tw_max(chip->plane_size / 4, 4), .k = 16};
     if (tile == TW_MMA) return (tw_unit){.m = 16, .n = 16, .k = 16};
-    const int across = (int)tw_max(tw_max(unit.n, unit.k), 2 * chip->plane_size / unit.m);
+    const int across = (int)tw_max(tw_max(unit.n, unit.k), 2 * chip->plane_size / tw_max(unit.m, 1));
     return (tw_unit){.m = unit.m, .n = across, .k = (int)tw_max(across, 16)};
 }
 
