@@ -14,7 +14,7 @@
  *
  *     tile_clear(product, sums)
  *     tile_reader(operand, first)               a cursor for the team whose rows or columns start at `first`
- *     tile_load(operand, arena, cursor, k, a)   the fragments at a constant k of the cursor's stage
+ *     tile_load(operand, arena, cursor, k, a)   the fragments at k, best a constant, of the cursor's stage
  *     tile_multiply(product, sums, a, b)
  *     tile_total(product, totals, sums, adds)   converts the sums to type `total`, and sets or adds to those
  *     tile_store(product, to, pitch, totals)    as a row-major matrix in shared memory, `pitch` bytes a row
@@ -27,16 +27,17 @@
  *     f32 values[TILE_OWN_ROWS(m) * TILE_OWN_COLS(n)];   in row-major order
  *     f32 rows[TILE_OWN_ROWS(m)];                        the same rows in all products of one height
  *
- *     tile_row(product, i), tile_col(product, j)         where in the team's sums they are
- *     tile_values(product, spare, values, sums)          reads the sums
- *     tile_row_max(product, spare, rows)                 replaces each by the greatest among its row's
- * threads, tile_row_sum(product, spare, rows)                 or by their sum; these two are in across.h
- *     tile_scale_rows(product, spare, sums, rows)        multiplies each row by its number; cheap if all are
- * 1 tile_offer(product, spare, values)                 makes them the A of another product, in a's type,
- *     tile_take(product, spare, values, k, a)            and is then its tile_load()
+ *     tile_row(product, i), tile_col(product, j)    where in the team's sums they are
+ *     tile_values(product, spare, values, sums)     reads the sums
+ *     tile_row_max(product, spare, rows)            replaces each by the greatest in its row's threads
+ *     tile_row_sum(product, spare, rows)            or by their sum. These two are in across.h
+ *     tile_scale_rows(product, spare, sums, rows)   multiplies each row by its number; quickly if all are 1
+ *     tile_offer(product, spare, values)            makes them the A of another product of a's type
+ *     tile_take(product, spare, values, k, a)       and is then its tile_load()
  *
- * `spare` is shared memory of the team's own: m rows of spare_pitch(n) bytes, for the n of the values. mma.h
- * does all this in registers, and needs none. Without shuffles, the whole block must call these together. */
+ * `spare` is shared memory of the team's own: m rows of spare_pitch(n) bytes, for the n of the values. What
+ * is offered lasts until another verb uses it. mma.h does all this in registers, so it needs none, and offers
+ * only f16 and bf16. Without shuffles, the whole block must call these verbs together. */
 #pragma once
 #include "shared/stage.h"
 #include "sums.h"
