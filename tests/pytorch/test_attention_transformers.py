@@ -88,6 +88,15 @@ def test_training(place, name, batch):
     close(*results)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_a_query_that_a_matrix_hides_all_keys_from_gives_zeros(place, dtype):
+    q = torch.randn(1, 1, 2, 16, device=place, dtype=dtype, requires_grad=True)
+    mask = torch.tensor([[1, 1], [1, 0]], device=place, dtype=dtype) * torch.finfo(dtype).min
+    y, _ = transformers.AttentionInterface()["tilewright"](None, q, q, q, mask[None, None])
+    y[:, 0].sum().backward()
+    assert not y[:, 0].any() and not q.grad.any() and torch.equal(y[0, 1, 0], q[0, 0, 1])
+
+
 @pytest.mark.parametrize("name", ENCODERS)
 def test_encoders(place, name):
     models = twins(name, ENCODERS[name], place, transformers.AutoModel)

@@ -156,8 +156,11 @@ def attend(
     options: dict[str, Any] = {}
     if isinstance(attention_mask, Mask):
         options = _mask_options(attention_mask, inputs)
+    elif "bias" in inputs:
+        # The lowest value hides a key. Merely added, it would give a query that sees none wrong gradients.
+        options = {"mask": f"bias != {torch.finfo(inputs['bias'].dtype).min}"}
     elif attention_mask is not None:
-        options = {} if "bias" in inputs else {"mask": attention_mask.bool()}
+        options = {"mask": attention_mask.bool()}
     elif query.shape[2] > 1 and (getattr(module, "is_causal", True) if is_causal is None else is_causal):
         options = {"causal": True}
         if query.shape[2] != key.shape[2]:  # the first query meets the first key, as in SDPA
