@@ -28,9 +28,10 @@ int tw_head_vector(const tw_problem *problem, int slot, int size) {
 
 double tw_busy_tiles(const tw_problem *problem, tw_attention_tiles tiles) {
     const attention_shape *s = &problem->attention;
+    const int positions = tiles.rows / tiles.pack;
     const double capacity = tiles.owns_keys ? s->keys : s->queries, sequences = s->batches;
     const double length = capacity * (double)outer_extent(problem, tiles.owns_keys) / sequences;
-    return sequences * (double)lines_of_sequence(s, tiles) * ceil(length / (double)(tiles.rows / tiles.pack));
+    return sequences * (double)lines_of_sequence(s, tiles) * ceil(length / positions);
 }
 
 /* The steps, of `count` from `first` on, that the mask leaves a tile. It halves them while it cannot tell,
@@ -212,7 +213,8 @@ static void schedule(tw_pass *pass, const tw_problem *problem, tw_attention_tile
 tw_pass *tw_add_attention_pass(const tw_chip *chip, const tw_problem *problem, const char *kernel,
                                tw_attention_tiles tiles, tw_passes *passes) {
     const attention_shape *s = &problem->attention;
-    tw_pass *pass = open_pass(problem, kernel, tiles, true, passes);
+    /* Without a score to make, an input may have no element to read. */
+    tw_pass *pass = open_pass(problem, kernel, tiles, s->queries && s->keys, passes);
     const int64_t owned = tiles.owns_keys ? s->keys : s->queries, positions = tiles.rows / tiles.pack;
     const bool is_packed = tw_has_slot(problem, tiles.owns_keys ? SLOT_K_STARTS : SLOT_Q_STARTS);
     const int64_t across = !owned      ? 0
@@ -237,7 +239,8 @@ void tw_add_join(const tw_problem *problem, tw_attention_tiles tiles, tw_passes 
     const tw_attention_tiles one = {false, 1, 1, 1, tiles.parts};
     tw_pass *pass = open_pass(problem, "attention/join", one, false, passes);
     schedule(pass, problem, one, outer_extent(problem, false), s->heads, tiles.parts > 1 ? s->queries : 0, 1);
-    pass->shape.blocks[1] = tw_ceil_div(s->dv, JOIN_THREADS), pass->shape.threads = JOIN_THREADS;
+    pass->shape.blocks[1] = tw_ceil_div(s->dv, JOIN_THREADS >> join_team_bits(tiles.parts));
+    pass->shape.threads = JOIN_THREADS, pass->shape.shared_bytes = JOIN_SHARED_BYTES;
     if (tiles.parts > 1) passes->scratch_bytes = COUNTER_BYTES + tiles.parts * part_bytes(problem);
 }
 
