@@ -45,7 +45,7 @@ typedef struct tw_reading {
     tw_rows cache;
     tw_type type;        /* f32, f16 or bf16 */
     int64_t keys, width; /* the second is in whole vectors */
-    tw_ahead *ahead;     /* is moved on by as much as is read */
+    tw_region next;      /* as much of it as is read is prefetched, whatever its rows */
 } tw_reading;
 
 typedef struct tw_attention_loops {

@@ -9,6 +9,26 @@ enum { CACHE_ROWS = 4, CACHE_COLS = 4 };
 /* How many vectors of sums each of `rows` can keep in registers. */
 INLINE int cols_for(int rows) { return rows == CACHE_ROWS && VECTOR_BYTES == 32 ? 3 : CACHE_COLS; }
 
+/* Memory is fastest when it is asked for evenly, so each step prefetches as much as it reads. */
+typedef struct stream {
+    uintptr_t at, end;
+    int64_t pitch, gap;
+} stream;
+
+INLINE stream stream_of(tw_region region) {
+    return (stream){region.start, region.start + (uintptr_t)region.bytes, region.pitch,
+                    region.pitch - region.bytes};
+}
+
+INLINE void prefetch_more(stream *next, int bytes) {
+    const int lines = (bytes + 63) / 64;
+    UNROLLED_FOR(int i = 0; i < lines; i++) {
+        __builtin_prefetch((const char *)next->at, 0, 2);
+        if (__builtin_expect((next->at += (uintptr_t)(bytes / lines)) >= next->end, 0))
+            next->at += (uintptr_t)next->gap, next->end += (uintptr_t)next->pitch;
+    }
+}
+
 INLINE vector row_operand(const float *from, bool is_weight) {
     return opaque(is_weight ? broadcast(4, from) : load(from));
 }
@@ -34,6 +54,7 @@ INLINE vector add_halves(int size, vector a, vector b) { return zip(size, 0, a, 
 
 INLINE void score_rows(tw_reading run, tw_type type, int rows) {
     const int cols = cols_for(rows), size = TYPE_BYTES(type);
+    stream next = stream_of(run.next);
     for (int64_t key = 0; key < run.keys; key += cols) {
         vector sums[CACHE_ROWS][CACHE_COLS];
         const char *lines[CACHE_COLS];
@@ -41,9 +62,11 @@ INLINE void score_rows(tw_reading run, tw_type type, int rows) {
             lines[j] = run.cache.data + tw_min(key + j, run.keys - 1) * run.cache.pitch;
             UNROLLED_FOR(int i = 0; i < rows; i++) sums[i][j] = (vector){0};
         }
-        fetch_ahead(run.ahead, (int)(cols * run.width * size + 63) >> 6);
-        ROLLED_FOR(int64_t at = 0; at < run.width; at += LANES)
+
+        ROLLED_FOR(int64_t at = 0; at < run.width; at += LANES) {
+            prefetch_more(&next, cols * LANES * size);
             cache_step(type, rows, cols, run.rows + at, run.rows_pitch, false, lines, at * size, sums);
+        }
         UNROLLED_FOR(int i = 0; i < rows; i++) {
             vector scores = add_halves(8, add_halves(4, sums[i][0], sums[i][1]),
                                        add_halves(4, sums[i][2], sums[i][cols - 1]));
@@ -54,19 +77,18 @@ INLINE void score_rows(tw_reading run, tw_type type, int rows) {
     }
 }
 
-INLINE void add_columns(const tw_reading *run, tw_type type, int rows, int64_t first, int cols) {
-    const int size = TYPE_BYTES(type), pause = VECTOR_BYTES == 64 ? 4 : 16;
+INLINE void add_columns(const tw_reading *run, stream *next, tw_type type, int rows, int64_t first,
+                        int cols) {
+    const int size = TYPE_BYTES(type);
     const char *columns[CACHE_COLS];
     vector sums[CACHE_ROWS][CACHE_COLS];
     UNROLLED_FOR(int j = 0; j < cols; j++) {
         columns[j] = run->cache.data + (first + j * LANES) * size;
         UNROLLED_FOR(int i = 0; i < rows; i++) sums[i][j] = (vector){0};
     }
-    for (int64_t key = 0, at = 0; key < run->keys;) {
-        fetch_ahead(run->ahead, pause * cols * LANES * size / 64);
-        ROLLED_FOR(const int64_t end = tw_min(key + pause, run->keys); key < end;
-                   key++, at += run->cache.pitch)
-            cache_step(type, rows, cols, run->scores + key, run->scores_pitch, true, columns, at, sums);
+    ROLLED_FOR(int64_t key = 0, at = 0; key < run->keys; key++, at += run->cache.pitch) {
+        prefetch_more(next, cols * LANES * size);
+        cache_step(type, rows, cols, run->scores + key, run->scores_pitch, true, columns, at, sums);
     }
     UNROLLED_FOR(int i = 0; i < rows; i++)
         UNROLLED_FOR(int j = 0; j < cols; j++) {
@@ -78,11 +100,12 @@ INLINE void add_columns(const tw_reading *run, tw_type type, int rows, int64_t f
 /* A lone vector is slow, so two pairs are better than three and one. */
 INLINE void add_to_rows(tw_reading run, tw_type type, int rows) {
     const int cols = cols_for(rows);
+    stream next = stream_of(run.next);
     int64_t left = run.width / LANES;
     for (; left >= cols && left != cols + 1; left -= cols)
-        add_columns(&run, type, rows, run.width - left * LANES, cols);
-    for (; left >= 2; left -= 2) add_columns(&run, type, rows, run.width - left * LANES, 2);
-    if (left) add_columns(&run, type, rows, run.width - LANES, 1);
+        add_columns(&run, &next, type, rows, run.width - left * LANES, cols);
+    for (; left >= 2; left -= 2) add_columns(&run, &next, type, rows, run.width - left * LANES, 2);
+    if (left) add_columns(&run, &next, type, rows, run.width - LANES, 1);
 }
 
 /* Calls loop(run, type, rows) with constants, for a few rows at a time. */

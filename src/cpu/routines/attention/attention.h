@@ -61,6 +61,11 @@ static inline tw_range tw_piece_at(tw_range whole, int64_t first, int64_t most) 
     return tw_between(first, tw_min(first + most, tw_end_of(whole)));
 }
 
+/* The part of `whole` from `first` on. */
+static inline tw_range tw_past(tw_range whole, int64_t first) {
+    return tw_between(tw_max(whole.first, first), tw_end_of(whole));
+}
+
 /* The terms of a long sum's run, in whole steps. */
 static inline int64_t tw_run_of(int64_t step) { return TW_LONGEST_RUN / step * step; }
 
@@ -174,10 +179,15 @@ typedef struct tw_partial {
     int64_t pitch;
 } tw_partial;
 
-/* many_rows.c and few_rows.c; false if they were stopped. `later` is prefetched after the last keys. */
-bool tw_attend_many_rows(tw_head head, tw_range rows, tw_range keys, const tw_partial *result,
-                         const tw_ahead *later);
-bool tw_attend_few_rows(tw_head head, tw_range rows, tw_range keys, const tw_partial *result);
+/* Some rows of a key head, and the keys that a task takes for them. */
+typedef struct tw_band {
+    tw_head head;
+    tw_range rows, keys;
+} tw_band;
+
+/* many_rows.c and few_rows.c; false if they were stopped. They end by prefetching for the `next` band. */
+bool tw_attend_many_rows(tw_band own, const tw_band *next, const tw_partial *result);
+bool tw_attend_few_rows(tw_band own, const tw_band *next, const tw_partial *result);
 
 static inline float tw_rate_of(const tw_attending *call) { return call->unit * 1.44269504f; }
 

@@ -232,17 +232,12 @@ static void take_rooms(task *t, int64_t band, int64_t rows) {
     clear(&t->dk), clear(&t->dv);
 }
 
-/* Zeros for the part of a `room` that is past its `length`. */
-static tw_range past(tw_range room, int64_t length) {
-    return tw_between(tw_max(room.first, length), tw_end_of(room));
-}
-
 /* The ranges are parts of the sequence's room. */
 static void differentiate(const backward *b, tw_head head, tw_range row_room, tw_range key_room,
                           bool makes_dq, bool makes_dk) {
     const tw_microkernel *kernel = b->call->kernel;
-    const tw_range no_rows = past(row_room, head.queries.length * b->call->group);
-    const tw_range no_keys = past(key_room, head.keys.length);
+    const tw_range no_rows = tw_past(row_room, head.queries.length * b->call->group);
+    const tw_range no_keys = tw_past(key_room, head.keys.length);
     const tw_range rows = {row_room.first, row_room.count - no_rows.count};
     task t = {head, {key_room.first, key_room.count - no_keys.count}, makes_dq, makes_dk};
     t.head.ahead = &t.ahead;

@@ -10,7 +10,7 @@ enum { TASKS_FOR_THREAD = 4 };
 typedef struct forward {
     const tw_attending *call;
     tw_cut bands;
-    int64_t slices;
+    int64_t slices, tasks;
     float *scratch;    /* a partial for each slice of each key head */
     atomic_int *ended; /* slices, by key head */
 } forward;
@@ -84,91 +84,68 @@ static void finish(const tw_head *head, tw_range rows, const tw_partial *whole) 
 
 /* ---- Tasks ---- */
 
-static const tw_ahead nothing;
-
-/* Rows of a key head. They are those of `room` that are within the length. */
-typedef struct band {
-    tw_head head;
-    tw_range room, rows;
-} band;
-
-/* The last bands come first, since under a causal mask they are the longest. */
-static band band_at(const forward *f, int64_t number, char *workspace) {
+/* The last bands come first, since under a causal mask they are the longest. `rest` gets the rows past the
+ * length. */
+static tw_band band_of_task(const forward *f, int64_t index, char *workspace, tw_range *rest) {
+    const int64_t number = index / f->slices;
     tw_range room;
     const int64_t batch =
         tw_find_piece(f->call, &f->bands, f->bands.count - 1 - number % f->bands.count, &room);
     const tw_head head = tw_head_of(f->call, batch, number / f->bands.count, workspace);
-    return (band){head, room,
-                  tw_between(room.first, tw_min(tw_end_of(room), head.queries.length * f->call->group))};
-}
-
-/* A band's output, and how the next one starts, which is mostly the same thread's. */
-static tw_ahead ahead_of_band(const forward *f, const band *own, int64_t number) {
-    const band next = band_at(f, (number + 1) % (f->bands.count * f->call->problem->attention.kv_heads),
-                              own->head.workspace);
-    const tw_range keys = {0, tw_min(next.head.keys.length, f->call->block)};
-    return tw_ahead_of(
-        tw_region_of_rows(&own->head, SLOT_Y, own->rows), tw_region_of_rows(&next.head, SLOT_Q, next.rows),
-        tw_region_of_keys(&next.head, SLOT_V, keys), tw_region_of_keys(&next.head, SLOT_K, keys));
-}
-
-static bool has_few_rows(const tw_head *head) {
-    return head->queries.length * head->call->group <= TW_FEW_ROWS && !head->call->problem->batch_invariant;
+    const int64_t slice = tw_round_up(tw_ceil_div(head.keys.length, f->slices), TW_KEY_GRAIN);
+    *rest = tw_past(room, head.queries.length * f->call->group);
+    return (tw_band){head,
+                     {room.first, room.count - rest->count},
+                     tw_piece_at((tw_range){0, head.keys.length}, index % f->slices * slice, slice)};
 }
 
 /* Many keys are summed in runs, as a product's are. False if it was stopped. */
-static bool attend(tw_head head, tw_range rows, tw_range keys, const tw_partial *result,
-                   const tw_ahead *later) {
-    const tw_attending *call = head.call;
-    const int64_t size = tw_run_of(call->block);
-    const tw_partial more = take_partial(&head, keys.count > size ? rows.count : 0);
-    for (int64_t done = 0; done == 0 || done < keys.count; done += size) {
-        const tw_range run = tw_piece_at(keys, keys.first + done, size);
-        const tw_partial *to = done ? &more : result;
-        if (tw_must_stop(head.workspace, run.count, NULL)) return false;
-        if (!(has_few_rows(&head) ? tw_attend_few_rows(head, rows, run, to)
-                                  : tw_attend_many_rows(head, rows, run, to, later)))
+static bool attend(tw_band band, const tw_band *next, const tw_partial *result) {
+    const tw_attending *call = band.head.call;
+    const bool has_few_rows =
+        band.head.queries.length * call->group <= TW_FEW_ROWS && !call->problem->batch_invariant;
+    const tw_range keys = band.keys;
+    const int64_t run = tw_run_of(call->block);
+    const tw_partial more = take_partial(&band.head, keys.count > run ? band.rows.count : 0);
+    for (int64_t done = 0; done == 0 || done < keys.count; done += run) {
+        band.keys = tw_piece_at(keys, keys.first + done, run);
+        if (tw_must_stop(band.head.workspace, band.keys.count, NULL)) return false;
+        if (!(has_few_rows ? tw_attend_few_rows : tw_attend_many_rows)(band, next, done ? &more : result))
             return false;
-        if (done) join(call, result, &more, rows.count);
+        if (done) join(call, result, &more, band.rows.count);
     }
     return true;
 }
 
-static void attend_slice(const forward *f, const tw_head *head, tw_range rows, int64_t slice) {
-    const int64_t number = head->batch * f->call->problem->attention.kv_heads + head->kv_head;
-    const int64_t size = tw_round_up(tw_ceil_div(head->keys.length, f->slices), TW_KEY_GRAIN);
+static void attend_slice(const forward *f, const tw_band *band, const tw_band *next, int64_t slice) {
+    const int64_t number = band->head.batch * f->call->problem->attention.kv_heads + band->head.kv_head;
     const tw_partial own = partial_of_slice(f, number, slice), first = partial_of_slice(f, number, 0);
-    if (!attend(*head, rows, tw_piece_at((tw_range){0, head->keys.length}, slice * size, size), &own,
-                &nothing))
-        return;
-    if (++f->ended[number] < f->slices) return;
+    if (!attend(*band, next, &own) || ++f->ended[number] < f->slices) return;
     for (int64_t i = 1; i < f->slices; i++) {
-        const tw_partial next = partial_of_slice(f, number, i);
-        join(f->call, &first, &next, rows.count);
+        const tw_partial later = partial_of_slice(f, number, i);
+        join(f->call, &first, &later, band->rows.count);
     }
-    finish(head, rows, &first);
+    finish(&band->head, band->rows, &first);
 }
 
 static void forward_task(const void *context, int64_t index, char *workspace) {
     static const float no_lse = -INFINITY;
     const forward *f = context;
-    const int64_t slice = index % f->slices;
-    band b = band_at(f, index / f->slices, workspace);
-    if (tw_must_stop(workspace, (b.room.count + 1) * LONGEST_HEAD, NULL)) return;
-    if (slice == 0 && b.rows.count < b.room.count) {
-        const tw_range rest = tw_between(tw_end_of(b.rows), tw_end_of(b.room));
-        tw_write_rows(&b.head, SLOT_Y, rest, tw_zero_plane);
-        tw_write_rows(&b.head, SLOT_LSE, rest, (tw_plane){(char *)&no_lse, 0, 0, TW_F32});
+    tw_range rest;
+    tw_band band = band_of_task(f, index, workspace, &rest);
+    if (tw_must_stop(workspace, (band.rows.count + rest.count + 1) * LONGEST_HEAD, NULL)) return;
+    if (rest.count > 0 && index % f->slices == 0) {
+        tw_write_rows(&band.head, SLOT_Y, rest, tw_zero_plane);
+        tw_write_rows(&band.head, SLOT_LSE, rest, (tw_plane){(char *)&no_lse, 0, 0, TW_F32});
     }
-    if (b.rows.count == 0) return;
+    if (band.rows.count == 0) return;
+    const tw_band next = band_of_task(f, tw_min(index + 1, f->tasks - 1), workspace, &rest); /* mostly ours */
     if (f->slices > 1) {
-        attend_slice(f, &b.head, b.rows, slice);
+        attend_slice(f, &band, &next, index % f->slices);
         return;
     }
-    const tw_partial whole = take_partial(&b.head, b.rows.count);
-    const tw_ahead later = has_few_rows(&b.head) ? nothing : ahead_of_band(f, &b, index);
-    if (attend(b.head, b.rows, (tw_range){0, b.head.keys.length}, &whole, &later))
-        finish(&b.head, b.rows, &whole);
+    const tw_partial whole = take_partial(&band.head, band.rows.count);
+    if (attend(band, &next, &whole)) finish(&band.head, band.rows, &whole);
 }
 
 /* Each band packs the keys anew, so bands are as tall as the cache and the threads allow. */
@@ -189,7 +166,8 @@ tw_status tw_attend_forward(const tw_attending *call, int split, void *scratch) 
     for (int i = 0; i < TW_ENOUGH_TASKS; i++) atomic_init(&ended[i], 0);
     const int64_t slices =
         call->most_rows > TW_STRIP ? 1 : tw_max(tw_min(split, call->most_keys / TW_LEAST_SLICE), 1);
-    const forward f = {call, choose_bands(call), slices, scratch, ended};
-    return tw_run_tasks(call->threads, call->problem->attention.kv_heads * f.bands.count * slices,
-                        forward_task, &f);
+    const tw_cut bands = choose_bands(call);
+    const forward f = {call,    bands, slices, call->problem->attention.kv_heads * bands.count * slices,
+                       scratch, ended};
+    return tw_run_tasks(call->threads, f.tasks, forward_task, &f);
 }

@@ -88,8 +88,16 @@ static void end(const band *b, const tw_partial *result) {
     }
 }
 
-bool tw_attend_many_rows(tw_head head, tw_range rows, tw_range keys, const tw_partial *result,
-                         const tw_ahead *later) {
+static tw_ahead ahead_of_end(const band *b, const tw_band *next) {
+    const tw_range keys = tw_piece_at(next->keys, next->keys.first, b->head.call->block);
+    return tw_ahead_of(
+        tw_region_of_rows(&b->head, SLOT_Y, b->rows), tw_region_of_rows(&next->head, SLOT_Q, next->rows),
+        tw_region_of_keys(&next->head, SLOT_V, keys), tw_region_of_keys(&next->head, SLOT_K, keys));
+}
+
+bool tw_attend_many_rows(tw_band own, const tw_band *next, const tw_partial *result) {
+    tw_head head = own.head;
+    const tw_range rows = own.rows;
     const tw_microkernel *kernel = head.call->kernel;
     const int64_t d = head.call->d, dv = head.call->dv;
     const int64_t block = head.call->block, lanes = tw_round_up(rows.count, kernel->nr);
@@ -104,10 +112,10 @@ bool tw_attend_many_rows(tw_head head, tw_range rows, tw_range keys, const tw_pa
     begin(&b, stage);
     bool is_stopped = false;
     if (kernel->enter) kernel->enter();
-    for (tw_sight sight = tw_next_sight(&head, rows, &keys, block), next; sight.keys.count && !is_stopped;
-         sight = next) {
-        next = tw_next_sight(&head, rows, &keys, block);
-        b.ahead = next.keys.count ? tw_ahead_of_keys(&head, next.keys) : *later;
+    for (tw_sight sight = tw_next_sight(&head, rows, &own.keys, block), later;
+         sight.keys.count && !is_stopped; sight = later) {
+        later = tw_next_sight(&head, rows, &own.keys, block);
+        b.ahead = later.keys.count ? tw_ahead_of_keys(&head, later.keys) : ahead_of_end(&b, next);
         attend_block(&b, sight, stage);
         is_stopped = tw_must_stop(head.workspace, lanes * sight.keys.count * (d + dv), kernel->enter);
     }
