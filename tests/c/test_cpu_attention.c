@@ -274,7 +274,7 @@ int main(int count, char **arguments) {
     for (int i = 0; i < tw_best_isa()->microkernel_count; i++) {
         const tw_microkernel *kernel = tw_microkernel_at(i);
         if ((kernel->form != TW_FORM_OUTER && kernel->form != TW_FORM_MATRIX) || kernel->sum != TW_F32 ||
-            64 % kernel->nr)
+            64 % kernel->nr || kernel->lanes < tw_best_isa()->attention->lanes)
             continue;
         if (!tw_ask_to_use(kernel)) {
             printf("(%s is skipped: the system denies it) ", kernel->name);
