@@ -34,7 +34,7 @@ static int64_t most_slices(const tw_problem *problem) {
 }
 
 static bool decide(tw_cpu_search *search) {
-    enum { USUAL_BLOCK = 192 };
+
     const tw_problem *problem = &search->step->problem;
     const tw_cpu_blueprint *forced = &search->forced, *made = &search->made;
     const int own_keys =
@@ -42,7 +42,7 @@ static bool decide(tw_cpu_search *search) {
     TW_REQUIRE(search, tw_cpu_count_keys(forced) == own_keys, "attention takes only kernel, kc and split");
     const tw_microkernel *kernel = tw_microkernel_at(TW_INFER(search, kernel, fastest_kernel(problem)));
     TW_REQUIRE(search, can_serve(problem, kernel), "%s cannot multiply this attention's tiles", kernel->name);
-    TW_INFER(search, kc, USUAL_BLOCK);
+    TW_INFER(search, kc, TW_MOST_BLOCK);
     TW_REQUIRE(search, made->kc % TW_KEY_GRAIN == 0 && made->kc <= TW_MOST_BLOCK,
                "kc must be a multiple of %d, up to %d", TW_KEY_GRAIN, TW_MOST_BLOCK);
     TW_INFER(search, split,
