@@ -5,11 +5,13 @@
 
 static bool is_backward(const tw_problem *problem) { return problem->views[SLOT_DY].type != TW_NONE; }
 
-/* bf16 holds every e4m3, and the weights may be rounded to q's type. */
+/* Rooms are padded to the microkernel's vectors, so those of the loops must be no wider. bf16 holds every
+ * e4m3, and the weights may be rounded to q's type. */
 static bool can_serve(const tw_problem *problem, const tw_microkernel *kernel) {
     const bool has_bf16 = problem->views[SLOT_Q].type == TW_BF16 &&
                           (!is_backward(problem) || problem->views[SLOT_DY].type == TW_BF16);
-    return (kernel->form == TW_FORM_OUTER || kernel->form == TW_FORM_MATRIX) && TW_STRIP % kernel->nr == 0 &&
+    const bool takes_panels = kernel->form == TW_FORM_OUTER || kernel->form == TW_FORM_MATRIX;
+    return takes_panels && TW_STRIP % kernel->nr == 0 && kernel->lanes >= tw_best_isa()->attention->lanes &&
            (kernel->left == TW_F32 || (kernel->left == TW_BF16 && has_bf16)) && !tw_is_denied(kernel);
 }
 
@@ -32,7 +34,7 @@ static int64_t most_slices(const tw_problem *problem) {
 }
 
 static bool decide(tw_cpu_search *search) {
-    enum { USUAL_BLOCK = 192 };
+
     const tw_problem *problem = &search->step->problem;
     const tw_cpu_blueprint *forced = &search->forced, *made = &search->made;
     const int own_keys =
@@ -40,7 +42,7 @@ static bool decide(tw_cpu_search *search) {
     TW_REQUIRE(search, tw_cpu_count_keys(forced) == own_keys, "attention takes only kernel, kc and split");
     const tw_microkernel *kernel = tw_microkernel_at(TW_INFER(search, kernel, fastest_kernel(problem)));
     TW_REQUIRE(search, can_serve(problem, kernel), "%s cannot multiply this attention's tiles", kernel->name);
-    TW_INFER(search, kc, USUAL_BLOCK);
+    TW_INFER(search, kc, TW_MOST_BLOCK);
     TW_REQUIRE(search, made->kc % TW_KEY_GRAIN == 0 && made->kc <= TW_MOST_BLOCK,
                "kc must be a multiple of %d, up to %d", TW_KEY_GRAIN, TW_MOST_BLOCK);
     TW_INFER(search, split,
