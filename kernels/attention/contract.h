@@ -26,7 +26,7 @@
     X(NUMBER, VECTOR) /* the elements in one load */
 /* clang-format on */
 
-/* An input's form is IS_SCALAR, or a sum of IS_COORDINATE, SAME_ROWS, SAME_COLS and this. */
+/* An input's form is IS_SCALAR, or a sum of IS_COORDINATE, SAME_ROWS, SAME_COLS, UNIT_COLS and this. */
 #define SAME_HEADS 4096
 
 /* The schedule of shared/geometry.h walks lines down and tiles across, in a batch for each part of the keys.

@@ -14,17 +14,18 @@ FN int row_of_query(const work *w, int query) {
 }
 
 FN int position_inside(call c, bool of_keys, sequence of, int index) {
-    return smaller(of.start + smaller(index, of.room), capacity_of(c, of_keys) - 1);
+    const u32 position = (u32)of.start + (u32)index, last = (u32)capacity_of(c, of_keys) - 1;
+    return (int)(position < last ? position : last);
 }
 
 FN u64 input_code(call c, const work *w, int slot, int type, int form, int head, int query, int key) {
     if (form & IS_SCALAR) return c.p->shape->views[slot].start;
     if (form & IS_COORDINATE) return form & SAME_HEADS ? w->batch : head;
-    return load_code(type,
-                     element_address(c, slot, type, w->batch, form & SAME_HEADS ? 0 : head,
-                                     form & SAME_ROWS ? 0 : position_inside(c, false, w->queries, query),
-                                     form & SAME_COLS ? 0 : position_inside(c, true, w->keys, key)),
-                     0);
+    const u32 col = form & SAME_COLS ? 0 : position_inside(c, true, w->keys, key);
+    const GLOBAL u8 *row =
+        element_address(c, slot, type, w->batch, form & SAME_HEADS ? 0 : head,
+                        form & SAME_ROWS ? 0 : position_inside(c, false, w->queries, query), 0);
+    return load_code(type, row, form & UNIT_COLS ? (i64)col : col * c.p->shape->views[slot].col[0]);
 }
 
 /* Defines name(), an expression of the `product` q . k. The compiler drops the inputs that it does not use.

@@ -10,6 +10,7 @@
 typedef struct running {
     f32 first[HEAD_SUMS(D)], second[HEAD_SUMS(DV)];
     f32 terms[2][2]; /* of a tile of queries, by half: as terms_of() has them */
+    bool has_large_lse;
     int has_sums;
 } running;
 
@@ -18,9 +19,11 @@ FN void read_terms(const consumer *self, running *run) {
     UNROLLED(half, 2) {
         const int row = row_of_half(self, half), head = head_of_row(&w, row);
         const int query = position_inside(self->b.c, false, w.queries, query_of_row(&w, row));
-        run->terms[0][half] = exponent_base(*lse_address(self->b.c, w.batch, head, query));
+        run->terms[0][half] = *lse_address(self->b.c, w.batch, head, query);
         run->terms[1][half] = *scratch_row(self->b.c, 0, w.batch, head, query);
     }
+    run->has_large_lse = warp_ballot(is_large_lse(run->terms[0][0]) | is_large_lse(run->terms[0][1]));
+    UNROLLED(half, 2) run->terms[0][half] = exponent_base(run->terms[0][half], run->has_large_lse);
 }
 
 /* Term number `which`, of the query of a thread's score `i`. */
@@ -55,14 +58,18 @@ FN u32 run_step(consumer *self, running *run) {
 
     if (SCALES_FIRST) await_gradients(self, run, terms, step, second, gradients);
     make_scores(self, step, scores, gradients);
-    const f32 gain = self->b.c.own->shape.scale * LOG2_E;
-    UNROLLED(i, SCORES) {
-        const f32 base = term_of(run, terms, 0, i);
-        scores[i] =
-            exp2_approximate(SCALES_FIRST ? (scores[i] - base) * LOG2_E : fmaf(scores[i], gain, -base));
+    const f32 scale = SCALES_FIRST ? 1 : self->b.c.own->shape.scale, gain = scale * LOG2_E;
+    /* This branch also keeps ptxas from lifting the next wait above the exponentials. */
+    if (SCALES_FIRST || (OWNS_KEYS ? step.note & HAS_LARGE_LSE : run->has_large_lse)) {
+        UNROLLED(i, SCORES) {
+            const f32 score = SCALES_FIRST ? scores[i] : op_multiply_apart_f32(scores[i], scale);
+            scores[i] = exp2_approximate((score - term_of(run, terms, 0, i)) * LOG2_E);
+        }
+        pin(scores, SCORES);
+    } else {
+        UNROLLED(i, SCORES) scores[i] = exp2_approximate(fmaf(scores[i], gain, -term_of(run, terms, 0, i)));
+        pin(scores, SCORES);
     }
-    pin(scores, SCORES);
-    if (self->b.c.own->parts < 0) tile_wait(0); /* never: it keeps ptxas from lifting the next wait */
     if (!SCALES_FIRST) await_gradients(self, run, terms, step, second, gradients);
     UNROLLED(i, SCORES) gradients[i] = SCALES_FIRST && scores[i] == 0 ? 0 : gradients[i] * scores[i];
 
@@ -96,7 +103,7 @@ FN void consume(consumer *self) {
     }
 }
 
-KERNEL(THREADS, 1)
+KERNEL(THREADS, RESIDENT)
 attention_backward(CALL_PARAMETERS, UNIFORM tensor_map first_owned, UNIFORM tensor_map first_walked,
                    UNIFORM tensor_map second_walked, UNIFORM tensor_map second_owned) {
     SHARED_ARENA(arena);

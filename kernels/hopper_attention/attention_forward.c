@@ -8,12 +8,11 @@
  * would pass 2^SLACK, so most steps neither compare across lanes nor rescale the sums. */
 typedef struct softmax {
     f32 top;
-    f32 offset; /* top * gain; or NaN if that is too large for an FMA to cancel */
+    f32 offset; /* top * gain; or NaN from LARGE_OFFSET on */
     f32 total;  /* of this thread's weights */
 } softmax;
 
 #define SLACK 8.0f
-#define GREATEST_OFFSET 0x1p15f
 
 typedef struct running {
     softmax rows[2];
@@ -44,7 +43,7 @@ FN f32 move_top(softmax *row, f32 highest, f32 gain, bool opens) {
     if (opens || is_outgrown(row, highest, gain)) row->top = op_max_f32(before, highest);
     const f32 offset = op_multiply_apart_f32(row->top, gain),
               shrink = exp2_approximate((before - row->top) * gain);
-    row->offset = fabsf(offset) < GREATEST_OFFSET ? offset : bits_f32(F32_NAN);
+    row->offset = fabsf(offset) < LARGE_OFFSET ? offset : bits_f32(F32_NAN);
     row->total = opens ? 0 : op_multiply_apart_f32(row->total, shrink);
     return shrink;
 }
@@ -87,7 +86,7 @@ FN void store_part(call c, const work *w, int row, int half, const f32 *sums, f3
     if (own == 0) to[PART_TOP(DV)] = top, to[PART_SUM(DV)] = total;
 }
 
-FN void finish_tile(const consumer *self, const softmax *rows, const f32 *sums) {
+FN void finish_tile(const consumer *self, const softmax *rows, f32 *sums) {
     const call c = self->b.c;
     const work w = *kept_work(&self->b, 1);
     const output y = {SLOT_Y, Y_TYPE, DV};
@@ -108,6 +107,10 @@ FN void finish_tile(const consumer *self, const softmax *rows, const f32 *sums) 
                 fmaf(log2_approximate(total), LN_2, top);
     }
     sync_warp();
+    if (warp_ballot((factors[0] == 0) |
+                    (factors[1] == 0))) { /* a NaN among the values may have reached them */
+        UNROLLED(i, HEAD_SUMS(DV)) sums[i] = factors[half_of(i)] == 0 ? 0 : sums[i];
+    }
     if (c.own->parts == 1) store_rows(self, &w, y, sums, factors[0], factors[1]);
 }
 
@@ -124,11 +127,12 @@ FN u32 run_step(consumer *self, running *run, bool opens, bool has_weights) {
     ring *walked = &self->b.walked;
     const attention_arguments *own = self->b.c.own;
     const SHARED u32 *note = note_of(walked);
-    const int keys = take_stage(walked), values = has_weights ? take_stage(walked) : 0;
+    const int keys = take_stage(walked);
     const spot step = {shuffle(*note, 0), 0};
     f32 scores[SCORES], shrinks[2] = {1, 1};
     prepare_sums(scores, SCORES);
     multiply_heads(self, 0, keys, scores);
+    const int values = has_weights ? take_stage(walked) : 0;
     if (has_weights) multiply_weights(self, run->weights, 1, values, run->sums, run->has_sums);
     if (has_weights)
         tile_wait(1);
@@ -174,7 +178,7 @@ FN void consume(consumer *self) {
     finish_tile(self, run.rows, run.sums);
 }
 
-KERNEL(THREADS, 1)
+KERNEL(THREADS, RESIDENT)
 attention_forward(CALL_PARAMETERS, UNIFORM tensor_map q, UNIFORM tensor_map k, UNIFORM tensor_map v) {
     SHARED_ARENA(arena);
     OPEN_CALL(c);

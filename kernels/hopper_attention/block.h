@@ -10,7 +10,7 @@ enum { IS_BACKWARD = HAS(SLOT_DY), TEAM_WARPS = TILE_ROWS / WARP_ROWS };
 enum { OWNED_BOX_BYTES = TILE_ROWS * WIDEST_SWIZZLE, WALKED_BOX_BYTES = STEP * WIDEST_SWIZZLE };
 
 /* A note goes with the first stage of each step. It is the step's first position, plus these. */
-enum { IS_LAST_STEP = 1, HAS_EDGE = 2, HAS_BAD_PAGE = 4, NOTE_FLAGS = 7 };
+enum { IS_LAST_STEP = 1, HAS_EDGE = 2, HAS_BAD_PAGE = 4, HAS_LARGE_LSE = 8, NOTE_FLAGS = 15 };
 
 typedef struct block {
     call c;
@@ -40,6 +40,13 @@ FN SHARED f32 *terms_of(const ring *r) {
     return (SHARED f32 *)(r->arena + TERMS_START + r->at * TERMS_BYTES(STEP));
 }
 
-/* What the backward pass takes from a query's scores before it raises them. With no key seen, that leaves 0.
- */
-FN f32 exponent_base(f32 lse) { return lse == MINUS_INFINITY ? -lse : SCALES_FIRST ? lse : lse * LOG2_E; }
+/* Weights are raised by one FMA, 2^(product * gain - offset). From this offset on, its rounding would show,
+ * and the difference is taken first. */
+#define LARGE_OFFSET 0x1p15f
+
+FN bool is_large_lse(f32 lse) { return lse != MINUS_INFINITY && fabsf(lse) * LOG2_E >= LARGE_OFFSET; }
+
+/* What the backward pass takes from a query's scores, or else its offset. With no key seen, that leaves 0. */
+FN f32 exponent_base(f32 lse, bool is_large) {
+    return lse == MINUS_INFINITY ? -lse : SCALES_FIRST || is_large ? lse : lse * LOG2_E;
+}

@@ -167,8 +167,8 @@ FN void make_scores(const consumer *self, spot step, f32 *scores, f32 *gradients
 FN bool is_zeroed(const work *w, int position) { return position >= owned_side(w).length && !is_bad_work(w); }
 
 FN GLOBAL u8 *row_address(call c, const work *w, int slot, int type, int row) {
-    return c.p->data[slot] + TYPE_BYTES(type) * position_offset(c, slot, w->batch, head_at(w, row),
-                                                                owned_side(w).start + position_at(w, row));
+    return element_address(c, slot, type, w->batch, head_at(w, row),
+                           owned_side(w).start + position_at(w, row), 0);
 }
 
 /* A constant, like the tile layer's descriptors. */

@@ -11,7 +11,7 @@
  *     backward, for dk, dv    k and v                     q; dy */
 /* clang-format off */
 #define HOPPER_ATTENTION_CONTRACT(X)                                                                         \
-    X(NUMBER, THREADS)                                                                                       \
+    X(NUMBER, THREADS) X(NUMBER, RESIDENT) /* the blocks that must fit one processor's registers */          \
     X(NUMBER, TEAM_REGISTERS) X(NUMBER, FEED_REGISTERS) /* a consumer's and the producer's; 0 for as many */ \
     X(NUMBER, STEP_BOX)           /* the positions in one of a step's boxes, which no page's end crosses */  \
     X(NUMBER, DRAWS)              /* tiles differ in length, so blocks draw them from a counter */           \
@@ -25,6 +25,17 @@
 enum { BOX_ELEMENTS = WIDEST_SWIZZLE / 2, WGMMA_K = WGMMA_K_BYTES / 2 };
 #define HEAD_BOXES(size) (((size) + BOX_ELEMENTS - 1) / BOX_ELEMENTS)
 #define PADDED_HEAD(size) (((size) + WGMMA_K - 1) / WGMMA_K * WGMMA_K)
+
+/* The map of an operand that is owned has the axes (element, head, position, sequence).
+ *
+ * One that is walked has (element, line, low, high). It is a window of STEP_BOX lines, with the stride of
+ * positions, which the last two axes move by any number of bytes, modulo 2^64. A box that starts n lines
+ * before the window's end is n positions and then zeros, so whatever lies past a length never reaches shared
+ * memory. The map's own address must stay inside the tensor, since an H100 faults on an empty box otherwise.
+ */
+#define LOW_STRIDE 16
+#define HIGH_STRIDE ((u64)1 << 34)
+#define WINDOW_PLACES (1 << 30) /* along each of those two */
 
 /* The arena, in bytes:
  *

@@ -2,12 +2,7 @@
 #pragma once
 #include "hopper_attention/block.h"
 
-/* Each pair is a map with heads of D, and one with heads of DV.
- *
- * An owned map's axes are (element, head, position, sequence). A walked map's are (element, line, position,
- * head, sequence or page), where the STEP_BOX lines have the stride of positions, and it starts that many
- * lines early. A box from line STEP_BOX - n of position p + n is then the n positions from p, followed by
- * zeros. So whatever lies past a length never reaches shared memory. */
+/* Each pair is a map with heads of D, and one with heads of DV. contract.h has their axes. */
 typedef struct maps {
     const tensor_map *owned[2], *walked[2];
 } maps;
@@ -60,46 +55,73 @@ FN parcel take_step(call c, const work *w, scan *s) {
 
 /* ---- Loads ---- */
 
-/* A lane takes each of the step's boxes, along the head. What they look up is on its way during the wait. */
-FN void send_operand(block *b, const maps *from, int operand, parcel step) {
-    enum { BOXES = STEP / STEP_BOX, TERMS = OWNS_KEYS ? STEP / WARP_THREADS : 0 };
-    const call c = b->c;
-    const sequence side = walked_side(step.of);
-    const int box = BOXES == 1 ? 0 : lane_id() % BOXES, first = (step.note & ~NOTE_FLAGS) + box * STEP_BOX;
-    const int count = clamped(side.length - first, 0, STEP_BOX);
-    int at[5] = {0, STEP_BOX - count, side.start + first + count, step.head,
-                 HAS(OWNS_KEYS ? SLOT_Q_STARTS : SLOT_K_STARTS) ? 0 : step.of->batch};
-    if (HAS(SLOT_PAGES))
-        at[2] = place_in_page(c, first) + count, at[4] = count ? page_of(c, at[4], first) : -1;
-    f32 terms[TERMS + 1][2];
-    UNROLLED(i, operand ? 0 : TERMS) {
-        const int query = first + i * WARP_THREADS + lane_id();
-        const bool counts = query < side.length;
-        terms[i][0] = counts ? *lse_address(c, at[4], step.head, side.start + query) : 0;
-        terms[i][1] = counts ? *scratch_row(c, 0, at[4], step.head, side.start + query) : 0;
+/* Where a box of a step lies, less its element. A bad page is read as zeros, and noted. */
+FN void find_box(call c, int operand, parcel *step, int box, int at[5]) {
+    const int slot = OWNS_KEYS ? (operand ? SLOT_DY : SLOT_Q) : operand ? SLOT_V : SLOT_K;
+    const sequence side = walked_side(step->of);
+    const int first = (step->note & ~NOTE_FLAGS) + box * STEP_BOX;
+    int count = clamped(side.length - first, 0, STEP_BOX), outer = step->of->batch,
+        position = side.start + first;
+    if (HAS(SLOT_PAGES)) {
+        outer = count ? page_of(c, outer, first) : -1, position = place_in_page(c, first);
+        if (!is_in_pool(c, outer)) count = 0;
+        if (!operand && warp_ballot(is_bad_page(c, outer))) step->note |= HAS_BAD_PAGE;
     }
+    const i64 start = count ? position_offset(c, slot, outer, step->head, position) : 0;
+    const u64 bytes = 2 * (start - (STEP_BOX - count) * c.p->shape->views[slot].row[0]);
+    at[1] = STEP_BOX - count, at[2] = (int)(bytes % HIGH_STRIDE / LOW_STRIDE),
+    at[3] = (int)(bytes / HIGH_STRIDE);
+}
+
+/* Reads the terms of a step's queries, and keeps them once the stage is free. */
+FN void send_terms(block *b, parcel *step) {
+    enum { EACH = STEP / WARP_THREADS };
+    const work *w = step->of;
+    f32 lse[EACH], products[EACH];
+    bool is_large = false;
+    UNROLLED(i, EACH) {
+        const int query = (step->note & ~NOTE_FLAGS) + i * WARP_THREADS + lane_id();
+        const bool counts = query < w->queries.length;
+        lse[i] = counts ? *lse_address(b->c, w->batch, step->head, w->queries.start + query) : 0;
+        products[i] = counts ? *scratch_row(b->c, 0, w->batch, step->head, w->queries.start + query) : 0;
+    }
+    UNROLLED(i, EACH) is_large |= is_large_lse(lse[i]);
+    if (warp_ballot(is_large)) step->note |= HAS_LARGE_LSE;
+    await_free_stage(&b->walked);
+    SHARED f32 *to = terms_of(&b->walked) + lane_id();
+    UNROLLED(i, EACH) {
+        to[i * WARP_THREADS] = exponent_base(lse[i], step->note & HAS_LARGE_LSE);
+        to[i * WARP_THREADS + STEP] = products[i];
+    }
+    sync_warp();
+}
+
+/* A lane takes each of the step's boxes. All that can be is worked out before the wait. */
+FN void send_operand(block *b, const maps *from, int operand, parcel step) {
+    enum { BOXES = STEP / STEP_BOX };
+    const attention_arguments *own = b->c.own;
+    const bool is_read_once = !IS_BACKWARD && own->across == 1 && own->group.value == PACK;
+    const int box = BOXES == 1 ? 0 : lane_id() % BOXES;
+    int at[5] = {0};
+    find_box(b->c, operand, &step, box, at);
+    UNROLLED(i, 3) pin_i32(at + 1 + i);
 
     ring *r = &b->walked;
-    await_free_stage(r);
-    if (HAS(SLOT_PAGES) && warp_ballot(is_bad_page(c, at[4]))) step.note |= HAS_BAD_PAGE;
-    if (HAS(SLOT_PAGES) && !is_in_pool(c, at[4])) at[4] = -1;
-    UNROLLED(i, operand ? 0 : TERMS) {
-        SHARED f32 *to = terms_of(r) + i * WARP_THREADS + lane_id();
-        to[0] = exponent_base(terms[i][0]), to[STEP] = terms[i][1];
-    }
-    if (TERMS) sync_warp();
+    if (OWNS_KEYS && !operand)
+        send_terms(b, &step);
+    else
+        await_free_stage(r);
     const bool is_elect = is_elected();
     if (is_elect) {
         if (!operand) note_of(r)[0] = step.note;
         if (!operand && OWNS_KEYS) note_of(r)[MOST_WALKED_STAGES] = step.head;
         barrier_arrive_expecting(full_barrier(r, r->at), boxes_of(operand) * WALKED_BOX_BYTES);
     }
-    const bool is_read_once = !IS_BACKWARD && c.own->across == 1 && c.own->group.value == PACK;
     if (BOXES == 1 ? is_elect : lane_id() < BOXES) {
         UNROLLED(i, boxes_of(operand)) {
             at[0] = i * BOX_ELEMENTS;
             load_box(stage_address(r) + i * WALKED_BOX_BYTES + box * STEP_BOX * WIDEST_SWIZZLE,
-                     from->walked[operand], 5, at, full_barrier(r, r->at), 0,
+                     from->walked[operand], 4, at, full_barrier(r, r->at), 0,
                      is_read_once ? EVICT_FIRST : KEEP_NORMALLY);
         }
     }

@@ -37,6 +37,9 @@ typedef struct sequence {
     bool is_bad;
 } sequence;
 
+/* Whether a softmax may rank the bare products, and take the scale into its own multiplication. */
+FN bool can_defer_scale(f32 scale) { return scale > 0x1p-60f && scale < 0x1p60f; }
+
 FN i32 clamped(i32 x, i32 least, i32 most) { return x < least ? least : x > most ? most : x; }
 
 FN sequence whole_sequence(i32 capacity) {

@@ -17,7 +17,6 @@ enum {
 /* A tensor map's 128 bytes. Coordinates and extents count elements, and strides bytes. */
 typedef struct sim_map {
     unsigned char *base;
-    const void *buffer; /* which its accesses must lie in, though `base` need not */
     int64_t extents[5], strides[4];
     int16_t box[5], pixels, lower[3], upper[3], steps[3];
     uint8_t rank, swizzle, element, rounds;

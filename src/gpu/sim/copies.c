@@ -127,8 +127,8 @@ static void load_bytes(unsigned to, const void *from, int bytes, unsigned barrie
         tw_sim_fault("misaligned access: load_bytes of %d bytes from %p needs multiples of 16", bytes, from);
     tw_sim_check_access(from, (unsigned long)bytes, 0);
     const unsigned offset = (unsigned)(tw_sim_shared(block, to, bytes, 16, "load_bytes") - block->arena);
-    const sim_map row = {(void *)from, from,         {bytes / 16}, .box = {(int16_t)(bytes / 16)},
-                         .rank = 1,    .element = 16};
+    const sim_map row = {
+        (void *)from, {bytes / 16}, .box = {(int16_t)(bytes / 16)}, .rank = 1, .element = 16};
     start_load((sim_box){row, .bytes = bytes, .offset = offset}, block, barrier);
 }
 

@@ -56,7 +56,7 @@ tw_status tw_sim_encode_map(tw_gpu *gpu, const tw_map_layout *layout, tw_tensor_
     const int element = (int)tw_type_size(layout->type);
     unsigned char *buffer = layout->address.buffer;
     sim_map made = {.base = buffer ? buffer + layout->address.offset : NULL,
-                    .buffer = buffer,
+
                     .pixels = (int16_t)layout->pixels,
                     .rank = (uint8_t)layout->rank,
                     .swizzle = (uint8_t)layout->swizzle,
@@ -134,13 +134,13 @@ static void advance(const sim_box *box, int64_t at[5]) {
 
 /* NULL for a row outside the tensor. */
 static unsigned char *find_row(const sim_box *box, const int64_t at[5]) {
-    unsigned char *row = box->map.base;
+    uint64_t offset = 0; /* which wraps, as the hardware's does */
     for (int axis = 1; axis < box->map.rank; axis++) {
         const int64_t position = at[axis] + (axis < 4 ? box->tap[axis - 1] : 0);
         if (position < 0 || position >= box->map.extents[axis]) return NULL;
-        row += position * box->map.strides[axis - 1];
+        offset += (uint64_t)position * (uint64_t)box->map.strides[axis - 1];
     }
-    return row;
+    return box->map.base + (int64_t)offset;
 }
 
 static void round_to_tf32(unsigned char piece[16]) {
@@ -166,7 +166,7 @@ void tw_sim_move_box(const sim_box *box, unsigned char *arena, bool stores) {
             const int64_t inside = map->extents[0] * map->element - x;
             if (!row || x < 0 || inside <= 0) continue;
             const size_t size = stores ? 16 : (size_t)tw_min(inside, 16);
-            if (!tw_sim_lies_within(map->buffer, row + x, size))
+            if (!tw_sim_lies_within(map->base, row + x, size))
                 tw_sim_fault(
                     "global access out of bounds: a box %s %zu bytes at offset %td from its map's address",
                     stores ? "writes" : "reads", size, row + x - map->base);

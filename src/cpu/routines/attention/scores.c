@@ -137,7 +137,7 @@ tw_sight tw_next_sight(const tw_head *head, tw_range rows, tw_range *keys, int64
 /* The softmax takes the scale into its own multiplication, if that keeps the scores' order and range. */
 float tw_unit_of_scores(const tw_problem *problem) {
     const float scale = problem->attention.scale;
-    return !problem->exprs[SCORE_EXPR].count && scale > 0x1p-64f && scale < 0x1p64f ? scale : 1;
+    return !problem->exprs[SCORE_EXPR].count && can_defer_scale(scale) ? scale : 1;
 }
 
 /* A patch of a tile. Each node has a room in the arena, and the room after the last is for staging. */

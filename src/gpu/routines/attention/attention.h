@@ -5,6 +5,9 @@
 
 #include "attention/contract.h"
 
+/* A step of generation has at most so many. Its kernels should not depend on the length of its cache. */
+enum { TW_FEW_QUERIES = 8 };
+
 /* How a kernel cuts the work: see attention/contract.h. */
 typedef struct tw_attention_tiles {
     bool owns_keys;

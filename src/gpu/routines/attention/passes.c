@@ -122,7 +122,10 @@ bool tw_infer_parts(tw_search *search, tw_attention_tiles tiles, int64_t slots) 
 static int form_of_input(const tw_view *of) {
     if (of->is_scalar) return IS_SCALAR;
     return (of->is_coordinate ? IS_COORDINATE : 0) | (of->row[0] ? 0 : SAME_ROWS) |
-           (of->col[0] ? 0 : SAME_COLS) | (of->batch[0] ? 0 : SAME_HEADS);
+           (of->col[0] == 1 ? UNIT_COLS
+            : of->col[0]    ? 0
+                            : SAME_COLS) |
+           (of->batch[0] ? 0 : SAME_HEADS);
 }
 
 static tw_view scratch_view(const tw_problem *problem) {
@@ -186,8 +189,8 @@ static tw_pass *open_pass(const tw_problem *problem, const char *kernel, tw_atte
               .DQ_TYPE = views[SLOT_DQ].type, .DK_TYPE = views[SLOT_DK].type, .DV_TYPE = views[SLOT_DV].type,
               .D = s->d, .DV = s->dv, .OWNS_KEYS = tiles.owns_keys, .TILE_ROWS = tiles.rows,
               .PACK = tiles.pack, .STEP = tiles.step, .HAS_MASK = has_mask,
-              .SCALES_FIRST = has_expressions && (problem->exprs[SCORE_EXPR].count ||
-                                                  !(s->scale > 0x1p-60f && s->scale < 0x1p60f)),
+              .SCALES_FIRST =
+                  has_expressions && (problem->exprs[SCORE_EXPR].count || !can_defer_scale(s->scale)),
               .SCORE = expression_code(shown, SCORE_EXPR), .SLOPE = expression_code(shown, SLOPE_EXPR),
               .MASK = has_mask ? expression_code(shown, MASK_EXPR) : tw_format("return 1;"),
               .MASK_INTERVAL = intervals, .SCORE_FN = function_for(shown, SCORE_EXPR, SLOPE_EXPR),
@@ -231,11 +234,11 @@ tw_pass *tw_add_attention_pass(const tw_chip *chip, const tw_problem *problem, c
     return pass;
 }
 
-/* One query's kernel is compiled even if it is not run, so that a cache may grow with nothing more to
+/* For a few queries it is compiled even if it is not run, so that a cache may grow with nothing more to
  * compile. */
 void tw_add_join(const tw_problem *problem, tw_attention_tiles tiles, tw_passes *passes) {
     const attention_shape *s = &problem->attention;
-    if (tiles.parts == 1 && (s->queries > 1 || problem->batch_invariant)) return;
+    if (tiles.parts == 1 && (s->queries > TW_FEW_QUERIES || problem->batch_invariant)) return;
     const tw_attention_tiles one = {false, 1, 1, 1, tiles.parts};
     tw_pass *pass = open_pass(problem, "attention/join", one, false, passes);
     schedule(pass, problem, one, outer_extent(problem, false), s->heads, tiles.parts > 1 ? s->queries : 0, 1);

@@ -10,8 +10,9 @@ enum { LONGEST_STEP = 128, SHORTEST_BOX = 8, MOST_TEAMS = 3 };
 /* One kernel's use of registers and shared memory. */
 typedef struct layout {
     tw_attention_tiles tiles;
-    int teams, team_registers, feed_registers, needed_registers;
+    int teams, resident, team_registers, feed_registers, needed_registers;
     int out_start, owned_start, owned_stages, owned_bytes, walked_start, walked_stages, walked_bytes;
+    int threads, shared_bytes;
 } layout;
 
 static int usable_registers(const tw_chip *chip, const layout *of) {
@@ -45,6 +46,13 @@ static layout lay_out(const tw_chip *chip, const tw_problem *problem, tw_attenti
     const int most = made.teams == 1 ? (int)tw_max(4, (64 << 10) / made.walked_bytes) : MOST_WALKED_STAGES;
     made.walked_stages = (int)tw_min((chip->shared_per_block - made.walked_start) / made.walked_bytes,
                                      tw_min(most, MOST_WALKED_STAGES));
+    made.shared_bytes = made.walked_start + made.walked_stages * made.walked_bytes;
+    made.threads = made.teams * WARPGROUP_THREADS + (made.teams > 1 ? WARPGROUP_THREADS : WARP_THREADS);
+    made.resident =
+        made.teams == 1 && tw_resident_blocks(chip, made.threads, made.needed_registers + OTHER_REGISTERS,
+                                              made.shared_bytes) > 1
+            ? 2
+            : 1;
     return made;
 }
 
@@ -94,11 +102,11 @@ static int usual_step(const tw_chip *chip, const tw_problem *problem, bool owns_
     return fits(chip, &longest) && longest.walked_stages >= 4 ? LONGEST_STEP : LONGEST_STEP / 2;
 }
 
-/* A step's products take turns on the tensor cores, and its scores on the other units. With few teams, each
- * also waits for its own. */
+/* A step's products take turns on the tensor cores, and its scores on the other units. With few teams or
+ * short steps, each also waits for its own. */
 static double seconds_of(const tw_chip *chip, const tw_problem *problem, const layout *of) {
     /* In clocks, by an H100's times. Its tensor cores run below their rate, for want of power. */
-    const double throttling = 1.2, per_score = 7, per_step = 130, latency = 800, per_tile = 2000;
+    const double throttling = 1.2, per_score = 7, unhidden = 40000, latency = 800, per_tile = 2000;
     const attention_shape *s = &problem->attention;
     const tw_attention_tiles tiles = of->tiles;
     const int d = PADDED_HEAD(s->d), dv = PADDED_HEAD(s->dv);
@@ -107,7 +115,8 @@ static double seconds_of(const tw_chip *chip, const tw_problem *problem, const l
     const double scoring = per_score * tiles.step, blocks = tw_busy_tiles(problem, tiles) * tiles.parts;
     const double loading = 2.0 * tiles.step * (s->d + s->dv) * fmin(blocks, chip->processors) *
                            chip->clock_hz / chip->bytes_per_second * (s->queries * tiles.pack <= tiles.rows);
-    const double sharing = of->teams * (tw_overlapped(throttling * math, scoring) + per_step);
+    const double sharing =
+        of->teams * tw_overlapped(throttling * math, scoring) + unhidden / (of->teams * tiles.step);
     const double step = fmax(fmax(sharing, math / 2 + scoring + latency), loading);
     const double steps = ceil(tw_walked_steps(problem, tiles) / tiles.parts);
     return ceil(blocks / chip->processors) * (steps * step + scoring / 2 + per_tile) / chip->clock_hz;
@@ -131,19 +140,28 @@ static bool decide(tw_search *search) {
     if (!check_operands(search)) return false;
     const tw_chip *chip = search->chip;
     const tw_problem *problem = search->job->problem;
-    /* A few rows get one kernel however long their cache is. */
     const attention_shape *s = &problem->attention;
-    const bool is_short = (int64_t)s->queries * (s->heads / s->kv_heads) <= WGMMA_M;
-    const int rows =
-        TW_INFER(search, m, WGMMA_M * (1 + tw_next_index(&search->odometer, is_short ? 1 : MOST_TEAMS)));
+    const int64_t all_rows = (int64_t)s->queries * (s->heads / s->kv_heads);
+    const bool is_short = all_rows <= WGMMA_M || s->queries <= TW_FEW_QUERIES;
+    /* A third team has registers for short heads alone. */
+    const int most_teams = s->d + s->dv <= 2 * BOX_ELEMENTS ? MOST_TEAMS : 2;
+    const int rows = TW_INFER(
+        search, m,
+        WGMMA_M * (1 + (is_short ? all_rows > WGMMA_M : tw_next_index(&search->odometer, most_teams))));
     TW_REQUIRE(search, rows % WGMMA_M == 0 && rows <= MOST_TEAMS * WGMMA_M, "m must be 64, 128 or 192");
+    if (!tw_infer_pack(search, rows)) return false;
+    const double tiles = tw_busy_tiles(problem, tiles_of(&search->made, false)),
+                 share = tiles / chip->processors;
+    /* Short steps split finely, and let two blocks share a processor. Long ones let a block stream faster,
+     * which counts where each tile has a processor to itself and splitting would gain little. */
+    const bool wants_short_steps = rows == WGMMA_M && (share < 0.4 || share > 1);
     const int usual = usual_step(chip, problem, false);
-    const int step = problem->batch_invariant || is_short || tw_is_backward(problem)
-                         ? TW_INFER(search, n, usual)
-                         : TW_CHOOSE(search, n, LONGEST_STEP, LONGEST_STEP / 2);
+    const int step = problem->batch_invariant || tw_is_backward(problem) ? TW_INFER(search, n, usual)
+                     : is_short ? TW_INFER(search, n, wants_short_steps ? LONGEST_STEP / 2 : usual)
+                                : TW_CHOOSE(search, n, LONGEST_STEP, LONGEST_STEP / 2);
     TW_REQUIRE(search, step == usual || !problem->batch_invariant, "batch_invariant needs n=%d here", usual);
-    if (!tw_infer_pack(search, rows) ||
-        !tw_infer_parts(search, tiles_of(&search->made, false), chip->processors))
+    const int resident = share > 1 ? lay_out(chip, problem, tiles_of(&search->made, false)).resident : 1;
+    if (!tw_infer_parts(search, tiles_of(&search->made, false), (int64_t)resident * chip->processors))
         return false;
     search->seconds = 0;
     if (tw_is_backward(problem)) TW_INFER(search, k, usual_step(chip, problem, true));
@@ -153,31 +171,29 @@ static bool decide(tw_search *search) {
 /* ---- Passes ---- */
 
 static void add_axis(tw_map_layout *map, int64_t extent, int64_t stride, int box) {
-    map->extents[map->rank] = extent, map->strides[map->rank] = 2 * stride, map->box[map->rank++] = box;
+    map->extents[map->rank] = extent, map->strides[map->rank] = stride, map->box[map->rank++] = box;
 }
 
-/* kernels/hopper_attention/producer.h has the axes. `lines` is the positions in a box. */
+/* contract.h has the axes. `lines` is the positions in a box. */
 static void add_map(tw_pass *pass, const tw_problem *problem, int slot, bool is_owned, int heads_in_box,
                     int lines) {
     const attention_shape *s = &problem->attention;
     const tw_view *of = &problem->views[slot];
-    const bool of_keys = slot == SLOT_K || slot == SLOT_V, is_paged = of_keys && s->pages;
-    const int heads = of_keys ? s->kv_heads : s->heads;
-    const int positions = is_paged ? s->page_size : of_keys ? s->keys : s->queries;
+    const bool of_keys = slot == SLOT_K || slot == SLOT_V;
+    const int positions = of_keys ? s->keys : s->queries;
     tw_mapped *mapped = &pass->maps[pass->map_count++];
     *mapped = (tw_mapped){slot, {.type = of->type, .swizzle = WIDEST_SWIZZLE}};
     tw_map_layout *map = &mapped->layout;
-    add_axis(map, slot == SLOT_Q || slot == SLOT_K ? s->d : s->dv, 1, BOX_ELEMENTS);
+    add_axis(map, slot == SLOT_Q || slot == SLOT_K ? s->d : s->dv, 2, BOX_ELEMENTS);
     if (is_owned) {
-        add_axis(map, heads, of->batch[0], heads_in_box);
-        add_axis(map, positions, of->row[0], (int)tw_min(lines, positions));
+        add_axis(map, of_keys ? s->kv_heads : s->heads, 2 * of->batch[0], heads_in_box);
+        add_axis(map, positions, 2 * of->row[0], (int)tw_min(lines, positions));
+        add_axis(map, s->batches, 2 * of->batch[1], 1);
     } else {
-        map->address.offset = -2 * of->row[0] * lines;
-        add_axis(map, lines, of->row[0], lines);
-        add_axis(map, positions + 1, of->row[0], 1);
-        add_axis(map, heads, of->batch[0], 1);
+        add_axis(map, lines, 2 * of->row[0], lines);
+        add_axis(map, WINDOW_PLACES, LOW_STRIDE, 1);
+        add_axis(map, WINDOW_PLACES, HIGH_STRIDE, 1);
     }
-    add_axis(map, is_paged ? s->pages : s->batches, of->batch[1], 1);
 }
 
 static tw_text list_wgmmas(const tw_problem *problem, const layout *of) {
@@ -206,7 +222,9 @@ static bool draws_tiles(const tw_chip *chip, const tw_problem *problem, tw_atten
     bool is_uneven = problem->exprs[MASK_EXPR].count;
     for (int slot = SLOT_K_LENGTHS; slot <= SLOT_K_STARTS; slot++)
         is_uneven |= slot != SLOT_PAGES && tw_has_slot(problem, slot);
-    return tw_is_backward(problem) || (is_uneven && tw_busy_tiles(problem, tiles) > chip->processors);
+    return tw_is_backward(problem) ||
+           (is_uneven &&
+            tw_busy_tiles(problem, tiles) > lay_out(chip, problem, tiles).resident * chip->processors);
 }
 
 static tw_pass *add_pass(const tw_chip *chip, const tw_problem *problem, tw_attention_tiles tiles,
@@ -217,12 +235,10 @@ static tw_pass *add_pass(const tw_chip *chip, const tw_problem *problem, tw_atte
                                           is_backward ? "hopper_attention/attention_backward"
                                                       : "hopper_attention/attention_forward",
                                           tiles, passes);
-    pass->shape.blocks[0] = tw_min(pass->shape.blocks[0], chip->processors);
-    pass->shape.threads =
-        made.teams * WARPGROUP_THREADS + (made.teams > 1 ? WARPGROUP_THREADS : WARP_THREADS);
-    pass->shape.shared_bytes = made.walked_start + made.walked_stages * made.walked_bytes;
+    pass->shape.blocks[0] = tw_min(pass->shape.blocks[0], made.resident * chip->processors);
+    pass->shape.threads = made.threads, pass->shape.shared_bytes = made.shared_bytes;
     const int box = (int)tw_gcd(problem->attention.page_size, tiles.step);
-    TW_DEFINE(&pass->text, HOPPER_ATTENTION_CONTRACT, .THREADS = pass->shape.threads,
+    TW_DEFINE(&pass->text, HOPPER_ATTENTION_CONTRACT, .THREADS = made.threads, .RESIDENT = made.resident,
               .TEAM_REGISTERS = made.team_registers, .FEED_REGISTERS = made.feed_registers, .STEP_BOX = box,
               .DRAWS = draws_tiles(chip, problem, tiles), .WIDE_SLOTS = wide_slots(problem),
               .OUT_START = made.out_start, .OWNED_START = made.owned_start, .OWNED_STAGES = made.owned_stages,
