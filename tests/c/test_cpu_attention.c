@@ -204,6 +204,24 @@ static double error_of(const array *x, double least) {
 
 /* ---- Tests ---- */
 
+/* Whether the last query, on its own, gets the bits that it got among the others. */
+static bool decodes_alike(const trial *t) {
+    const array *q = &t->at[Q], *y = &t->at[Y];
+    const int64_t heads = q->shape[1], queries = q->shape[2], d = q->shape[3], dv = y->shape[3];
+    const int64_t shape[] = {q->shape[0], heads, 1, d}, strides[] = {heads * queries * d, queries * d, d, 1};
+    const tw_tensor last = {q->tensor.data, q->tensor.type, 4,
+                            shape,          strides,        (queries - 1) * d * TYPE_BYTES(q->tensor.type)};
+    array alone;
+    make(&alone, TW_F32, q->shape[0], heads, 1, dv);
+    tw_attention_args args = t->args;
+    args.q = &last, args.out = &alone.tensor, args.lse = NULL;
+    bool is_alike = tw_attention(&args) == TW_OK;
+    for (int64_t i = 0; i < alone.count; i++)
+        is_alike &= element(&alone, i) == element(y, ((i / dv + 1) * queries - 1) * dv + i % dv);
+    free(alone.tensor.data), free(alone.values);
+    return is_alike;
+}
+
 static void try_once(const tw_microkernel *kernel) {
     const unsigned long long start = seed;
     extents n = {between(1, 2), .kv_heads = between(1, 2), one_in(2) ? between(1, 5) : between(0, 150),
@@ -217,7 +235,7 @@ static void try_once(const tw_microkernel *kernel) {
     make_trial(&t, n, type, one_in(5) ? TW_E4M3 : type, (form)between(0, FORMS - 1));
     char blueprint[64];
     (void)snprintf(blueprint, sizeof blueprint, "kernel=%s kc=%d", kernel->name, 32 * (int)between(1, 8));
-    t.args.blueprint = blueprint, t.args.batch_invariant = one_in(5);
+    t.args.blueprint = blueprint, t.args.batch_invariant = one_in(3);
     CHECK(run_both(&t, 1) == TW_OK, "seed %llu, %s: %s", start, blueprint, tw_last_error());
     expect(&t);
     void *first[ARRAYS];
@@ -234,6 +252,8 @@ static void try_once(const tw_microkernel *kernel) {
               "seed %llu, %s: array %d depends on the threads", start, blueprint, i);
         free(first[i]);
     }
+    if (t.args.batch_invariant && n.queries > 0 && t.form != BIASED)
+        CHECK(decodes_alike(&t), "seed %llu, %s: a query depends on the others", start, blueprint);
     discard(&t);
 }
 
@@ -256,16 +276,19 @@ static void long_sums_do_not_drift(int64_t queries, int64_t keys, bool batch_inv
 
 static bool stop(void) { return true; }
 
-/* These calls would take minutes or hours. */
-static void long_calls_can_be_interrupted(int64_t queries, int threads) {
-    static float inputs[256], outputs[1 << 10][256];
-    const int64_t q_shape[] = {1, 1, queries, 256}, k_shape[] = {1, 1, 1 << 30, 256},
-                  repeated[] = {0, 0, 0, 1};
+/* These calls would take seconds or hours. */
+static void long_calls_can_be_interrupted(int64_t queries, int64_t keys, int64_t d, bool is_backward) {
+    static float inputs[256], outputs[3][1 << 18];
+    const int64_t q_shape[] = {1, 1, queries, d}, k_shape[] = {1, 1, keys, d}, repeated[] = {0, 0, 0, 1};
     const tw_tensor q = {inputs, TW_F32, 4, q_shape, repeated}, k = {inputs, TW_F32, 4, k_shape, repeated};
-    const tw_tensor y = {outputs, TW_F32, 4, q_shape};
-    tw_set_threads(threads, NULL, NULL);
+    const tw_tensor lse = {inputs, TW_F32, 3, q_shape, repeated}, y = {outputs[0], TW_F32, 4, q_shape};
+    const tw_tensor dk = {outputs[1], TW_F32, 4, k_shape}, dv = {outputs[2], TW_F32, 4, k_shape};
+    tw_set_threads(2, NULL, NULL);
     tw_set_interrupt(stop);
-    CHECK(tw_attention(&(tw_attention_args){&q, &k, &k, &y}) == TW_ERR_INTERRUPTED, "it was not interrupted");
+    const tw_status status =
+        is_backward ? tw_attention_backward(&(tw_attention_args){&q, &k, &k, &q, &lse, &q, &y, &dk, &dv})
+                    : tw_attention(&(tw_attention_args){&q, &k, &k, &y});
+    CHECK(status == TW_ERR_INTERRUPTED, "%d x %d was not interrupted", (int)queries, (int)keys);
     tw_set_interrupt(NULL);
 }
 
@@ -283,9 +306,12 @@ int main(int count, char **arguments) {
         printf("%s ", kernel->name), (void)fflush(stdout);
         for (long done = 0; done < cases; done++) try_once(kernel);
     }
-    long_sums_do_not_drift(1, 1 << 19, false), long_sums_do_not_drift(1, 1 << 19, true),
-        long_sums_do_not_drift(1 << 19, 2, false);
-    long_calls_can_be_interrupted(1, 1), long_calls_can_be_interrupted(1 << 10, 2);
+    long_sums_do_not_drift(1, 1 << 19, false);
+    long_sums_do_not_drift(1, 1 << 19, true);
+    long_sums_do_not_drift(1 << 19, 2, false);
+    long_calls_can_be_interrupted(1, 1 << 30, 256, false);
+    long_calls_can_be_interrupted(1 << 10, 1 << 30, 256, false);
+    long_calls_can_be_interrupted(1 << 18, 1 << 18, 1, true);
     printf("\nEach passed %ld cases\n", cases);
     return 0;
 }

@@ -33,8 +33,7 @@ INLINE vector row_operand(const float *from, bool is_weight) {
     return opaque(is_weight ? broadcast(4, from) : load(from));
 }
 
-/* Multiplies a vector or a weight of each row by a vector from each of `cache`. The fewer stay in registers.
- */
+/* Multiplies a vector or weight of each row by a vector from each of `cache`. The fewer stay in registers. */
 INLINE void cache_step(tw_type type, int rows, int cols, const float *row, int64_t pitch, bool is_weight,
                        const char *const *cache, int64_t at, vector sums[CACHE_ROWS][CACHE_COLS]) {
     vector a[CACHE_ROWS], b[CACHE_COLS];
@@ -62,7 +61,6 @@ INLINE void score_rows(tw_reading run, tw_type type, int rows) {
             lines[j] = run.cache.data + tw_min(key + j, run.keys - 1) * run.cache.pitch;
             UNROLLED_FOR(int i = 0; i < rows; i++) sums[i][j] = (vector){0};
         }
-
         ROLLED_FOR(int64_t at = 0; at < run.width; at += LANES) {
             prefetch_more(&next, cols * LANES * size);
             cache_step(type, rows, cols, run.rows + at, run.rows_pitch, false, lines, at * size, sums);

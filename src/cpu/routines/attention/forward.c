@@ -139,7 +139,8 @@ static void forward_task(const void *context, int64_t index, char *workspace) {
         tw_write_rows(&band.head, SLOT_LSE, rest, (tw_plane){(char *)&no_lse, 0, 0, TW_F32});
     }
     if (band.rows.count == 0) return;
-    const tw_band next = band_of_task(f, tw_min(index + 1, f->tasks - 1), workspace, &rest); /* mostly ours */
+    /* A thread mostly goes on to the next task. */
+    const tw_band next = band_of_task(f, tw_min(index + 1, f->tasks - 1), workspace, &rest);
     if (f->slices > 1) {
         attend_slice(f, &band, &next, index % f->slices);
         return;
@@ -167,7 +168,7 @@ tw_status tw_attend_forward(const tw_attending *call, int split, void *scratch) 
     const int64_t slices =
         call->most_rows > TW_STRIP ? 1 : tw_max(tw_min(split, call->most_keys / TW_LEAST_SLICE), 1);
     const tw_cut bands = choose_bands(call);
-    const forward f = {call,    bands, slices, call->problem->attention.kv_heads * bands.count * slices,
-                       scratch, ended};
-    return tw_run_tasks(call->threads, f.tasks, forward_task, &f);
+    const int64_t tasks = call->problem->attention.kv_heads * bands.count * slices;
+    return tw_run_tasks(call->threads, tasks, forward_task,
+                        &(forward){call, bands, slices, tasks, scratch, ended});
 }

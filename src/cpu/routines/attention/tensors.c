@@ -37,14 +37,11 @@ sequence tw_sequence_of(const tw_attending *call, int side, int64_t batch) {
 }
 
 tw_head tw_head_of(const tw_attending *call, int64_t batch, int64_t kv_head, char *workspace) {
-    return (tw_head){call,
-                     batch,
-                     kv_head,
-                     tw_sequence_of(call, SLOT_Q, batch),
-                     tw_sequence_of(call, SLOT_K, batch),
-                     workspace,
-                     workspace + TW_STAGE_AT,
-                     workspace + TW_WORKSPACE_BYTES - TW_ARENA_BYTES};
+    tw_head head = {call, batch, kv_head, tw_sequence_of(call, SLOT_Q, batch),
+                    tw_sequence_of(call, SLOT_K, batch)};
+    head.workspace = workspace, head.unused = workspace + TW_STAGE_AT;
+    head.arena = workspace + TW_WORKSPACE_BYTES - TW_ARENA_BYTES;
+    return head;
 }
 
 static int64_t lines_in(const tw_attending *call, int side, int64_t positions) {
@@ -85,10 +82,9 @@ int64_t tw_find_piece(const tw_attending *call, const tw_cut *cut, int64_t piece
 static tw_plane plane_of(const tw_attending *call, int slot, int64_t batch, int64_t head, int64_t position) {
     const tw_view *view = &call->problem->views[slot];
     const int64_t size = TYPE_BYTES(view->type);
-    return (tw_plane){
-        element_of(call, slot, batch * view->batch[1] + head * view->batch[0] + position * view->row[0]),
-        view->row[0] * size,
-        tw_width_of(call, slot) > 1 || slot >= ATTENTION_SLOTS ? view->col[0] * size : size, view->type};
+    const int64_t first = batch * view->batch[1] + head * view->batch[0] + position * view->row[0];
+    const int64_t step = slot == SLOT_LSE ? 1 : view->col[0];
+    return (tw_plane){element_of(call, slot, first), view->row[0] * size, step * size, view->type};
 }
 
 tw_plane tw_query_plane(const tw_head *head, int slot, int64_t member, int64_t query) {
