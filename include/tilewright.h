@@ -485,8 +485,8 @@ typedef struct tw_attention_args {
  *
  *     tw_attention(&(tw_attention_args){.q = &q, .k = &k, .v = &v, .out = &y, .causal = true}); */
 TW_API tw_status tw_attention(const tw_attention_args *args, tw_sizes sizes);
-/** Writes `dq`, `dk` and `dv`, from `d_out` and the forward pass's `out`, `lse` and other arguments. It takes
- * no `pages`. */
+/** Writes `dq`, `dk` and `dv`, from `d_out` and the forward pass's `out`, `lse` and other arguments. `d_out`
+ * has q's type. It takes no `pages`. */
 TW_API tw_status tw_attention_backward(const tw_attention_args *args, tw_sizes sizes);
 
 /** As tw_plan_create(), tw_plan_run() and tw_tune(); for the backward pass if `d_out` is set. */

@@ -78,7 +78,7 @@ class Call:
         (y, _), (lse, _) = self.oracle.forward()
         y, lse = self.within_lengths(y, kinds[0]), self.within_lengths(lse, "f32")
         if not isinstance(dy, np.ndarray):
-            dy = self.within_lengths(eighths(dy, y.shape), kinds[0])
+            dy = self.within_lengths(eighths(dy, y.shape), None)
         out = tuple(
             self.blank(x.shape, kind) for x, kind in zip((self.q, self.k, self.v), kinds[1:], strict=True)
         )

@@ -144,6 +144,7 @@ def test_bad_input_is_named(changes, error, words):
         ({"out": Q.copy()}, TypeError, "it must be a tuple of three"),
         ({"out": (None, Q.copy(), None)}, ValueError, r"dk is \[2, 4, 3, 8\]"),
         ({"out": (None, (dk := K.copy()), dk[..., :6])}, tw.OverlapError, "d[kv]"),
+        ({"dy": DY.astype("f2")}, TypeError, "d_out is f16 and q is f32"),
         ({"lse": LSE[0]}, ValueError, r"lse is \[4, 3\]"),
     ],
 )

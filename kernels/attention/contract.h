@@ -10,7 +10,7 @@
     X(NUMBER, SLOTS) X(LIST, BUFFERS) X(LIST, INPUTS) /* as in shared/geometry.h */                          \
     X(NUMBER, PRESENT) /* a bit for each of attention's own slots that the call has */                       \
     X(TYPE, Q_TYPE) X(TYPE, K_TYPE) X(TYPE, V_TYPE) X(TYPE, Y_TYPE)                                          \
-    X(TYPE, DY_TYPE) X(TYPE, DQ_TYPE) X(TYPE, DK_TYPE) X(TYPE, DV_TYPE) /* NONE in the forward pass */       \
+    X(TYPE, DQ_TYPE) X(TYPE, DK_TYPE) X(TYPE, DV_TYPE) /* NONE in the forward pass */                        \
     X(NUMBER, D) X(NUMBER, DV) /* the head sizes */                                                          \
     X(NUMBER, OWNS_KEYS)       /* the tile is of keys, and each query head of their group goes by */         \
     X(NUMBER, TILE_ROWS) X(NUMBER, PACK)                                                                     \

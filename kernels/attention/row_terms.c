@@ -21,13 +21,11 @@ KERNEL(THREADS, 1) row_terms(CALL_PARAMETERS) {
         u32 y[WORDS(F32, VECTOR)], dy[WORDS(F32, VECTOR)];
         load_global(y, element_address(c, SLOT_Y, Y_TYPE, at.batch, at.row, query, element),
                     VECTOR * TYPE_BYTES(Y_TYPE));
-        load_global(dy, element_address(c, SLOT_DY, DY_TYPE, at.batch, at.row, query, element),
-                    VECTOR * TYPE_BYTES(DY_TYPE));
+        load_global(dy, element_address(c, SLOT_DY, Q_TYPE, at.batch, at.row, query, element),
+                    VECTOR * TYPE_BYTES(Q_TYPE));
         UNROLLED(e, VECTOR) {
-            /* The products round dy to q's type, and this must cancel against them. */
-            const f32 given = decode_f32(DY_TYPE, get_code(dy, DY_TYPE, e));
-            const f32 rounded = DY_TYPE == Q_TYPE ? given : decode_f32(Q_TYPE, encode_f32(Q_TYPE, given));
-            share = fmaf(decode_f32(Y_TYPE, get_code(y, Y_TYPE, e)), rounded, share);
+            share = fmaf(decode_f32(Y_TYPE, get_code(y, Y_TYPE, e)),
+                         decode_f32(Q_TYPE, get_code(dy, Q_TYPE, e)), share);
         }
     }
     shares[thread_id()] = share;

@@ -237,6 +237,29 @@ def test_a_scale_of_any_size(device, rng, scale):
     call.forward(wants=[(y, 1e-5), (lse, 1e-6 * abs(lse) + 1e-6)]).check_every_routine(device)
 
 
+def test_gradients_of_scores_too_large_for_an_fma_to_cancel(device, rng):
+    """Products are exact, and each query has one greatest, whose weight is 1."""
+    call = replace(CAUSAL, options={"causal": True, "scale": 1.1}).draw(rng, [40], [90])
+    call.q[...], call.k[...] = 0, 0
+    call.q[..., 0], call.k[..., 0] = 2.0**28, np.arange(1, 1 + call.k.shape[2])
+    dy = call.within_lengths(eighths(rng, call.q.shape), None)
+    for blueprint in (case := call.forward()).every_routine(device):
+        y, lse = case.run(device, blueprint).values()
+        backward = call.backward(dy)
+        backward.arguments = (*backward.arguments[:4], place(y), place(lse))
+        want = backward.wants[2][0]
+        assert abs(want).max() > 0.5
+        assert_same(backward.run(device, blueprint)["dv"], want, abs(want) / 128)
+
+
+def test_a_query_that_sees_nothing_gets_no_nan_from_the_values(device, rng):
+    call = CAUSAL.draw(rng, [9], [5])
+    call.v[:, :, 3] = math.nan
+    for blueprint in (case := call.forward()).every_routine(device):
+        y = wide(case.run(device, blueprint)["y"])
+        assert not y[:, :, :4].any() and np.isnan(y[:, :, 8]).all()
+
+
 def test_a_nan_counts_only_where_it_is_seen(device, rng, biased_kind):
     bias = np.zeros((4, 200))
     bias[0, 130] = bias[1, 130] = bias[2, :] = math.nan

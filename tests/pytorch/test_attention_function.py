@@ -203,6 +203,8 @@ def test_either_side_may_serve_either_pass(place, fast_type, name):
             with backward():
                 got = with_gradients(partial(attend, forward), tensors)
             passes = [is_backward for is_backward, x in enumerate((forward, backward)) if x is twt.enable]
+            if place == "cuda" and "attn_mask" in options:
+                passes = []
             # PyTorch's efficient kernel leaves its seeds on the host, and a call on two devices is not ours.
             if kernel != "efficient" or passes != [True]:
                 assert attention_served_since(before) == passes, kernel

@@ -12,13 +12,14 @@ import torch
 from torch import Tensor
 
 from .._core import attention, attention_backward
-from ._attention import laid_out_as
+from ._attention import laid_out_as, with_whole_heads
 from ._functions import HALVES
 from ._recipes import Fill, NoProduct, Recipe
 
-Options = Callable[[Tensor | None], dict[str, Any]]  # from the bias to tilewright's keywords
+Options = dict[str, Any]  # tilewright's keywords
 
 _LONGEST_HEAD = 256
+_LONGEST_HEADS_BACKWARD = 256  # of k and v together, in Hopper's routine
 _LSE_MULTIPLE = 32  # of the queries, in the efficient kernel's lse
 
 
@@ -27,12 +28,12 @@ def _is_hopper(device: torch.device) -> bool:
     return torch.cuda.get_device_capability(device) == (9, 0)
 
 
-def _is_faster(q: Tensor, k: Tensor, v: Tensor) -> bool:
-    """On a GPU, only Hopper's own routine is."""
+def _is_faster(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None) -> bool:
+    """On a GPU, only Hopper's own routine is, and only without a bias."""
     if q.is_cpu:
         return q.dtype is torch.float32 or q.dtype in HALVES
     steps = [n for x in (q, k, v) for n in (x.shape[3], *x.stride()[:3])]
-    return q.dtype in HALVES and _is_hopper(q.device) and all(n % 8 == 0 for n in steps)
+    return q.dtype in HALVES and _is_hopper(q.device) and bias is None and all(n % 8 == 0 for n in steps)
 
 
 def _options(
@@ -47,30 +48,29 @@ def _options(
 ) -> Options:
     """PyTorch's first query meets the first key. Only in CUDA's flash kernel does the last meet the last."""
     is_regular = all(x.ndim == 4 and x.dtype is q.dtype and x.numel() and x.stride(3) == 1 for x in (q, k, v))
-    if dropout or not is_regular or max(q.shape[3], v.shape[3]) > _LONGEST_HEAD or not _is_faster(q, k, v):
+    if (
+        dropout
+        or not is_regular
+        or max(q.shape[3], v.shape[3]) > _LONGEST_HEAD
+        or not _is_faster(q, k, v, bias)
+    ):
         raise NoProduct
     if bias is not None and bias.dtype not in (q.dtype, torch.float32):
         raise TypeError(f"the mask has type {bias.dtype}")
-    options: dict[str, Any] = {"scale": scale, "causal": is_causal}
-    inputs = {}
     if is_causal and not meets_last_key and q.shape[2] != k.shape[2]:
-        inputs["shift"] = k.shape[2] - q.shape[2]
-        options = {"scale": scale, "mask": "col <= row - shift", "inputs": inputs}
+        return {"scale": scale, "mask": "col <= row - shift", "inputs": {"shift": k.shape[2] - q.shape[2]}}
+    return {"scale": scale, "causal": is_causal}
+
+
+def _with_bias(options: Options, bias: Tensor | None) -> Options:
     if bias is None:
-        return lambda _: options
-    return lambda bias: options | {"score": "acc + bias", "inputs": inputs | {"bias": bias}}
+        return options
+    return options | {"score": "acc + bias", "inputs": options.get("inputs", {}) | {"bias": bias}}
 
 
 def _heads_inside(x: Tensor, width: int) -> Tensor:
     batch, heads, positions, _ = x.shape
     return x.new_empty(batch, positions, heads, width).transpose(1, 2)
-
-
-def _attend(fill: Fill, q: Tensor, k: Tensor, v: Tensor, y: Tensor, lse: Any, options: Any) -> None:
-    """Where a bias hides every key, PyTorch's backward kernels need an lse that is finite."""
-    fill(attention, q, k, v, out=y, out2=lse, **options)
-    if lse is not None and "score" in options:
-        lse.nan_to_num_(math.nan, math.inf, 0)
 
 
 def _seeds(q: Tensor, dtype: torch.dtype = torch.int64, first_shape: tuple[int, ...] = ()) -> Any:
@@ -96,7 +96,11 @@ def on_cpu(
 
     def recipe(fill: Fill, q: Tensor, k: Tensor, v: Tensor, *_: Any, attn_mask: Any = None, **__: Any) -> Any:
         y, lse = torch.empty_like(q), q.new_empty(batch, queries, heads, dtype=torch.float32).transpose(1, 2)
-        _attend(fill, q, k, v, y, lse, options(attn_mask))
+        fill(attention, q, k, v, out=y, out2=lse, **_with_bias(options, attn_mask))
+        if (
+            attn_mask is not None
+        ):  # where it hides every key, PyTorch's backward pass needs an lse that is finite
+            lse.nan_to_num_(math.nan, math.inf, 0)
         return y, lse
 
     return recipe
@@ -112,12 +116,12 @@ def flash(
     *,
     scale: float | None = None,
 ) -> Recipe:
-    options = _options(q, k, v, None, dropout or debugs, is_causal, scale, meets_last_key=True)(None)
+    options = _options(q, k, v, None, dropout or debugs, is_causal, scale, meets_last_key=True)
     lse_shape, lengths = q.shape[:3], (q.shape[2], k.shape[2])
 
     def recipe(fill: Fill, q: Tensor, k: Tensor, v: Tensor, *_: Any, **__: Any) -> Any:
         y, lse = torch.empty_like(q), q.new_empty(lse_shape, dtype=torch.float32)
-        _attend(fill, q, k, v, y, lse, options)
+        fill(attention, q, k, v, out=y, out2=lse, **options)
         return y, lse, None, None, *lengths, *_seeds(q, torch.uint64, (2,)), q.new_empty(0)
 
     return recipe
@@ -139,10 +143,10 @@ def cudnn(
     lse_shape, lengths, width = q.shape[:3], (q.shape[2], k.shape[2]), v.shape[3]
     is_like_q = width == q.shape[3]
 
-    def recipe(fill: Fill, q: Tensor, k: Tensor, v: Tensor, bias: Any, *_: Any, **__: Any) -> Any:
+    def recipe(fill: Fill, q: Tensor, k: Tensor, v: Tensor, *_: Any, **__: Any) -> Any:
         y = torch.empty_like(q) if is_like_q else laid_out_as(q, width, q.dtype)
         lse = q.new_empty(lse_shape, dtype=torch.float32) if trains else None
-        _attend(fill, q, k, v, y, lse, options(bias))
+        fill(attention, q, k, v, out=y, out2=lse, **options)
         if lse is None:
             return y, None, None, None, *lengths, None, None, None
         return y, lse.unsqueeze(3), None, None, *lengths, *_seeds(q), None
@@ -164,9 +168,9 @@ def efficient(
     options, queries = _options(q, k, v, bias, dropout, is_causal, scale), q.shape[2]
     lse_shape = *q.shape[:2], queries + -queries % _LSE_MULTIPLE if trains else 0
 
-    def recipe(fill: Fill, q: Tensor, k: Tensor, v: Tensor, bias: Any, *_: Any, **__: Any) -> Any:
+    def recipe(fill: Fill, q: Tensor, k: Tensor, v: Tensor, *_: Any, **__: Any) -> Any:
         y, lse = _heads_inside(q, v.shape[3]), q.new_full(lse_shape, math.inf, dtype=torch.float32)
-        _attend(fill, q, k, v, y, lse[..., :queries] if trains else None, options(bias))
+        fill(attention, q, k, v, out=y, out2=lse[..., :queries] if trains else None, **options)
         return y, lse, *_seeds(q)
 
     return recipe
@@ -177,35 +181,41 @@ def efficient(
 
 def _differentiate(fill: Fill, tensors: Any, y: Tensor, lse: Tensor, options: Any, heads_inside: bool) -> Any:
     out = tuple(_heads_inside(x, x.shape[3]) if heads_inside else torch.empty_like(x) for x in tensors[1:4])
-    fill(attention_backward, *tensors[:4], y, lse, out=out, **options)
+    fill(attention_backward, with_whole_heads(tensors[0]), *tensors[1:4], y, lse, out=out, **options)
     return out
 
 
 def on_cpu_backward(*arguments: Any, attn_mask: Tensor | None = None, scale: float | None = None) -> Recipe:
     _, q, k, v, _, _, dropout, is_causal = arguments
     options = _options(q, k, v, attn_mask, dropout, is_causal, scale)
-    return lambda fill, *x, attn_mask=None, **_: _differentiate(fill, x, x[4], x[5], options(attn_mask), True)
+    return lambda fill, *x, attn_mask=None, **_: _differentiate(
+        fill, x, x[4], x[5], _with_bias(options, attn_mask), True
+    )
+
+
+def _gpu_backward_options(q: Tensor, k: Tensor, v: Tensor, *rest: Any, **more: Any) -> Options:
+    if k.shape[-1] + v.shape[-1] > _LONGEST_HEADS_BACKWARD:
+        raise NoProduct
+    return _options(q, k, v, *rest, **more)
 
 
 def flash_backward(*arguments: Any, scale: float | None = None) -> Recipe:
     _, q, k, v, *_, dropout, is_causal, _, _ = arguments
-    options = _options(q, k, v, None, dropout, is_causal, scale, meets_last_key=True)(None)
+    options = _gpu_backward_options(q, k, v, None, dropout, is_causal, scale, meets_last_key=True)
     return lambda fill, *x, **_: _differentiate(fill, x, x[4], x[5], options, False)
 
 
 def cudnn_backward(*arguments: Any, scale: float | None = None) -> Recipe:
     _, q, k, v, _, _, _, _, bias, *_, dropout, is_causal = arguments
-    options, lse_shape = _options(q, k, v, bias, dropout, is_causal, scale), q.shape[:3]
-    return lambda fill, *x, **_: _differentiate(fill, x, x[4], x[5].view(lse_shape), options(x[8]), False)
+    options, lse_shape = _gpu_backward_options(q, k, v, bias, dropout, is_causal, scale), q.shape[:3]
+    return lambda fill, *x, **_: _differentiate(fill, x, x[4], x[5].view(lse_shape), options, False)
 
 
 def efficient_backward(*arguments: Any, scale: float | None = None) -> Recipe:
-    _, q, k, v, bias, _, _, _, _, dropout, wanted, *rest = arguments
-    if bias is not None and wanted[3]:
-        raise NoProduct
-    options, queries = _options(q, k, v, bias, dropout, any(rest), scale), q.shape[2]
+    _, q, k, v, bias, _, _, _, _, dropout, _, *rest = arguments
+    options, queries = _gpu_backward_options(q, k, v, bias, dropout, any(rest), scale), q.shape[2]
     return lambda fill, *x, **_: (
-        *_differentiate(fill, x, x[5], x[6][..., :queries], options(x[4]), True),
+        *_differentiate(fill, x, x[5], x[6][..., :queries], options, True),
         None,
     )
 

@@ -31,6 +31,11 @@ def laid_out_as(x: Tensor, width: int, dtype: torch.dtype) -> Tensor:
     return torch.empty_permuted((*x.shape[:-1], width), (*order, x.ndim - 1), dtype=dtype, device=x.device)
 
 
+def with_whole_heads(dy: Tensor) -> Tensor:
+    """The gradient of a sum has stride 0, which only the slower routine reads."""
+    return dy if dy.stride(-1) == 1 else dy.contiguous()
+
+
 class _Call(NamedTuple):
     """The operators' arguments. `torch.export` can save no list of scalars that is empty or mixed."""
 
@@ -71,7 +76,7 @@ class _Call(NamedTuple):
         return self.run(_core.attention, *self[:3], out_dtype=self.dtype, return_lse=return_lse)
 
     def backward(self, dy: Tensor, y: Tensor, lse: Tensor) -> Any:
-        return self.run(_core.attention_backward, dy, *self[:3], y, lse)
+        return self.run(_core.attention_backward, with_whole_heads(dy.to(self.q.dtype)), *self[:3], y, lse)
 
     def needs_dispatcher(self) -> bool:
         return is_observed() or self.q.is_meta or not PLAIN.issuperset(map(type, (*self[:3], *self.tensors)))

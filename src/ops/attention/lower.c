@@ -32,6 +32,10 @@ static tw_status check_type(const lowering *self, int slot) {
         if (type != of_q && type != TW_E4M3)
             return tw_fail(TW_ERR_TYPE, "%s is %s and q is %s; keys and values must have q's type, or e4m3",
                            self->values[slot].name, tw_type_name(type), tw_type_name(of_q));
+    } else if (slot == SLOT_DY) {
+        if (type != of_q) /* tensor cores would round it to that anyway, range and all */
+            return tw_fail(TW_ERR_TYPE, "d_out is %s and q is %s; the result's gradient must have q's type",
+                           tw_type_name(type), tw_type_name(of_q));
     } else if (slot >= SLOT_K_LENGTHS && slot <= SLOT_K_STARTS) {
         if (type != TW_I32) wanted = "i32";
     } else if (slot == SLOT_LSE) {

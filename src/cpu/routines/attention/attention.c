@@ -8,8 +8,7 @@ static bool is_backward(const tw_problem *problem) { return problem->views[SLOT_
 /* Rooms are padded to the microkernel's vectors, so those of the loops must be no wider. bf16 holds every
  * e4m3, and the weights may be rounded to q's type. */
 static bool can_serve(const tw_problem *problem, const tw_microkernel *kernel) {
-    const bool has_bf16 = problem->views[SLOT_Q].type == TW_BF16 &&
-                          (!is_backward(problem) || problem->views[SLOT_DY].type == TW_BF16);
+    const bool has_bf16 = problem->views[SLOT_Q].type == TW_BF16;
     const bool takes_panels = kernel->form == TW_FORM_OUTER || kernel->form == TW_FORM_MATRIX;
     return takes_panels && TW_STRIP % kernel->nr == 0 && kernel->lanes >= tw_best_isa()->attention->lanes &&
            (kernel->left == TW_F32 || (kernel->left == TW_BF16 && has_bf16)) && !tw_is_denied(kernel);

@@ -185,10 +185,10 @@ static tw_pass *open_pass(const tw_problem *problem, const char *kernel, tw_atte
     const bool has_mask = shown->exprs[MASK_EXPR].count;
     TW_DEFINE(&pass->text, ATTENTION_CONTRACT, .SLOTS = pass->slots, .BUFFERS = buffers, .INPUTS = inputs,
               .PRESENT = present, .Q_TYPE = views[SLOT_Q].type, .K_TYPE = views[SLOT_K].type,
-              .V_TYPE = views[SLOT_V].type, .Y_TYPE = views[SLOT_Y].type, .DY_TYPE = views[SLOT_DY].type,
-              .DQ_TYPE = views[SLOT_DQ].type, .DK_TYPE = views[SLOT_DK].type, .DV_TYPE = views[SLOT_DV].type,
-              .D = s->d, .DV = s->dv, .OWNS_KEYS = tiles.owns_keys, .TILE_ROWS = tiles.rows,
-              .PACK = tiles.pack, .STEP = tiles.step, .HAS_MASK = has_mask,
+              .V_TYPE = views[SLOT_V].type, .Y_TYPE = views[SLOT_Y].type, .DQ_TYPE = views[SLOT_DQ].type,
+              .DK_TYPE = views[SLOT_DK].type, .DV_TYPE = views[SLOT_DV].type, .D = s->d, .DV = s->dv,
+              .OWNS_KEYS = tiles.owns_keys, .TILE_ROWS = tiles.rows, .PACK = tiles.pack, .STEP = tiles.step,
+              .HAS_MASK = has_mask,
               .SCALES_FIRST =
                   has_expressions && (problem->exprs[SCORE_EXPR].count || !can_defer_scale(s->scale)),
               .SCORE = expression_code(shown, SCORE_EXPR), .SLOPE = expression_code(shown, SLOPE_EXPR),
