@@ -31,7 +31,8 @@ enum { BOX_ELEMENTS = WIDEST_SWIZZLE / 2, WGMMA_K = WGMMA_K_BYTES / 2 };
  * One that is walked has (element, line, low, high). It is a window of STEP_BOX lines, with the stride of
  * positions, which the last two axes move by any number of bytes, modulo 2^64. A box that starts n lines
  * before the window's end is n positions and then zeros, so whatever lies past a length never reaches shared
- * memory. The map's own address must stay inside the tensor, since an H100 faults on an empty box otherwise.
+ * memory. An empty box lies just before a window at the tensor's start, since an H100 can fault on one whose
+ * window is outside.
  */
 #define LOW_STRIDE 16
 #define HIGH_STRIDE ((u64)1 << 34)

@@ -67,10 +67,10 @@ FN void find_box(call c, int operand, parcel *step, int box, int at[5]) {
         if (!is_in_pool(c, outer)) count = 0;
         if (!operand && warp_ballot(is_bad_page(c, outer))) step->note |= HAS_BAD_PAGE;
     }
-    const i64 start = count ? position_offset(c, slot, outer, step->head, position) : 0;
-    const u64 bytes = 2 * (start - (STEP_BOX - count) * c.p->shape->views[slot].row[0]);
-    at[1] = STEP_BOX - count, at[2] = (int)(bytes % HIGH_STRIDE / LOW_STRIDE),
-    at[3] = (int)(bytes / HIGH_STRIDE);
+    const i64 start = position_offset(c, slot, count ? outer : 0, step->head, position);
+    const u64 bytes = count ? 2 * (start - (STEP_BOX - count) * c.p->shape->views[slot].row[0]) : 0;
+    at[1] = count ? STEP_BOX - count : -STEP_BOX;
+    at[2] = (int)(bytes % HIGH_STRIDE / LOW_STRIDE), at[3] = (int)(bytes / HIGH_STRIDE);
 }
 
 /* Reads the terms of a step's queries, and keeps them once the stage is free. */
@@ -169,7 +169,7 @@ FN void produce(block *b, const maps *from) {
         if (IS_BACKWARD) prefetch_map(from->owned[1]);
     }
     start_pass(c.p);
-    parcel owed = {0, -1, 0};
+    parcel owed = {kept_work(b, 0), -1, 0};
     for (int index = block_id(0); index < c.p->shape->tiles; index = next_tile(c, index)) {
         const work found = work_at(c, index);
         if (found.first >= owned_side(&found).room) continue;
