@@ -252,6 +252,28 @@ typedef struct tw_args {
     size_t scratch_size;
     void *(*get_scratch)(void *context, size_t size);
     void *scratch_context;
+
+    /* The rest is for matrix products alone: see docs/experts.md. */
+
+    /** A second operand with b's shape, type and format. The epilogues read the sums of a x gate as `gate`.
+     */
+    const tw_tensor *gate;
+    /** Either of these integer tensors makes b [experts, k, n], and gives each row of a to one expert.
+     *
+     * `choices` is [tokens, top], a is [tokens, top or 1, k] and out is [tokens, top, n]. Inputs broadcast to
+     * [experts, tokens, top, n], but one of two axes is [tokens, top]. A choice of -1 gives zeros.
+     *
+     * `ends` is [experts], a is [rows, k] and out is [rows, n]. Expert e has the rows from ends[e - 1], or 0,
+     * up to ends[e], and rows past the last end give zeros. Inputs broadcast to [experts, rows, n].
+     *
+     * With both, a `bias` of two axes is [experts, n]. Any other choice outside the experts, and an end that
+     * falls or is past the rows, is refused on the CPU, and on a GPU gives NaN. */
+    const tw_tensor *choices, *ends;
+    /** If not 0, out is [tokens, n]: a token's results, each rounded to out's type, are added in order. */
+    int combine;
+    /** If not 0, out is the gradient of this many experts' weights, [experts, k, n]. b is then laid out as a
+     * is, with n for k, and out[e] sums the outer products of the rows of a and b that expert e has. */
+    int experts;
 } tw_args;
 
 /* ---- Products ---- */

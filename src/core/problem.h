@@ -20,6 +20,7 @@ typedef enum tw_kind {
 } tw_kind;
 
 enum { TW_MOST_SELECTED = 64 }; /* a selection's greatest k */
+enum { TW_MOST_EXPERTS = 4096 };
 
 /* Each of b, m and k is a number in a mixed radix whose digits are axes, the fastest first. A matrix product
  * uses axis 0 of m and k alone. A convolution gives one of the two the axes (1, x, y, z, image) of its
@@ -57,8 +58,8 @@ typedef struct tw_view {
  * A is zero unless 0 <= position < size, and otherwise lies position * stride elements further on.
  * Steps are never negative: a data gradient reverses its filter through B's strides.
  * A window with `gaps` spreads its image out: only a multiple of gaps + 1 is a position, and is divided by
- * that. The terms between are left out. See tw_device_ops.takes_gaps. A problem without windows uses axis 0
- * of m and k alone. */
+ * that. The terms between are left out. See tw_device_ops.takes_gaps. A problem without windows or groups
+ * uses axis 0 of m and k alone. */
 typedef struct tw_window {
     int64_t size, stride, start, m_step, k_step, gaps;
 } tw_window;
@@ -78,6 +79,23 @@ typedef struct tw_expr {
     uint16_t first, count;
 } tw_expr;
 
+/* In a grouped product the batches are experts, along one batch axis, and a tensor of integers gives each row
+ * to one of them. A row is computed only in that batch, so neither A nor an output has a batch stride. A row
+ * that has no expert is zeros in the outputs, whatever the epilogues.
+ *
+ * With choices, the rows have the axes (top, tokens), and the view's `row` strides follow those. With ends,
+ * they have one axis, and the view has only a batch stride. */
+typedef struct tw_groups {
+    int slot; /* of the integers; 0 unless the product is grouped */
+    bool has_ends;
+    /* It is a weight gradient, and what is said of rows holds for k instead: a term counts only in its
+     * expert's batch. Then the outputs have batch strides, and A and B have none. */
+    bool along_k;
+    /* `out` has no stride along top. Its elements along that axis are rounded to its type, added in order as
+     * f32, or as f64 if that is its type, and stored once. There is no out2. */
+    bool combines;
+} tw_groups;
+
 typedef struct tw_problem {
     tw_kind kind;
     int64_t batches, m, n, k; /* of a product, only k may be 0 */
@@ -90,6 +108,10 @@ typedef struct tw_problem {
     bool has_exact_sums;
     bool windowed, fast, may_split, batch_invariant;
     bool is_weight_gradient; /* of a windowed problem: m is the filter and k the pixels, not the reverse */
+    tw_groups groups;
+    /* Slots, or 0. `gate` is a view like B, with its type and scheme. The epilogues read the sums of its
+     * product with A as the input `gate_sums`, which has their type and no memory. */
+    int gate, gate_sums;
     int view_count, node_count;
     tw_view views[TW_MAX_SLOTS];
     tw_node nodes[TW_MAX_NODES];

@@ -5,6 +5,22 @@ const char *const tw_expression_names[] = {"prologue_a", "prologue_b", "epilogue
 
 static tw_device *holder_of(const tw_call *call) { return call->host_memory ? NULL : call->device; }
 
+static tw_status read_routing(tw_product_call *product, tw_sizes sizes) {
+    const tw_args *args = &product->args;
+    tw_call *call = &product->call;
+    product->experts = args->experts;
+    if (args->choices && args->ends)
+        return tw_fail(TW_ERR_ARGUMENT, "choices and ends are both set; a product takes one of them");
+    if (args->combine && (!args->choices || args->experts))
+        return tw_fail(TW_ERR_ARGUMENT, "combine is set; it needs choices, and is not for a weight gradient");
+    if (!tw_is_routed(args))
+        return tw_fail(TW_ERR_ARGUMENT, "experts is %d; it needs choices or ends", args->experts);
+    const char *name = args->choices ? "choices" : "ends";
+    if (args->conv) return tw_fail(TW_ERR_ARGUMENT, "%s is set; a convolution has no experts", name);
+    return tw_read_tensor(name, args->choices ? args->choices : args->ends, sizes, holder_of(call),
+                          &call->values[call->first_input++]);
+}
+
 /* Inlined below, since the smallest products notice a function call. */
 __attribute__((always_inline)) inline tw_status tw_read_operands(const tw_args *theirs, tw_sizes sizes,
                                                                  tw_product_call *product) {
@@ -24,16 +40,20 @@ __attribute__((always_inline)) inline tw_status tw_read_operands(const tw_args *
     call->precision = args->precision;
     call->batch_invariant = args->batch_invariant;
     call->host_memory = args->host_memory;
+    call->first_input = TW_FIRST_INPUT;
+    if (tw_is_routed(args) || args->combine || args->experts) TW_TRY(read_routing(product, sizes));
     TW_TRY(tw_read_tensor("a", args->a, sizes, holder_of(call), &call->values[TW_A]));
     return tw_read_tensor("b", args->b, sizes, holder_of(call), &call->values[TW_B]);
 }
 
 static tw_status read_inputs(const tw_args *args, tw_sizes sizes, tw_call *call) {
-    if (args->input_count < 0 || args->input_count > TW_MAX_INPUTS - !!args->bias - !!args->c)
+    const int most = TW_MAX_INPUTS - 2 * !!args->gate - tw_is_routed(args);
+    if (args->input_count < 0 || args->input_count > most - !!args->bias - !!args->c)
         return tw_fail(TW_ERR_ARGUMENT, "input_count is %d; a call takes 0 to %d inputs, counting bias and c",
-                       args->input_count, TW_MAX_INPUTS);
+                       args->input_count, most);
     tw_device *holder = holder_of(call);
-    call->count = call->first_input = TW_FIRST_INPUT;
+    call->count = call->first_input;
+    if (args->gate) TW_TRY(tw_read_tensor("gate", args->gate, sizes, holder, &call->values[call->count++]));
     if (args->bias) TW_TRY(tw_read_tensor("bias", args->bias, sizes, holder, &call->values[call->count++]));
     if (args->c) TW_TRY(tw_read_tensor("c", args->c, sizes, holder, &call->values[call->count++]));
     for (int i = 0; i < args->input_count; i++)
@@ -74,12 +94,22 @@ static tw_option *list_convolution(const tw_call *call, const tw_convolution *co
     return at;
 }
 
+static tw_option *list_experts(const tw_product_call *product, tw_option *at) {
+    const tw_args *args = &product->args;
+    *at++ = (tw_option){.label = args->choices ? "by choices" : "by ends"};
+    if (args->combine) *at++ = (tw_option){.label = "combined"};
+    if (args->experts) *at++ = (tw_option){"weight gradient", .count = 1, &product->experts};
+    return at;
+}
+
 static tw_option *list_options(const tw_call *call, tw_option *at) {
     const tw_args *args = tw_args_of(call);
     if (args->conv)
         at = list_convolution(call, args->conv, at);
     else
         *at++ = (tw_option){.label = "matmul"};
+    if (args->gate) *at++ = (tw_option){.label = "gated"};
+    if (tw_is_routed(args)) at = list_experts((const tw_product_call *)call, at);
     for (int slot = 0; slot < TW_FIRST_INPUT; slot++) {
         const char *expression = tw_expression(args, slot);
         if (expression) *at++ = (tw_option){tw_expression_names[slot], TW_AFTER_VALUES, .string = expression};
@@ -87,4 +117,4 @@ static tw_option *list_options(const tw_call *call, tw_option *at) {
     return at;
 }
 
-const tw_operation tw_product_operation = {read_product, list_options, tw_lower_product};
+const tw_operation tw_product_operation = {read_product, list_options, tw_lower_product, tw_check_routing};

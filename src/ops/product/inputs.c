@@ -20,6 +20,8 @@ static int first_axis(const tw_convolution *conv, const tw_array *input, const t
 static tw_status broadcast(tw_lowering *lowering, int source, int role, int64_t *strides) {
     const tw_call *call = lowering->call;
     const tw_array *input = &lowering->arrays[source], *target = &lowering->arrays[role];
+    if (tw_is_routed(lowering->args) && !lowering->args->experts)
+        return tw_broadcast_to_experts(lowering, source, strides);
     const int first = first_axis(lowering->args->conv, input, target);
     bool fits = first >= 0;
     for (int i = 0; fits && i < input->rank; i++) {
@@ -32,12 +34,31 @@ static tw_status broadcast(tw_lowering *lowering, int source, int role, int64_t 
                    call->values[role].name, TW_SHAPE(target));
 }
 
+int tw_add_slot(tw_lowering *lowering, int source, int role, tw_view view) {
+    const int slot = lowering->problem.view_count++;
+    lowering->problem.views[slot] = view;
+    lowering->placement.sources[slot] = source;
+    lowering->roles[slot] = role;
+    return slot;
+}
+
+/* The name `gate` stands for sums, and not for the tensor. */
+static tw_status use_gate(const user *by, int *slot) {
+    tw_problem *problem = &by->lowering->problem;
+    if (by->role != TW_OUT)
+        return tw_fail(TW_ERR_EXPRESSION, "gate is a sum, which only an epilogue can read");
+    *slot = problem->gate_sums;
+    problem->views[*slot].type = problem->sum_type;
+    return TW_OK;
+}
+
 /* A tensor takes a slot for each role in which it is read. */
 static tw_status use_input(void *context, int input, int *slot) {
     const user *by = context;
     tw_lowering *lowering = by->lowering;
     tw_problem *problem = &lowering->problem;
-    const int source = TW_FIRST_INPUT + input;
+    if (problem->gate && input == 0) return use_gate(by, slot);
+    const int source = lowering->call->first_input + input;
     const bool is_scalar = lowering->call->values[source].is_scalar;
     for (*slot = TW_FIRST_INPUT; *slot < problem->view_count; ++*slot)
         if (lowering->placement.sources[*slot] == source && (is_scalar || lowering->roles[*slot] == by->role))
@@ -46,11 +67,8 @@ static tw_status use_input(void *context, int input, int *slot) {
         return tw_fail(TW_ERR_EXPRESSION,
                        "%s is one input too many: the limit is %d, and each prologue's count apart",
                        lowering->call->values[source].name, TW_MAX_INPUTS);
-    problem->view_count++;
-    problem->views[*slot] =
-        (tw_view){.type = tw_storage_type(lowering->arrays[source].type), .is_scalar = is_scalar};
-    lowering->placement.sources[*slot] = source;
-    lowering->roles[*slot] = by->role;
+    tw_add_slot(lowering, source, by->role,
+                (tw_view){.type = tw_storage_type(lowering->arrays[source].type), .is_scalar = is_scalar});
     return broadcast(lowering, source, by->role, lowering->strides[*slot]);
 }
 
@@ -66,10 +84,14 @@ static const char *default_epilogue(const char *const *names, int count) {
 }
 
 static tw_status check_all_used(const tw_lowering *lowering) {
+    const tw_problem *problem = &lowering->problem;
+    if (problem->gate && !problem->views[problem->gate_sums].type)
+        return tw_fail(TW_ERR_EXPRESSION,
+                       "gate is unused; name it in the epilogue, as in \"silu(gate) * acc\"");
     uint64_t used = 0;
-    for (int slot = 0; slot < lowering->problem.view_count; slot++)
+    for (int slot = 0; slot < problem->view_count; slot++)
         used |= (uint64_t)1 << lowering->placement.sources[slot];
-    for (int i = TW_FIRST_INPUT; i < lowering->call->count; i++)
+    for (int i = lowering->call->first_input; i < lowering->call->count; i++)
         if (!(used >> i & 1))
             return tw_fail(TW_ERR_EXPRESSION,
                            "the input '%s' is unused; name it in an expression, or leave it out",
@@ -90,7 +112,7 @@ static tw_status parse(tw_lowering *lowering, int slot, const char *text, const 
                             .stored_type = slot >= TW_OUT ? problem->views[slot].type : TW_NONE,
                             .self_bound = tw_self_bound(lowering, slot),
                             .has_coordinates = !lowering->args->conv,
-                            .input_count = call->count - TW_FIRST_INPUT,
+                            .input_count = call->count - call->first_input,
                             .input_names = names,
                             .use_input = use_input,
                             .context = &(user){lowering, lowering->roles[slot]}};
@@ -117,11 +139,14 @@ static tw_status parse_all(tw_lowering *lowering, const char *const *names, int 
 
 tw_status tw_parse_expressions(tw_lowering *lowering) {
     const tw_call *call = lowering->call;
-    const int count = call->count - TW_FIRST_INPUT;
+    const int count = call->count - call->first_input;
     const char *names[TW_MAX_INPUTS] = {0};
-    for (int i = 0; i < count; i++) names[i] = call->values[TW_FIRST_INPUT + i].name;
+    for (int i = 0; i < count; i++) names[i] = call->values[call->first_input + i].name;
     TW_TRY(tw_check_input_names(names, count));
     TW_TRY(parse_all(lowering, names, count));
     TW_TRY(check_all_used(lowering));
+    if (lowering->problem.gate && tw_self_bound(lowering, TW_OUT) >= 0x1p63)
+        return tw_fail(TW_ERR_TYPE, "a is %s and b is %s, whose sums could pass 2^63; those take no gate",
+                       tw_type_name(lowering->arrays[TW_A].type), tw_type_name(lowering->arrays[TW_B].type));
     return tw_widen_sums(lowering) ? parse_all(lowering, names, count) : TW_OK;
 }

@@ -1,4 +1,5 @@
-/* Lowering turns a call into problems. matmul.c and conv.c fill in their extents, views and loops. */
+/* Lowering turns a call into problems. matmul.c, experts.c and conv.c fill in their extents, views and loops.
+ */
 #pragma once
 #include "ops/product/product.h"
 
@@ -34,6 +35,8 @@ typedef struct tw_lowering {
     void *context;
 } tw_lowering;
 
+/* Gives a new slot to a value. There must be one left. */
+int tw_add_slot(tw_lowering *lowering, int source, int role, tw_view view);
 /* Parses the expressions, gives a slot to each input that they use, and widens the sums if they need it. */
 tw_status tw_parse_expressions(tw_lowering *lowering);
 /* With integer sums, the greatest magnitude of what a slot's expression transforms: an operand's element, or
@@ -61,6 +64,14 @@ tw_status tw_matmul_shape(const tw_array *a, const tw_array *b, tw_array *out);
 tw_status tw_conv_shape(const tw_convolution *conv, const tw_array *a, const tw_array *b, tw_array *out,
                         tw_conv_geometry *geometry);
 
+/* Likewise, with choices or ends. `arrays` are the call's values, of which it reads a, b and TW_ROUTING. */
+tw_status tw_experts_shape(const tw_args *args, const tw_array *arrays, tw_array *out);
+/* Checks what else such a call must keep to. */
+tw_status tw_check_experts(const tw_lowering *lowering);
+/* Gives an input's strides along the experts and then the axes of the result before it is combined. */
+tw_status tw_broadcast_to_experts(const tw_lowering *lowering, int source, int64_t *strides);
+
 /* These make the problems of a call that has passed its checks. */
 tw_status tw_matmul_lower(tw_lowering *lowering);
+tw_status tw_experts_lower(tw_lowering *lowering);
 tw_status tw_conv_lower(tw_lowering *lowering);

@@ -2,23 +2,32 @@
 #pragma once
 #include "plan/operation.h"
 
-/* Its values are a, b, out and out2, numbered as a problem's slots are, and then `bias`, `c` and `inputs`. */
+/* Its values are a, b, out and out2, numbered as a problem's slots are, and `choices` or `ends` if it has
+ * one. Its inputs are those that it has of `gate`, `bias` and `c`, and then `inputs`. */
+enum { TW_ROUTING = TW_FIRST_INPUT };
+
 typedef struct tw_product_call {
     tw_call call;
     tw_args args; /* `conv` is NULL or points below */
     tw_convolution conv;
+    int64_t experts; /* args.experts, as an option's number */
 } tw_product_call;
 
 extern const tw_operation tw_product_operation;
 tw_status tw_lower_product(const tw_call *call, tw_footprint *footprint, tw_problem_sink *sink,
                            void *context);
 
-/* Reads only the options, `a` and `b`. */
+/* On the CPU, refuses bad choices or ends. */
+tw_status tw_check_routing(const tw_call *call);
+
+/* Reads only the options, `a`, `b`, and `choices` or `ends`. */
 tw_status tw_read_operands(const tw_args *theirs, tw_sizes sizes, tw_product_call *product);
 
 static inline const tw_args *tw_args_of(const tw_call *call) {
     return &((const tw_product_call *)call)->args;
 }
+
+static inline bool tw_is_routed(const tw_args *args) { return args->choices || args->ends; }
 
 /* The expression that belongs to an operand or an output, or NULL; and the argument's name. */
 static inline const char *tw_expression(const tw_args *args, int slot) {

@@ -7,6 +7,9 @@
 static double terms_of(const tw_lowering *lowering) {
     const tw_convolution *conv = lowering->args->conv;
     const tw_array *a = &lowering->arrays[TW_A], *b = &lowering->arrays[TW_B];
+    if (lowering->args->experts)
+        return (double)a->shape[0] *
+               (double)(lowering->args->choices ? lowering->arrays[TW_ROUTING].shape[1] : 1);
     if (!conv) return (double)a->shape[a->rank - 1];
     /* Each output channel sums over an equal share of b's elements. */
     const int64_t channels = conv->pass == TW_CONV_FORWARD ? b->shape[0]

@@ -1,6 +1,7 @@
 /* The public functions of rows, and their table. */
 #include "ops/rows/rows.h"
 
+#include "core/indices.h"
 #include <stdlib.h>
 
 #include "core/stack.h"
@@ -143,7 +144,7 @@ static tw_status lower(const tw_call *call, tw_footprint *footprint, tw_problem_
 static tw_status check_elements(const tw_call *call) {
     if (!call->values[TW_B].name || call->device != tw_cpu()) return TW_OK;
     const tw_value *table = &call->values[((const tw_rows_call *)call)->function == TW_PUT ? TW_OUT : TW_A];
-    return tw_check_indices(&call->values[TW_B], table->tensor.shape[0]);
+    return tw_check_indices(&call->values[TW_B], table->tensor.shape[0], "the table's", "rows");
 }
 
 static const tw_operation OPERATION = {read_rows, list_options, lower, check_elements};

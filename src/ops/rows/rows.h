@@ -43,9 +43,6 @@ tw_status tw_lay_out_taking(tw_rows_lowering *lowering);
 tw_status tw_lay_out_putting(tw_rows_lowering *lowering);
 tw_status tw_lay_out_selection(tw_rows_lowering *lowering);
 
-/* Refuses the first of some indices in the host's memory that is neither -1 nor one of `rows`. */
-tw_status tw_check_indices(const tw_value *indices, int64_t rows);
-
 /* The call's axis of a shape of `rank`, from 0. */
 tw_status tw_find_axis(const tw_rows_lowering *lowering, int rank, int *axis);
 /* Merges the axes, and hands over the problems. */
