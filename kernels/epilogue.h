@@ -63,6 +63,11 @@ FN void read_inputs(const problem *p, int slot, int type, int form, int batch, i
     }
 }
 
+/* The gate's sums are an input that lies in no memory. */
+FN void give_gates(inputs *in, const sum *gates, int count) {
+    UNROLLED(e, GATE_SLOT ? count : 0) in[e].codes[GATE_SUMS] = encode_sum(SUM_TYPE, gates[e]);
+}
+
 FN GLOBAL u8 *output_address(const problem *p, int output, int batch, int row, int col) {
     const int slot = SLOT_OUT + output, form = FORM_OF_OUTPUT(output);
     return p->data[slot] + TYPE_BYTES(TYPE_OF_OUTPUT(output)) *

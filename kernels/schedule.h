@@ -4,6 +4,7 @@
 
 typedef struct tile {
     int batch, row, col;
+    int end, lack; /* in a grouped product: where its rows end, and 0 or what it has in place of an expert */
 } tile;
 
 /* Tile number `index`, of `rows` by `cols` elements. */

@@ -21,6 +21,16 @@ typedef struct problem {
     BUFFERS(OPEN_BUFFER)                                                                                     \
     const problem *const name = &opened
 
+/* The operands that share a tile's columns equally: B, and any gate. */
+#define B_OPERANDS (GATE_SLOT ? 2 : 1)
+
+/* With `is_gate`, the same problem with the gate in B's place. */
+FN problem with_gate(const problem *p, bool is_gate) {
+    problem made = *p;
+    if (GATE_SLOT) made.data[SLOT_B] = is_gate ? p->data[GATE_SLOT] : p->data[SLOT_B];
+    return made;
+}
+
 /* Splits `index` into its digits: a coordinate along each of `count` axes, the fastest first. Only axes with
  * a bit in `used` take part, and the last of those takes all that is left. */
 FN void split_index(u32 index, const divisor *axes, int count, int used, int *digits) {
@@ -54,7 +64,13 @@ FN i64 batch_offset(const problem *p, int slot, int batch) {
     return dot_strides(digits, p->shape->views[slot].batch, 3);
 }
 
+/* The row or term that is at a position among `count` sorted ones. Past the last, it is the last again. */
+FN int in_order(const problem *p, int position, int count) {
+    return ((const GLOBAL i32 *)p->data[GROUPS_SLOT])[smaller(position, count - 1)];
+}
+
 FN i64 row_offset(const problem *p, int slot, int form, int row) {
+    if (form & ORDERED_ROWS) row = in_order(p, row, p->shape->m);
     const i64 *strides = p->shape->views[slot].row;
     if (!(form & NESTED_ROWS)) return form & SAME_ROWS ? 0 : form & UNIT_ROWS ? row : row * strides[0];
     int digits[5];
@@ -63,6 +79,7 @@ FN i64 row_offset(const problem *p, int slot, int form, int row) {
 }
 
 FN i64 col_offset(const problem *p, int slot, int form, int col) {
+    if (form & ORDERED_COLS) col = in_order(p, col, p->shape->k);
     const i64 *strides = p->shape->views[slot].col;
     if (!(form & NESTED_COLS)) return form & SAME_COLS ? 0 : form & UNIT_COLS ? col : col * strides[0];
     int digits[5];

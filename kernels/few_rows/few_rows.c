@@ -2,13 +2,14 @@
  *
  * A block's threads are a grid over n and k. Each element of B goes to one thread's registers, and meets all
  * the rows of A, which wait in shared memory. Last, the threads along k add their sums in a fixed order. */
-#include "epilogue.h"
 #include "few_rows/weights.h"
-#include "schedule.h"
+#include "groups/tiles.h"
 
 FEW_ROWS_CONTRACT(CHECK_DEFINED)
 #define THREADS (N_LANES * K_LANES)
 enum { BLOCK_N = N_LANES * COLS, BLOCK_K = K_LANES * DEPTH };
+/* Any gate has the second half of the threads along n. */
+enum { B_LANES = N_LANES / B_OPERANDS, OUT_COLS = B_LANES * COLS };
 
 FN int n_lane(void) {
     return (u32)thread_id() % NEIGHBOURS + (u32)thread_id() / (NEIGHBOURS * K_LANES) * NEIGHBOURS;
@@ -37,7 +38,8 @@ FN int b_k(int first_k, int i) {
 }
 FN int b_n(const problem *p, tile at, int j) {
     const deal by = N_DEAL;
-    const int n = at.col + first_dealt(by, n_lane()) + dealt_offset(by, j * N_VECTOR);
+    const int n = at.col + first_dealt(by, GATE_SLOT ? (u32)n_lane() % B_LANES : n_lane()) +
+                  dealt_offset(by, j * N_VECTOR);
     return n < p->shape->n ? n : 0;
 }
 
@@ -48,7 +50,7 @@ FN void fetch(const problem *p, tile at, int first_k, share *to) {
         const i64 offset = batch_offset(p, SLOT_A, at.batch) + row_offset(p, SLOT_A, A_FORM, row) +
                            col_offset(p, SLOT_A, A_FORM, col);
         UNROLLED(word, WORDS(A_TYPE, A_VECTOR)) to->a[i][word] = 0;
-        if (has_a_load(i) && row < p->shape->m && col < p->shape->k)
+        if (has_a_load(i) && row < end_of(p, at) && col < p->shape->k)
             load_global(to->a[i], p->data[SLOT_A] + offset * TYPE_BYTES(A_TYPE),
                         A_VECTOR * TYPE_BYTES(A_TYPE));
     }
@@ -170,16 +172,25 @@ FN void finish_tile(const problem *p, tile at, SHARED u8 *arena, sum sums[ROWS][
         const deal by = N_DEAL;
         const u32 output = turn * THREADS + thread_id(), in_row = output % BLOCK_N;
         if (output >= OUTPUTS_IN_TILE) break;
-        const sum total = add_lanes(arena, output, 0, 1, TEAMS > 1 ? TEAMS : K_LANES);
+        if (in_row % N_LANES >= B_LANES) continue;
+        sum totals[B_OPERANDS];
+        UNROLLED(i, B_OPERANDS)
+            totals[i] = add_lanes(arena, output + i * B_LANES, 0, 1, TEAMS > 1 ? TEAMS : K_LANES);
         const int col = first_dealt(by, in_row % N_LANES) + dealt_offset(by, in_row / N_LANES);
-        finish_run(p, at.batch, at.row + output / BLOCK_N, at.col + col, &total);
+        finish_tile_run(p, at, at.row + output / BLOCK_N, at.col + col, totals, totals + B_OPERANDS - 1);
     }
 }
 
 KERNEL(THREADS, RESIDENT) few_rows(PROBLEM_PARAMETERS) {
     SHARED_ARENA(arena);
     OPEN_PROBLEM(p);
-    const tile at = tile_at(p, block_id(0), ROWS, BLOCK_N);
+    await_routes(p);
+    const tile at = find_tile(p, block_id(0), ROWS, OUT_COLS);
+    if (lacks_expert(at)) {
+        blank_tile(p, at, ROWS, OUT_COLS, thread_id(), THREADS);
+        return;
+    }
+    const problem source = with_gate(p, n_lane() >= B_LANES);
     slice rest = slice_of(p, at, 0);
     prepare_weights(arena);
     await_inputs(p);
@@ -187,7 +198,7 @@ KERNEL(THREADS, RESIDENT) few_rows(PROBLEM_PARAMETERS) {
     UNROLLED(row, ROWS)
         UNROLLED(col, COLS) totals[row][col] = 0;
     do {
-        sum_run(p, at, IN_RUNS ? take_run(p, &rest) : rest, arena, sums);
+        sum_run(&source, at, IN_RUNS ? take_run(p, &rest) : rest, arena, sums);
         UNROLLED(row, ROWS) {
             UNROLLED(col, COLS)
                 totals[row][col] = IN_RUNS ? add_sums(totals[row][col], sums[row][col]) : sums[row][col];

@@ -32,7 +32,13 @@ FN void main_loop(const problem *p, ring *r, accumulator sums[REPEATS][SUMS], ti
                   slice part) {
     const tile_product of = product(rows);
     const tma_operand records = boxes_of(LEFT);
-    const f32 tensor_scale = read_tensor_scale(quantized_operand(p, LEFT, at.batch));
+    /* A warpgroup's records are all of B or all of the gate, unless it has the whole tile. */
+    enum { MATRICES = TILE_WARPS == WARPGROUP_WARPS ? B_OPERANDS : 1 };
+    f32 tensor_scales[MATRICES];
+    UNROLLED(i, MATRICES) {
+        const problem source = with_gate(p, i > 0 || rows.top >= OUT_COLS);
+        tensor_scales[i] = read_tensor_scale(quantized_operand(&source, LEFT, at.batch));
+    }
     row_unit units[REPEATS][2];
     UNROLLED(i, 2 * REPEATS) units[i / 2][i % 2] = first_unit();
     prepare_sums(sums, rows);
@@ -46,8 +52,8 @@ FN void main_loop(const problem *p, ring *r, accumulator sums[REPEATS][SUMS], ti
             record_share share;
             row_unit *own = units[repeat];
             const f32 before[2] = {bits_f32(own[0].size), bits_f32(own[1].size)};
-            load_record(scheme_of(LEFT), records.type, record, thread_id() % WARPGROUP_THREADS, tensor_scale,
-                        own, &share);
+            load_record(scheme_of(LEFT), records.type, record, thread_id() % WARPGROUP_THREADS,
+                        tensor_scales[repeat * MATRICES / REPEATS], own, &share);
             change_units(of, sums[repeat], before[0] * unit_reciprocal(own[0]),
                          before[1] * unit_reciprocal(own[1]));
             UNROLLED(which, 2) {

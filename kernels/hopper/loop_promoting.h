@@ -12,7 +12,10 @@ typedef struct stage_scales {
 /* `row` counts from the tile's first. */
 FN f32 scale_at(const problem *p, int slot, tile at, int row, int k) {
     if (!(form_of(slot) & PACKED_COLS)) return 1;
-    const quantized q = quantized_operand(p, slot, at.batch);
+    const bool is_gate = GATE_SLOT && slot == SLOT_B && row >= OUT_COLS;
+    const problem source = with_gate(p, is_gate);
+    const quantized q = quantized_operand(&source, slot, at.batch);
+    if (is_gate) row -= OUT_COLS;
     return read_affine(q, smaller((slot == SLOT_A ? at.row : at.col) + row, q.rows - 1), k).scale *
            read_tensor_scale(q);
 }

@@ -1,16 +1,26 @@
 /* The one product of specialized.c and skinny.c: how a stage of it is loaded and multiplied. */
 #pragma once
+#include "groups/tiles.h"
 #include "hopper/loader_tma.h"
 #include "hopper/ring.h"
 #include "quantized_view.h"
-#include "schedule.h"
 #include "tile/wgmma.h"
 
 PIPELINE_CONTRACT(CHECK_DEFINED)
 
 enum { RIGHT = 1 - LEFT, COLUMNS = (RIGHT == SLOT_A ? BLOCK_M : BLOCK_N) / ABREAST };
 enum { REPEATS = (LEFT == SLOT_A ? BLOCK_M : BLOCK_N) * ABREAST / (TILE_WARPS * WARP_ROWS) };
-enum { SUMS = TILE_SUMS(WGMMA_M, COLUMNS) };
+enum { SUMS = TILE_SUMS(WGMMA_M, COLUMNS), OUT_COLS = BLOCK_N / B_OPERANDS };
+/* A stage is loaded from A, from B and from any gate. */
+enum { SOURCES = 3 };
+
+#if GATE_SLOT && !DEQUANTIZES
+#define GATE_PARAMETER , UNIFORM tensor_map gate
+#define GATE_MAP (&gate)
+#else
+#define GATE_PARAMETER
+#define GATE_MAP 0
+#endif
 
 /* A warpgroup multiplies REPEATS * WGMMA_M rows of the LEFT operand, from the tile's row `top` on, by
  * `columns` of the RIGHT one, from `first_column` on. Their number is a constant, up to COLUMNS. */
@@ -51,11 +61,23 @@ FN ring open_pipeline(const pipeline_arguments *given, SHARED u8 *arena, int sta
 
 /* A tile's `index`th record. Rows past the edge read the last one again. */
 FN const GLOBAL u8 *record_at(const problem *p, tile at, int index, int k) {
-    const quantized q = quantized_operand(p, SLOT_B, at.batch);
-    return q.data + record_offset(q, smaller(at.col + index * TW_RECORD_ROWS, q.rows - 1), k);
+    const problem source = with_gate(p, index * TW_RECORD_ROWS >= OUT_COLS);
+    const quantized q = quantized_operand(&source, SLOT_B, at.batch);
+    return q.data + record_offset(q, smaller(at.col + index * TW_RECORD_ROWS % OUT_COLS, q.rows - 1), k);
 }
 
-FN void load_stage(const problem *p, ring *r, const pipeline_arguments *given, const tma_source from[2],
+/* Where one part of B lies in a stage, or with `is_gate` one of the gate. They share its boxes, or else the
+ * lines of each. */
+FN tma_operand boxes_of_b(int is_gate, int part) {
+    const tma_operand both = boxes_of(SLOT_B);
+    tma_operand own = both;
+    if (both.is_mn_major) own.boxes /= B_OPERANDS;
+    own.offset += part_offset(both, part) - part_offset(own, part) +
+                  is_gate * (both.is_mn_major ? own.boxes * both.lines : both.lines / 2) * both.width;
+    return own;
+}
+
+FN void load_stage(const problem *p, ring *r, const pipeline_arguments *given, const tma_source from[SOURCES],
                    tile at, int step) {
     const tma_operand b = boxes_of(SLOT_B);
     const int k = step * BLOCK_K;
@@ -65,7 +87,8 @@ FN void load_stage(const problem *p, ring *r, const pipeline_arguments *given, c
                    cache_policy(from[SLOT_B].streamed_slots, SLOT_B));
     }
     UNROLLED(part, OPERAND_PARTS) {
-        if (!DEQUANTIZES) load_operand(p, b, from[SLOT_B], stage, barrier, at.batch, at.col, k, part);
+        UNROLLED(i, DEQUANTIZES ? 0 : B_OPERANDS)
+            load_operand(p, boxes_of_b(i, part), from[SLOT_B + i], stage, barrier, at.batch, at.col, k, part);
         load_operand(p, boxes_of(SLOT_A), from[SLOT_A], stage, barrier, at.batch, at.row, k, part);
     }
     next_stage(r);

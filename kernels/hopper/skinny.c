@@ -1,32 +1,33 @@
 /* Hopper's routine for few rows, few tiles, or quantized weights. B is wgmma's left operand, so that m may be
  * as small as 8. It is split-K within a cluster: a block has one tile and one slice of k, and the blocks add
  * up their partial sums through each other's shared memory. */
-#include "epilogue.h"
 #include "hopper/main_loop.h"
 
 SKINNY_CONTRACT(CHECK_DEFINED)
 
 enum { CONSUMERS = TILE_WARPS * WARP_THREADS, PRODUCER_WARP = TILE_WARPS, CONSUMERS_BARRIER = 1 };
-enum { PITCH = PARTIAL_SUM_PITCH(BLOCK_N), ROW_VECTORS = BLOCK_N / SUM_VECTOR };
+enum { PITCH = PARTIAL_SUM_PITCH(BLOCK_N), ROW_VECTORS = OUT_COLS / SUM_VECTOR };
 /* A thread has READS of partial sums in flight: of many vectors in a large tile, or else from many peers. */
 enum { READS = 8, VECTORS = BLOCK_M * ROW_VECTORS >= READS * CONSUMERS ? 4 : 1, PEERS = READS / VECTORS };
 
-FN void prefetch_weights(const problem *p, tma_source from, tile at, int k) {
+FN void prefetch_weights(const problem *p, const tma_source from[SOURCES], tile at, int k) {
     const tma_operand b = boxes_of(SLOT_B);
     UNROLLED(i, DEQUANTIZES ? b.boxes : 0)
-        prefetch_bytes(record_at(p, at, i, k), b.width, cache_policy(from.streamed_slots, SLOT_B));
-    if (!DEQUANTIZES) prefetch_operand(p, b, from, at.batch, at.col, k);
+        prefetch_bytes(record_at(p, at, i, k), b.width, cache_policy(from[SLOT_B].streamed_slots, SLOT_B));
+    UNROLLED(i, DEQUANTIZES ? 0 : B_OPERANDS)
+        prefetch_operand(p, boxes_of_b(i, 0), from[SLOT_B + i], at.batch, at.col, k);
 }
 
 /* Memory would stand idle from one kernel's last loads to the next one's first. So a kernel admits the next
  * as its own loads end, and asks L2 for its first weights before it waits for the kernel before it. */
 FN void produce(const problem *p, const skinny_arguments *given, ring *r, const tensor_map *a,
-                const tensor_map *b, tile at, slice part) {
-    const tma_source from[2] = {lone_source(&given->pipeline, SLOT_A, a),
-                                lone_source(&given->pipeline, SLOT_B, b)};
-    const bool prefetches = at.row == 0 && block_id(0) < given->prefetching_blocks;
+                const tensor_map *b, const tensor_map *gate, tile at, slice part) {
+    const tma_source from[SOURCES] = {lone_source(&given->pipeline, SLOT_A, a),
+                                      lone_source(&given->pipeline, SLOT_B, b),
+                                      lone_source(&given->pipeline, SLOT_B, gate)};
+    const bool prefetches = !GROUPING && at.row == 0 && block_id(0) < given->prefetching_blocks;
     ROLLED(step, prefetches ? smaller(part.steps, r->layout.stages) : 0) {
-        prefetch_weights(p, from[SLOT_B], at, (part.first + step) * BLOCK_K);
+        prefetch_weights(p, from, at, (part.first + step) * BLOCK_K);
     }
     await_inputs(p);
     ROLLED(step, part.steps) {
@@ -50,14 +51,15 @@ FN void consume(const problem *p, ring *r, tile at, slice part, int warp) {
     }
 }
 
-/* Adds, in order, the partial sums that PEERS blocks from `first` on have of each vector. An address of 0 is
- * none. */
-FN void add_partial_sums(const u32 addresses[VECTORS], int first, int peers, sum sums[VECTORS][SUM_VECTOR]) {
+/* Adds, in order, the partial sums that PEERS blocks from `first` on have of each vector, `shift` bytes past
+ * its address. An address of 0 is none. */
+FN void add_partial_sums(const u32 addresses[VECTORS], u32 shift, int first, int peers,
+                         sum sums[VECTORS][SUM_VECTOR]) {
     u32x4 read[PEERS][VECTORS] = {{{0}}};
     UNROLLED(peer, PEERS) {
         UNROLLED(i, VECTORS) {
             if ((peer == 0 || first + peer < peers) && (i == 0 || addresses[i]))
-                read[peer][i] = load_from_peer(addresses[i], first + peer);
+                read[peer][i] = load_from_peer(addresses[i] + shift, first + peer);
         }
     }
     UNROLLED(peer, PEERS) {
@@ -79,7 +81,7 @@ FN int vector_col(u32 index) { return (OUT_ALONG_M ? index / BLOCK_M : index % R
 /* Each block of the cluster adds up and stores its share of the tile's vectors. */
 FN void reduce_and_store(const problem *p, u32 partial_sums, tile at, int rank) {
     const int peers = p->shape->cluster.value;
-    const int rows = OUT_ALONG_M ? BLOCK_M : smaller(BLOCK_M, p->shape->m - at.row);
+    const int rows = OUT_ALONG_M ? BLOCK_M : smaller(BLOCK_M, end_of(p, at) - at.row);
     const u32 count = rows * ROW_VECTORS, stride = peers * CONSUMERS;
     for (u32 first = rank * CONSUMERS + thread_id(); first < count; first += VECTORS * stride) {
         u32 addresses[VECTORS];
@@ -89,15 +91,20 @@ FN void reduce_and_store(const problem *p, u32 partial_sums, tile at, int rank) 
                                ? partial_sums + (vector_row(index) * PITCH + vector_col(index)) * SUM_BYTES
                                : 0;
         }
-        sum sums[VECTORS][SUM_VECTOR];
-        add_partial_sums(addresses, 0, peers, sums);
-        ROLLED(group, (peers - 1) / PEERS) add_partial_sums(addresses, (group + 1) * PEERS, peers, sums);
+        sum sums[B_OPERANDS][VECTORS][SUM_VECTOR];
+        UNROLLED(operand, B_OPERANDS) {
+            const u32 shift = operand * OUT_COLS * SUM_BYTES;
+            add_partial_sums(addresses, shift, 0, peers, sums[operand]);
+            ROLLED(group, (peers - 1) / PEERS)
+            add_partial_sums(addresses, shift, (group + 1) * PEERS, peers, sums[operand]);
+        }
         UNROLLED(i, VECTORS) {
             const u32 index = first + i * stride;
             const int row = at.row + vector_row(index), col = at.col + vector_col(index);
             if (index < count)
                 UNROLLED(e, SUM_VECTOR / OUT_VECTOR)
-                    finish_run(p, at.batch, row, col + e * OUT_VECTOR, sums[i] + e * OUT_VECTOR);
+                    finish_tile_run(p, at, row, col + e * OUT_VECTOR, sums[0][i] + e * OUT_VECTOR,
+                                    sums[B_OPERANDS - 1][i] + e * OUT_VECTOR);
         }
     }
 }
@@ -112,13 +119,18 @@ FN void reduce_and_store(const problem *p, u32 partial_sums, tile at, int rank) 
 #endif
 
 KERNEL(THREADS, RESIDENT)
-skinny(PROBLEM_PARAMETERS, UNIFORM skinny_arguments given, UNIFORM tensor_map a B_PARAMETER) {
+skinny(PROBLEM_PARAMETERS, UNIFORM skinny_arguments given, UNIFORM tensor_map a B_PARAMETER GATE_PARAMETER) {
     SHARED_ARENA(arena);
     OPEN_PROBLEM(p);
     const int warp = warp_id(), index = quotient(block_id(0), shape.cluster),
               rank = block_id(0) - index * shape.cluster.value;
     if (warp == PRODUCER_WARP && is_elected()) prefetch_map(&a), prefetch_map(B_MAP);
-    const tile at = tile_at(p, index, BLOCK_M, BLOCK_N);
+    await_routes(p);
+    const tile at = find_tile(p, index, BLOCK_M, OUT_COLS);
+    if (lacks_expert(at)) {
+        if (rank == 0) blank_tile(p, at, BLOCK_M, OUT_COLS, thread_id(), THREADS);
+        return;
+    }
     const slice part = slice_of(p, at, rank);
     ring r = open_pipeline(&given.pipeline, arena, SKINNY_STAGES_START, rank);
     if (thread_id() < WARP_THREADS) publish_barriers();
@@ -132,7 +144,7 @@ skinny(PROBLEM_PARAMETERS, UNIFORM skinny_arguments given, UNIFORM tensor_map a 
         reduce_and_store(p, r.address + SKINNY_STAGES_START, at, rank);
     } else {
         if (THREADS == FULL_BLOCK_THREADS) shrink_registers(PRODUCER_REGISTERS);
-        if (warp == PRODUCER_WARP && is_elected()) produce(p, &given, &r, &a, B_MAP, at, part);
+        if (warp == PRODUCER_WARP && is_elected()) produce(p, &given, &r, &a, B_MAP, GATE_MAP, at, part);
         sync_warp(), sync_blocks(shape.cluster.value);
     }
     /* A peer may yet read this block's sums. */

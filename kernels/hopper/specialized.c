@@ -8,7 +8,7 @@ enum { TEAMS = CONSUMER_WARPS / TILE_WARPS, PING_PONG = TEAMS == 2, PRODUCER_WAR
  * row share A, and those of a column share B. A count of blocks is 1, 2 or 4, so half of it is its log2. */
 #define LOG2_OF(blocks) ((blocks) / 2)
 
-FN int tile_width(const specialized_arguments *given) { return WIDTHS > 1 ? given->width : BLOCK_N; }
+FN int tile_width(const specialized_arguments *given) { return WIDTHS > 1 ? given->width : OUT_COLS; }
 
 typedef struct tile_walk {
     u32 index, stride, rank; /* the cluster's rectangle, the step to its next, and this block's rank */
@@ -30,8 +30,8 @@ FN void walk_on(const specialized_arguments *given, tile_walk *w) {
 }
 
 FN tile own_tile(const problem *p, const specialized_arguments *given, tile_walk w) {
-    tile at = tile_at(p, w.index, BLOCK_M * given->pipeline.multicast[SLOT_B],
-                      tile_width(given) * given->pipeline.multicast[SLOT_A]);
+    tile at = find_tile(p, w.index, BLOCK_M * given->pipeline.multicast[SLOT_B],
+                        tile_width(given) * given->pipeline.multicast[SLOT_A]);
     at.batch += w.phase, at.row += w.row, at.col += w.col;
     return at;
 }
@@ -53,11 +53,15 @@ FN tma_source source_of(const specialized_arguments *given, int slot, const tens
 }
 
 FN void produce(const problem *p, const specialized_arguments *given, ring *r, const tensor_map *a,
-                const tensor_map *b) {
+                const tensor_map *b, const tensor_map *gate) {
     tile_walk w = start_walk(given, r);
-    const tma_source from[2] = {source_of(given, SLOT_A, a, w.rank), source_of(given, SLOT_B, b, w.rank)};
+    const tma_source from[SOURCES] = {source_of(given, SLOT_A, a, w.rank),
+                                      source_of(given, SLOT_B, b, w.rank),
+                                      source_of(given, SLOT_B, gate, w.rank)};
+    await_routes(p);
     for (; w.index < (u32)p->shape->tiles; walk_on(given, &w)) {
         tile at = own_tile(p, given, w);
+        if (lacks_expert(at)) break; /* so do all that follow */
         const slice part = own_slice(p, given, at);
         /* A tile that only fills its cluster loads what another does, since TMA is slow past the edge. */
         at.row = at.row < p->shape->m ? at.row : 0, at.col = at.col < p->shape->n ? at.col : 0;
@@ -90,12 +94,17 @@ FN void consume(const problem *p, const specialized_arguments *given, ring *r, s
     for (tile_walk w = start_walk(given, r); w.index < (u32)p->shape->tiles; walk_on(given, &w)) {
         const tile at = own_tile(p, given, w);
         const slice part = own_slice(p, given, at);
+        if (lacks_expert(at)) {
+            if (at.lack == PAST_LAST_BAND) break;
+            blank_tile(p, at, BLOCK_M, OUT_COLS, thread_id(), CONSUMER_WARPS * WARP_THREADS);
+            continue;
+        }
         if (w.turn % TEAMS != team) {
             skip_stages(r, part.steps);
             continue;
         }
         const tile first = {at.batch, at.row + own.top + warp % WARPGROUP_WARPS * WARP_ROWS,
-                            at.col + own.first_column};
+                            at.col + own.first_column, at.end};
         prefetched ahead;
         prefetch_inputs(p, first, &ahead);
 
@@ -130,7 +139,7 @@ FN void consume(const problem *p, const specialized_arguments *given, ring *r, s
 
 KERNEL(FULL_BLOCK_THREADS, 1)
 specialized(PROBLEM_PARAMETERS, UNIFORM specialized_arguments given, UNIFORM tensor_map a,
-            UNIFORM tensor_map b OUTPUT_MAPS) {
+            UNIFORM tensor_map b GATE_PARAMETER OUTPUT_MAPS) {
     SHARED_ARENA(arena);
     OPEN_PROBLEM(p);
     const int warp = warp_id();
@@ -150,7 +159,7 @@ specialized(PROBLEM_PARAMETERS, UNIFORM specialized_arguments given, UNIFORM ten
         consume(p, &given, &r, &s, warp);
     } else {
         shrink_registers(PRODUCER_REGISTERS);
-        if (warp == PRODUCER_WARP && is_elected()) produce(p, &given, &r, &a, &b);
+        if (warp == PRODUCER_WARP && is_elected()) produce(p, &given, &r, &a, &b, GATE_MAP);
     }
     /* A peer may yet arrive at this block's barriers. */
     if (r.peers > 1) sync_warp(), sync_cluster();

@@ -2,17 +2,18 @@
  * staging buffers that the warp has to itself: by TMA, or else by plain stores whose lanes run along the
  * output's fast side. Some inputs are prefetched into registers, to hide the wait for them. */
 #pragma once
-#include "epilogue.h"
 #include "hopper/main_loop.h"
 
 SPECIALIZED_CONTRACT(CHECK_DEFINED)
 
-enum { ACROSS = COLUMNS / SUBTILE_N, SUBTILES = REPEATS * ACROSS };
+/* Any gate's sums are the second half of a thread's in each repeat. */
+enum { STORED_COLUMNS = COLUMNS / B_OPERANDS, TO_GATES = SUMS - SUMS / B_OPERANDS };
+enum { ACROSS = STORED_COLUMNS / SUBTILE_N, SUBTILES = REPEATS * ACROSS };
 /* A subtile is BLOCKS blocks of 16 by 16, and a thread has PAIRS pairs of neighbouring sums in it. */
 enum { BLOCKS = SUBTILE_N / 16, PAIRS = 4 * BLOCKS };
 /* The prefetched matrix is read in vectors of 16 bytes, one for each lane and block. */
 enum { VECTOR = 8, ROW_VECTORS = SUBTILE_N / VECTOR };
-enum { ROW_WORDS = (COLUMNS + WARP_THREADS - 1) / WARP_THREADS };
+enum { ROW_WORDS = (STORED_COLUMNS + WARP_THREADS - 1) / WARP_THREADS };
 
 typedef struct staging {
     SHARED u8 *buffers;
@@ -25,6 +26,7 @@ typedef struct staging {
 typedef struct prefetched {
     u32 rows[SLOTS][ROW_WORDS];  /* a lane has every 32nd column */
     u32 matrix[SUBTILES][PAIRS]; /* in vectors, as it lies in memory */
+    u32 results[REPEATS];        /* with ORDERS_RESULTS: the result_row() of each lane's row */
 } prefetched;
 
 FN bool is_prefetched_row(int slot) { return (u64)PREFETCHED_ROWS >> slot & 1; }
@@ -32,7 +34,7 @@ FN bool is_prefetched_row(int slot) { return (u64)PREFETCHED_ROWS >> slot & 1; }
 /* `first` is the warp's first row and column. */
 FN tile subtile_at(tile first, int subtile) {
     const tile at = {first.batch, first.row + subtile / ACROSS * WGMMA_M,
-                     first.col + subtile % ACROSS * SUBTILE_N};
+                     first.col + subtile % ACROSS * SUBTILE_N, first.end};
     return at;
 }
 
@@ -73,6 +75,8 @@ FN void fetch_subtiles(const problem *p, tile first, int from, int to, prefetche
 FN void prefetch_inputs(const problem *p, tile first, prefetched *ahead) {
 #define FETCH_ROW(slot, type, form) fetch_row(p, slot, type, form, first, ahead);
     INPUTS(FETCH_ROW)
+    UNROLLED(i, ORDERS_RESULTS ? REPEATS : 0)
+        ahead->results[i] = result_row(p, first.row + i * WGMMA_M + lane_id() % WARP_ROWS);
     fetch_subtiles(p, first, 0, EARLY_SUBTILES, ahead);
 }
 
@@ -110,7 +114,7 @@ FN void read_pair(const problem *p, int slot, int type, int form, const prefetch
 
 /* The lanes form a grid, TALL rows by WIDE runs of OUT_VECTOR, which covers a subtile in ALL_STEPS. Those are
  * read in batches, since shared memory is slow to answer while wgmma runs. */
-FN void store_plainly(const problem *p, int output, const SHARED u8 *buffer, tile at, int end) {
+FN void store_plainly(const problem *p, int output, const SHARED u8 *buffer, tile at, int end, u32 results) {
     enum { RUNS = SUBTILE_N / OUT_VECTOR, WIDEST = RUNS < WARP_THREADS ? RUNS : WARP_THREADS };
     enum { WIDE = OUT_ALONG_M ? WARP_THREADS / WARP_ROWS : WIDEST, TALL = WARP_THREADS / WIDE };
     enum { STEPS_ACROSS = RUNS / WIDE, ALL_STEPS = STEPS_ACROSS * WARP_ROWS / TALL };
@@ -129,11 +133,13 @@ FN void store_plainly(const problem *p, int output, const SHARED u8 *buffer, til
         GLOBAL u8 *line = output_address(p, output, at.batch, at.row + row, at.col + col);
         UNROLLED(i, BATCH) {
             const int down = i / STEPS_ACROSS * TALL, across = i % STEPS_ACROSS * WIDE * OUT_VECTOR;
-            if (i > 0 && across == 0)
+            if (ORDERS_RESULTS && across == 0)
+                line = output_address(p, output, at.batch, shuffle(results, row + down), at.col + col);
+            else if (i > 0 && across == 0)
                 line = form & NESTED_ROWS
                            ? output_address(p, output, at.batch, at.row + row + down, at.col + col)
                            : line + row_offset(p, slot, form, TALL) * bytes;
-            const bool is_inside = (at.row + row < p->shape->m - down) & (at.col + col < end - across);
+            const bool is_inside = (at.row + row < end_of(p, at) - down) & (at.col + col < end - across);
             store_global_if(is_inside, line + col_offset(p, slot, form, across) * bytes, words[i],
                             OUT_VECTOR * bytes);
         }
@@ -160,7 +166,8 @@ FN void store_columns(const problem *p, int output, SHARED u8 *buffer, tile at, 
     }
 }
 
-FN void store_subtile(const problem *p, const staging *s, int output, SHARED u8 *buffer, tile at) {
+FN void store_subtile(const problem *p, const staging *s, int output, SHARED u8 *buffer, tile at,
+                      u32 results) {
     if (STORES_BY_TMA) fence_async();
     sync_warp();
     if (STORES_BY_TMA && is_elected()) {
@@ -170,7 +177,7 @@ FN void store_subtile(const problem *p, const staging *s, int output, SHARED u8 
                   cache_policy(s->streamed_slots, SLOT_OUT + output));
     }
     if (STORES_COLUMNS) store_columns(p, output, buffer, at, s->end);
-    if (!STORES_BY_TMA && !STORES_COLUMNS) store_plainly(p, output, buffer, at, s->end);
+    if (!STORES_BY_TMA && !STORES_COLUMNS) store_plainly(p, output, buffer, at, s->end, results);
 }
 
 /* Both outputs are computed before either is stored, since an input may be one of them. */
@@ -179,12 +186,17 @@ FN void finish_subtile(const problem *p, staging *s, prefetched *ahead, int subt
     SHARED u8 *buffer = claim_buffer(s);
     if (PREFETCHED_SLOT) match_to_sums(buffer, ahead->matrix[subtile]);
     u32 words[OUTPUTS][4 * PAIRS];
+    const u32 results = ORDERS_RESULTS ? ahead->results[subtile / ACROSS] : 0;
+    int rows[2];
+    UNROLLED(i, ORDERS_RESULTS ? 2 : 0) rows[i] = shuffle(results, lane_row() + sum_row(2 * i));
     inputs in[2];
     UNROLLED(pair, PAIRS) {
-        const tile at = {corner.batch, corner.row + lane_row() + sum_row(2 * pair),
+        const tile at = {corner.batch,
+                         ORDERS_RESULTS ? rows[pair % 2] : corner.row + lane_row() + sum_row(2 * pair),
                          corner.col + lane_col() + sum_col(2 * pair)};
 #define READ_PAIR(slot, type, form) read_pair(p, slot, type, form, ahead, subtile, pair, at, in);
         INPUTS(READ_PAIR)
+        give_gates(in, sums + TO_GATES + 2 * pair, 2);
         put_out(words[0], 2 * pair, 2, sums + 2 * pair, at.row, at.col, in);
         if (OUTPUTS == 2) put_out2(words[OUTPUTS - 1], 2 * pair, 2, sums + 2 * pair, at.row, at.col, in);
     }
@@ -199,7 +211,7 @@ FN void finish_subtile(const problem *p, staging *s, prefetched *ahead, int subt
             store_shared(buffer + offset, bytes == 1 ? &two_bytes : words[output] + pair * bytes / 2,
                          2 * bytes);
         }
-        store_subtile(p, s, output, buffer, corner);
+        store_subtile(p, s, output, buffer, corner, results);
     }
 }
 
@@ -211,7 +223,7 @@ FN void finish_tile(const problem *p, staging *s, prefetched *ahead, tile first,
     UNROLLED(subtile, SUBTILES) {
         const int fetched = (EARLY_SUBTILES ? EARLY_SUBTILES : 1) + FREED * subtile;
         const tile at = subtile_at(first, subtile);
-        if (at.row < p->shape->m && at.col < s->end)
+        if (at.row < end_of(p, at) && at.col < s->end)
             finish_subtile(p, s, ahead, subtile, at, sums[subtile / ACROSS] + subtile % ACROSS * 2 * PAIRS);
         fetch_subtiles(p, first, fetched, fetched + FREED, ahead);
     }

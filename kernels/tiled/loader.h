@@ -53,6 +53,11 @@ FN void next_stage(cursor *at, int stages) { at->stage = at->stage + 1 == stages
 /* A quantized operand is decoded as it is fetched. */
 FN int fetched_type(supply of) { return of.form & IS_PACKED ? of.ring.type : of.type; }
 
+/* A stage holds `lines_of()` rows of its operand, and then as many of any gate. */
+FN u32 lines_of(supply of) { return of.slot == SLOT_B ? of.mn / B_OPERANDS : of.mn; }
+FN int own_line(supply of, int mn) { return of.slot == SLOT_B && GATE_SLOT ? (int)(mn % lines_of(of)) : mn; }
+FN bool is_gate_line(supply of, int mn) { return of.slot == SLOT_B && GATE_SLOT && (u32)mn >= lines_of(of); }
+
 /* Rows from `row_end` on are zeros. To read the last one again would make a hot spot in L2. */
 FN void open_loader(const problem *p, supply of, int batch, int first_row, int row_end, int k, int k_end,
                     loader *self) {
@@ -62,22 +67,26 @@ FN void open_loader(const problem *p, supply of, int batch, int first_row, int r
     const int own_mn = of.along_k ? line : along, own_k = of.along_k ? along : line, type = fetched_type(of);
     const i64 start = batch_offset(p, of.slot, batch);
     UNROLLED(i, each.count_mn) {
-        const int row = first_row + own_mn + i * each.mn;
+        const int row = first_row + own_line(of, own_mn) + own_line(of, i * each.mn);
+        const bool is_gate = is_gate_line(of, own_mn + i * each.mn);
         self->rows[i] = row_place(p, of.slot, of.form, row);
-        self->starts[i] = p->data[of.slot] + (start + self->rows[i].offset) * TYPE_BYTES(type);
-        if (of.form & IS_PACKED) self->rows[i].position[0] = row; /* the decoder takes no address */
+        self->starts[i] = (is_gate ? p->data[GATE_SLOT] : p->data[of.slot]) +
+                          (start + self->rows[i].offset) * TYPE_BYTES(type);
+        if (of.form & IS_PACKED) /* the decoder takes no address */
+            self->rows[i].position[0] = row, self->rows[i].position[1] = is_gate;
     }
     self->k = k + own_k, self->k_end = k_end, self->batch = batch;
-    self->rows_left = row_end - first_row - own_mn;
+    self->rows_left = row_end - first_row - own_line(of, own_mn);
     self->to.own = unswizzled_offset(&of.ring.map, own_mn, own_k), self->to.stage = 0;
 }
 
 #if ANY_DECODED
 #include "quantized_view.h"
 
-FN void fetch_decoded(const problem *p, supply of, int batch, int row, int k, u32 *words) {
+FN void fetch_decoded(const problem *p, supply of, int batch, place row, int k, u32 *words) {
     f32 values[4 * MOST_LOAD_WORDS];
-    decode_operand(p, of.slot, batch, row, k, of.vector, values);
+    const problem source = with_gate(p, row.position[1]);
+    decode_operand(&source, of.slot, batch, row.position[0], k, of.vector, values);
     UNROLLED(e, of.vector) put_code(words, of.ring.type, e, encode_f32(of.ring.type, values[e]));
 }
 #endif
@@ -90,7 +99,7 @@ FN void fetch(const problem *p, supply of, SHARED u8 *arena, loader *self) {
         const int k = self->k + j * each.k;
         const place col = col_place(p, of.slot, of.form, k);
         UNROLLED(i, each.count_mn) {
-            const bool exists = (k < self->k_end) & (i * each.mn < self->rows_left) &
+            const bool exists = (k < self->k_end) & (own_line(of, i * each.mn) < self->rows_left) &
                                 is_in_image(p, of.slot, self->rows[i], col);
             const GLOBAL u8 *from = self->starts[i] + col.offset * size;
 #if HAS_ASYNC_COPIES
@@ -104,7 +113,7 @@ FN void fetch(const problem *p, supply of, SHARED u8 *arena, loader *self) {
             UNROLLED(word, MOST_LOAD_WORDS) words[word] = 0;
 #if ANY_DECODED
             if (of.form & IS_PACKED) {
-                if (exists) fetch_decoded(p, of, self->batch, self->rows[i].position[0], k, words);
+                if (exists) fetch_decoded(p, of, self->batch, self->rows[i], k, words);
                 continue;
             }
 #endif

@@ -1,6 +1,5 @@
 /* The routine in which every warp loads and multiplies. It serves any problem on any device. */
-#include "epilogue.h"
-#include "schedule.h"
+#include "groups/tiles.h"
 #include "tiled/contract.h"
 
 TILED_CONTRACT(CHECK_DEFINED)
@@ -19,6 +18,7 @@ TILED_CONTRACT(CHECK_DEFINED)
 #endif
 
 enum { WARP_M = BLOCK_M / WARPS_M, WARP_N = BLOCK_N / WARPS_N, SUMS = TILE_SUMS(WARP_M, WARP_N) };
+enum { OUT_COLS = BLOCK_N / B_OPERANDS };
 
 FN int warp_row(void) { return (u32)thread_id() / PLANE_SIZE / WARPS_N * WARP_M; }
 FN int warp_col(void) { return (u32)thread_id() / PLANE_SIZE % WARPS_N * WARP_N; }
@@ -87,9 +87,13 @@ FN void sum_slice(const problem *p, supply a, supply b, tile at, slice part, SHA
     tile_clear(product, sums);
     tile_total(product, totals, sums, false);
     int steps_in_run = 0;
-    const int k = part.first * BLOCK_K, k_end = smaller(k + part.steps * BLOCK_K, p->shape->k);
+    int k = part.first * BLOCK_K, k_end = smaller(k + part.steps * BLOCK_K, p->shape->k);
+    if (GROUPING == BY_TERMS) {
+        const band terms = band_at(p, at.batch);
+        k = terms.first, k_end = terms.end, part.steps = (u32)(k_end - k + BLOCK_K - 1) / BLOCK_K;
+    }
     loader of_a, of_b;
-    open_loader(p, a, at.batch, at.row, p->shape->m, k, k_end, &of_a);
+    open_loader(p, a, at.batch, at.row, end_of(p, at), k, k_end, &of_a);
     open_loader(p, b, at.batch, at.col, p->shape->n, k, k_end, &of_b);
     fill_rings(p, a, b, arena, &of_a, &of_b);
 
@@ -130,7 +134,7 @@ FN void sum_slice(const problem *p, supply a, supply b, tile at, slice part, SHA
 
 /* The tile's columns of the input in BIAS_SLOT wait in shared memory, since every row needs them. */
 FN void stage_bias(const problem *p, tile at, int slot, int type, int form, SHARED u8 *arena) {
-    for (int col = thread_id(); slot == BIAS_SLOT && col < BLOCK_N; col += THREADS) {
+    for (int col = thread_id(); slot == BIAS_SLOT && col < OUT_COLS; col += THREADS) {
         u32 words[MOST_WORDS(1)];
         put_code(words, type, 0, read_input(p, slot, type, form, at.batch, 0, at.col + col));
         store_shared(arena + BIAS_START + col * TYPE_BYTES(type), words, TYPE_BYTES(type));
@@ -145,24 +149,28 @@ FN void read_bias(const SHARED u8 *arena, int slot, int type, int col, inputs *i
 
 /* Finishes vector number `index` of the matrix that one strip from each warp makes in the arena. */
 FN void finish_vector(const problem *p, tile at, const SHARED u8 *arena, int strip, u32 index) {
-    const u32 lines = STRIP_ROWS * WARPS_M, vectors = BLOCK_N / OUT_VECTOR;
+    const u32 lines = STRIP_ROWS * WARPS_M, vectors = OUT_COLS / OUT_VECTOR;
     const int line = OUT_ALONG_M ? index % lines : index / vectors;
     const int in_tile = (OUT_ALONG_M ? index / lines : index % vectors) * OUT_VECTOR;
-    const int row = at.row + line / STRIP_ROWS * WARP_M + strip * STRIP_ROWS + line % STRIP_ROWS;
+    const int sorted = at.row + line / STRIP_ROWS * WARP_M + strip * STRIP_ROWS + line % STRIP_ROWS;
     const int col = at.col + in_tile;
-    if (row >= p->shape->m || col >= p->shape->n) return;
-    sum sums[OUT_VECTOR];
-    load_sums(sums, arena + line * STRIP_PITCH + in_tile * sizeof(sum), OUT_VECTOR);
-    /* The zeros that pad k turn -0 into 0. Adding one more makes that so whether or not k was padded. */
-    UNROLLED(e, OUT_VECTOR) sums[e] = add_sums(sums[e], 0);
+    if (sorted >= end_of(p, at) || col >= p->shape->n) return;
+    const int row = result_row(p, sorted);
+    sum sums[B_OPERANDS][OUT_VECTOR];
+    UNROLLED(i, B_OPERANDS) {
+        load_sums(sums[i], arena + line * STRIP_PITCH + (i * OUT_COLS + in_tile) * sizeof(sum), OUT_VECTOR);
+        /* The zeros that pad k turn -0 into 0. Adding one more makes that so whether or not k was padded. */
+        UNROLLED(e, OUT_VECTOR) sums[i][e] = add_sums(sums[i][e], 0);
+    }
     inputs in[OUT_VECTOR];
+    give_gates(in, sums[B_OPERANDS - 1], OUT_VECTOR);
 #define READ_INPUT(slot, type, form)                                                                         \
     if (slot == BIAS_SLOT)                                                                                   \
         read_bias(arena, slot, type, in_tile, in);                                                           \
     else                                                                                                     \
         read_inputs(p, slot, type, form, at.batch, row, col, OUT_VECTOR, in);
     INPUTS(READ_INPUT)
-    store_run(p, at.batch, row, col, sums, in);
+    store_run(p, at.batch, row, col, sums[0], in);
 }
 
 /* Sums pass through the rings' memory, a strip at a time, so that stores are wide and the epilogue is
@@ -178,7 +186,7 @@ FN void finish_tile(const problem *p, tile_product product, tile at, SHARED u8 *
             if (1 << strip & 1 << i) tile_store(product, own, STRIP_PITCH, totals + i * (SUMS / STRIPS));
         }
         sync_block();
-        ROLLED(turn, STRIP_ROWS * WARP_N / PLANE_SIZE / OUT_VECTOR)
+        ROLLED(turn, STRIP_ROWS * WARP_N / PLANE_SIZE / OUT_VECTOR / B_OPERANDS)
         finish_vector(p, at, arena, strip, turn * THREADS + thread_id());
     }
 }
@@ -192,7 +200,12 @@ KERNEL(THREADS, RESIDENT) tiled(PROBLEM_PARAMETERS) {
                       A_STAGES, A_VECTOR, A_ALONG_K, A_IS_ASYNC, product.a};
     const supply b = {SLOT_B,   B_FORM,   B_TYPE,    BLOCK_N,    BLOCK_K,
                       B_STAGES, B_VECTOR, B_ALONG_K, B_IS_ASYNC, product.b};
-    const tile at = tile_at(p, block_id(0), BLOCK_M, BLOCK_N);
+    await_routes(p);
+    const tile at = find_tile(p, block_id(0), BLOCK_M, OUT_COLS);
+    if (lacks_expert(at)) {
+        blank_tile(p, at, BLOCK_M, OUT_COLS, thread_id(), THREADS);
+        return;
+    }
     start_pass(p);
 #define STAGE_BIAS(slot, type, form) stage_bias(p, at, slot, type, form, arena);
     INPUTS(STAGE_BIAS)

@@ -45,6 +45,7 @@ static const tw_field FIELDS[] = {
     {"out.vector", AT(out_vector),   1, 16,              NULL},
     {"swap",       AT(swap),         0, 1,               NULL},
     {"fold",       AT(fold),         0, 1,               NULL},
+    {"sort",       AT(sort),         0, 1,               NULL},
     {"a.repack",   AT(of[0].repack), 0, 1,               NULL},
     {"b.repack",   AT(of[1].repack), 0, 1,               NULL},
     {"out.repack", AT(out_repack),   0, 1,               NULL},

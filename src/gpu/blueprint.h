@@ -39,6 +39,7 @@ typedef struct tw_blueprint {
     int routine;
     int swap; /* compute the transposed product; the fields below then describe that */
     int fold; /* restate a convolution so that it has longer runs in memory (see scratch.h); likewise */
+    int sort; /* choices are sorted by expert; otherwise each has a tile of its own */
     int tile;
     int m, n, k;            /* a block's share of the output, and of k in one stage */
     int width, height, run; /* in place of m: a block's pixels, and a thread's along x */

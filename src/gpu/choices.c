@@ -23,8 +23,9 @@ bool tw_choose_split(tw_search *search, int64_t tiles, int64_t steps, int64_t sl
     const tw_job *job = search->job;
     const int cluster = search->made.cluster;
     if (!tw_check_cluster(search, cluster)) return false;
+    const bool may_part = !job->gate && !job->grouping;
     int splits[5] = {cluster}, count = 1;
-    for (int waves = 1; waves < (int)TW_COUNT(splits) && tiles < 2 * slots; waves++) {
+    for (int waves = 1; waves < (int)TW_COUNT(splits) && tiles < 2 * slots && may_part; waves++) {
         const int64_t split = tw_min(tw_min(waves * slots / tiles, steps / 2), 1024) / cluster * cluster;
         if (split > splits[count - 1]) splits[count++] = (int)split;
     }
@@ -35,6 +36,8 @@ bool tw_choose_split(tw_search *search, int64_t tiles, int64_t steps, int64_t sl
     TW_REQUIRE(search, split == 1 || !job->problem->has_exact_sums,
                "sums that could pass 2^63 cannot be split");
     TW_REQUIRE(search, split == 1 || job->phases == 1, "folded phases cannot be split");
+    TW_REQUIRE(search, split == cluster || may_part, "a product with a gate or experts needs split=%d",
+               cluster);
     TW_REQUIRE(search, split % cluster == 0, "split=%d is no multiple of cluster=%d", split, cluster);
     TW_REQUIRE(search, split > cluster || (!job->tap_pitch && !tw_idle_channels(job, &search->made.of[TW_A])),
                "a weight gradient whose channels are padded needs a split of more than cluster=%d", cluster);
@@ -84,7 +87,8 @@ void tw_infer_band(tw_search *search, int rows, int cols, int64_t slots) {
     const int64_t down = tw_ceil_div(search->job->m, rows), across = tw_ceil_div(search->job->n, cols);
     const int64_t square = llround(sqrt((double)slots * cols / rows));
     const int64_t bands = tw_max(1, down / tw_max(tw_max(square, 1), slots / across));
-    TW_INFER(search, band, across == 1 ? 1 : tw_ceil_div(down, bands));
+    const bool is_listed = search->job->grouping == TW_BY_BANDS; /* then the device evens the bands out */
+    TW_INFER(search, band, is_listed ? tw_max(square, 1) : across == 1 ? 1 : tw_ceil_div(down, bands));
 }
 
 bool tw_has_large_input(const tw_search *search) {

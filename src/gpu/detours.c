@@ -18,7 +18,10 @@ double tw_detour_seconds(const tw_search *search) {
         if (made->of[slot].repack == 1)
             copied += tw_copy_price(search->chip, job, slot, tw_repacked_bytes(job, slot, &made->of[slot]));
     const double bandwidth = search->chip->bytes_per_second;
-    const double copying = copied > 0 ? 1e-6 * cost->copy_us + copied / bandwidth : 0;
+    /* Sorting and listing are each about as long as the shortest sum. */
+    const int routing = !job->grouping || made->sort == 0 ? 0 : job->problem->groups.has_ends ? 1 : 2;
+    const double copying =
+        (copied > 0 ? 1e-6 * cost->copy_us + copied / bandwidth : 0) + 1e-6 * cost->sum_us * routing;
     if (made->out_repack == 1)
         return copying + 1e-6 * cost->interleave_us +
                (2 * cost->interleave_price + cost->narrow_price * 8 / (double)job->n) *

@@ -22,6 +22,27 @@ static int window_rank(const tw_problem *problem) {
     return rank;
 }
 
+static void take_groups(tw_job *job) {
+    const tw_groups *groups = &job->problem->groups;
+    job->groups_slot = groups->slot;
+    job->grouped_side = groups->along_k ? TW_COLS : TW_ROWS;
+    job->grouping = groups->along_k ? TW_BY_TERMS : TW_BY_BANDS;
+    job->is_ordered[TW_A] = job->is_ordered[groups->along_k ? TW_B : TW_OUT] = !groups->has_ends;
+}
+
+static void take_gate(tw_job *job) {
+    job->gate = job->problem->gate;
+    tw_view *b = &job->views[TW_B], *gate = &job->views[job->gate];
+    for (int i = 0; i < TW_AXES; i++) TW_EXCHANGE(gate->row[i], gate->col[i]);
+    b->alignment = gate->alignment = (uint16_t)tw_min(b->alignment, gate->alignment);
+}
+
+bool tw_gate_lies_apart(const tw_job *job) {
+    const tw_view *b = &job->views[TW_B], *gate = &job->views[job->gate];
+    return job->gate && (memcmp(b->batch, gate->batch, sizeof b->batch) != 0 || b->row[0] != gate->row[0] ||
+                         b->col[0] != gate->col[0]);
+}
+
 void tw_make_job(const tw_problem *problem, tw_job *job) {
     *job = (tw_job){.problem = problem,
                     .batches = problem->batches,
@@ -44,6 +65,8 @@ void tw_make_job(const tw_problem *problem, tw_job *job) {
         job->locations[slot].binding = slot;
     }
     if (problem->kind == TW_PRODUCT) tw_transpose_views(job, TW_B, TW_B);
+    if (problem->groups.slot) take_groups(job);
+    if (problem->gate) take_gate(job);
 }
 
 void tw_transpose_views(tw_job *job, int first, int last) {
@@ -58,7 +81,7 @@ void tw_transpose_views(tw_job *job, int first, int last) {
 }
 
 bool tw_swap_job(tw_job *job) {
-    if (job->window_rank) return false;
+    if (job->window_rank || job->grouping || job->gate) return false;
     const uint64_t along_m = 1u << TW_A | 1u << TW_OUT | 1u << TW_OUT2 | tw_input_slots(job) |
                              tw_expr_slots(job->problem, job->exprs[TW_A]);
     for (int slot = 0; slot < TW_MAX_SLOTS; slot++) {
@@ -79,7 +102,10 @@ bool tw_swap_job(tw_job *job) {
 }
 
 uint64_t tw_input_slots(const tw_job *job) {
-    return tw_expr_slots(job->problem, job->exprs[TW_OUT]) | tw_expr_slots(job->problem, job->exprs[TW_OUT2]);
+    const tw_problem *problem = job->problem;
+    const uint64_t read =
+        tw_expr_slots(problem, job->exprs[TW_OUT]) | tw_expr_slots(problem, job->exprs[TW_OUT2]);
+    return problem->gate ? read & ~(1ull << problem->gate_sums) : read;
 }
 
 const int64_t *tw_side_axes(const tw_job *job, int slot, int side) {
@@ -110,7 +136,14 @@ int tw_fast_side(const tw_job *job, int slot) {
     return tw_first_step(job, slot, TW_ROWS) < tw_first_step(job, slot, TW_COLS) ? TW_ROWS : TW_COLS;
 }
 
+/* Whether neighbours along a side may be in different groups, or be found through the order. */
+static bool is_divided(const tw_job *job, int slot, int side) {
+    if (!job->groups_slot || side != job->grouped_side) return false;
+    return !job->grouping ? slot == TW_A : side == TW_ROWS ? slot != TW_B : slot <= TW_B;
+}
+
 int tw_widest_vector(const tw_job *job, int slot, int side) {
+    if (is_divided(job, slot, side)) return 1;
     const tw_view *view = &job->views[slot];
     const int64_t *axes = tw_side_axes(job, slot, side), *strides = tw_side_strides(job, slot, side);
     if (view->scheme.order) return side == tw_fast_side(job, slot) ? (int)tw_gcd(axes[0], 8) : 1;
@@ -137,11 +170,12 @@ double tw_view_bytes(const tw_job *job, int slot) {
         for (int i = 0; i < TW_AXES; i++)
             bytes *= tw_side_strides(job, slot, side)[i] ? (double)tw_side_axes(job, slot, side)[i] : 1;
     for (int i = 0; slot == TW_A && i < job->window_rank; i++) bytes *= (double)job->window[i].size;
-    return bytes;
+    return slot == TW_B ? bytes * tw_b_operands(job) : bytes;
 }
 
 double tw_distinct_bytes(const tw_job *job, int slot) {
-    if (job->views[slot].scheme.order || job->window_rank) return tw_view_bytes(job, slot);
+    if (job->views[slot].scheme.order || job->window_rank || job->grouping || job->gate)
+        return tw_view_bytes(job, slot);
     double span = 1;
     for (int i = 0; i < TW_BATCH_AXES; i++)
         span += (double)(llabs(job->views[slot].batch[i]) * (job->batch_axes[i] - 1));

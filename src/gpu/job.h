@@ -15,6 +15,8 @@
 enum { TW_LONGEST_SIDE = INT32_MAX - (1 << 20) };
 enum { TW_SCRATCH = -1, TW_MOST_FOLDED_PHASES = 8 };
 
+enum { TW_BY_CHOICE = 1, TW_BY_BANDS, TW_BY_TERMS }; /* as in shared/geometry.h */
+
 /* Where a view's memory is: `offset` bytes past a binding's address, or into scratch. */
 typedef struct tw_location {
     int binding;
@@ -39,6 +41,11 @@ typedef struct tw_job {
     bool is_transposed[TW_FIRST_INPUT]; /* its expression's `row` and `col` have changed places */
     bool is_padded[TW_FIRST_INPUT];     /* its stride-1 runs go on with zeros to a multiple of 16 bytes */
     bool writes_parts;                  /* a copy writes each f32 as parts: see kernels/parts.h */
+    int gate;                           /* its slot, or 0. Unless both are copied, it must lie as B does */
+    /* The slot of a grouped job's integers or routes, and the side of its views that the groups divide. Only
+     * the product has a `grouping`; a copy may still read in the routes' order. */
+    int groups_slot, grouped_side, grouping;
+    bool is_ordered[TW_OUT + 1]; /* that of TW_OUT stands for both outputs and all inputs */
     tw_type sum_type;
     int64_t slices, slice_stride; /* A is the sum of this many views, this many elements apart */
     tw_view views[TW_MAX_SLOTS];
@@ -51,7 +58,12 @@ bool tw_swap_job(tw_job *job);
 /* Exchanges the rows and columns of each slot from `first` to `last`, and of the inputs that they read. */
 void tw_transpose_views(tw_job *job, int first, int last);
 
-/* A bit for each slot that the outputs' expressions read. */
+/* Whether a gate's strides differ from B's. */
+bool tw_gate_lies_apart(const tw_job *job);
+/* The operands that share a tile's columns equally: B, and any gate. */
+static inline int tw_b_operands(const tw_job *job) { return job->gate ? 2 : 1; }
+
+/* A bit for each slot that the outputs' expressions read, other than a gate's sums. */
 uint64_t tw_input_slots(const tw_job *job);
 static inline int tw_last_output(const tw_job *job) { return job->views[TW_OUT2].type ? TW_OUT2 : TW_OUT; }
 /* In a windowed job: whether k is the filter and m the pixels. In a weight gradient it is the other way

@@ -4,6 +4,10 @@
 
 #include "core/types.h"
 #include "expr/expr.h"
+#include "gpu/groups.h"
+
+_Static_assert(TW_BY_CHOICE == BY_CHOICE && TW_BY_BANDS == BY_BANDS && TW_BY_TERMS == BY_TERMS,
+               "kernels number the groupings alike");
 
 divisor tw_divisor(int64_t value) {
     const uint64_t d = (uint64_t)tw_min(tw_max(value, 1), INT32_MAX);
@@ -39,6 +43,8 @@ static int take_view(tw_pass *pass, const tw_job *job, int slot, int out_vector)
     if (job->views[slot].scheme.order) return job->views[slot].col[0] == 1 ? PACKED_COLS : PACKED_ROWS;
     int form = take_side(job, slot, TW_COLS, taken->col) | take_side(job, slot, TW_ROWS, taken->row) >> 1;
     if (job->views[slot].is_coordinate) return form | IS_COORDINATE;
+    if (slot <= TW_B && job->is_ordered[slot])
+        form |= job->grouped_side == TW_ROWS ? ORDERED_ROWS : ORDERED_COLS;
     const int run = tw_widest_vector(job, slot, TW_COLS);
     if (slot >= TW_FIRST_INPUT && run > 1 && job->n % out_vector == 0 &&
         (run >= out_vector || run * tw_type_size(job->views[slot].type) == 16))
@@ -112,10 +118,13 @@ void tw_open_pass(tw_pass *pass, const char *kernel, const tw_job *job, int out_
     tw_text inputs = tw_format("%s", ""), buffers = tw_format("%s", "");
     for (int slot = 0; slot < TW_MAX_SLOTS; slot++) {
         const bool is_input = input_slots >> slot & 1;
-        if (slot < TW_FIRST_INPUT || is_input) forms[slot] = take_view(pass, job, slot, out_vector);
+        if (slot < TW_FIRST_INPUT || is_input || slot == job->gate || slot == job->groups_slot)
+            forms[slot] = take_view(pass, job, slot, out_vector);
         if (is_input) tw_print(&inputs, "X(%d, %d, %d) ", slot, views[slot].type, forms[slot]);
         if (pass->buffers >> slot & 1) tw_print(&buffers, "X(%d) ", slot);
     }
+    const int gate_sums = job->gate ? job->problem->gate_sums : 0;
+    pass->slots = (int)tw_max(pass->slots, gate_sums + 1);
     const bool has_coordinates = tw_expr_uses_coordinates(job->problem, job->exprs[TW_OUT]) ||
                                  tw_expr_uses_coordinates(job->problem, job->exprs[TW_OUT2]);
     TW_DEFINE(&pass->text, PROBLEM_CONTRACT, .SLOTS = pass->slots, .BUFFERS = buffers, .INPUTS = inputs,
@@ -131,12 +140,20 @@ void tw_open_pass(tw_pass *pass, const char *kernel, const tw_job *job, int out_
               .OUT2_TYPE = views[TW_OUT2].type, .OUT2_FORM = forms[TW_OUT2],
               .OUT2_EXPRESSION = expression_code(job, TW_OUT2), .OUT2_VALUE = expression_type(job, TW_OUT2),
               .OUT2_FN = expression_function(job, TW_OUT2), .OUT_VECTOR = out_vector,
-              .SWAPPED = has_coordinates && job->is_transposed[TW_OUT]);
+              .SWAPPED = has_coordinates && job->is_transposed[TW_OUT], .GATE_SLOT = job->gate,
+              .GATE_SUMS = gate_sums, .GROUPING = job->grouping, .GROUPS_SLOT = job->groups_slot,
+              .GROUPS_TYPE = job->groups_slot ? views[job->groups_slot].type : TW_NONE,
+              .GROUPS_FORM = job->grouping == TW_BY_CHOICE ? forms[job->groups_slot] : 0,
+              .ORDERS_RESULTS = job->is_ordered[TW_OUT]);
 }
 
 int64_t tw_schedule_tiles(tw_pass *pass, const tw_job *job, int rows, int cols, int64_t band) {
     geometry *g = &pass->geometry;
-    const int64_t down = tw_ceil_div(job->m, rows), across = tw_ceil_div(job->n, cols);
+    const int64_t down = tw_ceil_div(job->m, rows), across = tw_ceil_div(job->n, cols / tw_b_operands(job));
+    if (job->grouping == TW_BY_CHOICE || job->grouping == TW_BY_BANDS) {
+        g->batch_tiles = tw_divisor(across);
+        return g->tiles = (int32_t)tw_min(tw_most_tiles_down(job, rows) * across, INT32_MAX);
+    }
     band = tw_max(tw_min(band, down), 1);
     g->batch_tiles = tw_divisor(down * across);
     g->band_tiles = tw_divisor(band * across);
@@ -205,7 +222,7 @@ tw_status tw_launch_pass(tw_gpu *gpu, const tw_pass *pass, const tw_binding *bin
         tw_add_buffer(&arguments, &addresses[slot].buffer);
     }
     if (pass->own_size) tw_add_value(&arguments, pass->own, pass->own_size);
-    tw_tensor_map maps[TW_FIRST_INPUT];
+    tw_tensor_map maps[TW_COUNT(pass->maps)];
     for (int i = 0; i < pass->map_count; i++) {
         tw_map_layout layout = pass->maps[i].layout;
         layout.address.buffer = addresses[pass->maps[i].slot].buffer;

@@ -26,13 +26,13 @@ typedef struct tw_pass {
     size_t own_size;
     _Alignas(8) char own[128]; /* the routine's own arguments: see TW_PASS_ARGUMENTS() */
     int map_count;
-    tw_mapped maps[TW_FIRST_INPUT];
+    tw_mapped maps[TW_FIRST_INPUT + 1]; /* one is for a gate */
 } tw_pass;
 
 /* The passes of a step, in the order of their launches, and the scratch memory that they share. */
 typedef struct tw_passes {
     int count;
-    tw_pass at[6];
+    tw_pass at[8];
     int64_t scratch_bytes;
     double seconds; /* that the planner expects them to take */
 } tw_passes;
@@ -47,7 +47,8 @@ typedef struct tw_passes {
 /* `kernel` is a file of kernels/ less its ".c", and the function there has the file's name. Fills in what the
  * job alone decides, and defines the PROBLEM_CONTRACT. */
 void tw_open_pass(tw_pass *pass, const char *kernel, const tw_job *job, int out_vector);
-/* Walks tiles of `rows` by `cols`, in bands of `band` of them. Returns their number. */
+/* Walks tiles of `rows` by `cols`, in bands of `band` of them. Returns their number, or where rows
+ * are grouped the most that there can be. Any gate has half of the columns. */
 int64_t tw_schedule_tiles(tw_pass *pass, const tw_job *job, int rows, int cols, int64_t band);
 /* Deals `steps` out to the `split` slices of k, of which `cluster` share a batch. */
 void tw_schedule_slices(tw_pass *pass, const tw_job *job, int64_t steps, int split, int cluster);

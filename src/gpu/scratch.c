@@ -95,6 +95,11 @@ static void start_copy(const tw_job *product, int slot, int major, copied_axis a
     copy->is_padded[TW_A] = false;
     copy->window_rank = 0;
     copy->is_weight_gradient = false;
+    copy->gate = copy->grouping = 0;
+    copy->groups_slot = product->is_ordered[slot] ? product->groups_slot : 0;
+    copy->grouped_side = major == TW_ROWS ? !product->grouped_side : product->grouped_side;
+    copy->is_ordered[TW_A] = product->is_ordered[slot];
+    copy->is_ordered[TW_B] = copy->is_ordered[TW_OUT] = false;
 
     for (int i = 0; i < TW_AXES; i++) {
         copy->m_axes[i] = axes[TW_ROWS][i].extent;
@@ -102,7 +107,7 @@ static void start_copy(const tw_job *product, int slot, int major, copied_axis a
         copy->views[TW_A].row[i] = *axes[TW_ROWS][i].stride;
         copy->views[TW_A].col[i] = axes[TW_COLS][i].stride ? *axes[TW_COLS][i].stride : 0;
     }
-    const uint64_t read = 1u << TW_A | tw_input_slots(copy);
+    const uint64_t read = 1u << TW_A | tw_input_slots(copy) | (slot == TW_B ? 1ull << product->gate : 0);
     for (int i = 0; i < TW_BATCH_AXES; i++) {
         bool varies = false;
         for (int other = 0; other < TW_MAX_SLOTS; other++)
@@ -126,6 +131,7 @@ static void read_copy(tw_job *product, int slot, copied_axis axes[2][TW_AXES], t
     product->locations[slot] = copy->locations[TW_OUT];
     product->views[slot].scheme = written->scheme;
     product->is_padded[slot] = true;
+    product->is_ordered[slot] = false;
     product->exprs[slot].count = 0;
     tw_keep_codes(copy);
 }
@@ -135,7 +141,7 @@ static void read_copy(tw_job *product, int slot, copied_axis axes[2][TW_AXES], t
 static bool stays_broadcast(const tw_job *job, int slot, const tw_supply *supply, int side) {
     const tw_expr prologue = job->exprs[slot];
     if ((supply->loader == TW_TMA && side == supply->major) || job->window_rank ||
-        job->views[slot].scheme.order)
+        job->views[slot].scheme.order || job->grouping || job->gate)
         return false;
     const uint64_t read = 1u << slot | tw_expr_slots(job->problem, prologue);
     for (int other = 0; read >> other; other++)
@@ -170,7 +176,7 @@ double tw_repacked_bytes(const tw_job *job, int slot, const tw_supply *supply) {
     double bytes = ceil(line * tw_bytes(supply->type) / 16) * 16 * sides[!supply->major];
     for (int i = 0; i < TW_BATCH_AXES; i++)
         bytes *= job->views[slot].batch[i] ? (double)job->batch_axes[i] : 1;
-    return bytes;
+    return slot == TW_B ? bytes * tw_b_operands(job) : bytes;
 }
 
 void tw_repack(tw_job *product, int slot, const tw_supply *supply, int64_t *used, tw_job *copy) {
@@ -185,6 +191,35 @@ void tw_repack(tw_job *product, int slot, const tw_supply *supply, int64_t *used
     output_to_scratch(copy, type, aligned_pitch(tw_copied_line(supply, copy->n), type), used);
     copy->writes_parts = tw_parts(supply) > 1;
     read_copy(product, slot, axes, copy);
+}
+
+void tw_repack_gate(tw_job *product, const tw_supply *supply, int64_t *used, tw_job *copy) {
+    tw_job exchanged = *product;
+    TW_EXCHANGE(exchanged.views[TW_B], exchanged.views[product->gate]);
+    exchanged.locations[TW_B] = product->locations[product->gate];
+    tw_repack(&exchanged, TW_B, supply, used, copy);
+    product->locations[product->gate] = exchanged.locations[TW_B];
+}
+
+void tw_combine(tw_job *product, int64_t *used, tw_job *sum) {
+    const tw_type type = product->views[TW_OUT].type;
+    const int64_t top = product->m_axes[0], pitch = aligned_pitch(product->n, type);
+    *sum = *product;
+    sum->gate = sum->groups_slot = sum->grouping = sum->exprs[TW_OUT].count = 0;
+    memset(sum->is_ordered, 0, sizeof sum->is_ordered);
+    sum->batches = sum->batch_axes[0] = 1;
+    output_to_scratch(sum, type, pitch, used);
+    TW_EXCHANGE(sum->views[TW_OUT], product->views[TW_OUT]);
+    TW_EXCHANGE(sum->locations[TW_OUT], product->locations[TW_OUT]);
+    sum->is_padded[TW_OUT] = false;
+
+    tw_add_up(sum, &product->views[TW_OUT], (int)top);
+    sum->locations[TW_A] = product->locations[TW_OUT];
+    sum->slice_stride = pitch;
+    sum->sum_type = type == TW_F64 ? TW_F64 : TW_F32;
+    sum->m = sum->m_axes[0] = product->m_axes[1], sum->m_axes[1] = 1;
+    for (int slot = TW_A; slot <= TW_OUT; slot++)
+        sum->views[slot].row[0] = sum->views[slot].row[1], sum->views[slot].row[1] = 0;
 }
 
 static bool has_few_channels(const tw_job *job) {

@@ -7,12 +7,21 @@ enum { TW_MOST_PARTIAL_BYTES = 64 << 20 };
 /* Makes `product` read an operand as `supply` wants it, from what `copy` writes. Of an image's patches, the
  * image is written, channels last. `*used` is the scratch taken so far; an overflow saturates it. */
 void tw_repack(tw_job *product, int slot, const tw_supply *supply, int64_t *used, tw_job *copy);
+/* Likewise for the gate, whose copy will lie as B's. It comes before B's own. */
+void tw_repack_gate(tw_job *product, const tw_supply *supply, int64_t *used, tw_job *copy);
 /* The elements that one of its loads can bring. */
 int tw_copied_vector(const tw_job *job, int slot);
 /* The elements in a line of that copy, if the operand's has this many. */
 int64_t tw_copied_line(const tw_supply *supply, int64_t elements);
 /* About how much scratch it takes. */
 double tw_repacked_bytes(const tw_job *job, int slot, const tw_supply *supply);
+
+/* Whether a grouped product's results are added up for each token. */
+static inline bool tw_combines(const tw_problem *problem) {
+    return problem->groups.combines && problem->m_axes[0] > 1;
+}
+/* Makes such a `product` store them in scratch, and `sum` add them into the output. */
+void tw_combine(tw_job *product, int64_t *used, tw_job *sum);
 
 /* Folding restates a convolution whose runs in memory are too short to load well, and returns how many copies
  * that takes. With a few channels, it copies the image with its padding along x, and any filter, so that a

@@ -19,7 +19,12 @@
     X(TYPE, OUT_TYPE) X(NUMBER, OUT_FORM) X(CODE, OUT_EXPRESSION) X(CODE, OUT_VALUE) X(CODE, OUT_FN)         \
     X(TYPE, OUT2_TYPE) X(NUMBER, OUT2_FORM) X(CODE, OUT2_EXPRESSION) X(CODE, OUT2_VALUE) X(CODE, OUT2_FN)    \
     X(NUMBER, OUT_VECTOR) /* the elements in one store */                                                    \
-    X(NUMBER, SWAPPED)    /* an epilogue's `row` is the kernel's column, and the other way round */
+    X(NUMBER, SWAPPED)    /* an epilogue's `row` is the kernel's column, and the other way round */          \
+    /* Slots, or 0. The gate lies as B does, and fills the second half of a tile's columns. */               \
+    X(NUMBER, GATE_SLOT) X(NUMBER, GATE_SUMS)                                                                \
+    X(NUMBER, GROUPING)    /* how a grouped product finds its tiles, or 0 */                                 \
+    X(NUMBER, GROUPS_SLOT) X(TYPE, GROUPS_TYPE) X(NUMBER, GROUPS_FORM) /* the routes, or else the choices */ \
+    X(NUMBER, ORDERS_RESULTS) /* the rows of the outputs and inputs are reached through the routes' order */
 /* clang-format on */
 
 #define SLOT_A 0
@@ -40,6 +45,13 @@
 #define PACKED_ROWS 1024  /* it is quantized, and this is the side along which it is packed */
 #define PACKED_COLS 2048
 #define IS_PACKED (PACKED_ROWS | PACKED_COLS)
+#define ORDERED_ROWS 4096 /* this side of an operand is reached through the routes' order */
+#define ORDERED_COLS 8192
+
+/* Values of GROUPING. See kernels/groups/contract.h. */
+#define BY_CHOICE 1 /* each row has a tile of its own */
+#define BY_BANDS 2  /* tiles of sorted rows are listed */
+#define BY_TERMS 3  /* each batch has its own part of k */
 
 /* Divides numbers below 2^31 by `value`, with a multiplication. */
 typedef struct divisor {
@@ -62,7 +74,8 @@ typedef struct geometry {
     divisor batch_axes[3], m_axes[5], k_axes[5];
     window windows[3];
 
-    /* The schedule: tiles are walked batch by batch, in bands of rows, and down each column of a band. */
+    /* The schedule: tiles are walked batch by batch, in bands of rows, and down each column of a band.
+     * Where rows are grouped, only `tiles` counts, and `batch_tiles`, which is those side by side. */
     i32 tiles;
     divisor batch_tiles, band_tiles, band_rows, last_band_rows;
     i32 full_bands;

@@ -7,10 +7,10 @@
 #include "gpu/planner/routines.h"
 #include "gpu/scratch.h"
 
-/* The problem as it stands, and swapped or folded: a convolution is never swapped. */
+/* The problem as it stands, and swapped, folded or unsorted, of which it allows one at most. */
 typedef struct forms {
     tw_job plain, other;
-    bool can_swap, can_fold;
+    bool can_swap, can_fold, has_choices;
     int64_t folded_bytes;
     double copy_budget; /* the scratch that copies of the operands may take by default */
 } forms;
@@ -25,10 +25,15 @@ static void make_forms(tw_search *search, const tw_problem *problem, forms *made
     if (problem->kind != TW_PRODUCT) return;
     made->folded_bytes = 0;
     made->copy_budget = copy_budget(&made->plain);
+    made->has_choices = tw_has_choices_of_rows(problem);
+    tw_job copies[2];
+    if (tw_combines(problem)) tw_combine(&made->plain, &(int64_t){0}, copies);
     made->other = made->plain;
+    if (made->has_choices) tw_leave_unsorted(&made->other);
+    tw_make_typical(&made->plain);
+    tw_make_typical(&made->other);
     made->can_fold = tw_can_fold(&made->plain);
     made->can_swap = tw_swap_job(&made->other);
-    tw_job copies[2];
     const int count = made->can_fold ? tw_fold(&made->other, &made->folded_bytes, copies) : 0;
     for (int slot = TW_A; slot < count; slot++)
         search->folding_price +=
@@ -59,7 +64,8 @@ static bool decide_product(tw_search *search, const forms *jobs) {
     const int routine = search->made.routine;
 
     const int swap = TW_CHOOSE_BELOW(search, swap, 1 + jobs->can_swap);
-    TW_REQUIRE(search, !swap || jobs->can_swap, "swap=1 needs a problem whose rows are evenly spaced");
+    TW_REQUIRE(search, !swap || jobs->can_swap,
+               "swap=1 needs a problem whose rows are evenly spaced, with no gate and no experts");
     if (jobs->plain.window_rank) TW_CHOOSE_BELOW(search, fold, 1 + jobs->can_fold);
     const bool folds = search->made.fold == 1;
     TW_REQUIRE(
@@ -70,7 +76,10 @@ static bool decide_product(tw_search *search, const forms *jobs) {
     const bool has_gaps = tw_has_gaps(jobs->plain.problem);
     TW_REQUIRE(search, !has_gaps || routine == (folds ? TW_SPECIALIZED : TW_DIRECT),
                "the %s routine takes a data gradient in phases", tw_routine_name(routine));
-    search->job = swap || folds ? &jobs->other : &jobs->plain;
+    if (jobs->has_choices) TW_CHOOSE(search, sort, 1, 0);
+    TW_REQUIRE(search, search->forced.of[TW_B].repack == 1 || !tw_gate_lies_apart(&jobs->plain),
+               "b.repack=0 needs a gate with b's strides");
+    search->job = swap || folds || search->made.sort == 0 ? &jobs->other : &jobs->plain;
     if (!tw_routines[routine]->decide(search)) return false;
     const bool copies_a = folds || search->made.of[TW_A].repack == 1;
     TW_REQUIRE(search, !copies_a || copied_pixels(&jobs->plain) <= TW_LONGEST_SIDE,
@@ -150,6 +159,8 @@ tw_status tw_find_candidates(const tw_chip *chip, const tw_problem *problem, con
     TW_TRY(tw_parse_blueprint("", &blank));
     forms jobs;
     make_forms(&search, problem, &jobs);
+    if (tw_gate_lies_apart(&jobs.plain) && search.forced.of[TW_B].repack == TW_UNSET)
+        search.forced.of[TW_B].repack = 1;
     tw_shortlist shortlist = {best, sizeof *best, .most = most};
     do {
         search.made = blank;

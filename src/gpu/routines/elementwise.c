@@ -65,12 +65,27 @@ tw_pass *tw_list_product(const tw_chip *chip, tw_job *job, const tw_blueprint *b
         const int copies = tw_fold(job, &passes->scratch_bytes, detours);
         for (int slot = TW_A; slot < copies; slot++) add_pass(chip, &detours[slot], slot == TW_B, passes);
     }
+    if (blueprint->sort == 0) tw_leave_unsorted(job);
+    /* A copy needs the routes' order at most, so it runs beside the listing of their bands, or another copy.
+     */
+    bool runs_beside = job->grouping && blueprint->sort != 0;
+    if (runs_beside) tw_list_routing(chip, job, blueprint, passes);
     for (int slot = TW_A; slot <= TW_B; slot++) {
         if (blueprint->of[slot].repack != 1) continue;
+        if (slot == TW_B && job->gate) {
+            tw_repack_gate(job, &blueprint->of[slot], &passes->scratch_bytes, detours);
+            add_pass(chip, detours, runs_beside, passes);
+            runs_beside = true;
+        }
         tw_repack(job, slot, &blueprint->of[slot], &passes->scratch_bytes, detours);
-        add_pass(chip, detours, slot == TW_B && blueprint->of[TW_A].repack == 1, passes);
+        add_pass(chip, detours, runs_beside, passes);
+        runs_beside = true;
     }
     tw_pass *product = &passes->at[passes->count++];
+    if (tw_combines(job->problem)) {
+        tw_combine(job, &passes->scratch_bytes, detours);
+        add_pass(chip, detours, false, passes);
+    }
     if (blueprint->split > blueprint->cluster) {
         tw_split(job, blueprint->split / blueprint->cluster, tw_idle_channels(job, &blueprint->of[TW_A]),
                  &passes->scratch_bytes, detours);
@@ -86,6 +101,7 @@ tw_pass *tw_list_product(const tw_chip *chip, tw_job *job, const tw_blueprint *b
 static bool decide_fill(tw_search *search) {
     const tw_job *job = search->job;
     TW_REQUIRE(search, job->k == 0 && !search->made.swap, "the fill routine needs k=0 and swap=0");
+    TW_REQUIRE(search, !job->gate && !job->grouping, "the fill routine takes no gate and no experts");
     search->made.split = search->made.cluster = 1;
     search->seconds = (tw_view_bytes(job, TW_OUT) + tw_view_bytes(job, TW_OUT2) + tw_input_bytes(job)) /
                       search->chip->bytes_per_second;

@@ -1,6 +1,7 @@
 /* The host's side of each kernel. */
 #pragma once
 #include "gpu/detours.h"
+#include "gpu/groups.h"
 #include "gpu/pass.h"
 
 typedef struct tw_routine {
@@ -12,6 +13,10 @@ typedef struct tw_routine {
     tw_kind kind; /* of the problems that it serves */
 } tw_routine;
 
-/* Lists the copies that a blueprint wants before its product, a place for the product, and the sum that ends
- * a split of k. Returns that place, for tw_open_pass(), with `job` changed to the product's own. */
+/* Lists the passes that find a grouped product's routes, which `job` then reads in place of its integers. */
+void tw_list_routing(const tw_chip *chip, tw_job *job, const tw_blueprint *blueprint, tw_passes *passes);
+
+/* Lists any routing and the copies that a blueprint wants before its product, a place for the product, and
+ * the sum that ends a split of k or combines a token's results. Returns that place, for tw_open_pass(), with
+ * `job` changed to the product's own. */
 tw_pass *tw_list_product(const tw_chip *chip, tw_job *job, const tw_blueprint *blueprint, tw_passes *passes);

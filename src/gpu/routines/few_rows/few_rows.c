@@ -52,7 +52,9 @@ static b_vector vector_of(const tw_job *job, const tw_blueprint *made, int depth
 static int thread_cols(b_vector vector, int run) { return run * (vector.along_k ? 1 : vector.size); }
 
 /* The bounds on a block's threads along n. Those whose vectors are interleaved must all be there. */
-static int least_lanes(b_vector vector) { return vector.along_k ? 1 : vector.stride / vector.run; }
+static int least_lanes(const tw_job *job, b_vector vector) {
+    return tw_b_operands(job) * (vector.along_k ? 1 : vector.stride / vector.run);
+}
 static int most_lanes(b_vector vector, int threads, int cols) {
     return (int)tw_min(vector.along_k ? threads * vector.run / vector.stride : threads, MOST_COLS / cols);
 }
@@ -116,8 +118,9 @@ static bool infer_b_vector(tw_search *search, const tw_job *job) {
         return tw_infer_vector(search, TW_B, widest, widest);
     }
     const bool along_k = tw_fast_side(job, TW_B) == TW_COLS;
-    const i64 bytes = matrix_bytes(open_quantized(held->scheme, NULL, (int)(along_k ? job->n : job->k),
-                                                  (int)(along_k ? job->k : job->n)));
+    const int64_t n = job->n_axes[0];
+    const i64 bytes = matrix_bytes(
+        open_quantized(held->scheme, NULL, (int)(along_k ? n : job->k), (int)(along_k ? job->k : n)));
     TW_REQUIRE(search, held->alignment >= 4 && bytes % 4 == 0,
                "the few_rows routine needs quantized matrices that start and end at multiples of 4 bytes");
     return true;
@@ -137,10 +140,12 @@ static void choose_share(tw_search *search, const tw_job *job, b_vector vector) 
     TW_CHOOSE(search, of[TW_B].stages, 2, 1);
     const int row_bytes = USUAL_THREADS * thread_cols(vector, run) * tw_bytes(job->sum_type);
     int rows = 1;
-    while (rows < job->m && 2 * rows * row_bytes <= usual_room(search->chip)) rows *= 2;
+    while (rows < tw_min(tw_useful_rows(job), MOST_ROWS) && 2 * rows * row_bytes <= usual_room(search->chip))
+        rows *= 2;
     /* Where the sums of the largest block do not fit, a smaller one may lack the registers. */
     const bool is_cramped = rows > 1 && 2 * rows * row_bytes > search->chip->shared_per_block;
-    TW_CHOOSE_FROM(search, m, ((const int[]){rows, rows / 2}), 1 + is_cramped);
+    const int heights[] = {rows, rows / 2, rows / 4};
+    TW_CHOOSE_FROM(search, m, heights, job->grouping ? 1 + (rows >= 2) + (rows >= 4) : 1 + is_cramped);
 }
 
 /* More threads along n make a step shorter. The narrowest block is the first whose step fits the room and is
@@ -154,7 +159,7 @@ static void choose_grid(tw_search *search, const tw_job *job, b_vector vector) {
     const int threads = TW_CHOOSE_FROM(search, warps_n, warps, most_warps > 1 ? 2 : 1) * chip->plane_size;
     const int cols = thread_cols(vector, made->run), most = most_lanes(vector, threads, cols);
     const int64_t longest = tw_min(2 * job->k - 1, usual_room(chip) / (made->m * tw_bytes(job->sum_type)));
-    int lanes = least_lanes(vector);
+    int lanes = least_lanes(job, vector);
     while (lanes < most && threads / lanes * made->k > longest) lanes *= 2;
     int widths[4] = {lanes * cols}, count = 1;
     for (; count < (int)TW_COUNT(widths) && lanes << count <= most && widths[count - 1] < job->n; count++)
@@ -165,7 +170,8 @@ static void choose_grid(tw_search *search, const tw_job *job, b_vector vector) {
 static bool check_sizes(tw_search *search, b_vector vector) {
     const tw_blueprint *made = &search->made;
     const int threads = made->warps_n * search->chip->plane_size, cols = thread_cols(vector, made->run);
-    const int lanes = made->n / cols, least = least_lanes(vector), most = most_lanes(vector, threads, cols);
+    const int lanes = made->n / cols, least = least_lanes(search->job, vector),
+              most = most_lanes(vector, threads, cols);
     TW_REQUIRE(search, tw_is_power_of_two(made->warps_n) && threads <= search->chip->max_threads,
                "warps_n=%d must be a power of two, within the device's %d threads a block", made->warps_n,
                search->chip->max_threads);
@@ -186,6 +192,7 @@ static bool decide(tw_search *search) {
     TW_REQUIRE(search, search->job->m <= MOST_ROWS && !search->job->window_rank,
                "the few_rows routine needs a matrix product of at most %d rows", MOST_ROWS);
     const tw_problem *problem = search->job->problem;
+    TW_REQUIRE(search, !problem->groups.along_k, "the few_rows routine takes no gradient of experts");
     TW_REQUIRE(search, !problem->batch_invariant && !problem->has_exact_sums,
                "the few_rows routine serves neither batch_invariant nor sums that could pass 2^63");
     made->tile = TW_FMA, made->cluster = 1, made->out_vector = 1;
@@ -208,7 +215,7 @@ static bool decide(tw_search *search) {
                chip->shared_per_block);
     TW_REQUIRE(search, block.registers <= available, "it needs about %d registers a thread, and there are %d",
                block.registers, available);
-    const int64_t tiles = job.batches * tw_ceil_div(job.m, made->m) * tw_ceil_div(job.n, made->n);
+    const int64_t tiles = tw_typical_tiles_down(&job, job.m, made->m) * tw_ceil_div(job.n, made->n);
     if (!tw_choose_split(search, tiles, tw_ceil_div(job.k, block.step_k), chip->processors)) return false;
     search->seconds = tw_few_rows_seconds(search, &job, &block, tiles);
     return true;
@@ -233,7 +240,8 @@ static void configure(const tw_chip *chip, tw_job *job, const tw_blueprint *made
               .N_LANES = block.n_lanes, .K_LANES = block.k_lanes, .NEIGHBOURS = block.neighbours,
               .RESIDENT = block.resident, .IN_RUNS = tw_schedule_runs(pass, job, made->k, job->sum_type),
               .PREFETCHES = made->of[TW_B].stages == 2, .A_VECTOR = made->of[TW_A].vector,
-              .B_ALONG_K = vector.along_k, .N_DEAL = deal_code(block.n_lanes, !vector.along_k, vector, 1),
+              .B_ALONG_K = vector.along_k,
+              .N_DEAL = deal_code(block.n_lanes / tw_b_operands(job), !vector.along_k, vector, 1),
               .K_DEAL = deal_code(block.k_lanes, vector.along_k, vector, block.piece),
               .B_VECTOR = vector.size, .B_GROUPS = vector.groups, .B_ALIGNMENT = vector.alignment,
               .PIECE_GAP = block.piece_gap, .SUM_PITCH = block.sum_pitch, .LEVELS_START = block.levels_start,

@@ -15,7 +15,9 @@ static tw_text operand_code(const tw_job *job, const tw_supply *supply, const tw
 /* A view that is touched once and would push the others out of L2 is better not kept. An operand may
  * have a quarter of L2, and an output all of it. */
 static uint32_t streamed_slots(const tw_chip *chip, const tw_job *job, const tw_blueprint *blueprint) {
-    const bool is_once[] = {job->n <= blueprint->n, job->m <= blueprint->m, true, true};
+    tw_job typical = *job;
+    tw_make_typical(&typical);
+    const bool is_once[] = {typical.n <= blueprint->n, typical.m <= blueprint->m, true, true};
     uint32_t slots = 0;
     for (int slot = 0; slot <= tw_last_output(job); slot++) {
         const double kept = (double)chip->l2_bytes / (slot <= TW_B ? 4 : 1);
@@ -59,11 +61,12 @@ pipeline_arguments tw_configure_ring(const tw_chip *chip, const tw_job *job, con
         own.loaded_bytes += tw_parts(&of[slot]) * box->count * box->filled_lines * box->width;
         own.multicast[slot] = box->peers;
         if (slot == TW_B && ring->record_bytes) continue;
-        tw_map_layout *map =
-            tw_add_map(pass, job, slot, of[slot].major, box->width, box->filled_lines / box->peers);
+        tw_map_layout *map = tw_add_map(pass, job, slot, of[slot].major, box->width,
+                                        box->filled_lines / box->peers / box->sharing);
         map->type = (tw_type)of[slot].type; /* so that TMA rounds f32 to tf32 */
         map->extents[0] = tw_copied_line(&of[slot], map->extents[0]);
         own.part_pitch[slot] = (int32_t)(map->extents[0] / tw_parts(&of[slot]));
+        if (slot == TW_B && job->gate) pass->maps[pass->map_count++] = (tw_mapped){job->gate, *map};
     }
     return own;
 }

@@ -80,6 +80,7 @@ static bool map_filter(const tw_job *job, int major, tw_map_layout *layout) {
 }
 
 static bool map_matrices(const tw_job *job, int slot, int major, tw_map_layout *layout) {
+    if (slot <= TW_OUT && job->is_ordered[slot]) return false;
     for (int side = major, i = 0; i < 2; i++, side = !side) {
         int64_t stride;
         if (!tw_side_is_flat(job, slot, side, &stride)) return false;

@@ -40,14 +40,17 @@ static bool decide_operand(tw_search *search, int slot, tw_type type) {
     search->made.of[slot].loader = TW_TMA;
     search->made.of[slot].layout = TW_TMA_ORDER;
     const bool is_image = job->window_rank && slot == TW_A, is_half = tw_type_size(type) == 2;
-    const bool can_transpose = is_half || (type == TW_TF32 && slot == tw_left_slot(&search->made));
+    /* A group starts at any row, and a box only at an aligned place along its lines. */
+    const bool can_transpose = (slot == TW_B || !job->grouping) &&
+                               (is_half || (type == TW_TF32 && slot == tw_left_slot(&search->made)));
     const int lying = can_transpose && !job->views[slot].scheme.order ? tw_fast_side(job, slot) : TW_K_MAJOR;
     const int channels = tw_filter_side(job), sides[] = {is_image ? channels : lying, TW_K_MAJOR};
     /* To gather tf32 costs something too, so a small operand may be better transposed by a copy. */
     const int major =
         TW_CHOOSE_FROM(search, of[slot].major, sides, 1 + (!is_image && !is_half && lying != TW_K_MAJOR));
     TW_REQUIRE(search, major == TW_K_MAJOR || can_transpose,
-               "%s.major=mn needs a 16-bit type in wgmma, or tf32 on its left", name);
+               "%s.major=mn needs a 16-bit type in wgmma, or tf32 on its left, and no groups along that side",
+               name);
     TW_REQUIRE(search, !is_image || major == channels, "an image is loaded along its channels");
 
     tw_map_layout layout;
@@ -102,6 +105,7 @@ bool tw_decide_operands(tw_search *search) {
     if (tw_operand_type(job, TW_A) == TW_F16 && may_dequantize(search)) types[TW_A] = types[TW_B] = TW_F16;
     TW_REQUIRE(search, job->sum_type != TW_I64, "wgmma sums in i32, which %lld terms could overflow",
                (long long)job->k);
+    TW_REQUIRE(search, job->grouping != TW_BY_TERMS, "TMA cannot stop at the end of a group along k");
     TW_REQUIRE(search, job->k > 0, "TMA cannot load operands whose k is 0");
     TW_REQUIRE(search, !job->window_rank || tw_can_map_window(job),
                "TMA cannot walk this convolution: "

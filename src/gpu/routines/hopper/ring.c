@@ -54,7 +54,12 @@ static tw_boxes boxes_of(const tw_job *job, const tw_blueprint *blueprint, int s
     const bool may_shrink = supply->major == TW_K_MAJOR && box.peers == 1;
     if (slot == TW_B && has_widths(job, blueprint))
         box.lines = (int)tw_round_up(box.lines, (int64_t)8 * box.peers);
-    box.filled_lines = may_shrink ? (int)tw_min(box.lines, slot == TW_A ? job->m : job->n) : box.lines;
+    box.sharing =
+        slot == TW_B && supply->major == TW_K_MAJOR && !has_records(job, blueprint) ? tw_b_operands(job) : 1;
+    const int64_t rows = slot == TW_B    ? (job->gate ? box.sharing * job->n_axes[0] : job->n)
+                         : job->grouping ? tw_grouped_rows(job)
+                                         : job->m;
+    box.filled_lines = may_shrink ? (int)tw_min(box.lines, rows) : box.lines;
     box.bytes =
         (int)tw_round_up((int64_t)tw_parts(supply) * box.count * box.lines * box.width, SWIZZLE_PERIOD);
     return box;
@@ -84,7 +89,9 @@ tw_ring tw_ring_of(const tw_job *job, const tw_blueprint *blueprint) {
     ring.promotes = has_scales || (is_fp8 && !job->problem->fast) || tw_parts(&blueprint->of[TW_A]) > 1;
     const int sums =
         WGMMA_M * ring.most_columns / WARPGROUP_THREADS; /* a thread's of one wgmma, in two rows */
-    ring.right_scales = has_scales && job->views[!ring.left].scheme.block_rows % ring.columns ? sums / 2 : 1;
+    const tw_scheme *right = &job->views[!ring.left].scheme;
+    const bool has_two_matrices = job->gate && ring.left == TW_A && right->order;
+    ring.right_scales = has_scales && (right->block_rows % ring.columns || has_two_matrices) ? sums / 2 : 1;
     ring.registers = ring.left_rows * ring.abreast / (WARP_ROWS * ring.warps) * sums +
                      (ring.promotes ? sums : 0) + (ring.gathers ? GATHERING_REGISTERS : 0) +
                      (has_scales ? SCALE_REGISTERS * (1 + ring.right_scales) : 0) +
@@ -109,12 +116,14 @@ static bool decide_swizzle(tw_search *search, int slot) {
     const tw_job *job = search->job;
     const tw_blueprint *made = &search->made;
     /* Lines of k must be whole, and so must those of a tap, or of a warpgroup that has some of the columns.
-     * Other lines may overhang the tile. */
+     * So must a gate's. Other lines may overhang the tile. */
     const bool is_mn_major = made->of[slot].major == TW_MN_MAJOR,
                has_taps = is_mn_major && slot == TW_A && job->window_rank;
-    const int abreast = is_mn_major && slot == TW_B && tw_left_slot(made) == TW_A ? made->warps_n : 1;
-    const bool may_overhang = is_mn_major && !has_taps && abreast == 1;
-    const int whole = fast_bytes(made, slot) / abreast, widest = (int)tw_min(whole & -whole, WIDEST_SWIZZLE);
+    const int shares = is_mn_major && slot == TW_B
+                           ? (tw_left_slot(made) == TW_A ? made->warps_n : 1) * tw_b_operands(job)
+                           : 1;
+    const bool may_overhang = is_mn_major && !has_taps && shares == 1;
+    const int whole = fast_bytes(made, slot) / shares, widest = (int)tw_min(whole & -whole, WIDEST_SWIZZLE);
     int widths[] = {may_overhang && whole > WIDEST_SWIZZLE / 2 ? WIDEST_SWIZZLE : widest, 0};
     if (has_taps) { /* a line that divides its channels, or a longer one for which they are padded */
         const int64_t tap = job->m_axes[0] * element_bytes(made);
@@ -154,6 +163,9 @@ bool tw_decide_ring(tw_search *search, int depth, tw_ring *ring) {
     TW_REQUIRE(search,
                !tw_has_groups(job) || (tw_k_is_filter(job) ? job->k_axes[0] % k == 0 : ring->m == job->m),
                "a group's channels must fill whole boxes, lest the next group's be read");
+    TW_REQUIRE(search, !job->gate || made->n % (ring->record_bytes ? 2 * TW_RECORD_ROWS : 32) == 0,
+               "with a gate, n=%d must be a multiple of 32, or of %d if it is quantized", made->n,
+               2 * TW_RECORD_ROWS);
     TW_REQUIRE(search, ring->abreast == 1 || !ring->promotes, "promoted sums need warps_n=1");
     TW_REQUIRE(search, ring->columns % unit == 0, "wgmma needs %s to be a multiple of %d, not %d", right,
                unit, ring->columns);

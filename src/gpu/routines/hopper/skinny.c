@@ -39,10 +39,14 @@ static bool choose_tile(tw_search *search) {
     const tw_job *job = search->job;
 
     int fitting = 8;
-    while (fitting < job->m && fitting < 128) fitting *= 2;
+    while (fitting < tw_useful_rows(job) && fitting < 128) fitting *= 2;
     const int tallest = (int)tw_round_up(tw_ceil_div(job->m, tw_ceil_div(job->m, 256)), 32);
     const int heights[] = {fitting, 64, 32, tallest};
-    TW_CHOOSE_FROM(search, m, heights, fitting < 128 ? 1 : 3 + (tallest > 128));
+    if (job->grouping)
+        TW_CHOOSE_FROM(search, m, ((const int[]){fitting, fitting / 2, fitting / 4}),
+                       1 + (fitting >= 16) + (fitting >= 32));
+    else
+        TW_CHOOSE_FROM(search, m, heights, fitting < 128 ? 1 : 3 + (tallest > 128));
     const int n = TW_CHOOSE(search, n, 64, 128, 256);
     search->made.warps_m = 1;
     const int warps = TW_INFER(search, warps_n, n > WGMMA_M ? CONSUMER_WARPS : WARPGROUP_WARPS);
@@ -62,7 +66,7 @@ static bool decide(tw_search *search) {
     TW_REQUIRE(search, ring.registers <= registers,
                "the sums take %d registers a thread, and there are %d for them", ring.registers, registers);
 
-    const int64_t tiles = job->batches * tw_ceil_div(ring.m, made->m) * tw_ceil_div(job->n, made->n);
+    const int64_t tiles = tw_typical_tiles_down(job, ring.m, made->m) * tw_ceil_div(job->n, made->n);
     search->is_spare = made->n > 128 && !ring.record_bytes && !job->window_rank;
     if (TW_IS_HOPELESS(search, tw_least_seconds(search, &ring, tiles))) return false;
 

@@ -12,6 +12,7 @@ static int widest_output(const tw_job *job) {
 }
 
 static bool stores_by_tma(const tw_job *job, int vector) {
+    if (job->grouping) return false; /* a box would not stop at a group's end */
     for (int slot = TW_OUT; slot <= tw_last_output(job); slot++) {
         const int whole = TMA_ALIGNMENT / tw_bytes(job->views[slot].type);
         tw_map_layout layout;
@@ -44,7 +45,8 @@ static prefetched choose_prefetched(const tw_job *job) {
         if (tw_side_is_flat(job, slot, TW_ROWS, &down) && down == 0 && size <= 4 &&
             ahead.row_count < MOST_PREFETCHED_ROWS)
             ahead.rows |= 1ull << slot, ahead.row_count++;
-        else if (size == 2 && tw_widest_vector(job, slot, TW_COLS) == 8 && !ahead.matrix)
+        else if (size == 2 && tw_widest_vector(job, slot, TW_COLS) == 8 && !ahead.matrix &&
+                 !job->is_ordered[TW_OUT])
             ahead.matrix = slot;
         else
             ahead.others++;
@@ -58,7 +60,8 @@ static tw_finishing finishing_of(const tw_job *job, const tw_ring *ring, const p
                                  bool is_partial) {
     tw_finishing made = {.by_tma = is_partial || stores_by_tma(job, vector)};
     made.by_columns = !made.by_tma && stores_columns(job);
-    const int bytes = is_partial ? SUM_BYTES : (int)tw_max(widest_output(job), 2), n = ring->most_columns;
+    const int bytes = is_partial ? SUM_BYTES : (int)tw_max(widest_output(job), 2),
+              n = ring->most_columns / tw_b_operands(job);
     made.subtile_n = (int)tw_min(n & -n, WIDEST_SWIZZLE / bytes / (made.by_columns ? 2 : 1));
     made.staging_bytes = (made.by_tma ? 2 : 1) * WARP_ROWS * made.subtile_n * bytes;
     made.row_inputs = ahead->row_count, made.matrix_inputs = ahead->matrix > 0,
@@ -89,7 +92,7 @@ static bool choose_multicast(tw_search *search, int64_t down, int64_t across, tw
     if (of_a * of_b > 1) *ring = tw_ring_of(search->job, &search->made);
     for (int slot = TW_A; slot <= TW_B; slot++) {
         const tw_boxes *box = &ring->boxes[slot];
-        TW_REQUIRE(search, box->peers == 1 || box->lines % (8 * box->peers) == 0,
+        TW_REQUIRE(search, box->peers == 1 || box->lines % (8 * box->peers * box->sharing) == 0,
                    "%s.multicast=%d cannot deal out %d lines in eights", tw_operand_name(slot), box->peers,
                    box->lines);
     }
@@ -121,11 +124,14 @@ static bool choose_tile(tw_search *search) {
     const bool is_odd = search->forced.m == TW_UNSET || search->forced.m % (2 * WGMMA_M);
     const int abreast = TW_CHOOSE_FROM(search, warps_n, ((const int[]){1, 2}), 1 + (!ping_pong && is_odd));
     TW_REQUIRE(search, abreast <= 2 - ping_pong, "warps_n=%d is more than %d", abreast, 2 - ping_pong);
+    TW_REQUIRE(search, abreast == 1 || !search->job->gate, "a gate needs warps_n=1");
     made->warps_m = ping_pong || abreast > 1 ? WARPGROUP_WARPS : CONSUMER_WARPS;
     made->cluster = 1;
     const int least = WARP_ROWS * made->warps_m;
     TW_CHOOSE(search, m, least, abreast > 1 ? 3 * least : 2 * least);
-    choose_width(search, tw_has_tokens_along_n(search->job, made) ? WIDTH_STEP : 16 * abreast);
+    choose_width(search, tw_has_tokens_along_n(search->job, made)
+                             ? WIDTH_STEP
+                             : 16 * abreast * tw_b_operands(search->job));
     return true;
 }
 
@@ -155,6 +161,7 @@ static bool decide(tw_search *search) {
     if (search->job->phases > 1 && !choose_phases(search)) return false;
     const tw_job *job = search->job;
     tw_blueprint *made = &search->made;
+    TW_REQUIRE(search, job->grouping != TW_BY_CHOICE, "the specialized routine needs sort=1");
     if (!tw_decide_operands(search) || !choose_tile(search)) return false;
     const int m = made->m, n = made->n;
     tw_ring ring;
@@ -172,7 +179,8 @@ static bool decide(tw_search *search) {
                "the sums take %d registers a thread, and there are %d for them", ring.registers, registers);
     const bool may_spill = ahead.matrix && registers - ring.registers < 2 * MATRIX_REGISTERS;
     search->is_spare = may_spill || (!job->window_rank && !ring.promotes && !is_usual(made, &ring));
-    const int64_t batches = job->batches / tw_turns_in_tile(made), least_tiles = batches * down * across;
+    const int64_t turns = tw_turns_in_tile(made),
+                  least_tiles = tw_typical_tiles_down(job, ring.m, m) / turns * across;
     if (TW_IS_HOPELESS(search, tw_least_seconds(search, &ring, least_tiles)) ||
         !tw_choose_split(search, least_tiles, ring.steps, search->chip->processors) ||
         !tw_infer_out_vector(search, MOST_OUT_VECTOR))
@@ -188,8 +196,9 @@ static bool decide(tw_search *search) {
     TW_REQUIRE(search, made->split == 1 || ring.widths == 1 || n % tw_max(16, (int64_t)8 * tall) == 0,
                "a split needs n to be a multiple of 16, and of 8 for each block that multicasts b");
     tw_infer_band(search, m * tall, n * wide, tw_usable_processors(search->chip, wide * tall) / wide / tall);
-    search->seconds = tw_specialized_seconds(
-        search, &ring, batches * tw_round_up(down, tall) * tw_round_up(across, wide), finishing);
+    const int64_t tiles_down = tw_typical_tiles_down(job, ring.m, m * tall) / turns * tall;
+    search->seconds =
+        tw_specialized_seconds(search, &ring, tiles_down * tw_round_up(across, wide), finishing);
     return true;
 }
 
@@ -207,7 +216,7 @@ static void configure(const tw_chip *chip, tw_job *job, const tw_blueprint *blue
     const tw_ring ring = tw_ring_of(job, blueprint);
     specialized_arguments own = {tw_configure_ring(chip, job, blueprint, &ring, pass), .width = blueprint->n};
     for (int slot = TW_A; slot <= TW_B; slot++)
-        own.peer_lines[slot] = ring.boxes[slot].lines / ring.boxes[slot].peers;
+        own.peer_lines[slot] = ring.boxes[slot].lines / ring.boxes[slot].peers / ring.boxes[slot].sharing;
     if (job->phases > 1) list_phases(job, blueprint, &own);
     TW_PASS_ARGUMENTS(pass, own);
     const int wide = blueprint->of[TW_A].multicast, tall = blueprint->of[TW_B].multicast;

@@ -45,7 +45,7 @@ static traffic traffic_of(const tw_search *search, const tw_ring *ring, int slot
     const int64_t extent = slot == TW_A ? ring->m : job->n,
                   side = slot == TW_A ? search->made.m : search->made.n;
     const int64_t tiles = tw_ceil_div(extent, side);
-    const double past = is_records || box->filled_lines < box->lines
+    const double past = is_records || (slot == TW_A && job->grouping) || box->filled_lines < box->lines
                             ? 0
                             : (double)(tiles * side - extent) / sqrt((double)tiles) * lines / (double)side;
     const double straddling = alignment >= width           ? 1

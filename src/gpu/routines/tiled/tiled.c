@@ -199,7 +199,8 @@ static void choose_sides(tw_search *search, const origin from[2]) {
     static const int SIDES[] = {16, 32, 64, 128, 256};
     const tw_job *job = search->job;
     const bool by_matrices = search->made.tile != TW_FMA, is_wide = tw_bytes(job->sum_type) == 8;
-    const int m = TW_CHOOSE_FROM(search, m, SIDES, useful_sides(job->m, search->forced.warps_m, 128));
+    const int m =
+        TW_CHOOSE_FROM(search, m, SIDES, useful_sides(tw_useful_rows(job), search->forced.warps_m, 128));
     const int skipped = job->n > 64, longest = m == 128 && by_matrices && !is_wide ? 256 : 128;
     const int n = TW_CHOOSE_FROM(search, n, SIDES + skipped,
                                  useful_sides(job->n, search->forced.warps_n, longest) - skipped);
@@ -266,7 +267,8 @@ static bool choose_sizes(tw_search *search, const origin from[2]) {
 
 static bool infer_loader(tw_search *search, int slot, origin from) {
     const tw_blueprint *made = &search->made;
-    const int widest = (int)tw_min(from.widest, extent_of(made, slot, from.side));
+    const int sharing = slot == TW_B && from.side == TW_MN_MAJOR ? tw_b_operands(search->job) : 1;
+    const int widest = (int)tw_min(from.widest, extent_of(made, slot, from.side) / sharing);
     const bool transposes = from.side != made->of[slot].major;
     /* A copy cannot scatter its elements, so it transposes them one at a time. */
     const bool wants_one = transposes && search->forced.of[slot].loader == TW_ASYNC_COPIES;
@@ -331,10 +333,11 @@ static bool decide(tw_search *search) {
 
     const int resident = resident_blocks(chip, job, made, registers);
     const int64_t wave = (int64_t)resident * chip->processors;
-    const int64_t tiles = job->batches * tw_ceil_div(job->m, made->m) * tw_ceil_div(job->n, made->n);
+    const int64_t tiles = tw_typical_tiles_down(job, job->m, made->m) * tw_ceil_div(job->n, made->n);
     made->cluster = 1;
     if (!tw_choose_split(search, tiles, tw_ceil_div(job->k, made->k), wave)) return false;
-    const int strip_sums = STRIP_ROWS * made->n / made->warps_n / chip->plane_size; /* of one thread */
+    const int strip_sums =
+        STRIP_ROWS * made->n / made->warps_n / chip->plane_size / tw_b_operands(job); /* of one thread */
     if (!tw_infer_out_vector(search, (int)tw_min(8, strip_sums))) return false;
     tw_infer_band(search, made->m, made->n, wave);
     /* Its estimates for convolutions are rough, so where there is a faster unit it must win clearly. */
