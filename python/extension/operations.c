@@ -182,7 +182,7 @@ static PyObject *tune(PyObject *Py_UNUSED(module), PyObject *const *arguments, P
 
 PyMethodDef tw_py_operation_functions[] = {
     PRODUCT(
-        matmul, "a, b", "",
+        matmul, "a, b", "gate=None, choices=None, combine=False, ends=None, experts=None, ",
         "`epilogue(a @ b)`, with shapes as `numpy.matmul`. The result is of a's kind and on its device.\n\n"
         "out, out_dtype: where the result goes, or the type of a new one.\n"
         "epilogue: an expression over `acc` and the inputs, such as 'gelu(acc + bias) * s'.\n"
@@ -192,6 +192,11 @@ PyMethodDef tw_py_operation_functions[] = {
         "epilogue2, out2, out2_dtype: any of these asks for a second output, by default 'acc' in the\n"
         "    first one's type. The call then returns both.\n"
         "prologue_a, prologue_b: expressions over `a` or `b` and the inputs, applied before the product.\n"
+        "gate: a second operand like b. The epilogue reads its sums, as in 'silu(gate) * acc'.\n"
+        "choices: [tokens, top], the experts of b [experts, k, n] that a [tokens, top or 1, k] goes to.\n"
+        "combine: adds up each token's results.\n"
+        "ends: [experts], where each expert's rows of a [rows, k] end.\n"
+        "experts: their number. It asks for their weights' gradient, with b as the result's.\n"
         "precision: 'exact', 'split', 'tf32' or 'fast'.\n"
         "batch_invariant: makes a row's bits independent of how many other rows come with it.\n"
         "device: where host arrays are copied to be multiplied, such as 'opencl'.\n"

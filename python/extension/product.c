@@ -36,6 +36,31 @@ static bool read_settings(const tw_py_request *given, tw_args *args) {
            (!given->precision || read_precision(given->precision, &args->precision));
 }
 
+/* ---- Gates and experts ---- */
+
+static bool read_optional(product *p, PyObject *object, const char *name, const tw_tensor **tensor) {
+    const tw_py_array *array = object ? tw_py_read_operand(p->call, object, name, READ) : NULL;
+    if (array) *tensor = &array->tensor;
+    return array || !object;
+}
+
+static bool read_expert_count(PyObject *object, int *experts) {
+    int64_t count;
+    if (!tw_py_integer(object, "experts", &count)) return false;
+    *experts = (int)count;
+    return (count > 0 && count <= INT_MAX) ||
+           REFUSE(PyExc_ValueError, "experts is %R; it must be the number of experts", object);
+}
+
+static bool read_experts(product *p, const tw_py_request *given) {
+    tw_args *args = &p->args;
+    args->combine = given->combine ? PyObject_IsTrue(given->combine) : 0;
+    return args->combine >= 0 && read_optional(p, given->gate, "gate", &args->gate) &&
+           read_optional(p, given->choices, "choices", &args->choices) &&
+           read_optional(p, given->ends, "ends", &args->ends) &&
+           (!given->experts || read_expert_count(given->experts, &args->experts));
+}
+
 /* ---- Convolutions ---- */
 
 static bool read_one_or_more(PyObject *object, const char *name, int *count, int64_t values[TW_MAX_RANK]) {
@@ -167,7 +192,8 @@ static bool read_product(product *p, const tw_py_request *given) {
                         .host_memory = call->host_memory,
                         .get_scratch = a->place >= 0 && !call->dry ? tw_py_get_scratch : NULL,
                         .scratch_context = call};
-    return read_settings(given, &p->args) && (!given->operation->is_conv || read_window(p, given)) &&
+    return read_settings(given, &p->args) &&
+           (given->operation->is_conv ? read_window : read_experts)(p, given) &&
            tw_py_read_inputs(given, call, p->inputs, &p->args.input_count) && read_outputs(p, given);
 }
 

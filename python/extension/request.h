@@ -28,6 +28,8 @@ enum {
     X(epilogue2, PRODUCTS) X(expression2, ONLY(EVALUATE))                                          \
     X(prologue_a, PRODUCTS) X(prologue_b, PRODUCTS) X(precision, PRODUCTS)                         \
     X(batch_invariant, PRODUCTS) X(device, EVERY_OPERATION) X(blueprint, EVERY_OPERATION)          \
+    X(gate, ONLY(MATMUL)) X(choices, ONLY(MATMUL)) X(combine, ONLY(MATMUL))                        \
+    X(ends, ONLY(MATMUL)) X(experts, ONLY(MATMUL))                                                 \
     X(stride, CONVS) X(padding, CONVS) X(dilation, CONVS) X(groups, CONVS)                         \
     X(output_padding, ONLY(CONV_TRANSPOSE))
 /* clang-format on */

@@ -28,13 +28,20 @@ class _Options(_Outputs, total=False):
     precision: Literal["exact", "tf32", "fast", "split"]
     batch_invariant: bool
 
+class _MatmulOptions(_Options, total=False):
+    gate: Array | None
+    choices: Array | None
+    combine: bool
+    ends: Array | None
+    experts: int | None
+
 class _ConvOptions(_Options, total=False):
     stride: PerAxis
     padding: Padding
     dilation: PerAxis
     groups: int
 
-def matmul(a: Array, b: Array, /, **options: Unpack[_Options]) -> Array: ...
+def matmul(a: Array, b: Array, /, **options: Unpack[_MatmulOptions]) -> Array: ...
 def conv(x: Array, w: Array, /, **options: Unpack[_ConvOptions]) -> Array: ...
 def conv_transpose(
     x: Array, w: Array, /, *, output_padding: PerAxis = 0, **options: Unpack[_ConvOptions]

@@ -23,6 +23,11 @@ CALLS = {
         (ones(72, 256), ones(256, 80)),
         {"bias": ones(80), "epilogue": "gelu(acc * s + bias)", "inputs": {"s": 0.01}},
     ),
+    "experts": lambda: (
+        tw.matmul,
+        (ones(40, 1, 64), ones(4, 64, 48)),
+        {"gate": ones(4, 64, 48), "choices": ones(40, 2, dtype=np.int32), "epilogue": "gate + acc"},
+    ),
     "invariant": lambda: (
         tw.matmul,
         (ones(5, 512, dtype=np.float32), ones(512, 64, dtype=np.float32)),
