@@ -107,6 +107,10 @@ class Case(ABC):
         positional, options = self.arguments(operands)
         return tw.explain(self.function, *positional, **options, **{"device": self.settings.device} | forced)
 
+    def comparable(self, result: Tensor) -> Tensor:
+        """What is held against the reference."""
+        return result
+
     def copy(self, operands: Operands) -> Operands:
         return {name: tensor.copy_(operands[name]) for name, tensor in self.blank().items()}
 

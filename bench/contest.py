@@ -13,7 +13,7 @@ from torch import Tensor
 
 import tilewright as tw
 
-from . import clblast, clocks
+from . import clblast, clocks, experts
 from .case import DTYPES, Binder, Call, Case, Operands
 from .conv import ConvCase
 from .matmul import MatmulCase
@@ -34,6 +34,8 @@ LEAST_COPY_BYTES = 30e6  # a smaller row's time is not all in moving its bytes
 def make_case(row: Row, settings: Settings) -> Case:
     if "function" in row:
         return ReductionCase(row, settings)
+    if "experts" in row:
+        return experts.make_case(row, settings)
     if "pass" in row:
         return ConvCase(row, settings)
     return MatmulCase(row, settings) if row["b"] in DTYPES else QuantizedCase(row, settings)
@@ -101,7 +103,8 @@ class Contest:
         self.scale = self.expected.abs() + self.expected.square().mean().sqrt()
 
     def check(self, result: Any, slack: int) -> None:
-        errors = (torch.as_tensor(result).to(self.expected.device) - self.expected).abs_().div_(self.scale)
+        result = self.case.comparable(torch.as_tensor(result).to(self.expected.device))
+        errors = (result - self.expected).abs_().div_(self.scale)
         limit = slack * self.case.tolerance
         if not float(errors.max()) <= limit:  # a NaN fails too
             wrong = ~(errors <= limit)

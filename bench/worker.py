@@ -56,7 +56,7 @@ def compile_peers(rows: list[Row], settings: Settings) -> None:
     if not settings.compiles_peers:
         return
     fork = multiprocessing.get_context("fork").Process
-    compiled = [row for row in rows if "function" in row][: os.cpu_count()]
+    compiled = [row for row in rows if "function" in row or "experts" in row][: os.cpu_count()]
     compilers = [fork(target=contest.compile_peer, args=(row, settings)) for row in compiled]
     deadline = time.monotonic() + contest.COMPILE_SECONDS
     for compiler in compilers:

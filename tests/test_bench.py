@@ -28,6 +28,10 @@ rows,softmax,softmax,f32,5,96
 rows,argmax,argmax,f32,1,960
 rows,sum,sum,f32,1,8000000
 """
+EXPERTS = """group,name,experts,top,hidden,ffn,tokens,dtype,weights
+layer,layer,5,2,64,48,9,bf16,
+gated,gated,,,64,48,9,f32,
+"""
 
 
 def run(*arguments):
@@ -36,7 +40,7 @@ def run(*arguments):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("table", [MATMUL, CONV, ROWS], ids=["matmul", "conv", "rows"])
+@pytest.mark.parametrize("table", [MATMUL, CONV, ROWS, EXPERTS], ids=["matmul", "conv", "rows", "experts"])
 def test_every_row_gets_a_ratio_and_a_refusal_stops_nothing(table, tmp_path):
     path, output = tmp_path / "rows-cpu.csv", tmp_path / "results.json"
     path.write_text(table)
