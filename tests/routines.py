@@ -206,13 +206,19 @@ class Call:
     def stays_in_integers(self):
         return "out" in self.options and type_of(self.options["out"])[0] in "iu"
 
+    def may_lie(self, operand):
+        """Whether a kernel could read a (0) or b (1) where it lies. Experts' rows are always gathered."""
+        is_routed = "choices" in self.options or "ends" in self.options
+        is_gathered = is_routed and (operand == 0 or "experts" in self.options)
+        return not (self.prologues[operand] or is_gathered)
+
     def suits_axpy_kernel(self, kind):
         """One operand is read where it lies, so it must be of the kernel's type and run across k."""
         if self.sum_type != ("f64" if kind == "f64" else "f32"):
             return False
         return any(
             self.types[i] == kind
-            and not self.prologues[i]
+            and self.may_lie(i)
             and len(x.shape) > 1
             and is_contiguous_along(x, i - 2)
             for i, x in enumerate((self.a, self.b))
@@ -232,4 +238,4 @@ class Call:
             is_contiguous_along(self.a, -1),
             is_contiguous_along(self.b, -min(len(self.b.shape), 2)),
         )
-        return any(self.types[i] == kind and runs_along_k[i] and not self.prologues[i] for i in (0, 1))
+        return any(self.types[i] == kind and runs_along_k[i] and self.may_lie(i) for i in (0, 1))

@@ -18,7 +18,8 @@ static tw_region operand_region(const tw_bound_operand *source, tw_range lines, 
     const tw_walk *inner = tw_inner(operand), *outer = tw_outer(operand);
     const tw_range rows = along_k ? lines : depth, cols = along_k ? depth : lines;
     if (operand->has_short_runs) return tw_patches_region(source, lines, depth);
-    if (operand->is_quantized || inner->axes[0].stride != 1 || depth.count == 0) return (tw_region){0};
+    if (operand->is_quantized || operand->is_listed || inner->axes[0].stride != 1 || depth.count == 0)
+        return (tw_region){0};
     const int64_t size = operand->size, down = outer->axes[0].stride;
     if (operand->is_matrix)
         return tw_region_at(source->data, (operand->origin + rows.first * down + cols.first) * size,
@@ -84,10 +85,13 @@ void tw_look_ahead(const tw_block *block, const tw_block *next, tw_range rows, i
                                            : operand_region(&beside->left, lines, depth);
     }
     const bool will_be_kept =
-        later && layout->keeps_right && later->column == block->column && (is_last || tw_is_kept(block));
+        later && layout->keeps_right && later->column == block->column &&
+        ((is_last && later->right.operand == block->right.operand) || tw_is_kept(block));
     if (later && !will_be_kept && rows.first == block->rows.first)
         ahead->regions[TW_NEXT_RIGHT] = operand_region(&later->right, later->cols, later_depth);
-    if (plan->split == 1 && !step->body->finish && (layout->sums_in_output ? p == 0 : is_last)) {
+    const bool stores =
+        plan->split == 1 && !step->body->finish && !block->is_gate && !tw_lists_rows(&step->problem);
+    if (stores && (layout->sums_in_output ? p == 0 : is_last)) {
         if (step->largest_input)
             ahead->regions[TW_NEXT_INPUT] = output_region(block, step->largest_input, rows);
         /* An outer product asks for its own sums as it starts. */

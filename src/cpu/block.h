@@ -1,14 +1,6 @@
-/* A step while it runs, and the block of it that a thread is working on. */
+/* The block of a step that a thread is working on. */
 #pragma once
 #include "cpu/routine.h"
-#include "cpu/threads/tasks.h"
-
-typedef struct tw_cpu_call {
-    const tw_cpu_step *step;
-    const tw_cpu_layout *layout;
-    const tw_binding *bindings;
-    char *partials; /* [slice][batch][left line][right line], if k is split */
-} tw_cpu_call;
 
 /* One task in one of its batches. Rows are left lines, and columns are right ones. */
 typedef struct tw_block {
@@ -17,6 +9,7 @@ typedef struct tw_block {
     int64_t slice_number, col_number;
     int64_t column; /* from 1; the same for tasks that differ only in their rows */
     int64_t batch;
+    bool is_gate; /* it has the gate in B's place, and its sums wait for B's */
     tw_bound_operand left, right;
     char *workspace, *sums;
 } tw_block;

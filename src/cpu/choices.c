@@ -25,6 +25,8 @@ bool tw_claim_for_loops(tw_cpu_step *step, const tw_loop_body *body) {
     const bool reorders = tw_takes_taps_first(&step->problem, true);
     for (int slot = TW_A; slot <= TW_B; slot++)
         tw_describe_operand(reorders ? &step->base.problem : &step->problem, slot, &step->operands[slot]);
+    if (step->problem.gate)
+        tw_describe_operand(&step->problem, step->problem.gate, &step->operands[TW_GATE_OPERAND]);
     if (reorders) tw_put_taps_first(&step->problem);
     step->body = body;
     step->largest_input = largest_input(&step->problem);
@@ -117,8 +119,10 @@ static int64_t deepest_kc(const tw_problem *problem, const tw_cpu_layout *layout
 static int most_slices(const tw_cpu_search *search) {
     enum { SHORTEST_SLICE = 128 };
     const tw_problem *problem = &search->step->problem;
-    if (search->forced.split != TW_UNSET || problem->batch_invariant || search->threads == 1) return 1;
-    const double sums = tw_cpu_outputs(problem) * (double)search->layout.sum_size;
+    if (search->forced.split != TW_UNSET || problem->batch_invariant || search->threads == 1 ||
+        problem->groups.slot)
+        return 1;
+    const double sums = tw_cpu_outputs(problem) * tw_cpu_turns(problem) * (double)search->layout.sum_size;
     return (int)fmin((double)tw_min(TW_MOST_SLICES, problem->k / SHORTEST_SLICE),
                      TW_NOMINAL_THREADS * (double)tw_cache_size(2) / 2 / sums);
 }
@@ -159,9 +163,10 @@ static void choose_width(tw_cpu_search *search, int threads) {
 static int64_t tallest_block(const tw_cpu_search *search) {
     enum { MOST_BYTES = 1 << 20, LEAST_ROWS = 64, MOST_ROWS = 1 << 20 };
     const int64_t k = search->step->problem.k, wide = search->step->body->accumulator_size;
-    if (k <= search->made.kc && !wide && !search->step->body->finish) return MOST_ROWS;
+    const int64_t turns = tw_cpu_turns(&search->step->problem);
+    if (k <= search->made.kc && !wide && !search->step->body->finish && turns == 1) return MOST_ROWS;
     const int64_t size = search->layout.sum_size;
-    const int64_t copies = 1 + (wide ? wide / size : k / search->made.split > TW_LONGEST_RUN);
+    const int64_t copies = turns + (wide ? wide / size : k / search->made.split > TW_LONGEST_RUN);
     return tw_max(LEAST_ROWS / copies, MOST_BYTES / (size * search->made.nc * copies));
 }
 
@@ -183,7 +188,8 @@ static bool choose_height(tw_cpu_search *search, int threads) {
     if (mc <= unit) tw_end_choice(&search->odometer);
     if (each > 1 && mc == previous) return false;
     const int64_t batches = tw_ceil_div(problem->batches, threads == 1 ? 1 : BATCH_TASKS_EACH * threads);
-    TW_INFER(search, bc, mc >= rows && search->made.nc >= cols ? tw_min(batches, MOST_BATCHES) : 1);
+    const bool takes_batches = mc >= rows && search->made.nc >= cols && !problem->groups.slot;
+    TW_INFER(search, bc, takes_batches ? tw_min(batches, MOST_BATCHES) : 1);
     return true;
 }
 

@@ -129,14 +129,16 @@ double tw_cpu_cycles(const tw_cpu_step *step, const tw_cpu_layout *layout) {
                         (sums > (double)tw_cache_size(2) / 4 ? FETCH / 2 * sums : 0);
     const double finishing = finishing_cycles(layout) * (double)(rows * cols) + FETCH * 64 * (double)rows +
                              (layout->sums_in_output ? 0 : FINISH);
-    const double batch = passes * pass + finishing + (layout->keeps_right ? 0 : right_cycles);
+    const int turns = tw_cpu_turns(problem);
+    const double batch = turns * (passes * pass + (layout->keeps_right ? 0 : right_cycles)) + finishing;
     const double task = batch * (double)tw_min(plan->bc, problem->batches) + TASK;
     /* Threads are never equally fast, so the last task ends late, and some are done for another thread. */
     const double each = (double)layout->tasks / threads, columns = ceil(each / (double)layout->row_blocks);
     double cycles =
         threads == 1 ? task * each : WAKE + JOIN * threads + task * fmax(ceil(each), each + LATENESS);
     if (layout->keeps_right)
-        cycles += right_cycles * fmin(ceil(each), columns + (threads > 1 ? LATENESS : 0));
+        cycles += (plan->swap ? 1 : turns) * right_cycles *
+                  fmin(ceil(each), columns + (threads > 1 ? LATENESS : 0));
     if (plan->split > 1)
         cycles = SPLIT_MARGIN * cycles + WAKE + JOIN * threads +
                  2 * FETCH * (double)layout->scratch_size / threads;

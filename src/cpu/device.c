@@ -53,6 +53,7 @@ static tw_status run(const tw_step *base, const tw_binding *bindings, void *scra
     tw_cpu_step *step = (tw_cpu_step *)base;
     tw_cpu_layout spare;
     (void)stream, (void)is_later;
+    if (base->problem.groups.slot) return tw_run_experts(step, bindings, scratch);
     return step->routine->run(step, layout_for(step, tw_thread_count(), &spare), bindings, scratch);
 }
 
@@ -60,6 +61,8 @@ static tw_status run(const tw_step *base, const tw_binding *bindings, void *scra
 static tw_status describe(const tw_step *base, tw_topic topic, tw_text *text) {
     const tw_cpu_step *step = (const tw_cpu_step *)base;
     if (topic == TW_TOPIC_BLUEPRINT) tw_cpu_print_blueprint(&step->first.layout.blueprint, text);
+    if (topic == TW_TOPIC_EXPLANATION && base->problem.groups.slot)
+        tw_print(text, "Each size of expert has a blueprint of its own. This is the mean size's.\n");
     if (topic == TW_TOPIC_EXPLANATION) step->routine->explain(&step->first.layout, text);
     if (topic == TW_TOPIC_CANDIDATES) tw_cpu_print_candidates(step, text);
     return tw_text_status(text);

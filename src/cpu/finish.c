@@ -36,9 +36,13 @@ static tw_plane plane_of_slot(const evaluation *e, int slot) {
     const tw_type type = tw_storage_type(view->type);
     if (view->is_scalar) return (tw_plane){(char *)&binding->bits, 0, 0, type};
     const tw_area *block = &e->block;
+    if (block->gate_sums && slot == e->problem->gate_sums)
+        return (tw_plane){(char *)block->gate_sums, e->self.pitch, e->self.step, type};
     const int64_t size = TYPE_BYTES(type), across = view->col[0] * size;
     int64_t down = view->row[0] * size, first_row = block->row * down;
-    if (e->has_nested_rows) {
+    if (block->list) {
+        down = 0; /* see listed_line() */
+    } else if (e->has_nested_rows) {
         down = tw_offset(1, TW_AXES, e->problem->m_axes, view->row) * size;
         first_row = tw_offset(block->row, TW_AXES, e->problem->m_axes, view->row) * size;
     }
@@ -56,8 +60,47 @@ static tw_plane dense(tw_rows rows, tw_type type) {
     return (tw_plane){rows.data, rows.pitch, TYPE_BYTES(type), type};
 }
 
+/* ---- Listed rows, which lie anywhere, and so are moved one at a time ---- */
+
+/* Moves a slot's plane from its row 0 to line `i` of the patch. */
+static tw_plane listed_line(const evaluation *e, int slot, tw_plane plane, int64_t i) {
+    const int64_t row = e->block.list[e->line + i], *strides = e->problem->views[slot].row;
+    plane.data += tw_offset(row, TW_AXES, e->problem->m_axes, strides) * TYPE_BYTES(plane.type);
+    return plane;
+}
+
+static bool follows_list(const evaluation *e, const tw_node *node) {
+    if (node->op != TW_OP_INPUT) return node->op == TW_OP_ROW;
+    const int64_t *strides = e->problem->views[node->value].row;
+    return strides[0] || strides[1];
+}
+
+static tw_plane listed_values(const evaluation *e, const tw_node *node, char *room) {
+    if (node->op == TW_OP_ROW) return (tw_plane){(char *)(e->block.list + e->line), 8, 0, TW_I64};
+    const tw_plane from = on_patch(e, plane_of_slot(e, (int)node->value));
+    const tw_plane values = tw_in_room(&e->patch, room, node->type, true, from.step != 0);
+    const int64_t size = TYPE_BYTES(node->type);
+    for (int64_t i = 0; i < e->patch.lines; i++) {
+        tw_plane line = listed_line(e, (int)node->value, from, i);
+        if (!from.step) line.step = TYPE_BYTES(line.type); /* one element converts fastest as a dense row */
+        tw_copy_plane((tw_plane){room + i * values.pitch, 0, size, node->type}, line, 1,
+                      from.step ? e->patch.length : 1);
+    }
+    return values;
+}
+
+/* ---- Evaluating ---- */
+
+static void store(const evaluation *e, int t, tw_plane values) {
+    const tw_plane to = on_patch(e, e->targets[t].plane);
+    if (!e->block.list) tw_copy_plane(to, values, e->patch.lines, e->patch.length);
+    for (int64_t i = 0; e->block.list && i < e->patch.lines; i++, values.data += values.pitch)
+        tw_copy_plane(listed_line(e, TW_OUT + t, to, i), values, 1, e->patch.length);
+}
+
 static tw_plane leaf_values(const evaluation *e, const tw_node *node, char *room, bool may_borrow) {
     if (node->op == TW_OP_CONSTANT) return (tw_plane){(char *)&node->value, 0, 0, node->type};
+    if (e->block.list && follows_list(e, node)) return listed_values(e, node, room);
     if (node->op == TW_OP_ROW || node->op == TW_OP_COL) {
         const bool is_along = (node->op == TW_OP_ROW) == e->block.transposed;
         const int64_t first = node->op == TW_OP_ROW ? e->block.row : e->block.col;
@@ -84,9 +127,10 @@ static tw_plane evaluate(evaluation *e, const target *t, char **arena, int64_t s
     for (int i = t->expr.first; i <= last; i++, *arena += share) {
         const tw_node *node = &e->problem->nodes[i];
         if (e->line > 0 && e->values[i].pitch == 0) continue;
-        e->values[i] = node->op < TW_OP_CONVERT ? leaf_values(e, node, *arena, i < last || is_lone)
-                                                : tw_compute(&e->patch, node, e->values, *arena,
-                                                             i == last && is_lone ? &to : NULL);
+        e->values[i] = node->op < TW_OP_CONVERT
+                           ? leaf_values(e, node, *arena, i < last || is_lone)
+                           : tw_compute(&e->patch, node, e->values, *arena,
+                                        i == last && is_lone && !e->block.list ? &to : NULL);
     }
     return e->values[last];
 }
@@ -111,18 +155,19 @@ static void evaluate_patches(evaluation *e, int64_t lines, int64_t length) {
             char *free_room = e->arena;
             for (int t = 0; t < e->target_count; t++)
                 results[t] = evaluate(e, &e->targets[t], &free_room, share);
-            for (int t = 0; t < e->target_count; t++)
-                tw_copy_plane(on_patch(e, e->targets[t].plane), results[t], e->patch.lines, e->patch.length);
+            for (int t = 0; t < e->target_count; t++) store(e, t, results[t]);
         }
 }
 
 static void evaluate_block(evaluation *e) {
     const int64_t lines = e->block.transposed ? e->block.cols : e->block.rows;
     const int64_t length = e->block.transposed ? e->block.rows : e->block.cols;
-    if (e->target_count == 1 && e->targets[0].expr.count == 0)
-        tw_copy_plane(e->targets[0].plane, e->self, lines, length);
-    else if (length > 0)
+    if (e->target_count == 1 && e->targets[0].expr.count == 0) {
+        e->line = e->at = 0, e->patch.lines = lines, e->patch.length = length;
+        store(e, 0, e->self);
+    } else if (length > 0) {
         evaluate_patches(e, lines, length);
+    }
 }
 
 /* Leaves the rest unset, since clearing it would take longer than a small product. */
@@ -130,7 +175,7 @@ static void begin(evaluation *e, const tw_problem *problem, const tw_binding *bi
     e->problem = problem;
     e->bindings = bindings;
     e->block = block;
-    e->has_nested_rows = false;
+    e->has_nested_rows = problem->groups.slot != 0;
     e->target_count = 1;
 }
 
@@ -149,10 +194,10 @@ void tw_cpu_finish(const tw_problem *problem, const tw_binding *bindings, tw_are
                    int64_t pitch) {
     evaluation e;
     begin(&e, problem, bindings, block);
-    e.has_nested_rows = problem->m_axes[0] < problem->m;
+    e.has_nested_rows = !block.list && problem->m_axes[0] < problem->m;
     e.target_count = problem->view_count > TW_OUT2 && problem->views[TW_OUT2].type != TW_NONE ? 2 : 1;
     e.self = dense((tw_rows){(char *)sums, pitch * TYPE_BYTES(problem->sum_type)}, problem->sum_type);
-    const int64_t run = even_rows(problem), end = block.row + block.rows;
+    const int64_t run = e.has_nested_rows ? even_rows(problem) : 0, end = block.row + block.rows;
     for (; e.block.row < end; e.block.row += e.block.rows) {
         e.block.rows = e.has_nested_rows ? tw_min(run - e.block.row % run, end - e.block.row) : block.rows;
         for (int t = 0; t < e.target_count; t++)

@@ -7,6 +7,9 @@
 typedef struct tw_area {
     int64_t batch, row, col, rows, cols;
     bool transposed; /* its sums or values lie column by column, and `pitch` is between columns */
+    /* Of a grouped product's rows, if not NULL: their numbers. Then `row` is 0, and it is not transposed. */
+    const int64_t *list;
+    const void *gate_sums; /* of a gated product; they lie as its sums do */
 } tw_area;
 
 /* Where a batch of a tensor starts. */

@@ -19,7 +19,7 @@ static bool fits(const tw_problem *problem, const tw_operand *operand, tw_type t
 static int64_t k_stride(const tw_operand *operand) { return operand->along.axes[0].stride; }
 static int64_t line_stride(const tw_operand *operand) { return operand->across.axes[0].stride; }
 
-static bool left_can_stay(const tw_cpu_step *step, const tw_microkernel *kernel, const tw_operand *left) {
+static bool suits_left(const tw_cpu_step *step, const tw_microkernel *kernel, const tw_operand *left) {
     if (kernel->form == TW_FORM_LANES) return left->type == kernel->left;
     if (kernel->form == TW_FORM_PATCHES) return false;
     if (!tw_lies_as(left, kernel->left) || step->problem.k % kernel->granule != 0) return false;
@@ -28,10 +28,23 @@ static bool left_can_stay(const tw_cpu_step *step, const tw_microkernel *kernel,
            (kernel->form == TW_FORM_OUTER && kernel->granule == 1);
 }
 
-static bool right_can_stay(const tw_microkernel *kernel, const tw_operand *right) {
+static bool suits_right(const tw_microkernel *kernel, const tw_operand *right) {
     if (!tw_lies_as(right, kernel->right)) return false;
     return kernel->form == TW_FORM_DOT ? k_stride(right) == 1
                                        : kernel->granule == 1 && line_stride(right) == 1;
+}
+
+/* The gate, if it will take this operand's place, and otherwise the operand itself. */
+static const tw_operand *stand_in(const tw_cpu_step *step, const tw_operand *operand) {
+    return step->problem.gate && operand->slot == TW_B ? &step->operands[TW_GATE_OPERAND] : operand;
+}
+
+static bool left_can_stay(const tw_cpu_step *step, const tw_microkernel *kernel, const tw_operand *left) {
+    return suits_left(step, kernel, left) && suits_left(step, kernel, stand_in(step, left));
+}
+
+static bool right_can_stay(const tw_cpu_step *step, const tw_microkernel *kernel, const tw_operand *right) {
+    return suits_right(kernel, right) && suits_right(kernel, stand_in(step, right));
 }
 
 const char *tw_cpu_kernel_refusal(const tw_cpu_step *step, const tw_microkernel *kernel, bool swap) {
@@ -50,9 +63,9 @@ const char *tw_cpu_kernel_refusal(const tw_cpu_step *step, const tw_microkernel 
     if (!tw_may_sum_in(problem, kernel->sum) || !fits(problem, left, kernel->left) ||
         !fits(problem, right, kernel->right))
         return "the kernel's types do not hold the operands";
-    if (kernel->form == TW_FORM_DOT && !right_can_stay(kernel, right))
+    if (kernel->form == TW_FORM_DOT && !right_can_stay(step, kernel, right))
         return "a dot kernel needs a right operand of its own type, contiguous along k";
-    if (kernel->form == TW_FORM_AXPY && !right_can_stay(kernel, right))
+    if (kernel->form == TW_FORM_AXPY && !right_can_stay(step, kernel, right))
         return "an axpy kernel needs a right operand of its own type, whose lines lie side by side";
     /* Each element is used too few times to pay for rounding it. */
     if (kernel->form == TW_FORM_DOT && kernel->left == TW_BF16 && left->type != TW_BF16)
@@ -78,8 +91,9 @@ static void place_sums(const tw_problem *problem, int split, tw_cpu_layout *layo
     const bool runs_across = across == 1 || layout->right->lines == 1;
     const bool is_plain = out->type == problem->sum_type && problem->exprs[TW_OUT].count == 0 &&
                           problem->views[TW_OUT2].type == TW_NONE;
-    layout->sums_in_output = is_plain && is_flat && runs_across && split == 1;
-    layout->transposes_sums = !layout->sums_in_output && across != 1 && down == 1;
+    layout->sums_in_output = is_plain && is_flat && runs_across && split == 1 && !tw_lists_rows(problem);
+    layout->transposes_sums = tw_lists_rows(problem) ? layout->left->slot == TW_B
+                                                     : !layout->sums_in_output && across != 1 && down == 1;
     layout->sums_pitch = (layout->sums_in_output ? down : layout->right->lines) * layout->sum_size;
 }
 
@@ -111,9 +125,11 @@ bool tw_lay_out_depth(tw_cpu_search *search) {
     place_sums(problem, split, layout);
     if (search->step->body->finish) layout->sums_in_output = layout->transposes_sums = false;
     const int strip = TW_INFER(search, strip, tw_round_up(usual_strip(problem, layout, kc), kernel->mr));
-    const double partials = split > 1 ? tw_cpu_outputs(problem) * split * (double)layout->sum_size : 0;
+    const double partials =
+        split > 1 ? tw_cpu_outputs(problem) * tw_cpu_turns(problem) * split * (double)layout->sum_size : 0;
     TW_REQUIRE(search, kc % kernel->granule == 0, "kc is no multiple of the kernel's granule");
     TW_REQUIRE(search, strip % kernel->mr == 0, "strip is no multiple of the kernel's rows");
+    TW_REQUIRE(search, split == 1 || !problem->groups.slot, "a product of experts cannot be split");
     TW_REQUIRE(search, partials <= TW_CPU_PARTIAL_BYTES,
                "the output is too large to keep a copy for each slice");
     layout->scratch_size = (size_t)partials;
@@ -176,16 +192,18 @@ static int64_t left_bytes(const tw_cpu_layout *layout) {
     return plan->pack_left ? lines * layout->left_packing.pitch + TW_COLLECT_SLACK : 0;
 }
 
-/* After the stage come a packed strip, packed right blocks, the sums, and a run's accumulators. */
+/* After the stage come a packed strip, packed right blocks, the sums, a gate's, and a run's accumulators. */
 static void share_workspace(const tw_cpu_step *step, tw_cpu_layout *layout) {
     const tw_cpu_blueprint *plan = &layout->blueprint;
     layout->right_packing.width = tw_min(layout->kernel->nr, tw_round_up(plan->nc, layout->kernel->lanes));
     const int64_t right_lines = tw_round_up(plan->nc, layout->right_packing.width);
-    const int64_t sums_rows = step->problem.k > plan->kc || layout->in_runs || step->body->finish
-                                  ? plan->mc
-                                  : tw_min(plan->strip, plan->mc);
+    const int64_t sums_rows =
+        step->problem.k > plan->kc || layout->in_runs || step->body->finish || step->problem.gate
+            ? plan->mc
+            : tw_min(plan->strip, plan->mc);
     const bool holds_sums = !layout->sums_in_output && plan->split == 1;
-    const int64_t passes = tw_max(1, layout->slice / plan->kc);
+    const int turns = tw_cpu_turns(&step->problem);
+    const int64_t passes = tw_max(1, layout->slice / plan->kc) * (plan->swap ? 1 : turns);
     if (holds_sums) layout->sums_pitch = tw_padded_pitch(plan->nc * layout->sum_size);
     layout->run_pitch = tw_padded_pitch(plan->nc * tw_max(step->body->accumulator_size, layout->word));
     layout->right_bytes = plan->pack_right ? tw_round_up(right_lines * layout->right_packing.pitch, 64) : 0;
@@ -196,7 +214,8 @@ static void share_workspace(const tw_cpu_step *step, tw_cpu_layout *layout) {
     layout->left_at = TW_STAGE_AT + (step->operands[TW_A].has_short_runs ? TW_PACKING_BYTES : TW_STAGE_BYTES);
     layout->right_at = layout->left_at + left_bytes(layout);
     layout->sums_at = layout->right_at + layout->right_bytes * (layout->keeps_right ? passes : 1);
-    layout->run_at = layout->sums_at + (holds_sums ? sums_rows * layout->sums_pitch : 0);
+    layout->gate_offset = holds_sums ? sums_rows * layout->sums_pitch : (int64_t)layout->scratch_size / turns;
+    layout->run_at = layout->sums_at + (holds_sums ? turns * layout->gate_offset : 0);
     layout->workspace_bytes = layout->run_at + (layout->in_runs ? sums_rows * layout->run_pitch : 0);
 }
 
@@ -212,7 +231,7 @@ bool tw_lay_out_blocks(tw_cpu_search *search) {
                               (plan->nc % 2 != 0 || layout->right->lines % 2 != 0);
     const bool left_stays = left_can_stay(step, kernel, layout->left) && !splits_words &&
                             (kernel->form != TW_FORM_MATRIX || plan->mc % kernel->mr == 0);
-    const bool right_stays = right_can_stay(kernel, layout->right);
+    const bool right_stays = right_can_stay(step, kernel, layout->right);
     TW_INFER(search, pack_left, !left_stays || !left_should_stay(plan, kernel, layout->left));
     TW_INFER(search, pack_right, !right_stays || !right_should_stay(plan, kernel, layout->right));
     TW_INFER(search, prefetch, should_prefetch(plan, layout, step->problem.k));

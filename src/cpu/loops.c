@@ -10,7 +10,8 @@
  *             after the last kc, finish the strip
  *
  * An operand that the microkernel can read well as it lies is not packed. Where there is room, the right one
- * stays packed for the thread's next task, so tasks can be short enough to even out unequal threads. */
+ * stays packed for the thread's next task, so tasks can be short enough to even out unequal threads.
+ * A gated product runs the loops twice, and keeps the gate's sums until it finishes B's. */
 #include "cpu/block.h"
 #include "cpu/patches.h"
 #include "cpu/runs.h"
@@ -34,8 +35,9 @@ tw_lines tw_left_lines(const tw_block *block, tw_range rows, tw_range depth) {
 static tw_lines right_lines(const tw_block *block, tw_range depth) {
     const tw_cpu_layout *layout = block->call->layout;
     if (!layout->blueprint.pack_right) return as_it_lies(&block->right, block->cols, depth, layout->word);
-    const int64_t earlier =
-        layout->keeps_right ? (depth.first - block->slice.first) / layout->blueprint.kc : 0;
+    const int64_t before =
+        depth.first - block->slice.first + (block->is_gate && !layout->blueprint.swap ? layout->slice : 0);
+    const int64_t earlier = layout->keeps_right ? before / layout->blueprint.kc : 0;
     char *to = block->workspace + layout->right_at + earlier * layout->right_bytes;
     if (!tw_is_kept(block))
         tw_pack(&block->right, block->cols, depth, &layout->right_packing, to,
@@ -84,9 +86,10 @@ static void multiply_block(const tw_block *block, const tw_block *next, tw_ahead
     const tw_cpu_blueprint *plan = &layout->blueprint;
     const tw_loop_body *body = block->call->step->body;
     const int granule = layout->kernel->granule;
-    const bool finishes = !layout->sums_in_output && plan->split == 1 && !body->finish;
+    const bool finishes = !layout->sums_in_output && plan->split == 1 && !body->finish && !block->is_gate;
     /* Sums that are finished at once need room for only one strip. */
-    const bool keeps_sums = !finishes || block->slice.count > plan->kc || layout->in_runs;
+    const bool keeps_sums =
+        !finishes || block->slice.count > plan->kc || layout->in_runs || block->call->step->problem.gate;
     tw_tile strip;
     strip.pitch = layout->in_runs ? layout->run_pitch : layout->sums_pitch, strip.ahead = ahead;
     for (int64_t p = 0; p == 0 || p < block->slice.count; p += plan->kc) {
@@ -123,56 +126,91 @@ static void multiply_block(const tw_block *block, const tw_block *next, tw_ahead
 
 /* ---- Tasks ---- */
 
-static void enter_batch(tw_block *block, int64_t batch) {
+static tw_bound_operand bind(const tw_block *block, const tw_operand *operand) {
     const tw_cpu_call *call = block->call;
-    block->batch = batch;
-    block->left = tw_bind_operand(call->bindings, call->layout->left, batch);
-    block->right = tw_bind_operand(call->bindings, call->layout->right, batch);
-    block->sums = tw_place_of_sums(block);
+    if (block->is_gate && operand->slot == TW_B) operand = &call->step->operands[TW_GATE_OPERAND];
+    tw_bound_operand bound = tw_bind_operand(call->bindings, operand, block->batch);
+    bound.list = call->list;
+    return bound;
+}
+
+/* Each of a task's batches has a turn for B, after one for any gate. */
+static void enter_turn(tw_block *block, int64_t turn) {
+    const tw_cpu_layout *layout = block->call->layout;
+    const bool is_gated = block->call->step->problem.gate;
+    block->batch = block->batches.first + (is_gated ? turn / 2 : turn);
+    block->is_gate = is_gated && turn % 2 == 0;
+    block->left = bind(block, layout->left), block->right = bind(block, layout->right);
+    block->sums = tw_place_of_sums(block) + (block->is_gate ? layout->gate_offset : 0);
 }
 
 static void enter_task(tw_block *block, const tw_cpu_call *call, int64_t index, char *workspace) {
     const tw_cpu_layout *layout = call->layout;
     const tw_cpu_blueprint *plan = &layout->blueprint;
-    const tw_range k = {0, call->step->problem.k}, batches = {0, call->step->problem.batches};
+    const tw_range k = {0, call->k}, cols = {0, call->cols.lines};
     block->call = call, block->workspace = workspace;
-    block->rows = tw_take_part(&index, layout->row_blocks, plan->mc, layout->left->lines);
-    block->column = index + 1;
-    block->col_number = tw_take_part(&index, layout->col_blocks, 1, layout->col_blocks).first;
-    block->cols = call->step->body->right_block ? call->step->body->right_block(call, block->col_number)
-                                                : tw_part_of((tw_range){0, layout->right->lines},
-                                                             block->col_number * plan->nc, plan->nc);
+    block->rows = tw_take_part(&index, call->rows.parts, call->rows.size, call->rows.lines);
+    block->column = call->first_task + index + 1;
+    block->col_number = tw_take_part(&index, call->cols.parts, 1, call->cols.parts).first;
+    block->cols = call->step->body->right_block
+                      ? call->step->body->right_block(call, block->col_number)
+                      : tw_part_of(cols, block->col_number * call->cols.size, call->cols.size);
     block->slice_number = tw_take_part(&index, plan->split, 1, plan->split).first;
     block->slice = tw_part_of(k, tw_min(block->slice_number * layout->slice, k.count), layout->slice);
-    block->batches = tw_part_of(batches, index * plan->bc, plan->bc);
-    enter_batch(block, block->batches.first);
+    block->batches = tw_part_of(call->batches, index * plan->bc, plan->bc);
+    enter_turn(block, 0);
 }
 
-static void multiply_task(const void *context, int64_t index, char *workspace) {
+void tw_loops_task(const void *context, int64_t index, char *workspace) {
     const tw_cpu_call *call = context;
     const tw_cpu_layout *layout = call->layout;
-    const bool looks_on = layout->blueprint.prefetch && index + 1 < layout->tasks;
+    const bool looks_on = layout->blueprint.prefetch && index + 1 < call->tasks;
+    tw_workspace_head *head = (tw_workspace_head *)workspace;
     tw_ahead ahead; /* clearing all of it would show in a small product */
     ahead.cursor.at = 0, ahead.pace = 0;
     for (int i = 0; i < TW_REGIONS; i++) ahead.regions[i].rows = 0;
-    tw_block blocks[2], following; /* this batch and the next take turns */
+    tw_block blocks[2], following; /* this turn's and the next one's */
     enter_task(&blocks[0], call, index, workspace);
     if (looks_on) enter_task(&following, call, index + 1, workspace);
-    const tw_range batches = blocks[0].batches;
-    if (batches.count > 1) blocks[1] = blocks[0];
+    const int64_t turns = blocks[0].batches.count * tw_cpu_turns(&call->step->problem);
+    if (turns > 1) blocks[1] = blocks[0];
     if (layout->kernel->enter) layout->kernel->enter();
-    for (int64_t i = 1; i < batches.count && !tw_must_stop(workspace, 1, layout->kernel->enter); i++) {
-        enter_batch(&blocks[i % 2], batches.first + i);
+    for (int64_t i = 1; i < turns && !tw_must_stop(workspace, 1, layout->kernel->enter); i++) {
+        enter_turn(&blocks[i % 2], i);
         multiply_block(&blocks[(i - 1) % 2], &blocks[i % 2], &ahead);
+        if (layout->blueprint.swap) head->kept = blocks[0].column; /* B meets the A that its gate met */
     }
-    multiply_block(&blocks[(batches.count - 1) % 2], looks_on ? &following : NULL, &ahead);
+    multiply_block(&blocks[(turns - 1) % 2], looks_on ? &following : NULL, &ahead);
     if (layout->kernel->leave) layout->kernel->leave();
-    ((tw_workspace_head *)workspace)->kept = blocks[0].column;
+    head->kept = blocks[0].column;
+}
+
+static tw_cut even_cut(int64_t lines, int64_t most, int64_t unit) {
+    const int64_t size = tw_min(most, tw_round_up(tw_ceil_div(lines, tw_ceil_div(lines, most)), unit));
+    return (tw_cut){lines, size, tw_ceil_div(lines, size)};
+}
+
+/* An expert may have fewer rows than its layout was made for. */
+void tw_cut_loops(tw_cpu_call *call, int threads) {
+    const tw_cpu_layout *layout = call->layout;
+    const tw_cpu_blueprint *plan = &layout->blueprint;
+    (void)threads;
+    call->rows = (tw_cut){layout->left->lines, plan->mc, layout->row_blocks};
+    call->cols = (tw_cut){layout->right->lines, plan->nc, layout->col_blocks};
+    call->tasks = layout->tasks;
+    if (!call->list) return;
+    if (plan->swap)
+        call->cols = even_cut(call->m, plan->nc, layout->kernel->nr);
+    else
+        call->rows = even_cut(call->m, plan->mc, layout->kernel->mr);
+    call->tasks = call->rows.parts * call->cols.parts;
 }
 
 tw_status tw_run_loops(const tw_cpu_step *step, const tw_cpu_layout *layout, const tw_binding *bindings,
                        void *scratch) {
-    const tw_cpu_call call = {step, layout, bindings, scratch};
-    TW_TRY(tw_run_tasks(layout->threads, layout->tasks, multiply_task, &call));
+    tw_cpu_call call = tw_whole_call(step, layout, bindings);
+    call.partials = scratch;
+    tw_cut_loops(&call, layout->threads);
+    TW_TRY(tw_run_tasks(layout->threads, call.tasks, tw_loops_task, &call));
     return layout->blueprint.split > 1 ? tw_add_slices(&call) : TW_OK;
 }

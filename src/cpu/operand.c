@@ -22,6 +22,7 @@ static void add_axis(tw_walk *walk, tw_axis axis) {
 }
 
 bool tw_takes_taps_first(const tw_problem *problem, bool of_m) {
+    if (!problem->windowed) return false;
     const tw_view *image = &problem->views[TW_A];
     const int64_t *filter = problem->views[of_m ? TW_OUT : TW_B].row,
                   *extents = of_m ? problem->m_axes : problem->k_axes;
@@ -84,7 +85,8 @@ void tw_describe_operand(const tw_problem *problem, int slot, tw_operand *operan
         .lines = is_a ? problem->m : problem->n,
         .across = walk_of(problem, is_a ? problem->m_axes : n_axes, is_a ? view->row : view->col, windowed),
         .along = walk_of(problem, problem->k_axes, is_a ? view->col : view->row, windowed),
-        .has_prologue = problem->exprs[slot].count > 0,
+        .has_prologue = slot <= TW_B && problem->exprs[slot].count > 0,
+        .is_listed = problem->groups.slot && (is_a || problem->groups.along_k),
         .is_quantized = view->scheme.order != 0,
     };
     operand->is_matrix =
@@ -102,6 +104,7 @@ void tw_describe_operand(const tw_problem *problem, int slot, tw_operand *operan
                               (run->stride != 1 || run->extent < LONG_RUN) &&
                               (tw_takes_taps_first(problem, false) || tw_takes_taps_first(problem, true));
     if (operand->is_quantized) operand->reads_along_k = (is_a ? view->col[0] : view->row[0]) == 1;
+    if (operand->is_listed) operand->is_matrix = false, operand->reads_along_k = !problem->groups.along_k;
 }
 
 static int64_t whole_units(const tw_axis *axis, int64_t digits) {
@@ -215,6 +218,21 @@ static void copy_rectangles(const tw_bound_operand *source, const tw_run *outer,
     }
 }
 
+/* Rows that follow each other are copied together. */
+static void copy_listed(const tw_bound_operand *source, tw_range rows, tw_range cols, tw_type type,
+                        tw_rows to) {
+    const int64_t *list = source->list + rows.first;
+    for (int64_t i = 0; i < rows.count;) {
+        int64_t count = 1;
+        while (i + count < rows.count && list[i + count] == list[i] + count) count++;
+        for (const int64_t end = i + count; i < end;) {
+            const tw_run run = tw_run_at(tw_outer(source->operand), list[i], end - i);
+            copy_rectangles(source, &run, cols, type, (tw_rows){to.data + i * to.pitch, to.pitch});
+            i += run.count;
+        }
+    }
+}
+
 void tw_gather(const tw_bound_operand *source, tw_range lines, tw_range depth, tw_type type, tw_rows to) {
     const tw_operand *operand = source->operand;
     const tw_range rows = operand->reads_along_k ? lines : depth,
@@ -223,8 +241,12 @@ void tw_gather(const tw_bound_operand *source, tw_range lines, tw_range depth, t
         tw_gather_quantized(source, rows, cols, type, to);
         return;
     }
+    if (operand->is_listed) {
+        copy_listed(source, rows, cols, type, to);
+        return;
+    }
     if (operand->has_prologue) {
-        const tw_area block = {source->batch, rows.first, cols.first, rows.count, cols.count, false};
+        const tw_area block = {source->batch, rows.first, cols.first, rows.count, .cols = cols.count};
         tw_cpu_prologue(source->problem, source->bindings, operand->slot, block, to.data,
                         to.pitch / (int64_t)tw_type_size(type));
         return;

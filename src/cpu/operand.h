@@ -27,6 +27,7 @@ typedef struct tw_operand {
     tw_walk across, along; /* from line to line, and along k */
     bool is_matrix;        /* each walk is one axis, and nothing is padding */
     bool has_prologue, is_quantized;
+    bool is_listed;      /* in a grouped product: a list picks from the outer walk, so it is no matrix */
     bool has_short_runs; /* of patches, which are then collected from a staged copy */
     bool reads_along_k;  /* memory is better read along k than across the lines */
 } tw_operand;
@@ -45,7 +46,8 @@ typedef struct tw_bound_operand {
     const tw_problem *problem;
     const tw_binding *bindings;
     int64_t batch;
-    const char *data; /* the batch's address */
+    const char *data;    /* the batch's address */
+    const int64_t *list; /* of one expert's rows, for an operand that is listed */
 } tw_bound_operand;
 
 typedef struct tw_range {
@@ -65,7 +67,7 @@ static inline tw_bound_operand tw_bind_operand(const tw_binding *bindings, const
                                                int64_t batch) {
     const tw_problem *problem = operand->problem;
     const char *data = problem->k > 0 ? tw_batch_address(problem, bindings, operand->slot, batch) : NULL;
-    return (tw_bound_operand){operand, problem, bindings, batch, data};
+    return (tw_bound_operand){operand, problem, bindings, batch, data, NULL};
 }
 
 /* The walk that memory runs along, and the other. */

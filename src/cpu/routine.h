@@ -2,6 +2,7 @@
 #pragma once
 #include "core/search.h"
 #include "cpu/step.h"
+#include "cpu/threads/tasks.h"
 
 typedef struct tw_cpu_search {
     const tw_cpu_step *step;
@@ -12,6 +13,31 @@ typedef struct tw_cpu_search {
     tw_odometer odometer;
 } tw_cpu_search;
 
+/* `lines` in `parts` of `size`, of which the last may be shorter. */
+typedef struct tw_cut {
+    int64_t lines, size, parts;
+} tw_cut;
+
+/* A step while it runs, or one expert's share of it. */
+typedef struct tw_cpu_call {
+    const tw_cpu_step *step;
+    const tw_cpu_layout *layout;
+    const tw_binding *bindings;
+    char *partials; /* [slice][batch][left line][right line], if k is split; then the same for a gate */
+    int64_t m, k;
+    tw_range batches;
+    const int64_t *list; /* an expert's m rows or, in a weight gradient, its k terms; otherwise NULL */
+    int64_t first_task;  /* among those of all the experts, so that what one task keeps is no other's */
+    tw_cut rows, cols;   /* among its tasks */
+    int64_t tasks;
+} tw_cpu_call;
+
+static inline tw_cpu_call tw_whole_call(const tw_cpu_step *step, const tw_cpu_layout *layout,
+                                        const tw_binding *bindings) {
+    const tw_problem *problem = &step->problem;
+    return (tw_cpu_call){step, layout, bindings, .m = problem->m, problem->k, {0, problem->batches}};
+}
+
 typedef struct tw_cpu_routine {
     /* Whether the step is one for this routine. Only then may it change the step, to suit itself. */
     bool (*claim)(tw_cpu_step *step);
@@ -20,6 +46,9 @@ typedef struct tw_cpu_routine {
     tw_status (*run)(const tw_cpu_step *step, const tw_cpu_layout *layout, const tw_binding *bindings,
                      void *scratch);
     void (*explain)(const tw_cpu_layout *layout, tw_text *text);
+    /* Of those that serve experts: the first sets a call's cuts and tasks, and the second takes the call. */
+    void (*cut)(tw_cpu_call *call, int threads);
+    tw_task *task;
 } tw_cpu_routine;
 
 extern const tw_cpu_routine tw_int8_routine, tw_exact_routine, tw_grouped_routine, tw_depthwise_routine,
@@ -27,14 +56,21 @@ extern const tw_cpu_routine tw_int8_routine, tw_exact_routine, tw_grouped_routin
 
 /* search.c. This gives a step its routine, and its first layout. */
 tw_status tw_cpu_decide(tw_cpu_step *step, const char *keys);
+/* The same, for the problem and the forced keys that the step now has. */
+tw_status tw_cpu_lay_out(tw_cpu_step *step, const char *keys);
 /* The best layout for `threads`. Whether it fails does not depend on them, and `keys` only word the error. */
 tw_status tw_cpu_choose(const tw_cpu_step *step, const char *keys, int threads, tw_cpu_layout *layout);
 void tw_cpu_print_candidates(const tw_cpu_step *step, tw_text *text);
 void tw_cpu_print_blueprint(const tw_cpu_blueprint *blueprint, tw_text *text);
+tw_cpu_blueprint tw_cpu_no_keys(void);
 int tw_cpu_count_keys(const tw_cpu_blueprint *blueprint);
 /* For a routine that takes every problem of its kind, in one way. */
 bool tw_claim_all(tw_cpu_step *step);
 bool tw_decide_nothing(tw_cpu_search *search);
+
+/* experts.c. For a grouped product, these stand in for tw_cpu_lay_out() and a routine's run(). */
+tw_status tw_lay_out_experts(tw_cpu_step *step, const char *keys);
+tw_status tw_run_experts(const tw_cpu_step *step, const tw_binding *bindings, void *scratch);
 
 /* ---- For the routines that run in loops.c ---- */
 
@@ -54,5 +90,7 @@ void tw_explain_loops(const tw_cpu_layout *layout, tw_text *text);
 double tw_cpu_cycles(const tw_cpu_step *step, const tw_cpu_layout *layout);
 
 /* loops.c */
+void tw_cut_loops(tw_cpu_call *call, int threads);
+tw_task tw_loops_task;
 tw_status tw_run_loops(const tw_cpu_step *step, const tw_cpu_layout *layout, const tw_binding *bindings,
                        void *scratch);

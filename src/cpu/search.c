@@ -50,6 +50,12 @@ int tw_cpu_count_keys(const tw_cpu_blueprint *blueprint) {
     return count;
 }
 
+tw_cpu_blueprint tw_cpu_no_keys(void) {
+    tw_cpu_blueprint blueprint;
+    (void)tw_parse_fields(FIELDS, TW_COUNT(FIELDS), "", &blueprint);
+    return blueprint;
+}
+
 bool tw_claim_all(tw_cpu_step *step) {
     (void)step;
     return true;
@@ -92,13 +98,9 @@ static const tw_cpu_routine *claimant_of(tw_cpu_step *step) {
     return NULL;
 }
 
-tw_status tw_cpu_decide(tw_cpu_step *step, const char *keys) {
-    const tw_problem *problem = &step->base.problem;
+tw_status tw_cpu_lay_out(tw_cpu_step *step, const char *keys) {
+    const tw_problem *problem = &step->problem;
     tw_cpu_layout *layout = &step->first.layout;
-    tw_field fields[TW_COUNT(FIELDS)];
-    memcpy(fields, FIELDS, sizeof fields);
-    fields[0].most = tw_best_isa()->microkernel_count - 1; /* the kernels are this processor's */
-    TW_TRY(tw_parse_fields(fields, TW_COUNT(fields), keys, &step->forced));
     step->is_serial = tw_cpu_outputs(problem) * (double)tw_max(problem->k, 1) < SERIAL_PRODUCTS;
     step->routine = claimant_of(step);
     if (!step->routine)
@@ -108,6 +110,14 @@ tw_status tw_cpu_decide(tw_cpu_step *step, const char *keys) {
     } while (layout->kernel && !tw_ask_to_use(layout->kernel));
     step->base.scratch_size = layout->scratch_size;
     return TW_OK;
+}
+
+tw_status tw_cpu_decide(tw_cpu_step *step, const char *keys) {
+    tw_field fields[TW_COUNT(FIELDS)];
+    memcpy(fields, FIELDS, sizeof fields);
+    fields[0].most = tw_best_isa()->microkernel_count - 1; /* the kernels are this processor's */
+    TW_TRY(tw_parse_fields(fields, TW_COUNT(fields), keys, &step->forced));
+    return step->problem.groups.slot ? tw_lay_out_experts(step, keys) : tw_cpu_lay_out(step, keys);
 }
 
 /* Under batch_invariant they all give the same bits. */

@@ -26,6 +26,9 @@ enum { TW_CPU_PARTIAL_BYTES = 16 << 20 }; /* of scratch, for the sums of slices 
 enum { TW_MOST_TAPS = 128 };              /* the deepest kc of a lanes kernel */
 enum { TW_LONG_ROW = 256 };               /* elements, past which the hardware prefetches a row well */
 
+enum { TW_GATE_OPERAND = 2 }; /* in a step's operands, after A and B */
+enum { TW_MOST_SIZES = 20 };  /* of experts, that have layouts of their own */
+
 /* A blueprint, and what follows from it. From `kernel` on, it is for loops.c. */
 typedef struct tw_cpu_layout {
     double cycles; /* the estimate; first, for a tw_shortlist */
@@ -41,6 +44,7 @@ typedef struct tw_cpu_layout {
     int64_t right_bytes; /* of a packed block of the right operand, kc deep */
     int64_t sums_pitch;  /* bytes between the sums of two left lines */
     int64_t run_pitch;   /* the same for a run's sums */
+    int64_t gate_offset; /* bytes from a sum to the gate's */
     int threads;
     bool in_runs;         /* the microkernel sums a run of the slice at a time, in the workspace */
     bool keeps_right;     /* the workspace has room for all such blocks of a slice */
@@ -55,6 +59,13 @@ typedef struct tw_cpu_choice {
     struct tw_cpu_choice *next;
 } tw_cpu_choice;
 
+/* How to multiply an expert that has at most so many rows. */
+typedef struct tw_cpu_size {
+    int64_t rows;
+    const struct tw_cpu_routine *routine;
+    tw_cpu_layout layout;
+} tw_cpu_size;
+
 typedef struct tw_cpu_step {
     tw_step base;
     const struct tw_cpu_routine *routine;
@@ -67,8 +78,18 @@ typedef struct tw_cpu_step {
     const struct tw_loop_body *body;
     tw_problem problem;     /* as the routine has rearranged it */
     int largest_input;      /* the slot that is worth prefetching, or 0 */
-    tw_operand operands[2]; /* by slot */
+    tw_operand operands[3]; /* by slot, and then any gate */
+
+    tw_cpu_size sizes[TW_MOST_SIZES]; /* for experts.c; the last that is set takes all the rows */
 } tw_cpu_step;
+
+/* Whether lists pick the rows of A and of the outputs. */
+static inline bool tw_lists_rows(const tw_problem *problem) {
+    return problem->groups.slot && !problem->groups.along_k;
+}
+
+/* How many times each block is multiplied: by any gate, and by B. */
+static inline int tw_cpu_turns(const tw_problem *problem) { return problem->gate ? 2 : 1; }
 
 static inline double tw_cpu_outputs(const tw_problem *problem) {
     return (double)problem->batches * (double)problem->m * (double)problem->n;

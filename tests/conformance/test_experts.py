@@ -432,8 +432,8 @@ def test_the_same_bits_on_any_number_of_threads(device, rng, format):
 
 
 @pytest.mark.only("cpu")
-def test_more_slots_than_scratch_holds_at_once(device, rng):
-    draw, ids = draw_of(rng, "f32"), rng.integers(-1, 3, (2500, 4))
-    a, b, p = draw(2500, 1, 4), draw(3, 4, 1100), draw(2500, 4)
-    want = (products(a, b, ids) * wide(p)[..., None]).sum(1) + (ids >= 0).sum(1)[:, None] * np.arange(1100)
+def test_experts_of_many_blocks(device, rng):
+    draw, ids = draw_of(rng, "f32"), rng.integers(-1, 3, (500, 4))
+    a, b, p = draw(500, 1, 4), draw(3, 4, 4200), draw(500, 4)
+    want = (products(a, b, ids) * wide(p)[..., None]).sum(1) + (ids >= 0).sum(1)[:, None] * np.arange(4200)
     case_of(a, b, want, choices=ids, combine=True, epilogue="acc * p + col", inputs={"p": p}).check(device)

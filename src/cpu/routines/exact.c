@@ -42,4 +42,5 @@ static bool decide(tw_cpu_search *search) {
     return tw_choose_blocks(search);
 }
 
-const tw_cpu_routine tw_exact_routine = {claim, decide, tw_run_loops, tw_explain_loops};
+const tw_cpu_routine tw_exact_routine = {claim,        decide,       tw_run_loops, tw_explain_loops,
+                                         tw_cut_loops, tw_loops_task};

@@ -8,20 +8,20 @@
  */
 #include <string.h>
 
+#include "cpu/block.h"
 #include "cpu/quantized.h"
-#include "cpu/routine.h"
 #include "cpu/runs.h"
-#include "cpu/threads/tasks.h"
 
 enum { MOST_ROWS = 256, MOST_COLS = TW_SUMS_PITCH - 16, MOST_LINES = 32, ROUNDED_COLUMNS = 256 << 10 };
 
 typedef struct workspace {
-    tw_workspace_head head; /* its `kept` is 1 + the band of rows that `rounded` still holds whole, or 0 */
+    tw_workspace_head head; /* its `kept` names the band of rows that `rounded` still holds whole, or 0 */
     tw_units units[MOST_LINES];
     f32 scales[MOST_LINES * TW_PIECE_UNITS], offsets[MOST_LINES * TW_PIECE_UNITS]; /* the same, transposed */
     f32 values[TW_PIECE], sums[MOST_ROWS * TW_SUMS_PITCH];
     f32 of_runs[MOST_ROWS * TW_SUMS_PITCH]; /* in a long sum, `sums` has only the current run */
-    i8 rounded[2 * ROUNDED_COLUMNS];        /* [piece][row]: codes, scales and sums */
+    f32 of_gate[MOST_ROWS * TW_SUMS_PITCH];
+    i8 rounded[2 * ROUNDED_COLUMNS]; /* [piece][row]: codes, scales and sums */
 } workspace;
 
 _Static_assert(sizeof(workspace) <= TW_WORKSPACE_BYTES, "a task must fit a thread's workspace");
@@ -30,8 +30,6 @@ typedef struct product {
     const tw_problem *problem;
     const tw_binding *bindings;
     const tw_byte_kernel *kernel;
-    int64_t rows, cols;     /* of a task */
-    int64_t down, across;   /* tasks in a batch */
     int64_t piece, stretch; /* columns */
 } product;
 
@@ -113,7 +111,8 @@ static void round_stretch(const task *t, int64_t first, int64_t end) {
     for (int64_t row = 0; row < t->block.rows; row++)
         for (int64_t k = first, piece = 0; k < end; k += whole->piece, piece++) {
             const int64_t count = tw_min(whole->piece, end - k), padded = tw_round_up(count, TW_CHUNK);
-            const tw_area area = {t->block.batch, t->block.row + row, k, 1, count, false};
+            const int64_t own = t->block.list ? t->block.list[row] : t->block.row + row;
+            const tw_area area = {t->block.batch, own, k, 1, .cols = count};
             tw_cpu_prologue(whole->problem, whole->bindings, TW_A, area, values, 0);
             memset(values + count, 0, (size_t)(padded - count) * sizeof(f32));
             whole->kernel->round(values, (int)padded, t->reader.unit, rounded_at(t, piece, row));
@@ -164,61 +163,88 @@ static void multiply_stretch(const task *t, int64_t first, int64_t end) {
     }
 }
 
-static void multiply_task(const void *context, int64_t index, char *memory) {
-    const product *whole = context;
+/* Multiplies the task's rows by B or the gate, and gives their sums. `band` names those rows. */
+static f32 *multiply_by(task *t, int slot, int64_t band) {
+    const product *whole = t->whole;
     const tw_problem *problem = whole->problem;
-    const int64_t band = index / whole->across; /* the same for tasks that have the same activations */
-    const int64_t batch = band / whole->down, row = band % whole->down * whole->rows;
-    const int64_t col = index % whole->across * whole->cols;
-    u8 *weights = (u8 *)tw_batch_address(problem, whole->bindings, TW_B, batch);
-    const task t = {
-        whole,
-        (workspace *)memory,
-        tw_reader_of(open_quantized(problem->views[TW_B].scheme, weights, (int)problem->n, (int)problem->k)),
-        {batch, row, col, tw_min(whole->rows, problem->m - row), tw_min(whole->cols, problem->n - col),
-         false}};
-    for (int64_t i = 0; i < t.block.rows; i++)
-        memset(t.room->sums + i * TW_SUMS_PITCH, 0,
-               (size_t)tw_round_up(t.block.cols, MOST_LINES) * sizeof(f32));
+    u8 *weights = (u8 *)tw_batch_address(problem, whole->bindings, slot, t->block.batch);
+    t->reader =
+        tw_reader_of(open_quantized(problem->views[slot].scheme, weights, (int)problem->n, (int)problem->k));
+    for (int64_t i = 0; i < t->block.rows; i++)
+        memset(t->room->sums + i * TW_SUMS_PITCH, 0,
+               (size_t)tw_round_up(t->block.cols, MOST_LINES) * sizeof(f32));
     for (int64_t k = 0; k < problem->k; k += whole->stretch) {
         const int64_t end = tw_min(k + whole->stretch, problem->k);
-        if (tw_must_stop(memory, t.block.rows * t.block.cols * (end - k), NULL)) return;
-        if (t.room->head.kept != band + 1) round_stretch(&t, k, end);
-        multiply_stretch(&t, k, end);
+        if (tw_must_stop((char *)t->room, t->block.rows * t->block.cols * (end - k), NULL)) return NULL;
+        if (t->room->head.kept != band) round_stretch(t, k, end);
+        multiply_stretch(t, k, end);
     }
-    t.room->head.kept = problem->k <= whole->stretch ? band + 1 : 0;
-    const f32 *sums = problem->k > TW_LONGEST_RUN ? t.room->of_runs : t.room->sums;
-    tw_cpu_finish(problem, whole->bindings, t.block, sums, TW_SUMS_PITCH);
+    t->room->head.kept = problem->k <= whole->stretch ? band : 0;
+    return problem->k > TW_LONGEST_RUN ? t->room->of_runs : t->room->sums;
+}
+
+/* The row kernel has no form for planes whose scale changes within a chunk. */
+static bool goes_by_rows(const tw_cpu_call *call) {
+    const int group = call->step->problem.views[TW_B].scheme.block_cols;
+    return call->layout->blueprint.int8 == BY_ROWS && group % TW_CHUNK == 0;
+}
+
+static product product_of(const tw_cpu_call *call) {
+    const tw_isa *isa = tw_best_isa();
+    product whole = {&call->step->problem, call->bindings,
+                     .kernel = goes_by_rows(call) ? isa->row_kernel : isa->panel_kernel};
+    whole.piece = TW_PIECE; /* a power of two, so that a run is whole pieces */
+    while (whole.piece * call->rows.size > ROUNDED_COLUMNS) whole.piece /= 2;
+    whole.stretch = ROUNDED_COLUMNS / call->rows.size / whole.piece * whole.piece;
+    return whole;
+}
+
+static void multiply_task(const void *context, int64_t index, char *memory) {
+    const tw_cpu_call *call = context;
+    const product whole = product_of(call);
+    const tw_range cols = tw_take_part(&index, call->cols.parts, call->cols.size, call->cols.lines);
+    const int64_t band = call->first_task + index + 1;
+    const tw_range rows = tw_take_part(&index, call->rows.parts, call->rows.size, call->rows.lines);
+    task t = {&whole, (workspace *)memory,
+              .block = {call->batches.first + index, rows.first, cols.first, rows.count, .cols = cols.count}};
+    if (call->list) t.block.list = call->list + rows.first, t.block.row = 0;
+    if (whole.problem->gate) {
+        f32 *sums = multiply_by(&t, whole.problem->gate, band);
+        if (!sums) return;
+        tw_best_isa()->elementwise->copy(rows_at(t.room->of_gate), rows_at(sums), rows.count, cols.count,
+                                         sizeof(f32));
+        t.block.gate_sums = t.room->of_gate;
+    }
+    const f32 *sums = multiply_by(&t, TW_B, band);
+    if (sums) tw_cpu_finish(whole.problem, whole.bindings, t.block, sums, TW_SUMS_PITCH);
 }
 
 /* ---- Cutting it into tasks ---- */
 
-/* Each sum's terms are added in the order of k, however the tasks are cut. */
+/* Each sum's terms are added in the order of k, however the tasks are cut. The row kernel's bits depend on
+ * where the pieces end, so it takes only as many rows as leave room for the longest. */
+static void cut(tw_cpu_call *call, int threads) {
+    const int64_t m = call->m, n = call->step->problem.n;
+    const int64_t most = goes_by_rows(call) ? ROUNDED_COLUMNS / TW_PIECE : MOST_ROWS;
+    const int64_t rows = tw_min(m, tw_round_up(tw_ceil_div(m, tw_ceil_div(m, most)), 8));
+    call->rows = (tw_cut){m, rows, tw_ceil_div(m, rows)};
+    const int64_t bands = call->batches.count * call->rows.parts;
+    const int64_t wanted = tw_ceil_div(m < 16 && threads > 1 ? 2 * threads : threads, bands);
+    const int64_t cols =
+        tw_round_up(tw_ceil_div(n, tw_round_up(tw_ceil_div(n, MOST_COLS), wanted)), MOST_LINES);
+    call->cols = (tw_cut){n, cols, tw_ceil_div(n, cols)};
+    call->tasks = bands * call->cols.parts;
+}
+
 static tw_status run(const tw_cpu_step *step, const tw_cpu_layout *layout, const tw_binding *bindings,
                      void *scratch) {
     enum { PRODUCTS_A_THREAD = 1 << 17 };
-    const tw_problem *problem = &step->problem;
     (void)scratch;
-    const int64_t m = problem->m, n = problem->n;
-    const double products = tw_cpu_outputs(problem) * (double)problem->k;
+    const double products = tw_cpu_outputs(&step->problem) * (double)step->problem.k;
     const int threads = (int)fmin(tw_thread_count(), 1 + products / PRODUCTS_A_THREAD);
-    /* The row kernel has no form for planes whose scale changes within a chunk. Its bits depend on where the
-     * pieces end, so it takes only as many rows as leave room for the longest. */
-    const bool by_rows =
-        layout->blueprint.int8 == BY_ROWS && problem->views[TW_B].scheme.block_cols % TW_CHUNK == 0;
-    product whole = {problem, bindings,
-                     .kernel = by_rows ? tw_best_isa()->row_kernel : tw_best_isa()->panel_kernel};
-    whole.rows = tw_min(
-        m, tw_round_up(tw_ceil_div(m, tw_ceil_div(m, by_rows ? ROUNDED_COLUMNS / TW_PIECE : MOST_ROWS)), 8));
-    whole.down = tw_ceil_div(m, whole.rows);
-    whole.piece = TW_PIECE; /* a power of two, so that a run is whole pieces */
-    while (whole.piece * whole.rows > ROUNDED_COLUMNS) whole.piece /= 2;
-    whole.stretch = ROUNDED_COLUMNS / whole.rows / whole.piece * whole.piece;
-    const int64_t wanted =
-        tw_ceil_div(m < 16 && threads > 1 ? 2 * threads : threads, problem->batches * whole.down);
-    whole.cols = tw_round_up(tw_ceil_div(n, tw_round_up(tw_ceil_div(n, MOST_COLS), wanted)), MOST_LINES);
-    whole.across = tw_ceil_div(n, whole.cols);
-    return tw_run_tasks(threads, problem->batches * whole.down * whole.across, multiply_task, &whole);
+    tw_cpu_call call = tw_whole_call(step, layout, bindings);
+    cut(&call, threads);
+    return tw_run_tasks(threads, call.tasks, multiply_task, &call);
 }
 
-const tw_cpu_routine tw_int8_routine = {claim, decide, run, explain};
+const tw_cpu_routine tw_int8_routine = {claim, decide, run, explain, cut, multiply_task};

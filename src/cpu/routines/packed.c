@@ -9,4 +9,5 @@ static bool decide(tw_cpu_search *search) {
     return tw_choose_kernel(search) && tw_choose_depth(search) && tw_choose_blocks(search);
 }
 
-const tw_cpu_routine tw_packed_routine = {claim, decide, tw_run_loops, tw_explain_loops};
+const tw_cpu_routine tw_packed_routine = {claim,        decide,       tw_run_loops, tw_explain_loops,
+                                          tw_cut_loops, tw_loops_task};
