@@ -92,8 +92,10 @@ class Call:
         self.is_conv = self.operation is not tw.matmul
         self.is_weight_gradient = self.operation is tw.conv_backward_weight
         self.groups = self.options.get("groups", 1)
+        self.groups_terms = "experts" in self.options
+        self.has_experts_or_gate = bool(self.options.keys() & {"choices", "ends", "gate"})
         if not self.is_conv:
-            self.k = self.a.shape[-1]
+            self.k = self.a.shape[0 if self.groups_terms else -1]
             return
         filter_shape = (self.options["out"] if self.is_weight_gradient else self.b).shape
         self.taps = filter_shape[2:]
@@ -121,8 +123,10 @@ class Call:
 
     def suits_routine(self, name):
         could_overflow = self.sum_type == "i64" and not self.stays_in_integers()
+        if self.groups_terms and name not in ("fma", "mma"):
+            return False
         if name == "fill":
-            return self.k == 0 and not self.is_conv
+            return self.k == 0 and not self.is_conv and not self.has_experts_or_gate
         if name == "few_rows":
             return self.has_few_rows() and not could_overflow and not self.options.get("batch_invariant")
         if name.startswith("direct"):
