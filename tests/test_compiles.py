@@ -24,11 +24,26 @@ def quantized(format, m, n=4096, k=4096, kind="bf16", **options):
     return tw.matmul, (Spec((m, k), kind), tw.Quantized(Spec((size,), "u8"), format, (n, k)).T), options
 
 
+def experts(tokens, format=None, count=128, top=8, n=768, k=2048, gated=True, **options):
+    """The first product of a layer, or else the second."""
+    weights = Spec((count, n, k), "bf16").transpose(0, 2, 1)
+    if format:
+        size = tw._core.quantized_size((format, (count, n, k), False))
+        weights = tw.Quantized(Spec((size,), "u8"), format, (count, n, k)).T
+    if gated:
+        options |= {"gate": weights, "epilogue": SWIGLU}
+    else:
+        options |= {"combine": True, "epilogue": "acc * p", "inputs": {"p": Spec((tokens, top), "f32")}}
+    options["choices"] = Spec((tokens, top), "i64")
+    return tw.matmul, (Spec((tokens, 1 if gated else top, k), "bf16"), weights), options
+
+
 def images(count, channels, side):
     return Spec((count, side, side, channels), "f16").transpose(0, 3, 1, 2)
 
 
 BIAS, RESIDUAL = Spec((4096,), "f16"), Spec((4096, 4096), "f16")
+SWIGLU = "silu(gate) * acc"
 SOFTMAX, LAYER_NORM = "e = exp(x - amax(x)); e / sum(e)", "d = x - mean(x); d * rsqrt(mean(d * d))"
 PROBLEMS = {
     "bf16": matmul("bf16"),
@@ -52,6 +67,11 @@ PROBLEMS = {
     "int4-decode": quantized("q4g128 order=tiles", 4),
     "int4-prefill": quantized("q4g128 order=tiles", 2048),
     "Q4_K": quantized("Q4_K", 64),
+    "gated": matmul("f16", gate=RESIDUAL.T, epilogue=SWIGLU),
+    "experts-prefill": experts(4096),
+    "experts-combine": experts(4096, n=2048, k=768, gated=False),
+    "experts-int4": experts(2, "q4g128 order=tiles"),
+    "experts-weight": (tw.matmul, (RESIDUAL, RESIDUAL), {"ends": Spec((8,), "i32"), "experts": 8}),
     "conv": (tw.conv, (images(64, 128, 28), images(128, 128, 3)), {"padding": 1}),
     "conv-stem": (tw.conv, (images(64, 3, 224), images(64, 3, 7)), {"padding": 3, "stride": 2}),
     "conv-depthwise": (tw.conv, (images(64, 192, 28), images(192, 1, 7)), {"padding": 3, "groups": 192}),

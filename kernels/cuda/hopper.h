@@ -68,6 +68,10 @@ FN void barrier_arrive_at_peer(u32 barrier, int rank) {
 FN void barrier_arrive_expecting(u32 barrier, int bytes) {
     PTX("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes));
 }
+/* Arrives once all of this thread's earlier copy_async()s have landed. It does not wait. */
+FN void barrier_arrive_after_copies(u32 barrier) {
+    PTX("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier));
+}
 /* Waits until the current phase's parity is not `parity`. */
 FN void barrier_wait(u32 barrier, int parity) {
     PTX("{.reg .pred p; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra AGAIN;}" ::"r"(

@@ -45,7 +45,7 @@ FN void main_loop(const problem *p, ring *r, accumulator sums[REPEATS][SUMS], ti
     ROLLED(step, part.steps) {
         fragment halves[2][HALF_FRAGMENTS];
         const u32 stage = stage_offset(r);
-        await_stage(r);
+        await_operands(r);
         UNROLLED(repeat, REPEATS) {
             const SHARED u8 *record =
                 r->arena + stage + records.offset + (rows.top / WGMMA_M + repeat) * records.width;

@@ -7,7 +7,7 @@ FN void main_loop(const problem *p, ring *r, accumulator sums[REPEATS][SUMS], ti
                   slice part) {
     prepare_sums(sums, own);
     ROLLED(step, part.steps) {
-        await_stage(r);
+        await_operands(r);
         tile_begin();
         UNROLLED(repeat, REPEATS) multiply_stage(sums[repeat], stage_address(r), own, repeat, step);
         tile_commit();

@@ -53,7 +53,7 @@ FN void main_loop(const problem *p, ring *r, accumulator sums[REPEATS][SUMS], ti
     ROLLED(step, part.steps) {
         stage_scales scales;
         const u32 stage = stage_address(r);
-        await_stage(r);
+        await_operands(r);
         next_stage(r);
         UNROLLED(repeat, REPEATS) { /* the other warpgroup has the tensor cores while this one adds */
             accumulator of_stage[SUMS];

@@ -1,6 +1,7 @@
 /* The one product of specialized.c and skinny.c: how a stage of it is loaded and multiplied. */
 #pragma once
 #include "groups/tiles.h"
+#include "hopper/loader_rows.h"
 #include "hopper/loader_tma.h"
 #include "hopper/ring.h"
 #include "quantized_view.h"
@@ -14,13 +15,33 @@ enum { SUMS = TILE_SUMS(WGMMA_M, COLUMNS), OUT_COLS = BLOCK_N / B_OPERANDS };
 /* A stage is loaded from A, from B and from any gate. */
 enum { SOURCES = 3 };
 
-#if GATE_SLOT && !DEQUANTIZES
-#define GATE_PARAMETER , UNIFORM tensor_map gate
-#define GATE_MAP (&gate)
+/* A kernel takes the maps of those, but none for rows that are copied, nor for records. */
+#if A_COPIERS
+#define A_PARAMETER
+#define A_MAP 0
 #else
-#define GATE_PARAMETER
-#define GATE_MAP 0
+#define A_PARAMETER , UNIFORM tensor_map a
+#define A_MAP &a
 #endif
+#if DEQUANTIZES
+#define B_PARAMETERS
+#define B_MAPS 0, 0
+#elif GATE_SLOT
+#define B_PARAMETERS , UNIFORM tensor_map b, UNIFORM tensor_map gate
+#define B_MAPS &b, &gate
+#else
+#define B_PARAMETERS , UNIFORM tensor_map b
+#define B_MAPS &b, 0
+#endif
+
+FN void prefetch_maps(const tensor_map *const maps[SOURCES]) {
+    if (!A_COPIERS) prefetch_map(maps[SLOT_A]);
+    UNROLLED(i, DEQUANTIZES ? 0 : B_OPERANDS) prefetch_map(maps[SLOT_B + i]);
+}
+
+/* In a full block. */
+enum { CONSUMER_SHARE = CONSUMER_REGISTERS - (A_COPIERS ? COPYING_REGISTERS : 0) };
+enum { PRODUCER_SHARE = PRODUCER_REGISTERS + 2 * (CONSUMER_REGISTERS - CONSUMER_SHARE) };
 
 /* A warpgroup multiplies REPEATS * WGMMA_M rows of the LEFT operand, from the tile's row `top` on, by
  * `columns` of the RIGHT one, from `first_column` on. Their number is a constant, up to COLUMNS. */
@@ -54,7 +75,7 @@ FN tile_product product(portion own) {
 }
 
 FN ring open_pipeline(const pipeline_arguments *given, SHARED u8 *arena, int start, int first_peer) {
-    const ring_layout layout = {0, start, given->stage_bytes, given->stages};
+    const ring_layout layout = {0, start, given->stage_bytes, given->stages, A_COPIERS};
     return open_ring(arena, layout, TILE_WARPS, given->multicast[SLOT_A] * given->multicast[SLOT_B],
                      first_peer);
 }
@@ -77,8 +98,8 @@ FN tma_operand boxes_of_b(int is_gate, int part) {
     return own;
 }
 
-FN void load_stage(const problem *p, ring *r, const pipeline_arguments *given, const tma_source from[SOURCES],
-                   tile at, int step) {
+FN void load_stage(const problem *p, const ring *r, const pipeline_arguments *given,
+                   const tma_source from[SOURCES], tile at, int step) {
     const tma_operand b = boxes_of(SLOT_B);
     const int k = step * BLOCK_K;
     const u32 barrier = claim_stage(r, given->loaded_bytes), stage = stage_address(r);
@@ -89,9 +110,37 @@ FN void load_stage(const problem *p, ring *r, const pipeline_arguments *given, c
     UNROLLED(part, OPERAND_PARTS) {
         UNROLLED(i, DEQUANTIZES ? 0 : B_OPERANDS)
             load_operand(p, boxes_of_b(i, part), from[SLOT_B + i], stage, barrier, at.batch, at.col, k, part);
-        load_operand(p, boxes_of(SLOT_A), from[SLOT_A], stage, barrier, at.batch, at.row, k, part);
+        if (!A_COPIERS)
+            load_operand(p, boxes_of(SLOT_A), from[SLOT_A], stage, barrier, at.batch, at.row, k, part);
+    }
+}
+
+/* One thread produces, unless all copy rows. */
+FN bool is_producer(bool is_first_warp) { return A_COPIERS || (is_first_warp && is_elected()); }
+
+/* Each such thread calls this for each stage, and end_production() after the last. */
+FN void produce_stage(const problem *p, ring *r, const pipeline_arguments *given,
+                      const tma_source from[SOURCES], const copied_rows *rows, tile at, int step,
+                      bool is_first_warp) {
+    if (A_COPIERS) await_free_stage(r);
+    if (!A_COPIERS || (is_first_warp && is_elected())) load_stage(p, r, given, from, at, step);
+    if (A_COPIERS) {
+        copy_rows(p, boxes_of(SLOT_A), rows, stage_address(r), step * BLOCK_K);
+        barrier_arrive_after_copies(full_barrier(r, r->at));
     }
     next_stage(r);
+}
+
+FN void end_production(void) {
+    if (!A_COPIERS) return;
+    commit_copies();
+    await_copies(0);
+}
+
+/* A consumer's wait. wgmma sees what copies have brought only after a fence. */
+FN void await_operands(const ring *r) {
+    await_stage(r);
+    if (A_COPIERS) fence_async();
 }
 
 FN tma_source lone_source(const pipeline_arguments *given, int slot, const tensor_map *map) {

@@ -7,6 +7,7 @@
 /* In bytes from the arena: RING_BARRIER_BYTES at `barriers`, and up to MOST_STAGES stages from `start` on. */
 typedef struct ring_layout {
     int barriers, start, stage_bytes, stages;
+    int copiers; /* threads that arrive at each `full` barrier too, once their own copies have landed */
 } ring_layout;
 
 typedef struct ring {
@@ -29,7 +30,7 @@ FN ring open_ring(SHARED u8 *arena, ring_layout layout, int warps, int peers, in
     /* Without the shuffle, ptxas works the address out again at every stage, from a slow register. */
     const ring r = {arena, shuffle(shared_address(arena), 0), layout, peers, first_peer, 0, 0};
     if (thread_id() < layout.stages) {
-        barrier_init(full_barrier(&r, thread_id()), 1);
+        barrier_init(full_barrier(&r, thread_id()), 1 + layout.copiers);
         barrier_init(empty_barrier(&r, thread_id()), warps * peers);
     }
     return r;
@@ -45,9 +46,11 @@ FN void skip_stages(ring *r, int count) {
     r->parity ^= laps & 1;
 }
 
+FN void await_free_stage(const ring *r) { barrier_wait(empty_barrier(r, r->at), r->parity ^ 1); }
+
 /* The producer waits for a stage to be free. Returns the barrier at which its `bytes` must count. */
 FN u32 claim_stage(const ring *r, int bytes) {
-    barrier_wait(empty_barrier(r, r->at), r->parity ^ 1);
+    await_free_stage(r);
     barrier_arrive_expecting(full_barrier(r, r->at), bytes);
     return full_barrier(r, r->at);
 }

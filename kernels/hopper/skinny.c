@@ -20,20 +20,22 @@ FN void prefetch_weights(const problem *p, const tma_source from[SOURCES], tile 
 
 /* Memory would stand idle from one kernel's last loads to the next one's first. So a kernel admits the next
  * as its own loads end, and asks L2 for its first weights before it waits for the kernel before it. */
-FN void produce(const problem *p, const skinny_arguments *given, ring *r, const tensor_map *a,
-                const tensor_map *b, const tensor_map *gate, tile at, slice part) {
-    const tma_source from[SOURCES] = {lone_source(&given->pipeline, SLOT_A, a),
-                                      lone_source(&given->pipeline, SLOT_B, b),
-                                      lone_source(&given->pipeline, SLOT_B, gate)};
+FN void produce(const problem *p, const skinny_arguments *given, ring *r,
+                const tensor_map *const maps[SOURCES], tile at, slice part, bool is_first_warp) {
+    tma_source from[SOURCES];
+    UNROLLED(i, SOURCES) from[i] = lone_source(&given->pipeline, smaller(i, SLOT_B), maps[i]);
     const bool prefetches = !GROUPING && at.row == 0 && block_id(0) < given->prefetching_blocks;
     ROLLED(step, prefetches ? smaller(part.steps, r->layout.stages) : 0) {
         prefetch_weights(p, from, at, (part.first + step) * BLOCK_K);
     }
     await_inputs(p);
+    copied_rows rows;
+    find_copied_rows(p, at, &rows);
     ROLLED(step, part.steps) {
-        load_stage(p, r, &given->pipeline, from, at, part.first + step);
+        produce_stage(p, r, &given->pipeline, from, &rows, at, part.first + step, is_first_warp);
         if (step == given->admitting_step) admit_later_kernels();
     }
+    end_production();
 }
 
 /* wgmma's rows are the output's columns, so the sums are stored transposed. */
@@ -109,22 +111,14 @@ FN void reduce_and_store(const problem *p, u32 partial_sums, tile at, int rank) 
     }
 }
 
-/* Records need no tensor map. */
-#if DEQUANTIZES
-#define B_PARAMETER
-#define B_MAP (&a)
-#else
-#define B_PARAMETER , UNIFORM tensor_map b
-#define B_MAP (&b)
-#endif
-
 KERNEL(THREADS, RESIDENT)
-skinny(PROBLEM_PARAMETERS, UNIFORM skinny_arguments given, UNIFORM tensor_map a B_PARAMETER GATE_PARAMETER) {
+skinny(PROBLEM_PARAMETERS, UNIFORM skinny_arguments given A_PARAMETER B_PARAMETERS) {
     SHARED_ARENA(arena);
     OPEN_PROBLEM(p);
     const int warp = warp_id(), index = quotient(block_id(0), shape.cluster),
               rank = block_id(0) - index * shape.cluster.value;
-    if (warp == PRODUCER_WARP && is_elected()) prefetch_map(&a), prefetch_map(B_MAP);
+    const tensor_map *const maps[SOURCES] = {A_MAP, B_MAPS};
+    if (warp == PRODUCER_WARP && is_elected()) prefetch_maps(maps);
     await_routes(p);
     const tile at = find_tile(p, index, BLOCK_M, OUT_COLS);
     if (lacks_expert(at)) {
@@ -137,14 +131,14 @@ skinny(PROBLEM_PARAMETERS, UNIFORM skinny_arguments given, UNIFORM tensor_map a 
     sync_block();
 
     if (warp < TILE_WARPS) {
-        if (THREADS == FULL_BLOCK_THREADS) grow_registers(CONSUMER_REGISTERS);
+        if (THREADS == FULL_BLOCK_THREADS) grow_registers(CONSUMER_SHARE);
         await_inputs(p);
         consume(p, &r, at, part, warp);
         sync_warp(), sync_blocks(shape.cluster.value);
         reduce_and_store(p, r.address + SKINNY_STAGES_START, at, rank);
     } else {
-        if (THREADS == FULL_BLOCK_THREADS) shrink_registers(PRODUCER_REGISTERS);
-        if (warp == PRODUCER_WARP && is_elected()) produce(p, &given, &r, &a, B_MAP, GATE_MAP, at, part);
+        if (THREADS == FULL_BLOCK_THREADS) shrink_registers(PRODUCER_SHARE);
+        if (is_producer(warp == PRODUCER_WARP)) produce(p, &given, &r, maps, at, part, warp == PRODUCER_WARP);
         sync_warp(), sync_blocks(shape.cluster.value);
     }
     /* A peer may yet read this block's sums. */

@@ -52,17 +52,18 @@ FN tma_source source_of(const specialized_arguments *given, int slot, const tens
     return made;
 }
 
-FN void produce(const problem *p, const specialized_arguments *given, ring *r, const tensor_map *a,
-                const tensor_map *b, const tensor_map *gate) {
+FN void produce(const problem *p, const specialized_arguments *given, ring *r,
+                const tensor_map *const maps[SOURCES], bool is_first_warp) {
     tile_walk w = start_walk(given, r);
-    const tma_source from[SOURCES] = {source_of(given, SLOT_A, a, w.rank),
-                                      source_of(given, SLOT_B, b, w.rank),
-                                      source_of(given, SLOT_B, gate, w.rank)};
+    tma_source from[SOURCES];
+    UNROLLED(i, SOURCES) from[i] = source_of(given, smaller(i, SLOT_B), maps[i], w.rank);
     await_routes(p);
     for (; w.index < (u32)p->shape->tiles; walk_on(given, &w)) {
         tile at = own_tile(p, given, w);
         if (lacks_expert(at)) break; /* so do all that follow */
         const slice part = own_slice(p, given, at);
+        copied_rows rows;
+        find_copied_rows(p, at, &rows);
         /* A tile that only fills its cluster loads what another does, since TMA is slow past the edge. */
         at.row = at.row < p->shape->m ? at.row : 0, at.col = at.col < p->shape->n ? at.col : 0;
         if (w.turn == 0) start_pass(p); /* last, so that finding the tile overlaps the wait */
@@ -70,8 +71,10 @@ FN void produce(const problem *p, const specialized_arguments *given, ring *r, c
         const int run = HAS_PHASES ? given->tap_steps : part.steps;
         u32 runs = HAS_PHASES ? given->phases[at.batch].taps : 1;
         for (int first = part.first; runs; runs >>= 1, first += run)
-            ROLLED(step, runs & 1 ? run : 0) load_stage(p, r, &given->pipeline, from, at, first + step);
+            ROLLED(step, runs & 1 ? run : 0)
+            produce_stage(p, r, &given->pipeline, from, &rows, at, first + step, is_first_warp);
     }
+    end_production();
 }
 
 /* With ping-pong, a warpgroup waits here until the other has issued its tile's multiplies. So one's epilogue
@@ -138,19 +141,19 @@ FN void consume(const problem *p, const specialized_arguments *given, ring *r, s
 #endif
 
 KERNEL(FULL_BLOCK_THREADS, 1)
-specialized(PROBLEM_PARAMETERS, UNIFORM specialized_arguments given, UNIFORM tensor_map a,
-            UNIFORM tensor_map b GATE_PARAMETER OUTPUT_MAPS) {
+specialized(PROBLEM_PARAMETERS, UNIFORM specialized_arguments given A_PARAMETER B_PARAMETERS OUTPUT_MAPS) {
     SHARED_ARENA(arena);
     OPEN_PROBLEM(p);
     const int warp = warp_id();
-    if (warp == PRODUCER_WARP && is_elected()) prefetch_map(&a), prefetch_map(&b);
+    const tensor_map *const maps[SOURCES] = {A_MAP, B_MAPS};
+    if (warp == PRODUCER_WARP && is_elected()) prefetch_maps(maps);
     ring r = open_pipeline(&given.pipeline, arena, STAGING_START + CONSUMER_WARPS * STAGING_BYTES, 0);
     if (thread_id() < 2) barrier_init(turn_barrier(&r, thread_id()), TILE_WARPS);
     if (thread_id() < WARP_THREADS) publish_barriers();
     sync_blocks(r.peers);
 
     if (warp < CONSUMER_WARPS) {
-        grow_registers(CONSUMER_REGISTERS);
+        grow_registers(CONSUMER_SHARE);
         SHARED u8 *buffers = arena + STAGING_START + warp * STAGING_BYTES;
         staging s = {buffers, 0, 0, given.pipeline.streamed_slots, {OUTPUT_MAP(out), OUTPUT_MAP(out2)}};
         if (warp == 0 && is_elected())
@@ -158,8 +161,8 @@ specialized(PROBLEM_PARAMETERS, UNIFORM specialized_arguments given, UNIFORM ten
         start_pass(p);
         consume(p, &given, &r, &s, warp);
     } else {
-        shrink_registers(PRODUCER_REGISTERS);
-        if (warp == PRODUCER_WARP && is_elected()) produce(p, &given, &r, &a, &b, GATE_MAP);
+        shrink_registers(PRODUCER_SHARE);
+        if (is_producer(warp == PRODUCER_WARP)) produce(p, &given, &r, maps, warp == PRODUCER_WARP);
     }
     /* A peer may yet arrive at this block's barriers. */
     if (r.peers > 1) sync_warp(), sync_cluster();

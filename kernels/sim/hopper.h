@@ -38,6 +38,9 @@ SIM_FN void barrier_arrive_at_peer(u32 barrier, int rank) {
 SIM_FN void barrier_arrive_expecting(u32 barrier, int bytes) {
     sim_host.copies->barrier_arrive(barrier, sim_rank(), bytes);
 }
+FN void barrier_arrive_after_copies(u32 barrier) {
+    commit_copies(), await_copies(0), barrier_arrive(barrier);
+}
 SIM_FN void barrier_wait(u32 barrier, int parity) { sim_host.copies->barrier_wait(barrier, parity); }
 
 /* ---- The Tensor Memory Accelerator ---- */

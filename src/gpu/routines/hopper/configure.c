@@ -35,6 +35,7 @@ pipeline_arguments tw_configure_ring(const tw_chip *chip, const tw_job *job, con
         pass->geometry.k_axes[0] = tw_divisor(tw_round_up(job->k_axes[0], blueprint->k));
     tw_schedule_slices(pass, job, ring->steps, blueprint->split, blueprint->cluster);
 
+    const int consumers = blueprint->routine == TW_SKINNY ? ring->warps : CONSUMER_WARPS;
     tw_text wgmmas = {0};
     for (int i = 0; i < ring->widths; i++)
         tw_list_wgmma(&wgmmas, (tw_wgmma){ring->most_columns - i * WIDTH_STEP, (tw_type)left->type,
@@ -45,7 +46,9 @@ pipeline_arguments tw_configure_ring(const tw_chip *chip, const tw_job *job, con
               .TILE_WARPS = ring->warps, .ABREAST = ring->abreast, .LEFT = ring->left,
               .A_BOXES = operand_code(job, &of[TW_A], ring, TW_A),
               .B_BOXES = operand_code(job, &of[TW_B], ring, TW_B), .HAS_FILTERS = tw_has_filters(job),
-              .HAS_PHASES = job->phases > 1, .OPERAND_PARTS = tw_parts(left),
+              .HAS_PHASES = job->phases > 1,
+              .A_COPIERS = tw_copies_rows(blueprint) ? pass->shape.threads - consumers * WARP_THREADS : 0,
+              .OPERAND_PARTS = tw_parts(left),
               .PARTS_REVERSED = tw_parts(left) > 1 && (ring->left ^ blueprint->swap) == TW_B,
               .GATHERS = ring->gathers, .OUT_ALONG_M = tw_fast_side(job, TW_OUT) == TW_ROWS,
               .DEQUANTIZES = ring->record_bytes > 0, .PROMOTES = ring->promotes,
@@ -58,8 +61,9 @@ pipeline_arguments tw_configure_ring(const tw_chip *chip, const tw_job *job, con
     for (int i = 0; i < job->window_rank; i++) own.leads[i] = tw_phase_lead(job, i);
     for (int slot = TW_A; slot <= TW_B; slot++) {
         const tw_boxes *box = &ring->boxes[slot];
-        own.loaded_bytes += tw_parts(&of[slot]) * box->count * box->filled_lines * box->width;
         own.multicast[slot] = box->peers;
+        if (slot == TW_A && tw_copies_rows(blueprint)) continue;
+        own.loaded_bytes += tw_parts(&of[slot]) * box->count * box->filled_lines * box->width;
         if (slot == TW_B && ring->record_bytes) continue;
         tw_map_layout *map = tw_add_map(pass, job, slot, of[slot].major, box->width,
                                         box->filled_lines / box->peers / box->sharing);

@@ -64,6 +64,11 @@ static inline bool tw_has_groups(const tw_job *job) {
 /* The phases that a block of `specialized` takes one after another, before it goes on to another tile. */
 static inline int tw_turns_in_tile(const tw_blueprint *blueprint) { return (int)tw_max(blueprint->run, 1); }
 
+/* Whether the producer's threads load A, and TMA does not: see kernels/hopper/loader_rows.h. */
+static inline bool tw_copies_rows(const tw_blueprint *blueprint) {
+    return blueprint->of[TW_A].loader == TW_ASYNC_COPIES;
+}
+
 /* The operand on wgmma's side of 64 rows. */
 static inline int tw_left_slot(const tw_blueprint *blueprint) {
     return blueprint->routine == TW_SKINNY ? TW_B : TW_A;
@@ -84,7 +89,8 @@ bool tw_decide_ring(tw_search *search, int depth, tw_ring *ring);
 /* Decides on as many stages as `wanted` bytes hold, and checks that they fit in `room`. */
 bool tw_decide_stages(tw_search *search, const tw_ring *ring, int wanted, int room);
 tw_ring tw_ring_of(const tw_job *job, const tw_blueprint *blueprint);
-/* Gives an open pass its PIPELINE_CONTRACT, its slices of k and the maps of A and B. */
+/* Gives an open pass its PIPELINE_CONTRACT, its slices of k and the maps of its operands. Its threads must be
+ * set. */
 pipeline_arguments tw_configure_ring(const tw_chip *chip, const tw_job *job, const tw_blueprint *blueprint,
                                      const tw_ring *ring, tw_pass *pass);
 

@@ -1,4 +1,6 @@
 /* Which operands TMA can load as they lie, and the types in which wgmma takes them. */
+#include <stdlib.h>
+
 #include "core/types.h"
 #include "elementwise_contract.h"
 #include "gpu/routines/hopper/hopper.h"
@@ -33,6 +35,17 @@ static bool may_dequantize(const tw_search *search) {
            (weights->batch[0] | weights->batch[1] | weights->batch[2]) % TMA_ALIGNMENT == 0;
 }
 
+/* Whether the producer's threads could copy chosen rows of A, which they count in pieces, in 32 bits. They
+ * would not round f32 as TMA does. */
+static bool may_copy_rows(const tw_search *search, tw_type type) {
+    const tw_job *job = search->job;
+    const tw_view *a = &job->views[TW_A];
+    if (!tw_has_choices_of_rows(job->problem) || a->type != type || type == TW_TF32) return false;
+    const int64_t reach = llabs(a->row[0]) * job->m_axes[0] + llabs(a->row[1]) * job->m_axes[1];
+    return tw_widest_vector(job, TW_A, TW_COLS) * tw_bytes(type) == PIECE_BYTES &&
+           reach * tw_bytes(type) / PIECE_BYTES <= INT32_MAX;
+}
+
 static bool decide_operand(tw_search *search, int slot, tw_type type) {
     const tw_job *job = search->job;
     const char *name = tw_operand_name(slot);
@@ -62,10 +75,12 @@ static bool decide_operand(tw_search *search, int slot, tw_type type) {
     /* TMA is slow on lines that straddle sectors, so a copy can pay for itself. */
     const bool may_gain = is_ready && !is_image && layout.extents[1] > 1 &&
                           layout.strides[1] % SECTOR_BYTES && tw_view_bytes(job, slot) > WORTH_COPYING_BYTES;
-    const int options[] = {!is_ready && !is_records && !is_scaled, 1};
+    const bool is_copied = slot == TW_A && !is_ready && may_copy_rows(search, type);
+    const int options[] = {!is_ready && !is_records && !is_scaled && !is_copied, 1};
     const int repack = TW_CHOOSE_FROM(search, of[slot].repack, options, 1 + may_gain);
-    TW_REQUIRE(search, repack ? !is_scaled : is_ready || is_records || is_scaled,
+    TW_REQUIRE(search, repack ? !is_scaled : is_ready || is_records || is_scaled || is_copied,
                "%s.repack must be %d for this operand", name, !repack);
+    if (is_copied && !repack) search->made.of[slot].loader = TW_ASYNC_COPIES;
     TW_REQUIRE(search, !is_image || !repack || !tw_has_groups(job),
                "TMA takes groups only from an image that it can load as it lies");
     return true;

@@ -113,12 +113,12 @@ static void configure(const tw_chip *chip, tw_job *job, const tw_blueprint *blue
     tw_pass *pass = tw_list_product(chip, job, blueprint, passes);
     tw_open_pass(pass, "hopper/skinny", job, blueprint->out_vector);
     const tw_ring ring = tw_ring_of(job, blueprint);
+    pass->shape.threads = borrows_registers(&ring) ? FULL_BLOCK_THREADS : (ring.warps + 1) * WARP_THREADS;
     skinny_arguments own = {.pipeline = tw_configure_ring(chip, job, blueprint, &ring, pass)};
     plan_overlap(chip, &ring, blueprint, pass->geometry.slice_steps, &own);
     TW_PASS_ARGUMENTS(pass, own);
     pass->shape.blocks[0] =
         tw_schedule_tiles(pass, job, blueprint->m, blueprint->n, blueprint->band) * blueprint->cluster;
-    pass->shape.threads = borrows_registers(&ring) ? FULL_BLOCK_THREADS : (ring.warps + 1) * WARP_THREADS;
     pass->shape.cluster = blueprint->cluster;
     pass->shape.shared_bytes = SKINNY_STAGES_START + (int)tw_max(own.pipeline.stages * ring.stage_bytes,
                                                                  partial_sum_bytes(blueprint));

@@ -75,7 +75,8 @@ static int stages_start(const tw_finishing *finishing) {
 
 /* The registers that are left for the sums and the prefetched matrix. */
 static int data_registers(const tw_job *job, const prefetched *ahead, int n) {
-    return CONSUMER_REGISTERS - OTHER_REGISTERS - ahead->row_count * (int)tw_ceil_div(n, WARP_THREADS) -
+    return CONSUMER_REGISTERS - OTHER_REGISTERS - (job->grouping ? COPYING_REGISTERS : 0) -
+           ahead->row_count * (int)tw_ceil_div(n, WARP_THREADS) -
            INPUT_REGISTERS * (int)tw_min(ahead->others, MOST_COUNTED_INPUTS) -
            (job->views[TW_OUT2].type ? OUT2_REGISTERS : 0) - (ahead->matrix ? MATRIX_REGISTERS : 0);
 }
@@ -86,6 +87,7 @@ static bool choose_multicast(tw_search *search, int64_t down, int64_t across, tw
     const int of_b = TW_CHOOSE_FROM(search, of[TW_B].multicast, PEERS, 1 + (down >= 2) + (down >= 4));
     const int of_a = TW_CHOOSE_FROM(search, of[TW_A].multicast, PEERS,
                                     1 + (across >= 2 && of_b <= 2) + (across >= 4 && of_b == 1));
+    TW_REQUIRE(search, of_a == 1 || !tw_copies_rows(&search->made), "a.loader=async needs a.multicast=1");
     TW_REQUIRE(search, of_a != 3 && of_b != 3 && of_a * of_b <= 4,
                "a.multicast and b.multicast must be 1, 2 or 4, and so must their product");
     if (!tw_check_cluster(search, of_a * of_b)) return false;
@@ -214,6 +216,7 @@ static void configure(const tw_chip *chip, tw_job *job, const tw_blueprint *blue
     tw_pass *pass = tw_list_product(chip, job, blueprint, passes);
     tw_open_pass(pass, "hopper/specialized", job, blueprint->out_vector);
     const tw_ring ring = tw_ring_of(job, blueprint);
+    pass->shape.threads = FULL_BLOCK_THREADS;
     specialized_arguments own = {tw_configure_ring(chip, job, blueprint, &ring, pass), .width = blueprint->n};
     for (int slot = TW_A; slot <= TW_B; slot++)
         own.peer_lines[slot] = ring.boxes[slot].lines / ring.boxes[slot].peers / ring.boxes[slot].sharing;
@@ -225,7 +228,6 @@ static void configure(const tw_chip *chip, tw_job *job, const tw_blueprint *blue
         tw_schedule_tiles(pass, job, blueprint->m * tall, blueprint->n * wide, blueprint->band);
     pass->shape.cluster = wide * tall;
     pass->shape.blocks[0] = tw_min(tiles * wide * tall, tw_usable_processors(chip, wide * tall));
-    pass->shape.threads = FULL_BLOCK_THREADS;
 
     const prefetched ahead = choose_prefetched(job);
     const tw_finishing finishing = finishing_of(job, &ring, &ahead, blueprint->out_vector, false);
