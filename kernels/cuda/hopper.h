@@ -45,6 +45,12 @@ FN void store_global_if(bool wanted, GLOBAL u8 *to, const u32 *words, int bytes)
     STORE_IF(8, "v2.b32 [%1], {%2, %3}");
     STORE_IF(16, "v4.b32 [%1], {%2, %3, %4, %5}");
 }
+/* Reads a byte that an earlier kernel may yet write. It leaves no copy in L1 for a later load to find. */
+FN u32 peek_byte(const GLOBAL u8 *from) {
+    u32 byte;
+    PTX("ld.relaxed.gpu.global.u8 %0, [%1];" : "=r"(byte) : "l"(from));
+    return byte;
+}
 /* The inverse of load_matrices(). */
 FN void store_matrices(u32 row, const u32 words[4]) {
     PTX("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(words[0]),

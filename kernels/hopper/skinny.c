@@ -10,24 +10,45 @@ enum { PITCH = PARTIAL_SUM_PITCH(BLOCK_N), ROW_VECTORS = OUT_COLS / SUM_VECTOR }
 /* A thread has READS of partial sums in flight: of many vectors in a large tile, or else from many peers. */
 enum { READS = 8, VECTORS = BLOCK_M * ROW_VECTORS >= READS * CONSUMERS ? 4 : 1, PEERS = READS / VECTORS };
 
-FN void prefetch_weights(const problem *p, const tma_source from[SOURCES], tile at, int k) {
-    const tma_operand b = boxes_of(SLOT_B);
-    UNROLLED(i, DEQUANTIZES ? b.boxes : 0)
-        prefetch_bytes(record_at(p, at, i, k), b.width, cache_policy(from[SLOT_B].streamed_slots, SLOT_B));
-    UNROLLED(i, DEQUANTIZES ? 0 : B_OPERANDS)
-        prefetch_operand(p, boxes_of_b(i, 0), from[SLOT_B + i], at.batch, at.col, k);
+FN void list_sources(const skinny_arguments *given, const tensor_map *const maps[SOURCES],
+                     tma_source from[SOURCES]) {
+    UNROLLED(i, SOURCES) from[i] = lone_source(&given->pipeline, smaller(i, SLOT_B), maps[i]);
 }
 
 /* Memory would stand idle from one kernel's last loads to the next one's first. So a kernel admits the next
  * as its own loads end, and asks L2 for its first weights before it waits for the kernel before it. */
+FN void prefetch_weights(const problem *p, const tma_source from[SOURCES], tile at, int first, int steps) {
+    const tma_operand b = boxes_of(SLOT_B);
+    ROLLED(step, steps) {
+        const int k = (first + step) * BLOCK_K;
+        UNROLLED(i, DEQUANTIZES ? b.boxes : 0)
+            prefetch_bytes(record_at(p, at, i, k), b.width,
+                           cache_policy(from[SLOT_B].streamed_slots, SLOT_B));
+        UNROLLED(i, DEQUANTIZES ? 0 : B_OPERANDS)
+            prefetch_operand(p, boxes_of_b(i, 0), from[SLOT_B + i], at.batch, at.col, k);
+    }
+}
+
+/* Until that wait a choice may be stale, which would only waste the prefetch. Two bytes name any expert. */
+FN void prefetch_chosen_weights(const problem *p, const skinny_arguments *given,
+                                const tensor_map *const maps[SOURCES], int index, int rank) {
+    const int row = quotient(index, p->shape->batch_tiles), bytes = TYPE_BYTES(GROUPS_TYPE);
+    const GLOBAL u8 *choice = p->data[GROUPS_SLOT] + row_offset(p, GROUPS_SLOT, GROUPS_FORM, row) * bytes;
+    const u32 expert = peek_byte(choice) | (bytes > 1 ? peek_byte(choice + 1) << 8 : 0);
+    if (expert >= p->shape->batch_axes[0].value) return;
+    const tile at = {(int)expert, row, (index - row * (int)p->shape->batch_tiles.value) * OUT_COLS};
+    const slice part = slice_of(p, at, rank);
+    tma_source from[SOURCES];
+    list_sources(given, maps, from);
+    prefetch_weights(p, from, at, part.first, smaller(part.steps, given->pipeline.stages));
+}
+
 FN void produce(const problem *p, const skinny_arguments *given, ring *r,
                 const tensor_map *const maps[SOURCES], tile at, slice part, bool is_first_warp) {
     tma_source from[SOURCES];
-    UNROLLED(i, SOURCES) from[i] = lone_source(&given->pipeline, smaller(i, SLOT_B), maps[i]);
+    list_sources(given, maps, from);
     const bool prefetches = !GROUPING && at.row == 0 && block_id(0) < given->prefetching_blocks;
-    ROLLED(step, prefetches ? smaller(part.steps, r->layout.stages) : 0) {
-        prefetch_weights(p, from, at, (part.first + step) * BLOCK_K);
-    }
+    prefetch_weights(p, from, at, part.first, prefetches ? smaller(part.steps, r->layout.stages) : 0);
     await_inputs(p);
     copied_rows rows;
     find_copied_rows(p, at, &rows);
@@ -118,7 +139,11 @@ skinny(PROBLEM_PARAMETERS, UNIFORM skinny_arguments given A_PARAMETER B_PARAMETE
     const int warp = warp_id(), index = quotient(block_id(0), shape.cluster),
               rank = block_id(0) - index * shape.cluster.value;
     const tensor_map *const maps[SOURCES] = {A_MAP, B_MAPS};
-    if (warp == PRODUCER_WARP && is_elected()) prefetch_maps(maps);
+    if (warp == PRODUCER_WARP && is_elected()) {
+        prefetch_maps(maps);
+        if (GROUPING == BY_CHOICE && block_id(0) < given.prefetching_blocks)
+            prefetch_chosen_weights(p, &given, maps, index, rank);
+    }
     await_routes(p);
     const tile at = find_tile(p, index, BLOCK_M, OUT_COLS);
     if (lacks_expert(at)) {

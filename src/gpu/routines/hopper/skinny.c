@@ -1,6 +1,5 @@
 /* The host's side of kernels/hopper/skinny.c. */
 #include "gpu/routines/hopper/hopper.h"
-
 enum { MOST_PEERS = 8, LONG_SLICE_BYTES = 3 << 19, DRIVER_SHARED_BYTES = 1024 /* of each block */ };
 /* Each of an SM's schedulers has LANE_REGISTERS for each lane, which it deals out to its warps in units. */
 enum { SCHEDULERS = 4, LANE_REGISTERS = 512, REGISTER_UNIT = 8, MOST_SUM_REGISTERS = 192 };
@@ -116,6 +115,8 @@ static void configure(const tw_chip *chip, tw_job *job, const tw_blueprint *blue
     pass->shape.threads = borrows_registers(&ring) ? FULL_BLOCK_THREADS : (ring.warps + 1) * WARP_THREADS;
     skinny_arguments own = {.pipeline = tw_configure_ring(chip, job, blueprint, &ring, pass)};
     plan_overlap(chip, &ring, blueprint, pass->geometry.slice_steps, &own);
+    /* Choices are seldom ready early, except in a layer's second product, which combines. */
+    if (job->grouping && !job->problem->groups.combines) own.prefetching_blocks = 0;
     TW_PASS_ARGUMENTS(pass, own);
     pass->shape.blocks[0] =
         tw_schedule_tiles(pass, job, blueprint->m, blueprint->n, blueprint->band) * blueprint->cluster;
