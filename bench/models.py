@@ -26,7 +26,7 @@ import torch
 from torch import Tensor, nn
 
 from . import clocks, report
-from .networks import CPU_WORKLOADS, WORKLOADS, Workload, import_libraries
+from .networks import CPU_WORKLOADS, EAGER_ONLY, WORKLOADS, Workload, import_libraries
 from .rows import matches
 
 MODES = ("eager", "compiled")
@@ -46,7 +46,7 @@ def make_step(workload: Workload, ours: bool, compiled: bool) -> Callable[[], li
     """A step returns what is compared: the output or, in training, the gradients."""
     model: Any = workload.model.train(workload.trains)
     if ours and (workload.quantize or not compiled):
-        integration().accelerate(model, quantize=workload.quantize)
+        integration().accelerate(model, quantize=workload.quantize, skip=workload.skip)
     if compiled:
         model = torch.compile(
             model, backend=integration().backend if ours else "inductor", mode="reduce-overhead"
@@ -236,7 +236,10 @@ def report_races(arguments: argparse.Namespace) -> dict[str, Any]:
         flush=True,
     )
     on_gpu, on_cpu = ([name for name in arguments.models if name in x] for x in (WORKLOADS, CPU_WORKLOADS))
-    results = dict(races([(name, mode) for name in on_gpu for mode in arguments.modes or MODES], arguments))
+    entries = [(name, mode) for name in on_gpu for mode in arguments.modes or MODES]
+    results = dict(
+        races([(name, x) for name, x in entries if x == "eager" or name not in EAGER_ONLY], arguments)
+    )
     if on_cpu:
         import_libraries()
     for name in on_cpu:

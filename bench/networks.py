@@ -18,6 +18,7 @@ class Workload:
     inputs: tuple[Tensor, ...]
     trains: bool = False
     quantize: str | None = None
+    skip: tuple[str, ...] = ()
     # The most that two results may differ by, in norm: as a whole, and in any one tensor. Rounding grows
     # through the layers, and in 16 bits it switches enough ReLUs to move a weight's gradient by a quarter.
     agreement: tuple[float, float] = 0.05, 0.4
@@ -106,6 +107,29 @@ def llama(small: bool) -> Workload:
     return Workload(model, (torch.randn(1, 1, width).bfloat16(),), quantize="q4g128")
 
 
+def mixture(generates: bool, small: bool) -> Workload:
+    """Four layers of Qwen3-30B-A3B, on a prompt of 2048 tokens, or making 16 tokens after a short one."""
+    from transformers import AutoModelForCausalLM, Qwen3MoeConfig
+
+    sizes: dict[str, Any] = {"hidden_size": 128, "num_experts": 16, "vocab_size": 1000} if small else {}
+    config = Qwen3MoeConfig(num_hidden_layers=1 if small else 4, head_dim=128, norm_topk_prob=True, **sizes)
+    model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    for name, x in model.named_parameters():  # so that both contenders have the same weights
+        if "proj" in name or "lm_head" in name:
+            x.data = tw.dequantize(tw.quantize(x.data, "q4g128"), dtype="bf16")
+    fixed = torch.arange(config.vocab_size).float()[None]  # scores that keep both on the same tokens
+
+    def generate(model: Any, tokens: Tensor) -> Tensor:
+        options = {"output_logits": True, "return_dict_in_generate": True, "do_sample": False}
+        result = model.generate(tokens, max_new_tokens=16, logits_processor=[lambda _, x: fixed], **options)
+        return torch.cat(result.logits)
+
+    tokens = torch.randint(config.vocab_size, (1, 16 if generates or small else 2048))
+    call = generate if generates else lambda m, tokens: m(tokens, logits_to_keep=64).logits
+    # Rounding changes the last of some tokens' choices.
+    return Workload(Calling(model, call), (tokens,), False, "q4g128", ("embed_tokens",), (0.15, 0.4))
+
+
 def classifier(name: str, layout: torch.memory_format, small: bool) -> Workload:
     """One of torchvision's, trained with f32 weights under autocast."""
     from torchvision.models import get_model
@@ -131,6 +155,8 @@ WORKLOADS: dict[str, Callable[[bool], Workload]] = {
     "resnet": resnet,
     "gpt2": gpt2,
     "llama": llama,
+    "moe-prefill": partial(mixture, False),
+    "moe-generate": partial(mixture, True),
     "train-vit": partial(classifier, "vit_b_16", torch.contiguous_format),
     "train-convnext": partial(classifier, "convnext_tiny", torch.contiguous_format),
     "train-mobilenet": partial(classifier, "mobilenet_v3_large", torch.contiguous_format),
@@ -138,6 +164,9 @@ WORKLOADS: dict[str, Callable[[bool], Workload]] = {
     "train-resnet": partial(classifier, "resnet50", torch.contiguous_format),
     "train-resnet-last": partial(classifier, "resnet50", torch.channels_last),
 }
+
+
+EAGER_ONLY = {"moe-generate"}  # its loop is Python's
 
 
 def import_libraries() -> None:

@@ -217,10 +217,7 @@ class Call:
         if self.sum_type != ("f64" if kind == "f64" else "f32"):
             return False
         return any(
-            self.types[i] == kind
-            and self.may_lie(i)
-            and len(x.shape) > 1
-            and is_contiguous_along(x, i - 2)
+            self.types[i] == kind and self.may_lie(i) and len(x.shape) > 1 and is_contiguous_along(x, i - 2)
             for i, x in enumerate((self.a, self.b))
         )
 

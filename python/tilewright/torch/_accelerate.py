@@ -52,7 +52,7 @@ def accelerate(model: Model, *, quantize: str | None = None, skip: str | Iterabl
     The modules, their parameters and their hooks stay the same objects. For each layer that tilewright cannot
     serve there is an `UnservedWarning`, and PyTorch goes on serving it.
 
-    quantize: a format of `tilewright.quantize`, such as "q4g128", that replaces the linear layers' weights.
+    quantize: a format of `tilewright.quantize`, such as "q4g128", for linear layers and experts.
     skip: the names of layers that keep their weights.
     """
     if not isinstance(model, nn.Module):

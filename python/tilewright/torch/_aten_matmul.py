@@ -13,6 +13,8 @@ from ._recipes import Fill, NoProduct, Recipe, allocator, precision_for
 
 Ranks = tuple[int, int]
 
+_GROUPED_ROW_BYTES = 16  # PyTorch pads the rows of a grouped product's result to a multiple of this
+
 
 def _result_shape(ranks: Ranks, a: Tensor, b: Tensor) -> tuple[int, ...]:
     """Unlike `tilewright.matmul`, these operators broadcast nothing."""
@@ -124,6 +126,35 @@ def addmm_activation(c: Tensor, a: Tensor, b: Tensor, *, use_gelu: bool = False,
     return multiply_add((2, 2), c, a, b, activation=activation, **options)
 
 
+def _grouped_shape(a: Tensor, b: Tensor, ends: Tensor) -> tuple[int, ...]:
+    """Of a stack and a matrix, the matrix's rows or columns are in groups. Of two matrices, k is."""
+    stacks = [len(x) for x in (a, b) if x.ndim == 3]
+    is_valid = {a.ndim, b.ndim} in ({2}, {2, 3}) and a.shape[-1] == b.shape[-2]
+    if not is_valid or ends.ndim != 1 or ends.dtype is not torch.int32 or stacks not in ([], [len(ends)]):
+        shapes = ", ".join(str(tuple(x.shape)) for x in (a, b, ends))
+        raise ValueError(f"the operands and offs have shapes {shapes}, and offs is {ends.dtype}")
+    return (*(() if stacks else ends.shape), a.shape[-2], b.shape[-1])
+
+
+def grouped(a: Tensor, b: Tensor, offs: Tensor | None = None, bias: Any = None, dtype: Any = None) -> Recipe:
+    if a.dtype is torch.float64 or bias is not None or dtype not in (None, a.dtype):
+        raise TypeError("it has f64 operands, a bias, or a result of another type")
+    dtype = _result_type(a, b, None)
+    shape = _result_shape((3, 3), a, b) if offs is None else _grouped_shape(a, b, offs)
+    pitch = shape[-1] + -shape[-1] % (_GROUPED_ROW_BYTES // dtype.itemsize)
+    strides = (shape[-2] * pitch, pitch, 1)[-len(shape) :]
+    precision, ranks = precision_for(a, is_conv=False), (a.ndim, b.ndim)
+    experts = shape[0] if ranks == (2, 2) else None
+
+    def recipe(fill: Fill, a: Tensor, b: Tensor, offs: Tensor | None = None, *_: Any) -> Tensor:
+        out = torch.empty_strided(shape, strides, dtype=dtype, device=a.device)
+        left, right, result = (b.T, a.mT, out.T) if ranks == (3, 2) else (a.T if experts else a, b, out)
+        fill(matmul, left, right, ends=offs, experts=experts, out=result, precision=precision())
+        return out
+
+    return recipe
+
+
 def _overloads(names: str, maker: Callable[..., Recipe], *ranks: int) -> dict[str, Callable[..., Recipe]]:
     return dict.fromkeys(names.split(), partial(maker, ranks))
 
@@ -140,6 +171,7 @@ MAKERS: dict[str, Callable[..., Recipe]] = {
     **_overloads("addmv_", multiply_add_in_place, 2, 1),
     "dot": dot,
     "vdot": dot,
+    "_grouped_mm": grouped,
     "_addmm_activation": addmm_activation,
     "_addmm_activation.out": addmm_activation,
 }

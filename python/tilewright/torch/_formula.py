@@ -65,7 +65,7 @@ def evaluate(text: str, acc: Tensor, inputs: dict[str, Any]) -> Tensor:
                 return tensor(number)
             case ast.Name("_acc"):
                 return acc
-            case ast.Name("_row"):
+            case ast.Name("_row") if "row" not in inputs:
                 return tensor(torch.arange(acc.shape[-2], device=acc.device).unsqueeze(1))
             case ast.Name("_col"):
                 return tensor(torch.arange(acc.shape[-1], device=acc.device))

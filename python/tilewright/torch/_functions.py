@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._types import Padding, PerAxis
 from ._operators import run
-from ._product import MATMUL, Conv, Form, Product, Sides, is_channels_last
+from ._product import MATMUL, Conv, Experts, Form, Product, Sides, is_channels_last
 
 HALVES = (torch.float16, torch.bfloat16)
 FLOATS = (*HALVES, torch.float32, torch.float64)
@@ -59,6 +59,19 @@ def _check_tensors(**operands: object) -> None:
             raise TypeError(f"{name} is a {type(value).__name__}; it must be a tensor")
 
 
+def _check_experts(form: Experts, b: Tensor, options: Options) -> None:
+    """What the library could not notice when autograd takes the product in steps."""
+    _check_tensors(**{name: x for name, x in zip(form._fields, form[:3], strict=False) if x is not None})
+    if form.combine and (form.choices is None or options.get("epilogue2")):
+        raise ValueError("combine is set; it needs choices, and allows no second output")
+    if form.gate is not None and form.gate.shape != b.shape:
+        raise ValueError(
+            f"gate is {list(form.gate.shape)} and b is {list(b.shape)}; they must have one shape"
+        )
+    if form.gate is not None and "gate" in (options.get("inputs") or ()):
+        raise ValueError("inputs has the name 'gate', which in a gated product stands for the gate's sums")
+
+
 def _per_axis(name: str, value: Any, axes: int) -> Any:
     entries = (value,) if not isinstance(value, Sequence) else value
     if len(entries) not in (1, axes):
@@ -105,10 +118,24 @@ def conv_form(
     return Conv(kind, strides, before, after, extras, dilations, groups, shape, channels_last)
 
 
-def matmul(a: Tensor, b: Tensor, /, **options: Unpack[Options]) -> Any:
+def matmul(
+    a: Tensor,
+    b: Tensor,
+    /,
+    *,
+    gate: Tensor | None = None,
+    choices: Tensor | None = None,
+    combine: bool = False,
+    ends: Tensor | None = None,
+    **options: Unpack[Options],
+) -> Any:
     """`tilewright.matmul`, with gradients for the operands and for every tensor in the epilogue."""
     _check_tensors(a=a, b=b)
-    return _product(MATMUL, a, b, **options)
+    if gate is None and choices is None and ends is None and not combine:
+        return _product(MATMUL, a, b, **options)
+    form = Experts(gate, choices, ends, bool(combine))
+    _check_experts(form, b, options)
+    return _product(form, a, b, **options)
 
 
 def conv(

@@ -13,7 +13,7 @@ from ._formula import names_in
 from ._functions import FLOATS, HALVES
 from ._nodes import CONVERT, RESHAPES, emit, is_elementwise, value_of
 from ._operators import OPERATORS, operator_call, product_of
-from ._product import Conv, Product
+from ._product import Conv, Experts, Product
 
 aten = torch.ops.aten
 
@@ -215,7 +215,7 @@ def _fold_channel_steps(root: fx.Node) -> None:
 
 
 def fuse_epilogues(graph: fx.Graph) -> None:
-    forms = {target: form for (form, pair), target in OPERATORS.items() if not pair}
+    forms = {target: form for (form, pair), target in OPERATORS.items() if not pair and form is not Experts}
     for node in [node for node in graph.nodes if node.target in forms and value_of(node).dtype in FLOATS]:
         if forms[node.target] is Conv:
             _fold_channel_steps(node)

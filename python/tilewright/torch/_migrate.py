@@ -11,8 +11,9 @@ import torch
 
 from . import _quantized_state, _transformers
 from ._accelerate import Mark
+from ._product import transpose
 from ._quantized_layers import is_transposed
-from ._quantized_weight import QuantizedWeight, become, transpose
+from ._quantized_weight import QuantizedWeight, become
 
 
 class StoredForward:

@@ -12,7 +12,7 @@ from torch import _C, Tensor
 from torch.autograd import forward_ad
 
 from . import _formula
-from ._product import Conv, Form, Matmul, Product, QuantizedMatmul
+from ._product import MATMUL, Conv, Experts, Form, Matmul, Product, QuantizedMatmul
 
 _SCHEMA = (
     "Tensor a, Tensor b, Tensor[] tensors, Scalar[]? integers, Scalar[]? reals, str names, str epilogue, "
@@ -21,6 +21,11 @@ _SCHEMA = (
 _FORMS: dict[type[Form], tuple[str, str]] = {
     Matmul: ("matmul", ""),
     QuantizedMatmul: ("quantized_matmul", ", str format, int[] shape, bool transposed"),
+    Experts: (
+        "experts",
+        ", Tensor? gate, Tensor? choices, Tensor? ends, bool combine, int? experts, str format, int[] shape, "
+        "bool transposed",
+    ),
     Conv: (
         "conv",
         ", str kind, int[] stride, int[] before, int[] after, int[] output_padding, int[] dilation, "
@@ -66,12 +71,19 @@ def is_transformed() -> bool:
     return forward_ad._current_level >= 0 or _C._are_functorch_transforms_active() or torch.jit.is_tracing()
 
 
+def _factors(p: Product) -> tuple[Tensor, ...]:
+    """The tensors that may have gradients."""
+    if type(p.form) is Experts and p.form.gate is not None:
+        return p.a, p.b, p.form.gate, *p.tensors
+    return p.a, p.b, *p.tensors
+
+
 def _needs_dispatcher(p: Product) -> bool:
-    return is_observed() or p.a.is_meta or not _PLAIN.issuperset(map(type, (p.a, p.b, *p.tensors)))
+    return is_observed() or p.a.is_meta or not _PLAIN.issuperset(map(type, _factors(p)))
 
 
 def _needs_gradient(p: Product) -> bool:
-    return torch.is_grad_enabled() and _C._any_requires_grad(p.a, p.b, *p.tensors)
+    return torch.is_grad_enabled() and _C._any_requires_grad(*_factors(p))
 
 
 def run(p: Product) -> Any:
@@ -92,17 +104,36 @@ def _below_autograd(p: Product) -> Any:
         return _dispatch(p)
 
 
-def _record(p: Product) -> Any:
+def _record_whole(p: Product) -> Any:
     """An epilogue's derivative needs the sums. They leave as a second output, if that is free."""
     if p.epilogue2 or _formula.is_sum(p.epilogue):
         return _Differentiable.apply(p, p.a, p.b, *p.tensors)
-    return _record(p._replace(epilogue2="acc"))[0]
+    return _record_whole(p._replace(epilogue2="acc"))[0]
+
+
+def _record(p: Product) -> Any:
+    """The backward pass needs what a gate and combining would never store, so each is a step of its own."""
+    form = p.form
+    if not isinstance(form, Experts):
+        return _record_whole(p)
+    if form.gate is not None:
+        plain = form._replace(gate=None) if form.routing is not None else MATMUL
+        each = plain._replace(combine=False) if isinstance(plain, Experts) else plain
+        sums = run(Product(each, p.a, form.gate, dtype=p.dtype, precision=p.precision))
+        return run(p._replace(form=plain, tensors=[sums, *p.tensors], names=f"gate {p.names}"))
+    if form.combine:
+        return run(p._replace(form=form._replace(combine=False))).sum(1)
+    if p.tensors and not form.experts:
+        p = p._replace(tensors=form.by_row(p))
+    return _record_whole(p)
 
 
 def _aligned(p: Product, tensor: Tensor) -> Tensor:
     """An input as PyTorch would broadcast it: in a convolution, a vector runs along the channels."""
     if isinstance(p.form, Conv) and tensor.ndim == 1:
         return tensor.view(-1, *[1] * (p.a.ndim - 2))
+    if isinstance(p.form, Experts) and not p.form.experts:  # by_row() has left the experts' axis
+        return tensor[0]
     return tensor
 
 
@@ -123,6 +154,8 @@ def _through_epilogues(p: Product, acc: Tensor, grads: Sequence[Any], needed: Se
             for x, wanted in zip((acc, *p.tensors), (True, *needed), strict=True)
         ]
         inputs = p._replace(tensors=[_aligned(p, x) for x in tensors]).inputs()
+        if isinstance(p.form, Experts) and p.form.choices is not None and not p.form.experts:
+            inputs["row"] = torch.arange(acc.shape[:2].numel(), device=acc.device).view(*acc.shape[:2], 1)
         outputs, seeds = [acc], [grads[1] if p.epilogue2 == "acc" else None]
         for text, grad in zip((p.epilogue, p.epilogue2), grads[: 2 - (p.epilogue2 == "acc")], strict=False):
             outputs.append(_formula.evaluate(text, acc, inputs).expand_as(acc))
@@ -141,13 +174,14 @@ class _Differentiable(torch.autograd.Function):
     def forward(ctx: Any, p: Product, *tensors: Tensor) -> Any:
         result = _below_autograd(p) if _needs_dispatcher(p) else p.compute()
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*tensors, result[1] if p.epilogue2 == "acc" else None)
+        routing = p.form.routing if isinstance(p.form, Experts) else None  # so that a write to it is noticed
+        ctx.save_for_backward(*tensors, result[1] if p.epilogue2 == "acc" else None, routing)
         ctx.form, ctx.settings = p.form, p[4:]
         return result
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
-        a, b, *tensors, acc = ctx.saved_tensors
+        a, b, *tensors, acc, _ = ctx.saved_tensors
         p = Product(ctx.form, a, b, tensors, *ctx.settings)
         needed = ctx.needs_input_grad[1:]
 
@@ -177,7 +211,13 @@ def _autograd(p: Product) -> Any:
 
 def _autocast(device: str, p: Product) -> Any:
     dtype = torch.get_autocast_dtype(device)
-    a, b = (x.to(dtype) if x.is_floating_point() and x.dtype != torch.float64 else x for x in (p.a, p.b))
+
+    def cast(x: Tensor) -> Tensor:
+        return x.to(dtype) if x.is_floating_point() and x.dtype != torch.float64 else x
+
+    a, b = cast(p.a), cast(p.b)
+    if isinstance(p.form, Experts) and p.form.gate is not None:
+        p = p._replace(form=p.form._replace(gate=cast(p.form.gate)))
     with _C._ExcludeDispatchKeyGuard(_C.DispatchKeySet(getattr(_C.DispatchKey, f"Autocast{device.upper()}"))):
         return _dispatch(p._replace(a=a, b=b))
 

@@ -1,7 +1,7 @@
 """One call as a value, and the forms that it takes. Each form knows how to run, and how to run backward."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,6 +12,7 @@ from ._setting import f32_precision
 from ._threads import share_threads
 
 Sides = Sequence[int]
+OnBytes = TypeVar("OnBytes", "QuantizedMatmul", "Experts")
 Multiply = Callable[[Any, Tensor, Tensor], Tensor]  # a plain, differentiable product of some form
 
 
@@ -66,7 +67,88 @@ class QuantizedMatmul(NamedTuple):
 
     def gradient(self, of_b: bool, grad: Tensor, a: Tensor, b: Tensor, multiply: Multiply) -> Tensor:
         """Bytes never require one, so this is a's."""
-        return multiply(self._replace(shape=self.shape[::-1], transposed=not self.transposed), grad, b)
+        return multiply(transpose(self), grad, b)
+
+
+def transpose(form: OnBytes) -> OnBytes:
+    """The same form, on quantized bytes whose last two axes are exchanged."""
+    return form._replace(shape=(*form.shape[:-2], *form.shape[:-3:-1]), transposed=not form.transposed)
+
+
+def _pick(x: Tensor, ids: Tensor) -> Tensor:
+    """`x.take_along_dim(ids, 0)`, whose gradient would have a copy of x for every row."""
+    places = [torch.arange(side, device=x.device) for side in x.shape[1:-1]]
+    return x[ids[..., 0], *torch.meshgrid(*places, indexing="ij")]
+
+
+class Experts(NamedTuple):
+    """`tilewright.matmul`'s keywords of these names. With a format, b is bytes, as in a QuantizedMatmul."""
+
+    gate: Tensor | None = None
+    choices: Tensor | None = None
+    ends: Tensor | None = None
+    combine: bool = False
+    experts: int | None = None
+    format: str = ""
+    shape: Sides = ()
+    transposed: bool = False
+
+    @property
+    def routing(self) -> Tensor | None:
+        return self.ends if self.choices is None else self.choices
+
+    def empty(self, a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
+        if self.routing is None:
+            return MATMUL.empty(a, b, dtype)
+        rows = a.shape[:1] if self.choices is None or self.combine else self.choices.shape
+        columns = (self.shape if self.format else b.shape)[-1]
+        return a.new_empty((*((self.experts, a.shape[-1]) if self.experts else rows), columns), dtype=dtype)
+
+    def compute(self, p: "Product", options: dict[str, Any]) -> Any:
+        b = tw.Quantized(p.b, self.format, tuple(self.shape), self.transposed) if self.format else p.b
+        options.update(zip(self._fields, self[:5], strict=False))
+        return tw.matmul(p.a, b, **options)
+
+    def gradient(self, of_b: bool, grad: Tensor, a: Tensor, b: Tensor, multiply: Multiply) -> Tensor:
+        """Of a product that has no gate, and does not combine."""
+        if self.experts:
+            rows, weights, like = (a, grad, b) if of_b else (b, grad.mT, a)
+            return self._replace(experts=None).rows_like(like, rows, weights, multiply)
+        if self.format:
+            return transpose(self).rows_like(a, grad, b, multiply)
+        if not of_b:
+            return self.rows_like(a, grad, b.mT, multiply)
+        form = self._replace(experts=int(b.shape[0]))
+        return multiply(form, grad, a).mT if b.stride(-1) > 1 else multiply(form, a, grad)
+
+    def rows_like(self, like: Tensor, rows: Tensor, weights: Tensor, multiply: Multiply) -> Tensor:
+        """A row that all of a token's slots have read gets the sum of theirs."""
+        if self.choices is not None and like.shape[1] != self.choices.shape[1]:
+            return multiply(self._replace(combine=True), rows, weights).unsqueeze(1)
+        return multiply(self, rows, weights)
+
+    def by_row(self, p: "Product") -> list[Tensor]:
+        """The inputs as each row reads them, with zeros in rows that have no expert, and so no gradient."""
+        experts = (self.shape if self.format else p.b.shape)[0]
+        ids: Any = self.choices
+        if self.ends is not None:
+            numbers = torch.arange(len(p.a), device=self.ends.device)
+            ids = torch.searchsorted(self.ends.long().contiguous(), numbers, right=True)
+            ids = ids.where(ids < len(self.ends), -1)
+        ids = ids.long()[None, ..., None]
+
+        def spread(name: str, x: Tensor) -> Tensor:
+            if x.ndim == 2 and name == "bias":
+                x = x[:, *[None] * (ids.ndim - 2)]
+            elif x.ndim == 2 and self.choices is not None:
+                x = x[..., None]
+            if x.ndim == ids.ndim and len(x) != 1:
+                if len(x) != experts:
+                    raise ValueError(f"{name} is for {len(x)} experts; b has {experts}")
+                x = _pick(x, ids.clamp(0, len(x) - 1))
+            return torch.where(ids >= 0, x, 0)
+
+        return [spread(name, x) for name, x in zip(p.names.split(), p.tensors, strict=False)]
 
 
 def is_channels_last(x: Tensor) -> bool:
@@ -127,7 +209,7 @@ class Conv(NamedTuple):
         return multiply(form, left, right)
 
 
-Form = Matmul | QuantizedMatmul | Conv
+Form = Matmul | QuantizedMatmul | Experts | Conv
 MATMUL = Matmul()
 AS_SET = "as set"  # a precision that is looked up at each run, so that no compiled graph keeps an old one
 

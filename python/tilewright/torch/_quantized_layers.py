@@ -6,14 +6,32 @@ from fnmatch import fnmatchcase
 from torch import nn
 
 
-def is_transposed(layer: nn.Module) -> bool:
-    """GPT-2's linear layer holds its weight as [inputs, outputs]."""
-    return (type(layer).__module__, type(layer).__name__) == ("transformers.pytorch_utils", "Conv1D")
+def _is_conv1d(module: nn.Module) -> bool:
+    """GPT-2's linear layer."""
+    return (type(module).__module__, type(module).__name__) == ("transformers.pytorch_utils", "Conv1D")
 
 
 def is_linear(module: nn.Module) -> bool:
     """Whether all that its class does is multiply by the weight and add the bias."""
-    return type(module).forward is nn.Linear.forward or is_transposed(module)
+    return type(module).forward is nn.Linear.forward or _is_conv1d(module)
+
+
+def is_experts(module: nn.Module) -> bool:
+    """Whether transformers' `use_experts_implementation` has made it, so that its config names its code."""
+    has_its_fields = vars(module).keys() >= {"config", "has_bias", "is_transposed"}
+    return has_its_fields and hasattr(module, "_apply_gate") and "down_proj" in module._parameters
+
+
+def is_transposed(layer: nn.Module) -> bool:
+    """Whether it holds its matrices as [inputs, outputs]."""
+    return bool(layer.is_transposed) if is_experts(layer) else _is_conv1d(layer)
+
+
+def weights_of(module: nn.Module) -> list[str]:
+    """The names of the weights that it only multiplies by."""
+    if is_experts(module):
+        return [name for name in ("gate_up_proj", "up_proj", "down_proj") if name in module._parameters]
+    return ["weight"] if is_linear(module) else []
 
 
 def adapters_of(model: nn.Module) -> set[nn.Module]:

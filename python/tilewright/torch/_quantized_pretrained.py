@@ -13,13 +13,13 @@ from transformers.quantizers import auto
 from transformers.quantizers.base import HfQuantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
-from . import _quantized_state
-from ._quantized_layers import is_linear, is_transposed
+from . import _expert_layers, _quantized_state
+from ._quantized_layers import is_experts, is_transposed, weights_of
 from ._quantized_weight import QuantizedWeight
 
 _METHOD = "tilewright"
 _VERSION = 1
-_ENTRIES = ("weight", "weight_format", "weight_shape")
+_ENTRIES = ("", "_format", "_shape")  # after a weight's name
 
 
 @dataclass
@@ -45,6 +45,9 @@ def mark(model: nn.Module) -> None:
         if not isinstance(config, PretrainedConfig):
             continue
         keys = [name for name, x in module.named_parameters() if type(x) is QuantizedWeight]
+        if keys and is_experts(module):
+            _expert_layers.adopt(module)
+            continue
         if keys and getattr(config, "quantization_config", None) is None:
             config.quantization_config = TilewrightConfig()
         if keys and isinstance(module, PreTrainedModel) and hasattr(module, "all_tied_weights_keys"):
@@ -93,11 +96,11 @@ class TilewrightQuantizer(HfQuantizer):
         if not checkpoint_files:
             raise ValueError("a quantized model is read from files; pass a state to load_state_dict instead")
         shapes, conversions = _stored_shapes(checkpoint_files), get_model_conversion_mapping(model)
-        stored = [key.removesuffix("_format") for key in shapes if key.endswith(".weight_format")]
+        stored = [key.removesuffix("_format") for key in shapes if key.endswith("_format")]
         self.converts = not _would_convert(conversions, stored)
         renamings = [x for x in conversions if isinstance(x, WeightRenaming) and self.converts]
-        layers = {name: x for name, x in model.named_modules() if is_linear(x)}
-        wanted = {f"{name}.{entry}": True for name in layers for entry in _ENTRIES}
+        weights = {f"{name}.{x}": (m, x) for name, m in model.named_modules() for x in weights_of(m)}
+        wanted = {key + entry: True for key in weights for entry in _ENTRIES}
         for key, shape in list(shapes.items()):
             for tried in (renamings, []):  # as the loader does
                 renamed = rename_source_key(key, tried, [], model.base_model_prefix, wanted)[0]
@@ -107,19 +110,18 @@ class TilewrightQuantizer(HfQuantizer):
 
         self.floats: dict[str, Tensor] = {}  # on the meta device
         tied = {a: b for pair in model.all_tied_weights_keys.items() for a, b in (pair, pair[::-1])}
-        for name, layer in layers.items():
-            if f"{name}.weight_format" in shapes:
-                key = f"{name}.weight"
+        for key, (layer, field) in weights.items():
+            if f"{key}_format" in shapes:
                 size = shapes.get(key) or shapes.get(tied.get(key, key))
                 if size is None or f"{key}_shape" not in shapes:
                     raise _quantized_state.StateError(
                         f"the files have {key}_format, but lack its bytes or shape"
                     )
-                self.floats[name] = layer.weight
-                layer.weight = nn.Parameter(torch.empty(size, dtype=torch.int8, device="meta"), False)
-                for entry, dtype in (("weight_format", torch.uint8), ("weight_shape", torch.int64)):
+                self.floats[key] = getattr(layer, field)
+                setattr(layer, field, nn.Parameter(torch.empty(size, dtype=torch.int8, device="meta"), False))
+                for entry, dtype in (("_format", torch.uint8), ("_shape", torch.int64)):
                     layer.register_buffer(
-                        entry, torch.empty(shapes[f"{name}.{entry}"], dtype=dtype, device="meta")
+                        field + entry, torch.empty(shapes[key + entry], dtype=dtype, device="meta")
                     )
 
     def update_weight_conversions(self, weight_conversions: list[Any], *_: Any) -> list[Any]:
@@ -128,14 +130,18 @@ class TilewrightQuantizer(HfQuantizer):
     def _process_model_after_weight_loading(self, model: Any, **_: Any) -> Any:
         made: dict[int, nn.Parameter] = {}  # tied layers stay tied
         while self.floats:
-            name, like = self.floats.popitem()
+            key, like = self.floats.popitem()
+            name, _dot, field = key.rpartition(".")
             layer = model.get_submodule(name)
-            codes, text, shape = (getattr(layer, entry) for entry in _ENTRIES)
-            weight = _quantized_state.read(f"{name}.weight", codes, text, shape, like, is_transposed(layer))
-            del layer.weight_format, layer.weight_shape
+            codes, text, shape = (getattr(layer, field + entry) for entry in _ENTRIES)
+            weight = _quantized_state.read(key, codes, text, shape, like, is_transposed(layer))
+            for entry in _ENTRIES[1:]:
+                delattr(layer, field + entry)
             if id(codes) not in made:
                 made[id(codes)] = nn.Parameter(weight.placed(codes.device), requires_grad=False)
-            layer.weight = made[id(codes)]
+            setattr(layer, field, made[id(codes)])
+            if is_experts(layer):
+                _expert_layers.adopt(layer)
         _quantized_state.hook(model)
         return model
 

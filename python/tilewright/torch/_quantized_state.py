@@ -2,7 +2,9 @@
 
 weight          int8: the bytes
 weight_format   uint8: their format, as text, with the order that they are in
-weight_shape    int64: the matrix's shape. Version 0.1 did not write it.
+weight_shape    int64: its shape. Version 0.1 did not write it.
+
+A stack of experts has its own name in place of `weight`.
 """
 
 from collections.abc import Iterator
@@ -12,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from ._product import QuantizedMatmul
-from ._quantized_layers import adapters_of, is_linear, is_transposed
+from ._quantized_layers import adapters_of, is_experts, is_transposed, weights_of
 from ._quantized_weight import QuantizedWeight, keys_of, size_of
 
 _ALIGNMENT = 16
@@ -32,16 +34,20 @@ def hook(model: nn.Module) -> None:
         if any(type(x) is QuantizedWeight for x in module.parameters()):
             if load not in _load_hooks(module):
                 module.register_load_state_dict_pre_hook(load)
-            if is_linear(module) and save not in module._state_dict_hooks.values():
+            if weights_of(module) and save not in module._state_dict_hooks.values():
                 module.register_state_dict_post_hook(save)
 
 
 def save(module: nn.Module, state: dict[str, Any], prefix: str, _: Any) -> None:
-    key = f"{prefix}weight"
-    weight = state.get(key)
-    if type(weight) is not QuantizedWeight or weight is module.weight:  # keep_vars asks for the parameter
-        return
-    if weight.form.transposed != is_transposed(module):  # the entries cannot say so, and would be misread
+    for field in weights_of(module):
+        weight = state.get(prefix + field)
+        # keep_vars asks for the parameter itself.
+        if type(weight) is QuantizedWeight and weight is not getattr(module, field):
+            _split(state, prefix + field, weight, is_transposed(module))
+
+
+def _split(state: dict[str, Any], key: str, weight: QuantizedWeight, transposed: bool) -> None:
+    if weight.form.transposed != transposed:  # the entries cannot say so, and would be misread
         state[key] = weight.dequantize().contiguous()
         return
     state[key] = weight.codes
@@ -92,12 +98,11 @@ def _fixed_tensors(module: nn.Module, prefix: str) -> Iterator[tuple[str, Tensor
                 yield from _fixed_tensors(child, f"{prefix}{name}.")
 
 
-def _join(state: dict[str, Any], key: str, layer: Any, is_adapter: bool) -> None:
+def _join(state: dict[str, Any], key: str, layer: nn.Module, ours: Any, is_adapter: bool) -> None:
     """Turns one weight's entries into a tensor like the layer's."""
     text, shape = state.pop(f"{key}_format", None), state.pop(f"{key}_shape", None)
-    if key not in state:
+    if key not in state or (text is None and is_experts(layer)):  # version 0.1 left experts in floats
         return
-    ours = layer.weight
     if text is not None:
         state[key] = read(key, state[key], text, shape, ours, is_transposed(layer))
         if is_adapter and shape is None:  # version 0.1 quantized them too
@@ -110,8 +115,9 @@ def _join(state: dict[str, Any], key: str, layer: Any, is_adapter: bool) -> None
 def load(model: nn.Module, state: dict[str, Any], prefix: str, metadata: Any, *_: Any) -> None:
     adapters = adapters_of(model)
     for name, module in model.named_modules(prefix=prefix[:-1], remove_duplicate=False):
-        if is_linear(module) and "weight" in module._parameters:
-            _join(state, f"{name}.weight" if name else "weight", module, module in adapters)
+        for field in weights_of(module):
+            if (weight := module._parameters.get(field)) is not None:
+                _join(state, f"{name}.{field}" if name else field, module, weight, module in adapters)
     for key, ours in _fixed_tensors(model, prefix):
         stored = state.get(key)
         # PyTorch also lets a scalar be stored as [1].
@@ -119,6 +125,6 @@ def load(model: nn.Module, state: dict[str, Any], prefix: str, metadata: Any, *_
             raise StateError(
                 f"size mismatch: {key} was stored as {list(stored.shape)}; the model's is {list(ours.shape)}"
             )
-    key = f"{prefix}weight"
-    if metadata.get("assign_to_params_buffers") and type(state.get(key)) is QuantizedWeight:
-        state[key] = state[key].placed(state[key].device)
+    for key in (prefix + field for field in weights_of(model)):
+        if metadata.get("assign_to_params_buffers") and type(state.get(key)) is QuantizedWeight:
+            state[key] = state[key].placed(state[key].device)

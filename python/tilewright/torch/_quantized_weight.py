@@ -1,4 +1,4 @@
-"""A tensor that holds quantized bytes, and has the shape and type of the float matrix that they stand for.
+"""A tensor that holds quantized bytes, and has the shape and type of the float matrices that they stand for.
 
 Products read the bytes. Any other operation reads the decoded values. A write cannot be rounded into the
 bytes, since a change of under half a step would vanish, so it makes the weight an ordinary float tensor.
@@ -18,7 +18,7 @@ import tilewright as tw
 from .. import _core
 from ._functions import FLOATS
 from ._operators import is_transformed, operator_call, run
-from ._product import Product, QuantizedMatmul
+from ._product import Product, QuantizedMatmul, transpose
 from ._threads import share_threads
 
 aten = torch.ops.aten
@@ -40,12 +40,9 @@ def _fastest(form: QuantizedMatmul, device: torch.device) -> QuantizedMatmul:
     return form._replace(format=_core.fastest_format(" ".join(keys_of(form.format)), like, None))
 
 
-def _strides(form: QuantizedMatmul) -> tuple[int, int]:
-    return (1, form.shape[0]) if form.transposed else (form.shape[1], 1)
-
-
-def transpose(form: QuantizedMatmul) -> QuantizedMatmul:
-    return QuantizedMatmul(form.format, (form.shape[1], form.shape[0]), not form.transposed)
+def _strides(form: QuantizedMatmul) -> tuple[int, ...]:
+    *stack, rows, cols = form.shape
+    return *[rows * cols] * len(stack), *((1, rows) if form.transposed else (cols, 1))
 
 
 class QuantizedWeight(Tensor):
@@ -67,11 +64,11 @@ class QuantizedWeight(Tensor):
 
     @staticmethod
     def of(values: Tensor, format: str, transposed: bool) -> "QuantizedWeight":
-        """Rounds a matrix along its rows or, if `transposed`, along its columns."""
+        """Rounds a matrix, or a stack of them, along its rows or, if `transposed`, along its columns."""
         form = QuantizedMatmul(format, tuple(values.shape), transposed)
         if values.is_meta:
             return QuantizedWeight(values.new_empty(size_of(form), dtype=torch.int8), form, values.dtype)
-        q = tw.quantize(values.detach().T if transposed else values.detach(), format)
+        q = tw.quantize(values.detach().mT if transposed else values.detach(), format)
         return QuantizedWeight(q.data.view(torch.int8), form._replace(format=q.format), values.dtype)
 
     @cached_property
@@ -170,12 +167,12 @@ def _decode(codes: Tensor, format: str, shape: list[int], transposed: bool, dtyp
     values = tw.dequantize(q.T if transposed else q, dtype="f32" if dtype is torch.float64 else dtype).to(
         dtype
     )
-    return values.T if transposed else values
+    return values.mT if transposed else values
 
 
 @_decode.register_fake
 def _(codes: Tensor, format: str, shape: list[int], transposed: bool, dtype: torch.dtype) -> Tensor:
-    return torch.empty_permuted(shape, (1, 0) if transposed else (0, 1), dtype=dtype, device=codes.device)
+    return codes.new_empty_strided(shape, _strides(QuantizedMatmul(format, shape, transposed)), dtype=dtype)
 
 
 # ---- A layer's product, without the dispatcher: a decode step is bound by the host ----
@@ -187,6 +184,7 @@ def _is_direct(x: Any, weight: Any, bias: Any = None) -> bool:
     """Modes, transforms and other subclasses expect PyTorch's own operators."""
     return (
         type(weight) is QuantizedWeight
+        and len(weight.form.shape) == 2
         and type(x) is Tensor
         and x.dtype in FLOATS
         and not x.is_nested
@@ -338,6 +336,21 @@ def _alias(weight: QuantizedWeight, transposes: bool = False) -> Tensor:
     return alias
 
 
+def _permute(weight: QuantizedWeight, axes: list[int]) -> Any:
+    """A stack's own axis must stay first."""
+    rank = len(weight.form.shape)
+    order = [axis % rank for axis in axes]
+    if sorted(order) != list(range(rank)) or any(order[:-2]):
+        return NotImplemented
+    return _alias(weight, order[-2] > order[-1])
+
+
+def _exchange(weight: QuantizedWeight, first: int, second: int) -> Any:
+    axes = list(range(len(weight.form.shape)))
+    axes[first], axes[second] = axes[second], axes[first]
+    return _permute(weight, axes)
+
+
 def _same_shape(weight: QuantizedWeight, shape: list[int], **_: Any) -> Any:
     return _alias(weight) if tuple(shape) == weight.form.shape else NotImplemented
 
@@ -388,9 +401,9 @@ _RULES: dict[Any, Any] = {
     aten.alias.default: _alias,
     aten.view.default: _same_shape,
     aten.expand.default: _same_shape,
-    aten.t.default: lambda weight: _alias(weight, True),
-    aten.transpose.int: lambda weight, first, second: _alias(weight, first % 2 != second % 2),
-    aten.permute.default: lambda weight, axes: _alias(weight, axes[0] % 2 == 1),
+    aten.t.default: lambda weight: _permute(weight, [1, 0]),
+    aten.transpose.int: _exchange,
+    aten.permute.default: _permute,
     aten._to_copy.default: _to_copy,
     aten.empty_like.default: _empty_like,
     aten.copy_.default: _copy,

@@ -1,0 +1,57 @@
+"""The experts of transformers' models as two products: its experts implementation "tilewright"."""
+
+import copy
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._operators import run
+from ._product import AS_SET, Experts, Product, transpose
+from ._quantized_weight import QuantizedWeight
+
+NAME = "tilewright"
+
+
+def _project(layer: Any, field: str, x: Tensor, ids: Tensor, p: Tensor | None = None) -> Any:
+    """With `p`, the slots are weighted by it and combined."""
+    weight, form = getattr(layer, field), Experts(choices=ids, combine=p is not None)
+    if type(weight) is QuantizedWeight:
+        stored = weight.form if layer.is_transposed else transpose(weight.form)
+        form, weight = Experts(None, ids, None, form.combine, None, *stored), weight.codes
+    elif not layer.is_transposed:
+        weight = weight.mT
+    inputs, epilogue = {}, "acc"
+    if layer.has_bias:
+        inputs["bias"], epilogue = getattr(layer, f"{field}_bias"), "acc + bias"
+    if p is not None:
+        inputs["p"], epilogue = p, f"({epilogue}) * p"
+    return run(Product(form, x, weight, [*inputs.values()], (), " ".join(inputs), epilogue, precision=AS_SET))
+
+
+def forward(layer: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Any:
+    """Models gate in many ways, so the layer does that. A choice past its experts is another process's."""
+    x, ids = hidden_states, top_k_index
+    if getattr(layer, "_is_expert_parallel", True):  # older versions do not say
+        ids = torch.where(ids < layer.num_experts, ids, -1)
+    has_gate = getattr(layer, "has_gate", True)
+    first = _project(layer, "gate_up_proj" if has_gate else "up_proj", x[:, None], ids).flatten(0, 1)
+    hidden = (layer._apply_gate if has_gate else layer.act_fn)(first).unflatten(0, ids.shape)
+    if not getattr(layer, "has_post_expert_norm", False):
+        return _project(layer, "down_proj", hidden, ids, top_k_weights).to(x.dtype)
+    rows = _project(layer, "down_proj", hidden, ids).flatten(0, 1)
+    rows = layer._apply_post_expert_norm(rows, ids.flatten().clamp(min=0)).unflatten(0, ids.shape)
+    return (rows * top_k_weights[..., None]).sum(1).to(x.dtype)
+
+
+def adopt(layer: Any) -> None:
+    """transformers' own implementations would decode every expert. Other layers keep the shared config."""
+    layer.config = copy.copy(layer.config)
+    layer.config._experts_implementation_internal = NAME
+
+
+if find_spec("transformers.integrations.moe"):  # since version 5
+    from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
+
+    ALL_EXPERTS_FUNCTIONS.register(NAME, forward)
