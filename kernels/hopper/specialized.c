@@ -8,7 +8,7 @@ enum { TEAMS = CONSUMER_WARPS / TILE_WARPS, PING_PONG = TEAMS == 2, PRODUCER_WAR
  * row share A, and those of a column share B. A count of blocks is 1, 2 or 4, so half of it is its log2. */
 #define LOG2_OF(blocks) ((blocks) / 2)
 
-FN int tile_width(const specialized_arguments *given) { return WIDTHS > 1 ? given->width : BLOCK_N; }
+FN int tile_width(const specialized_arguments *given) { return WIDTHS > 1 ? given->width : OUT_COLS; }
 
 typedef struct tile_walk {
     u32 index, stride, rank; /* the cluster's rectangle, the step to its next, and this block's rank */
@@ -30,8 +30,8 @@ FN void walk_on(const specialized_arguments *given, tile_walk *w) {
 }
 
 FN tile own_tile(const problem *p, const specialized_arguments *given, tile_walk w) {
-    tile at = tile_at(p, w.index, BLOCK_M * given->pipeline.multicast[SLOT_B],
-                      tile_width(given) * given->pipeline.multicast[SLOT_A]);
+    tile at = find_tile(p, w.index, BLOCK_M * given->pipeline.multicast[SLOT_B],
+                        tile_width(given) * given->pipeline.multicast[SLOT_A]);
     at.batch += w.phase, at.row += w.row, at.col += w.col;
     return at;
 }
@@ -52,13 +52,18 @@ FN tma_source source_of(const specialized_arguments *given, int slot, const tens
     return made;
 }
 
-FN void produce(const problem *p, const specialized_arguments *given, ring *r, const tensor_map *a,
-                const tensor_map *b) {
+FN void produce(const problem *p, const specialized_arguments *given, ring *r,
+                const tensor_map *const maps[SOURCES], bool is_first_warp) {
     tile_walk w = start_walk(given, r);
-    const tma_source from[2] = {source_of(given, SLOT_A, a, w.rank), source_of(given, SLOT_B, b, w.rank)};
+    tma_source from[SOURCES];
+    UNROLLED(i, SOURCES) from[i] = source_of(given, smaller(i, SLOT_B), maps[i], w.rank);
+    await_routes(p);
     for (; w.index < (u32)p->shape->tiles; walk_on(given, &w)) {
         tile at = own_tile(p, given, w);
+        if (lacks_expert(at)) break; /* so do all that follow */
         const slice part = own_slice(p, given, at);
+        copied_rows rows;
+        find_copied_rows(p, at, &rows);
         /* A tile that only fills its cluster loads what another does, since TMA is slow past the edge. */
         at.row = at.row < p->shape->m ? at.row : 0, at.col = at.col < p->shape->n ? at.col : 0;
         if (w.turn == 0) start_pass(p); /* last, so that finding the tile overlaps the wait */
@@ -66,8 +71,10 @@ FN void produce(const problem *p, const specialized_arguments *given, ring *r, c
         const int run = HAS_PHASES ? given->tap_steps : part.steps;
         u32 runs = HAS_PHASES ? given->phases[at.batch].taps : 1;
         for (int first = part.first; runs; runs >>= 1, first += run)
-            ROLLED(step, runs & 1 ? run : 0) load_stage(p, r, &given->pipeline, from, at, first + step);
+            ROLLED(step, runs & 1 ? run : 0)
+            produce_stage(p, r, &given->pipeline, from, &rows, at, first + step, is_first_warp);
     }
+    end_production();
 }
 
 /* With ping-pong, a warpgroup waits here until the other has issued its tile's multiplies. So one's epilogue
@@ -90,12 +97,17 @@ FN void consume(const problem *p, const specialized_arguments *given, ring *r, s
     for (tile_walk w = start_walk(given, r); w.index < (u32)p->shape->tiles; walk_on(given, &w)) {
         const tile at = own_tile(p, given, w);
         const slice part = own_slice(p, given, at);
+        if (lacks_expert(at)) {
+            if (at.lack == PAST_LAST_BAND) break;
+            blank_tile(p, at, BLOCK_M, OUT_COLS, thread_id(), CONSUMER_WARPS * WARP_THREADS);
+            continue;
+        }
         if (w.turn % TEAMS != team) {
             skip_stages(r, part.steps);
             continue;
         }
         const tile first = {at.batch, at.row + own.top + warp % WARPGROUP_WARPS * WARP_ROWS,
-                            at.col + own.first_column};
+                            at.col + own.first_column, at.end};
         prefetched ahead;
         prefetch_inputs(p, first, &ahead);
 
@@ -129,19 +141,19 @@ FN void consume(const problem *p, const specialized_arguments *given, ring *r, s
 #endif
 
 KERNEL(FULL_BLOCK_THREADS, 1)
-specialized(PROBLEM_PARAMETERS, UNIFORM specialized_arguments given, UNIFORM tensor_map a,
-            UNIFORM tensor_map b OUTPUT_MAPS) {
+specialized(PROBLEM_PARAMETERS, UNIFORM specialized_arguments given A_PARAMETER B_PARAMETERS OUTPUT_MAPS) {
     SHARED_ARENA(arena);
     OPEN_PROBLEM(p);
     const int warp = warp_id();
-    if (warp == PRODUCER_WARP && is_elected()) prefetch_map(&a), prefetch_map(&b);
+    const tensor_map *const maps[SOURCES] = {A_MAP, B_MAPS};
+    if (warp == PRODUCER_WARP && is_elected()) prefetch_maps(maps);
     ring r = open_pipeline(&given.pipeline, arena, STAGING_START + CONSUMER_WARPS * STAGING_BYTES, 0);
     if (thread_id() < 2) barrier_init(turn_barrier(&r, thread_id()), TILE_WARPS);
     if (thread_id() < WARP_THREADS) publish_barriers();
     sync_blocks(r.peers);
 
     if (warp < CONSUMER_WARPS) {
-        grow_registers(CONSUMER_REGISTERS);
+        grow_registers(CONSUMER_SHARE);
         SHARED u8 *buffers = arena + STAGING_START + warp * STAGING_BYTES;
         staging s = {buffers, 0, 0, given.pipeline.streamed_slots, {OUTPUT_MAP(out), OUTPUT_MAP(out2)}};
         if (warp == 0 && is_elected())
@@ -149,8 +161,8 @@ specialized(PROBLEM_PARAMETERS, UNIFORM specialized_arguments given, UNIFORM ten
         start_pass(p);
         consume(p, &given, &r, &s, warp);
     } else {
-        shrink_registers(PRODUCER_REGISTERS);
-        if (warp == PRODUCER_WARP && is_elected()) produce(p, &given, &r, &a, &b);
+        shrink_registers(PRODUCER_SHARE);
+        if (is_producer(warp == PRODUCER_WARP)) produce(p, &given, &r, maps, warp == PRODUCER_WARP);
     }
     /* A peer may yet arrive at this block's barriers. */
     if (r.peers > 1) sync_warp(), sync_cluster();

@@ -1,4 +1,6 @@
 /* Which operands TMA can load as they lie, and the types in which wgmma takes them. */
+#include <stdlib.h>
+
 #include "core/types.h"
 #include "elementwise_contract.h"
 #include "gpu/routines/hopper/hopper.h"
@@ -33,6 +35,17 @@ static bool may_dequantize(const tw_search *search) {
            (weights->batch[0] | weights->batch[1] | weights->batch[2]) % TMA_ALIGNMENT == 0;
 }
 
+/* Whether the producer's threads could copy chosen rows of A, which they count in pieces, in 32 bits. They
+ * would not round f32 as TMA does. */
+static bool may_copy_rows(const tw_search *search, tw_type type) {
+    const tw_job *job = search->job;
+    const tw_view *a = &job->views[TW_A];
+    if (!tw_has_choices_of_rows(job->problem) || a->type != type || type == TW_TF32) return false;
+    const int64_t reach = llabs(a->row[0]) * job->m_axes[0] + llabs(a->row[1]) * job->m_axes[1];
+    return tw_widest_vector(job, TW_A, TW_COLS) * tw_bytes(type) == PIECE_BYTES &&
+           reach * tw_bytes(type) / PIECE_BYTES <= INT32_MAX;
+}
+
 static bool decide_operand(tw_search *search, int slot, tw_type type) {
     const tw_job *job = search->job;
     const char *name = tw_operand_name(slot);
@@ -40,14 +53,17 @@ static bool decide_operand(tw_search *search, int slot, tw_type type) {
     search->made.of[slot].loader = TW_TMA;
     search->made.of[slot].layout = TW_TMA_ORDER;
     const bool is_image = job->window_rank && slot == TW_A, is_half = tw_type_size(type) == 2;
-    const bool can_transpose = is_half || (type == TW_TF32 && slot == tw_left_slot(&search->made));
+    /* A group starts at any row, and a box only at an aligned place along its lines. */
+    const bool can_transpose = (slot == TW_B || !job->grouping) &&
+                               (is_half || (type == TW_TF32 && slot == tw_left_slot(&search->made)));
     const int lying = can_transpose && !job->views[slot].scheme.order ? tw_fast_side(job, slot) : TW_K_MAJOR;
     const int channels = tw_filter_side(job), sides[] = {is_image ? channels : lying, TW_K_MAJOR};
     /* To gather tf32 costs something too, so a small operand may be better transposed by a copy. */
     const int major =
         TW_CHOOSE_FROM(search, of[slot].major, sides, 1 + (!is_image && !is_half && lying != TW_K_MAJOR));
     TW_REQUIRE(search, major == TW_K_MAJOR || can_transpose,
-               "%s.major=mn needs a 16-bit type in wgmma, or tf32 on its left", name);
+               "%s.major=mn needs a 16-bit type in wgmma, or tf32 on its left, and no groups along that side",
+               name);
     TW_REQUIRE(search, !is_image || major == channels, "an image is loaded along its channels");
 
     tw_map_layout layout;
@@ -59,10 +75,12 @@ static bool decide_operand(tw_search *search, int slot, tw_type type) {
     /* TMA is slow on lines that straddle sectors, so a copy can pay for itself. */
     const bool may_gain = is_ready && !is_image && layout.extents[1] > 1 &&
                           layout.strides[1] % SECTOR_BYTES && tw_view_bytes(job, slot) > WORTH_COPYING_BYTES;
-    const int options[] = {!is_ready && !is_records && !is_scaled, 1};
+    const bool is_copied = slot == TW_A && !is_ready && may_copy_rows(search, type);
+    const int options[] = {!is_ready && !is_records && !is_scaled && !is_copied, 1};
     const int repack = TW_CHOOSE_FROM(search, of[slot].repack, options, 1 + may_gain);
-    TW_REQUIRE(search, repack ? !is_scaled : is_ready || is_records || is_scaled,
+    TW_REQUIRE(search, repack ? !is_scaled : is_ready || is_records || is_scaled || is_copied,
                "%s.repack must be %d for this operand", name, !repack);
+    if (is_copied && !repack) search->made.of[slot].loader = TW_ASYNC_COPIES;
     TW_REQUIRE(search, !is_image || !repack || !tw_has_groups(job),
                "TMA takes groups only from an image that it can load as it lies");
     return true;
@@ -102,6 +120,7 @@ bool tw_decide_operands(tw_search *search) {
     if (tw_operand_type(job, TW_A) == TW_F16 && may_dequantize(search)) types[TW_A] = types[TW_B] = TW_F16;
     TW_REQUIRE(search, job->sum_type != TW_I64, "wgmma sums in i32, which %lld terms could overflow",
                (long long)job->k);
+    TW_REQUIRE(search, job->grouping != TW_BY_TERMS, "TMA cannot stop at the end of a group along k");
     TW_REQUIRE(search, job->k > 0, "TMA cannot load operands whose k is 0");
     TW_REQUIRE(search, !job->window_rank || tw_can_map_window(job),
                "TMA cannot walk this convolution: "
