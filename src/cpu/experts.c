@@ -17,7 +17,7 @@ enum { ELEMENTS_A_TASK = 1 << 13 }; /* that are cleared or combined */
 
 typedef struct busy_expert {
     tw_cpu_call call;
-    tw_task *task;
+    const tw_cpu_routine *routine;
 } busy_expert;
 
 /* A step while it runs. The arrays lie in its scratch, in this order. Any slots that are to be combined
@@ -74,8 +74,6 @@ tw_status tw_lay_out_experts(tw_cpu_step *step, const char *keys) {
     }
     const tw_cpu_blueprint forced = step->forced;
     const bool is_for_one = (forced.mc != TW_UNSET || forced.nc != TW_UNSET) && !whole->batch_invariant;
-    step->first.threads =
-        (int)tw_max(step->first.threads, TW_NOMINAL_THREADS); /* it serves any later count */
     tw_cpu_size *usual = NULL;
     for (int i = 0; i == 0 || step->sizes[i - 1].rows < rows; i++) {
         tw_cpu_size *size = &step->sizes[i];
@@ -136,29 +134,36 @@ static void multiply_task(const void *context, int64_t index, char *workspace) {
         const int64_t middle = (low + high) / 2;
         *(e->busy[middle].call.first_task <= index ? &low : &high) = middle;
     }
-    e->busy[low].task(&e->busy[low].call, index - e->busy[low].call.first_task, workspace);
+    e->busy[low].routine->task(&e->busy[low].call, index - e->busy[low].call.first_task, workspace);
 }
 
-/* A weight gradient is written for an expert with no rows too. */
-static tw_status multiply(experts *e) {
-    enum { TASKS_A_THREAD = 4 };
-    const tw_problem *problem = e->problem;
-    const int64_t chosen = tw_max(1, e->ends[problem->batches - 1]);
-    const int threads = threads_for((double)problem->m * (double)problem->n * (double)problem->k);
-    int64_t tasks = 0;
-    for (int64_t i = 0, start = 0; i < problem->batches; start = e->ends[i++]) {
+/* Gives a call to each expert that has rows, and in a weight gradient to the others too. */
+static void find_busy(experts *e) {
+    const bool along_k = e->problem->groups.along_k;
+    for (int64_t i = 0, start = 0; i < e->problem->batches; start = e->ends[i++]) {
         const int64_t rows = e->ends[i] - start;
-        if (rows == 0 && !problem->groups.along_k) continue;
+        if (rows == 0 && !along_k) continue;
         const tw_cpu_size *size = e->step->sizes;
         while (size->rows < rows) size++;
-        busy_expert *expert = &e->busy[e->busy_count++];
+        tw_cpu_call call = tw_whole_call(e->step, &size->layout, e->bindings);
+        *(along_k ? &call.k : &call.m) = rows;
+        call.batches = (tw_range){i, 1}, call.list = e->list + start;
+        e->busy[e->busy_count++] = (busy_expert){call, size->routine};
+    }
+}
+
+/* An expert's part of all the tasks follows its work, in which moving its weights counts as some rows. */
+static tw_status multiply(experts *e) {
+    enum { TASKS_A_THREAD = 8, ROWS_FOR_WEIGHTS = 16 };
+    const tw_problem *problem = e->problem;
+    const int threads = threads_for((double)problem->m * (double)problem->n * (double)problem->k);
+    const int64_t all_work = e->ends[problem->batches - 1] + ROWS_FOR_WEIGHTS * e->busy_count;
+    int64_t tasks = 0;
+    for (busy_expert *expert = e->busy; expert < e->busy + e->busy_count; expert++) {
         tw_cpu_call *call = &expert->call;
-        *expert = (busy_expert){tw_whole_call(e->step, &size->layout, e->bindings), size->routine->task};
-        *(problem->groups.along_k ? &call->k : &call->m) = rows;
-        call->batches = (tw_range){i, 1}, call->list = e->list + start, call->first_task = tasks;
-        const int64_t share = tw_ceil_div(rows * TASKS_A_THREAD * threads, chosen);
-        size->routine->cut(call, (int)tw_max(1, tw_min(share, threads)));
-        tasks += call->tasks;
+        const int64_t work = (problem->groups.along_k ? call->k : call->m) + ROWS_FOR_WEIGHTS;
+        expert->routine->cut(call, threads == 1 ? 1 : tw_ceil_div(work * TASKS_A_THREAD * threads, all_work));
+        call->first_task = tasks, tasks += call->tasks;
     }
     return tw_run_tasks(threads, tasks, multiply_task, e);
 }
@@ -231,6 +236,7 @@ tw_status tw_run_experts(const tw_cpu_step *step, const tw_binding *bindings, vo
     if (problem->groups.combines)
         e.bindings[TW_OUT].address = (tw_address){scratch, bytes_before_slots(problem)};
     (problem->groups.has_ends ? list_by_ends : list_by_choices)(&e);
+    find_busy(&e);
     TW_TRY(multiply(&e));
     if (tw_lists_rows(problem)) TW_TRY(run_on_rows(&e, idle_rows(&e).count, clear_task));
     return problem->groups.combines ? run_on_rows(&e, problem->m_axes[1], combine_task) : TW_OK;

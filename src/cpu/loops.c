@@ -185,32 +185,38 @@ void tw_loops_task(const void *context, int64_t index, char *workspace) {
     head->kept = blocks[0].column;
 }
 
-static tw_cut even_cut(int64_t lines, int64_t most, int64_t unit) {
-    const int64_t size = tw_min(most, tw_round_up(tw_ceil_div(lines, tw_ceil_div(lines, most)), unit));
+/* Into at least about `parts` equal ones, each of whole units and at most `most` lines. */
+static tw_cut even_cut(int64_t lines, int64_t parts, int64_t most, int64_t unit) {
+    const int64_t even = tw_ceil_div(lines, tw_max(parts, tw_ceil_div(lines, most)));
+    const int64_t size = tw_min(most, tw_round_up(even, unit));
     return (tw_cut){lines, size, tw_ceil_div(lines, size)};
 }
 
-/* An expert may have fewer rows than its layout was made for. */
-void tw_cut_loops(tw_cpu_call *call, int threads) {
-    const tw_cpu_layout *layout = call->layout;
-    const tw_cpu_blueprint *plan = &layout->blueprint;
-    (void)threads;
-    call->rows = (tw_cut){layout->left->lines, plan->mc, layout->row_blocks};
-    call->cols = (tw_cut){layout->right->lines, plan->nc, layout->col_blocks};
-    call->tasks = layout->tasks;
-    if (!call->list) return;
-    if (plan->swap)
-        call->cols = even_cut(call->m, plan->nc, layout->kernel->nr);
-    else
-        call->rows = even_cut(call->m, plan->mc, layout->kernel->mr);
+/* An expert may have fewer rows than its layout was made for. Further tasks come from B's lines, so that no
+ * weight is read twice, and leave it runs of memory that the hardware prefetches. */
+void tw_cut_loops(tw_cpu_call *call, int64_t tasks) {
+    const tw_cpu_blueprint *plan = &call->layout->blueprint;
+    const tw_microkernel *kernel = call->layout->kernel;
+    const tw_operand *b = &call->step->operands[TW_B];
+    const int64_t run = b->reads_along_k ? 16 : TW_LONG_ROW;
+    if (plan->swap) {
+        call->cols = even_cut(call->m, 1, plan->nc, kernel->nr);
+        call->rows =
+            even_cut(b->lines, tw_ceil_div(tasks, call->cols.parts), plan->mc, tw_round_up(run, plan->strip));
+    } else {
+        const int64_t unit = tw_reads_right_in_place(kernel) ? run : tw_round_up(run, kernel->nr);
+        call->rows = even_cut(call->m, 1, plan->mc, kernel->mr);
+        call->cols = even_cut(b->lines, tw_ceil_div(tasks, call->rows.parts), plan->nc, unit);
+    }
     call->tasks = call->rows.parts * call->cols.parts;
 }
 
 tw_status tw_run_loops(const tw_cpu_step *step, const tw_cpu_layout *layout, const tw_binding *bindings,
                        void *scratch) {
     tw_cpu_call call = tw_whole_call(step, layout, bindings);
-    call.partials = scratch;
-    tw_cut_loops(&call, layout->threads);
+    call.rows = (tw_cut){layout->left->lines, layout->blueprint.mc, layout->row_blocks};
+    call.cols = (tw_cut){layout->right->lines, layout->blueprint.nc, layout->col_blocks};
+    call.partials = scratch, call.tasks = layout->tasks;
     TW_TRY(tw_run_tasks(layout->threads, call.tasks, tw_loops_task, &call));
     return layout->blueprint.split > 1 ? tw_add_slices(&call) : TW_OK;
 }

@@ -46,8 +46,9 @@ typedef struct tw_cpu_routine {
     tw_status (*run)(const tw_cpu_step *step, const tw_cpu_layout *layout, const tw_binding *bindings,
                      void *scratch);
     void (*explain)(const tw_cpu_layout *layout, tw_text *text);
-    /* Of those that serve experts: the first sets a call's cuts and tasks, and the second takes the call. */
-    void (*cut)(tw_cpu_call *call, int threads);
+    /* Of those that serve experts. The first cuts a call into about `tasks`, or more if its layout says so.
+     * The second takes the call as its context. */
+    void (*cut)(tw_cpu_call *call, int64_t tasks);
     tw_task *task;
 } tw_cpu_routine;
 
@@ -90,7 +91,7 @@ void tw_explain_loops(const tw_cpu_layout *layout, tw_text *text);
 double tw_cpu_cycles(const tw_cpu_step *step, const tw_cpu_layout *layout);
 
 /* loops.c */
-void tw_cut_loops(tw_cpu_call *call, int threads);
+void tw_cut_loops(tw_cpu_call *call, int64_t tasks);
 tw_task tw_loops_task;
 tw_status tw_run_loops(const tw_cpu_step *step, const tw_cpu_layout *layout, const tw_binding *bindings,
                        void *scratch);

@@ -223,13 +223,13 @@ static void multiply_task(const void *context, int64_t index, char *memory) {
 
 /* Each sum's terms are added in the order of k, however the tasks are cut. The row kernel's bits depend on
  * where the pieces end, so it takes only as many rows as leave room for the longest. */
-static void cut(tw_cpu_call *call, int threads) {
+static void cut(tw_cpu_call *call, int64_t tasks) {
     const int64_t m = call->m, n = call->step->problem.n;
     const int64_t most = goes_by_rows(call) ? ROUNDED_COLUMNS / TW_PIECE : MOST_ROWS;
     const int64_t rows = tw_min(m, tw_round_up(tw_ceil_div(m, tw_ceil_div(m, most)), 8));
     call->rows = (tw_cut){m, rows, tw_ceil_div(m, rows)};
     const int64_t bands = call->batches.count * call->rows.parts;
-    const int64_t wanted = tw_ceil_div(m < 16 && threads > 1 ? 2 * threads : threads, bands);
+    const int64_t wanted = tw_ceil_div(tasks, bands);
     const int64_t cols =
         tw_round_up(tw_ceil_div(n, tw_round_up(tw_ceil_div(n, MOST_COLS), wanted)), MOST_LINES);
     call->cols = (tw_cut){n, cols, tw_ceil_div(n, cols)};
@@ -243,7 +243,7 @@ static tw_status run(const tw_cpu_step *step, const tw_cpu_layout *layout, const
     const double products = tw_cpu_outputs(&step->problem) * (double)step->problem.k;
     const int threads = (int)fmin(tw_thread_count(), 1 + products / PRODUCTS_A_THREAD);
     tw_cpu_call call = tw_whole_call(step, layout, bindings);
-    cut(&call, threads);
+    cut(&call, call.m < 16 && threads > 1 ? 2 * threads : threads);
     return tw_run_tasks(threads, call.tasks, multiply_task, &call);
 }
 
