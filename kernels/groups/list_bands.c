@@ -3,6 +3,7 @@
 #include "groups/tally.h"
 #include "schedule.h"
 #include "shared/codes.h"
+#include "view.h"
 
 enum { TILES = 0, FAULTS = 1 };
 

@@ -3,6 +3,7 @@
 #include "groups/tally.h"
 #include "schedule.h"
 #include "shared/codes.h"
+#include "view.h"
 
 enum { AT_ONCE = 8, EARLIER = 0, SAME = 1 };
 
