@@ -124,7 +124,7 @@ class Call:
     def suits_routine(self, name):
         could_overflow = self.sum_type == "i64" and not self.stays_in_integers()
         if self.groups_terms and name not in ("fma", "mma"):
-            return False
+            return name == "specialized" and self.k > 0 and self.types[0] == self.types[1] in HALVES
         if name == "fill":
             return self.k == 0 and not self.is_conv and not self.has_experts_or_gate
         if name == "few_rows":

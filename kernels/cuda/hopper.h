@@ -51,6 +51,12 @@ FN void store_global_if(bool wanted, GLOBAL u8 *to, const u32 *words, int bytes)
     STORE_IF(8, "v2.b32 [%1], {%2, %3}");
     STORE_IF(16, "v4.b32 [%1], {%2, %3, %4, %5}");
 }
+/* Likewise, a copy_async() of 16 bytes. */
+FN void copy_piece_if(bool wanted, u32 to, const GLOBAL u8 *from, bool valid) {
+    PTX("{.reg .pred p; setp.ne.b32 p, %0, 0; @p cp.async.cg.shared.global.L2::128B [%1], [%2], 16, %3;}" ::
+            "r"((int)wanted),
+        "r"(to), "l"(from), "r"(valid ? 16 : 0));
+}
 /* Reads a byte that an earlier kernel may yet write. It leaves no copy in L1 for a later load to find. */
 FN u32 peek_byte(const GLOBAL u8 *from) {
     u32 byte;

@@ -40,6 +40,11 @@ FN tile find_tile(const problem *p, u32 index, int rows, int cols) {
     return at;
 }
 
+/* With groups along k, the steps of `depth` that a tile's terms take: one even if there are none. */
+FN int steps_of_terms(band terms, int depth) {
+    return terms.end > terms.first ? (u32)(terms.end - terms.first + depth - 1) / depth : 1;
+}
+
 FN void await_routes(const problem *p) {
     if (GROUPING) await_inputs(p);
 }

@@ -9,7 +9,7 @@
     X(NUMBER, ABREAST)      /* the warpgroups among them that share the same rows: 1 or 2 */                 \
     X(NUMBER, LEFT)         /* the slot of the operand on wgmma's side of WGMMA_M rows */                    \
     X(CODE, A_BOXES) X(CODE, B_BOXES) /* each is the initializer of a tma_operand (loader_tma.h) */          \
-    X(NUMBER, A_COPIERS)    /* the threads that load A in TMA's place, or 0: see loader_rows.h */            \
+    X(NUMBER, COPIERS)      /* the threads that load in TMA's place, or 0: see loader_lines.h */             \
     X(NUMBER, OPERAND_PARTS) /* each operand is the sum of this many: see parts.h */                         \
     X(NUMBER, PARTS_REVERSED) /* LEFT is the caller's b. Parts meet in one order, whichever it is */         \
     X(NUMBER, HAS_FILTERS)  /* a convolution has several, along its first batch axis */                      \
@@ -73,7 +73,7 @@ typedef struct skinny_arguments {
 /* A full block is two consumer warpgroups, and a producer warpgroup that gives them most of its registers. */
 enum { CONSUMER_WARPS = 2 * WARPGROUP_WARPS, FULL_BLOCK_THREADS = 3 * WARPGROUP_THREADS };
 enum { CONSUMER_REGISTERS = 232, PRODUCER_REGISTERS = 40 };
-/* A producer that copies rows holds their places, and keeps this many more of each consumer's. */
+/* A producer that copies lines holds their places, and keeps this many more of each consumer's. */
 enum { COPYING_REGISTERS = 8, PIECE_BYTES = 16 };
 
 /* The arenas, in bytes. Whatever is swizzled starts at a multiple of SWIZZLE_PERIOD.

@@ -1,7 +1,7 @@
 /* The one product of specialized.c and skinny.c: how a stage of it is loaded and multiplied. */
 #pragma once
 #include "groups/tiles.h"
-#include "hopper/loader_rows.h"
+#include "hopper/loader_lines.h"
 #include "hopper/loader_tma.h"
 #include "hopper/ring.h"
 #include "quantized_view.h"
@@ -13,17 +13,17 @@ enum { RIGHT = 1 - LEFT, COLUMNS = (RIGHT == SLOT_A ? BLOCK_M : BLOCK_N) / ABREA
 enum { REPEATS = (LEFT == SLOT_A ? BLOCK_M : BLOCK_N) * ABREAST / (TILE_WARPS * WARP_ROWS) };
 enum { SUMS = TILE_SUMS(WGMMA_M, COLUMNS), OUT_COLS = BLOCK_N / B_OPERANDS };
 /* A stage is loaded from A, from B and from any gate. */
-enum { SOURCES = 3 };
+enum { SOURCES = 3, B_MAP_COUNT = DEQUANTIZES || COPIES_TERMS ? 0 : B_OPERANDS };
 
-/* A kernel takes the maps of those, but none for rows that are copied, nor for records. */
-#if A_COPIERS
+/* A kernel takes the maps of those, but none for lines that are copied, nor for records. */
+#if COPIERS
 #define A_PARAMETER
 #define A_MAP 0
 #else
 #define A_PARAMETER , UNIFORM tensor_map a
 #define A_MAP &a
 #endif
-#if DEQUANTIZES
+#if DEQUANTIZES || GROUPING == BY_TERMS
 #define B_PARAMETERS
 #define B_MAPS 0, 0
 #elif GATE_SLOT
@@ -35,12 +35,12 @@ enum { SOURCES = 3 };
 #endif
 
 FN void prefetch_maps(const tensor_map *const maps[SOURCES]) {
-    if (!A_COPIERS) prefetch_map(maps[SLOT_A]);
-    UNROLLED(i, DEQUANTIZES ? 0 : B_OPERANDS) prefetch_map(maps[SLOT_B + i]);
+    if (!COPIERS) prefetch_map(maps[SLOT_A]);
+    UNROLLED(i, B_MAP_COUNT) prefetch_map(maps[SLOT_B + i]);
 }
 
 /* In a full block. */
-enum { CONSUMER_SHARE = CONSUMER_REGISTERS - (A_COPIERS ? COPYING_REGISTERS : 0) };
+enum { CONSUMER_SHARE = CONSUMER_REGISTERS - (COPIERS ? COPYING_REGISTERS : 0) };
 enum { PRODUCER_SHARE = PRODUCER_REGISTERS + 2 * (CONSUMER_REGISTERS - CONSUMER_SHARE) };
 
 /* A warpgroup multiplies REPEATS * WGMMA_M rows of the LEFT operand, from the tile's row `top` on, by
@@ -75,7 +75,7 @@ FN tile_product product(portion own) {
 }
 
 FN ring open_pipeline(const pipeline_arguments *given, SHARED u8 *arena, int start, int first_peer) {
-    const ring_layout layout = {0, start, given->stage_bytes, given->stages, A_COPIERS};
+    const ring_layout layout = {0, start, given->stage_bytes, given->stages, COPIERS};
     return open_ring(arena, layout, TILE_WARPS, given->multicast[SLOT_A] * given->multicast[SLOT_B],
                      first_peer);
 }
@@ -108,31 +108,49 @@ FN void load_stage(const problem *p, const ring *r, const pipeline_arguments *gi
                    cache_policy(from[SLOT_B].streamed_slots, SLOT_B));
     }
     UNROLLED(part, OPERAND_PARTS) {
-        UNROLLED(i, DEQUANTIZES ? 0 : B_OPERANDS)
+        UNROLLED(i, B_MAP_COUNT)
             load_operand(p, boxes_of_b(i, part), from[SLOT_B + i], stage, barrier, at.batch, at.col, k, part);
-        if (!A_COPIERS)
+        if (!COPIERS)
             load_operand(p, boxes_of(SLOT_A), from[SLOT_A], stage, barrier, at.batch, at.row, k, part);
     }
 }
 
-/* One thread produces, unless all copy rows. */
-FN bool is_producer(bool is_first_warp) { return A_COPIERS || (is_first_warp && is_elected()); }
+/* One thread produces, unless all copy lines. */
+FN bool is_producer(bool is_first_warp) { return COPIERS || (is_first_warp && is_elected()); }
 
-/* Each such thread calls this for each stage, and end_production() after the last. */
+/* What such a thread holds through a tile. */
+typedef struct production {
+    bool is_first_warp;
+    band terms;
+    copied_lines lines[2];
+} production;
+
+/* It calls this for each tile, produce_stage() for each of its stages, and end_production() after the last
+ * tile. */
+FN void start_production(const problem *p, tile at, bool is_first_warp, production *self) {
+    self->is_first_warp = is_first_warp;
+    if (COPIES_TERMS) self->terms = band_at(p, at.batch);
+    if (COPIED_OPERANDS == 1) find_lines(p, boxes_of(SLOT_A), at.row, at.end, self->lines);
+}
+
 FN void produce_stage(const problem *p, ring *r, const pipeline_arguments *given,
-                      const tma_source from[SOURCES], const copied_rows *rows, tile at, int step,
-                      bool is_first_warp) {
-    if (A_COPIERS) await_free_stage(r);
-    if (!A_COPIERS || (is_first_warp && is_elected())) load_stage(p, r, given, from, at, step);
-    if (A_COPIERS) {
-        copy_rows(p, boxes_of(SLOT_A), rows, stage_address(r), step * BLOCK_K);
-        barrier_arrive_after_copies(full_barrier(r, r->at));
+                      const tma_source from[SOURCES], production *self, tile at, int step) {
+    UNROLLED(slot, COPIES_TERMS ? 2 : 0)
+        find_lines(p, boxes_of(slot), self->terms.first + step * BLOCK_K, self->terms.end,
+                   self->lines + slot);
+    if (COPIERS) await_free_stage(r);
+    if (!COPIERS || (self->is_first_warp && is_elected())) load_stage(p, r, given, from, at, step);
+    UNROLLED(slot, COPIED_OPERANDS) {
+        const int first = !COPIES_TERMS ? step * BLOCK_K : slot == SLOT_A ? at.row : at.col;
+        const int length = !COPIES_TERMS ? p->shape->k : slot == SLOT_A ? p->shape->m : p->shape->n;
+        copy_lines(p, boxes_of(slot), self->lines + slot, stage_address(r), first, length);
     }
+    if (COPIERS) barrier_arrive_after_copies(full_barrier(r, r->at));
     next_stage(r);
 }
 
 FN void end_production(void) {
-    if (!A_COPIERS) return;
+    if (!COPIERS) return;
     commit_copies();
     await_copies(0);
 }
@@ -140,7 +158,7 @@ FN void end_production(void) {
 /* A consumer's wait. wgmma sees what copies have brought only after a fence. */
 FN void await_operands(const ring *r) {
     await_stage(r);
-    if (A_COPIERS) fence_async();
+    if (COPIERS) fence_async();
 }
 
 FN tma_source lone_source(const pipeline_arguments *given, int slot, const tensor_map *map) {

@@ -24,8 +24,7 @@ FN void prefetch_weights(const problem *p, const tma_source from[SOURCES], tile 
         UNROLLED(i, DEQUANTIZES ? b.boxes : 0)
             prefetch_bytes(record_at(p, at, i, k), b.width,
                            cache_policy(from[SLOT_B].streamed_slots, SLOT_B));
-        UNROLLED(i, DEQUANTIZES ? 0 : B_OPERANDS)
-            prefetch_operand(p, boxes_of_b(i, 0), from[SLOT_B + i], at.batch, at.col, k);
+        UNROLLED(i, B_MAP_COUNT) prefetch_operand(p, boxes_of_b(i, 0), from[SLOT_B + i], at.batch, at.col, k);
     }
 }
 
@@ -50,10 +49,10 @@ FN void produce(const problem *p, const skinny_arguments *given, ring *r,
     const bool prefetches = !GROUPING && at.row == 0 && block_id(0) < given->prefetching_blocks;
     prefetch_weights(p, from, at, part.first, prefetches ? smaller(part.steps, r->layout.stages) : 0);
     await_inputs(p);
-    copied_rows rows;
-    find_copied_rows(p, at, &rows);
+    production own;
+    start_production(p, at, is_first_warp, &own);
     ROLLED(step, part.steps) {
-        produce_stage(p, r, &given->pipeline, from, &rows, at, part.first + step, is_first_warp);
+        produce_stage(p, r, &given->pipeline, from, &own, at, part.first + step);
         if (step == given->admitting_step) admit_later_kernels();
     }
     end_production();

@@ -38,7 +38,8 @@ FN tile own_tile(const problem *p, const specialized_arguments *given, tile_walk
 
 FN slice own_slice(const problem *p, const specialized_arguments *given, tile at) {
     const slice of_phase = {0, given->phases[HAS_PHASES ? at.batch : 0].steps};
-    return HAS_PHASES ? of_phase : slice_of(p, at, 0);
+    const slice of_terms = {0, COPIES_TERMS ? steps_of_terms(band_at(p, at.batch), BLOCK_K) : 0};
+    return HAS_PHASES ? of_phase : COPIES_TERMS ? of_terms : slice_of(p, at, 0);
 }
 
 FN tma_source source_of(const specialized_arguments *given, int slot, const tensor_map *map, u32 rank) {
@@ -62,17 +63,16 @@ FN void produce(const problem *p, const specialized_arguments *given, ring *r,
         tile at = own_tile(p, given, w);
         if (lacks_expert(at)) break; /* so do all that follow */
         const slice part = own_slice(p, given, at);
-        copied_rows rows;
-        find_copied_rows(p, at, &rows);
+        production own;
+        start_production(p, at, is_first_warp, &own);
         /* A tile that only fills its cluster loads what another does, since TMA is slow past the edge. */
         at.row = at.row < p->shape->m ? at.row : 0, at.col = at.col < p->shape->n ? at.col : 0;
         if (w.turn == 0) start_pass(p); /* last, so that finding the tile overlaps the wait */
         /* A phase skips the steps of the others' taps. */
         const int run = HAS_PHASES ? given->tap_steps : part.steps;
         u32 runs = HAS_PHASES ? given->phases[at.batch].taps : 1;
-        for (int first = part.first; runs; runs >>= 1, first += run)
-            ROLLED(step, runs & 1 ? run : 0)
-            produce_stage(p, r, &given->pipeline, from, &rows, at, first + step, is_first_warp);
+        for (int first = part.first; runs; runs >>= 1, first += run) ROLLED(step, runs & 1 ? run : 0)
+        produce_stage(p, r, &given->pipeline, from, &own, at, first + step);
     }
     end_production();
 }

@@ -31,6 +31,7 @@ SIM_FN u32x4 load_from_peer(u32 address, int rank) {
     return words;
 }
 #define store_global_if(wanted, to, words, bytes) ((wanted) ? store_global(to, words, bytes) : (void)0)
+#define copy_piece_if(wanted, to, from, valid) ((wanted) ? copy_async(to, from, 16, valid) : (void)0)
 FN u32 peek_byte(const u8 *from) { return *from; }
 SIM_FN void store_matrices(u32 row, const u32 words[4]) { sim_host.matrices->store_matrices(row, words, 0); }
 

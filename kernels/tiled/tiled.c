@@ -90,7 +90,7 @@ FN void sum_slice(const problem *p, supply a, supply b, tile at, slice part, SHA
     int k = part.first * BLOCK_K, k_end = smaller(k + part.steps * BLOCK_K, p->shape->k);
     if (GROUPING == BY_TERMS) {
         const band terms = band_at(p, at.batch);
-        k = terms.first, k_end = terms.end, part.steps = (u32)(k_end - k + BLOCK_K - 1) / BLOCK_K;
+        k = terms.first, k_end = terms.end, part.steps = steps_of_terms(terms, BLOCK_K);
     }
     loader of_a, of_b;
     open_loader(p, a, at.batch, at.row, end_of(p, at), k, k_end, &of_a);

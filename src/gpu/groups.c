@@ -30,12 +30,15 @@ void tw_make_typical(tw_job *job) {
     job->m = tw_ceil_div(problem->m, job->batches);
 }
 
-/* Real routings are skewed, so the groups' sizes are taken to be spread geometrically. */
+/* Real routings are skewed. So the rows that a group has after its first are taken to have a gamma
+ * distribution of shape 2, by which more than i tiles are needed with the chance (1 + i * a) * exp(-i * a).
+ */
 int64_t tw_typical_tiles_down(const tw_job *job, int64_t m, int rows) {
-    if (job->grouping != TW_BY_BANDS || rows >= tokens_of(job->problem))
+    if (job->grouping != TW_BY_BANDS || rows >= tokens_of(job->problem) || job->m == 1)
         return job->batches * tw_ceil_div(m, rows);
-    const double batches = (double)job->batches, longer = 1 - fmin(batches / (double)job->problem->m, 1);
-    return llround(batches / (1 - pow(longer, rows)));
+    const double batches = (double)job->batches, a = 2 * rows / ((double)job->problem->m / batches - 1);
+    const double ending = -expm1(-a);
+    return llround(batches * (1 + a * exp(-a) / ending) / ending);
 }
 
 int64_t tw_useful_rows(const tw_job *job) {

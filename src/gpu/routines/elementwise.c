@@ -30,7 +30,8 @@ static void add_pass(const tw_chip *chip, tw_job *job, bool runs_beside, tw_pass
         vector = tw_min(vector, tw_widest_vector(job, slot, TW_COLS));
     /* A small sum of many slices waits on latency, and wants all the threads that it can get. */
     const double elements = (double)job->batches * (double)job->m * (double)job->n;
-    if (!is_copy) vector = tw_min(vector, elements >= 1024.0 * chip->processors ? 4 : 1);
+    if (!is_copy && !job->problem->groups.combines)
+        vector = tw_min(vector, elements >= 1024.0 * chip->processors ? 4 : 1);
 
     /* A warp that reads down rows and writes along columns covers 8 by 4 vectors, so that both use whole
      * sectors. */

@@ -117,4 +117,5 @@ static tw_option *list_options(const tw_call *call, tw_option *at) {
     return at;
 }
 
-const tw_operation tw_product_operation = {read_product, list_options, tw_lower_product, tw_check_routing};
+const tw_operation tw_product_operation = {read_product, list_options, tw_lower_product, tw_check_routing,
+                                           tw_sample_routing};

@@ -190,3 +190,21 @@ tw_status tw_check_routing(const tw_call *call) {
     if (args->ends) return check_ends(routing, call->values[TW_A].tensor.shape[0]);
     return tw_check_indices(routing, expert_count(args, call->values[TW_B].tensor.shape), "the", "experts");
 }
+
+bool tw_sample_routing(const tw_call *call, int index, void *first) {
+    const tw_args *args = tw_args_of(call);
+    tw_array routing;
+    if (!tw_is_routed(args) || index != TW_ROUTING || tw_elements_of(&call->values[index], &routing) != TW_OK)
+        return false;
+    const int64_t experts = expert_count(args, call->values[TW_B].tensor.shape), top = routing.shape[1];
+    const double rows = (double)call->values[TW_A].tensor.shape[0];
+    for (int64_t i = 0; args->ends && i < experts; i++)
+        store_code(routing.type, first, i * routing.strides[0],
+                   encode_f64(routing.type, rows * sqrt((double)(i + 1) / (double)experts)));
+    for (int64_t i = 0; args->choices && i < routing.count; i++) {
+        const double even = fmod((double)i * 0.6180339887498949, 1); /* the golden ratio spreads them out */
+        store_code(routing.type, first, i / top * routing.strides[0] + i % top * routing.strides[1],
+                   encode_f64(routing.type, floor(even * even * (double)experts)));
+    }
+    return true;
+}

@@ -41,19 +41,19 @@ pipeline_arguments tw_configure_ring(const tw_chip *chip, const tw_job *job, con
         tw_list_wgmma(&wgmmas, (tw_wgmma){ring->most_columns - i * WIDTH_STEP, (tw_type)left->type,
                                           (tw_type)right->type, left->major == TW_MN_MAJOR && !ring->gathers,
                                           right->major == TW_MN_MAJOR, ring->record_bytes || ring->gathers});
-    TW_DEFINE(&pass->text, PIPELINE_CONTRACT, .BLOCK_M = blueprint->m,
-              .BLOCK_N = ring->widths > 1 ? ring->most_columns : blueprint->n, .BLOCK_K = blueprint->k,
-              .TILE_WARPS = ring->warps, .ABREAST = ring->abreast, .LEFT = ring->left,
-              .A_BOXES = operand_code(job, &of[TW_A], ring, TW_A),
-              .B_BOXES = operand_code(job, &of[TW_B], ring, TW_B), .HAS_FILTERS = tw_has_filters(job),
-              .HAS_PHASES = job->phases > 1,
-              .A_COPIERS = tw_copies_rows(blueprint) ? pass->shape.threads - consumers * WARP_THREADS : 0,
-              .OPERAND_PARTS = tw_parts(left),
-              .PARTS_REVERSED = tw_parts(left) > 1 && (ring->left ^ blueprint->swap) == TW_B,
-              .GATHERS = ring->gathers, .OUT_ALONG_M = tw_fast_side(job, TW_OUT) == TW_ROWS,
-              .DEQUANTIZES = ring->record_bytes > 0, .PROMOTES = ring->promotes,
-              .RIGHT_SCALES = ring->right_scales,
-              .IN_RUNS = tw_schedule_runs(pass, job, blueprint->k, job->sum_type), .WGMMAS = wgmmas);
+    TW_DEFINE(
+        &pass->text, PIPELINE_CONTRACT, .BLOCK_M = blueprint->m,
+        .BLOCK_N = ring->widths > 1 ? ring->most_columns : blueprint->n, .BLOCK_K = blueprint->k,
+        .TILE_WARPS = ring->warps, .ABREAST = ring->abreast, .LEFT = ring->left,
+        .A_BOXES = operand_code(job, &of[TW_A], ring, TW_A),
+        .B_BOXES = operand_code(job, &of[TW_B], ring, TW_B), .HAS_FILTERS = tw_has_filters(job),
+        .HAS_PHASES = job->phases > 1,
+        .COPIERS = tw_copies_lines(blueprint, TW_A) ? pass->shape.threads - consumers * WARP_THREADS : 0,
+        .OPERAND_PARTS = tw_parts(left),
+        .PARTS_REVERSED = tw_parts(left) > 1 && (ring->left ^ blueprint->swap) == TW_B,
+        .GATHERS = ring->gathers, .OUT_ALONG_M = tw_fast_side(job, TW_OUT) == TW_ROWS,
+        .DEQUANTIZES = ring->record_bytes > 0, .PROMOTES = ring->promotes, .RIGHT_SCALES = ring->right_scales,
+        .IN_RUNS = tw_schedule_runs(pass, job, blueprint->k, job->sum_type), .WGMMAS = wgmmas);
 
     pipeline_arguments own = {.stages = of[TW_A].stages,
                               .stage_bytes = ring->stage_bytes,
@@ -62,7 +62,7 @@ pipeline_arguments tw_configure_ring(const tw_chip *chip, const tw_job *job, con
     for (int slot = TW_A; slot <= TW_B; slot++) {
         const tw_boxes *box = &ring->boxes[slot];
         own.multicast[slot] = box->peers;
-        if (slot == TW_A && tw_copies_rows(blueprint)) continue;
+        if (tw_copies_lines(blueprint, slot)) continue;
         own.loaded_bytes += tw_parts(&of[slot]) * box->count * box->filled_lines * box->width;
         if (slot == TW_B && ring->record_bytes) continue;
         tw_map_layout *map = tw_add_map(pass, job, slot, of[slot].major, box->width,

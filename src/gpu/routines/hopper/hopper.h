@@ -64,9 +64,9 @@ static inline bool tw_has_groups(const tw_job *job) {
 /* The phases that a block of `specialized` takes one after another, before it goes on to another tile. */
 static inline int tw_turns_in_tile(const tw_blueprint *blueprint) { return (int)tw_max(blueprint->run, 1); }
 
-/* Whether the producer's threads load A, and TMA does not: see kernels/hopper/loader_rows.h. */
-static inline bool tw_copies_rows(const tw_blueprint *blueprint) {
-    return blueprint->of[TW_A].loader == TW_ASYNC_COPIES;
+/* Whether the producer's threads load an operand, and TMA does not: see kernels/hopper/loader_lines.h. */
+static inline bool tw_copies_lines(const tw_blueprint *blueprint, int slot) {
+    return blueprint->of[slot].loader == TW_ASYNC_COPIES;
 }
 
 /* The operand on wgmma's side of 64 rows. */

@@ -4,6 +4,7 @@
 #include "core/types.h"
 #include "elementwise_contract.h"
 #include "gpu/routines/hopper/hopper.h"
+#include "gpu/scratch.h"
 
 enum { WORTH_COPYING_BYTES = 512 << 10, SHORTEST_SPLIT_SUM = 128 };
 
@@ -35,15 +36,30 @@ static bool may_dequantize(const tw_search *search) {
            (weights->batch[0] | weights->batch[1] | weights->batch[2]) % TMA_ALIGNMENT == 0;
 }
 
-/* Whether the producer's threads could copy chosen rows of A, which they count in pieces, in 32 bits. They
- * would not round f32 as TMA does. */
-static bool may_copy_rows(const tw_search *search, tw_type type) {
-    const tw_job *job = search->job;
-    const tw_view *a = &job->views[TW_A];
-    if (!tw_has_choices_of_rows(job->problem) || a->type != type || type == TW_TF32) return false;
-    const int64_t reach = llabs(a->row[0]) * job->m_axes[0] + llabs(a->row[1]) * job->m_axes[1];
-    return tw_widest_vector(job, TW_A, TW_COLS) * tw_bytes(type) == PIECE_BYTES &&
+/* Whether the producer's threads could copy an operand's lines, which run along `major`, as they lie. They
+ * count in pieces, in 32 bits, and would not round f32 as TMA does. */
+static bool has_lines_to_copy(const tw_job *job, int slot, int major, tw_type type) {
+    if (job->views[slot].type != type || type == TW_TF32) return false;
+    int64_t reach = 0;
+    for (int i = 0; i < TW_AXES; i++)
+        reach += llabs(tw_side_strides(job, slot, !major)[i]) * tw_side_axes(job, slot, !major)[i];
+    return tw_widest_vector(job, slot, major) * tw_bytes(type) == PIECE_BYTES &&
            reach * tw_bytes(type) / PIECE_BYTES <= INT32_MAX;
+}
+
+/* With groups along k, each term is a line. */
+static bool decide_terms(tw_search *search, int slot, tw_type type) {
+    tw_supply *supply = &search->made.of[slot];
+    TW_REQUIRE(search, tw_bytes(type) == 2 && tw_parts(supply) == 1,
+               "wgmma takes a gradient of experts only in a 16-bit type");
+    supply->type = (int)type, supply->major = TW_MN_MAJOR;
+    supply->loader = TW_ASYNC_COPIES, supply->layout = TW_TMA_ORDER;
+    tw_job job = *search->job, copy;
+    if (TW_INFER(search, of[slot].repack, !has_lines_to_copy(&job, slot, TW_MN_MAJOR, type)))
+        tw_repack(&job, slot, supply, &(int64_t){0}, &copy);
+    TW_REQUIRE(search, has_lines_to_copy(&job, slot, TW_MN_MAJOR, type),
+               "%s needs aligned terms of %s, within 32 GiB", tw_operand_name(slot), tw_type_name(type));
+    return true;
 }
 
 static bool decide_operand(tw_search *search, int slot, tw_type type) {
@@ -75,7 +91,8 @@ static bool decide_operand(tw_search *search, int slot, tw_type type) {
     /* TMA is slow on lines that straddle sectors, so a copy can pay for itself. */
     const bool may_gain = is_ready && !is_image && layout.extents[1] > 1 &&
                           layout.strides[1] % SECTOR_BYTES && tw_view_bytes(job, slot) > WORTH_COPYING_BYTES;
-    const bool is_copied = slot == TW_A && !is_ready && may_copy_rows(search, type);
+    const bool is_copied = slot == TW_A && !is_ready && tw_has_choices_of_rows(job->problem) &&
+                           has_lines_to_copy(job, slot, major, type);
     const int options[] = {!is_ready && !is_records && !is_scaled && !is_copied, 1};
     const int repack = TW_CHOOSE_FROM(search, of[slot].repack, options, 1 + may_gain);
     TW_REQUIRE(search, repack ? !is_scaled : is_ready || is_records || is_scaled || is_copied,
@@ -120,11 +137,12 @@ bool tw_decide_operands(tw_search *search) {
     if (tw_operand_type(job, TW_A) == TW_F16 && may_dequantize(search)) types[TW_A] = types[TW_B] = TW_F16;
     TW_REQUIRE(search, job->sum_type != TW_I64, "wgmma sums in i32, which %lld terms could overflow",
                (long long)job->k);
-    TW_REQUIRE(search, job->grouping != TW_BY_TERMS, "TMA cannot stop at the end of a group along k");
     TW_REQUIRE(search, job->k > 0, "TMA cannot load operands whose k is 0");
     TW_REQUIRE(search, !job->window_rank || tw_can_map_window(job),
                "TMA cannot walk this convolution: "
                "its groups lie apart, or its stride, padding or filter is too wide");
     search->made.tile = TW_WGMMA;
+    if (job->grouping == TW_BY_TERMS)
+        return decide_terms(search, TW_A, types[TW_A]) && decide_terms(search, TW_B, types[TW_B]);
     return decide_operand(search, TW_A, types[TW_A]) && decide_operand(search, TW_B, types[TW_B]);
 }

@@ -151,8 +151,6 @@ bool tw_decide_ring(tw_search *search, int depth, tw_ring *ring) {
     TW_REQUIRE(search, k * bytes % WGMMA_K_BYTES == 0, "k=%d is no multiple of wgmma's 32 bytes", k);
     TW_REQUIRE(search, tw_max(k, tw_max(made->m, made->n)) <= LONGEST_BOX_SIDE,
                "m, n and k must be 256 at most, for TMA");
-    TW_REQUIRE(search, !tw_copies_rows(made) || tw_is_power_of_two(k),
-               "a.loader=async needs k to be a power of two");
     if (!decide_swizzle(search, TW_A) || !decide_swizzle(search, TW_B)) return false;
 
     *ring = tw_ring_of(job, made);

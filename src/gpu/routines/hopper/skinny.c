@@ -30,9 +30,11 @@ static bool may_share(const tw_chip *chip, const tw_ring *ring, const tw_bluepri
            tw_max(partial_sum_bytes(blueprint), stages * ring->stage_bytes) <= half_room(chip);
 }
 
-/* Two warpgroups can have more registers, if the producer is a whole warpgroup that gives its own up. */
-static bool borrows_registers(const tw_ring *ring) {
-    return ring->warps == CONSUMER_WARPS && ring->registers > sum_registers(CONSUMER_WARPS, 1);
+/* Two warpgroups can have more registers, if the producer is a whole warpgroup that gives its own up. A
+ * whole one also copies lines faster, so it does that wherever a block has its SM to itself. */
+static bool borrows_registers(const tw_ring *ring, const tw_blueprint *blueprint) {
+    return ring->warps == CONSUMER_WARPS &&
+           ring->registers > sum_registers(CONSUMER_WARPS, tw_copies_lines(blueprint, TW_A) ? 2 : 1);
 }
 
 static bool choose_tile(tw_search *search) {
@@ -59,10 +61,13 @@ static bool decide(tw_search *search) {
     const tw_job *job = search->job;
     const tw_blueprint *made = &search->made;
     tw_ring ring;
+    TW_REQUIRE(search, job->grouping != TW_BY_TERMS, "the skinny routine takes no gradient of experts");
     if (!tw_decide_operands(search) || !choose_tile(search)) return false;
     const bool is_small = made->m <= 32 && made->n <= 128; /* so its stages are twice as deep */
     if (!tw_decide_ring(search, is_small ? 2 : 1, &ring)) return false;
-    const int registers = borrows_registers(&ring) ? MOST_SUM_REGISTERS : sum_registers(ring.warps, 1);
+    const int registers = borrows_registers(&ring, made)
+                              ? MOST_SUM_REGISTERS - (tw_copies_lines(made, TW_A) ? COPYING_REGISTERS : 0)
+                              : sum_registers(ring.warps, 1);
     TW_REQUIRE(search, ring.registers <= registers,
                "the sums take %d registers a thread, and there are %d for them", ring.registers, registers);
 
@@ -113,7 +118,8 @@ static void configure(const tw_chip *chip, tw_job *job, const tw_blueprint *blue
     tw_pass *pass = tw_list_product(chip, job, blueprint, passes);
     tw_open_pass(pass, "hopper/skinny", job, blueprint->out_vector);
     const tw_ring ring = tw_ring_of(job, blueprint);
-    pass->shape.threads = borrows_registers(&ring) ? FULL_BLOCK_THREADS : (ring.warps + 1) * WARP_THREADS;
+    pass->shape.threads =
+        borrows_registers(&ring, blueprint) ? FULL_BLOCK_THREADS : (ring.warps + 1) * WARP_THREADS;
     skinny_arguments own = {.pipeline = tw_configure_ring(chip, job, blueprint, &ring, pass)};
     plan_overlap(chip, &ring, blueprint, pass->geometry.slice_steps, &own);
     /* Choices are seldom ready early, except in a layer's second product, which combines. */

@@ -12,7 +12,7 @@ static int widest_output(const tw_job *job) {
 }
 
 static bool stores_by_tma(const tw_job *job, int vector) {
-    if (job->grouping) return false; /* a box would not stop at a group's end */
+    if (job->grouping == TW_BY_BANDS) return false; /* a box would not stop at a group's end */
     for (int slot = TW_OUT; slot <= tw_last_output(job); slot++) {
         const int whole = TMA_ALIGNMENT / tw_bytes(job->views[slot].type);
         tw_map_layout layout;
@@ -84,10 +84,14 @@ static int data_registers(const tw_job *job, const prefetched *ahead, int n) {
 /* Blocks that lie side by side share A, and those one below the other B. */
 static bool choose_multicast(tw_search *search, int64_t down, int64_t across, tw_ring *ring) {
     static const int PEERS[] = {1, 2, 4};
-    const int of_b = TW_CHOOSE_FROM(search, of[TW_B].multicast, PEERS, 1 + (down >= 2) + (down >= 4));
-    const int of_a = TW_CHOOSE_FROM(search, of[TW_A].multicast, PEERS,
-                                    1 + (across >= 2 && of_b <= 2) + (across >= 4 && of_b == 1));
-    TW_REQUIRE(search, of_a == 1 || !tw_copies_rows(&search->made), "a.loader=async needs a.multicast=1");
+    const bool copies[] = {tw_copies_lines(&search->made, TW_A), tw_copies_lines(&search->made, TW_B)};
+    const int of_b =
+        TW_CHOOSE_FROM(search, of[TW_B].multicast, PEERS, copies[TW_B] ? 1 : 1 + (down >= 2) + (down >= 4));
+    const int of_a =
+        TW_CHOOSE_FROM(search, of[TW_A].multicast, PEERS,
+                       copies[TW_A] ? 1 : 1 + (across >= 2 && of_b <= 2) + (across >= 4 && of_b == 1));
+    TW_REQUIRE(search, (of_a == 1 || !copies[TW_A]) && (of_b == 1 || !copies[TW_B]),
+               "only TMA can multicast");
     TW_REQUIRE(search, of_a != 3 && of_b != 3 && of_a * of_b <= 4,
                "a.multicast and b.multicast must be 1, 2 or 4, and so must their product");
     if (!tw_check_cluster(search, of_a * of_b)) return false;
