@@ -185,13 +185,10 @@ KERNEL(THREADS, RESIDENT) few_rows(PROBLEM_PARAMETERS) {
     SHARED_ARENA(arena);
     OPEN_PROBLEM(p);
     await_routes(p);
-    const tile at = find_tile(p, block_id(0), ROWS, OUT_COLS);
-    if (lacks_expert(at)) {
-        blank_tile(p, at, ROWS, OUT_COLS, thread_id(), THREADS);
-        return;
-    }
+    tile at = find_tile(p, block_id(0), ROWS, OUT_COLS);
     const problem source = with_gate(p, n_lane() >= B_LANES);
     slice rest = slice_of(p, at, 0);
+    pass_over_blank(p, &at, &rest, ROWS, OUT_COLS, BLOCK_K, THREADS);
     prepare_weights(arena);
     await_inputs(p);
     sum totals[ROWS][COLS], sums[ROWS][COLS];

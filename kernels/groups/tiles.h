@@ -81,3 +81,13 @@ FN void blank_tile(const problem *p, tile at, int rows, int cols, int thread, in
         }
     }
 }
+
+/* For portable kernels, in which a block cannot leave before its barriers, since PoCL miscompiles that. All
+ * threads blank a tile that lacks an expert, and go on with no rows, and one step that is past the end of k.
+ */
+FN void pass_over_blank(const problem *p, tile *at, slice *part, int rows, int cols, int depth, int threads) {
+    if (!lacks_expert(*at)) return;
+    blank_tile(p, *at, rows, cols, thread_id(), threads);
+    at->end = 0;
+    part->first = p->shape->k / depth + 1, part->steps = 1;
+}

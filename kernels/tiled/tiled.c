@@ -88,7 +88,7 @@ FN void sum_slice(const problem *p, supply a, supply b, tile at, slice part, SHA
     tile_total(product, totals, sums, false);
     int steps_in_run = 0;
     int k = part.first * BLOCK_K, k_end = smaller(k + part.steps * BLOCK_K, p->shape->k);
-    if (GROUPING == BY_TERMS) {
+    if (GROUPING == BY_TERMS && !at.lack) {
         const band terms = band_at(p, at.batch);
         k = terms.first, k_end = terms.end, part.steps = steps_of_terms(terms, BLOCK_K);
     }
@@ -201,16 +201,14 @@ KERNEL(THREADS, RESIDENT) tiled(PROBLEM_PARAMETERS) {
     const supply b = {SLOT_B,   B_FORM,   B_TYPE,    BLOCK_N,    BLOCK_K,
                       B_STAGES, B_VECTOR, B_ALONG_K, B_IS_ASYNC, product.b};
     await_routes(p);
-    const tile at = find_tile(p, block_id(0), BLOCK_M, OUT_COLS);
-    if (lacks_expert(at)) {
-        blank_tile(p, at, BLOCK_M, OUT_COLS, thread_id(), THREADS);
-        return;
-    }
+    tile at = find_tile(p, block_id(0), BLOCK_M, OUT_COLS);
     start_pass(p);
 #define STAGE_BIAS(slot, type, form) stage_bias(p, at, slot, type, form, arena);
     INPUTS(STAGE_BIAS)
     total totals[SUMS];
-    sum_slice(p, a, b, at, slice_of(p, at, 0), arena, totals);
+    slice part = slice_of(p, at, 0);
+    pass_over_blank(p, &at, &part, BLOCK_M, OUT_COLS, BLOCK_K, THREADS);
+    sum_slice(p, a, b, at, part, arena, totals);
     finish_tile(p, product, at, arena, totals);
     end_pass(p);
 }
