@@ -22,7 +22,8 @@ static tw_status prepare(tw_device *device, const tw_problem *problem, const cha
     int threads;
     TW_TRY(tw_check_isa_setting());
     TW_TRY(tw_threads_in_use(&threads));
-    tw_cpu_step *step = malloc(sizeof *step);
+    tw_cpu_step *step =
+        malloc(sizeof *step + (problem->groups.slot ? TW_MOST_SIZES : 0) * sizeof *step->sizes);
     if (!step) return tw_fail(TW_ERR_NO_MEMORY, "out of memory for a plan");
     step->base = (tw_step){.device = device, .problem = *problem};
     step->problem = *problem, step->first.threads = threads;

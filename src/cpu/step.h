@@ -80,7 +80,8 @@ typedef struct tw_cpu_step {
     int largest_input;      /* the slot that is worth prefetching, or 0 */
     tw_operand operands[3]; /* by slot, and then any gate */
 
-    tw_cpu_size sizes[TW_MOST_SIZES]; /* for experts.c; the last that is set takes all the rows */
+    /* A grouped product has room for TW_MOST_SIZES. The last that is set takes all the rows. */
+    tw_cpu_size sizes[];
 } tw_cpu_step;
 
 /* Whether lists pick the rows of A and of the outputs. */

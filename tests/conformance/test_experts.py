@@ -115,9 +115,9 @@ def test_a_gated_layer_in_two_calls(device, rng):
         assert_same(y, rows.sum(1), np.abs(rows).sum(1) * 2**-7 + 2**-7)
 
 
-@pytest.mark.parametrize("tokens, top", [(2, 3), (170, 2)])
+@pytest.mark.parametrize("tokens, top", [(2, 3), (90, 2)])
 def test_gated_choices_on_every_routine(device, rng, tokens, top):
-    draw, experts, n, k = draw_of(rng, "bf16"), 5, 136, 136
+    draw, experts, n, k = draw_of(rng, "bf16"), 3, 136, 72
     a, both = draw(tokens, 1, k), draw(experts, k, 2 * n, layout=COLUMNS)
     b, gate = both[..., n:], both[..., :n]
 

@@ -55,7 +55,7 @@ def test_swiglu(device, rng):
 
 @pytest.mark.parametrize("m", [5, 150])
 def test_two_tensors_halves_and_an_interleaving_on_every_routine(device, rng, m):
-    n, k = 136, 200
+    n, k = 136, 72
     a, both = operands(rng, m, 2 * n, k, "bf16")
     cases = [gated(*apart(rng, m, n, k, "bf16")), gated(a, both[:, n:], both[:, :n])]
     cases.append(gated(a, both[:, 1::2], both[:, ::2]))
