@@ -1,5 +1,6 @@
 /* The host's side of kernels/hopper/skinny.c. */
 #include "gpu/routines/hopper/hopper.h"
+
 enum { MOST_PEERS = 8, LONG_SLICE_BYTES = 3 << 19, DRIVER_SHARED_BYTES = 1024 /* of each block */ };
 /* Each of an SM's schedulers has LANE_REGISTERS for each lane, which it deals out to its warps in units. */
 enum { SCHEDULERS = 4, LANE_REGISTERS = 512, REGISTER_UNIT = 8, MOST_SUM_REGISTERS = 192 };
