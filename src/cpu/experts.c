@@ -1,9 +1,7 @@
-/* Grouped products. The rows are sorted by expert into lists, and each expert is then an ordinary product
- * whose operands are packed, and whose outputs are stored, through its list. All the experts' tasks run
- * together.
+/* Grouped products. The rows are sorted by expert into lists. Each expert is then an ordinary product whose
+ * rows are packed and stored through its list, and the tasks of all the experts run together.
  *
- * One expert may have a row and the next a thousand, so a routine and a layout are chosen for each power of
- * two. */
+ * One expert may have a row and the next a thousand, so each power of two has its own routine and layout. */
 #include <math.h>
 #include <string.h>
 
@@ -41,6 +39,12 @@ static int threads_for(double work) { return (int)fmin(tw_thread_count(), 1 + wo
 
 /* ---- Planning ---- */
 
+static int size_for(const tw_cpu_step *step, int64_t rows) {
+    int index = 0;
+    while (step->sizes[index].rows < rows) index++;
+    return index;
+}
+
 /* Makes the step's problem one of as many experts of this size as there can be, and lays that out. */
 static tw_status lay_out_size(tw_cpu_step *step, tw_cpu_blueprint forced, const char *keys,
                               tw_cpu_size *size) {
@@ -74,16 +78,15 @@ tw_status tw_lay_out_experts(tw_cpu_step *step, const char *keys) {
     }
     const tw_cpu_blueprint forced = step->forced;
     const bool is_for_one = (forced.mc != TW_UNSET || forced.nc != TW_UNSET) && !whole->batch_invariant;
-    tw_cpu_size *usual = NULL;
-    for (int i = 0; i == 0 || step->sizes[i - 1].rows < rows; i++) {
-        tw_cpu_size *size = &step->sizes[i];
-        size->rows = i + 1 < TW_MOST_SIZES ? tw_min((int64_t)1 << i, rows) : rows;
-        if (!usual && size->rows >= mean)
-            usual = size;
-        else
-            TW_TRY(lay_out_size(step, is_for_one ? tw_cpu_no_keys() : forced, keys, size));
-    }
-    TW_TRY(lay_out_size(step, forced, keys, usual));
+    int count = 0;
+    for (; count + 1 < TW_MOST_SIZES && (int64_t)1 << count < rows; count++)
+        step->sizes[count].rows = (int64_t)1 << count;
+    step->sizes[count++].rows = rows;
+    const int usual = size_for(step, mean);
+    for (int i = 0; i < count; i++)
+        if (i != usual)
+            TW_TRY(lay_out_size(step, is_for_one ? tw_cpu_no_keys() : forced, keys, &step->sizes[i]));
+    TW_TRY(lay_out_size(step, forced, keys, &step->sizes[usual]));
     step->base.scratch_size = (size_t)bytes_before_slots(whole);
     if (whole->groups.combines)
         step->base.scratch_size += (size_t)(rows * whole->n) * tw_type_size(whole->views[TW_OUT].type);
@@ -143,8 +146,7 @@ static void find_busy(experts *e) {
     for (int64_t i = 0, start = 0; i < e->problem->batches; start = e->ends[i++]) {
         const int64_t rows = e->ends[i] - start;
         if (rows == 0 && !along_k) continue;
-        const tw_cpu_size *size = e->step->sizes;
-        while (size->rows < rows) size++;
+        const tw_cpu_size *size = &e->step->sizes[size_for(e->step, rows)];
         tw_cpu_call call = tw_whole_call(e->step, &size->layout, e->bindings);
         *(along_k ? &call.k : &call.m) = rows;
         call.batches = (tw_range){i, 1}, call.list = e->list + start;
@@ -218,7 +220,7 @@ static void combine_piece(const experts *e, int64_t token, tw_range cols, char *
 }
 
 static void combine_task(const void *context, int64_t index, char *workspace) {
-    enum { PIECE = TW_STAGE_BYTES / 2 / sizeof(double) / 2 };
+    enum { PIECE = 2048 }; /* columns: their sums and one slot's values share the stage */
     const experts *e = context;
     const tw_range all = {0, e->problem->m_axes[1]}, cols = {0, e->problem->n};
     const tw_range tokens = tw_part_of(all, index * rows_a_task(e), rows_a_task(e));

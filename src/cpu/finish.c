@@ -151,11 +151,12 @@ static void evaluate_patches(evaluation *e, int64_t lines, int64_t length) {
         for (e->line = 0; e->line < lines; e->line += patch_lines) {
             e->patch.length = tw_min(patch_length, length - e->at);
             e->patch.lines = tw_min(patch_lines, lines - e->line);
-            tw_plane results[2];
             char *free_room = e->arena;
-            for (int t = 0; t < e->target_count; t++)
-                results[t] = evaluate(e, &e->targets[t], &free_room, share);
-            for (int t = 0; t < e->target_count; t++) store(e, t, results[t]);
+            const tw_plane first = evaluate(e, &e->targets[0], &free_room, share);
+            const tw_plane last =
+                e->target_count > 1 ? evaluate(e, &e->targets[1], &free_room, share) : first;
+            store(e, 0, first);
+            if (e->target_count > 1) store(e, 1, last);
         }
 }
 
@@ -197,7 +198,7 @@ void tw_cpu_finish(const tw_problem *problem, const tw_binding *bindings, tw_are
     e.has_nested_rows = !block.list && problem->m_axes[0] < problem->m;
     e.target_count = problem->view_count > TW_OUT2 && problem->views[TW_OUT2].type != TW_NONE ? 2 : 1;
     e.self = dense((tw_rows){(char *)sums, pitch * TYPE_BYTES(problem->sum_type)}, problem->sum_type);
-    const int64_t run = e.has_nested_rows ? even_rows(problem) : 0, end = block.row + block.rows;
+    const int64_t run = e.has_nested_rows ? even_rows(problem) : 1, end = block.row + block.rows;
     for (; e.block.row < end; e.block.row += e.block.rows) {
         e.block.rows = e.has_nested_rows ? tw_min(run - e.block.row % run, end - e.block.row) : block.rows;
         for (int t = 0; t < e.target_count; t++)
