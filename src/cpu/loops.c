@@ -149,9 +149,9 @@ static void enter_task(tw_block *block, const tw_cpu_call *call, int64_t index, 
     const tw_cpu_blueprint *plan = &layout->blueprint;
     const tw_range k = {0, call->k}, cols = {0, call->cols.lines};
     block->call = call, block->workspace = workspace;
-    block->rows = tw_take_part(&index, call->rows.parts, call->rows.size, call->rows.lines);
+    block->rows = tw_take_part(&index, call->rows.count, call->rows.size, call->rows.lines);
     block->column = call->first_task + index + 1;
-    block->col_number = tw_take_part(&index, call->cols.parts, 1, call->cols.parts).first;
+    block->col_number = tw_take_part(&index, call->cols.count, 1, call->cols.count).first;
     block->cols = call->step->body->right_block
                       ? call->step->body->right_block(call, block->col_number)
                       : tw_part_of(cols, block->col_number * call->cols.size, call->cols.size);
@@ -186,10 +186,10 @@ void tw_loops_task(const void *context, int64_t index, char *workspace) {
 }
 
 /* Into at least about `parts` equal ones, each of whole units and at most `most` lines. */
-static tw_cut even_cut(int64_t lines, int64_t parts, int64_t most, int64_t unit) {
+static tw_parts even_cut(int64_t lines, int64_t parts, int64_t most, int64_t unit) {
     const int64_t even = tw_ceil_div(lines, tw_max(parts, tw_ceil_div(lines, most)));
     const int64_t size = tw_min(most, tw_round_up(even, unit));
-    return (tw_cut){lines, size, tw_ceil_div(lines, size)};
+    return (tw_parts){lines, size, tw_ceil_div(lines, size)};
 }
 
 /* An expert may have fewer rows than its layout was made for. Further tasks come from B's lines, so that no
@@ -202,20 +202,20 @@ void tw_cut_loops(tw_cpu_call *call, int64_t tasks) {
     if (plan->swap) {
         call->cols = even_cut(call->m, 1, plan->nc, kernel->nr);
         call->rows =
-            even_cut(b->lines, tw_ceil_div(tasks, call->cols.parts), plan->mc, tw_round_up(run, plan->strip));
+            even_cut(b->lines, tw_ceil_div(tasks, call->cols.count), plan->mc, tw_round_up(run, plan->strip));
     } else {
         const int64_t unit = tw_reads_right_in_place(kernel) ? run : tw_round_up(run, kernel->nr);
         call->rows = even_cut(call->m, 1, plan->mc, kernel->mr);
-        call->cols = even_cut(b->lines, tw_ceil_div(tasks, call->rows.parts), plan->nc, unit);
+        call->cols = even_cut(b->lines, tw_ceil_div(tasks, call->rows.count), plan->nc, unit);
     }
-    call->tasks = call->rows.parts * call->cols.parts;
+    call->tasks = call->rows.count * call->cols.count;
 }
 
 tw_status tw_run_loops(const tw_cpu_step *step, const tw_cpu_layout *layout, const tw_binding *bindings,
                        void *scratch) {
     tw_cpu_call call = tw_whole_call(step, layout, bindings);
-    call.rows = (tw_cut){layout->left->lines, layout->blueprint.mc, layout->row_blocks};
-    call.cols = (tw_cut){layout->right->lines, layout->blueprint.nc, layout->col_blocks};
+    call.rows = (tw_parts){layout->left->lines, layout->blueprint.mc, layout->row_blocks};
+    call.cols = (tw_parts){layout->right->lines, layout->blueprint.nc, layout->col_blocks};
     call.partials = scratch, call.tasks = layout->tasks;
     TW_TRY(tw_run_tasks(layout->threads, call.tasks, tw_loops_task, &call));
     return layout->blueprint.split > 1 ? tw_add_slices(&call) : TW_OK;

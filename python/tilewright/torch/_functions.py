@@ -53,7 +53,7 @@ def _product(
     return run(Product(form, a, b, *values, epilogue, epilogue2 or "", out_dtype, precision))
 
 
-def _check_tensors(**operands: object) -> None:
+def check_tensors(**operands: object) -> None:
     for name, value in operands.items():
         if not isinstance(value, Tensor):
             raise TypeError(f"{name} is a {type(value).__name__}; it must be a tensor")
@@ -61,7 +61,7 @@ def _check_tensors(**operands: object) -> None:
 
 def _check_experts(form: Experts, b: Tensor, options: Options) -> None:
     """What the library could not notice when autograd takes the product in steps."""
-    _check_tensors(**{name: x for name, x in zip(form._fields, form[:3], strict=False) if x is not None})
+    check_tensors(**{name: x for name, x in zip(form._fields, form[:3], strict=False) if x is not None})
     if form.combine and (form.choices is None or options.get("epilogue2")):
         raise ValueError("combine is set; it needs choices, and allows no second output")
     if form.gate is not None and form.gate.shape != b.shape:
@@ -130,7 +130,7 @@ def matmul(
     **options: Unpack[Options],
 ) -> Any:
     """`tilewright.matmul`, with gradients for the operands and for every tensor in the epilogue."""
-    _check_tensors(a=a, b=b)
+    check_tensors(a=a, b=b)
     if gate is None and choices is None and ends is None and not combine:
         return _product(MATMUL, a, b, **options)
     form = Experts(gate, choices, ends, bool(combine))
@@ -150,7 +150,7 @@ def conv(
     **options: Unpack[Options],
 ) -> Any:
     """`tilewright.conv`, with gradients. The result is channels-last if x is."""
-    _check_tensors(x=x, w=w)
+    check_tensors(x=x, w=w)
     form = conv_form(x, w, stride, padding, dilation, groups, None, is_channels_last(x))
     return _product(form, x, w, **options)
 
@@ -168,6 +168,6 @@ def conv_transpose(
     **options: Unpack[Options],
 ) -> Any:
     """`tilewright.conv_transpose`, with gradients. The result is channels-last if x is."""
-    _check_tensors(x=x, w=w)
+    check_tensors(x=x, w=w)
     form = conv_form(x, w, stride, padding, dilation, groups, output_padding, is_channels_last(x))
     return _product(form, x, w, **options)

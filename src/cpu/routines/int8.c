@@ -202,9 +202,9 @@ static product product_of(const tw_cpu_call *call) {
 static void multiply_task(const void *context, int64_t index, char *memory) {
     const tw_cpu_call *call = context;
     const product whole = product_of(call);
-    const tw_range cols = tw_take_part(&index, call->cols.parts, call->cols.size, call->cols.lines);
+    const tw_range cols = tw_take_part(&index, call->cols.count, call->cols.size, call->cols.lines);
     const int64_t band = call->first_task + index + 1;
-    const tw_range rows = tw_take_part(&index, call->rows.parts, call->rows.size, call->rows.lines);
+    const tw_range rows = tw_take_part(&index, call->rows.count, call->rows.size, call->rows.lines);
     task t = {&whole, (workspace *)memory,
               .block = {call->batches.first + index, rows.first, cols.first, rows.count, .cols = cols.count}};
     if (call->list) t.block.list = call->list + rows.first, t.block.row = 0;
@@ -227,13 +227,13 @@ static void cut(tw_cpu_call *call, int64_t tasks) {
     const int64_t m = call->m, n = call->step->problem.n;
     const int64_t most = goes_by_rows(call) ? ROUNDED_COLUMNS / TW_PIECE : MOST_ROWS;
     const int64_t rows = tw_min(m, tw_round_up(tw_ceil_div(m, tw_ceil_div(m, most)), 8));
-    call->rows = (tw_cut){m, rows, tw_ceil_div(m, rows)};
-    const int64_t bands = call->batches.count * call->rows.parts;
+    call->rows = (tw_parts){m, rows, tw_ceil_div(m, rows)};
+    const int64_t bands = call->batches.count * call->rows.count;
     const int64_t wanted = tw_ceil_div(tasks, bands);
     const int64_t cols =
         tw_round_up(tw_ceil_div(n, tw_round_up(tw_ceil_div(n, MOST_COLS), wanted)), MOST_LINES);
-    call->cols = (tw_cut){n, cols, tw_ceil_div(n, cols)};
-    call->tasks = bands * call->cols.parts;
+    call->cols = (tw_parts){n, cols, tw_ceil_div(n, cols)};
+    call->tasks = bands * call->cols.count;
 }
 
 static tw_status run(const tw_cpu_step *step, const tw_cpu_layout *layout, const tw_binding *bindings,
