@@ -13,10 +13,10 @@ typedef struct tw_cpu_search {
     tw_odometer odometer;
 } tw_cpu_search;
 
-/* `lines` in `parts` of `size`, of which the last may be shorter. */
-typedef struct tw_cut {
-    int64_t lines, size, parts;
-} tw_cut;
+/* `lines` cut into `count` parts of `size`, of which the last may be shorter. */
+typedef struct tw_parts {
+    int64_t lines, size, count;
+} tw_parts;
 
 /* A step while it runs, or one expert's share of it. */
 typedef struct tw_cpu_call {
@@ -28,7 +28,7 @@ typedef struct tw_cpu_call {
     tw_range batches;
     const int64_t *list; /* an expert's m rows or, in a weight gradient, its k terms; otherwise NULL */
     int64_t first_task;  /* among those of all the experts, so that what one task keeps is no other's */
-    tw_cut rows, cols;   /* among its tasks */
+    tw_parts rows, cols; /* among its tasks */
     int64_t tasks;
 } tw_cpu_call;
 
@@ -53,7 +53,8 @@ typedef struct tw_cpu_routine {
 } tw_cpu_routine;
 
 extern const tw_cpu_routine tw_int8_routine, tw_exact_routine, tw_grouped_routine, tw_depthwise_routine,
-    tw_spread_routine, tw_packed_routine, tw_gather_routine, tw_top_k_routine, tw_evaluation_routine;
+    tw_spread_routine, tw_packed_routine, tw_gather_routine, tw_top_k_routine, tw_evaluation_routine,
+    tw_cpu_attention_routine;
 
 /* search.c. This gives a step its routine, and its first layout. */
 tw_status tw_cpu_decide(tw_cpu_step *step, const char *keys);
