@@ -4,8 +4,10 @@
 
 PROBLEM_CONTRACT(CHECK_DEFINED)
 
-/* The operands that share a tile's columns equally: B, and any gate. */
-#define B_OPERANDS (GATE_SLOT ? 2 : 1)
+/* Those that share a side of a tile equally: an operand, and any gate. Only specialized.c can gate A. */
+#define OPERANDS_IN(slot) (GATE_SLOT && (slot) == GATED_SLOT ? 2 : 1)
+#define A_OPERANDS OPERANDS_IN(SLOT_A)
+#define B_OPERANDS OPERANDS_IN(SLOT_B)
 
 /* With `is_gate`, the same problem with the gate in B's place. */
 FN problem with_gate(const problem *p, bool is_gate) {

@@ -11,9 +11,11 @@ PIPELINE_CONTRACT(CHECK_DEFINED)
 
 enum { RIGHT = 1 - LEFT, COLUMNS = (RIGHT == SLOT_A ? BLOCK_M : BLOCK_N) / ABREAST };
 enum { REPEATS = (LEFT == SLOT_A ? BLOCK_M : BLOCK_N) * ABREAST / (TILE_WARPS * WARP_ROWS) };
-enum { SUMS = TILE_SUMS(WGMMA_M, COLUMNS), OUT_COLS = BLOCK_N / B_OPERANDS };
+enum { SUMS = TILE_SUMS(WGMMA_M, COLUMNS), OUT_ROWS = BLOCK_M / A_OPERANDS, OUT_COLS = BLOCK_N / B_OPERANDS };
+/* Where A is gated, the gate has a warpgroup's further repeats. */
+enum { OUT_REPEATS = REPEATS / A_OPERANDS };
 /* A stage is loaded from A, from B and from any gate. */
-enum { SOURCES = 3, B_MAP_COUNT = DEQUANTIZES || COPIES_TERMS ? 0 : B_OPERANDS };
+enum { GATE_SOURCE = 2, SOURCES = 3, B_HAS_MAP = !DEQUANTIZES && !COPIES_TERMS };
 
 /* A kernel takes the maps of those, but none for lines that are copied, nor for records. */
 #if COPIERS
@@ -36,7 +38,8 @@ enum { SOURCES = 3, B_MAP_COUNT = DEQUANTIZES || COPIES_TERMS ? 0 : B_OPERANDS }
 
 FN void prefetch_maps(const tensor_map *const maps[SOURCES]) {
     if (!COPIERS) prefetch_map(maps[SLOT_A]);
-    UNROLLED(i, B_MAP_COUNT) prefetch_map(maps[SLOT_B + i]);
+    if (B_HAS_MAP) prefetch_map(maps[SLOT_B]);
+    if (B_HAS_MAP && GATE_SLOT) prefetch_map(maps[GATE_SOURCE]);
 }
 
 /* In a full block. */
@@ -51,10 +54,14 @@ typedef struct portion {
 
 FN portion portion_of(int warp, int columns) {
     const u32 group = (u32)warp % TILE_WARPS / WARPGROUP_WARPS;
-    const portion own = {ABREAST > 1 ? 0 : (int)group * WGMMA_M * REPEATS,
+    const portion own = {ABREAST > 1 ? 0 : (int)group * WGMMA_M * OUT_REPEATS,
                          ABREAST > 1 ? (int)group * COLUMNS : 0, columns};
     return own;
 }
+
+FN int repeat_row(int repeat) { return repeat % OUT_REPEATS * WGMMA_M + repeat / OUT_REPEATS * OUT_ROWS; }
+
+FN int slot_of_source(int source) { return source == GATE_SOURCE ? GATED_SLOT : source; }
 
 /* A quantized B is a column of records, each of which counts as a box of one line. */
 FN tma_operand boxes_of(int slot) {
@@ -87,14 +94,15 @@ FN const GLOBAL u8 *record_at(const problem *p, tile at, int index, int k) {
     return q.data + record_offset(q, smaller(at.col + index * TW_RECORD_ROWS % OUT_COLS, q.rows - 1), k);
 }
 
-/* Where one part of B lies in a stage, or with `is_gate` one of the gate. They share its boxes, or else the
- * lines of each. */
-FN tma_operand boxes_of_b(int is_gate, int part) {
-    const tma_operand both = boxes_of(SLOT_B);
+/* Where one part of a source lies in a stage. A gate and its operand share the boxes, or else the lines of
+ * each. */
+FN tma_operand boxes_of_source(int source, int part) {
+    const tma_operand both = boxes_of(slot_of_source(source));
     tma_operand own = both;
-    if (both.is_mn_major) own.boxes /= B_OPERANDS;
-    own.offset += part_offset(both, part) - part_offset(own, part) +
-                  is_gate * (both.is_mn_major ? own.boxes * both.lines : both.lines / 2) * both.width;
+    if (both.is_mn_major) own.boxes /= OPERANDS_IN(both.slot);
+    own.offset += part_offset(both, part) - part_offset(own, part);
+    if (source == GATE_SOURCE)
+        own.offset += (both.is_mn_major ? own.boxes * both.lines : both.lines / 2) * both.width;
     return own;
 }
 
@@ -108,10 +116,11 @@ FN void load_stage(const problem *p, const ring *r, const pipeline_arguments *gi
                    cache_policy(from[SLOT_B].streamed_slots, SLOT_B));
     }
     UNROLLED(part, OPERAND_PARTS) {
-        UNROLLED(i, B_MAP_COUNT)
-            load_operand(p, boxes_of_b(i, part), from[SLOT_B + i], stage, barrier, at.batch, at.col, k, part);
-        if (!COPIERS)
-            load_operand(p, boxes_of(SLOT_A), from[SLOT_A], stage, barrier, at.batch, at.row, k, part);
+#define LOAD_SOURCE(source, first)                                                                           \
+    load_operand(p, boxes_of_source(source, part), from[source], stage, barrier, at.batch, first, k, part)
+        if (B_HAS_MAP) LOAD_SOURCE(SLOT_B, at.col);
+        if (B_HAS_MAP && GATE_SLOT) LOAD_SOURCE(GATE_SOURCE, GATED_SLOT == SLOT_A ? at.row : at.col);
+        if (!COPIERS) LOAD_SOURCE(SLOT_A, at.row);
     }
 }
 
@@ -172,7 +181,7 @@ FN void multiply_parts(accumulator sums[SUMS], u32 stage, portion own, int repea
     const tile_product of = {operand_of(LEFT, left, WGMMA_M), operand_of(RIGHT, right, own.columns)};
     UNROLLED(i, BLOCK_K / TILE_K(of.b.type)) {
         fragment a, b;
-        tile_load(of.a, stage, tile_reader(of.a, own.top + WGMMA_M * repeat), i * TILE_K(of.a.type), &a);
+        tile_load(of.a, stage, tile_reader(of.a, own.top + repeat_row(repeat)), i * TILE_K(of.a.type), &a);
         tile_load(of.b, stage, tile_reader(of.b, own.first_column), i * TILE_K(of.b.type), &b);
         tile_multiply(of, sums, &a, &b, adds | i);
     }

@@ -12,7 +12,7 @@ enum { READS = 8, VECTORS = BLOCK_M * ROW_VECTORS >= READS * CONSUMERS ? 4 : 1, 
 
 FN void list_sources(const skinny_arguments *given, const tensor_map *const maps[SOURCES],
                      tma_source from[SOURCES]) {
-    UNROLLED(i, SOURCES) from[i] = lone_source(&given->pipeline, smaller(i, SLOT_B), maps[i]);
+    UNROLLED(i, SOURCES) from[i] = lone_source(&given->pipeline, slot_of_source(i), maps[i]);
 }
 
 /* Memory would stand idle from one kernel's last loads to the next one's first. So a kernel admits the next
@@ -24,7 +24,8 @@ FN void prefetch_weights(const problem *p, const tma_source from[SOURCES], tile 
         UNROLLED(i, DEQUANTIZES ? b.boxes : 0)
             prefetch_bytes(record_at(p, at, i, k), b.width,
                            cache_policy(from[SLOT_B].streamed_slots, SLOT_B));
-        UNROLLED(i, B_MAP_COUNT) prefetch_operand(p, boxes_of_b(i, 0), from[SLOT_B + i], at.batch, at.col, k);
+        UNROLLED(i, B_HAS_MAP ? B_OPERANDS : 0)
+            prefetch_operand(p, boxes_of_source(SLOT_B + i, 0), from[SLOT_B + i], at.batch, at.col, k);
     }
 }
 

@@ -19,7 +19,7 @@ typedef struct tile_walk {
 FN tile_walk start_walk(const specialized_arguments *given, const ring *r) {
     const u32 rank = block_id(0) & (r->peers - 1), tall = given->pipeline.multicast[SLOT_B];
     const tile_walk made = {(u32)block_id(0) >> LOG2_OF(r->peers), (u32)block_count(0) >> LOG2_OF(r->peers),
-                            rank, (int)(rank & (tall - 1)) * BLOCK_M,
+                            rank, (int)(rank & (tall - 1)) * OUT_ROWS,
                             (int)(rank >> LOG2_OF(tall)) * tile_width(given)};
     return made;
 }
@@ -30,7 +30,7 @@ FN void walk_on(const specialized_arguments *given, tile_walk *w) {
 }
 
 FN tile own_tile(const problem *p, const specialized_arguments *given, tile_walk w) {
-    tile at = find_tile(p, w.index, BLOCK_M * given->pipeline.multicast[SLOT_B],
+    tile at = find_tile(p, w.index, OUT_ROWS * given->pipeline.multicast[SLOT_B],
                         tile_width(given) * given->pipeline.multicast[SLOT_A]);
     at.batch += w.phase, at.row += w.row, at.col += w.col;
     return at;
@@ -57,7 +57,7 @@ FN void produce(const problem *p, const specialized_arguments *given, ring *r,
                 const tensor_map *const maps[SOURCES], bool is_first_warp) {
     tile_walk w = start_walk(given, r);
     tma_source from[SOURCES];
-    UNROLLED(i, SOURCES) from[i] = source_of(given, smaller(i, SLOT_B), maps[i], w.rank);
+    UNROLLED(i, SOURCES) from[i] = source_of(given, slot_of_source(i), maps[i], w.rank);
     await_routes(p);
     for (; w.index < (u32)p->shape->tiles; walk_on(given, &w)) {
         tile at = own_tile(p, given, w);

@@ -6,9 +6,10 @@
 
 SPECIALIZED_CONTRACT(CHECK_DEFINED)
 
-/* Any gate's sums are the second half of a thread's in each repeat. */
-enum { STORED_COLUMNS = COLUMNS / B_OPERANDS, TO_GATES = SUMS - SUMS / B_OPERANDS };
-enum { ACROSS = STORED_COLUMNS / SUBTILE_N, SUBTILES = REPEATS * ACROSS };
+/* A gate's sums are the second half of a thread's repeats, or else of each one. */
+enum { STORED_COLUMNS = COLUMNS / B_OPERANDS };
+enum { GATE_REPEAT = REPEATS - OUT_REPEATS, GATE_SUM = SUMS - SUMS / B_OPERANDS };
+enum { ACROSS = STORED_COLUMNS / SUBTILE_N, SUBTILES = OUT_REPEATS * ACROSS };
 /* A subtile is BLOCKS blocks of 16 by 16, and a thread has PAIRS pairs of neighbouring sums in it. */
 enum { BLOCKS = SUBTILE_N / 16, PAIRS = 4 * BLOCKS };
 /* The prefetched matrix is read in vectors of 16 bytes, one for each lane and block. */
@@ -182,7 +183,7 @@ FN void store_subtile(const problem *p, const staging *s, int output, SHARED u8 
 
 /* Both outputs are computed before either is stored, since an input may be one of them. */
 FN void finish_subtile(const problem *p, staging *s, prefetched *ahead, int subtile, tile corner,
-                       const accumulator *sums) {
+                       const accumulator *sums, const accumulator *gates) {
     SHARED u8 *buffer = claim_buffer(s);
     if (PREFETCHED_SLOT) match_to_sums(buffer, ahead->matrix[subtile]);
     u32 words[OUTPUTS][4 * PAIRS];
@@ -196,7 +197,7 @@ FN void finish_subtile(const problem *p, staging *s, prefetched *ahead, int subt
                          corner.col + lane_col() + sum_col(2 * pair)};
 #define READ_PAIR(slot, type, form) read_pair(p, slot, type, form, ahead, subtile, pair, at, in);
         INPUTS(READ_PAIR)
-        give_gates(in, sums + TO_GATES + 2 * pair, 2);
+        give_gates(in, gates + 2 * pair, 2);
         put_out(words[0], 2 * pair, 2, sums + 2 * pair, at.row, at.col, in);
         if (OUTPUTS == 2) put_out2(words[OUTPUTS - 1], 2 * pair, 2, sums + 2 * pair, at.row, at.col, in);
     }
@@ -222,9 +223,11 @@ FN void finish_tile(const problem *p, staging *s, prefetched *ahead, tile first,
     fetch_subtiles(p, first, EARLY_SUBTILES, 1, ahead);
     UNROLLED(subtile, SUBTILES) {
         const int fetched = (EARLY_SUBTILES ? EARLY_SUBTILES : 1) + FREED * subtile;
+        const int repeat = subtile / ACROSS, own = subtile % ACROSS * 2 * PAIRS;
         const tile at = subtile_at(first, subtile);
         if (at.row < end_of(p, at) && at.col < s->end)
-            finish_subtile(p, s, ahead, subtile, at, sums[subtile / ACROSS] + subtile % ACROSS * 2 * PAIRS);
+            finish_subtile(p, s, ahead, subtile, at, sums[repeat] + own,
+                           sums[GATE_REPEAT + repeat] + GATE_SUM + own);
         fetch_subtiles(p, first, fetched, fetched + FREED, ahead);
     }
 }

@@ -20,7 +20,7 @@ static int64_t tokens_of(const tw_problem *problem) {
 
 void tw_make_typical(tw_job *job) {
     const tw_problem *problem = job->problem;
-    if (job->gate) job->n *= 2;
+    job->m *= tw_operands_in(job, TW_A), job->n *= tw_operands_in(job, TW_B);
     if (job->grouping == TW_BY_TERMS) job->k = tw_ceil_div(job->k, job->batches);
     if (job->grouping != TW_BY_CHOICE && job->grouping != TW_BY_BANDS) return;
     const double experts = (double)problem->batches, tokens = (double)tokens_of(problem);

@@ -11,8 +11,9 @@ static inline bool tw_has_choices_of_rows(const tw_problem *problem) {
 /* Gives each choice a tile of its own, which needs no routes. */
 void tw_leave_unsorted(tw_job *job);
 
-/* Gives a job the extents by which routines choose and estimate. A gate doubles n. Groups become the experts
- * that a random routing would use, each with its mean share. The axes, and so the layouts, stay as they are.
+/* Gives a job the extents by which routines choose and estimate. A gate doubles its side. Groups become the
+ * experts that a random routing would use, each with its mean share. The axes, and so the layouts, stay as
+ * they are.
  */
 void tw_make_typical(tw_job *job);
 /* In such a job: the tiles of `rows` down all batches, and the height past which a tile gains little. */

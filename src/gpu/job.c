@@ -31,14 +31,14 @@ static void take_groups(tw_job *job) {
 }
 
 static void take_gate(tw_job *job) {
-    job->gate = job->problem->gate;
+    job->gate = job->problem->gate, job->gated = TW_B;
     tw_view *b = &job->views[TW_B], *gate = &job->views[job->gate];
     for (int i = 0; i < TW_AXES; i++) TW_EXCHANGE(gate->row[i], gate->col[i]);
     b->alignment = gate->alignment = (uint16_t)tw_min(b->alignment, gate->alignment);
 }
 
 bool tw_gate_lies_apart(const tw_job *job) {
-    const tw_view *b = &job->views[TW_B], *gate = &job->views[job->gate];
+    const tw_view *b = &job->views[job->gated], *gate = &job->views[job->gate];
     return job->gate && (memcmp(b->batch, gate->batch, sizeof b->batch) != 0 || b->row[0] != gate->row[0] ||
                          b->col[0] != gate->col[0]);
 }
@@ -81,7 +81,7 @@ void tw_transpose_views(tw_job *job, int first, int last) {
 }
 
 bool tw_swap_job(tw_job *job) {
-    if (job->window_rank || job->grouping || job->gate) return false;
+    if (job->window_rank || job->grouping || tw_gate_lies_apart(job)) return false;
     const uint64_t along_m = 1u << TW_A | 1u << TW_OUT | 1u << TW_OUT2 | tw_input_slots(job) |
                              tw_expr_slots(job->problem, job->exprs[TW_A]);
     for (int slot = 0; slot < TW_MAX_SLOTS; slot++) {
@@ -98,6 +98,7 @@ bool tw_swap_job(tw_job *job) {
     TW_EXCHANGE(job->locations[TW_A], job->locations[TW_B]);
     TW_EXCHANGE(job->exprs[TW_A], job->exprs[TW_B]);
     TW_EXCHANGE(job->is_transposed[TW_A], job->is_transposed[TW_B]);
+    if (job->gate) job->gated = !job->gated;
     return true;
 }
 
@@ -170,7 +171,7 @@ double tw_view_bytes(const tw_job *job, int slot) {
         for (int i = 0; i < TW_AXES; i++)
             bytes *= tw_side_strides(job, slot, side)[i] ? (double)tw_side_axes(job, slot, side)[i] : 1;
     for (int i = 0; slot == TW_A && i < job->window_rank; i++) bytes *= (double)job->window[i].size;
-    return slot == TW_B ? bytes * tw_b_operands(job) : bytes;
+    return bytes * tw_operands_in(job, slot);
 }
 
 double tw_distinct_bytes(const tw_job *job, int slot) {

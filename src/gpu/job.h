@@ -41,7 +41,8 @@ typedef struct tw_job {
     bool is_transposed[TW_FIRST_INPUT]; /* its expression's `row` and `col` have changed places */
     bool is_padded[TW_FIRST_INPUT];     /* its stride-1 runs go on with zeros to a multiple of 16 bytes */
     bool writes_parts;                  /* a copy writes each f32 as parts: see kernels/parts.h */
-    int gate;                           /* its slot, or 0. Unless both are copied, it must lie as B does */
+    /* A gate's slot, or 0; and that of the operand beside it, which it must lie as unless both are copied. */
+    int gate, gated;
     /* The slot of a grouped job's integers or routes, and the side of its views that the groups divide. Only
      * the product has a `grouping`; a copy may still read in the routes' order. */
     int groups_slot, grouped_side, grouping;
@@ -58,10 +59,12 @@ bool tw_swap_job(tw_job *job);
 /* Exchanges the rows and columns of each slot from `first` to `last`, and of the inputs that they read. */
 void tw_transpose_views(tw_job *job, int first, int last);
 
-/* Whether a gate's strides differ from B's. */
+/* Whether a gate's strides differ from its operand's. */
 bool tw_gate_lies_apart(const tw_job *job);
-/* The operands that share a tile's columns equally: B, and any gate. */
-static inline int tw_b_operands(const tw_job *job) { return job->gate ? 2 : 1; }
+/* Those that share a side of a tile equally: an operand, and any gate. */
+static inline int tw_operands_in(const tw_job *job, int slot) {
+    return job->gate && slot == job->gated ? 2 : 1;
+}
 
 /* A bit for each slot that the outputs' expressions read, other than a gate's sums. */
 uint64_t tw_input_slots(const tw_job *job);

@@ -140,7 +140,8 @@ void tw_open_pass(tw_pass *pass, const char *kernel, const tw_job *job, int out_
               .OUT2_EXPRESSION = expression_code(job, TW_OUT2), .OUT2_VALUE = expression_type(job, TW_OUT2),
               .OUT2_FN = expression_function(job, TW_OUT2), .OUT_VECTOR = out_vector,
               .SWAPPED = has_coordinates && job->is_transposed[TW_OUT], .GATE_SLOT = job->gate,
-              .GATE_SUMS = gate_sums, .GROUPING = job->grouping, .GROUPS_SLOT = job->groups_slot,
+              .GATE_SUMS = gate_sums, .GATED_SLOT = job->gate ? job->gated : TW_B, .GROUPING = job->grouping,
+              .GROUPS_SLOT = job->groups_slot,
               .GROUPS_TYPE = job->groups_slot ? views[job->groups_slot].type : TW_NONE,
               .GROUPS_FORM = job->grouping == TW_BY_CHOICE ? forms[job->groups_slot] : 0,
               .ORDERS_RESULTS = job->is_ordered[TW_OUT]);
@@ -148,7 +149,8 @@ void tw_open_pass(tw_pass *pass, const char *kernel, const tw_job *job, int out_
 
 int64_t tw_schedule_tiles(tw_pass *pass, const tw_job *job, int rows, int cols, int64_t band) {
     geometry *g = &pass->geometry;
-    const int64_t down = tw_ceil_div(job->m, rows), across = tw_ceil_div(job->n, cols / tw_b_operands(job));
+    const int64_t down = tw_ceil_div(job->m, rows / tw_operands_in(job, TW_A)),
+                  across = tw_ceil_div(job->n, cols / tw_operands_in(job, TW_B));
     if (job->grouping == TW_BY_CHOICE || job->grouping == TW_BY_BANDS) {
         g->batch_tiles = tw_divisor(across);
         return g->tiles = (int32_t)tw_min(tw_most_tiles_down(job, rows) * across, INT32_MAX);

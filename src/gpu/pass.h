@@ -48,7 +48,7 @@ typedef struct tw_passes {
  * job alone decides, and defines the PROBLEM_CONTRACT. */
 void tw_open_pass(tw_pass *pass, const char *kernel, const tw_job *job, int out_vector);
 /* Walks tiles of `rows` by `cols`, in bands of `band` of them. Returns their number, or where rows
- * are grouped the most that there can be. Any gate has half of the columns. */
+ * are grouped the most that there can be. Any gate has half of its side. */
 int64_t tw_schedule_tiles(tw_pass *pass, const tw_job *job, int rows, int cols, int64_t band);
 /* Deals `steps` out to the `split` slices of k, of which `cluster` share a batch. */
 void tw_schedule_slices(tw_pass *pass, const tw_job *job, int64_t steps, int split, int cluster);

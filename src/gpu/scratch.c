@@ -107,7 +107,8 @@ static void start_copy(const tw_job *product, int slot, int major, copied_axis a
         copy->views[TW_A].row[i] = *axes[TW_ROWS][i].stride;
         copy->views[TW_A].col[i] = axes[TW_COLS][i].stride ? *axes[TW_COLS][i].stride : 0;
     }
-    const uint64_t read = 1u << TW_A | tw_input_slots(copy) | (slot == TW_B ? 1ull << product->gate : 0);
+    const uint64_t read =
+        1u << TW_A | tw_input_slots(copy) | (slot == product->gated ? 1ull << product->gate : 0);
     for (int i = 0; i < TW_BATCH_AXES; i++) {
         bool varies = false;
         for (int other = 0; other < TW_MAX_SLOTS; other++)
@@ -176,7 +177,7 @@ double tw_repacked_bytes(const tw_job *job, int slot, const tw_supply *supply) {
     double bytes = ceil(line * tw_bytes(supply->type) / 16) * 16 * sides[!supply->major];
     for (int i = 0; i < TW_BATCH_AXES; i++)
         bytes *= job->views[slot].batch[i] ? (double)job->batch_axes[i] : 1;
-    return slot == TW_B ? bytes * tw_b_operands(job) : bytes;
+    return bytes * tw_operands_in(job, slot);
 }
 
 void tw_repack(tw_job *product, int slot, const tw_supply *supply, int64_t *used, tw_job *copy) {
@@ -194,11 +195,12 @@ void tw_repack(tw_job *product, int slot, const tw_supply *supply, int64_t *used
 }
 
 void tw_repack_gate(tw_job *product, const tw_supply *supply, int64_t *used, tw_job *copy) {
+    const int slot = product->gated;
     tw_job exchanged = *product;
-    TW_EXCHANGE(exchanged.views[TW_B], exchanged.views[product->gate]);
-    exchanged.locations[TW_B] = product->locations[product->gate];
-    tw_repack(&exchanged, TW_B, supply, used, copy);
-    product->locations[product->gate] = exchanged.locations[TW_B];
+    TW_EXCHANGE(exchanged.views[slot], exchanged.views[product->gate]);
+    exchanged.locations[slot] = product->locations[product->gate];
+    tw_repack(&exchanged, slot, supply, used, copy);
+    product->locations[product->gate] = exchanged.locations[slot];
 }
 
 void tw_combine(tw_job *product, int64_t *used, tw_job *sum) {

@@ -7,7 +7,7 @@ enum { TW_MOST_PARTIAL_BYTES = 64 << 20 };
 /* Makes `product` read an operand as `supply` wants it, from what `copy` writes. Of an image's patches, the
  * image is written, channels last. `*used` is the scratch taken so far; an overflow saturates it. */
 void tw_repack(tw_job *product, int slot, const tw_supply *supply, int64_t *used, tw_job *copy);
-/* Likewise for the gate, whose copy will lie as B's. It comes before B's own. */
+/* Likewise for the gate, whose copy will lie as its operand's. It comes before that one. */
 void tw_repack_gate(tw_job *product, const tw_supply *supply, int64_t *used, tw_job *copy);
 /* The elements that one of its loads can bring. */
 int tw_copied_vector(const tw_job *job, int slot);

@@ -20,8 +20,8 @@
     X(TYPE, OUT2_TYPE) X(NUMBER, OUT2_FORM) X(CODE, OUT2_EXPRESSION) X(CODE, OUT2_VALUE) X(CODE, OUT2_FN)    \
     X(NUMBER, OUT_VECTOR) /* the elements in one store */                                                    \
     X(NUMBER, SWAPPED)    /* an epilogue's `row` is the kernel's column, and the other way round */          \
-    /* Slots, or 0. The gate lies as B does, and fills the second half of a tile's columns. */               \
-    X(NUMBER, GATE_SLOT) X(NUMBER, GATE_SUMS)                                                                \
+    /* Slots, or 0. The gate lies as the operand in GATED_SLOT does, and has the second half of its tile. */ \
+    X(NUMBER, GATE_SLOT) X(NUMBER, GATE_SUMS) X(NUMBER, GATED_SLOT)                                          \
     X(NUMBER, GROUPING)    /* how a grouped product finds its tiles, or 0 */                                 \
     X(NUMBER, GROUPS_SLOT) X(TYPE, GROUPS_TYPE) X(NUMBER, GROUPS_FORM) /* the routes, or else the choices */ \
     X(NUMBER, ORDERS_RESULTS) /* the rows of the outputs and inputs are reached through the routes' order */

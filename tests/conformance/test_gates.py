@@ -19,6 +19,7 @@ from harness import (
     small_integers,
     wide,
 )
+from routines import routines_of
 
 smoke = pytest.mark.smoke
 MIX = "gate * 2 - acc * abs(gate)"  # exact, and changed by any exchange of the two
@@ -62,6 +63,14 @@ def test_two_tensors_halves_and_an_interleaving_on_every_routine(device, rng, m)
     for blueprint in cases[0].every_routine(device):
         for case in cases:
             case.check(device, blueprint)
+
+
+@pytest.mark.parametrize("keys", ["m=128 ping_pong=1", "m=256 ping_pong=0 a.multicast=2"])
+def test_tokens_along_n_on_hopper(device, rng, keys):
+    if "specialized" not in routines_of(device):
+        pytest.skip("it has no wgmma")
+    layout = COLUMNS if "multicast" in keys else ROWS
+    gated(*apart(rng, 150, 200, 136, "bf16", layout)).check(device, f"routine=specialized swap=1 n=72 {keys}")
 
 
 @pytest.mark.draws(60, 2)

@@ -30,10 +30,10 @@ static void make_forms(tw_search *search, const tw_problem *problem, forms *made
     if (tw_combines(problem)) tw_combine(&made->plain, &(int64_t){0}, copies);
     made->other = made->plain;
     if (made->has_choices) tw_leave_unsorted(&made->other);
-    tw_make_typical(&made->plain);
-    tw_make_typical(&made->other);
     made->can_fold = tw_can_fold(&made->plain);
     made->can_swap = tw_swap_job(&made->other);
+    tw_make_typical(&made->plain);
+    tw_make_typical(&made->other);
     const int count = made->can_fold ? tw_fold(&made->other, &made->folded_bytes, copies) : 0;
     for (int slot = TW_A; slot < count; slot++)
         search->folding_price +=
@@ -64,8 +64,11 @@ static bool decide_product(tw_search *search, const forms *jobs) {
     const int routine = search->made.routine;
 
     const int swap = TW_CHOOSE_BELOW(search, swap, 1 + jobs->can_swap);
-    TW_REQUIRE(search, !swap || jobs->can_swap,
-               "swap=1 needs a problem whose rows are evenly spaced, with no gate and no experts");
+    TW_REQUIRE(
+        search, !swap || jobs->can_swap,
+        "swap=1 needs a problem whose rows are evenly spaced, with no experts, and no gate that is copied");
+    TW_REQUIRE(search, !swap || !jobs->plain.gate || routine == TW_SPECIALIZED,
+               "with a gate, the %s routine needs swap=0", tw_routine_name(routine));
     if (jobs->plain.window_rank) TW_CHOOSE_BELOW(search, fold, 1 + jobs->can_fold);
     const bool folds = search->made.fold == 1;
     TW_REQUIRE(

@@ -73,7 +73,7 @@ tw_pass *tw_list_product(const tw_chip *chip, tw_job *job, const tw_blueprint *b
     if (runs_beside) tw_list_routing(chip, job, blueprint, passes);
     for (int slot = TW_A; slot <= TW_B; slot++) {
         if (blueprint->of[slot].repack != 1) continue;
-        if (slot == TW_B && job->gate) {
+        if (tw_operands_in(job, slot) > 1) {
             tw_repack_gate(job, &blueprint->of[slot], &passes->scratch_bytes, detours);
             add_pass(chip, detours, runs_beside, passes);
             runs_beside = true;

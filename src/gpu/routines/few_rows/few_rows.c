@@ -53,7 +53,7 @@ static int thread_cols(b_vector vector, int run) { return run * (vector.along_k 
 
 /* The bounds on a block's threads along n. Those whose vectors are interleaved must all be there. */
 static int least_lanes(const tw_job *job, b_vector vector) {
-    return tw_b_operands(job) * (vector.along_k ? 1 : vector.stride / vector.run);
+    return tw_operands_in(job, TW_B) * (vector.along_k ? 1 : vector.stride / vector.run);
 }
 static int most_lanes(b_vector vector, int threads, int cols) {
     return (int)tw_min(vector.along_k ? threads * vector.run / vector.stride : threads, MOST_COLS / cols);
@@ -241,7 +241,7 @@ static void configure(const tw_chip *chip, tw_job *job, const tw_blueprint *made
               .RESIDENT = block.resident, .IN_RUNS = tw_schedule_runs(pass, job, made->k, job->sum_type),
               .PREFETCHES = made->of[TW_B].stages == 2, .A_VECTOR = made->of[TW_A].vector,
               .B_ALONG_K = vector.along_k,
-              .N_DEAL = deal_code(block.n_lanes / tw_b_operands(job), !vector.along_k, vector, 1),
+              .N_DEAL = deal_code(block.n_lanes / tw_operands_in(job, TW_B), !vector.along_k, vector, 1),
               .K_DEAL = deal_code(block.k_lanes, vector.along_k, vector, block.piece),
               .B_VECTOR = vector.size, .B_GROUPS = vector.groups, .B_ALIGNMENT = vector.alignment,
               .PIECE_GAP = block.piece_gap, .SUM_PITCH = block.sum_pitch, .LEVELS_START = block.levels_start,

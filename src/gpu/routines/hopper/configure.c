@@ -59,6 +59,7 @@ pipeline_arguments tw_configure_ring(const tw_chip *chip, const tw_job *job, con
                               .stage_bytes = ring->stage_bytes,
                               .streamed_slots = streamed_slots(chip, job, blueprint)};
     for (int i = 0; i < job->window_rank; i++) own.leads[i] = tw_phase_lead(job, i);
+    const tw_map_layout *gated = NULL;
     for (int slot = TW_A; slot <= TW_B; slot++) {
         const tw_boxes *box = &ring->boxes[slot];
         own.multicast[slot] = box->peers;
@@ -70,7 +71,8 @@ pipeline_arguments tw_configure_ring(const tw_chip *chip, const tw_job *job, con
         map->type = (tw_type)of[slot].type; /* so that TMA rounds f32 to tf32 */
         map->extents[0] = tw_copied_line(&of[slot], map->extents[0]);
         own.part_pitch[slot] = (int32_t)(map->extents[0] / tw_parts(&of[slot]));
-        if (slot == TW_B && job->gate) pass->maps[pass->map_count++] = (tw_mapped){job->gate, *map};
+        if (slot == job->gated) gated = map;
     }
+    if (job->gate && gated) pass->maps[pass->map_count++] = (tw_mapped){job->gate, *gated};
     return own;
 }

@@ -28,7 +28,7 @@ enum { OTHER_REGISTERS = 32 }; /* that a consumer thread needs besides those for
 typedef struct tw_boxes {
     int width, lines, count, bytes; /* the bytes are of all parts */
     int filled_lines;               /* those of a box that are loaded */
-    int sharing;                    /* 2 if B and a gate each have half of a box's lines, or else 1 */
+    int sharing;                    /* 2 if it and a gate each have half of a box's lines, or else 1 */
     int peers;                      /* the blocks that load it together */
 } tw_boxes;
 

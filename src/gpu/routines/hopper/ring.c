@@ -54,11 +54,10 @@ static tw_boxes boxes_of(const tw_job *job, const tw_blueprint *blueprint, int s
     const bool may_shrink = supply->major == TW_K_MAJOR && box.peers == 1;
     if (slot == TW_B && has_widths(job, blueprint))
         box.lines = (int)tw_round_up(box.lines, (int64_t)8 * box.peers);
-    box.sharing =
-        slot == TW_B && supply->major == TW_K_MAJOR && !has_records(job, blueprint) ? tw_b_operands(job) : 1;
-    const int64_t rows = slot == TW_B    ? (job->gate ? box.sharing * job->n_axes[0] : job->n)
-                         : job->grouping ? tw_grouped_rows(job)
-                                         : job->m;
+    box.sharing = supply->major == TW_K_MAJOR && !has_records(job, blueprint) ? tw_operands_in(job, slot) : 1;
+    int64_t rows = slot == TW_A ? job->m : job->n;
+    if (job->gate || job->grouping)
+        rows = box.sharing * tw_product(TW_AXES, tw_side_axes(job, slot, TW_ROWS));
     box.filled_lines = may_shrink ? (int)tw_min(box.lines, rows) : box.lines;
     box.bytes =
         (int)tw_round_up((int64_t)tw_parts(supply) * box.count * box.lines * box.width, SWIZZLE_PERIOD);
@@ -119,9 +118,8 @@ static bool decide_swizzle(tw_search *search, int slot) {
      * So must a gate's. Other lines may overhang the tile. */
     const bool is_mn_major = made->of[slot].major == TW_MN_MAJOR,
                has_taps = is_mn_major && slot == TW_A && job->window_rank;
-    const int shares = is_mn_major && slot == TW_B
-                           ? (tw_left_slot(made) == TW_A ? made->warps_n : 1) * tw_b_operands(job)
-                           : 1;
+    const int abreast = slot == TW_B && tw_left_slot(made) == TW_A ? made->warps_n : 1;
+    const int shares = is_mn_major ? abreast * tw_operands_in(job, slot) : 1;
     const bool may_overhang = is_mn_major && !has_taps && shares == 1;
     const int whole = fast_bytes(made, slot) / shares, widest = (int)tw_min(whole & -whole, WIDEST_SWIZZLE);
     int widths[] = {may_overhang && whole > WIDEST_SWIZZLE / 2 ? WIDEST_SWIZZLE : widest, 0};
@@ -157,13 +155,20 @@ bool tw_decide_ring(tw_search *search, int depth, tw_ring *ring) {
     const char *left = ring->left == TW_A ? "m" : "n", *right = ring->left == TW_A ? "n" : "m";
     const int unit = job->sum_type == TW_I32 && ring->columns > 32 ? 16 : 8; /* the steps of wgmma's n */
     const int stacked = ring->warps / ring->abreast;
+    TW_REQUIRE(
+        search,
+        tw_operands_in(job, TW_A) == 1 ||
+            (tw_has_tokens_along_n(job, made) && made->m % (2 * WARP_ROWS * stacked) == 0),
+        "with a gate, swap=1 needs a 16-bit linear layer, and an even number of wgmma's 64 rows for each warpgroup");
     TW_REQUIRE(search, ring->left_rows % (WARP_ROWS * stacked) == 0,
                "%s=%d is no multiple of %d, for %d warps", left, ring->left_rows, WARP_ROWS * stacked,
                stacked);
     TW_REQUIRE(search,
                !tw_has_groups(job) || (tw_k_is_filter(job) ? job->k_axes[0] % k == 0 : ring->m == job->m),
                "a group's channels must fill whole boxes, lest the next group's be read");
-    TW_REQUIRE(search, !job->gate || made->n % (ring->record_bytes ? 2 * TW_RECORD_ROWS : 32) == 0,
+    TW_REQUIRE(search,
+               tw_operands_in(job, TW_B) == 1 ||
+                   made->n % (ring->record_bytes ? 2 * TW_RECORD_ROWS : 32) == 0,
                "with a gate, n=%d must be a multiple of 32, or of %d if it is quantized", made->n,
                2 * TW_RECORD_ROWS);
     TW_REQUIRE(search, ring->abreast == 1 || !ring->promotes, "promoted sums need warps_n=1");

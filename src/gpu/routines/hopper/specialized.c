@@ -61,7 +61,7 @@ static tw_finishing finishing_of(const tw_job *job, const tw_ring *ring, const p
     tw_finishing made = {.by_tma = is_partial || stores_by_tma(job, vector)};
     made.by_columns = !made.by_tma && stores_columns(job);
     const int bytes = is_partial ? SUM_BYTES : (int)tw_max(widest_output(job), 2),
-              n = ring->most_columns / tw_b_operands(job);
+              n = ring->most_columns / tw_operands_in(job, TW_B);
     made.subtile_n = (int)tw_min(n & -n, WIDEST_SWIZZLE / bytes / (made.by_columns ? 2 : 1));
     made.staging_bytes = (made.by_tma ? 2 : 1) * WARP_ROWS * made.subtile_n * bytes;
     made.row_inputs = ahead->row_count, made.matrix_inputs = ahead->matrix > 0,
@@ -137,7 +137,7 @@ static bool choose_tile(tw_search *search) {
     TW_CHOOSE(search, m, least, abreast > 1 ? 3 * least : 2 * least);
     choose_width(search, tw_has_tokens_along_n(search->job, made)
                              ? WIDTH_STEP
-                             : 16 * abreast * tw_b_operands(search->job));
+                             : 16 * abreast * tw_operands_in(search->job, TW_B));
     return true;
 }
 

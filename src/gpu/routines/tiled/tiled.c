@@ -267,7 +267,7 @@ static bool choose_sizes(tw_search *search, const origin from[2]) {
 
 static bool infer_loader(tw_search *search, int slot, origin from) {
     const tw_blueprint *made = &search->made;
-    const int sharing = slot == TW_B && from.side == TW_MN_MAJOR ? tw_b_operands(search->job) : 1;
+    const int sharing = slot == TW_B && from.side == TW_MN_MAJOR ? tw_operands_in(search->job, TW_B) : 1;
     const int widest = (int)tw_min(from.widest, extent_of(made, slot, from.side) / sharing);
     const bool transposes = from.side != made->of[slot].major;
     /* A copy cannot scatter its elements, so it transposes them one at a time. */
@@ -336,8 +336,8 @@ static bool decide(tw_search *search) {
     const int64_t tiles = tw_typical_tiles_down(job, job->m, made->m) * tw_ceil_div(job->n, made->n);
     made->cluster = 1;
     if (!tw_choose_split(search, tiles, tw_ceil_div(job->k, made->k), wave)) return false;
-    const int strip_sums =
-        STRIP_ROWS * made->n / made->warps_n / chip->plane_size / tw_b_operands(job); /* of one thread */
+    const int strip_sums = STRIP_ROWS * made->n / made->warps_n / chip->plane_size /
+                           tw_operands_in(job, TW_B); /* of one thread */
     if (!tw_infer_out_vector(search, (int)tw_min(8, strip_sums))) return false;
     tw_infer_band(search, made->m, made->n, wave);
     /* Its estimates for convolutions are rough, so where there is a faster unit it must win clearly. */
