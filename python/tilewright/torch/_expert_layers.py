@@ -1,17 +1,15 @@
 """The experts of transformers' models as two products: its experts implementation "tilewright"."""
 
-import copy
-from importlib.util import find_spec
 from typing import Any
 
 import torch
 from torch import Tensor
+from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
 
 from ._operators import run
 from ._product import AS_SET, Experts, Product, transpose
+from ._quantized_layers import IMPLEMENTATION
 from ._quantized_weight import QuantizedWeight
-
-NAME = "tilewright"
 
 
 def _project(layer: Any, field: str, x: Tensor, ids: Tensor, p: Tensor | None = None) -> Any:
@@ -45,13 +43,4 @@ def forward(layer: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weight
     return (rows * top_k_weights[..., None]).sum(1).to(x.dtype)
 
 
-def adopt(layer: Any) -> None:
-    """transformers' own implementations would decode every expert. Other layers keep the shared config."""
-    layer.config = copy.copy(layer.config)
-    layer.config._experts_implementation_internal = NAME
-
-
-if find_spec("transformers.integrations.moe"):  # since version 5
-    from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
-
-    ALL_EXPERTS_FUNCTIONS.register(NAME, forward)
+ALL_EXPERTS_FUNCTIONS.register(IMPLEMENTATION, forward)

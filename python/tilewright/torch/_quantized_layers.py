@@ -1,9 +1,13 @@
 """Which of a model's layers are to be quantized."""
 
+import copy
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from typing import Any
 
 from torch import nn
+
+IMPLEMENTATION = "tilewright"  # transformers' name for _expert_layers.py
 
 
 def _is_conv1d(module: nn.Module) -> bool:
@@ -20,6 +24,12 @@ def is_experts(module: nn.Module) -> bool:
     """Whether transformers' `use_experts_implementation` has made it, so that its config names its code."""
     has_its_fields = vars(module).keys() >= {"config", "has_bias", "is_transposed"}
     return has_its_fields and hasattr(module, "_apply_gate") and "down_proj" in module._parameters
+
+
+def adopt_experts(layer: Any) -> None:
+    """transformers' own implementations would decode every expert. Other layers keep the shared config."""
+    layer.config = copy.copy(layer.config)
+    layer.config._experts_implementation_internal = IMPLEMENTATION
 
 
 def is_transposed(layer: nn.Module) -> bool:

@@ -13,8 +13,8 @@ from transformers.quantizers import auto
 from transformers.quantizers.base import HfQuantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
-from . import _expert_layers, _quantized_state
-from ._quantized_layers import is_experts, is_transposed, weights_of
+from . import _quantized_state
+from ._quantized_layers import adopt_experts, is_experts, is_transposed, weights_of
 from ._quantized_weight import QuantizedWeight
 
 _METHOD = "tilewright"
@@ -46,7 +46,7 @@ def mark(model: nn.Module) -> None:
             continue
         keys = [name for name, x in module.named_parameters() if type(x) is QuantizedWeight]
         if keys and is_experts(module):
-            _expert_layers.adopt(module)
+            adopt_experts(module)
             continue
         if keys and getattr(config, "quantization_config", None) is None:
             config.quantization_config = TilewrightConfig()
@@ -141,7 +141,7 @@ class TilewrightQuantizer(HfQuantizer):
                 made[id(codes)] = nn.Parameter(weight.placed(codes.device), requires_grad=False)
             setattr(layer, field, made[id(codes)])
             if is_experts(layer):
-                _expert_layers.adopt(layer)
+                adopt_experts(layer)
         _quantized_state.hook(model)
         return model
 

@@ -1,4 +1,4 @@
-"""Tells transformers of tilewright's quantizer and attention once both are loaded, and never loads it."""
+"""Tells transformers of tilewright's quantizer, attention and experts once loaded, and never loads it."""
 
 import sys
 from importlib import import_module
@@ -9,7 +9,11 @@ from torch import nn
 
 _QUANTIZERS = "transformers.quantizers.auto"
 # Each module of transformers that has a registry, and ours that adds to it.
-_REGISTRIES = {_QUANTIZERS: "._quantized_pretrained", "transformers.modeling_utils": "._pretrained_attention"}
+_REGISTRIES = {
+    _QUANTIZERS: "._quantized_pretrained",
+    "transformers.modeling_utils": "._pretrained_attention",
+    "transformers.integrations.moe": "._expert_layers",
+}
 
 
 def _register(registry: str) -> Any:
