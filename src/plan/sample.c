@@ -69,8 +69,9 @@ static tw_status upload_blocks(const tw_sample *sample, int index, size_t size) 
 /* Replaces every copy of a list of integers with what the operation wants there, if anything. */
 static tw_status upload_own_sample(const tw_sample *sample, int index) {
     const tw_call *call = sample->call;
-    if (!call->operation->sample || !tw_is_integer(call->values[index].tensor.type)) return TW_OK;
     const size_t size = copy_size(sample, index);
+    if (!call->operation->sample || !tw_is_integer(call->values[index].tensor.type) || size == 0)
+        return TW_OK;
     char *own = calloc(1, size);
     TW_TRY(tw_check_allocation(own, "tuning"));
     const int copies =

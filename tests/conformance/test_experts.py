@@ -250,6 +250,13 @@ def test_the_weights_gradient_on_every_routine(device, rng, routing):
     check_every_routine(device, map(case, routings(rng, tokens, top, experts)))
 
 
+@pytest.mark.parametrize("tokens, experts", [(30, 300), (4300, 3)])
+def test_more_experts_or_choices_than_a_block_sorts_at_once(device, rng, tokens, experts):
+    draw, ids = draw_of(rng, "f32"), rng.integers(-1, experts, (tokens, 2))
+    a, b, keys = draw(tokens, 2, 8), draw(experts, 8, 8), "routine=tiled m=32 sort=1 band=3"
+    case_of(a, b, products(a, b, ids), choices=ids, index="i64").check(device, keys * (device != "cpu"))
+
+
 @pytest.mark.parametrize("tokens, n, k", [(0, 8, 8), (5, 0, 8), (5, 8, 0)])
 def test_an_empty_side(device, rng, tokens, n, k):
     draw, ids = draw_of(rng, "f32"), rng.integers(-1, 3, (tokens, 2))

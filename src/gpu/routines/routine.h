@@ -13,8 +13,8 @@ typedef struct tw_routine {
     tw_kind kind; /* of the problems that it serves */
 } tw_routine;
 
-/* Lists the passes that find a grouped product's routes, which `job` then reads in place of its integers. */
-void tw_list_routing(const tw_chip *chip, tw_job *job, const tw_blueprint *blueprint, tw_passes *passes);
+/* Lists the passes that find a grouped product's routes, which it then reads in place of its integers. */
+void tw_list_routing(const tw_chip *chip, tw_job *product, const tw_blueprint *blueprint, tw_passes *passes);
 
 /* Lists any routing and the copies that a blueprint wants before its product, a place for the product, and
  * the sum that ends a split of k or combines a token's results. Returns that place, for tw_open_pass(), with
