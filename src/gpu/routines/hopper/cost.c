@@ -162,10 +162,11 @@ double tw_skinny_seconds(const tw_search *search, const tw_ring *ring, int64_t t
                                              CONSUMER_WARPS / ring->warps;
     /* With room for two blocks, most of one's start and finish hide under the other's product, even in the
      * next kernel. */
-    /* Blocks that start as a copy, a sum or another product of experts ends double up where they can, though
+    /* Blocks that start as a copy, a sum or a layer's first product ends double up where they can, though
      * other SMs stay idle. */
     const bool follows_detour = made->split > made->cluster || made->of[TW_A].repack ||
-                                made->of[TW_B].repack || made->fold == 1 || search->job->grouping;
+                                made->of[TW_B].repack || made->fold == 1 ||
+                                (made->sort == 0 && search->job->problem->groups.combines);
     const double waves = work.waves + (leaves_room && follows_detour ? cost->crowding / work.waves : 0);
     const double clocks = waves * work.product * (1 + (made->cluster > 2 ? cost->wide_cluster : 0)) +
                           finish * (1 + (work.waves - 1) * (leaves_room ? cost->exposed_finish : 1));
