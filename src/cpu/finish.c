@@ -36,8 +36,6 @@ static tw_plane plane_of_slot(const evaluation *e, int slot) {
     const tw_type type = tw_storage_type(view->type);
     if (view->is_scalar) return (tw_plane){(char *)&binding->bits, 0, 0, type};
     const tw_area *block = &e->block;
-    if (block->gate_sums && slot == e->problem->gate_sums)
-        return (tw_plane){(char *)block->gate_sums, e->self.pitch, e->self.step, type};
     const int64_t size = TYPE_BYTES(type), across = view->col[0] * size;
     int64_t down = view->row[0] * size, first_row = block->row * down;
     if (block->list) {
@@ -106,7 +104,10 @@ static tw_plane leaf_values(const evaluation *e, const tw_node *node, char *room
         const int64_t first = node->op == TW_OP_ROW ? e->block.row : e->block.col;
         return tw_count(&e->patch, first + (is_along ? e->at : e->line), !is_along, is_along, room);
     }
-    tw_plane from = on_patch(e, node->op == TW_OP_SELF ? e->self : plane_of_slot(e, (int)node->value));
+    const bool is_gate = node->op == TW_OP_INPUT && (int)node->value == e->problem->gate_sums;
+    tw_plane from = node->op == TW_OP_SELF || is_gate ? e->self : plane_of_slot(e, (int)node->value);
+    if (is_gate) from.data = (char *)e->block.gate_sums;
+    from = on_patch(e, from);
     if (node->op == TW_OP_SELF && node->value != e->problem->sum_type) from.type = (tw_type)node->value;
     return may_borrow ? tw_borrow(&e->patch, &from, node->type, room)
                       : tw_fetch(&e->patch, &from, node->type, room);

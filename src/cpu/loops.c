@@ -126,22 +126,17 @@ static void multiply_block(const tw_block *block, const tw_block *next, tw_ahead
 
 /* ---- Tasks ---- */
 
-static tw_bound_operand bind(const tw_block *block, const tw_operand *operand) {
-    const tw_cpu_call *call = block->call;
-    if (block->is_gate && operand->slot == TW_B) operand = &call->step->operands[TW_GATE_OPERAND];
-    tw_bound_operand bound = tw_bind_operand(call->bindings, operand, block->batch);
-    bound.list = call->list;
-    return bound;
-}
-
 /* Each of a task's batches has a turn for B, after one for any gate. */
 static void enter_turn(tw_block *block, int64_t turn) {
-    const tw_cpu_layout *layout = block->call->layout;
-    const bool is_gated = block->call->step->problem.gate;
-    block->batch = block->batches.first + (is_gated ? turn / 2 : turn);
+    const tw_cpu_call *call = block->call;
+    const bool is_gated = call->step->problem.gate;
+    const tw_operand *sides[] = {call->layout->left, call->layout->right};
+    block->batch = block->batches.first + (turn >> is_gated);
     block->is_gate = is_gated && turn % 2 == 0;
-    block->left = bind(block, layout->left), block->right = bind(block, layout->right);
-    block->sums = tw_place_of_sums(block) + (block->is_gate ? layout->gate_offset : 0);
+    if (block->is_gate) sides[!call->layout->blueprint.swap] = &call->step->operands[TW_GATE_OPERAND];
+    block->left = tw_bind_operand(call->bindings, sides[0], block->batch, call->list);
+    block->right = tw_bind_operand(call->bindings, sides[1], block->batch, call->list);
+    block->sums = tw_place_of_sums(block) + (block->is_gate ? call->layout->gate_offset : 0);
 }
 
 static void enter_task(tw_block *block, const tw_cpu_call *call, int64_t index, char *workspace) {

@@ -64,10 +64,10 @@ void tw_put_taps_first(tw_problem *problem);
 void tw_describe_operand(const tw_problem *problem, int slot, tw_operand *operand);
 
 static inline tw_bound_operand tw_bind_operand(const tw_binding *bindings, const tw_operand *operand,
-                                               int64_t batch) {
+                                               int64_t batch, const int64_t *list) {
     const tw_problem *problem = operand->problem;
     const char *data = problem->k > 0 ? tw_batch_address(problem, bindings, operand->slot, batch) : NULL;
-    return (tw_bound_operand){operand, problem, bindings, batch, data, NULL};
+    return (tw_bound_operand){operand, problem, bindings, batch, data, list};
 }
 
 /* The walk that memory runs along, and the other. */
