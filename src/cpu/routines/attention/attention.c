@@ -5,11 +5,13 @@
 
 static bool is_backward(const tw_problem *problem) { return problem->views[SLOT_DY].type != TW_NONE; }
 
-/* bf16 holds every e4m3, and the weights may be rounded to q's type. */
+/* Rooms are padded to the microkernel's vectors, so those of the loops must be no wider. bf16 holds every
+ * e4m3, and the weights may be rounded to q's type. */
 static bool can_serve(const tw_problem *problem, const tw_microkernel *kernel) {
     const bool has_bf16 = problem->views[SLOT_Q].type == TW_BF16 &&
                           (!is_backward(problem) || problem->views[SLOT_DY].type == TW_BF16);
-    return (kernel->form == TW_FORM_OUTER || kernel->form == TW_FORM_MATRIX) && TW_STRIP % kernel->nr == 0 &&
+    const bool takes_panels = kernel->form == TW_FORM_OUTER || kernel->form == TW_FORM_MATRIX;
+    return takes_panels && TW_STRIP % kernel->nr == 0 && kernel->lanes >= tw_best_isa()->attention->lanes &&
            (kernel->left == TW_F32 || (kernel->left == TW_BF16 && has_bf16)) && !tw_is_denied(kernel);
 }
 
@@ -32,7 +34,7 @@ static int64_t most_slices(const tw_problem *problem) {
 }
 
 static bool decide(tw_cpu_search *search) {
-    enum { USUAL_BLOCK = 192 };
+
     const tw_problem *problem = &search->step->problem;
     const tw_cpu_blueprint *forced = &search->forced, *made = &search->made;
     const int own_keys =
@@ -40,7 +42,7 @@ static bool decide(tw_cpu_search *search) {
     TW_REQUIRE(search, tw_cpu_count_keys(forced) == own_keys, "attention takes only kernel, kc and split");
     const tw_microkernel *kernel = tw_microkernel_at(TW_INFER(search, kernel, fastest_kernel(problem)));
     TW_REQUIRE(search, can_serve(problem, kernel), "%s cannot multiply this attention's tiles", kernel->name);
-    TW_INFER(search, kc, USUAL_BLOCK);
+    TW_INFER(search, kc, TW_MOST_BLOCK);
     TW_REQUIRE(search, made->kc % TW_KEY_GRAIN == 0 && made->kc <= TW_MOST_BLOCK,
                "kc must be a multiple of %d, up to %d", TW_KEY_GRAIN, TW_MOST_BLOCK);
     TW_INFER(search, split,
@@ -61,16 +63,13 @@ static void explain(const tw_cpu_layout *layout, tw_text *text) {
 
 /* Finds the longest sequences, and how many threads the work is worth. */
 static void measure(tw_attending *call) {
-    enum {
-        WORK_FOR_THREAD = 1 << 17,
-        LEAST_ROWS = 8,
-        LEAST_KEYS = 16
-    }; /* moving them takes as long as these would */
+    enum { WORK_FOR_THREAD = 1 << 17 };
+    enum { LEAST_ROWS = 8, LEAST_KEYS = 16 }; /* with fewer, memory sets the time */
     const attention_shape *shape = &call->problem->attention;
     double pairs = 0;
     for (int64_t batch = 0; batch < shape->batches; batch++) {
-        const int64_t rows = tw_sequence_of(call, SLOT_Q, batch).length * call->group,
-                      keys = tw_sequence_of(call, SLOT_K, batch).length;
+        const int64_t rows = tw_sequence_of(call, SLOT_Q, batch).length * call->group;
+        const int64_t keys = tw_sequence_of(call, SLOT_K, batch).length;
         call->most_rows = tw_max(call->most_rows, rows), call->most_keys = tw_max(call->most_keys, keys);
         pairs += (double)tw_max(rows, LEAST_ROWS) * (double)tw_max(keys, LEAST_KEYS);
     }
@@ -81,15 +80,11 @@ static void measure(tw_attending *call) {
 static tw_status run(const tw_cpu_step *step, const tw_cpu_layout *layout, const tw_binding *bindings,
                      void *scratch) {
     const tw_problem *problem = &step->problem;
+    const attention_shape *shape = &problem->attention;
     const tw_isa *isa = tw_best_isa();
-    tw_attending call = {problem,
-                         bindings,
-                         layout->kernel,
-                         isa->attention,
-                         isa->elementwise,
-                         problem->attention.heads / problem->attention.kv_heads,
-                         layout->blueprint.kc,
-                         tw_unit_of_scores(problem)};
+    tw_attending call = {problem, bindings, layout->kernel, isa->attention, isa->elementwise};
+    call.d = shape->d, call.dv = shape->dv, call.group = shape->heads / shape->kv_heads;
+    call.block = layout->blueprint.kc, call.unit = tw_unit_of_scores(problem);
     measure(&call);
     return is_backward(problem) ? tw_attend_backward(&call)
                                 : tw_attend_forward(&call, layout->blueprint.split, scratch);

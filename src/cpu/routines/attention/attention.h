@@ -25,6 +25,7 @@ typedef struct tw_attending {
     const tw_microkernel *kernel;
     const tw_attention_loops *loops;
     const tw_elementwise *elementwise;
+    int64_t d, dv;
     int64_t group; /* heads for each key head */
     int64_t block; /* keys that are packed together */
     float unit;    /* what a score is yet to be multiplied by: the scale, or 1 if that cannot wait */
@@ -39,6 +40,7 @@ typedef struct tw_head {
     sequence queries, keys;
     char *workspace, *unused; /* the second is the rest of the first */
     char *arena;              /* for expressions */
+    tw_ahead *ahead;          /* what the microkernel prefetches */
 } tw_head;
 
 static inline void *tw_take_room(tw_head *head, int64_t bytes) {
@@ -59,6 +61,11 @@ static inline tw_range tw_piece_at(tw_range whole, int64_t first, int64_t most) 
     return tw_between(first, tw_min(first + most, tw_end_of(whole)));
 }
 
+/* The part of `whole` from `first` on. */
+static inline tw_range tw_past(tw_range whole, int64_t first) {
+    return tw_between(tw_max(whole.first, first), tw_end_of(whole));
+}
+
 /* The terms of a long sum's run, in whole steps. */
 static inline int64_t tw_run_of(int64_t step) { return TW_LONGEST_RUN / step * step; }
 
@@ -71,7 +78,7 @@ static inline tw_rows tw_floats(const float *data, int64_t pitch) {
 
 static inline int64_t tw_width_of(const tw_attending *call, int slot) {
     const bool is_of_keys = slot == SLOT_Q || slot == SLOT_K || slot == SLOT_DQ || slot == SLOT_DK;
-    return slot == SLOT_LSE ? 1 : is_of_keys ? call->problem->attention.d : call->problem->attention.dv;
+    return slot == SLOT_LSE ? 1 : is_of_keys ? call->d : call->dv;
 }
 
 /* ---- tensors.c: where things lie ---- */
@@ -116,8 +123,7 @@ typedef struct tw_sight {
     tw_range keys, doubtful;
 } tw_sight;
 
-/* Takes blocks of `size` off `keys`, up to the first that these rows may see. With none, the sight is empty.
- */
+/* Takes blocks of `size` off `keys`, up to the first that these rows may see, if there is one. */
 tw_sight tw_next_sight(const tw_head *head, tw_range rows, tw_range *keys, int64_t size);
 /* Narrows a sight to some of its rows. Its keys go by whole granules of the microkernel. */
 tw_sight tw_look(const tw_head *head, tw_range rows, tw_sight known);
@@ -157,16 +163,13 @@ tw_panels tw_take_panels(tw_head *head, int64_t lines, int64_t depth);
 void tw_pack_rows(const tw_head *head, int slot, int64_t rows, tw_rows staged, tw_panels to);
 void tw_pack_columns(const tw_head *head, int slot, int64_t rows, tw_rows staged, tw_panels to);
 
-/* The sums are `rows` x `cols`, and have room for whole tiles. */
-typedef struct tw_multiplication {
-    tw_rows left;
-    tw_panels right;
-    tw_rows sums;
+typedef struct tw_extents {
     int64_t rows, cols, depth;
-    bool accumulate;
-} tw_multiplication;
+} tw_extents;
 
-void tw_multiply_panels(const tw_head *head, tw_ahead *ahead, const tw_multiplication *product);
+/* The sums have room for whole tiles. */
+void tw_multiply_panels(const tw_head *head, tw_rows left, tw_panels right, tw_rows sums, tw_extents extents,
+                        bool accumulate);
 
 /* ---- The forward pass ---- */
 
@@ -176,11 +179,15 @@ typedef struct tw_partial {
     int64_t pitch;
 } tw_partial;
 
-/* many_rows.c and few_rows.c. They return false if they were stopped. `later` is wanted after the last keys.
- */
-bool tw_attend_many_rows(tw_head head, tw_range rows, tw_range keys, const tw_partial *result,
-                         const tw_ahead *later);
-bool tw_attend_few_rows(tw_head head, tw_range rows, tw_range keys, const tw_partial *result);
+/* Some rows of a key head, and the keys that a task takes for them. */
+typedef struct tw_band {
+    tw_head head;
+    tw_range rows, keys;
+} tw_band;
+
+/* many_rows.c and few_rows.c; false if they were stopped. They end by prefetching for the `next` band. */
+bool tw_attend_many_rows(tw_band own, const tw_band *next, const tw_partial *result);
+bool tw_attend_few_rows(tw_band own, const tw_band *next, const tw_partial *result);
 
 static inline float tw_rate_of(const tw_attending *call) { return call->unit * 1.44269504f; }
 
