@@ -13,7 +13,7 @@ from torch import Tensor
 
 import tilewright as tw
 
-from . import clblast, clocks
+from . import clblast, clocks, experts
 from .attention import AttentionCase
 from .case import DTYPES, Binder, Call, Case, Operands
 from .conv import ConvCase
@@ -35,6 +35,8 @@ LEAST_COPY_BYTES = 30e6  # a smaller row's time is not all in moving its bytes
 def make_case(row: Row, settings: Settings) -> Case:
     if "function" in row:
         return ReductionCase(row, settings)
+    if "experts" in row:
+        return experts.make_case(row, settings)
     if "kv_heads" in row:
         return AttentionCase(row, settings)
     if "pass" in row:
@@ -104,7 +106,8 @@ class Contest:
         self.expected, self.scale = joined(expected), joined(tuple(map(case.error_scale, expected)))
 
     def check(self, result: Any, slack: int) -> None:
-        errors = (joined(parts_of(result)).to(self.expected.device) - self.expected).abs_().div_(self.scale)
+        result = self.case.comparable(joined(parts_of(result)).to(self.expected.device))
+        errors = (result - self.expected).abs_().div_(self.scale)
         limit = slack * self.case.tolerance
         if not float(errors.max()) <= limit:  # a NaN fails too
             wrong = ~(errors <= limit)

@@ -4,6 +4,18 @@
 
 PROBLEM_CONTRACT(CHECK_DEFINED)
 
+/* Those that share a side of a tile equally: an operand, and any gate. Only specialized.c can gate A. */
+#define OPERANDS_IN(slot) (GATE_SLOT && (slot) == GATED_SLOT ? 2 : 1)
+#define A_OPERANDS OPERANDS_IN(SLOT_A)
+#define B_OPERANDS OPERANDS_IN(SLOT_B)
+
+/* With `is_gate`, the same problem with the gate in B's place. */
+FN problem with_gate(const problem *p, bool is_gate) {
+    problem made = *p;
+    if (GATE_SLOT) made.data[SLOT_B] = is_gate ? p->data[GATE_SLOT] : p->data[SLOT_B];
+    return made;
+}
+
 /* Splits `index` into its digits: a coordinate along each of `count` axes, the fastest first. Only axes with
  * a bit in `used` take part, and the last of those takes all that is left. */
 FN void split_index(u32 index, const divisor *axes, int count, int used, int *digits) {
@@ -37,7 +49,13 @@ FN i64 batch_offset(const problem *p, int slot, int batch) {
     return dot_strides(digits, p->shape->views[slot].batch, 3);
 }
 
+/* The row or term that is at a position among `count` sorted ones. Past the last, it is the last again. */
+FN int in_order(const problem *p, int position, int count) {
+    return ((const GLOBAL i32 *)p->data[GROUPS_SLOT])[smaller(position, count - 1)];
+}
+
 FN i64 row_offset(const problem *p, int slot, int form, int row) {
+    if (form & ORDERED_ROWS) row = in_order(p, row, p->shape->m);
     const i64 *strides = p->shape->views[slot].row;
     if (!(form & NESTED_ROWS)) return form & SAME_ROWS ? 0 : form & UNIT_ROWS ? row : row * strides[0];
     int digits[5];
@@ -46,6 +64,7 @@ FN i64 row_offset(const problem *p, int slot, int form, int row) {
 }
 
 FN i64 col_offset(const problem *p, int slot, int form, int col) {
+    if (form & ORDERED_COLS) col = in_order(p, col, p->shape->k);
     const i64 *strides = p->shape->views[slot].col;
     if (!(form & NESTED_COLS)) return form & SAME_COLS ? 0 : form & UNIT_COLS ? col : col * strides[0];
     int digits[5];

@@ -113,8 +113,10 @@ class Call:
         self.is_conv = self.operation is not tw.matmul
         self.is_weight_gradient = self.operation is tw.conv_backward_weight
         self.groups = self.options.get("groups", 1)
+        self.groups_terms = "experts" in self.options
+        self.has_experts_or_gate = bool(self.options.keys() & {"choices", "ends", "gate"})
         if not self.is_conv:
-            self.k = self.a.shape[-1]
+            self.k = self.a.shape[0 if self.groups_terms else -1]
             return
         filter_shape = (self.options["out"] if self.is_weight_gradient else self.b).shape
         self.taps = filter_shape[2:]
@@ -142,8 +144,10 @@ class Call:
 
     def suits_routine(self, name):
         could_overflow = self.sum_type == "i64" and not self.stays_in_integers()
+        if self.groups_terms and name not in ("fma", "mma"):
+            return name == "specialized" and self.k > 0 and self.types[0] == self.types[1] in HALVES
         if name == "fill":
-            return self.k == 0 and not self.is_conv
+            return self.k == 0 and not self.is_conv and not self.has_experts_or_gate
         if name == "few_rows":
             return self.has_few_rows() and not could_overflow and not self.options.get("batch_invariant")
         if name.startswith("direct"):
@@ -227,15 +231,18 @@ class Call:
     def stays_in_integers(self):
         return "out" in self.options and type_of(self.options["out"])[0] in "iu"
 
+    def may_lie(self, operand):
+        """Whether a kernel could read a (0) or b (1) where it lies. Experts' rows are always gathered."""
+        is_routed = "choices" in self.options or "ends" in self.options
+        is_gathered = is_routed and (operand == 0 or "experts" in self.options)
+        return not (self.prologues[operand] or is_gathered)
+
     def suits_axpy_kernel(self, kind):
         """One operand is read where it lies, so it must be of the kernel's type and run across k."""
         if self.sum_type != ("f64" if kind == "f64" else "f32"):
             return False
         return any(
-            self.types[i] == kind
-            and not self.prologues[i]
-            and len(x.shape) > 1
-            and is_contiguous_along(x, i - 2)
+            self.types[i] == kind and self.may_lie(i) and len(x.shape) > 1 and is_contiguous_along(x, i - 2)
             for i, x in enumerate((self.a, self.b))
         )
 
@@ -253,4 +260,4 @@ class Call:
             is_contiguous_along(self.a, -1),
             is_contiguous_along(self.b, -min(len(self.b.shape), 2)),
         )
-        return any(self.types[i] == kind and runs_along_k[i] and not self.prologues[i] for i in (0, 1))
+        return any(self.types[i] == kind and runs_along_k[i] and self.may_lie(i) for i in (0, 1))

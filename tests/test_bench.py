@@ -28,6 +28,10 @@ rows,softmax,softmax,f32,5,96
 rows,argmax,argmax,f32,1,960
 rows,sum,sum,f32,1,8000000
 """
+EXPERTS = """group,name,experts,top,hidden,ffn,tokens,dtype,weights
+layer,layer,5,2,64,48,9,bf16,
+gated,gated,,,64,48,9,f32,
+"""
 ATTENTION = """group,name,pass,dtype,batch,heads,kv_heads,queries,keys,d,form,page
 prefill,causal,forward,bf16,2,4,2,40,40,16,causal,
 prefill,paged,forward,f16,2,4,2,3,40,16,causal,16
@@ -44,7 +48,7 @@ def run(*arguments):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "table", [MATMUL, CONV, ROWS, ATTENTION], ids=["matmul", "conv", "rows", "attention"]
+    "table", [MATMUL, CONV, ROWS, ATTENTION, EXPERTS], ids=["matmul", "conv", "rows", "attention", "experts"]
 )
 def test_every_row_gets_a_ratio_and_a_refusal_stops_nothing(table, tmp_path):
     path, output = tmp_path / "rows-cpu.csv", tmp_path / "results.json"

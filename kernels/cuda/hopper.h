@@ -51,6 +51,18 @@ FN void store_global_if(bool wanted, GLOBAL u8 *to, const u32 *words, int bytes)
     STORE_IF(8, "v2.b32 [%1], {%2, %3}");
     STORE_IF(16, "v4.b32 [%1], {%2, %3, %4, %5}");
 }
+/* Likewise, a copy_async() of 16 bytes. */
+FN void copy_piece_if(bool wanted, u32 to, const GLOBAL u8 *from, bool valid) {
+    PTX("{.reg .pred p; setp.ne.b32 p, %0, 0; @p cp.async.cg.shared.global.L2::128B [%1], [%2], 16, %3;}" ::
+            "r"((int)wanted),
+        "r"(to), "l"(from), "r"(valid ? 16 : 0));
+}
+/* Reads a byte that an earlier kernel may yet write. It leaves no copy in L1 for a later load to find. */
+FN u32 peek_byte(const GLOBAL u8 *from) {
+    u32 byte;
+    PTX("ld.relaxed.gpu.global.u8 %0, [%1];" : "=r"(byte) : "l"(from));
+    return byte;
+}
 /* The inverse of load_matrices(). */
 FN void store_matrices(u32 row, const u32 words[4]) {
     PTX("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(words[0]),
@@ -73,6 +85,10 @@ FN void barrier_arrive_at_peer(u32 barrier, int rank) {
 }
 FN void barrier_arrive_expecting(u32 barrier, int bytes) {
     PTX("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes));
+}
+/* Arrives once all of this thread's earlier copy_async()s have landed. It does not wait. */
+FN void barrier_arrive_after_copies(u32 barrier) {
+    PTX("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier));
 }
 /* Waits until the current phase's parity is not `parity`. */
 FN void barrier_wait(u32 barrier, int parity) {

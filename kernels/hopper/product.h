@@ -1,16 +1,50 @@
 /* The one product of specialized.c and skinny.c: how a stage of it is loaded and multiplied. */
 #pragma once
+#include "groups/tiles.h"
+#include "hopper/loader_lines.h"
 #include "hopper/loader_tma.h"
 #include "hopper/ring.h"
 #include "quantized_view.h"
-#include "schedule.h"
 #include "tile/wgmma.h"
 
 PIPELINE_CONTRACT(CHECK_DEFINED)
 
 enum { RIGHT = 1 - LEFT, COLUMNS = (RIGHT == SLOT_A ? BLOCK_M : BLOCK_N) / ABREAST };
 enum { REPEATS = (LEFT == SLOT_A ? BLOCK_M : BLOCK_N) * ABREAST / (TILE_WARPS * WARP_ROWS) };
-enum { SUMS = TILE_SUMS(WGMMA_M, COLUMNS) };
+enum { SUMS = TILE_SUMS(WGMMA_M, COLUMNS), OUT_ROWS = BLOCK_M / A_OPERANDS, OUT_COLS = BLOCK_N / B_OPERANDS };
+/* Where A is gated, the gate has a warpgroup's further repeats. */
+enum { OUT_REPEATS = REPEATS / A_OPERANDS };
+/* A stage is loaded from A, from B and from any gate. */
+enum { GATE_SOURCE = 2, SOURCES = 3, B_HAS_MAP = !DEQUANTIZES && !COPIES_TERMS };
+
+/* A kernel takes the maps of those, but none for lines that are copied, nor for records. */
+#if COPIERS
+#define A_PARAMETER
+#define A_MAP 0
+#else
+#define A_PARAMETER , UNIFORM tensor_map a
+#define A_MAP &a
+#endif
+#if DEQUANTIZES || GROUPING == BY_TERMS
+#define B_PARAMETERS
+#define B_MAPS 0, 0
+#elif GATE_SLOT
+#define B_PARAMETERS , UNIFORM tensor_map b, UNIFORM tensor_map gate
+#define B_MAPS &b, &gate
+#else
+#define B_PARAMETERS , UNIFORM tensor_map b
+#define B_MAPS &b, 0
+#endif
+
+FN void prefetch_maps(const tensor_map *const maps[SOURCES]) {
+    if (!COPIERS) prefetch_map(maps[SLOT_A]);
+    if (B_HAS_MAP) prefetch_map(maps[SLOT_B]);
+    if (B_HAS_MAP && GATE_SLOT) prefetch_map(maps[GATE_SOURCE]);
+}
+
+/* In a full block. */
+enum { CONSUMER_SHARE = CONSUMER_REGISTERS - (COPIERS ? COPYING_REGISTERS : 0) };
+enum { PRODUCER_SHARE = PRODUCER_REGISTERS + 2 * (CONSUMER_REGISTERS - CONSUMER_SHARE) };
 
 /* A warpgroup multiplies REPEATS * WGMMA_M rows of the LEFT operand, from the tile's row `top` on, by
  * `columns` of the RIGHT one, from `first_column` on. Their number is a constant, up to COLUMNS. */
@@ -20,10 +54,14 @@ typedef struct portion {
 
 FN portion portion_of(int warp, int columns) {
     const u32 group = (u32)warp % TILE_WARPS / WARPGROUP_WARPS;
-    const portion own = {ABREAST > 1 ? 0 : (int)group * WGMMA_M * REPEATS,
+    const portion own = {ABREAST > 1 ? 0 : (int)group * WGMMA_M * OUT_REPEATS,
                          ABREAST > 1 ? (int)group * COLUMNS : 0, columns};
     return own;
 }
+
+FN int repeat_row(int repeat) { return repeat % OUT_REPEATS * WGMMA_M + repeat / OUT_REPEATS * OUT_ROWS; }
+
+FN int slot_of_source(int source) { return source == GATE_SOURCE ? GATED_SLOT : source; }
 
 /* A quantized B is a column of records, each of which counts as a box of one line. */
 FN tma_operand boxes_of(int slot) {
@@ -44,19 +82,32 @@ FN tile_product product(portion own) {
 }
 
 FN ring open_pipeline(const pipeline_arguments *given, SHARED u8 *arena, int start, int first_peer) {
-    const ring_layout layout = {0, start, given->stage_bytes, given->stages};
+    const ring_layout layout = {0, start, given->stage_bytes, given->stages, COPIERS};
     return open_ring(arena, layout, TILE_WARPS, given->multicast[SLOT_A] * given->multicast[SLOT_B],
                      first_peer);
 }
 
 /* A tile's `index`th record. Rows past the edge read the last one again. */
 FN const GLOBAL u8 *record_at(const problem *p, tile at, int index, int k) {
-    const quantized q = quantized_operand(p, SLOT_B, at.batch);
-    return q.data + record_offset(q, smaller(at.col + index * TW_RECORD_ROWS, q.rows - 1), k);
+    const problem source = with_gate(p, index * TW_RECORD_ROWS >= OUT_COLS);
+    const quantized q = quantized_operand(&source, SLOT_B, at.batch);
+    return q.data + record_offset(q, smaller(at.col + index * TW_RECORD_ROWS % OUT_COLS, q.rows - 1), k);
 }
 
-FN void load_stage(const problem *p, ring *r, const pipeline_arguments *given, const tma_source from[2],
-                   tile at, int step) {
+/* Where one part of a source lies in a stage. A gate and its operand share the boxes, or else the lines of
+ * each. */
+FN tma_operand boxes_of_source(int source, int part) {
+    const tma_operand both = boxes_of(slot_of_source(source));
+    tma_operand own = both;
+    if (both.is_mn_major) own.boxes /= OPERANDS_IN(both.slot);
+    own.offset += part_offset(both, part) - part_offset(own, part);
+    if (source == GATE_SOURCE)
+        own.offset += (both.is_mn_major ? own.boxes * both.lines : both.lines / 2) * both.width;
+    return own;
+}
+
+FN void load_stage(const problem *p, const ring *r, const pipeline_arguments *given,
+                   const tma_source from[SOURCES], tile at, int step) {
     const tma_operand b = boxes_of(SLOT_B);
     const int k = step * BLOCK_K;
     const u32 barrier = claim_stage(r, given->loaded_bytes), stage = stage_address(r);
@@ -65,10 +116,58 @@ FN void load_stage(const problem *p, ring *r, const pipeline_arguments *given, c
                    cache_policy(from[SLOT_B].streamed_slots, SLOT_B));
     }
     UNROLLED(part, OPERAND_PARTS) {
-        if (!DEQUANTIZES) load_operand(p, b, from[SLOT_B], stage, barrier, at.batch, at.col, k, part);
-        load_operand(p, boxes_of(SLOT_A), from[SLOT_A], stage, barrier, at.batch, at.row, k, part);
+#define LOAD_SOURCE(source, first)                                                                           \
+    load_operand(p, boxes_of_source(source, part), from[source], stage, barrier, at.batch, first, k, part)
+        if (B_HAS_MAP) LOAD_SOURCE(SLOT_B, at.col);
+        if (B_HAS_MAP && GATE_SLOT) LOAD_SOURCE(GATE_SOURCE, GATED_SLOT == SLOT_A ? at.row : at.col);
+        if (!COPIERS) LOAD_SOURCE(SLOT_A, at.row);
     }
+}
+
+/* One thread produces, unless all copy lines. */
+FN bool is_producer(bool is_first_warp) { return COPIERS || (is_first_warp && is_elected()); }
+
+/* What such a thread holds through a tile. */
+typedef struct production {
+    bool is_first_warp;
+    band terms;
+    copied_lines lines[2];
+} production;
+
+/* It calls this for each tile, produce_stage() for each of its stages, and end_production() after the last
+ * tile. */
+FN void start_production(const problem *p, tile at, bool is_first_warp, production *self) {
+    self->is_first_warp = is_first_warp;
+    if (COPIES_TERMS) self->terms = band_at(p, at.batch);
+    if (COPIED_OPERANDS == 1) find_lines(p, boxes_of(SLOT_A), at.row, at.end, self->lines);
+}
+
+FN void produce_stage(const problem *p, ring *r, const pipeline_arguments *given,
+                      const tma_source from[SOURCES], production *self, tile at, int step) {
+    UNROLLED(slot, COPIES_TERMS ? 2 : 0)
+        find_lines(p, boxes_of(slot), self->terms.first + step * BLOCK_K, self->terms.end,
+                   self->lines + slot);
+    if (COPIERS) await_free_stage(r);
+    if (!COPIERS || (self->is_first_warp && is_elected())) load_stage(p, r, given, from, at, step);
+    UNROLLED(slot, COPIED_OPERANDS) {
+        const int first = !COPIES_TERMS ? step * BLOCK_K : slot == SLOT_A ? at.row : at.col;
+        const int length = !COPIES_TERMS ? p->shape->k : slot == SLOT_A ? p->shape->m : p->shape->n;
+        copy_lines(p, boxes_of(slot), self->lines + slot, stage_address(r), first, length);
+    }
+    if (COPIERS) barrier_arrive_after_copies(full_barrier(r, r->at));
     next_stage(r);
+}
+
+FN void end_production(void) {
+    if (!COPIERS) return;
+    commit_copies();
+    await_copies(0);
+}
+
+/* A consumer's wait. wgmma sees what copies have brought only after a fence. */
+FN void await_operands(const ring *r) {
+    await_stage(r);
+    if (COPIERS) fence_async();
 }
 
 FN tma_source lone_source(const pipeline_arguments *given, int slot, const tensor_map *map) {
@@ -82,7 +181,7 @@ FN void multiply_parts(accumulator sums[SUMS], u32 stage, portion own, int repea
     const tile_product of = {operand_of(LEFT, left, WGMMA_M), operand_of(RIGHT, right, own.columns)};
     UNROLLED(i, BLOCK_K / TILE_K(of.b.type)) {
         fragment a, b;
-        tile_load(of.a, stage, tile_reader(of.a, own.top + WGMMA_M * repeat), i * TILE_K(of.a.type), &a);
+        tile_load(of.a, stage, tile_reader(of.a, own.top + repeat_row(repeat)), i * TILE_K(of.a.type), &a);
         tile_load(of.b, stage, tile_reader(of.b, own.first_column), i * TILE_K(of.b.type), &b);
         tile_multiply(of, sums, &a, &b, adds | i);
     }

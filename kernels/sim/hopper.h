@@ -31,6 +31,8 @@ SIM_FN u32x4 load_from_peer(u32 address, int rank) {
     return words;
 }
 #define store_global_if(wanted, to, words, bytes) ((wanted) ? store_global(to, words, bytes) : (void)0)
+#define copy_piece_if(wanted, to, from, valid) ((wanted) ? copy_async(to, from, 16, valid) : (void)0)
+FN u32 peek_byte(const u8 *from) { return *from; }
 SIM_FN void store_matrices(u32 row, const u32 words[4]) { sim_host.matrices->store_matrices(row, words, 0); }
 
 /* ---- Barriers ---- */
@@ -44,6 +46,9 @@ SIM_FN void barrier_arrive_at_peer(u32 barrier, int rank) {
 }
 SIM_FN void barrier_arrive_expecting(u32 barrier, int bytes) {
     sim_host.copies->barrier_arrive(barrier, sim_rank(), bytes);
+}
+FN void barrier_arrive_after_copies(u32 barrier) {
+    commit_copies(), await_copies(0), barrier_arrive(barrier);
 }
 SIM_FN void barrier_wait(u32 barrier, int parity) { sim_host.copies->barrier_wait(barrier, parity); }
 

@@ -28,6 +28,13 @@ class _Options(_Outputs, total=False):
     precision: Literal["exact", "tf32", "fast", "split"]
     batch_invariant: bool
 
+class _MatmulOptions(_Options, total=False):
+    gate: Array | None
+    choices: Array | None
+    combine: bool
+    ends: Array | None
+    experts: int | None
+
 class _ConvOptions(_Options, total=False):
     stride: PerAxis
     padding: Padding
@@ -50,7 +57,7 @@ class _AttentionOptions(_Placement, total=False):
 class _ForwardOptions(_AttentionOptions, _Outputs, total=False):
     return_lse: bool
 
-def matmul(a: Array, b: Array, /, **options: Unpack[_Options]) -> Array: ...
+def matmul(a: Array, b: Array, /, **options: Unpack[_MatmulOptions]) -> Array: ...
 def conv(x: Array, w: Array, /, **options: Unpack[_ConvOptions]) -> Array: ...
 def conv_transpose(
     x: Array, w: Array, /, *, output_padding: PerAxis = 0, **options: Unpack[_ConvOptions]

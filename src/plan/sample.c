@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/types.h"
 #include "shared/numbers.h"
 
 enum {
@@ -69,7 +70,8 @@ static tw_status upload_blocks(const tw_sample *sample, int index, size_t size) 
 static tw_status upload_own_sample(const tw_sample *sample, int index) {
     const tw_call *call = sample->call;
     const size_t size = copy_size(sample, index);
-    if (!call->operation->sample || call->values[index].tensor.type != TW_I32 || size == 0) return TW_OK;
+    if (!call->operation->sample || !tw_is_integer(call->values[index].tensor.type) || size == 0)
+        return TW_OK;
     char *own = calloc(1, size);
     TW_TRY(tw_check_allocation(own, "tuning"));
     const int copies =

@@ -1,7 +1,10 @@
 /* Which operands TMA can load as they lie, and the types in which wgmma takes them. */
+#include <stdlib.h>
+
 #include "core/types.h"
 #include "elementwise_contract.h"
 #include "gpu/routines/hopper/hopper.h"
+#include "gpu/scratch.h"
 
 enum { WORTH_COPYING_BYTES = 512 << 10, SHORTEST_SPLIT_SUM = 128 };
 
@@ -33,6 +36,32 @@ static bool may_dequantize(const tw_search *search) {
            (weights->batch[0] | weights->batch[1] | weights->batch[2]) % TMA_ALIGNMENT == 0;
 }
 
+/* Whether the producer's threads could copy an operand's lines, which run along `major`, as they lie. They
+ * count in pieces, in 32 bits, and would not round f32 as TMA does. */
+static bool has_lines_to_copy(const tw_job *job, int slot, int major, tw_type type) {
+    if (job->views[slot].type != type || type == TW_TF32) return false;
+    int64_t reach = 0;
+    for (int i = 0; i < TW_AXES; i++)
+        reach += llabs(tw_side_strides(job, slot, !major)[i]) * tw_side_axes(job, slot, !major)[i];
+    return tw_widest_vector(job, slot, major) * tw_bytes(type) == PIECE_BYTES &&
+           reach * tw_bytes(type) / PIECE_BYTES <= INT32_MAX;
+}
+
+/* With groups along k, each term is a line. */
+static bool decide_terms(tw_search *search, int slot, tw_type type) {
+    tw_supply *supply = &search->made.of[slot];
+    TW_REQUIRE(search, tw_bytes(type) == 2 && tw_parts(supply) == 1,
+               "wgmma takes a gradient of experts only in a 16-bit type");
+    supply->type = (int)type, supply->major = TW_MN_MAJOR;
+    supply->loader = TW_ASYNC_COPIES, supply->layout = TW_TMA_ORDER;
+    tw_job job = *search->job, copy;
+    if (TW_INFER(search, of[slot].repack, !has_lines_to_copy(&job, slot, TW_MN_MAJOR, type)))
+        tw_repack(&job, slot, supply, &(int64_t){0}, &copy);
+    TW_REQUIRE(search, has_lines_to_copy(&job, slot, TW_MN_MAJOR, type),
+               "%s needs aligned terms of %s, within 32 GiB", tw_operand_name(slot), tw_type_name(type));
+    return true;
+}
+
 static bool decide_operand(tw_search *search, int slot, tw_type type) {
     const tw_job *job = search->job;
     const char *name = tw_operand_name(slot);
@@ -40,14 +69,17 @@ static bool decide_operand(tw_search *search, int slot, tw_type type) {
     search->made.of[slot].loader = TW_TMA;
     search->made.of[slot].layout = TW_TMA_ORDER;
     const bool is_image = job->window_rank && slot == TW_A, is_half = tw_type_size(type) == 2;
-    const bool can_transpose = is_half || (type == TW_TF32 && slot == tw_left_slot(&search->made));
+    /* A group starts at any row, and a box only at an aligned place along its lines. */
+    const bool can_transpose = (slot == TW_B || !job->grouping) &&
+                               (is_half || (type == TW_TF32 && slot == tw_left_slot(&search->made)));
     const int lying = can_transpose && !job->views[slot].scheme.order ? tw_fast_side(job, slot) : TW_K_MAJOR;
     const int channels = tw_filter_side(job), sides[] = {is_image ? channels : lying, TW_K_MAJOR};
     /* To gather tf32 costs something too, so a small operand may be better transposed by a copy. */
     const int major =
         TW_CHOOSE_FROM(search, of[slot].major, sides, 1 + (!is_image && !is_half && lying != TW_K_MAJOR));
     TW_REQUIRE(search, major == TW_K_MAJOR || can_transpose,
-               "%s.major=mn needs a 16-bit type in wgmma, or tf32 on its left", name);
+               "%s.major=mn needs a 16-bit type in wgmma, or tf32 on its left, and no groups along that side",
+               name);
     TW_REQUIRE(search, !is_image || major == channels, "an image is loaded along its channels");
 
     tw_map_layout layout;
@@ -59,10 +91,13 @@ static bool decide_operand(tw_search *search, int slot, tw_type type) {
     /* TMA is slow on lines that straddle sectors, so a copy can pay for itself. */
     const bool may_gain = is_ready && !is_image && layout.extents[1] > 1 &&
                           layout.strides[1] % SECTOR_BYTES && tw_view_bytes(job, slot) > WORTH_COPYING_BYTES;
-    const int options[] = {!is_ready && !is_records && !is_scaled, 1};
+    const bool is_copied = slot == TW_A && !is_ready && tw_has_choices_of_rows(job->problem) &&
+                           has_lines_to_copy(job, slot, major, type);
+    const int options[] = {!is_ready && !is_records && !is_scaled && !is_copied, 1};
     const int repack = TW_CHOOSE_FROM(search, of[slot].repack, options, 1 + may_gain);
-    TW_REQUIRE(search, repack ? !is_scaled : is_ready || is_records || is_scaled,
+    TW_REQUIRE(search, repack ? !is_scaled : is_ready || is_records || is_scaled || is_copied,
                "%s.repack must be %d for this operand", name, !repack);
+    if (is_copied && !repack) search->made.of[slot].loader = TW_ASYNC_COPIES;
     TW_REQUIRE(search, !is_image || !repack || !tw_has_groups(job),
                "TMA takes groups only from an image that it can load as it lies");
     return true;
@@ -107,5 +142,7 @@ bool tw_decide_operands(tw_search *search) {
                "TMA cannot walk this convolution: "
                "its groups lie apart, or its stride, padding or filter is too wide");
     search->made.tile = TW_WGMMA;
+    if (job->grouping == TW_BY_TERMS)
+        return decide_terms(search, TW_A, types[TW_A]) && decide_terms(search, TW_B, types[TW_B]);
     return decide_operand(search, TW_A, types[TW_A]) && decide_operand(search, TW_B, types[TW_B]);
 }

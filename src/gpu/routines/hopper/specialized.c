@@ -12,6 +12,7 @@ static int widest_output(const tw_job *job) {
 }
 
 static bool stores_by_tma(const tw_job *job, int vector) {
+    if (job->grouping == TW_BY_BANDS) return false; /* a box would not stop at a group's end */
     for (int slot = TW_OUT; slot <= tw_last_output(job); slot++) {
         const int whole = TMA_ALIGNMENT / tw_bytes(job->views[slot].type);
         tw_map_layout layout;
@@ -44,7 +45,8 @@ static prefetched choose_prefetched(const tw_job *job) {
         if (tw_side_is_flat(job, slot, TW_ROWS, &down) && down == 0 && size <= 4 &&
             ahead.row_count < MOST_PREFETCHED_ROWS)
             ahead.rows |= 1ull << slot, ahead.row_count++;
-        else if (size == 2 && tw_widest_vector(job, slot, TW_COLS) == 8 && !ahead.matrix)
+        else if (size == 2 && tw_widest_vector(job, slot, TW_COLS) == 8 && !ahead.matrix &&
+                 !job->is_ordered[TW_OUT])
             ahead.matrix = slot;
         else
             ahead.others++;
@@ -58,7 +60,8 @@ static tw_finishing finishing_of(const tw_job *job, const tw_ring *ring, const p
                                  bool is_partial) {
     tw_finishing made = {.by_tma = is_partial || stores_by_tma(job, vector)};
     made.by_columns = !made.by_tma && stores_columns(job);
-    const int bytes = is_partial ? SUM_BYTES : (int)tw_max(widest_output(job), 2), n = ring->most_columns;
+    const int bytes = is_partial ? SUM_BYTES : (int)tw_max(widest_output(job), 2),
+              n = ring->most_columns / tw_operands_in(job, TW_B);
     made.subtile_n = (int)tw_min(n & -n, WIDEST_SWIZZLE / bytes / (made.by_columns ? 2 : 1));
     made.staging_bytes = (made.by_tma ? 2 : 1) * WARP_ROWS * made.subtile_n * bytes;
     made.row_inputs = ahead->row_count, made.matrix_inputs = ahead->matrix > 0,
@@ -72,7 +75,8 @@ static int stages_start(const tw_finishing *finishing) {
 
 /* The registers that are left for the sums and the prefetched matrix. */
 static int data_registers(const tw_job *job, const prefetched *ahead, int n) {
-    return CONSUMER_REGISTERS - OTHER_REGISTERS - ahead->row_count * (int)tw_ceil_div(n, WARP_THREADS) -
+    return CONSUMER_REGISTERS - OTHER_REGISTERS - (job->grouping ? COPYING_REGISTERS : 0) -
+           ahead->row_count * (int)tw_ceil_div(n, WARP_THREADS) -
            INPUT_REGISTERS * (int)tw_min(ahead->others, MOST_COUNTED_INPUTS) -
            (job->views[TW_OUT2].type ? OUT2_REGISTERS : 0) - (ahead->matrix ? MATRIX_REGISTERS : 0);
 }
@@ -80,16 +84,21 @@ static int data_registers(const tw_job *job, const prefetched *ahead, int n) {
 /* Blocks that lie side by side share A, and those one below the other B. */
 static bool choose_multicast(tw_search *search, int64_t down, int64_t across, tw_ring *ring) {
     static const int PEERS[] = {1, 2, 4};
-    const int of_b = TW_CHOOSE_FROM(search, of[TW_B].multicast, PEERS, 1 + (down >= 2) + (down >= 4));
-    const int of_a = TW_CHOOSE_FROM(search, of[TW_A].multicast, PEERS,
-                                    1 + (across >= 2 && of_b <= 2) + (across >= 4 && of_b == 1));
+    const bool copies[] = {tw_copies_lines(&search->made, TW_A), tw_copies_lines(&search->made, TW_B)};
+    const int of_b =
+        TW_CHOOSE_FROM(search, of[TW_B].multicast, PEERS, copies[TW_B] ? 1 : 1 + (down >= 2) + (down >= 4));
+    const int of_a =
+        TW_CHOOSE_FROM(search, of[TW_A].multicast, PEERS,
+                       copies[TW_A] ? 1 : 1 + (across >= 2 && of_b <= 2) + (across >= 4 && of_b == 1));
+    TW_REQUIRE(search, (of_a == 1 || !copies[TW_A]) && (of_b == 1 || !copies[TW_B]),
+               "only TMA can multicast");
     TW_REQUIRE(search, of_a != 3 && of_b != 3 && of_a * of_b <= 4,
                "a.multicast and b.multicast must be 1, 2 or 4, and so must their product");
     if (!tw_check_cluster(search, of_a * of_b)) return false;
     if (of_a * of_b > 1) *ring = tw_ring_of(search->job, &search->made);
     for (int slot = TW_A; slot <= TW_B; slot++) {
         const tw_boxes *box = &ring->boxes[slot];
-        TW_REQUIRE(search, box->peers == 1 || box->lines % (8 * box->peers) == 0,
+        TW_REQUIRE(search, box->peers == 1 || box->lines % (8 * box->peers * box->sharing) == 0,
                    "%s.multicast=%d cannot deal out %d lines in eights", tw_operand_name(slot), box->peers,
                    box->lines);
     }
@@ -121,11 +130,14 @@ static bool choose_tile(tw_search *search) {
     const bool is_odd = search->forced.m == TW_UNSET || search->forced.m % (2 * WGMMA_M);
     const int abreast = TW_CHOOSE_FROM(search, warps_n, ((const int[]){1, 2}), 1 + (!ping_pong && is_odd));
     TW_REQUIRE(search, abreast <= 2 - ping_pong, "warps_n=%d is more than %d", abreast, 2 - ping_pong);
+    TW_REQUIRE(search, abreast == 1 || !search->job->gate, "a gate needs warps_n=1");
     made->warps_m = ping_pong || abreast > 1 ? WARPGROUP_WARPS : CONSUMER_WARPS;
     made->cluster = 1;
     const int least = WARP_ROWS * made->warps_m;
     TW_CHOOSE(search, m, least, abreast > 1 ? 3 * least : 2 * least);
-    choose_width(search, tw_has_tokens_along_n(search->job, made) ? WIDTH_STEP : 16 * abreast);
+    choose_width(search, tw_has_tokens_along_n(search->job, made)
+                             ? WIDTH_STEP
+                             : 16 * abreast * tw_operands_in(search->job, TW_B));
     return true;
 }
 
@@ -155,6 +167,7 @@ static bool decide(tw_search *search) {
     if (search->job->phases > 1 && !choose_phases(search)) return false;
     const tw_job *job = search->job;
     tw_blueprint *made = &search->made;
+    TW_REQUIRE(search, job->grouping != TW_BY_CHOICE, "the specialized routine needs sort=1");
     if (!tw_decide_operands(search) || !choose_tile(search)) return false;
     const int m = made->m, n = made->n;
     tw_ring ring;
@@ -172,7 +185,8 @@ static bool decide(tw_search *search) {
                "the sums take %d registers a thread, and there are %d for them", ring.registers, registers);
     const bool may_spill = ahead.matrix && registers - ring.registers < 2 * MATRIX_REGISTERS;
     search->is_spare = may_spill || (!job->window_rank && !ring.promotes && !is_usual(made, &ring));
-    const int64_t batches = job->batches / tw_turns_in_tile(made), least_tiles = batches * down * across;
+    const int64_t turns = tw_turns_in_tile(made),
+                  least_tiles = tw_typical_tiles_down(job, ring.m, m) / turns * across;
     if (TW_IS_HOPELESS(search, tw_least_seconds(search, &ring, least_tiles)) ||
         !tw_choose_split(search, least_tiles, ring.steps, search->chip->processors) ||
         !tw_infer_out_vector(search, MOST_OUT_VECTOR))
@@ -188,8 +202,9 @@ static bool decide(tw_search *search) {
     TW_REQUIRE(search, made->split == 1 || ring.widths == 1 || n % tw_max(16, (int64_t)8 * tall) == 0,
                "a split needs n to be a multiple of 16, and of 8 for each block that multicasts b");
     tw_infer_band(search, m * tall, n * wide, tw_usable_processors(search->chip, wide * tall) / wide / tall);
-    search->seconds = tw_specialized_seconds(
-        search, &ring, batches * tw_round_up(down, tall) * tw_round_up(across, wide), finishing);
+    const int64_t tiles_down = tw_typical_tiles_down(job, ring.m, m * tall) / turns * tall;
+    search->seconds =
+        tw_specialized_seconds(search, &ring, tiles_down * tw_round_up(across, wide), finishing);
     return true;
 }
 
@@ -205,9 +220,10 @@ static void configure(const tw_chip *chip, tw_job *job, const tw_blueprint *blue
     tw_pass *pass = tw_list_product(chip, job, blueprint, passes);
     tw_open_pass(pass, "hopper/specialized", job, blueprint->out_vector);
     const tw_ring ring = tw_ring_of(job, blueprint);
+    pass->shape.threads = FULL_BLOCK_THREADS;
     specialized_arguments own = {tw_configure_ring(chip, job, blueprint, &ring, pass), .width = blueprint->n};
     for (int slot = TW_A; slot <= TW_B; slot++)
-        own.peer_lines[slot] = ring.boxes[slot].lines / ring.boxes[slot].peers;
+        own.peer_lines[slot] = ring.boxes[slot].lines / ring.boxes[slot].peers / ring.boxes[slot].sharing;
     if (job->phases > 1) list_phases(job, blueprint, &own);
     TW_PASS_ARGUMENTS(pass, own);
     const int wide = blueprint->of[TW_A].multicast, tall = blueprint->of[TW_B].multicast;
@@ -216,7 +232,6 @@ static void configure(const tw_chip *chip, tw_job *job, const tw_blueprint *blue
         tw_schedule_tiles(pass, job, blueprint->m * tall, blueprint->n * wide, blueprint->band);
     pass->shape.cluster = wide * tall;
     pass->shape.blocks[0] = tw_min(tiles * wide * tall, tw_usable_processors(chip, wide * tall));
-    pass->shape.threads = FULL_BLOCK_THREADS;
 
     const prefetched ahead = choose_prefetched(job);
     const tw_finishing finishing = finishing_of(job, &ring, &ahead, blueprint->out_vector, false);
