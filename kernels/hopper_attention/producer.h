@@ -8,7 +8,6 @@ typedef struct maps {
 } maps;
 
 FN int boxes_of(int operand) { return HEAD_BOXES(operand ? DV : D); }
-FN void await_free_stage(const ring *r) { barrier_wait(empty_barrier(r, r->at), r->parity ^ 1); }
 
 /* ---- Steps ---- */
 
