@@ -84,17 +84,12 @@ FN u32 widened_pair(u32 codes) {
     return Q_TYPE == F16 ? encode_pair(F16, low, high) : f32_bits(low) >> 16 | (f32_bits(high) & 0xffff0000u);
 }
 
-FN u32 staged_pair(feed of, const u32 *words, int pair) {
-    if (of.type == E4M3) return widened_pair((u32)get_code(words, U16, pair));
-    return encode_pair(Q_TYPE, decode_f32(of.type, get_code(words, of.type, 2 * pair)),
-                       decode_f32(of.type, get_code(words, of.type, 2 * pair + 1)));
-}
-
+/* A feed has q's type or e4m3. */
 FN void stage_vector(feed of, SHARED u8 *to, const u32 *words) {
     const bool in_pairs = TYPE_BYTES(Q_TYPE) == 2 && of.vector > 1;
     u32 staged[WIDEST_ACCESS];
     UNROLLED(i, of.type == Q_TYPE ? 0 : in_pairs ? of.vector / 2 : of.vector)
-        staged[i] = in_pairs ? staged_pair(of, words, i)
+        staged[i] = in_pairs ? widened_pair((u32)get_code(words, U16, i))
                              : (u32)encode_f32(Q_TYPE, decode_f32(of.type, get_code(words, of.type, i)));
     UNROLLED(i, of.type == Q_TYPE ? WORDS(Q_TYPE, of.vector) : 0) staged[i] = words[i];
     store_shared(to, staged, of.vector * TYPE_BYTES(Q_TYPE));
