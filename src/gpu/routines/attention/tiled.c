@@ -147,10 +147,10 @@ static bool choose_sizes(tw_search *search) {
     return true;
 }
 
-/* Plain loads wait in registers, so it takes many warps to keep memory busy. Those that find no room only
+/* Plain loads wait in registers, so it takes several warps to keep memory busy. Those that find no room only
  * start later. */
 static int64_t count_slots(const tw_search *search, const layout *at) {
-    enum { LOADING_WARPS = 8 };
+    enum { LOADING_WARPS = 4 };
     const tw_chip *chip = search->chip;
     const bool is_held = at->feeds[WALKED].way == BY_REGISTERS;
     return chip->processors *

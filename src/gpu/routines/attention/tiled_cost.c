@@ -21,7 +21,9 @@ double tw_tiled_attention_seconds(const tw_chip *chip, const tw_problem *problem
     const double position = made->m * (depth / rate + 1.0 / SCORE_RATE) +
                             made->warps_m * depth * tw_bytes(stage_type(problem)) / SHARED_RATE;
     const double steps = tw_walked_steps(problem, at->tiles);
-    const double block = position * (ceil(steps / made->split) * (made->n + FOR_A_STEP) + FOR_A_TILE);
+    const double block =
+        position *
+        ((made->split > 1 ? ceil(steps / made->split) : steps) * (made->n + FOR_A_STEP) + FOR_A_TILE);
     const double each = ceil(tw_busy_tiles(problem, at->tiles) * made->split * at->slices / chip->processors);
     const double together = fmax(fmin(each, resident_blocks(chip, at)), 1);
     const double clocks = each * block * (1 + FEW_THREADS / (together * at->threads));
