@@ -52,8 +52,10 @@ INLINE void weigh_lanes(const tw_weighing *step, int64_t row, tw_type type) {
     for (; to < end; to += pitch) store(to, (vector){0});
     store(step->tops + row, top);
     store(step->totals + row, fused(load(step->totals + row), decay, total));
-    const i32s risen = top != before, none = {0};
-    if (!step->sums || memcmp(&risen, &none, sizeof none) == 0) return;
+    const u64s changed = (u64s)(top != before);
+    uint64_t has_risen = 0;
+    UNROLLED_FOR(int i = 0; i < LANES / 2; i++) has_risen |= changed[i];
+    if (!step->sums || !has_risen) return;
     float *sums = step->sums + row;
     const int64_t sums_pitch = step->sums_pitch;
     for (int64_t count = step->width; count > 0; count--, sums += sums_pitch) store(sums, load(sums) * decay);
