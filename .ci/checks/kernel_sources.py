@@ -15,6 +15,8 @@ def image(*shape: int) -> tw.Spec:
 x, matrix, odd = image(2, 16, 16, 64), tw.Spec((256, 256), "bf16"), tw.Spec((255, 255), "bf16")
 blocks = tw.Quantized(tw.Spec((256 * 144,), "u8"), "Q4_K", (256, 256))
 planes, depthwise = tw.Spec(x.shape, "f16"), {"groups": 64, "padding": 1}
+tokens, stack = tw.Spec((256, 2, 64), "bf16"), tw.Spec((4, 64, 64), "bf16")
+layer = {"gate": stack, "epilogue": "gate * acc", "choices": tw.Spec((256, 2), "i32")}
 CALLS = [
     (tw.matmul, odd, odd, {"blueprint": "routine=specialized", "epilogue": "gelu(acc)"}),
     (tw.matmul, tw.Spec((8, 256), "bf16"), matrix.T, {"blueprint": "routine=skinny"}),
@@ -22,6 +24,7 @@ CALLS = [
     (tw.matmul, tw.Spec((8, 256), "bf16"), blocks.T, {"blueprint": "routine=few_rows"}),
     (tw.matmul, matrix, matrix, {"blueprint": "routine=tiled tile=mma"}),
     (tw.matmul, matrix, matrix, {"blueprint": "routine=tiled tile=fma"}),
+    (tw.matmul, tokens, stack, layer | {"blueprint": "routine=specialized"}),
     (tw.conv, x, image(64, 3, 3, 1), {"groups": 64}),
     (tw.conv, x, image(64, 3, 3, 8), {"groups": 8}),
     (tw.conv_backward_weight, x, x, (64, 1, 3, 3), depthwise | {"blueprint": "tile=fma teams=2"}),

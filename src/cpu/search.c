@@ -12,8 +12,8 @@ static const tw_cpu_routine *const ROUTINES[] = {&tw_int8_routine,    &tw_exact_
 static const tw_cpu_routine *const ROUTINES_FOR_GAPS[] = {&tw_depthwise_routine, &tw_spread_routine};
 /* Each other kind of problem has one routine. */
 static const tw_cpu_routine *const ROUTINE_OF_KIND[TW_ATTENTION + 1] = {
-    [TW_TAKING] = &tw_gather_routine,       [TW_PUTTING] = &tw_gather_routine,
-    [TW_SELECTION] = &tw_top_k_routine,     [TW_EVALUATION] = &tw_evaluation_routine,
+    [TW_TAKING] = &tw_gather_routine,           [TW_PUTTING] = &tw_gather_routine,
+    [TW_SELECTION] = &tw_top_k_routine,         [TW_EVALUATION] = &tw_evaluation_routine,
     [TW_ATTENTION] = &tw_cpu_attention_routine,
 };
 
