@@ -87,9 +87,8 @@ class Call:
             dict(zip(("dq", "dk", "dv"), out, strict=True)),
         )
         wants = self.oracle.backward(dy, y.dtype)
-        return Pass(
-            tw.attention_backward, arguments, outputs, wants, self.is_hoppers, out=out, **self.options
-        )
+        is_hoppers = suits_hopper(self.q, self.k, self.v, self.options, dy)
+        return Pass(tw.attention_backward, arguments, outputs, wants, is_hoppers, out=out, **self.options)
 
     def check(self, device, rng=None):
         """On every routine; backward too, if there is an `rng` to draw dy."""

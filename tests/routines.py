@@ -77,7 +77,7 @@ def is_contiguous_along(array, axis):
     return strides[axis] == (array.itemsize if isinstance(array, np.ndarray) else 1)
 
 
-def suits_hopper(q, k, v, options):
+def suits_hopper(q, k, v, options, dy=None):
     def is_aligned(x):
         strides = [stride for stride, extent in zip(x.strides[:-1], x.shape, strict=False) if extent > 1]
         is_contiguous = x.strides[-1] == x.itemsize and x.shape[-1] % 8 == 0
@@ -88,6 +88,7 @@ def suits_hopper(q, k, v, options):
     return (
         is_half
         and all(map(is_aligned, (q, k, v)))
+        and (dy is None or (is_aligned(dy) and sum(-(-x.shape[-1] // 16) * 16 for x in (k, v)) <= 256))
         and not is_empty
         and not ("pages" in options and k.shape[2] % 8)
     )

@@ -45,6 +45,9 @@ struct tw_operation {
     /* For the tuner, where small random numbers would not do: writes elements for value `index` in the host's
      * memory, from its element 0 at `first`, or else returns false. It may be NULL. */
     bool (*sample)(const tw_call *call, int index, void *first);
+    /* A bit for each value whose samples must not be negative, lest outputs cancel to less than their error.
+     */
+    uint64_t unsigned_samples;
 };
 
 static inline tw_status tw_read_call(const tw_operation *operation, const void *args, tw_sizes sizes,

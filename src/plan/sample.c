@@ -44,7 +44,8 @@ static void fill_block(const tw_sample *sample, int index) {
     uint64_t state = (uint64_t)index;
     for (int i = 0; i < BLOCK_ELEMENTS; i++) {
         state = state * 6364136223846793005U + 1442695040888963407U; /* Knuth's generator */
-        const double value = (double)(state >> 11) * 0x1p-51 - 2;    /* from -2 to 2 */
+        const double drawn = (double)(state >> 11) * 0x1p-51 - 2;    /* from -2 to 2 */
+        const double value = sample->call->operation->unsigned_samples >> index & 1 ? fabs(drawn) : drawn;
         const double taken = sample->call->batch_invariant ? value : rint(value);
         /* A quantized tensor gets bytes of 0 and 64, which are finite both as codes and as scales. */
         store_code(type, sample->block, i,

@@ -98,8 +98,8 @@ static tw_option *list_options(const tw_call *call, tw_option *at) {
     return at;
 }
 
-static const tw_operation OPERATION = {read_attention, list_options, tw_lower_attention, tw_check_sequences,
-                                       tw_sample_sequences};
+static const tw_operation OPERATION = {read_attention,     list_options,        tw_lower_attention,
+                                       tw_check_sequences, tw_sample_sequences, 1 << SLOT_V};
 
 /* ---- The public functions ---- */
 

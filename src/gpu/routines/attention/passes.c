@@ -89,7 +89,7 @@ static int64_t part_bytes(const tw_problem *problem) {
 
 /* In the time that a block takes to read one key and its value. */
 static double split_time(const tw_problem *problem, tw_attention_tiles tiles, int64_t slots) {
-    enum { TO_START_A_TILE = 128, TO_JOIN = 256, FOR_A_ROW_OF_PARTS = 4 };
+    enum { TO_START_A_TILE = 64, TO_JOIN = 256, FOR_A_ROW_OF_PARTS = 4 };
     const attention_shape *s = &problem->attention;
     const int64_t keys = s->keys * outer_extent(problem, true) / s->batches;
     const int64_t rows = tw_min(tiles.rows, (int64_t)s->queries * tiles.pack), is_split = tiles.parts > 1;

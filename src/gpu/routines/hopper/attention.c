@@ -160,9 +160,7 @@ static bool decide(tw_search *search) {
                      : is_short ? TW_INFER(search, n, wants_short_steps ? LONGEST_STEP / 2 : usual)
                                 : TW_CHOOSE(search, n, LONGEST_STEP, LONGEST_STEP / 2);
     TW_REQUIRE(search, step == usual || !problem->batch_invariant, "batch_invariant needs n=%d here", usual);
-    const int resident = share > 1 ? lay_out(chip, problem, tiles_of(&search->made, false)).resident : 1;
-    if (!tw_infer_parts(search, tiles_of(&search->made, false), (int64_t)resident * chip->processors))
-        return false;
+    if (!tw_infer_parts(search, tiles_of(&search->made, false), chip->processors)) return false;
     search->seconds = 0;
     if (tw_is_backward(problem)) TW_INFER(search, k, usual_step(chip, problem, true));
     return add_kernel(search, false) && (!tw_is_backward(problem) || add_kernel(search, true));
