@@ -26,6 +26,8 @@ class Quantized:
         shape = (*self.shape[:-2], *self.shape[:-3:-1])
         return Quantized(self.data, self.format, shape, not self.transposed)
 
+    mT = T
+
     @property
     def nbytes(self) -> int:
         return int(math.prod(self.data.shape))

@@ -349,3 +349,34 @@ def test_a_pickle_runs_in_a_new_process(tmp_path):
         "import torch; m, x, y = torch.load('model.pt', weights_only=False); assert m(x).logits.equal(y)"
     )
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True, timeout=120)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_an_experts_bias_sums_its_gradient_in_f32(place, dtype):
+    x, w = (torch.ones(shape, dtype=dtype, device=place) for shape in ((4096, 1, 8), (2, 8, 8)))
+    (bias,) = leaves(place, (2, 8), dtype=dtype)
+    twt.matmul(
+        x, w, bias=bias, choices=torch.zeros(4096, 1, dtype=torch.int32, device=place)
+    ).sum().backward()
+    assert bias.grad.tolist() == [[4096] * 8, [0] * 8]
+
+
+def test_an_input_for_each_expert_and_slot_has_the_same_gradient_on_every_run(place):
+    x, w, own = leaves(place, (5000, 1, 8), (2, 8, 16), (2, 1, 3, 16), dtype=torch.float32)
+    ids = torch.randint(2, (5000, 3), device=place)
+
+    def gradient():
+        y = twt.matmul(x, w, choices=ids, epilogue="acc * own", inputs={"own": own})
+        return torch.autograd.grad(y.sum(), own)[0]
+
+    want = torch.einsum("tk,ekn,tse->esn", x[:, 0].double(), w.double(), F.one_hot(ids).double())
+    first = gradient()
+    assert_close(first[:, 0].double(), want, rtol=1e-4, atol=1e-2)
+    assert all(torch.equal(gradient(), first) for _ in range(3))
+
+
+def test_a_gate_past_the_range_of_f16_is_as_right_under_autograd(place):
+    a, gate, b = (torch.full((8, 8), x, dtype=torch.float16, device=place) for x in (100, 100, 2**-13))
+    for needs_gradient in False, True:
+        y = twt.matmul(a, b.requires_grad_(needs_gradient), gate=gate, epilogue="silu(gate) * acc")
+        assert_close(y, torch.full_like(y, 80000 * 800 * 2**-13))

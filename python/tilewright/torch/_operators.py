@@ -102,6 +102,8 @@ def run(p: Product) -> Any:
 
 # ---- Autograd ----
 
+_OF_FULL_RANGE = torch.bfloat16, torch.float32, torch.float64  # for sums that an epilogue has yet to read
+
 
 def _below_autograd(p: Product) -> Any:
     with _C._AutoDispatchBelowAutograd():
@@ -123,7 +125,8 @@ def _record(p: Product) -> Any:
     if form.gate is not None:
         plain = form._replace(gate=None) if form.routing is not None else MATMUL
         each = plain._replace(combine=False) if isinstance(plain, Experts) else plain
-        sums = run(Product(each, p.a, form.gate, dtype=p.dtype, precision=p.precision))
+        kept = p.result_type() if p.result_type() in _OF_FULL_RANGE else torch.float32
+        sums = run(Product(each, p.a, form.gate, dtype=kept, precision=p.precision))
         return run(p._replace(form=plain, tensors=[sums, *p.tensors], names=f"gate {p.names}"))
     if form.combine:
         return run(p._replace(form=form._replace(combine=False))).sum(1)

@@ -76,9 +76,13 @@ def transpose(form: OnBytes) -> OnBytes:
 
 
 def _pick(x: Tensor, ids: Tensor) -> Tensor:
-    """`x.take_along_dim(ids, 0)`, whose gradient would have a copy of x for every row."""
-    places = [torch.arange(side, device=x.device) for side in x.shape[1:-1]]
-    return x[ids[..., 0], *torch.meshgrid(*places, indexing="ij")]
+    """`x.take_along_dim(ids, 0)`, whose gradient would have a copy of x for every row. That of an embedding
+    has not, and is summed in a fixed order, in the table's type."""
+    rows = ids[..., 0]
+    for axis, side in enumerate(x.shape[1:-1], 3 - x.ndim):
+        rows = rows * side + torch.arange(side, device=x.device).view(-1, *[1] * -axis)
+    wide = x.float() if x.is_floating_point() and x.itemsize < 4 else x
+    return torch.nn.functional.embedding(rows, wide.flatten(0, -2))
 
 
 class Experts(NamedTuple):
