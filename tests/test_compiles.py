@@ -70,6 +70,7 @@ PROBLEMS = {
     "int4-prefill": quantized("q4g128 order=tiles", 2048),
     "Q4_K": quantized("Q4_K", 64),
     "gated": matmul("f16", gate=RESIDUAL.T, epilogue=SWIGLU),
+    "gated-ragged": matmul("f16", m=300, n=14336, gate=Spec((14336, 4096), "f16").T, epilogue=SWIGLU),
     "experts-prefill": experts(4096),
     "experts-combine": experts(4096, n=2048, k=768, gated=False),
     "experts-int4": experts(2, "q4g128 order=tiles"),

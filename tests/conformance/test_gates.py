@@ -70,7 +70,7 @@ def test_tokens_along_n_on_hopper(device, rng, keys):
     if "specialized" not in routines_of(device):
         pytest.skip("it has no wgmma")
     layout = COLUMNS if "multicast" in keys else ROWS
-    gated(*apart(rng, 150, 200, 136, "bf16", layout)).check(device, f"routine=specialized swap=1 n=72 {keys}")
+    gated(*apart(rng, 150, 200, 136, "bf16", layout)).check(device, f"routine=specialized swap=1 n=80 {keys}")
 
 
 @pytest.mark.draws(60, 2)

@@ -35,9 +35,9 @@ bool tw_has_tokens_along_n(const tw_job *job, const tw_blueprint *blueprint) {
 }
 
 /* Tokens come in any number. So that few kernels are compiled, one serves several widths, if a narrower tile
- * only loads fewer lines of one box. */
+ * only loads fewer lines of one box. With a gate, ptxas would serialize the wgmmas of such a kernel. */
 static bool has_widths(const tw_job *job, const tw_blueprint *blueprint) {
-    return tw_has_tokens_along_n(job, blueprint) &&
+    return tw_has_tokens_along_n(job, blueprint) && !job->gate &&
            fast_bytes(blueprint, TW_B) == blueprint->of[TW_B].swizzle;
 }
 

@@ -135,7 +135,7 @@ static bool choose_tile(tw_search *search) {
     made->cluster = 1;
     const int least = WARP_ROWS * made->warps_m;
     TW_CHOOSE(search, m, least, abreast > 1 ? 3 * least : 2 * least);
-    choose_width(search, tw_has_tokens_along_n(search->job, made)
+    choose_width(search, tw_has_tokens_along_n(search->job, made) && !search->job->gate
                              ? WIDTH_STEP
                              : 16 * abreast * tw_operands_in(search->job, TW_B));
     return true;

@@ -76,6 +76,7 @@ static int registers_of(const tw_chip *chip, const tw_job *job, const tw_bluepri
     enum {
         BOOKKEEPING = 24,
         CALL = 16,
+        GATE = 8,
         EXACT_SUM = 6,
         CONVERTER = 16,
         BYTE_CONVERTER = 40,
@@ -88,6 +89,7 @@ static int registers_of(const tw_chip *chip, const tw_job *job, const tw_bluepri
                 rows * cols / chip->plane_size * (job->problem->has_exact_sums ? EXACT_SUM : words) +
                 (made->tile != TW_FMA ? (rows + cols) / 2 : (rows / 2 + cols / 4) * words);
     if (tw_expression_is_called(job, TW_OUT) || tw_expression_is_called(job, TW_OUT2)) count += CALL;
+    if (job->gate) count += GATE;
     for (int slot = TW_A; slot <= TW_B; slot++) {
         const int loads = loads_of(chip, made, slot), place = 2 + (slot == TW_A ? job->window_rank : 0);
         count += place * (from[slot].side == TW_K_MAJOR ? loads : 1);
