@@ -1,10 +1,10 @@
 """tw.to_device and its arrays, as a user meets them. The conformance suite runs every kernel on them."""
 
 import copy
+import ctypes
 import os
 import pickle
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -213,8 +213,15 @@ def test_threads_share_a_device(device):
 
 @pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="ASan keeps what is freed")
 def test_memory_is_freed_with_the_last_view():
+    class Heap(ctypes.Structure):
+        _fields_ = (("counts", ctypes.c_size_t * 10),)
+
     def megabytes():
-        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") >> 20
+        """What malloc has given out, mapped or not. A process's size would also count what malloc keeps."""
+        mallinfo2 = ctypes.CDLL(None).mallinfo2
+        mallinfo2.restype = Heap
+        counts = mallinfo2().counts
+        return counts[4] + counts[7] >> 20
 
     row = tw.to_device(np.ones((64, 1 << 20), np.uint8), "sim:generic")[63]
     held = megabytes()

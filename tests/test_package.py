@@ -199,9 +199,12 @@ def test_any_of_pythons_allocations_may_fail(name):
 
     def check():
         want = CALLS[name]()
-        _, before, *_, after = [sweep() for _ in range(6)]
+        counts = np.zeros((6, 3), np.int64)  # Python's own numbers would take blocks
+        for row in counts:
+            row[:] = sweep()
+        before, after = counts[1], counts[5]
         assert after[0] > 0 and after[1] == before[1]
-        assert after[2] - before[2] <= 2 * 4  # each sweep returns a tuple and a large number
+        assert after[2] - before[2] < 4, counts  # a leak would take a block in each sweep
         np.testing.assert_equal(CALLS[name](), want)
 
     # The hooks would strike pytest's other threads too, which a child does not have.
