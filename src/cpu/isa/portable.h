@@ -10,12 +10,16 @@ INLINE vector zip(int size, int half, vector a, vector b) {
                               : (u32s){x[i], x[i + 1], y[i], y[i + 1]});
 }
 
+/* A copy in each unrolled loop would make this set much larger, and little faster. */
+__attribute__((noinline, unused)) static vector widen_f16(const uint16_t codes[4]) {
+    return (vector){decode_f32(F16, codes[0]), decode_f32(F16, codes[1]), decode_f32(F16, codes[2]),
+                    decode_f32(F16, codes[3])};
+}
+
 INLINE vector widen(tw_type type, const char *from) {
     uint16_t codes[4];
     memcpy(codes, from, sizeof codes);
-    if (type == TW_F16)
-        return (vector){decode_f32(F16, codes[0]), decode_f32(F16, codes[1]), decode_f32(F16, codes[2]),
-                        decode_f32(F16, codes[3])};
+    if (type == TW_F16) return widen_f16(codes);
     return (vector)((u32s){codes[0], codes[1], codes[2], codes[3]} << 16);
 }
 
