@@ -107,6 +107,7 @@ PROBLEMS = {
     ),
     "attention-backward": (tw.attention_backward, (Q, Q, KV, KV, Q, LSE), {"causal": True}),
 }
+ON_EVERY_CHIP = {"bf16", "fp8", "int8", "decode", "conv", "attention"}
 QUICK = {("bf16", 90), ("decode", 90), ("fused", 80), ("f16-transposed", 75)}
 
 
@@ -139,7 +140,9 @@ def complaints(log):
         for problem in PROBLEMS
     ],
 )
-def test_no_spill_and_no_warning(problem, arch):
+def test_no_spill_and_no_warning(problem, arch, pytestconfig):
+    if arch in (86, 89) and problem not in ON_EVERY_CHIP and pytestconfig.getoption("effort") <= 1:
+        pytest.skip("sm_80 and sm_120 stand for this chip, unless --effort is above 1")
     device = f"offline:sm_{arch}"
     for blueprint in firsts_by_routine(problem, device).values():
         assert not complaints(explain(problem, device, blueprint=blueprint).compiler_log), blueprint

@@ -21,5 +21,7 @@ fi
 # It is then the only OpenCL device. It needs a newer libstdc++ than the system's, which NumPy would load first.
 export OCL_ICD_VENDORS=$folder/etc/OpenCL/vendors LD_PRELOAD=$folder/lib/libstdc++.so.6
 build/tilewright check --device opencl
-exec "$PYTHON" -m pytest -q -n "$JOBS" tests/conformance tests/test_kernels.py --device opencl -k opencl --effort 0.1 \
-    --ignore tests/conformance/test_shapes.py
+# Every file's smoke tests, and then the tests that vary the kernels most.
+conform() { "$PYTHON" -m pytest -q -n "$JOBS" --device opencl -k opencl --effort 0.1 "$@"; }
+conform tests/conformance tests/test_kernels.py -m 'not slow'
+conform tests/conformance/test_{blueprints,stages,direct,few_rows,top_k}.py tests/test_kernels.py -m slow
