@@ -93,7 +93,6 @@ FN void tile_scale_rows(tile_product of, SHARED u8 *spare, accumulator *sums, co
     UNROLLED(level, 4) {
         if (1 << level < ROW_LANE_STEP) is_needless &= shuffle(is_needless, lane_id() ^ 1 << level);
     }
-    if (is_needless) return;
     of.b.mn = MATRIX_N;
     sync_plane();
     UNROLLED(i, TILE_OWN_ROWS(of.a.mn)) {
@@ -102,6 +101,7 @@ FN void tile_scale_rows(tile_product of, SHARED u8 *spare, accumulator *sums, co
         store_sums(spare + own_place(of, F32, i, 0), repeated, TILE_OWN_COLS(MATRIX_N));
     }
     sync_plane();
+    if (is_needless) return; /* no sooner: lavapipe goes wrong if a block's planes pass unlike barriers */
     UNROLLED(i, TILE_A_FRAGMENTS(of.a.mn)) {
         accumulator factors = 0;
         load_matrix(factors, spare + i * MATRIX_M * pitch, pitch, false);
