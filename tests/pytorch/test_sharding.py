@@ -53,7 +53,9 @@ def work(rank, store):
     parallel_layers(mesh)
     every_placement(mesh)
     distributed.barrier()  # neither may close its sockets while the other still reads
-    distributed.destroy_process_group()
+    # DTensor's caches keep the group's threads alive. If one drops a tensor while Python is shutting down,
+    # PyTorch aborts.
+    os._exit(0)
 
 
 @pytest.mark.slow
