@@ -38,14 +38,15 @@ set(on_callers_stack ${sources})
 list(FILTER on_callers_stack EXCLUDE REGEX "/src/(cpu/(isa/.*|decode|finish)|gpu/(planner|routines|user)/.*)[.]c$")
 set_property(SOURCE ${on_callers_stack} APPEND PROPERTY COMPILE_OPTIONS ${small_frames})
 
-# -O3 is for the vector loops. Elsewhere, and in the plain C that they fall back on, it mostly adds size.
+# -O3 is for the CPU's loops. Elsewhere it mostly adds size.
 set(plain ${sources})
 list(FILTER plain EXCLUDE REGEX "/src/cpu/")
-set_property(SOURCE ${plain} src/cpu/isa/set_portable.c APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+set_property(SOURCE ${plain} src/cpu/recode.c src/cpu/decode.c APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 
-# The translator takes a small part of the time of the driver's compiler that follows it.
+# The translator takes a small part of the time of the driver's compiler that follows it. With AVX2 or NEON,
+# the portable set serves only wide integers.
 list(FILTER plain INCLUDE REGEX "/src/translate/")
-set_property(SOURCE ${plain} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+set_property(SOURCE ${plain} src/cpu/isa/set_portable.c APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 
 # Parts with build rules of their own: instruction sets, and the embedding of kernels/.
 file(GLOB parts CONFIGURE_DEPENDS src/*/build.cmake)

@@ -10,7 +10,11 @@ if(CMAKE_SCRIPT_MODE_FILE)
   set(code "#include \"gpu/source.h\"\n\nconst tw_kernel_file tw_kernel_files[] = {\n")
   foreach(path ${paths})
     file(READ "${root}/${path}" text)
-    # The padding of macros and the indents would be a ninth of the text.
+    # Comments, the padding of macros and indents would be a third of the text. Each line keeps its number.
+    while(text MATCHES "/[*].*[*]/")
+      string(REGEX REPLACE " */[*]([^*\n]|[*]+[^*/\n])*[*]+/" " " text "${text}")
+      string(REGEX REPLACE "/[*]([^\n]*[^\n\\])?(\\\\?\n)" "\\2/* " text "${text}")
+    endwhile()
     string(REGEX REPLACE " +\\\\\n" " \\\\\n" text "${text}")
     string(REPLACE "    " "\t" text "${text}")
     string(HEX "${text}" bytes)

@@ -3,6 +3,7 @@
 #include "cpu/isa/isa.h"
 #include "cpu/simd/chain.h"
 #include "cpu/simd/convert.h"
+#include "cpu/simd/decode.h"
 #include "cpu/simd/moves.h"
 #include "cpu/simd/operate.h"
 #include "cpu/simd/products.h"
@@ -38,5 +39,9 @@ static const tw_microkernel table[] = {MICROKERNELS(LIST_MICROKERNEL)};
 static const tw_elementwise elementwise = {copy,    transpose, interleave, collect,
                                            operate, convert,   reduce,     follow_chain};
 
-const tw_isa tw_neon = {"neon", table, .microkernel_count = TW_COUNT(table), .elementwise = &elementwise,
-                        .attention = &attention_loops};
+const tw_isa tw_neon = {"neon",
+                        table,
+                        .microkernel_count = TW_COUNT(table),
+                        .elementwise = &elementwise,
+                        .attention = &attention_loops,
+                        .decoder = &decoder};
