@@ -40,6 +40,9 @@ typedef double f64;
 #define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
 #endif
 #define ROLLED(i, count) _Pragma("unroll 1") for (int i = 0; i < (count); i++)
+#define DEFINE_TABLE(name, words)                                                                            \
+    __constant u32 name##_table[] = {words};                                                                 \
+    FN u32 name(u32 i) { return name##_table[i]; }
 
 /* No block has more than 1024 threads, so min() changes no value. It hides where the value comes from.
  * Intel's compiler for CPUs takes `(long)get_local_id(0) << 34 >> 32` for a sign extension and drops both

@@ -30,6 +30,11 @@ typedef float f32;
 #define SHARED_ARENA(name) SHARED u8 *const name = __shared_memory(SHARED_BYTES)
 #define UNROLLED(i, count) __unrolled for (int i = 0; i < (count); i++)
 #define ROLLED(i, count) __rolled for (int i = 0; i < (count); i++)
+#define DEFINE_TABLE(name, words)                                                                            \
+    FN u32 name(u32 i) {                                                                                     \
+        const u32 table[] = {words};                                                                         \
+        return table[i];                                                                                     \
+    }
 
 FN int thread_id(void) { return __thread(); }
 FN int block_id(int axis) { return axis == 0 ? __block(0) : axis == 1 ? __block(1) : __block(2); }

@@ -79,8 +79,9 @@ def from_gguf(raw: Array, type: str | Enum, shape: Sequence[int], /) -> Quantize
     """GGUF's blocks, used where they lie: nothing is copied. On a GPU, `repack` makes them faster.
 
     raw: contiguous bytes of any shape, such as a part of a mapped file.
-    type: "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K" or "MXFP4", in either case; or
-        a member of the `gguf` package's GGMLQuantizationType.
+    type: a name in either case, or a member of the `gguf` package's GGMLQuantizationType. It is one of
+        Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS IQ3_S IQ3_XXS IQ2_S IQ2_XS IQ2_XXS
+        TQ2_0 MXFP4.
     shape: (n, k), with any batch axes before them. GGUF lists a tensor's extents the other way round.
     """
     if isinstance(raw, bytes | bytearray | memoryview):

@@ -30,6 +30,9 @@ static const struct {
         .codes = (kind), .bits = (low_bits), __VA_ARGS__                                                     \
     }
 #define NIBBLES(cols, bytes, ...) GGUF(cols, bytes, TW_UNSIGNED_CODES, 4, .scale_type = F16, __VA_ARGS__)
+#define PAIRS(bytes, ...) GGUF(256, bytes, TW_UNSIGNED_CODES, 2, .scale_type = F16, .run = 32, __VA_ARGS__)
+#define IQ4(cols, bytes, ...) GGUF(cols, bytes, TW_IQ4_CODES, 4, .scale_type = F16, .run = 16, __VA_ARGS__)
+#define INDICES(bytes, kind, sharing) GGUF(256, bytes, kind, 4, .scale_type = F16, .step_cols = (sharing))
 
 static const struct {
     const char *name;
@@ -48,6 +51,18 @@ static const struct {
     {"Q6_K", NIBBLES(256, 210, .zero = 32, .run = 64, .high_bits = 2, .high_at = 128, .high_run = 32,
                      .step_cols = 16, .steps_at = 192, .scale_at = 208)},
     {"MXFP4", GGUF(32, 17, TW_DOUBLED_E2M1, 4, .scale_type = TW_HALVED_UE8M0, .codes_at = 1, .run = 16)},
+    {"Q2_K", PAIRS(84, .has_mins = 1, .step_cols = 16, .step_run = 16, .codes_at = 16, .scale_at = 80)},
+    {"Q3_K", PAIRS(110, .zero = 4, .high_bits = 1, .high_run = 32, .codes_at = 32, .step_cols = 16,
+                   .steps_at = 96, .step_run = 8, .step_high_at = 104, .step_high_run = 4, .scale_at = 108)},
+    {"TQ2_0", PAIRS(66, .zero = 1, .scale_at = 64)},
+    {"IQ4_NL", IQ4(32, 18, .codes_at = 2)},
+    {"IQ4_XS", IQ4(256, 136, .step_cols = 32, .step_high_at = 2, .step_high_run = 1, .steps_at = 4,
+                   .step_run = 1, .codes_at = 8)},
+    {"IQ2_XXS", INDICES(66, TW_IQ2_XXS_CODES, 32)},
+    {"IQ2_XS", INDICES(74, TW_IQ2_XS_CODES, 16)},
+    {"IQ2_S", INDICES(82, TW_IQ2_S_CODES, 16)},
+    {"IQ3_XXS", INDICES(98, TW_IQ3_XXS_CODES, 32)},
+    {"IQ3_S", INDICES(110, TW_IQ3_S_CODES, 32)},
 };
 
 static const struct {
@@ -113,7 +128,8 @@ static tw_status fail_unknown(void) {
 }
 
 static bool fits_records(tw_scheme s) {
-    return !s.is_indexed && (s.block_cols % TW_RECORD_COLS == 0 || TW_RECORD_COLS % s.block_cols == 0);
+    return !s.is_indexed && !has_codebook(s) &&
+           (s.block_cols % TW_RECORD_COLS == 0 || TW_RECORD_COLS % s.block_cols == 0);
 }
 
 static tw_status scheme_of_keys(keys k, tw_scheme *scheme) {
@@ -137,7 +153,7 @@ static tw_status scheme_of_keys(keys k, tw_scheme *scheme) {
 
 /* ggml writes Q4_K as q4_K. But mxfp4 is a format of our own, with another layout than GGUF's MXFP4. */
 static bool is_gguf_name(const char *word, size_t length, const char *name) {
-    return length == strlen(name) && (*name == 'Q' ? strncasecmp : strncmp)(word, name, length) == 0;
+    return length == strlen(name) && (*name == 'M' ? strncmp : strncasecmp)(word, name, length) == 0;
 }
 
 static tw_status parse_gguf_keys(const char *text, keys *k) {
@@ -166,9 +182,10 @@ static tw_status parse(const char *format, tw_scheme *scheme) {
     }
     if (k.order) scheme->order = TW_IN_TILES;
     if (!k.order || fits_records(*scheme)) return TW_OK;
-    return tw_fail(TW_ERR_TYPE,
-                   "order=tiles needs a group that divides %d or is a multiple of it, and no index",
-                   TW_RECORD_COLS);
+    return tw_fail(
+        TW_ERR_TYPE,
+        "order=tiles needs a group that divides %d or is a multiple of it, and no index or codebook",
+        TW_RECORD_COLS);
 }
 
 tw_status tw_parse_format(const char *name, const char *format, tw_scheme *scheme) {

@@ -9,6 +9,9 @@
 #define BLOCKS(cols, bytes, kind, scale, ...)                                                                \
     { 1, cols, TW_IN_BLOCKS, kind, .scale_type = (scale), .block_bytes = (bytes), __VA_ARGS__ }
 #define NIBBLES(cols, bytes, ...) BLOCKS(cols, bytes, TW_UNSIGNED_CODES, F16, .bits = 4, __VA_ARGS__)
+#define PAIRS(bytes, ...) BLOCKS(256, bytes, TW_UNSIGNED_CODES, F16, .bits = 2, .run = 32, __VA_ARGS__)
+#define IQ4(cols, bytes, ...) BLOCKS(cols, bytes, TW_IQ4_CODES, F16, .bits = 4, .run = 16, __VA_ARGS__)
+#define INDICES(bytes, kind, sharing) BLOCKS(256, bytes, kind, F16, .bits = 4, .step_cols = (sharing))
 
 /* Each scheme that the vector loops decode, in full but for what tw_form_of() lets planes vary. */
 static const struct {
@@ -38,6 +41,19 @@ static const struct {
                          .high_at = 16, .high_run = 32, .codes_at = 48, .run = 32)},
     {TW_GGUF_6K, NIBBLES(256, 210, .zero = 32, .run = 64, .high_bits = 2, .high_at = 128, .high_run = 32,
                          .step_cols = 16, .steps_at = 192, .scale_at = 208)},
+    {TW_GGUF_2K, PAIRS(84, .has_mins = 1, .step_cols = 16, .step_run = 16, .codes_at = 16, .scale_at = 80)},
+    {TW_GGUF_2K, PAIRS(66, .zero = 1, .scale_at = 64)},
+    {TW_GGUF_3K,
+     PAIRS(110, .zero = 4, .high_bits = 1, .high_run = 32, .codes_at = 32, .step_cols = 16, .steps_at = 96,
+           .step_run = 8, .step_high_at = 104, .step_high_run = 4, .scale_at = 108)},
+    {TW_GGUF_IQ4, IQ4(32, 18, .codes_at = 2)},
+    {TW_GGUF_IQ4K, IQ4(256, 136, .step_cols = 32, .step_high_at = 2, .step_high_run = 1, .steps_at = 4,
+                       .step_run = 1, .codes_at = 8)},
+    {TW_GGUF_INDICES, INDICES(66, TW_IQ2_XXS_CODES, 32)},
+    {TW_GGUF_INDICES, INDICES(74, TW_IQ2_XS_CODES, 16)},
+    {TW_GGUF_INDICES, INDICES(82, TW_IQ2_S_CODES, 16)},
+    {TW_GGUF_INDICES, INDICES(98, TW_IQ3_XXS_CODES, 32)},
+    {TW_GGUF_INDICES, INDICES(110, TW_IQ3_S_CODES, 32)},
 };
 
 /* In planes, the size of a block, the type of its scale and a tensor scale are read at run time. */
@@ -57,16 +73,41 @@ tw_code_form tw_form_of(tw_scheme s) {
 tw_reader tw_reader_of(quantized q) {
     const tw_scheme s = q.scheme;
     const bool in_planes = s.order == TW_IN_PLANES;
+    const tw_code_form form = tw_form_of(s);
+    const int sharing = form == TW_GGUF_2K || form == TW_GGUF_INDICES ? 16
+                        : s.step_cols                                 ? s.step_cols
+                                                                      : s.block_cols;
     return (tw_reader){.scheme = s,
-                       .form = tw_form_of(s),
+                       .form = form,
                        .codes = q.data,
                        .scales = in_planes ? q.data + plane_offset(q, SCALES) : NULL,
                        .zeros = in_planes ? q.data + plane_offset(q, ZEROS) : NULL,
                        .pitch = row_bytes_of(q),
                        .cols = q.cols,
                        .groups = units_in(q.cols, s.block_cols),
-                       .unit = (int)tw_gcd(s.step_cols ? s.step_cols : s.block_cols, TW_CHUNK),
+                       .unit = (int)tw_gcd(sharing, TW_CHUNK),
                        .tensor_scale = read_tensor_scale(q)};
+}
+
+FN void expand_block(int kind, const u8 *restrict block, u32 *restrict codes, u8 *restrict steps) {
+    for (u32 first = 0; first < 32; first += 4) {
+        _Pragma("GCC unroll 4") for (u32 i = 0; i < 4; i++) codes[first + i] =
+            codebook_codes(kind, block, first | i);
+        steps[first / 2] = (u8)codebook_step(kind, block, first);
+        steps[first / 2 + 1] = (u8)codebook_step(kind, block, first | 2);
+    }
+}
+
+void tw_expand_indices(tw_scheme s, const u8 *blocks, int count, u32 *codes, u8 *steps) {
+    for (int i = 0; i < count; i++, blocks += s.block_bytes, codes += 32, steps += 16) {
+        switch (s.codes) {
+        case TW_IQ2_XXS_CODES: expand_block(TW_IQ2_XXS_CODES, blocks, codes, steps); break;
+        case TW_IQ2_XS_CODES: expand_block(TW_IQ2_XS_CODES, blocks, codes, steps); break;
+        case TW_IQ2_S_CODES: expand_block(TW_IQ2_S_CODES, blocks, codes, steps); break;
+        case TW_IQ3_XXS_CODES: expand_block(TW_IQ3_XXS_CODES, blocks, codes, steps); break;
+        default: expand_block(TW_IQ3_S_CODES, blocks, codes, steps);
+        }
+    }
 }
 
 /* Columns `first` to `end` of a row, both multiples of 8, within the piece that starts at `start`. */

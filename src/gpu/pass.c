@@ -5,6 +5,7 @@
 #include "core/types.h"
 #include "expr/expr.h"
 #include "gpu/groups.h"
+#include "shared/codebooks.h"
 
 _Static_assert(TW_BY_CHOICE == BY_CHOICE && TW_BY_BANDS == BY_BANDS && TW_BY_TERMS == BY_TERMS,
                "kernels number the groupings alike");
@@ -107,6 +108,13 @@ tw_text tw_scheme_code(const tw_scheme *scheme) {
     return *tw_print(&code, "}");
 }
 
+void tw_define_codebooks(tw_text *text, tw_scheme a, tw_scheme b) {
+    if (!has_codebook(a) && !has_codebook(b)) return;
+    tw_print(text, "#define CODEBOOKS");
+    for (int i = 0; i < CODEBOOK_WORDS; i++) tw_print(text, " %#xu,", tw_codebooks[i]);
+    tw_print(text, "\n");
+}
+
 void tw_open_pass(tw_pass *pass, const char *kernel, const tw_job *job, int out_vector) {
     *pass = (tw_pass){
         .kernel = kernel, .shape = {.blocks = {1, 1, 1}, .overlaps = true}, .slots = TW_FIRST_INPUT};
@@ -126,6 +134,7 @@ void tw_open_pass(tw_pass *pass, const char *kernel, const tw_job *job, int out_
     pass->slots = (int)tw_max(pass->slots, gate_sums + 1);
     const bool has_coordinates = tw_expr_uses_coordinates(job->problem, job->exprs[TW_OUT]) ||
                                  tw_expr_uses_coordinates(job->problem, job->exprs[TW_OUT2]);
+    tw_define_codebooks(&pass->text, views[TW_A].scheme, views[TW_B].scheme);
     TW_DEFINE(&pass->text, PROBLEM_CONTRACT, .SLOTS = pass->slots, .BUFFERS = buffers, .INPUTS = inputs,
               .BATCH_RANK = tw_batch_rank(job), .WINDOW_RANK = job->window_rank,
               .M_AXES = axes_in_use(job, job->m_axes, !tw_k_is_filter(job)),

@@ -62,6 +62,8 @@ enum { TW_MOST_INLINED_INSTRUCTIONS = 150 };
 bool tw_expression_is_called(const tw_job *job, int slot);
 /* A scheme as an initializer in C. */
 tw_text tw_scheme_code(const tw_scheme *scheme);
+/* For shared/codebooks.h, if either scheme needs them. */
+void tw_define_codebooks(tw_text *text, tw_scheme a, tw_scheme b);
 divisor tw_divisor(int64_t value);
 /* The batch axes that kernels tell apart: at least one. */
 int tw_batch_rank(const tw_job *job);

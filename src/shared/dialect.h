@@ -15,8 +15,9 @@ typedef unsigned u32;
 typedef __UINT64_TYPE__ u64;
 typedef float f32;
 
-/* The simulator defines these two itself. */
+/* The simulator defines FN and HAS_F64 itself. */
 #ifndef FN
+#define IS_HOST
 #define FN static inline __attribute__((always_inline, unused))
 #define HAS_F64 1
 #endif
@@ -24,6 +25,9 @@ typedef float f32;
 #define GLOBAL
 #define SHARED
 #define UNROLLED(i, count) for (int i = 0; i < (count); i++)
+#define DEFINE_TABLE(name, words)                                                                            \
+    static const u32 name##_table[] = {words};                                                               \
+    FN u32 name(u32 i) { return name##_table[i]; }
 
 /* Defines a function that reads the bits of a `from` as a `to`. */
 #define DEFINE_BIT_CAST(to, name, from)                                                                      \

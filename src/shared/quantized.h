@@ -1,6 +1,7 @@
 /* Where each part of a quantized matrix lies, and the one decoder, for the host and every device.
  * Where the scheme is a constant, all but its own case folds away. */
 #pragma once
+#include "shared/codebooks.h"
 #include "shared/numbers.h"
 #include "shared/scheme.h"
 
@@ -86,10 +87,23 @@ FN i64 block_offset(quantized q, int row, int col) {
     return row * row_bytes_of(q) + (i64)unit_of(col, q.scheme.block_cols) * q.scheme.block_bytes;
 }
 
+/* Where value `i` starts, in a field whose values are dealt out to `run` bytes. */
+FN int dealt_bit(u32 bits, u32 run, u32 i) {
+    const u32 along = i / run * bits;
+    return (int)((along / 8 * run + i % run) * 8 + along % 8);
+}
+
 FN int bit_in_block(tw_scheme s, bool is_high, u32 col) {
-    const u32 bits = is_high ? s.high_bits : s.bits, run = is_high ? s.high_run : s.run;
-    const u32 along = col / run * bits;
-    return (int)(((is_high ? s.high_at : s.codes_at) + along / 8 * run + col % run) * 8 + along % 8);
+    return 8 * (is_high ? s.high_at : s.codes_at) +
+           dealt_bit(is_high ? s.high_bits : s.bits, is_high ? s.high_run : s.run, col);
+}
+
+FN bool has_dealt_steps(tw_scheme s) { return s.order == TW_IN_BLOCKS && s.step_run; }
+
+FN int step_bit_in_block(tw_scheme s, int which, bool is_high, u32 col) {
+    const u32 i = (col % s.block_cols + (which == MIN_STEPS ? s.block_cols : 0)) / s.step_cols;
+    return is_high ? 8 * s.step_high_at + dealt_bit(2, s.step_high_run, i)
+                   : 8 * s.steps_at + dealt_bit(4, s.step_run, i);
 }
 
 /* Planes hold scales and zeros alone, and each starts at a multiple of 16 bytes. */
@@ -132,7 +146,7 @@ FN int block_of_column(quantized q, int col) {
     return named < (u32)units_in(q.cols, q.scheme.block_cols) ? (int)named : 0;
 }
 
-/* For steps of 6 bits, it is where the block's 12 bytes start. */
+/* For steps of 6 bits, it is where the block's 12 bytes start. It does not serve dealt steps. */
 FN i64 entry_offset(quantized q, int which, int row, int col) {
     const tw_scheme s = q.scheme;
     if (s.order == TW_IN_TILES)
@@ -155,12 +169,25 @@ FN u32 six_bit_steps(u32 first, u32 second, u32 third, bool of_mins, bool later)
     return later ? (third >> (of_mins ? 4 : 0) & 0x0f0f0f0f) | (own >> 2 & 0x30303030) : own & 0x3f3f3f3f;
 }
 
-FN bool has_six_bit_steps(tw_scheme s) { return s.order == TW_IN_BLOCKS && s.step_cols && s.has_mins; }
+FN bool has_six_bit_steps(tw_scheme s) {
+    return s.order == TW_IN_BLOCKS && s.step_cols && s.has_mins && !s.step_run;
+}
+
+FN u32 read_dealt_step(tw_scheme s, const GLOBAL u8 *block, int which, int col) {
+    const u32 low = bits_at(block, step_bit_in_block(s, which, false, col), 4);
+    if (s.step_high_run)
+        return (u8)(low + 16 * bits_at(block, step_bit_in_block(s, which, true, col), 2) - 32);
+    return which == STEPS ? low : (u8)-low;
+}
 
 /* A part's code, or 0 if the scheme has no such part. */
 FN u32 read_entry(quantized q, int which, int row, int col) {
     const int bytes = part_bytes(q.scheme, which);
     if (bytes == 0) return 0;
+    if (which >= STEPS && has_dealt_steps(q.scheme))
+        return read_dealt_step(q.scheme, q.data + block_offset(q, row, col), which, col);
+    if (which == STEPS && has_codebook(q.scheme))
+        return codebook_step(q.scheme.codes, q.data + block_offset(q, row, col), (u32)col / 8 % 32);
     const GLOBAL u8 *at = q.data + entry_offset(q, which, row, col);
     if (which < STEPS || !has_six_bit_steps(q.scheme))
         return (u32)load_code(bytes == 4 ? U32 : bytes == 2 ? U16 : U8, at, 0);
@@ -202,9 +229,14 @@ FN f32 nf4_level(u32 code) {
                     ONE_OF_4(code, 0.440709829f, 0.562617004f, 0.722956836f, 1.0f));
 }
 
+/* The levels of ggml's IQ4_NL, as bytes: those of codes 4 * `four` to 4 * `four` + 3. */
+FN u32 iq4_levels(u32 four) { return ONE_OF_4(four, 0xbfad9881u, 0xf6eaddcfu, 0x26190d01u, 0x71594535u); }
+
 FN f32 level_of(tw_scheme s, u32 code) {
     if (has_integer_codes(s)) return (f32)(i32)(code ^ sign_flip(s));
     if (s.codes == TW_NF4_CODES) return nf4_level(code);
+    if (s.codes == TW_IQ4_CODES) return (f32)(i8)(iq4_levels(code >> 2) >> code % 4 * 8);
+    if (has_codebook(s)) return (f32)codebook_level(s.codes, code) * codebook_unit(s.codes);
     if (s.codes == TW_DOUBLED_E2M1) return 2 * decode_f32(E2M1, code);
     return s.codes == E2M1   ? decode_f32(E2M1, code)
            : s.codes == E4M3 ? decode_f32(E4M3, code)
@@ -230,8 +262,9 @@ FN affine affine_of(tw_scheme s, const u32 entries[PARTS]) {
     affine map;
     map.zero = s.has_zeros ? (f32)(i32)entries[ZEROS] : (f32)s.zero;
     map.scale = scale_of(s, entries[SCALES]) * (s.step_cols ? (f32)(i8)entries[STEPS] : 1);
-    map.least =
-        s.has_mins ? decode_f32(F16, entries[MINS]) * (s.step_cols ? (f32)(i8)entries[MIN_STEPS] : 1) : 0;
+    /* GGUF subtracts, so a min_step of 0 is -0. */
+    const f32 min_step = s.step_cols ? -(f32)(-(i32)(i8)entries[MIN_STEPS]) : 1;
+    map.least = s.has_mins ? decode_f32(F16, entries[MINS]) * min_step : 0;
     return map;
 }
 
@@ -251,9 +284,14 @@ FN void decode_run(quantized q, int row, int col, int count, f32 *values) {
     const f32 tensor_scale = read_tensor_scale(q);
     affine map = read_affine(q, row, col);
     col &= -count;
+    const u32 eight =
+        has_codebook(q.scheme)
+            ? codebook_codes(q.scheme.codes, q.data + block_offset(q, row, col), (u32)col / 8 % 32)
+            : 0;
     UNROLLED(i, count) {
         if (i > 0 && q.scheme.is_indexed) map = read_affine(q, row, col + i);
-        values[i] =
-            apply_affine(q.scheme, map, level_of(q.scheme, read_code(q, row, col | i))) * tensor_scale;
+        const u32 code =
+            has_codebook(q.scheme) ? eight >> (u32)(col | i) % 8 * 4 & 15 : read_code(q, row, col | i);
+        values[i] = apply_affine(q.scheme, map, level_of(q.scheme, code)) * tensor_scale;
     }
 }

@@ -53,7 +53,19 @@ FN void write_bits(quantized q, bool is_high, int row, int col, u32 bits) {
     q.data[position >> 3] |= (u8)(bits << (position & 7));
 }
 
+FN void write_dealt_step(tw_scheme s, GLOBAL u8 *block, int part, int col, u32 code) {
+    const u32 stored = s.step_high_run ? code + 32 : part == STEPS ? code : -code;
+    for (int is_high = 0; is_high <= (s.step_high_run > 0); is_high++) {
+        const int at = step_bit_in_block(s, part, is_high, col);
+        block[at / 8] |= (u8)((is_high ? stored >> 4 & 3 : stored & 15) << at % 8);
+    }
+}
+
 FN void write_entry(quantized q, int part, int row, int col, u32 code) {
+    if (part >= STEPS && has_dealt_steps(q.scheme)) {
+        write_dealt_step(q.scheme, q.data + block_offset(q, row, col), part, col, code);
+        return;
+    }
     GLOBAL u8 *at = q.data + entry_offset(q, part, row, col);
     if (part < STEPS || !has_six_bit_steps(q.scheme)) {
         for (int i = 0; i < part_bytes(q.scheme, part); i++) at[i] = (u8)(code >> 8 * i);
@@ -77,6 +89,11 @@ FN bool starts_entry(tw_scheme s, int part, int row, int col) {
 }
 
 FN void reorder_run(quantized from, quantized to, int row, int first, int end) {
+    if (has_codebook(to.scheme)) { /* which has one order */
+        const i64 block = block_offset(to, row, first);
+        for (int i = 0; i < to.scheme.block_bytes; i++) to.data[block + i] = from.data[block + i];
+        return;
+    }
     if (row == 0 && first == 0) write_tensor_scale(to, read_tensor_scale(from));
     for (int col = first; col < end; col++) {
         for (int is_high = 0; is_high <= (to.scheme.high_bits > 0); is_high++)

@@ -21,6 +21,13 @@
 #define TW_NF4_CODES 34
 #define TW_DOUBLED_E2M1 35 /* GGUF's MXFP4 doubles its codes and halves its scales, none of which is NaN */
 #define TW_HALVED_UE8M0 36
+#define TW_IQ4_CODES 37 /* 16 levels of i8, unevenly spaced */
+/* From here on, a block holds indices into a codebook, which give codes of 4 bits: see codebooks.h. */
+#define TW_IQ2_XXS_CODES 38
+#define TW_IQ2_XS_CODES 39
+#define TW_IQ2_S_CODES 40
+#define TW_IQ3_XXS_CODES 41
+#define TW_IQ3_S_CODES 42
 
 typedef struct tw_scheme {
     int block_rows, block_cols; /* the elements that share a scale; 0 stands for the whole side */
@@ -36,5 +43,8 @@ typedef struct tw_scheme {
     /* TW_IN_BLOCKS: a block's size, and where its parts are. The min follows the scale. Codes are dealt out
      * to `run` bytes, and then to the next bits of the same bytes. */
     unsigned char block_bytes, codes_at, run, high_at, high_run, scale_at, steps_at;
-    unsigned char unused[6]; /* so that there is no padding to compare */
+    /* With a `step_run`, steps are nibbles that are dealt out likewise, and the negated min_steps follow
+     * them. With a `step_high_run` too, each has two high bits, and is 32 less than its bits say. */
+    unsigned char step_run, step_high_at, step_high_run;
+    unsigned char unused[3]; /* so that there is no padding to compare */
 } tw_scheme;

@@ -30,6 +30,7 @@ typedef enum ir_op {
     IR_EQUAL, IR_LESS, IR_LESS_UNSIGNED, IR_AT_MOST, IR_SELECT,
     IR_CONVERT, IR_CONVERT_UNSIGNED, IR_BITCAST, IR_FROM_F16, IR_TO_F16, IR_GATHER, IR_EXTRACT,
     IR_FLOOR, IR_CEIL, IR_TRUNC, IR_RINT, IR_ABS, IR_SQRT, IR_FMA, IR_EXP2, IR_LOG2,
+    IR_TABLES,   /* the address of the program's `tables` */
     IR_ARGUMENT, /* a word of the arguments */
     IR_THREAD, IR_BLOCK, IR_BLOCKS,
     /* These may fail, and so stay in their branch. */
@@ -86,6 +87,7 @@ typedef struct program {
     translation *t;
     TW_LIST(instruction) code; /* from number 1 */
     TW_LIST(matrix_type) matrices;
+    TW_LIST(uint32_t) tables; /* each is its length, its entries and a 0 */
     tw_shader shader;
     bool is_volatile;   /* every access to memory is */
     bool orders_global; /* barriers order global memory too, which costs them time */

@@ -120,12 +120,58 @@ static operand points_at(program *ir, datum pointer, int address) {
     return tw_with(ir, IR_EQUAL, pointer.value, address);
 }
 
+/* The elements that a pointer reaches, if they are many and all constants; otherwise 0. */
+static int constants_at(locals *stack, datum from, const c_type *type) {
+    enum { FEWEST = 32 };
+    const int count = ((int)tw_min(from.high, stack->bytes) - from.low) / type->size;
+    if (count < FEWEST || (type->held != IR_I32 && type->held != IR_F32) || type->kind == POINTER_TYPE)
+        return 0;
+    for (int i = 0, address = from.low; i < count; i++, address += type->size) {
+        const cell *at = &stack->cells.items[stack->cell_at[address]];
+        tw_spend(stack->ir->t, 1);
+        if (!holds_as_it_is(at, address, type) || !tw_is_constant(at->held.value)) return 0;
+    }
+    return count;
+}
+
+/* Where those constants start in the program's tables, which gain them if they are new. */
+static int table_of(locals *stack, datum from, const c_type *type, int count) {
+    program *ir = stack->ir;
+    const int added = ir->tables.count;
+    TW_PUSH(ir->t, ir->tables, (uint32_t)count);
+    for (int i = 0; i < count; i++)
+        TW_PUSH(ir->t, ir->tables, (uint32_t)read_cells(stack, from.low + i * type->size, type).value.bits);
+    TW_PUSH(ir->t, ir->tables, 0);
+    const uint32_t *words = ir->tables.items;
+    int at = 0;
+    for (; memcmp(words + at, words + added, (size_t)(count + 1) * sizeof *words) != 0;
+         at += (int)words[at] + 2)
+        tw_spend(ir->t, 1);
+    if (at < added) ir->tables.count = added;
+    return at + 1;
+}
+
+/* Tables lie in global memory, since some drivers copy a module's own array into each thread. */
+static operand looked_up(locals *stack, datum from, const c_type *type, int count) {
+    program *ir = stack->ir;
+    const operand index = tw_with(ir, IR_SHIFT_RIGHT_UNSIGNED, tw_with(ir, IR_ADD, from.value, -from.low),
+                                  __builtin_ctz((unsigned)type->size));
+    const operand bounded = tw_select(ir, tw_with(ir, IR_LESS_UNSIGNED, index, count), index, word(count));
+    const operand entry = tw_with(ir, IR_ADD, bounded, table_of(stack, from, type, count));
+    const operand offset = tw_unary(ir, IR_CONVERT_UNSIGNED, IR_I64, tw_with(ir, IR_MULTIPLY, entry, 4));
+    const operand address = tw_binary(ir, IR_ADD, tw_emit(ir, (instruction){IR_TABLES, IR_I64}), offset);
+    const operand bits = tw_emit(ir, (instruction){IR_LOAD, IR_I32, {address}, 4});
+    return type->held == IR_F32 ? tw_unary(ir, IR_BITCAST, IR_F32, bits) : bits;
+}
+
 static datum read_local(locals *stack, datum from, const c_type *type) {
     datum read = {tw_constant(type->held, 0)};
     if (tw_is_constant(from.value))
         return reaches(stack, from, (int64_t)from.value.bits, type)
                    ? read_cells(stack, (int)from.value.bits, type)
                    : read;
+    const int count = constants_at(stack, from, type);
+    if (count) return (datum){looked_up(stack, from, type, count)};
     for (int at = 0; (at = next_candidate(stack, from, type, at));) {
         const operand is_here = points_at(stack->ir, from, at);
         read = chosen(stack->ir, is_here, read_cells(stack, at, type), read);

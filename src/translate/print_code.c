@@ -133,6 +133,16 @@ static void print_argument(printer *p, printed x) {
               WORDS_OF(p->arguments, member, quad, tw_word_id(p, index % 4)));
 }
 
+static void print_tables(printer *p, printed x) {
+    spv_id halves[2];
+    for (size_t i = 0; i < 2; i++) {
+        const spv_id member = tw_word_id(p, 0), at = tw_word_id(p, offsetof(tw_grid_part, tables) / 4 + i);
+        halves[i] = read_word(p, 0, SpvStorageClassPushConstant, WORDS_OF(p->grid_part, member, at));
+    }
+    const spv_id pair = VALUE(SpvOpCompositeConstruct, tw_type_id(p, IR_PAIR), 0, halves[0], halves[1]);
+    VALUE(SpvOpBitcast, x.type, x.result, pair);
+}
+
 /* Vulkan does not promise that a subgroup's threads are neighbours, so threads are numbered by subgroup. */
 static void print_thread(printer *p, printed x) {
     const tw_shader *shader = &p->ir->shader;
@@ -314,6 +324,7 @@ void tw_print_code(printer *p) {
         case IR_EXTRACT:
             VALUE(SpvOpCompositeExtract, x.type, x.result, x.in[0], (uint32_t)source->in[1].bits);
             break;
+        case IR_TABLES: print_tables(p, x); break;
         case IR_ARGUMENT: print_argument(p, x); break;
         case IR_THREAD: print_thread(p, x); break;
         case IR_BLOCK:

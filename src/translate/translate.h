@@ -29,16 +29,18 @@ typedef struct tw_target {
 /* A grid's axis 0 may be longer than one dispatch can be. */
 typedef struct tw_grid_part {
     uint32_t first_block, blocks; /* where this dispatch starts along it, and its whole length */
+    uint64_t tables;              /* the address of a copy of the module's tables, if it has any */
 } tw_grid_part;
 
 /* What a pipeline must know of its module. */
 typedef struct tw_shader {
-    int threads, shared_bytes, argument_bytes;
+    int threads, shared_bytes, argument_bytes, table_bytes;
     /* Its subgroups must have the target's size, and be full if `threads` is a multiple of that. */
     bool uses_planes;
 } tw_shader;
 
-/* Appends the module of the kernel `entry` to `binary`. For TW_ERR_COMPILE, appends "file:line: error: ..."
- * to `log`. It keeps no state, and recurses, so call it on the library's own stack. */
+/* Appends the module of the kernel `entry` to `binary`, and then its tables. For TW_ERR_COMPILE, appends
+ * "file:line: error: ..." to `log`. It keeps no state, and recurses, so call it on the library's own stack.
+ */
 tw_status tw_translate(const char *source, const char *entry, const tw_target *target, tw_shader *shader,
                        tw_text *binary, tw_text *log);

@@ -31,7 +31,17 @@ static const char *const SERVED[] = {"codes=i8",
                                      "Q5_1",
                                      "Q4_K",
                                      "Q5_K",
-                                     "Q6_K"};
+                                     "Q6_K",
+                                     "Q2_K",
+                                     "Q3_K",
+                                     "TQ2_0",
+                                     "IQ4_NL",
+                                     "IQ4_XS",
+                                     "IQ2_XXS",
+                                     "IQ2_XS",
+                                     "IQ2_S",
+                                     "IQ3_XXS",
+                                     "IQ3_S"};
 
 static tw_scheme scheme_of(const char *format) {
     tw_scheme scheme;

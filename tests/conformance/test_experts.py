@@ -5,7 +5,7 @@ A routing is no part of a plan, so each test runs many through the same kernels.
 import numpy as np
 import pytest
 from test_gates import MIX, mixed, ones, placed
-from test_quantized import GGUF, NAMES, weights
+from test_quantized import ALL_GGUF, NAMES, weights
 
 import tilewright as tw
 from harness import (
@@ -203,11 +203,11 @@ def test_random_shapes_layouts_and_blueprints(device, draw, rng):
         case.check_random_blueprints(device, rng, 2 if device == "cpu" else int(turn == 1))
 
 
-@pytest.mark.parametrize("format", [*NAMES, *GGUF])
+@pytest.mark.parametrize("format", [*NAMES, *ALL_GGUF])
 def test_quantized_weights(device, rng, format, pytestconfig):
     if (
         device != "cpu"
-        and format not in ("q4g128", "mxfp4", "Q6_K")
+        and format not in ("q4g128", "mxfp4", "Q6_K", "IQ3_XXS")
         and pytestconfig.getoption("effort") <= 1
     ):
         pytest.skip("each format is another kernel, so this one waits for --effort")

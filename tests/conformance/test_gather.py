@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from test_quantized import GGUF, NAMES, random_scheme, weights
+from test_quantized import GGUF, NAMES, RARE_GGUF, random_scheme, weights
 
 import tilewright as tw
 from harness import (
@@ -130,6 +130,15 @@ def test_take_decodes_every_format(device, rng, format, order):
     q = weights(rng, format + " order=tiles" * (order == "tiles"), (70, 512))
     indices = place(np.int32([69, 0, -1, 64, 13]))
     assert_same(take(device, placed(q), indices, "f32"), taken(tw.dequantize(q), indices))
+
+
+@pytest.mark.parametrize("format", RARE_GGUF)
+def test_take_decodes_the_rare_types(device, rng, format, pytestconfig):
+    if device != "cpu" and format != "IQ2_XS" and pytestconfig.getoption("effort") <= 1:
+        pytest.skip("each format is another kernel, so this one waits for --effort")
+    q, indices = weights(rng, format, (70, 512)), place(np.int32([69, 0, -1, 64, 13]))
+    assert_same(take(device, placed(q), indices, "f32"), taken(tw.dequantize(q), indices))
+    assert_same(take(device, placed(q.T), indices, "f32"), taken(tw.dequantize(q.T), indices))
 
 
 @pytest.mark.draws(60, 6)

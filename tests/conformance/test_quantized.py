@@ -30,7 +30,21 @@ GGUF = {
     "Q5_K": (256, 176, [0, 2]),
     "Q6_K": (256, 210, [208]),
     "MXFP4": (32, 17, []),
+    "Q2_K": (256, 84, [80, 82]),
+    "Q3_K": (256, 110, [108]),
+    "IQ4_NL": (32, 18, [0]),
+    "IQ4_XS": (256, 136, [0]),
 }
+# These have no fast path on a GPU, so most tests leave them out, and save their kernels.
+RARE_GGUF = {
+    "TQ2_0": (256, 66, [64]),
+    "IQ3_S": (256, 110, [0]),
+    "IQ3_XXS": (256, 98, [0]),
+    "IQ2_S": (256, 82, [0]),
+    "IQ2_XS": (256, 74, [0]),
+    "IQ2_XXS": (256, 66, [0]),
+}
+ALL_GGUF = GGUF | RARE_GGUF
 NAMES = ["q4g128", "q8", "nf4", "mxfp4", "mxfp8", "nvfp4", "fp8-block"]
 CODES = {"i8": 8, "i4": 4, "i2": 2, "u8": 8, "u4": 4, "u2": 2, "e4m3": 8, "e5m2": 8, "e2m1": 4, "nf4": 4}
 NF4 = [
@@ -43,7 +57,7 @@ NF4 = [
 
 def random_gguf(rng, kind, shape):
     """Random bytes, with scales that keep every value within f16's normal range."""
-    elements, size, halves = GGUF[kind]
+    elements, size, halves = ALL_GGUF[kind]
     blocks = rng.integers(0, 256, (np.prod(shape) // elements, size), np.uint8)
     for at in halves:
         scales = rng.uniform(0.01, 0.1, (len(blocks), 1)) * rng.choice([-1, 1], (len(blocks), 1))
@@ -56,8 +70,8 @@ def random_gguf(rng, kind, shape):
 def weights(rng, format, shape, device="cpu"):
     """In the device's fastest order, unless the format names one. GGUF's k is rounded up to whole blocks."""
     kind = format.split()[0]
-    if kind in GGUF:
-        q = random_gguf(rng, kind, (*shape[:-1], -(-shape[-1] // GGUF[kind][0]) * GGUF[kind][0]))
+    if kind in ALL_GGUF:
+        q = random_gguf(rng, kind, (*shape[:-1], shape[-1] + -shape[-1] % ALL_GGUF[kind][0]))
     else:
         q = tw.quantize(normal(rng, shape, "f32") * 2 ** rng.uniform(-1, 3, (*shape[:-1], 1)), format)
     return tw.quantize(q, format) if "order=" in format else tw.repack(q, device=device)
@@ -137,14 +151,15 @@ def activations(rng, shape, kind):
 
 
 @smoke
-@pytest.mark.parametrize("kind", GGUF)
+@pytest.mark.parametrize("kind", ALL_GGUF)
 def test_gguf_decodes_as_its_own_package_does(device, rng, kind):
     gguf = pytest.importorskip("gguf", reason="the gguf package is the oracle")
-    raw = random_gguf(rng, kind, (2, 3, 512)).data
+    shape = (2, 67, 1024)  # enough to draw every entry of a codebook
+    raw = random_gguf(rng, kind, shape).data
     if kind == "MXFP4":
         raw[:5, 0] = [0, 1, 2, 254, 255]
     with np.errstate(over="ignore"):
-        want = gguf.quants.dequantize(raw, gguf.GGMLQuantizationType[kind]).reshape(2, 3, 512)
+        want = gguf.quants.dequantize(raw, gguf.GGMLQuantizationType[kind]).reshape(shape)
     q = tw.from_gguf(raw, kind, want.shape)
     assert q.data is raw
     got = tw.dequantize(q, device=device)
@@ -152,6 +167,13 @@ def test_gguf_decodes_as_its_own_package_does(device, rng, kind):
         scales = np.repeat(2.0 ** (raw[:, 0] - 128.0), 32).reshape(want.shape)
         want = allow_flushing(device, got, want, np.minimum(np.abs(want), scales))
     assert_same(got, want)
+    if kind != "MXFP4":  # which has no -0 in GGUF
+        assert_same(np.signbit(got), np.signbit(want))
+    if kind.startswith(("IQ2", "IQ3")):
+        with pytest.raises((TypeError, ValueError), match="order=tiles needs .* codebook"):
+            tw.quantize(q, f"{kind} order=tiles", device=device)
+        assert tw.repack(q, device=device).data.tobytes() == raw.tobytes()
+        return
     tiles = tw.quantize(q, f"{kind} order=tiles", device=device)
     assert_same(tw.dequantize(tiles.T, device=device), want.swapaxes(1, 2))
     assert tw.quantize(tiles, f"{kind} order=rows", device=device).data.tobytes() == raw.tobytes()
@@ -341,6 +363,19 @@ def test_weights_in_the_fastest_order(device, rng, format, m):
     product(activations(rng, (m, q.shape[1]), "bf16"), q.T).check(device)
 
 
+@pytest.mark.parametrize(
+    "format", [pytest.param(kind, marks=smoke) if kind == "IQ2_S" else kind for kind in RARE_GGUF]
+)
+def test_products_of_the_rare_types(device, rng, format):
+    q = weights(rng, format, (70, 512), device)
+    product(activations(rng, (3, 512), "bf16"), q.T).check(device)
+
+
+@pytest.mark.only("cpu", "sim")
+def test_two_codebooks_meet(device, rng):
+    product(weights(rng, "IQ2_XXS", (20, 256)), weights(rng, "IQ3_S", (256, 256))).check(device)
+
+
 @pytest.mark.parametrize("format", [*NAMES, *GGUF])
 @pytest.mark.parametrize("kind", ["bf16", "f16"])
 def test_each_weight_is_rounded_once_at_most(device, rng, format, kind):
@@ -348,12 +383,13 @@ def test_each_weight_is_rounded_once_at_most(device, rng, format, kind):
     identity = place(np.eye(256).astype(TYPES[kind])[rng.permutation(256)])
     case = product(identity, q.T)
     case.tolerance += (
-        np.abs(case.wants["out"]).max(0) * 2**-16 * (format in ("Q4_1", "Q5_1", "Q4_K", "Q5_K")) + 2**-24
+        np.abs(case.wants["out"]).max(0) * 2**-16 * (format in ("Q4_1", "Q5_1", "Q2_K", "Q4_K", "Q5_K"))
+        + 2**-24
     )
     case.check(device)
 
 
-@pytest.mark.parametrize("format", [*NAMES, *GGUF])
+@pytest.mark.parametrize("format", [*NAMES, *ALL_GGUF])
 @pytest.mark.parametrize("m", [1, 3, 8, 37])
 @pytest.mark.parametrize("precision", ["exact", "fast"])
 @pytest.mark.only("cpu")

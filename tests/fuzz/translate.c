@@ -23,6 +23,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     tw_shader shader;
     tw_text binary = {0}, log = {0};
     const tw_status status = tw_translate(source, "k", &target, &shader, &binary, &log);
+    if (status == TW_OK) binary.size -= (size_t)shader.table_bytes;
     REQUIRE(status == TW_OK ? is_whole_module(&binary)
                             : status == TW_ERR_COMPILE && strstr(log.data, ": error: "));
     free(source), free(binary.data), free(log.data);

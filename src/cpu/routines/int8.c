@@ -51,7 +51,7 @@ static const char *refusal_of(const tw_problem *problem) {
     if (!b->scheme.order || b->row[0] != 1 || problem->views[TW_A].scheme.order || problem->k == 0)
         return "int8 needs a plain a, and a b that is quantized along k";
     if (!tw_form_of(b->scheme) || !tw_unpacks_to_integers(b->scheme) || b->scheme.block_cols % 16 != 0)
-        return "int8 needs integer or e2m1 codes in rows, in groups of a multiple of 16, with no index";
+        return "int8 needs integer, e2m1 or IQ4 codes in rows, in groups of a multiple of 16, with no index";
     return tw_best_isa()->row_kernel ? NULL : "int8 needs AVX2, or Arm's dot products";
 }
 
@@ -123,7 +123,7 @@ static void round_stretch(const task *t, int64_t first, int64_t end) {
 static void read_units(const task *t, tw_byte_tile *tile) {
     const tw_isa *isa = tw_best_isa();
     const int lines = t->whole->kernel->lines;
-    const bool is_signed = t->whole->kernel->is_signed && t->reader.scheme.bits == 8;
+    const bool is_signed = t->whole->kernel->is_signed && tw_unpacked_bits(t->reader.scheme) == 8;
     tw_units *units = t->room->units;
     for (int i = 0; i < lines; i++)
         isa->decoder->read_units(&t->reader, tile->line + (int)tw_min(i, tile->lines - 1), tile->start,

@@ -152,8 +152,8 @@ static void multiply_panels(const tw_byte_tile *tile) {
     const tw_reader *reader = tile->reader;
     const tw_scheme s = reader->scheme;
     const int unit = reader->unit;
-    /* Only AVX2 cares how large codes are. Doubled e2m1 takes a bit more. */
-    const int greatest = VECTOR_BYTES == 32 ? (1 << (s.bits + s.high_bits + has_e2m1_codes(s))) - 1 : 255;
+    /* Only AVX2 cares how large codes are. */
+    const int greatest = VECTOR_BYTES == 32 ? (1 << tw_unpacked_bits(s)) - 1 : 255;
     panel b;
     /* The same piece of the next lines. */
     b.ahead = (tw_ahead){
@@ -185,8 +185,6 @@ static const tw_byte_kernel panel_kernel = {PANEL_LINES, BYTES_ARE_SIGNED, round
 /* ---- One row of weights: lanes run along it ---- */
 
 enum { WAYS = 4 };
-
-INLINE int unit_in(block_form form) { return form.high_bits == 2 ? 16 : 32; }
 
 INLINE vector scales_of_lanes(const f32 *scales, int unit, int at) {
     const i32s is_later = (i32s)load((const i32[]){0, 0, 0, 0, -1, -1, -1, -1});

@@ -1,4 +1,4 @@
-/* bit_in_block() of shared/quantized.h, a vector at a time. Include it after an instruction set's verbs (see
+/* dealt_bit() of shared/quantized.h, a vector at a time. Include it after an instruction set's verbs (see
  * vector.h). */
 #pragma once
 #include "cpu/simd/quantized.h"
@@ -6,11 +6,19 @@
 
 /* ---- Where codes are ---- */
 
-/* How a block's codes lie, in constants. A row of planes is blocks of 32 codes and nothing else. */
+/* How a block's codes lie, in constants. A row of planes is blocks of 32 codes and nothing else. Codes that
+ * are tabled are stored in 4 bits, which pick one of 16 bytes; `bits` is 8 if those fill their bytes. */
 typedef struct block_form {
     int cols, bits, run, high_bits, high_run;
-    bool is_e2m1;
+    bool is_tabled;
 } block_form;
+
+INLINE int stored_bits(block_form form) { return form.is_tabled ? 4 : form.bits; }
+
+/* As tw_reader.unit, where that is 32 in planes. */
+INLINE int unit_in(block_form form) {
+    return form.cols == 256 && (form.bits == 2 || form.high_bits == 2) ? 16 : 32;
+}
 
 /* Calls function(block_form, ...) with the constants of a tw_code_form. */
 #define WITH_FORM(form, function, ...)                                                                       \
@@ -22,9 +30,14 @@ typedef struct block_form {
     case TW_GGUF_E2M1: function((block_form){32, 4, 16, 0, 1, true}, __VA_ARGS__); break;                    \
     case TW_GGUF_4: function((block_form){32, 4, 16, 0, 1, false}, __VA_ARGS__); break;                      \
     case TW_GGUF_5: function((block_form){32, 4, 16, 1, 1, false}, __VA_ARGS__); break;                      \
+    case TW_GGUF_IQ4: function((block_form){32, 8, 16, 0, 1, true}, __VA_ARGS__); break;                     \
+    case TW_GGUF_2K: function((block_form){256, 2, 32, 0, 1, false}, __VA_ARGS__); break;                    \
+    case TW_GGUF_3K: function((block_form){256, 2, 32, 1, 32, false}, __VA_ARGS__); break;                   \
+    case TW_GGUF_IQ4K: function((block_form){256, 8, 16, 0, 1, true}, __VA_ARGS__); break;                   \
     case TW_GGUF_4K: function((block_form){256, 4, 32, 0, 1, false}, __VA_ARGS__); break;                    \
     case TW_GGUF_5K: function((block_form){256, 4, 32, 1, 32, false}, __VA_ARGS__); break;                   \
     case TW_GGUF_6K: function((block_form){256, 4, 64, 2, 32, false}, __VA_ARGS__); break;                   \
+    case TW_GGUF_INDICES:                                                                                    \
     case TW_NO_FORM: __builtin_unreachable();                                                                \
     }
 
@@ -32,7 +45,7 @@ INLINE int64_t block_bytes(const tw_scheme *s) { return s->block_bytes ? s->bloc
 
 INLINE const u8 *block_at(const tw_reader *reader, int row, int col) {
     return reader->codes + row * reader->pitch +
-           (col >> (reader->scheme.step_cols ? 8 : 5)) * block_bytes(&reader->scheme);
+           (col >> (tw_block_cols(reader->scheme) == 256 ? 8 : 5)) * block_bytes(&reader->scheme);
 }
 
 /* The codes of a row from some column on. */
@@ -46,8 +59,9 @@ typedef struct code_run {
 /* They come out unsigned, or less 128 if `is_signed`. */
 INLINE code_run codes_from(const tw_reader *reader, int row, int col, bool is_signed) {
     const tw_scheme *s = &reader->scheme;
+    const u32 flip = s->codes == TW_IQ4_CODES ? 128 : sign_flip(*s);
     return (code_run){block_at(reader, row, col) + s->codes_at, block_bytes(s), s->high_at - s->codes_at,
-                      2 * reader->pitch, (sign_flip(*s) ^ (is_signed ? 128 : 0)) * 0x01010101};
+                      2 * reader->pitch, (flip ^ (is_signed ? 128 : 0)) * 0x01010101};
 }
 
 /* ---- From a field's bits to codes ---- */
@@ -60,43 +74,40 @@ INLINE u32s spread_four(u32s four, int bits) {
     return halves | halves << (8 - bits);
 }
 
-/* e2m1 is unpacked as twice its value plus 12. */
-enum { E2M1_ZERO = 12 };
-
-INLINE u32s doubled_e2m1(u32s codes) {
-    static const u8 doubled[16] = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0};
+/* Each byte of `codes`, which is under 16, picks a byte of the table. */
+INLINE u32s look_up(u32 first, u32 second, u32 third, u32 fourth, u32s codes) {
+    const u32 __attribute__((vector_size(16))) table = {first, second, third, fourth};
 #if VECTOR_BYTES == 64
-    return (u32s)_mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128((const void *)doubled)),
-                                     (__m512i)codes);
+    return (u32s)_mm512_shuffle_epi8(_mm512_broadcast_i32x4((__m128i)table), (__m512i)codes);
 #elif VECTOR_BYTES == 32
-    return (u32s)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)doubled)),
-                                     (__m256i)codes);
+    return (u32s)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256((__m128i)table), (__m256i)codes);
+#elif defined(__ARM_FEATURE_DOTPROD)
+    return (u32s)vqtbl1q_u8((uint8x16_t)table, (uint8x16_t)codes);
 #else
     u8 bytes[VECTOR_BYTES];
     store(bytes, (vector)codes);
-    UNROLLED_FOR(int i = 0; i < VECTOR_BYTES; i++) bytes[i] = doubled[bytes[i]];
+    UNROLLED_FOR(int i = 0; i < VECTOR_BYTES; i++) bytes[i] = ((const u8 *)&table)[bytes[i]];
     return (u32s)load(bytes);
 #endif
 }
 
+/* e2m1 is unpacked as twice its value plus 12. */
+enum { E2M1_ZERO = 12 };
+
 /* `low` and `high` have the two fields' values in the low bits of each byte. */
 INLINE vector codes_of(block_form form, u32s low, u32s high, u32 flips) {
-    const u32s codes = (low & ((1U << form.bits) - 1) * 0x01010101) |
-                       (high & ((1U << form.high_bits) - 1) * 0x01010101) << 4;
-    if (form.is_e2m1) return (vector)doubled_e2m1(codes);
-    return (vector)(form.bits == 8 || form.run == 1 ? codes ^ flips : codes);
-}
-
-/* Where value `at` of a field starts, in bits. */
-INLINE int bit_of(int bits, int run, int at) {
-    const int along = at / run * bits;
-    return (along / 8 * run + at % run) * 8 + along % 8;
+    const u32s codes = (low & ((1U << stored_bits(form)) - 1) * 0x01010101) |
+                       (high & ((1U << form.high_bits) - 1) * 0x01010101) << form.bits;
+    if (!form.is_tabled) return (vector)(form.bits == 8 || form.run == 1 ? codes ^ flips : codes);
+    if (form.bits < 8) return (vector)look_up(0x0f0e0d0c, 0x18141210, 0x090a0b0c, 0x00040608, codes);
+    return (vector)look_up(iq4_levels(0) ^ flips, iq4_levels(1) ^ flips, iq4_levels(2) ^ flips,
+                           iq4_levels(3) ^ flips, codes);
 }
 
 /* ---- Along one row, for vectors of at most a chunk ---- */
 
 INLINE u32s field_at(const u8 *field, int bits, int run, int at) {
-    const u8 *from = field + bit_of(bits, run, at) / 8;
+    const u8 *from = field + dealt_bit(bits, run, at) / 8;
     if (bits == 0) return (u32s){0};
 #if VECTOR_BYTES == 32
     const __m128i *half = (const void *)from;
@@ -107,7 +118,7 @@ INLINE u32s field_at(const u8 *field, int bits, int run, int at) {
         return pairs | pairs << 4;
     }
 #endif
-    if (run >= VECTOR_BYTES) return (u32s)load(from) >> bit_of(bits, run, at) % 8;
+    if (run >= VECTOR_BYTES) return (u32s)load(from) >> dealt_bit(bits, run, at) % 8;
     u32 words[LANES], shifts[LANES];
     UNROLLED_FOR(int i = 0; i < LANES; i++) {
         words[i] = from[i * bits / 2] | (bits == 4 ? from[2 * i + 1] << 8 : 0);
@@ -118,13 +129,13 @@ INLINE u32s field_at(const u8 *field, int bits, int run, int at) {
 
 /* A vector of codes as bytes, from column `at` of the block whose low codes start at `block`. */
 INLINE vector codes_at(block_form form, const code_run *run, const u8 *block, int at) {
-    return codes_of(form, field_at(block, form.bits, form.run, at),
+    return codes_of(form, field_at(block, stored_bits(form), form.run, at),
                     field_at(block + run->high_at, form.high_bits, form.high_run, at), run->flips);
 }
 
 /* Asks for what lies as far past `cols` columns of codes as the reader looks ahead. */
 INLINE void fetch_codes_ahead(block_form form, const code_run *run, const u8 *block, int cols) {
-    UNROLLED_FOR(int at = 0; at < cols * (2 * (form.bits + form.high_bits) + 1) / 16; at += 64)
+    UNROLLED_FOR(int at = 0; at < cols * (2 * (stored_bits(form) + form.high_bits) + 1) / 16; at += 64)
         __builtin_prefetch(block + run->ahead + at);
 }
 
@@ -141,7 +152,7 @@ INLINE void read_across(const u8 *const rows[LANES], int64_t at, int bytes, vect
 
 INLINE u32s field_across(const vector *words, int bits, int run, int at) {
     if (bits == 0) return (u32s){0};
-    const u32s word = (u32s)words[bit_of(bits, run, at) / 32] >> bit_of(bits, run, at) % 32;
+    const u32s word = (u32s)words[dealt_bit(bits, run, at) / 32] >> dealt_bit(bits, run, at) % 32;
     return run == 1 ? spread_four(word, bits) : word;
 }
 
@@ -149,11 +160,11 @@ INLINE u32s field_across(const vector *words, int bits, int run, int at) {
 INLINE void unpack_across(block_form form, const code_run *run, const u8 *const rows[LANES], int64_t at,
                           vector *to, int pitch) {
     vector low[32], high[16];
-    read_across(rows, at, form.cols * form.bits / 8, low);
+    read_across(rows, at, form.cols * stored_bits(form) / 8, low);
     read_across(rows, at + run->high_at, form.cols * form.high_bits / 8, high);
     UNROLLED_FOR(int chunk = 0; chunk < form.cols; chunk += TW_CHUNK)
         UNROLLED_FOR(int i = 0; i < TW_CHUNK; i += 4)
             to[(chunk + i) / 4 * pitch] =
-                codes_of(form, field_across(low, form.bits, form.run, chunk + i),
+                codes_of(form, field_across(low, stored_bits(form), form.run, chunk + i),
                          field_across(high, form.high_bits, form.high_run, chunk + i), run->flips);
 }

@@ -75,25 +75,53 @@ INLINE f32 half_at(const u8 *from) {
 #endif
 }
 
-/* Likewise from blocks of 256, which have 8 steps and 8 min_steps of 6 bits, or 16 steps of 8. */
-INLINE void unpack_large_blocks(tw_scheme s, bool has_mins, const u8 *block, int count, tw_units *units) {
-    const int each = has_mins ? 8 : 16;
-    for (int i = 0; i < count; i++, block += s.block_bytes) {
+/* Gives a byte to each of 8 values. */
+INLINE u64 in_bytes(u64 eight, int bits) {
+    const u64 fours = (eight | eight << (32 - 4 * bits)) & ((1U << 4 * bits) - 1) * 0x0000000100000001U;
+    const u64 twos = (fours | fours << (16 - 2 * bits)) & ((1U << 2 * bits) - 1) * 0x0001000100010001U;
+    return (twos | twos << (8 - bits)) & ((1U << bits) - 1) * 0x0101010101010101U;
+}
+
+INLINE u64 bytes_at(const u8 *from, int count) {
+    u64 bytes = 0;
+    memcpy(&bytes, from, (size_t)count);
+    return bytes;
+}
+
+/* Steps 8 * `eighth` on of a block of 256, as i8. Its negated min_steps follow its steps. */
+INLINE u64 eight_steps(tw_code_form form, tw_scheme s, const u8 *block, int eighth) {
+    const u64 ones = 0x0101010101010101;
+    const u8 *low = block + s.steps_at, *high = block + s.step_high_at;
+    if (form == TW_GGUF_6K) return bytes_at(low + 8 * eighth, 8);
+    if (form == TW_GGUF_2K)
+        return s.step_cols ? bytes_at(low + eighth % 2 * 8, 8) >> eighth / 2 * 4 & 15 * ones : ones;
+    if (form == TW_GGUF_4K) {
         u32 words[3];
-        u64 steps[2];
-        memcpy(words, block + s.steps_at, sizeof words);
-        UNROLLED_FOR(int of_mins = 0; of_mins < 2; of_mins++)
-            steps[of_mins] = six_bit_steps(words[0], words[1], words[2], of_mins, false) |
-                             (u64)six_bit_steps(words[0], words[1], words[2], of_mins, true) << 32;
-        UNROLLED_FOR(int at = 0; at < each; at += LANES) {
-            const u8 *own = has_mins ? (const u8 *)steps : block + s.steps_at;
-            store(units->scales + i * each + at,
-                  half_at(block + s.scale_at) * bytes_as_floats(own + at, true));
-            if (has_mins)
-                store(units->offsets + i * each + at,
-                      -half_at(block + 2) * bytes_as_floats(own + 8 + at, true));
-        }
+        memcpy(words, low, sizeof words);
+        return six_bit_steps(words[0], words[1], words[2], eighth, false) |
+               (u64)six_bit_steps(words[0], words[1], words[2], eighth, true) << 32;
     }
+    const u64 stored = form == TW_GGUF_3K
+                           ? (bytes_at(low, 8) >> 4 * eighth & 15 * ones) |
+                                 ((bytes_at(high, 4) | bytes_at(high, 4) >> 2 << 32) >> 4 * eighth & 3 * ones)
+                                     << 4
+                           : in_bytes(bytes_at(low, 4), 4) | in_bytes(bytes_at(high, 2), 2) << 4;
+    return (stored + (128 - 32) * ones) ^ 128 * ones;
+}
+
+/* Likewise from blocks of 256, each of which has `each` units. */
+INLINE void unpack_large_blocks(tw_code_form form, int each, bool has_mins, tw_scheme s, const u8 *block,
+                                int count, tw_units *units) {
+    const int entries = has_mins ? 2 * each : each;
+    for (int i = 0; i < count; i++, block += s.block_bytes)
+        UNROLLED_FOR(int at = 0; at < entries; at += 8) {
+            const bool is_min = at >= each;
+            const u64 steps = eight_steps(form, s, block, at / 8);
+            const f32 factor = is_min ? -half_at(block + s.scale_at + 2) : half_at(block + s.scale_at);
+            f32 *to = (is_min ? units->offsets : units->scales) + i * each + at % each;
+            UNROLLED_FOR(int lane = 0; lane < 8; lane += LANES)
+                store(to + lane, factor * bytes_as_floats((const u8 *)&steps + lane, true));
+        }
 }
 
 static void unpack_planes(const tw_reader *reader, int row, int col, int count, tw_units *units, f32 *zeros) {
@@ -115,15 +143,25 @@ static void unpack_scales(const tw_reader *reader, int row, int col, int count, 
     const u8 *block = block_at(reader, row, col);
     if (s.order == TW_IN_PLANES)
         unpack_planes(reader, row, col, count, units, zeros);
-    else if (!s.step_cols)
+    else if (s.block_cols == 32)
         unpack_small_blocks(s, block, count / 32, units);
+    else if (has_six_bit_steps(s))
+        unpack_large_blocks(TW_GGUF_4K, 8, true, s, block, count / 256, units);
+    else if (reader->form == TW_GGUF_6K)
+        unpack_large_blocks(TW_GGUF_6K, 16, false, s, block, count / 256, units);
+    else if (reader->form == TW_GGUF_3K)
+        unpack_large_blocks(TW_GGUF_3K, 16, false, s, block, count / 256, units);
+    else if (reader->form == TW_GGUF_IQ4K)
+        unpack_large_blocks(TW_GGUF_IQ4K, 8, false, s, block, count / 256, units);
     else if (s.has_mins)
-        unpack_large_blocks(s, true, block, count / 256, units);
+        unpack_large_blocks(TW_GGUF_2K, 16, true, s, block, count / 256, units);
     else
-        unpack_large_blocks(s, false, block, count / 256, units);
+        unpack_large_blocks(TW_GGUF_2K, 16, false, s, block, count / 256, units);
 }
 
-INLINE f32 usual_zero(tw_scheme s) { return has_e2m1_codes(s) ? E2M1_ZERO : (f32)s.zero; }
+INLINE f32 usual_zero(tw_scheme s) {
+    return has_e2m1_codes(s) ? E2M1_ZERO : s.codes >= TW_IQ4_CODES ? 128 : (f32)s.zero;
+}
 
 static void read_units(const tw_reader *reader, int row, int start, int count, bool is_signed,
                        tw_units *units) {
@@ -157,6 +195,22 @@ INLINE void unpack_blocks(block_form form, code_run run, int count, u8 *codes) {
     }
 }
 
+/* A codebook's levels come out as IQ4's do, 128 too great. */
+static void unpack_indices(const tw_reader *reader, int row, int col, int count, unpacked *to) {
+    const tw_scheme s = reader->scheme;
+    const u8 *blocks = block_at(reader, row, col);
+    u32 codes[TW_PIECE / 8], levels[4];
+    u8 steps[TW_PIECE / 16];
+    tw_expand_indices(s, blocks, count / 256, codes, steps);
+    for (u32 code = 0; code < 16; code++) ((u8 *)levels)[code] = (u8)(128 + codebook_level(s.codes, code));
+    for (int at = 0; at < count; at += VECTOR_BYTES)
+        store(to->codes + at, (vector)look_up(levels[0], levels[1], levels[2], levels[3],
+                                              field_at((const u8 *)codes + at / 2, 4, 1, 0) & 0x0f0f0f0f));
+    for (int unit = 0; unit < count / 16; unit += LANES)
+        store(to->units.scales + unit, half_at(blocks + unit / 16 * block_bytes(&s)) *
+                                           codebook_unit(s.codes) * bytes_as_floats(steps + unit, false));
+}
+
 /* The levels are the piece's codes, or else they are in `values` already. */
 INLINE void scale_levels(const tw_reader *reader, const unpacked *from, bool are_codes, bool has_mins,
                          int first, int end, f32 *values) {
@@ -183,17 +237,22 @@ static void decode(const tw_reader *reader, int row, int start, int first, int e
     const tw_scheme s = reader->scheme;
     const int count = (end + tw_block_cols(s) - 1) & -tw_block_cols(s);
     unpacked own;
-    WITH_FORM(reader->form, unpack_blocks, codes_from(reader, row, start, false), count, own.codes);
-    unpack_scales(reader, row, start, count, &own.units, own.zeros);
+    const bool are_codes = tw_unpacks_to_integers(s) || has_codebook(s);
+    if (has_codebook(s)) {
+        unpack_indices(reader, row, start, count, &own);
+    } else {
+        WITH_FORM(reader->form, unpack_blocks, codes_from(reader, row, start, false), count, own.codes);
+        unpack_scales(reader, row, start, count, &own.units, own.zeros);
+    }
     if (s.codes == TW_NF4_CODES) {
         f32 table[16];
         UNROLLED_FOR(u32 code = 0; code < 16; code++) table[code] = nf4_level(code);
         UNROLLED_FOR(int at = first; at < end; at++) values[at - first] = table[own.codes[at]];
-    } else if (!tw_unpacks_to_integers(s)) {
+    } else if (!are_codes) {
         convert(TW_F32, s.codes,
                 &(tw_operands){{(char *)values, 0}, {{(char *)own.codes + first, 0}}, 1, end - first});
     }
-    if (!tw_unpacks_to_integers(s))
+    if (!are_codes)
         scale_levels(reader, &own, false, false, first, end, values);
     else if (s.has_mins)
         scale_levels(reader, &own, true, true, first, end, values);

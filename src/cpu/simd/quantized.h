@@ -24,9 +24,14 @@ typedef enum tw_code_form {
     TW_GGUF_E2M1,
     TW_GGUF_4,
     TW_GGUF_5,
+    TW_GGUF_IQ4,
+    TW_GGUF_2K,
+    TW_GGUF_3K,
+    TW_GGUF_IQ4K,
     TW_GGUF_4K,
     TW_GGUF_5K,
-    TW_GGUF_6K
+    TW_GGUF_6K,
+    TW_GGUF_INDICES /* only for decode() */
 } tw_code_form;
 
 /* A matrix, and what is worked out once for all its pieces. The loops take it only if it has a form. */
@@ -50,10 +55,13 @@ typedef struct tw_units {
 typedef struct tw_decoder {
     /* Writes columns `first` to `end` of the piece that starts at `start`. Both are multiples of 8. */
     void (*decode)(const tw_reader *reader, int row, int start, int first, int end, f32 *values);
-    /* For integer and e2m1 codes, which come out as bytes that are less 128 if `is_signed`. */
+    /* For the codes that unpack to integers, which come out as bytes that are less 128 if `is_signed`. */
     void (*read_units)(const tw_reader *reader, int row, int start, int count, bool is_signed,
                        tw_units *units);
 } tw_decoder;
+
+/* Gives blocks of a codebook's indices as their codes, a word for each 8, and a step for each 16. */
+void tw_expand_indices(tw_scheme s, const u8 *blocks, int count, u32 *codes, u8 *steps);
 
 /* Activations as bytes. Each unit has its chunk's scale, and the sum of its own values. */
 typedef struct tw_rounded {
@@ -84,6 +92,15 @@ typedef struct tw_byte_kernel {
     void (*multiply)(const tw_byte_tile *tile);
 } tw_byte_kernel;
 
-static inline int tw_block_cols(tw_scheme s) { return s.step_cols ? 256 : TW_CHUNK; }
+static inline int tw_block_cols(tw_scheme s) {
+    return s.block_bytes && s.block_cols > TW_CHUNK ? 256 : TW_CHUNK;
+}
 
-static inline bool tw_unpacks_to_integers(tw_scheme s) { return has_integer_codes(s) || has_e2m1_codes(s); }
+static inline bool tw_unpacks_to_integers(tw_scheme s) {
+    return has_integer_codes(s) || has_e2m1_codes(s) || s.codes == TW_IQ4_CODES;
+}
+
+/* Of those integers. Doubled e2m1 takes a bit more than its code. */
+static inline int tw_unpacked_bits(tw_scheme s) {
+    return s.codes == TW_IQ4_CODES ? 8 : s.bits + s.high_bits + has_e2m1_codes(s);
+}

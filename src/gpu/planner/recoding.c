@@ -8,6 +8,7 @@ enum { MOST_THREADS = 64, MOST_BLOCKS = 1 << 20 };
 static tw_status compile(tw_gpu *gpu, const tw_recoding *job, tw_launch_shape *shape,
                          const tw_module **module) {
     tw_text text = tw_format("#define THREADS %d\n", shape->threads);
+    tw_define_codebooks(&text, job->scheme, job->scheme);
     if (gpu->driver->wants_constants) {
         tw_define_CODE(&text, "JOB_SCHEME", tw_scheme_code(&job->scheme));
         tw_define_NUMBER(&text, "PLAIN_TYPE", job->plain_type);

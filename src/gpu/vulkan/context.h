@@ -80,7 +80,7 @@ void tw_vulkan_close_parts(tw_vulkan_gpu *self);
 
 /* ---- region.c ---- */
 
-typedef enum tw_region_use { TW_FOR_TENSORS, TW_FOR_ARGUMENTS, TW_FOR_STAGING } tw_region_use;
+typedef enum tw_region_use { TW_FOR_TENSORS, TW_FOR_ARGUMENTS, TW_FOR_TABLES, TW_FOR_STAGING } tw_region_use;
 
 /* A failure leaves it empty. Destroying an empty one does nothing. */
 tw_status tw_make_region(tw_vulkan_gpu *self, tw_region_use use, size_t size, tw_region *region);

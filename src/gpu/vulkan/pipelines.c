@@ -1,7 +1,7 @@
 /* Translating, loading and launching kernels.
  *
- * A binary is a header, the SPIR-V module, and then the driver's pipeline cache for that module alone, which
- * the first load() adds. */
+ * A binary is a header, the SPIR-V module, its tables, and then the driver's pipeline cache for that module
+ * alone, which the first load() adds. */
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,6 +18,7 @@ typedef struct header {
 
 typedef struct pipeline {
     VkPipeline handle;
+    tw_region tables;
     struct pipeline *next;
 } pipeline;
 
@@ -62,7 +63,7 @@ static tw_status compile(tw_gpu *gpu, const char *source, const char *entry, tw_
         tw_translate(source, entry, &((tw_vulkan_gpu *)gpu)->target, &head.shader, &module, log);
     if (status == TW_OK) status = tw_text_status(&module);
     if (status == TW_OK) {
-        head.module_size = module.size;
+        head.module_size = module.size - (size_t)head.shader.table_bytes;
         tw_append(binary, &head, sizeof head);
         tw_append(binary, module.data, module.size);
     }
@@ -113,13 +114,14 @@ static void append_cache(const tw_vulkan_gpu *self, VkPipelineCache cache, tw_te
 static tw_status build(tw_vulkan_gpu *self, const header *head, const char *entry, tw_text *binary,
                        VkPipeline *made) {
     const char *module = binary->data + sizeof *head;
-    const size_t cached = binary->size - sizeof *head - head->module_size;
+    const size_t translated = head->module_size + (size_t)head->shader.table_bytes;
+    const size_t cached = binary->size - sizeof *head - translated;
     const double start = tw_seconds();
     VkPipelineCache cache;
     TW_TRY(dump_module(entry, module, head->module_size));
     TW_TRY(TW_VK_CREATE(vkCreatePipelineCache, &cache,
                         TW_VK_NEW(VkPipelineCacheCreateInfo, .initialDataSize = cached,
-                                  .pInitialData = module + head->module_size)));
+                                  .pInitialData = module + translated)));
     const tw_status status = create_pipeline(self, head, module, cache, made);
     if (status == TW_OK && !cached) {
         append_cache(self, cache, binary);
@@ -130,11 +132,20 @@ static tw_status build(tw_vulkan_gpu *self, const header *head, const char *entr
     return status;
 }
 
+static tw_status load_tables(tw_vulkan_gpu *self, const header *head, const tw_text *binary,
+                             tw_region *made) {
+    const size_t size = (size_t)head->shader.table_bytes;
+    if (size == 0) return TW_OK;
+    TW_TRY(tw_make_region(self, TW_FOR_TABLES, size, made));
+    memcpy(made->mapped, binary->data + sizeof *head + head->module_size, size);
+    return TW_OK;
+}
+
 static tw_status load(tw_gpu *gpu, tw_text *binary, const char *entry, tw_module *module) {
     tw_vulkan_gpu *self = (tw_vulkan_gpu *)gpu;
     header head = {0};
     if (binary->size >= sizeof head) memcpy(&head, binary->data, sizeof head);
-    if (!head.module_size || head.module_size > binary->size - sizeof head)
+    if (!head.module_size || head.module_size + (size_t)head.shader.table_bytes > binary->size - sizeof head)
         return tw_fail(TW_ERR_FILE, "the binary of kernel %s is cut short", entry);
     const tw_shader *shader = &head.shader;
     TW_TRY(check_limit(gpu, entry, "threads in a block", shader->threads, gpu->chip.max_threads));
@@ -142,10 +153,11 @@ static tw_status load(tw_gpu *gpu, tw_text *binary, const char *entry, tw_module
         check_limit(gpu, entry, "bytes of shared memory", shader->shared_bytes, gpu->chip.shared_per_block));
     TW_TRY(check_limit(gpu, entry, "bytes of arguments", shader->argument_bytes, gpu->chip.argument_bytes));
     TW_TRY(tw_vulkan_open(self, NULL));
-    pipeline *made = malloc(sizeof *made);
+    pipeline *made = calloc(1, sizeof *made);
     TW_TRY(tw_check_allocation(made, "a kernel"));
-    const tw_status status = build(self, &head, entry, binary, &made->handle);
-    if (status != TW_OK) free(made);
+    tw_status status = load_tables(self, &head, binary, &made->tables);
+    if (status == TW_OK) status = build(self, &head, entry, binary, &made->handle);
+    if (status != TW_OK) tw_destroy_region(self, &made->tables), free(made);
     TW_TRY(status);
     made->next = atomic_exchange(&self->pipelines->first, made);
     module->function = made;
@@ -169,10 +181,11 @@ static void write_arguments(const tw_arguments *arguments, char *to) {
 }
 
 /* Vulkan promises 65535 blocks along each axis, and only axis 0 may have more. */
-static void dispatch(const tw_vulkan_gpu *self, VkCommandBuffer commands, const int64_t blocks[3]) {
+static void dispatch(const tw_vulkan_gpu *self, VkCommandBuffer commands, const pipeline *kernel,
+                     const int64_t blocks[3]) {
     const int64_t longest = self->limits.maxComputeWorkGroupCount[0];
     for (int64_t first = 0; first < blocks[0]; first += longest) {
-        const tw_grid_part part = {(uint32_t)first, (uint32_t)blocks[0]};
+        const tw_grid_part part = {(uint32_t)first, (uint32_t)blocks[0], kernel->tables.address};
         self->api.vkCmdPushConstants(commands, self->pipelines->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
                                      sizeof part, &part);
         self->api.vkCmdDispatch(commands, (uint32_t)tw_min(blocks[0] - first, longest), (uint32_t)blocks[1],
@@ -198,7 +211,7 @@ static tw_status launch(tw_gpu *gpu, void *function, const tw_launch_shape *shap
     self->api.vkCmdBindPipeline(place.commands, VK_PIPELINE_BIND_POINT_COMPUTE, kernel->handle);
     self->api.vkCmdBindDescriptorSets(place.commands, VK_PIPELINE_BIND_POINT_COMPUTE, self->pipelines->layout,
                                       0, 1, &self->pipelines->set, 1, &place.offset);
-    dispatch(self, place.commands, shape->blocks);
+    dispatch(self, place.commands, kernel, shape->blocks);
     return tw_end_command(self, stream ? TW_SUBMIT_WITH_LATER_WORK : TW_SUBMIT_SOON, NULL);
 }
 
@@ -242,8 +255,10 @@ tw_status tw_open_pipelines(tw_vulkan_gpu *self) {
 /* A module outlives its device, and still points to its struct. */
 void tw_close_pipelines(tw_vulkan_gpu *self) {
     tw_pipelines *all = self->pipelines;
-    for (const pipeline *at = all->first; at; at = at->next)
+    for (pipeline *at = all->first; at; at = at->next) {
         self->api.vkDestroyPipeline(self->device, at->handle, NULL);
+        tw_destroy_region(self, &at->tables);
+    }
     self->api.vkDestroyDescriptorPool(self->device, all->pool, NULL);
     self->api.vkDestroyPipelineLayout(self->device, all->layout, NULL);
     self->api.vkDestroyDescriptorSetLayout(self->device, all->set_layout, NULL);

@@ -12,6 +12,7 @@ static const struct kind {
     VkFlags usage, required, preferred;
 } kinds[] = {
     [TW_FOR_TENSORS] = {VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | ADDRESSED | COPIED, ON_DEVICE},
+    [TW_FOR_TABLES] = {VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | ADDRESSED, MAPPED, ON_DEVICE},
     [TW_FOR_ARGUMENTS] = {VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT, MAPPED, ON_DEVICE},
     [TW_FOR_STAGING] = {COPIED, MAPPED, VK_MEMORY_PROPERTY_HOST_CACHED_BIT},
 };
@@ -47,8 +48,9 @@ static tw_status fill_region(tw_vulkan_gpu *self, const struct kind *kind, tw_re
     TW_TRY(tw_vulkan_check(result, "vkAllocateMemory"));
     region->memory = memory;
     TW_TRY(TW_VK(vkBindBufferMemory, self->device, region->buffer, memory, 0));
-    if (!is_addressed)
-        return TW_VK(vkMapMemory, self->device, memory, 0, region->size, 0, (void **)&region->mapped);
+    if (kind->required & MAPPED)
+        TW_TRY(TW_VK(vkMapMemory, self->device, memory, 0, region->size, 0, (void **)&region->mapped));
+    if (!is_addressed) return TW_OK;
     region->address = self->api.vkGetBufferDeviceAddress(
         self->device, TW_VK_NEW(VkBufferDeviceAddressInfo, .buffer = region->buffer));
     return TW_OK;

@@ -117,6 +117,9 @@ static bool infer_b_vector(tw_search *search, const tw_job *job) {
         const int widest = tw_widest_vector(job, TW_B, tw_fast_side(job, TW_B));
         return tw_infer_vector(search, TW_B, widest, widest);
     }
+    TW_REQUIRE(search, !has_codebook(held->scheme), "the few_rows routine cannot read a codebook's indices");
+    TW_REQUIRE(search, held->scheme.order != TW_IN_BLOCKS || held->scheme.bits >= 4,
+               "the few_rows routine needs GGUF's codes of 2 and 3 bits in order=tiles");
     const bool along_k = tw_fast_side(job, TW_B) == TW_COLS;
     const int64_t n = job->n_axes[0];
     const i64 bytes = matrix_bytes(

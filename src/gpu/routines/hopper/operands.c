@@ -32,6 +32,7 @@ static bool may_dequantize(const tw_search *search) {
     const tw_view *weights = &search->job->views[TW_B];
     return search->made.routine == TW_SKINNY && search->forced.of[TW_B].repack != 1 &&
            search->forced.of[TW_B].major != TW_MN_MAJOR && weights->scheme.order == TW_IN_TILES &&
+           !weights->scheme.step_run && weights->scheme.codes != TW_IQ4_CODES &&
            tw_fast_side(search->job, TW_B) == TW_COLS && weights->alignment == TMA_ALIGNMENT &&
            (weights->batch[0] | weights->batch[1] | weights->batch[2]) % TMA_ALIGNMENT == 0;
 }
