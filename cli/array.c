@@ -28,8 +28,16 @@ bool lay_out(array *x, axis_order order, const char *name) {
     return true;
 }
 
+bool lay_out_quantized(array *x, const char *name) {
+    x->tensor.format = x->format, x->tensor.shape = x->shape;
+    if (tw_quantized_size(&x->tensor, &x->size) != TW_OK) return FAIL("%s: %s", name, tw_last_error());
+    x->tensor.size = x->size;
+    return true;
+}
+
 bool allocate_host(array *x, const char *name) {
-    x->host = malloc(x->size ? x->size : 1);
+    enum { CACHE_LINE = 64 };
+    x->host = aligned_alloc(CACHE_LINE, (x->size / CACHE_LINE + 1) * CACHE_LINE);
     return x->host || FAIL("%s: there is no memory for its %zu bytes", name, x->size);
 }
 

@@ -8,7 +8,7 @@ enum { A, B, OUT, OUT2, FIRST_INPUT };
 /* The arguments point into the struct. No tensor has `data` until its array is put on the device. */
 typedef struct call {
     tw_device *device;
-    array arrays[FIRST_INPUT + TW_MAX_INPUTS]; /* one that is not in use has no type */
+    array arrays[FIRST_INPUT + TW_MAX_INPUTS]; /* one that is not in use has no type and no format */
     tw_input inputs[TW_MAX_INPUTS];
     bool is_product;
 
@@ -29,7 +29,8 @@ void free_call(call *c);
 /* The parts of that. Each of the first two finds the device and the inputs read. */
 bool read_product(const options *given, int asked, call *c);
 bool read_rows(const options *given, int asked, call *c);
-/* FILE, TYPE:FILE, or TYPE:SHAPE[:ORDER]. `order` is left as it is unless one is named. */
+/* FILE, TYPE:FILE, FILE.twq[:t], or a type or a format and then :SHAPE[:ORDER]. `order` is left as it is
+ * unless one is named. */
 bool read_array(const char *word, int asked, array *x, int *order);
 /* --shape and --type, where they are given. */
 bool read_shape(const char *text, array *out);

@@ -16,8 +16,9 @@ typedef struct routines {
 
 static const routines GPU_ROUTINES = {{"routine=tiled tile=fma", "routine=tiled tile=mma",
                                        "routine=direct tile=fma", "routine=direct tile=mma",
-                                       "routine=few_rows", "routine=specialized", "routine=skinny"},
-                                      7};
+                                       "routine=few_rows", "routine=specialized", "routine=skinny",
+                                       "routine=rows", "routine=attention", "routine=hopper_attention"},
+                                      10};
 
 typedef struct tally {
     int right, failed, skipped;
@@ -50,7 +51,7 @@ static void print_tensor(const char *name, const tw_tensor *x) {
     printf("\n");
 }
 
-static void report(const check_case *c, const exact_product *p, const char *blueprint, const char *fault) {
+static void report(const check_case *c, const exact_call *p, const char *blueprint, const char *fault) {
     printf("  FAILED %s: %s\n", c->name, fault);
     print_tensor("a", p->args.a);
     print_tensor("b", p->args.b);
@@ -59,7 +60,7 @@ static void report(const check_case *c, const exact_product *p, const char *blue
 }
 
 /* Zeros of either sign are right. Leaves `fault` as it is if every element is. */
-static void compare(const exact_product *p, const char *result, char *fault, size_t room) {
+static void compare(const exact_call *p, const char *result, char *fault, size_t room) {
     const array *out = &p->arrays[RESULT];
     const size_t size = tw_type_size(out->tensor.type);
     const int64_t count = element_count(out);
@@ -77,14 +78,14 @@ static void compare(const exact_product *p, const char *result, char *fault, siz
 }
 
 /* The output starts as bytes that no right result has, so that an element left unwritten shows. */
-static void run(const exact_product *p, const tw_plan *plan, char *fault, size_t room) {
+static void run(const exact_call *p, const tw_plan *plan, char *fault, size_t room) {
     const array *out = &p->arrays[RESULT];
     char *result = malloc(out->size);
     if (result) memset(result, 0x7f, out->size);
     if (!result)
         snprintf(fault, room, "there is no memory for its result");
     else if (tw_upload(p->args.device, NULL, out->tensor.data, 0, result, out->size) ||
-             tw_plan_run(plan, &p->args) ||
+             run_exact_call(p, plan) ||
              tw_download(p->args.device, NULL, result, out->tensor.data, 0, out->size))
         snprintf(fault, room, "%s", tw_last_error());
     else
@@ -94,13 +95,12 @@ static void run(const exact_product *p, const tw_plan *plan, char *fault, size_t
 
 /* Runs a case on one routine, which may decline it. "" is the default, which may not unless it lacks f64, and
  * whose plan tells which `others` there are. True if the case ran and was right. */
-static bool try_routine(const check_case *c, exact_product *p, const char *routine, routines *others,
+static bool try_routine(const check_case *c, exact_call *p, const char *routine, routines *others,
                         tally *total) {
     char keys[2 * KEYS_SIZE], fault[1024] = "", *blueprint = NULL;
     snprintf(keys, sizeof keys, "%s %s", routine, c->keys ? c->keys : "");
-    p->args.blueprint = *routine || c->keys ? keys : NULL;
     tw_plan *plan = NULL;
-    const tw_status status = tw_plan_create(&p->args, &plan);
+    const tw_status status = plan_exact_call(p, *routine || c->keys ? keys : NULL, &plan);
     if (status == TW_ERR_BLUEPRINT && *routine) return false;
     if (status == TW_ERR_UNSUPPORTED && c->types[FIRST] == TW_F64) {
         printf("  skipped %s: %s\n", c->name, tw_last_error());
@@ -122,23 +122,22 @@ static bool try_routine(const check_case *c, exact_product *p, const char *routi
 /* ---- Devices ---- */
 
 static void check_case_on(tw_device *device, const check_case *c, tally *total) {
-    exact_product p;
+    exact_call p;
     routines found = {0};
     const int failed = total->failed;
     int ran[MOST_ROUTINES], count = 0;
-    if (make_exact_product(c, device, &p))
-        try_routine(c, &p, "", &found, total);
-    else
-        total->failed++;
+    const bool is_made = make_exact_call(c, device, &p),
+               has_run = is_made && try_routine(c, &p, "", &found, total);
+    total->failed += !is_made;
     for (int i = 0; i < found.count; i++)
         if (try_routine(c, &p, found.keys[i], NULL, total)) ran[count++] = i;
-    if (count > 0 && total->failed == failed) {
+    if (has_run && total->failed == failed) {
         printf("  right  %-22s", c->name);
         for (int i = 0; i < count; i++) printf("%s%s", i ? ", " : " ", found.keys[ran[i]]);
-        printf("\n");
+        printf(count ? "\n" : " as planned\n");
     }
     fflush(stdout); /* so that a driver's crash leaves the cases before it */
-    free_exact_product(&p);
+    free_exact_call(&p);
 }
 
 static bool check_device(tw_device *device, tally *total) {
@@ -179,5 +178,5 @@ bool check_devices(char **words) {
     printf("%d right, %d failed, %d skipped\n", total.right, total.failed, total.skipped);
     fflush(stdout);
     return !total.failed ||
-           FAIL("%d products failed; please put all of this output in a bug report", total.failed);
+           FAIL("%d calls failed; please put all of this output in a bug report", total.failed);
 }

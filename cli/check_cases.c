@@ -1,4 +1,4 @@
-/* What the command check multiplies. Nearly every case compiles a kernel for each routine, so they are few.
+/* What the command check computes. Nearly every case compiles a kernel for each routine, so they are few.
  * Their sides fill no whole number of tiles. */
 #include "check.h"
 
@@ -46,6 +46,9 @@ const check_case CHECK_CASES[] = {
     {"groups of 8",           {TW_F16,  TW_F16,  TW_F16},  .layer = &GROUPED, NHWC},
     {"depthwise",             {TW_F32,  TW_F32,  TW_F32},  .layer = &DEPTHWISE, NHWC},
     {"depthwise gradient",    {TW_F16,  TW_F16,  TW_F32},  .layer = &DEPTHWISE, NHWC, .pass = TW_CONV_BACKWARD_WEIGHT},
+    {"experts",               {TW_BF16, TW_BF16, TW_F32},  MNK( 37,  72,   136), .batch = 5, NT, .kind = EXPERTS_CASE},
+    {"rows, two reductions",  {TW_BF16, TW_F32,  TW_F32},  MNK( 19, 1000,    0), .kind = ROWS_CASE},
+    {"attention, causal",     {TW_BF16, TW_BF16, TW_BF16}, MNK( 70, 200,    64), .batch = 3, .kind = ATTENTION_CASE},
 };
 /* clang-format on */
 

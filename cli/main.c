@@ -7,25 +7,7 @@
 
 #include "call.h"
 #include "check.h"
-
-static const char USAGE[] =
-    "usage: tilewright devices\n"
-    "       tilewright check [--device NAME]\n"
-    "       tilewright matmul A B -o C.npy [options]\n"
-    "       tilewright conv X W -o Y.npy [options]\n"
-    "       tilewright evaluate EXPR --input NAME=VALUE ... -o Y.npy [options]\n"
-    "       tilewright take TABLE INDICES -o Y.npy [options]\n"
-    "       tilewright put TABLE INDICES ROWS -o NEW_TABLE.npy [options]\n"
-    "       tilewright top-k X K -o VALUES.npy --output2 INDICES.npy [options]\n"
-    "       tilewright explain [OPERATION] OPERANDS [options]\n"
-    "       tilewright tune [OPERATION] OPERANDS [options]\n"
-    "       tilewright cache [list | clear [kernels | tuning]]\n"
-    "       tilewright --version\n"
-    "\n"
-    "An OPERATION is matmul (the default), conv, evaluate, take, put or top-k.\n"
-    "An array is a .npy file. TYPE:FILE names a type that NumPy saves as plain bytes, such as bf16.\n"
-    "To explain or tune, TYPE:SHAPE will do: bf16:4096x4096, with :t or :channels-last after it.\n"
-    "\n";
+#include "help.h"
 
 void complain(const char *format, ...) {
     va_list values;
@@ -91,21 +73,29 @@ static bool with_call(char **words, int verb, bool (*command)(const options *, c
     options given;
     call c;
     if (!read_options(words + (named != 0), asked, &given)) return false;
-    const bool ok = read_call(&given, asked, &c) && command(&given, &c);
+    const bool ok =
+        read_call(&given, asked | (given.output || given.output2 ? SAVE : 0), &c) && command(&given, &c);
     free_call(&c);
     return ok;
 }
 
-static bool help(FILE *to) {
-    fputs(USAGE, to);
-    print_options(to);
-    return to == stdout;
+static bool no_such_command(const char *word) {
+    return FAIL("there is no command '%s'; tilewright --help lists them", word);
+}
+
+/* `words` may start with a verb. */
+static bool help(char **words) {
+    if (*words && **words != '-')
+        return print_help_of(*words, operation_named(words[1])) || no_such_command(*words);
+    print_help(stdout);
+    return true;
 }
 
 static bool dispatch(char **words) {
-    if (!*words) return help(stderr);
+    if (!*words) return print_help(stderr), false;
+    if (is(*words, "help")) return help(words + 1);
     for (char **word = words; *word && !is(*word, "--"); word++)
-        if (is(*word, "--help") || is(*word, "-h") || is(*words, "help")) return help(stdout);
+        if (is(*word, "--help") || is(*word, "-h")) return help(words);
     if (is(*words, "--version")) return printf("tilewright %s\n", tw_version()) > 0;
     if (is(*words, "devices")) return no_more(words + 1) && list_devices();
     if (is(*words, "check")) return check_devices(words + 1);
@@ -113,7 +103,7 @@ static bool dispatch(char **words) {
     if (is(*words, "explain")) return with_call(words + 1, EXPLAIN, explain_call);
     if (is(*words, "tune")) return with_call(words + 1, TUNE, tune_call);
     if (is(*words, "cache")) return cache(words + 1);
-    return FAIL("there is no command '%s'; tilewright --help lists them", *words);
+    return no_such_command(*words);
 }
 
 int main(int count, char **words) {

@@ -31,6 +31,7 @@ static const struct option {
     {"--precision",       "NAME",       AT(precision),       PRODUCTS,                      "exact (the default), split, tf32 or fast"},
     {"--batch-invariant", NULL,         AT(batch_invariant), PRODUCTS,                      "a row's bits do not depend on the other rows"},
     {"--device",          "NAME",       AT(device),          ALWAYS,                        "cpu (the default), best, cuda:0, vulkan:0, opencl:0, sim:sm_90, ..."},
+    {"--threads",         "N",          AT(threads),         ALWAYS,                        "the most that the CPU may use"},
     {"--blueprint",       "KEYS",       AT(blueprint),       RUN | EXPLAIN | ANY_OPERATION, "'key=value ...': forces how the result is computed"},
     {"--time",            NULL,         AT(time),            RUN | ANY_OPERATION,           "repeats the call, and prints its time"},
     {"--show",            "TOPIC",      AT(show),            EXPLAIN | ANY_OPERATION,       "explain: blueprint, explanation (the default), candidates, source or log"},
@@ -38,8 +39,8 @@ static const struct option {
     {"--pass",            "NAME",       AT(pass),            ANY_VERB | CONV,               "conv: forward (the default), transposed, backward-data or backward-weight"},
     {"--shape",           "SHAPE",      AT(shape),           ANY_VERB | CONV | EVALUATE,    "the result's, in a backward pass of conv or a fill, such as 8x3x224x224"},
     {"--stride",          "N[,N]",      AT(stride),          ANY_VERB | CONV,               "conv: for all spatial axes, or for each"},
-    {"--dilation",        "N[,N]",      AT(dilation),        ANY_VERB | CONV,               "conv: likewise"},
-    {"--padding",         "N[,N]",      AT(padding),         ANY_VERB | CONV,               "conv: likewise, or same or valid; an N may be BEFORE:AFTER"},
+    {"--dilation",        "N[,N]",      AT(dilation),        ANY_VERB | CONV,               "conv: as --stride"},
+    {"--padding",         "N[,N]",      AT(padding),         ANY_VERB | CONV,               "conv: as --stride, or same or valid; an N may be BEFORE:AFTER"},
     {"--output-padding",  "N[,N]",      AT(output_padding),  ANY_VERB | CONV,               "conv: for the transposed pass"},
     {"--groups",          "N",          AT(groups),          ANY_VERB | CONV,               "conv: how many groups the channels form"},
     {"--axis",            "N",          AT(axis),            ANY_VERB | EVALUATE | TOP_K,   "evaluate, top-k: along which rows lie; by default -1, the last"},
@@ -49,10 +50,11 @@ static const struct option {
 };
 /* clang-format on */
 
-void print_options(FILE *to) {
+void print_options(FILE *to, int asked) {
     for (const struct option *option = OPTIONS; option < OPTIONS + COUNT(OPTIONS); option++)
-        fprintf(to, "  %s %-*s %s\n", option->name, 19 - (int)strlen(option->name),
-                option->value ? option->value : "", option->help);
+        if ((option->goes_with & asked) == asked)
+            fprintf(to, "  %s %-*s %s\n", option->name, 19 - (int)strlen(option->name),
+                    option->value ? option->value : "", option->help);
 }
 
 static const struct option *find_option(const char *name, size_t length) {

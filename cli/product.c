@@ -58,9 +58,17 @@ static bool read_convolution(const options *given, call *c) {
 
 /* ---- The whole product ---- */
 
+/* A quantized operand leaves it to the other. */
+static tw_type usual_type(const tw_tensor *a, const tw_tensor *b) {
+    if (!a->format && !b->format) return tw_result_type(a->type, b->type);
+    const tw_type plain = a->format ? b->type : a->type;
+    if (plain >= TW_F16 && plain <= TW_F64) return plain;
+    return tw_type_size(plain) > 1 ? TW_F32 : TW_BF16;
+}
+
 static bool read_result(const options *given, axis_order order, call *c) {
     array *out = &c->arrays[OUT];
-    out->tensor.type = tw_result_type(c->args.a->type, c->args.b->type);
+    out->tensor.type = usual_type(c->args.a, c->args.b);
     if (!read_type("--type", given->type, out) || !read_shape(given->shape, out)) return false;
     if (!given->shape && tw_result_shape(&c->args, &out->tensor.rank, out->shape) != TW_OK)
         return FAIL("%s and %s: %s", given->operands[A], given->operands[B], tw_last_error());

@@ -28,7 +28,8 @@ static bool copy_on_host(const array *from, array *to) {
 /* The table's file stays as it is. What is put to is a copy, in the order in which results are saved. */
 static bool read_table_as_result(const char *word, int asked, call *c) {
     array table = {0}, *out = &c->arrays[OUT];
-    const bool is_read = read_array(word, asked, &table, &(int){ROW_MAJOR});
+    const bool is_read = read_array(word, asked, &table, &(int){ROW_MAJOR}) &&
+                         (!table.tensor.format || FAIL("%s is quantized; put needs a plain table", word));
     *out = table;
     out->host = NULL, c->rows.table = &out->tensor;
     const bool ok = is_read && lay_out(out, ROW_MAJOR, word) &&

@@ -80,7 +80,7 @@ static bool save(tw_device *device, const array *out, const char *path) {
 
 static bool run_plan(const options *given, call *c, const tw_plan *plan) {
     for (array *x = c->arrays; x < c->arrays + COUNT(c->arrays); x++)
-        if (x->tensor.type && !put_on_device(c->device, x)) return false;
+        if ((x->tensor.type || x->tensor.format) && !put_on_device(c->device, x)) return false;
     const bool prints_result = is_standard_output(given->output) || is_standard_output(given->output2);
     return repeat(plan, c, 1) && (!given->time || print_time(plan, c, prints_result ? stderr : stdout)) &&
            save(c->device, &c->arrays[OUT], given->output) &&

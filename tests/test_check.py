@@ -22,9 +22,9 @@ def test_a_sound_device_passes_on_every_routine(device):
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.startswith(f"tilewright {tw.__version__} on Linux")
     assert f"{device}: {tw.Device(device).description}\n  driver: " in done.stdout
-    assert done.stdout.count("  right ") == 27 and done.stdout.endswith(" 0 failed, 0 skipped\n")
+    assert done.stdout.count("  right ") == 30 and done.stdout.endswith(" 0 failed, 0 skipped\n")
     gpu = ["tiled tile=fma", "tiled tile=mma", "direct tile=fma", "direct tile=mma", "specialized", "skinny"]
-    gpu.append("few_rows")
+    gpu += ["few_rows", "routine=rows", "routine=attention", "hopper_attention"]
     for routine in ["kernel=f32_", "_dot_", "_lanes_", "_groups_"] if device == "cpu" else gpu:
         assert routine in done.stdout
 
@@ -52,7 +52,7 @@ def test_a_compiler_that_gets_one_thread_wrong_is_caught(tmp_path):
 
 def test_a_kernel_that_does_not_compile_is_a_failure(tmp_path):
     done = check("--device=sim:generic", TILEWRIGHT_SIM_CC="false", TILEWRIGHT_CACHE_DIR=str(tmp_path))
-    assert done.returncode == 1 and done.stdout.endswith("0 right, 26 failed, 1 skipped\n")
+    assert done.returncode == 1 and done.stdout.endswith("0 right, 29 failed, 1 skipped\n")
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import pickle
 import pty
 import resource
 import subprocess
+import time
 from pathlib import Path
 
 import ml_dtypes
@@ -87,7 +88,79 @@ def test_devices_version_and_help():
     assert [line.split()[0] for line in listing.splitlines() if line[:1] not in "( "] == tw.devices()
     assert "cuda" in listing and "opencl" in listing
     assert run("--version") == f"tilewright {tw.__version__}\n"
-    assert "--epilogue" in run("matmul", "--help")
+    assert all(word in run("--help") for word in ("tilewright top-k", "--epilogue", "--seconds", "--stride"))
+    assert run("help") == run("-h")
+
+
+@pytest.mark.parametrize(
+    "verb, has, lacks",
+    [
+        ("matmul", "--prologue-a", "--stride"),
+        ("conv", "--stride", "--prologue-a"),
+        ("evaluate", "--expression2", "--epilogue"),
+        ("take", "--threads", "--input"),
+        ("put", "--time", "--type"),
+        ("top-k", "--output2", "--show"),
+        ("explain", "--stride", "--seconds"),
+        ("explain take", "--show", "--stride"),
+        ("tune", "--seconds", "--output "),
+        ("check", "--device", "--threads"),
+        ("devices", "best", "--"),
+        ("cache", "clear", "--"),
+    ],
+)
+def test_help_for_each_verb(verb, has, lacks):
+    text = run("help", *verb.split())
+    assert text == run(*verb.split(), "--help") and text.startswith(f"usage: tilewright {verb.split()[0]}")
+    options = text.replace("only --time", "")
+    assert has in options and lacks not in options
+
+
+def test_stored_quantized_operands(rng):
+    w, x = rng.standard_normal((2, 6, 64), np.float32), small_integers(rng, (3, 64), "f16")
+    q = tw.quantize(w, "q4g128 group=32")
+    table = tw.quantize(w[0], "nf4")
+    for name, tensor in [("w", q), ("wt", q.T), ("table", table)]:
+        tw.save_quantized(f"{name}.twq", tensor)
+    np.save("x.npy", x), np.save("i.npy", np.int32([5, 0]))
+    for word in ("w.twq:t", "wt.twq"):
+        got = result("matmul", "x.npy", word)
+        assert got.dtype == np.float16
+        assert_same(got, tw.matmul(x, q.T))
+    assert_same(result("matmul", "wt.twq:t", "w.twq:t").view(ml_dtypes.bfloat16), tw.matmul(q, q.T))
+    assert_same(result("take", "table.twq", "i.npy"), tw.dequantize(table)[[5, 0]])
+    assert "put needs a plain table" in refusal("put", "table.twq", "i.npy", "x.npy", "-o", "c.npy")
+    Path("cut.twq").write_bytes(Path("w.twq").read_bytes()[:-1])
+    assert "cut.twq" in refusal("matmul", "x.npy", "cut.twq:t", "-o", "c.npy")
+
+
+@pytest.mark.parametrize(
+    "a, b",
+    [
+        ("f32:1x256", "Q4_K:256x40:t"),
+        ("bf16:3x256", "iq2_xxs:2x256x40:t"),
+        ("f16:3x40", "Q3_K order=tiles:40x256"),
+        ("e4m3:3x32", "MXFP4:32x40:t"),
+        ("fp8-block rows=1:3x70", "codes=i4 group=16:70x0:t"),
+        ("u8:3x70", "i8:70x9:t"),
+    ],
+)
+def test_timing_on_shapes_alone(a, b):
+    assert "GFLOP/s on cpu" in run("matmul", a, b, "--time", "--threads", "1")
+
+
+def test_threads():
+    def most_threads(count):
+        words = ["matmul", "f32:512x512", "f32:512x512", "--time", "--threads", str(count)]
+        seen = 0
+        with subprocess.Popen([COMMAND, *words], stdout=subprocess.DEVNULL) as process:
+            while process.poll() is None:
+                seen = max(seen, len(os.listdir(f"/proc/{process.pid}/task")))
+                time.sleep(0.01)
+        assert process.returncode == 0
+        return seen
+
+    assert most_threads(3) - most_threads(1) >= 2
 
 
 def test_matmul_with_an_epilogue(device):
@@ -320,6 +393,15 @@ def test_a_file_cut_anywhere():
         ("matmul a.npy b.npy -o nowhere/c.npy", "cannot write nowhere/c.npy: No such file"),
         ("matmul a.npy b.npy -o /dev/full", "No space left"),
         ("matmul a.npy f32:3x4 -o c.npy", "no values"),
+        ("matmul f32:1x256 Q4_K:256x4:t -o c.npy", "no values"),
+        ("matmul f32:1x200 Q4_K:200x4:t --time", "multiple of 256"),
+        ("matmul f32:1x256 Q9_K:256x4:t --time", '"Q9_K"'),
+        ("matmul f32:1x256 Q4_K:256x4:fortran --time", "c or t"),
+        ("matmul f32:1x256 missing.twq:t --time", "missing.twq: No such file"),
+        ("explain conv f32:1x32x32 Q4_0:1x32x32", "quantized"),
+        ("take b.npy i32:4 --time", "random integers"),
+        ("matmul a.npy b.npy --time --threads 0", "--threads is '0'"),
+        ("help multiply", "no command 'multiply'"),
         ("matmul bf16:a.npy b.npy -o c.npy", "not bf16"),
         ("matmul a.npy b.npy -o c.npy --fast", "no option --fast"),
         ("matmul a.npy b.npy -o c.npy --stride 2", "--stride does not go"),
@@ -371,6 +453,7 @@ void *aligned_alloc(size_t alignment, size_t size) { return fails() ? 0 : __libc
         "matmul a.npy b.npy -o c.npy --input bias=v.npy",
         "put b.npy i.npy v.npy -o c.npy",
         "explain a.npy b.npy --show blueprint",
+        "matmul a.npy w.twq -o c.npy --input bias=v.npy",
         "tune a.npy b.npy --seconds 1e-9",
         "cache",
     ],
@@ -382,6 +465,7 @@ def test_any_allocation_may_fail(line):
     )
     np.save("v.npy", B[0])
     np.save("i.npy", [2])
+    tw.save_quantized("w.twq", tw.quantize(B, "codes=u4 scale=ue8m0"))  # which holds B exactly
     environment = os.environ | {"LD_PRELOAD": "./fail.so", "TILEWRIGHT_CACHE_DIR": "cache"}
     run("tune", "a.npy", "b.npy", "--seconds", "1e-9", env=environment | {"FAIL_AT": "0"})
     for nth in itertools.count(1):

@@ -97,7 +97,8 @@ CONTROL = [
 OBJECTS = [
     """const i8 a[40] = {-1, 2, -3}, b[40] = {4, -5, 6}; const f32 c[33] = {0.5f, -2, 3};
        return a[x % 40] + 9 * a[t % 4] + 99 * (b + 1)[t % 3 - 1] + f32_bits(c[t % 4]);""",
-    "u32 a[32] = {1, 2, 3}; const u32 before = a[t & 3]; a[1] = 7, a[t & 2] += t; return before + 9 * a[t & 3];",
+    """u32 a[32] = {1, 2, 3}; const u32 before = a[t & 3]; a[1] = 7, a[t & 2] += t;
+       return before + 9 * a[t & 3];""",
     "struct { u8 a; pair b; u32x4 c; bool d; } s; return sizeof s + 100 * ((u8 *)&s.c - &s.a);",
     "const int a[][3] = {{1}, 2, 3, 4, {5, 6},}; return a[t % 3][t / 3 % 3] + sizeof a;",
     "const pair p = {1, 2}; const struct { pair a[2]; int b; } s = {p, 3, 4, 5}; return s.a[t & 1].b + s.b;",

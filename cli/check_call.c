@@ -6,7 +6,7 @@
 
 #include "check.h"
 
-enum { IMAGES = 2 };
+enum { IMAGES = 2, TOP = 2 };
 
 int64_t element_count(const array *x) {
     int64_t count = 1;
@@ -24,7 +24,7 @@ size_t offset_of_element(const array *x, int64_t index) {
 /* ---- Shapes ---- */
 
 /* An array that is to be quantized starts as f32. */
-static bool add_array(exact_product *p, int slot, tw_type type, axis_order order, int rank,
+static bool add_array(exact_call *p, int slot, tw_type type, axis_order order, int rank,
                       const int64_t *shape) {
     array *x = &p->arrays[slot];
     x->tensor = (tw_tensor){.type = type ? type : TW_F32, .rank = rank};
@@ -34,7 +34,7 @@ static bool add_array(exact_product *p, int slot, tw_type type, axis_order order
     return p->values[slot] || FAIL("there is no memory for an operand");
 }
 
-static bool add_matrices(const check_case *c, exact_product *p) {
+static bool add_matrices(const check_case *c, exact_call *p) {
     const int64_t shapes[3][3] = {{c->batch, c->m, c->k}, {c->batch, c->k, c->n}, {c->batch, c->m, c->n}};
     const int rank = c->batch ? 3 : 2;
     for (int slot = FIRST; slot <= RESULT; slot++)
@@ -51,7 +51,7 @@ static const int SLOTS[][3] = {[TW_CONV_FORWARD] = {FIRST, SECOND, RESULT},
                                [TW_CONV_BACKWARD_DATA] = {RESULT, SECOND, FIRST},
                                [TW_CONV_BACKWARD_WEIGHT] = {FIRST, RESULT, SECOND}};
 
-static bool add_images(const check_case *c, exact_product *p) {
+static bool add_images(const check_case *c, exact_call *p) {
     const conv_layer *l = c->layer;
     const int64_t shapes[3][4] = {
         [X] = {IMAGES, l->channels, l->height, l->width},
@@ -69,15 +69,43 @@ static bool add_images(const check_case *c, exact_product *p) {
     return true;
 }
 
-static bool add_epilogue(const check_case *c, exact_product *p) {
+static bool add_epilogue(const check_case *c, exact_call *p) {
     const array *out = &p->arrays[RESULT];
-    p->scale = (tw_input){.name = "s", .scalar = tw_f32(0.5f)};
+    p->inputs[0] = (tw_input){.name = "s", .scalar = tw_f32(0.5f)};
     p->args.epilogue = "relu(acc + bias) * s + c";
     p->args.bias = &p->arrays[BIAS].tensor, p->args.c = &p->arrays[RESIDUAL].tensor;
-    p->args.inputs = &p->scale, p->args.input_count = 1;
+    p->args.inputs = p->inputs, p->args.input_count = 1;
     return add_array(p, BIAS, out->tensor.type, ROW_MAJOR, 1, c->layer ? &out->shape[1] : &c->n) &&
            add_array(p, RESIDUAL, out->tensor.type, c->layer ? c->orders[0] : ROW_MAJOR, out->tensor.rank,
                      out->shape);
+}
+
+static bool add_experts(const check_case *c, exact_call *p) {
+    p->args.choices = &p->arrays[CHOICES].tensor;
+    return add_array(p, FIRST, c->types[FIRST], ROW_MAJOR, 3, (int64_t[]){c->m, 1, c->k}) &&
+           add_array(p, SECOND, c->types[SECOND], c->orders[SECOND], 3, (int64_t[]){c->batch, c->k, c->n}) &&
+           add_array(p, RESULT, c->types[RESULT], ROW_MAJOR, 3, (int64_t[]){c->m, TOP, c->n}) &&
+           add_array(p, CHOICES, TW_I32, ROW_MAJOR, 2, (int64_t[]){c->m, TOP});
+}
+
+static bool add_rows(const check_case *c, exact_call *p) {
+    p->inputs[0] = (tw_input){"a", p->args.a}, p->inputs[1] = (tw_input){"b", p->args.b};
+    p->rows = (tw_rows_args){"s = sum(a * b); a * s - amax(b * s + col)", .inputs = p->inputs,
+                             .input_count = 2, .out = p->args.out, .device = p->args.device};
+    for (int slot = FIRST; slot <= RESULT; slot++)
+        if (!add_array(p, slot, c->types[slot], ROW_MAJOR, 2, (int64_t[]){c->m, c->n})) return false;
+    return true;
+}
+
+static bool add_attention(const check_case *c, exact_call *p) {
+    const int64_t queries[] = {1, c->batch, c->m, c->k}, keys[] = {1, 1, c->n, c->k};
+    p->attention =
+        (tw_attention_args){p->args.a,          p->args.b,      &p->arrays[VALUES].tensor, p->args.out,
+                            .scale = tw_f32(1), .causal = true, .device = p->args.device};
+    return add_array(p, FIRST, c->types[FIRST], ROW_MAJOR, 4, queries) &&
+           add_array(p, SECOND, c->types[SECOND], ROW_MAJOR, 4, keys) &&
+           add_array(p, VALUES, c->types[SECOND], ROW_MAJOR, 4, keys) &&
+           add_array(p, RESULT, c->types[RESULT], ROW_MAJOR, 4, queries);
 }
 
 /* ---- Values ---- */
@@ -95,7 +123,7 @@ static double draw_weight(uint64_t *state, const exact_format *format, int64_t r
     return level * (1 << (row / format->rows + k / format->group) % 3);
 }
 
-static void draw_values(const check_case *c, exact_product *p, int slot) {
+static void draw_values(const check_case *c, exact_call *p, int slot) {
     const array *x = &p->arrays[slot];
     const exact_format *format = slot <= SECOND ? c->formats[slot] : NULL;
     uint64_t state = (uint64_t)slot + 1;
@@ -105,7 +133,7 @@ static void draw_values(const check_case *c, exact_product *p, int slot) {
                                              : draw_weight(&state, format, i % c->n, i / c->n);
 }
 
-static void multiply(const check_case *c, exact_product *p) {
+static void multiply(const check_case *c, exact_call *p) {
     for (int64_t row = 0; row < element_count(&p->arrays[RESULT]) / c->n; row++) {
         const double *a = p->values[FIRST] + row * c->k, *b = p->values[SECOND] + row / c->m * c->k * c->n;
         double *sums = p->values[RESULT] + row * c->n;
@@ -114,8 +142,50 @@ static void multiply(const check_case *c, exact_product *p) {
     }
 }
 
+/* Some choices are -1, which gives zeros. */
+static void multiply_by_experts(const check_case *c, exact_call *p) {
+    uint64_t state = 1;
+    for (int64_t row = 0; row < c->m * TOP; row++) {
+        const int64_t expert = draw(&state, -1, (int)c->batch - 1);
+        p->values[CHOICES][row] = (double)expert;
+        for (int64_t i = 0; expert >= 0 && i < c->k * c->n; i++)
+            p->values[RESULT][row * c->n + i % c->n] +=
+                p->values[FIRST][row / TOP * c->k + i / c->n] * p->values[SECOND][expert * c->k * c->n + i];
+    }
+}
+
+static void evaluate(const check_case *c, exact_call *p) {
+    for (int64_t row = 0; row < c->m; row++) {
+        const double *a = p->values[FIRST] + row * c->n, *b = p->values[SECOND] + row * c->n;
+        double sum = 0, most = -INFINITY;
+        for (int64_t col = 0; col < c->n; col++) sum += a[col] * b[col];
+        for (int64_t col = 0; col < c->n; col++) most = fmax(most, b[col] * sum + (double)col);
+        for (int64_t col = 0; col < c->n; col++) p->values[RESULT][row * c->n + col] = a[col] * sum - most;
+    }
+}
+
+/* The keys are random signs, and their second half repeats the first. A query is a copy of one, so it takes
+ * the mean of two values, or one if the mask hides the other. The rest weigh too little to change a bf16. */
+static void attend(const check_case *c, exact_call *p) {
+    const int64_t half = c->n / 2, d = c->k;
+    double *keys = p->values[SECOND], *values = p->values[VALUES];
+    uint64_t state = 1;
+    for (int64_t i = 0; i < c->n * d; i++) {
+        keys[i] = i < half * d ? 2 * draw(&state, 0, 1) - 1 : keys[i - half * d];
+        values[i] = draw(&state, 1, 7);
+    }
+    for (int64_t row = 0; row < c->batch * c->m; row++) {
+        const int64_t first = draw(&state, 0, (int)half - 1), last_seen = c->n - c->m + row % c->m;
+        const int64_t second = first + half <= last_seen ? first + half : first;
+        for (int64_t i = 0; i < d; i++) {
+            p->values[FIRST][row * d + i] = keys[first * d + i];
+            p->values[RESULT][row * d + i] = (values[first * d + i] + values[second * d + i]) / 2;
+        }
+    }
+}
+
 /* Every pass walks the same triples of x, w and y, and adds to one of them the product of the others. */
-static void convolve(const check_case *c, exact_product *p) {
+static void convolve(const check_case *c, exact_call *p) {
     const conv_layer *l = c->layer;
     const int *slots = SLOTS[c->pass];
     const int64_t *y_shape = p->arrays[slots[Y]].shape, pixels = y_shape[2] * y_shape[3];
@@ -138,7 +208,7 @@ static void convolve(const check_case *c, exact_product *p) {
     }
 }
 
-static void apply_epilogue(const check_case *c, exact_product *p) {
+static void apply_epilogue(const check_case *c, exact_call *p) {
     const array *out = &p->arrays[RESULT];
     const int64_t pixels = c->layer ? out->shape[2] * out->shape[3] : 1;
     for (int64_t i = 0, count = element_count(out); i < count; i++) {
@@ -160,7 +230,7 @@ static bool encode(array *x, const double *values) {
 }
 
 /* Replaces a row-major matrix with its codes, along k and in the device's own order. */
-static bool quantize(exact_product *p, int slot, const char *format) {
+static bool quantize(exact_call *p, int slot, const char *format) {
     array *x = &p->arrays[slot];
     const int64_t shape[] = {x->shape[slot], x->shape[!slot]},
                   strides[] = {x->strides[slot], x->strides[!slot]};
@@ -178,7 +248,7 @@ static bool quantize(exact_product *p, int slot, const char *format) {
     return ok;
 }
 
-static bool put_on_device(const check_case *c, exact_product *p, int slot) {
+static bool put_on_device(const check_case *c, exact_call *p, int slot) {
     array *x = &p->arrays[slot];
     if (!encode(x, p->values[slot])) return false;
     if (slot <= SECOND && c->formats[slot] && !quantize(p, slot, c->formats[slot]->name)) return false;
@@ -186,23 +256,42 @@ static bool put_on_device(const check_case *c, exact_product *p, int slot) {
            SUCCEEDS(tw_upload(p->args.device, NULL, x->tensor.data, 0, x->host, x->size));
 }
 
-bool make_exact_product(const check_case *c, tw_device *device, exact_product *p) {
-    *p = (exact_product){.args = {.a = &p->arrays[FIRST].tensor,
-                                  .b = &p->arrays[SECOND].tensor,
-                                  .out = &p->arrays[RESULT].tensor,
-                                  .device = device}};
-    if (!(c->layer ? add_images : add_matrices)(c, p) || (c->is_fused && !add_epilogue(c, p))) return false;
-    const int count = c->is_fused ? CHECK_ARRAYS : RESULT + 1;
-    for (int slot = 0; slot < count; slot++)
-        if (slot != RESULT) draw_values(c, p, slot);
-    (c->layer ? convolve : multiply)(c, p);
+static const struct {
+    bool (*add_arrays)(const check_case *c, exact_call *p);
+    void (*compute)(const check_case *c, exact_call *p); /* which may draw the operands anew */
+} KINDS[] = {[PRODUCT_CASE] = {add_matrices, multiply},
+             [EXPERTS_CASE] = {add_experts, multiply_by_experts},
+             [ROWS_CASE] = {add_rows, evaluate},
+             [ATTENTION_CASE] = {add_attention, attend}};
+
+bool make_exact_call(const check_case *c, tw_device *device, exact_call *p) {
+    *p = (exact_call){.args = {.a = &p->arrays[FIRST].tensor,
+                               .b = &p->arrays[SECOND].tensor,
+                               .out = &p->arrays[RESULT].tensor,
+                               .device = device}};
+    if (!(c->layer ? add_images : KINDS[c->kind].add_arrays)(c, p) || (c->is_fused && !add_epilogue(c, p)))
+        return false;
+    for (int slot = 0; slot < CHECK_ARRAYS; slot++)
+        if (p->values[slot] && slot != RESULT) draw_values(c, p, slot);
+    (c->layer ? convolve : KINDS[c->kind].compute)(c, p);
     if (c->is_fused) apply_epilogue(c, p);
-    for (int slot = 0; slot < count; slot++)
-        if (!put_on_device(c, p, slot)) return false;
+    for (int slot = 0; slot < CHECK_ARRAYS; slot++)
+        if (p->values[slot] && !put_on_device(c, p, slot)) return false;
     return true;
 }
 
-void free_exact_product(exact_product *p) {
+tw_status plan_exact_call(exact_call *p, const char *blueprint, tw_plan **plan) {
+    p->args.blueprint = p->rows.blueprint = p->attention.blueprint = blueprint;
+    if (p->rows.out) return tw_rows_plan_create(TW_EVALUATE, &p->rows, plan);
+    return p->attention.out ? tw_attention_plan_create(&p->attention, plan) : tw_plan_create(&p->args, plan);
+}
+
+tw_status run_exact_call(const exact_call *p, const tw_plan *plan) {
+    if (p->rows.out) return tw_rows_plan_run(TW_EVALUATE, plan, &p->rows);
+    return p->attention.out ? tw_attention_plan_run(plan, &p->attention) : tw_plan_run(plan, &p->args);
+}
+
+void free_exact_call(exact_call *p) {
     for (int slot = 0; slot < CHECK_ARRAYS; slot++) {
         if (p->arrays[slot].tensor.data) tw_release(p->args.device, NULL, p->arrays[slot].tensor.data);
         free(p->arrays[slot].host);
