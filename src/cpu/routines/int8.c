@@ -128,8 +128,8 @@ static void read_units(const task *t, tw_byte_tile *tile) {
     for (int i = 0; i < lines; i++)
         isa->decoder->read_units(&t->reader, tile->line + (int)tw_min(i, tile->lines - 1), tile->start,
                                  tile->depth, is_signed, &units[i]);
-    tile->scales = units->scales, tile->offsets = units->offsets;
-    if (lines == 1) return;
+    tile->units = units;
+    if (t->whole->kernel == isa->row_kernel) return;
     const int64_t count = tile->depth / t->reader.unit;
     isa->elementwise->transpose((tw_rows){(char *)t->room->scales, 4 * lines},
                                 (tw_rows){(char *)units->scales, sizeof *units}, lines, count, 4);

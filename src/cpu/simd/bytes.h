@@ -182,58 +182,76 @@ static const tw_byte_kernel panel_kernel = {PANEL_LINES, BYTES_ARE_SIGNED, round
 
 #if VECTOR_BYTES <= 32
 
-/* ---- One row of weights: lanes run along it ---- */
+/* ---- A few rows of weights: lanes run along them ---- */
 
-enum { WAYS = 4 };
+enum { ROW_LINES = 4, LEAST_LEAD = 4096 };
 
 INLINE int unit_in(block_form form) { return form.high_bits == 2 ? 16 : 32; }
 
 INLINE vector scales_of_lanes(const f32 *scales, int unit, int at) {
-    const i32s is_later = (i32s)load((const i32[]){0, 0, 0, 0, -1, -1, -1, -1});
-    return unit >= VECTOR_BYTES ? all(scales[at / unit])
-                                : pick(is_later, all(scales[at / unit + 1]), all(scales[at / unit]));
+#if VECTOR_BYTES == 32
+    if (unit == 16)
+        return _mm256_permutevar_ps(broadcast(8, scales + at / unit), (__m256i)(i32s){0, 0, 0, 0, 1, 1, 1, 1});
+#endif
+    return all(scales[at / unit]);
 }
 
-/* Multiplies `cols` columns, a whole number of blocks, and returns the block that follows them. */
-INLINE const u8 *add_blocks(block_form form, const code_run *run, const u8 *block, int cols, const i8 *x,
-                            const f32 *scales, vector sums[WAYS]) {
-    fetch_codes_ahead(form, run, block, cols);
-    UNROLLED_FOR(int at = 0; at < cols; at += VECTOR_BYTES) {
-        vector *sum = &sums[at / VECTOR_BYTES % WAYS];
-        const vector codes = codes_at(form, run, block, at % form.cols);
-        const vector products = add_products(form.bits == 8 ? 255 : 63, true, codes, load(x + at), *sum);
-        *sum = fused(__builtin_convertvector(total_of(products), vector),
-                     scales_of_lanes(scales, unit_in(form), at), *sum);
-        if ((at + VECTOR_BYTES) % form.cols == 0) block += run->stride;
+INLINE vector add_block(block_form form, const code_run *run, const u8 *block, const i8 *x, const f32 *scales,
+                        vector sum) {
+    UNROLLED_FOR(int at = 0; at < form.cols; at += VECTOR_BYTES) {
+        const vector codes = codes_at(form, run, block, at);
+        const vector products = add_products(form.bits == 8 ? 255 : 63, true, codes, load(x + at), sum);
+        sum = fused(__builtin_convertvector(total_of(products), vector),
+                    scales_of_lanes(scales, unit_in(form), at), sum);
     }
-    return block;
+    return opaque(sum);
 }
 
-INLINE void multiply_rows(block_form form, tw_byte_tile p) {
-    const code_run run = codes_from(p.reader, p.line, p.start, form.bits == 8);
-    const int unit = unit_in(form), stride = form.cols > 128 ? form.cols : 128;
-    for (int64_t i = 0; i < p.rows; i++) {
-        const tw_rounded own = tw_rounded_after(p.x, i * p.x_pitch);
-        f32 both[TW_PIECE_UNITS];
-        vector sums[WAYS] = {{0}};
-        _Pragma("GCC unroll 4") for (int u = 0; u < p.depth / unit; u += LANES) {
-            store(both + u, load(p.scales + u) * load(own.scales + u));
-            sums[0] = fused(load(p.offsets + u), load(own.sums + u), sums[0]);
+/* Asks for the `line`th part of as many bytes as a block of each line takes. */
+INLINE void fetch_block(block_form form, uintptr_t from, int line) {
+    const int fetches = (ROW_LINES * form.cols * (2 * (form.bits + form.high_bits) + 2) / 16 + 63) / 64;
+    UNROLLED_FOR(int i = line * fetches / ROW_LINES; i < (line + 1) * fetches / ROW_LINES; i++)
+        __builtin_prefetch((const char *)from + 64 * i);
+}
+
+/* The lines are read side by side, but memory is fastest in order, so that is how later ones are fetched. */
+INLINE void add_lines(block_form form, const tw_byte_tile *tile, const i8 *x,
+                      f32 scales[ROW_LINES][TW_PIECE_UNITS], vector sums[ROW_LINES]) {
+    const tw_reader *reader = tile->reader;
+    const code_run run = codes_from(reader, tile->line, tile->start, form.bits == 8);
+    const u8 *lines[ROW_LINES], *first = block_at(reader, tile->line, 0);
+    UNROLLED_FOR(int i = 0; i < ROW_LINES; i++) lines[i] = run.first + tw_min(i, tile->lines - 1) * reader->pitch;
+    const uintptr_t ahead = (uintptr_t)first + (uintptr_t)(ROW_LINES * (reader->pitch + run.first - first) + LEAST_LEAD);
+    const f32 *own = scales[0];
+    int64_t at = 0;
+    ROLLED_FOR(const i8 *end = x + tile->depth; x < end; x += form.cols, at += run.stride) {
+        UNROLLED_FOR(int i = 0; i < ROW_LINES; i++) {
+            fetch_block(form, ahead + (uintptr_t)(ROW_LINES * at), i);
+            const i8 *again = form.cols > TW_CHUNK ? (const i8 *)opaque_pointer((const char *)x) : x;
+            sums[i] = add_block(form, &run, lines[i] + at, again, own + i * TW_PIECE_UNITS, sums[i]);
         }
-        const u8 *block = run.first;
-        const i8 *x = own.codes, *end = x + p.depth;
-        const f32 *scales = both;
-        for (; end - x >= stride; x += stride, scales += stride / unit)
-            block = add_blocks(form, &run, block, stride, x, scales, sums);
-        for (; form.cols < stride && x < end; x += form.cols, scales++)
-            block = add_blocks(form, &run, block, form.cols, x, scales, sums);
-        vector sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-        UNROLLED_FOR(int bytes = VECTOR_BYTES / 2; bytes >= 4; bytes /= 2) sum += shift_down(sum, bytes);
-        p.sums[i * TW_SUMS_PITCH] += sum[0];
+        own += form.cols / unit_in(form);
     }
 }
 
-static void multiply_row(const tw_byte_tile *tile) { WITH_FORM(tile->reader->form, multiply_rows, *tile); }
+static void multiply_lines(const tw_byte_tile *tile) {
+    const int units = tile->depth >> __builtin_ctz((unsigned)tile->reader->unit);
+    for (int64_t row = 0; row < tile->rows; row++) {
+        const tw_rounded x = tw_rounded_after(tile->x, row * tile->x_pitch);
+        _Alignas(64) f32 scales[ROW_LINES][TW_PIECE_UNITS];
+        vector sums[ROW_LINES] = {{0}};
+        for (int u = 0; u < units; u += LANES)
+            UNROLLED_FOR(int i = 0; i < ROW_LINES; i++) {
+                store(scales[i] + u, load(tile->units[i].scales + u) * load(x.scales + u));
+                sums[i] = fused(load(tile->units[i].offsets + u), load(x.sums + u), sums[i]);
+            }
+        WITH_FORM(tile->reader->form, add_lines, tile, x.codes, scales, sums);
+        shuffle(sums, ROW_LINES, 1, 4);
+        vector total = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+        if (QUADS > 1) total += shift_down(total, 16);
+        UNROLLED_FOR(int i = 0; i < ROW_LINES; i++) tile->sums[row * TW_SUMS_PITCH + i] += total[i];
+    }
+}
 
-static const tw_byte_kernel row_kernel = {1, true, round_to_bytes, multiply_row};
+static const tw_byte_kernel row_kernel = {ROW_LINES, true, round_to_bytes, multiply_lines};
 #endif

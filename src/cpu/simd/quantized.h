@@ -70,7 +70,8 @@ typedef struct tw_byte_tile {
     const tw_reader *reader;
     int line, lines;             /* the first, and how many. The sums of all the kernel's lines are written */
     int start, depth;            /* the piece */
-    const f32 *scales, *offsets; /* [unit][line of the kernel] */
+    const tw_units *units; /* for each line of the kernel */
+    const f32 *scales, *offsets; /* for panels, the same as [unit][line] */
     tw_rounded x;
     int64_t rows, x_pitch; /* bytes between rows, in all three arrays */
     f32 *sums;             /* rows are TW_SUMS_PITCH apart */
