@@ -119,15 +119,13 @@ static void round_stretch(const task *t, int64_t first, int64_t end) {
         }
 }
 
-/* Gives the tile its scales and offsets. Lines past the last repeat it, and their sums are not kept. */
+/* Gives the tile its scales and offsets. Lines past the last have any, and their sums are not kept. */
 static void read_units(const task *t, tw_byte_tile *tile) {
     const tw_isa *isa = tw_best_isa();
     const int lines = t->whole->kernel->lines;
     const bool is_signed = t->whole->kernel->is_signed && tw_unpacked_bits(t->reader.scheme) == 8;
     tw_units *units = t->room->units;
-    for (int i = 0; i < lines; i++)
-        isa->decoder->read_units(&t->reader, tile->line + (int)tw_min(i, tile->lines - 1), tile->start,
-                                 tile->depth, is_signed, &units[i]);
+    isa->decoder->read_units(&t->reader, tile->line, tile->lines, tile->start, tile->depth, is_signed, units);
     tile->units = units;
     if (t->whole->kernel == isa->row_kernel) return;
     const int64_t count = tile->depth / t->reader.unit;

@@ -184,52 +184,54 @@ static const tw_byte_kernel panel_kernel = {PANEL_LINES, BYTES_ARE_SIGNED, round
 
 /* ---- A few rows of weights: lanes run along them ---- */
 
-enum { ROW_LINES = 4, LEAST_LEAD = 4096 };
+enum { ROW_LINES = 4, LEAD = 4096 }; /* bytes past the next lines that prefetching reaches */
 
 INLINE vector scales_of_lanes(const f32 *scales, int unit, int at) {
 #if VECTOR_BYTES == 32
     if (unit == 16)
-        return _mm256_permutevar_ps(broadcast(8, scales + at / unit), (__m256i)(i32s){0, 0, 0, 0, 1, 1, 1, 1});
+        return _mm256_permutevar_ps(broadcast(8, scales + at / unit),
+                                    (__m256i)(i32s){0, 0, 0, 0, 1, 1, 1, 1});
 #endif
     return all(scales[at / unit]);
 }
 
-INLINE vector add_block(block_form form, const code_run *run, const u8 *block, const i8 *x, const f32 *scales,
-                        vector sum) {
-    UNROLLED_FOR(int at = 0; at < form.cols; at += VECTOR_BYTES) {
-        const vector codes = codes_at(form, run, block, at);
-        const vector products = add_products(form.bits == 8 ? 255 : 63, true, codes, load(x + at), sum);
-        sum = fused(__builtin_convertvector(total_of(products), vector),
-                    scales_of_lanes(scales, unit_in(form), at), sum);
-    }
-    return opaque(sum);
-}
-
-/* Asks for the `line`th part of as many bytes as a block of each line takes. */
-INLINE void fetch_block(block_form form, uintptr_t from, int line) {
-    const int fetches = (ROW_LINES * form.cols * (2 * (form.bits + form.high_bits) + 2) / 16 + 63) / 64;
-    UNROLLED_FOR(int i = line * fetches / ROW_LINES; i < (line + 1) * fetches / ROW_LINES; i++)
-        __builtin_prefetch((const char *)from + 64 * i);
+/* Each step is taken for all the lines before the next, so that a core finds work close together. */
+INLINE void add_vectors(block_form form, const code_run *run, const u8 *const blocks[ROW_LINES], int at,
+                        vector x, const f32 *scales, vector sums[ROW_LINES]) {
+    vector products[ROW_LINES];
+    UNROLLED_FOR(int i = 0; i < ROW_LINES; i++)
+        products[i] = add_products(form.bits == 8 ? 255 : 63, true, codes_at(form, run, blocks[i], at), x, x);
+    UNROLLED_FOR(int i = 0; i < ROW_LINES; i++) products[i] = opaque((vector)total_of(products[i]));
+    UNROLLED_FOR(int i = 0; i < ROW_LINES; i++)
+        sums[i] = multiply_add(TW_F32, TW_F32, __builtin_convertvector((i32s)products[i], vector),
+                               scales_of_lanes(scales + i * TW_PIECE_UNITS, unit_in(form), at), sums[i]);
 }
 
 /* The lines are read side by side, but memory is fastest in order, so that is how later ones are fetched. */
-INLINE void add_lines(block_form form, const tw_byte_tile *tile, const i8 *x,
-                      f32 scales[ROW_LINES][TW_PIECE_UNITS], vector sums[ROW_LINES]) {
+INLINE void add_lines(block_form form, const tw_byte_tile *tile, const i8 *x, const f32 *scales,
+                      vector totals[ROW_LINES]) {
     const tw_reader *reader = tile->reader;
     const code_run run = codes_from(reader, tile->line, tile->start, form.bits == 8);
-    const u8 *lines[ROW_LINES], *first = block_at(reader, tile->line, 0);
-    UNROLLED_FOR(int i = 0; i < ROW_LINES; i++) lines[i] = run.first + tw_min(i, tile->lines - 1) * reader->pitch;
-    const uintptr_t ahead = (uintptr_t)first + (uintptr_t)(ROW_LINES * (reader->pitch + run.first - first) + LEAST_LEAD);
-    const f32 *own = scales[0];
-    int64_t at = 0;
-    ROLLED_FOR(const i8 *end = x + tile->depth; x < end; x += form.cols, at += run.stride) {
-        UNROLLED_FOR(int i = 0; i < ROW_LINES; i++) {
-            fetch_block(form, ahead + (uintptr_t)(ROW_LINES * at), i);
-            const i8 *again = form.cols > TW_CHUNK ? (const i8 *)opaque_pointer((const char *)x) : x;
-            sums[i] = add_block(form, &run, lines[i] + at, again, own + i * TW_PIECE_UNITS, sums[i]);
+    const int fetches = (ROW_LINES * form.cols * (stored_bits(form) + form.high_bits + 1) / 8 + 63) / 64;
+    const u8 *first = block_at(reader, tile->line, 0), *blocks[ROW_LINES];
+    uintptr_t ahead =
+        (uintptr_t)first + (uintptr_t)(ROW_LINES * (reader->pitch + (run.first - first)) + LEAD);
+    vector sums[ROW_LINES];
+    UNROLLED_FOR(int i = 0; i < ROW_LINES; i++)
+        blocks[i] = run.first + tw_min(i, tile->lines - 1) * reader->pitch, sums[i] = totals[i];
+    ROLLED_FOR(const i8 *end = x + tile->depth; x < end;
+               x += form.cols, scales += form.cols / unit_in(form)) {
+        UNROLLED_FOR(int at = 0; at < form.cols; at += VECTOR_BYTES) {
+            UNROLLED_FOR(int i = at * fetches / form.cols; i < (at + VECTOR_BYTES) * fetches / form.cols; i++)
+                __builtin_prefetch((const char *)ahead + 64 * i);
+            UNROLLED_FOR(int i = 0; i < ROW_LINES; i++) /* or codes that are loaded twice would be spilt */
+                blocks[i] = (const u8 *)opaque_pointer((const char *)blocks[i]);
+            add_vectors(form, &run, blocks, at, load(x + at), scales, sums);
         }
-        own += form.cols / unit_in(form);
+        UNROLLED_FOR(int i = 0; i < ROW_LINES; i++) blocks[i] += run.stride;
+        ahead += (uintptr_t)(ROW_LINES * run.stride);
     }
+    UNROLLED_FOR(int i = 0; i < ROW_LINES; i++) totals[i] = sums[i];
 }
 
 static void multiply_lines(const tw_byte_tile *tile) {
@@ -243,7 +245,7 @@ static void multiply_lines(const tw_byte_tile *tile) {
                 store(scales[i] + u, load(tile->units[i].scales + u) * load(x.scales + u));
                 sums[i] = fused(load(tile->units[i].offsets + u), load(x.sums + u), sums[i]);
             }
-        WITH_FORM(tile->reader->form, add_lines, tile, x.codes, scales, sums);
+        WITH_FORM(tile->reader->form, add_lines, tile, x.codes, scales[0], sums);
         shuffle(sums, ROW_LINES, 1, 4);
         vector total = (sums[0] + sums[1]) + (sums[2] + sums[3]);
         if (QUADS > 1) total += shift_down(total, 16);

@@ -94,19 +94,24 @@ INLINE u32s look_up(u32 first, u32 second, u32 third, u32 fourth, u32s codes) {
 /* e2m1 is unpacked as twice its value plus 12. */
 enum { E2M1_ZERO = 12 };
 
-/* `low` and `high` have the two fields' values in the low bits of each byte. */
+/* Each byte of `low` and `high` has that field's value where the code wants it, among other bits. */
 INLINE vector codes_of(block_form form, u32s low, u32s high, u32 flips) {
     const u32s codes = (low & ((1U << stored_bits(form)) - 1) * 0x01010101) |
-                       (high & ((1U << form.high_bits) - 1) * 0x01010101) << form.bits;
+                       (high & (((1U << form.high_bits) - 1) << form.bits) * 0x01010101);
     if (!form.is_tabled) return (vector)(form.bits == 8 || form.run == 1 ? codes ^ flips : codes);
     if (form.bits < 8) return (vector)look_up(0x0f0e0d0c, 0x18141210, 0x090a0b0c, 0x00040608, codes);
     return (vector)look_up(iq4_levels(0) ^ flips, iq4_levels(1) ^ flips, iq4_levels(2) ^ flips,
                            iq4_levels(3) ^ flips, codes);
 }
 
+INLINE u32s moved(u32s bits, int from, int to) {
+    return from > to ? bits >> (from - to) : bits << (to - from);
+}
+
 /* ---- Along one row, for vectors of at most a chunk ---- */
 
-INLINE u32s field_at(const u8 *field, int bits, int run, int at) {
+/* Each value starts at bit `to` of its byte. */
+INLINE u32s field_at(const u8 *field, int bits, int run, int at, int to) {
     const u8 *from = field + dealt_bit(bits, run, at) / 8;
     if (bits == 0) return (u32s){0};
 #if VECTOR_BYTES == 32
@@ -117,20 +122,26 @@ INLINE u32s field_at(const u8 *field, int bits, int run, int at) {
         const u32s pairs = (u32s)_mm256_cvtepu8_epi16(_mm_loadu_si128(half));
         return pairs | pairs << 4;
     }
+    if (run == 1 && bits == 1) {
+        const u64s bytes = {0, 0x0101010101010101, 0x0202020202020202, 0x0303030303030303};
+        const __m256i own = _mm256_set1_epi64x((i64)0x8040201008040201);
+        return (u32s)_mm256_cmpeq_epi8(_mm256_shuffle_epi8((__m256i)broadcast(4, from), (__m256i)bytes) & own,
+                                       own);
+    }
 #endif
-    if (run >= VECTOR_BYTES) return (u32s)load(from) >> dealt_bit(bits, run, at) % 8;
+    if (run >= VECTOR_BYTES) return moved((u32s)load(from), dealt_bit(bits, run, at) % 8, to);
     u32 words[LANES], shifts[LANES];
     UNROLLED_FOR(int i = 0; i < LANES; i++) {
         words[i] = from[i * bits / 2] | (bits == 4 ? from[2 * i + 1] << 8 : 0);
         shifts[i] = i * 4 * bits % 8;
     }
-    return spread_four((u32s)load(words) >> (u32s)load(shifts), bits);
+    return spread_four((u32s)load(words) >> (u32s)load(shifts), bits) << to;
 }
 
 /* A vector of codes as bytes, from column `at` of the block whose low codes start at `block`. */
 INLINE vector codes_at(block_form form, const code_run *run, const u8 *block, int at) {
-    return codes_of(form, field_at(block, stored_bits(form), form.run, at),
-                    field_at(block + run->high_at, form.high_bits, form.high_run, at), run->flips);
+    return codes_of(form, field_at(block, stored_bits(form), form.run, at, 0),
+                    field_at(block + run->high_at, form.high_bits, form.high_run, at, form.bits), run->flips);
 }
 
 /* Asks for what lies as far past `cols` columns of codes as the reader looks ahead. */
@@ -150,10 +161,11 @@ INLINE void read_across(const u8 *const rows[LANES], int64_t at, int bytes, vect
     }
 }
 
-INLINE u32s field_across(const vector *words, int bits, int run, int at) {
+INLINE u32s field_across(const vector *words, int bits, int run, int at, int to) {
     if (bits == 0) return (u32s){0};
-    const u32s word = (u32s)words[dealt_bit(bits, run, at) / 32] >> dealt_bit(bits, run, at) % 32;
-    return run == 1 ? spread_four(word, bits) : word;
+    const int bit = dealt_bit(bits, run, at);
+    const u32s word = (u32s)words[bit / 32];
+    return run == 1 ? spread_four(word >> bit % 32, bits) << to : moved(word, bit % 32, to);
 }
 
 /* Unpacks the block that is `at` bytes into each row. Its words go `pitch` vectors apart. */
@@ -165,6 +177,6 @@ INLINE void unpack_across(block_form form, const code_run *run, const u8 *const 
     UNROLLED_FOR(int chunk = 0; chunk < form.cols; chunk += TW_CHUNK)
         UNROLLED_FOR(int i = 0; i < TW_CHUNK; i += 4)
             to[(chunk + i) / 4 * pitch] =
-                codes_of(form, field_across(low, stored_bits(form), form.run, chunk + i),
-                         field_across(high, form.high_bits, form.high_run, chunk + i), run->flips);
+                codes_of(form, field_across(low, stored_bits(form), form.run, chunk + i, 0),
+                         field_across(high, form.high_bits, form.high_run, chunk + i, form.bits), run->flips);
 }

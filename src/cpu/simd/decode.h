@@ -26,9 +26,8 @@ typedef struct spacing {
 } spacing;
 
 INLINE void widen_entries(tw_scheme s, int type, const void *from, int count, f32 *to) {
-    if (type == TW_HALVED_UE8M0 || type == UE8M0) {
-        s.scale_type = (u8)type;
-        for (int i = 0; i < count; i++) to[i] = scale_of(s, ((const u8 *)from)[type == UE8M0 ? i : 2 * i]);
+    if (type == UE8M0) {
+        for (int i = 0; i < count; i++) to[i] = decode_exponent(((const u8 *)from)[i]);
         return;
     }
     int i = 0;
@@ -53,25 +52,49 @@ INLINE void spread(tw_scheme s, int type, const void *from, spacing each, f32 fa
     memset(to + each.units, 0, 8 * sizeof *to);
 }
 
-/* GGUF's scales, from `count` blocks of 32. */
-INLINE void unpack_small_blocks(tw_scheme s, const u8 *block, int count, tw_units *units) {
-    u16 raw[TW_PIECE / 32];
-    for (int is_min = 0; is_min <= s.has_mins; is_min++) {
-        f32 *to = is_min ? units->offsets : units->scales;
-        _Pragma("GCC unroll 8") for (int i = 0; i < count; i++)
-            memcpy(&raw[i], block + (int64_t)i * s.block_bytes + 2 * is_min, 2);
-        widen_entries(s, s.scale_type, raw, count, to);
-        memset(to + count, 0, 8 * sizeof *to);
+/* The same piece of some lines of GGUF's blocks. Without mins, each offset is its scale times `least`. */
+typedef struct block_lines {
+    const u8 *first;
+    int64_t pitch;
+    int lines, count; /* of blocks */
+    f32 least;
+} block_lines;
+
+/* The scales of up to a vector of blocks, and then zeros. */
+INLINE vector gather_scales(int type, const u8 *from, int64_t stride, int count) {
+    lane_halves codes = {0};
+    UNROLLED_FOR(int i = 0; i < LANES; i++) {
+        if (i >= count) break;
+        u16 code;
+        memcpy(&code, from + i * stride, sizeof code);
+        codes[i] = code;
     }
+    if (type == F16) return widen(TW_F16, (const char *)&codes);
+    const i32s exponents = __builtin_convertvector(codes, i32s) & 255;
+    return pick(exponents < 2, (vector)((exponents + 1) << 21), (vector)((u32s)(exponents - 1) << 23));
 }
 
-INLINE f32 half_at(const u8 *from) {
+INLINE void unpack_small_blocks(int type, bool has_mins, int64_t stride, block_lines piece, tw_units *units) {
+    for (const tw_units *end = units + piece.lines; units < end; units++, piece.first += piece.pitch)
+        ROLLED_FOR(int i = 0; i < piece.count; i += LANES) {
+            const u8 *block = piece.first + i * stride;
+            const vector scales = piece.count - i >= LANES
+                                      ? gather_scales(type, block, stride, LANES)
+                                      : gather_scales(type, block, stride, piece.count - i);
+            store(units->scales + i, scales);
+            store(units->offsets + i,
+                  has_mins ? gather_scales(type, block + 2, stride, piece.count - i) : scales * piece.least);
+        }
+}
+
+/* An f16, in every lane. */
+INLINE vector half_at(const u8 *from) {
     u16 code;
     memcpy(&code, from, sizeof code);
-#ifdef __F16C__
-    return _cvtsh_ss(code);
+#ifdef __AVX2__
+    return _mm256_cvtph_ps(_mm_set1_epi16((short)code));
 #else
-    return decode_f32(F16, code);
+    return all(decode_f32(F16, code));
 #endif
 }
 
@@ -96,8 +119,7 @@ INLINE u64 eight_steps(tw_code_form form, tw_scheme s, const u8 *block, int eigh
     if (form == TW_GGUF_2K)
         return s.step_cols ? bytes_at(low + eighth % 2 * 8, 8) >> eighth / 2 * 4 & 15 * ones : ones;
     if (form == TW_GGUF_4K) {
-        u32 words[3];
-        memcpy(words, low, sizeof words);
+        const u32 words[] = {(u32)bytes_at(low, 4), (u32)bytes_at(low + 4, 4), (u32)bytes_at(low + 8, 4)};
         return six_bit_steps(words[0], words[1], words[2], eighth, false) |
                (u64)six_bit_steps(words[0], words[1], words[2], eighth, true) << 32;
     }
@@ -109,19 +131,27 @@ INLINE u64 eight_steps(tw_code_form form, tw_scheme s, const u8 *block, int eigh
     return (stored + (128 - 32) * ones) ^ 128 * ones;
 }
 
-/* Likewise from blocks of 256, each of which has `each` units. */
-INLINE void unpack_large_blocks(tw_code_form form, int each, bool has_mins, tw_scheme s, const u8 *block,
-                                int count, tw_units *units) {
+/* Blocks of 256, each of which has `each` units. */
+INLINE void unpack_large_blocks(tw_code_form form, int each, bool has_mins, tw_scheme s, block_lines piece,
+                                tw_units *units) {
     const int entries = has_mins ? 2 * each : each;
-    for (int i = 0; i < count; i++, block += s.block_bytes)
-        UNROLLED_FOR(int at = 0; at < entries; at += 8) {
-            const bool is_min = at >= each;
-            const u64 steps = eight_steps(form, s, block, at / 8);
-            const f32 factor = is_min ? -half_at(block + s.scale_at + 2) : half_at(block + s.scale_at);
-            f32 *to = (is_min ? units->offsets : units->scales) + i * each + at % each;
-            UNROLLED_FOR(int lane = 0; lane < 8; lane += LANES)
-                store(to + lane, factor * bytes_as_floats((const u8 *)&steps + lane, true));
+    for (const tw_units *end = units + piece.lines; units < end; units++, piece.first += piece.pitch) {
+        const u8 *block = piece.first;
+        ROLLED_FOR(int64_t i = 0; i < piece.count * each; i += each, block += s.block_bytes) {
+            const vector scale = half_at(block + s.scale_at);
+            const vector min = has_mins ? -half_at(block + s.scale_at + 2) : scale;
+            u64 steps[4];
+            UNROLLED_FOR(int at = 0; at < entries; at += 8)
+                steps[at / 8] = eight_steps(form, s, block, at / 8);
+            UNROLLED_FOR(int at = 0; at < each; at += LANES) {
+                const vector scales = scale * bytes_as_floats((const u8 *)steps + at, true);
+                store(units->scales + i + at, scales);
+                store(units->offsets + i + at,
+                      has_mins ? min * bytes_as_floats((const u8 *)steps + each + at, true)
+                               : scales * piece.least);
+            }
         }
+    }
 }
 
 static void unpack_planes(const tw_reader *reader, int row, int col, int count, tw_units *units, f32 *zeros) {
@@ -138,42 +168,51 @@ static void unpack_planes(const tw_reader *reader, int row, int col, int count, 
     if (s.has_zeros) spread(s, U8, reader->zeros + entry, each, 1, zeros);
 }
 
-static void unpack_scales(const tw_reader *reader, int row, int col, int count, tw_units *units, f32 *zeros) {
+static void unpack_gguf(const tw_reader *reader, int row, int lines, int col, int count, f32 least,
+                        tw_units *units) {
     const tw_scheme s = reader->scheme;
-    const u8 *block = block_at(reader, row, col);
-    if (s.order == TW_IN_PLANES)
-        unpack_planes(reader, row, col, count, units, zeros);
+    const block_lines piece = {block_at(reader, row, col), reader->pitch, lines,
+                               count >> (s.block_cols == 32 ? 5 : 8), least};
+    if (s.scale_type != F16)
+        unpack_small_blocks(TW_HALVED_UE8M0, false, s.block_bytes, piece, units);
+    else if (s.block_cols == 32 && s.has_mins)
+        unpack_small_blocks(F16, true, s.block_bytes, piece, units);
     else if (s.block_cols == 32)
-        unpack_small_blocks(s, block, count / 32, units);
+        unpack_small_blocks(F16, false, s.block_bytes, piece, units);
     else if (has_six_bit_steps(s))
-        unpack_large_blocks(TW_GGUF_4K, 8, true, s, block, count / 256, units);
+        unpack_large_blocks(TW_GGUF_4K, 8, true, s, piece, units);
     else if (reader->form == TW_GGUF_6K)
-        unpack_large_blocks(TW_GGUF_6K, 16, false, s, block, count / 256, units);
+        unpack_large_blocks(TW_GGUF_6K, 16, false, s, piece, units);
     else if (reader->form == TW_GGUF_3K)
-        unpack_large_blocks(TW_GGUF_3K, 16, false, s, block, count / 256, units);
+        unpack_large_blocks(TW_GGUF_3K, 16, false, s, piece, units);
     else if (reader->form == TW_GGUF_IQ4K)
-        unpack_large_blocks(TW_GGUF_IQ4K, 8, false, s, block, count / 256, units);
+        unpack_large_blocks(TW_GGUF_IQ4K, 8, false, s, piece, units);
     else if (s.has_mins)
-        unpack_large_blocks(TW_GGUF_2K, 16, true, s, block, count / 256, units);
+        unpack_large_blocks(TW_GGUF_2K, 16, true, s, piece, units);
     else
-        unpack_large_blocks(TW_GGUF_2K, 16, false, s, block, count / 256, units);
+        unpack_large_blocks(TW_GGUF_2K, 16, false, s, piece, units);
 }
 
 INLINE f32 usual_zero(tw_scheme s) {
     return has_e2m1_codes(s) ? E2M1_ZERO : s.codes >= TW_IQ4_CODES ? 128 : (f32)s.zero;
 }
 
-static void read_units(const tw_reader *reader, int row, int start, int count, bool is_signed,
+static void read_units(const tw_reader *reader, int row, int lines, int start, int count, bool is_signed,
                        tw_units *units) {
     const tw_scheme s = reader->scheme;
-    const f32 bias = is_signed ? 128 : 0, zero = usual_zero(s), tensor_scale = reader->tensor_scale;
-    f32 zeros[TW_PIECE_UNITS];
-    unpack_scales(reader, row, start, count, units, zeros);
-    const int end = s.has_mins ? 0 : count >> __builtin_ctz((unsigned)reader->unit);
-    for (int i = 0; i < end; i += LANES) {
-        const vector scale = load(units->scales + i) * tensor_scale;
-        store(units->scales + i, scale);
-        store(units->offsets + i, scale * (bias - (s.has_zeros ? load(zeros + i) : all(zero))));
+    const f32 bias = is_signed ? 128 : 0, zero = usual_zero(s);
+    if (s.order == TW_IN_BLOCKS) {
+        unpack_gguf(reader, row, lines, start, count, bias - zero, units);
+        return;
+    }
+    for (int line = 0; line < lines; line++, units++) {
+        f32 zeros[TW_PIECE_UNITS];
+        unpack_planes(reader, row + line, start, count, units, zeros);
+        for (int i = 0; i < count >> __builtin_ctz((unsigned)reader->unit); i += LANES) {
+            const vector scale = load(units->scales + i) * reader->tensor_scale;
+            store(units->scales + i, scale);
+            store(units->offsets + i, scale * (bias - (s.has_zeros ? load(zeros + i) : all(zero))));
+        }
     }
 }
 
@@ -205,7 +244,7 @@ static void unpack_indices(const tw_reader *reader, int row, int col, int count,
     for (u32 code = 0; code < 16; code++) ((u8 *)levels)[code] = (u8)(128 + codebook_level(s.codes, code));
     for (int at = 0; at < count; at += VECTOR_BYTES)
         store(to->codes + at, (vector)look_up(levels[0], levels[1], levels[2], levels[3],
-                                              field_at((const u8 *)codes + at / 2, 4, 1, 0) & 0x0f0f0f0f));
+                                              field_at((const u8 *)codes + at / 2, 4, 1, 0, 0) & 0x0f0f0f0f));
     for (int unit = 0; unit < count / 16; unit += LANES)
         store(to->units.scales + unit, half_at(blocks + unit / 16 * block_bytes(&s)) *
                                            codebook_unit(s.codes) * bytes_as_floats(steps + unit, false));
@@ -242,7 +281,10 @@ static void decode(const tw_reader *reader, int row, int start, int first, int e
         unpack_indices(reader, row, start, count, &own);
     } else {
         WITH_FORM(reader->form, unpack_blocks, codes_from(reader, row, start, false), count, own.codes);
-        unpack_scales(reader, row, start, count, &own.units, own.zeros);
+        if (s.order == TW_IN_PLANES)
+            unpack_planes(reader, row, start, count, &own.units, own.zeros);
+        else
+            unpack_gguf(reader, row, 1, start, count, 0, &own.units);
     }
     if (s.codes == TW_NF4_CODES) {
         f32 table[16];

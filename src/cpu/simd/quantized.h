@@ -56,7 +56,7 @@ typedef struct tw_decoder {
     /* Writes columns `first` to `end` of the piece that starts at `start`. Both are multiples of 8. */
     void (*decode)(const tw_reader *reader, int row, int start, int first, int end, f32 *values);
     /* For the codes that unpack to integers, which come out as bytes that are less 128 if `is_signed`. */
-    void (*read_units)(const tw_reader *reader, int row, int start, int count, bool is_signed,
+    void (*read_units)(const tw_reader *reader, int row, int lines, int start, int count, bool is_signed,
                        tw_units *units);
 } tw_decoder;
 
@@ -78,7 +78,7 @@ typedef struct tw_byte_tile {
     const tw_reader *reader;
     int line, lines;             /* the first, and how many. The sums of all the kernel's lines are written */
     int start, depth;            /* the piece */
-    const tw_units *units; /* for each line of the kernel */
+    const tw_units *units;       /* for each line of the kernel */
     const f32 *scales, *offsets; /* for panels, the same as [unit][line] */
     tw_rounded x;
     int64_t rows, x_pitch; /* bytes between rows, in all three arrays */
