@@ -548,6 +548,12 @@ enum {
 
 /** Writes the format that holds the same values as `format`, in the order that `device` reads fastest. */
 TW_API tw_status tw_fastest_format(tw_device *device, const char *format, char fastest[TW_FORMAT_SIZE]);
+/** Takes `weights`, quantized or not, from host memory to `device`, in the format that it reads fastest. That
+ * is written to `format`, and the tensor's `data`, `offset`, `format` and `size` are changed to match. If the
+ * device can use them as they lie, `data` stays and nothing is copied. Otherwise it is a new buffer, yours to
+ * tw_release(), and the host's memory is no longer needed. */
+TW_API tw_status tw_place_weights(tw_device *device, void *stream, tw_tensor *weights,
+                                  char format[TW_FORMAT_SIZE], tw_sizes sizes);
 /** The `size` that a tensor of this format and shape has. Its memory must be aligned to 16 bytes, or to 2 in
  * GGUF's own order. */
 TW_API tw_status tw_quantized_size(const tw_tensor *tensor, size_t *size, tw_sizes sizes);
@@ -654,6 +660,7 @@ static inline tw_sizes tw_header_sizes(void) {
 #define tw_attention_plan_run(...) tw_attention_plan_run(__VA_ARGS__, tw_header_sizes())
 #define tw_attention_tune(...) tw_attention_tune(__VA_ARGS__, tw_header_sizes())
 #define tw_pack_weights(...) tw_pack_weights(__VA_ARGS__, tw_header_sizes())
+#define tw_place_weights(...) tw_place_weights(__VA_ARGS__, tw_header_sizes())
 #define tw_quantized_size(...) tw_quantized_size(__VA_ARGS__, tw_header_sizes())
 #define tw_quantize(...) tw_quantize(__VA_ARGS__, tw_header_sizes())
 #define tw_dequantize(...) tw_dequantize(__VA_ARGS__, tw_header_sizes())
