@@ -35,7 +35,7 @@ target_compile_definitions(tilewright_objects PUBLIC _GNU_SOURCE)
 # have large frames: the CPU's tasks, the GPU's planner and tw_kernel().
 set(small_frames -Wframe-larger-than=18000)
 set(on_callers_stack ${sources})
-list(FILTER on_callers_stack EXCLUDE REGEX "/src/(cpu/(isa/.*|decode|finish)|gpu/(planner|routines|user)/.*)[.]c$")
+list(FILTER on_callers_stack EXCLUDE REGEX "/src/(cpu/(isa/.*|decode|finish)|(gpu/(planner|routines)|user)/.*)[.]c$")
 set_property(SOURCE ${on_callers_stack} APPEND PROPERTY COMPILE_OPTIONS ${small_frames})
 
 # -O3 is for the vector loops. Elsewhere, and in the plain C that they fall back on, it mostly adds size.

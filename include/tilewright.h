@@ -342,10 +342,11 @@ typedef struct tw_kernel_args {
     const char *source, *name;
     const char *file; /**< what compile errors call the source; by default "source" */
 
-    /** Integer scalars, each of which becomes a macro of its name. */
+    /** Scalars, each of which becomes a macro of its name. A float is an f32, unless its type is TW_F64. */
     const tw_input *constants;
     /** Tensors and scalars that are only read, and tensors that may be written too and so must share no
-     * element with another argument. There are at most TW_MAX_INPUTS in all. Their names are for messages. */
+     * element with another argument. There are at most TW_MAX_INPUTS in all. Their names are for messages.
+     * An input may be quantized. */
     const tw_input *inputs, *outputs;
     int constant_count, input_count, output_count;
 

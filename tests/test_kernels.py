@@ -202,6 +202,23 @@ def test_tensors_keep_their_shapes_strides_and_types(device, rng):
     assert count == 1000 + x.size
 
 
+@pytest.mark.parametrize("kind", ["f32", "f64"])
+def test_float_constants_keep_every_bit(device, kind):
+    if kind == "f64":
+        skip_without_f64(device)
+    dtype = TYPES[kind]
+    limits = np.finfo(dtype)
+    numbers = [0.1, -1 / 3, 0, -0.0, limits.max, limits.tiny, np.inf, -np.inf, np.nan]
+    numbers = [*np.array(numbers, dtype), np.float16(-0.1), ml_dtypes.float8_e4m3fn(448)]
+    body = "".join(f"store_{kind}(y, {i}, 1 * C{i});" for i in range(len(numbers)))
+    constants = {f"C{i}": float(number) if kind == "f64" else number for i, number in enumerate(numbers)}
+    put = tw.kernel(
+        f"FN void put(SHARED u8 *shared, tensor y) {{ {body} }}", "put", threads=1, constants=constants
+    )
+    y = put(out=np.ones(len(numbers), dtype), blocks=1, device=device)
+    assert_same_bits(y, np.array([float(number) for number in numbers], dtype))
+
+
 def test_the_most_arguments(device):
     """They take 4 KiB, and OpenCL promises room for 1."""
     inputs = [np.full((1,) * 6 + (i + 1,), i, np.int32) for i in range(31)]
@@ -356,7 +373,8 @@ REFUSALS = [
     ({"threads": 2**32 + 1}, {}, ValueError, "threads is 4294967297"),
     ({"shared_bytes": 2**20}, {}, ValueError, "shared_bytes is 1048576"),
     ({"constants": {"1A": 1}}, {}, ValueError, "'1A'"),
-    ({"constants": {"A": 0.5}}, {}, TypeError, "A has 0.5"),
+    ({"constants": {"A": "1"}}, {}, TypeError, "A"),
+    ({"constants": {"A": Y}}, {}, TypeError, "the constant A is a tensor"),
     ({"constants": {"THREADS": 2}}, {}, ValueError, "THREADS is already defined"),
     ({"constants": {f"A{i}": i for i in range(33)}}, {}, ValueError, "33 constants"),
     ({}, {"blocks": -1}, ValueError, r"blocks\[0\] is -1"),

@@ -13,6 +13,7 @@ MAY_INCLUDE = {
     "cli": {"include"},
     "blas": {"include"},
     "src/ops": {"src/plan", *BELOW_DEVICES},
+    "src/user": {"src/plan", "src/gpu", "src/cpu", "src/translate", "kernels", *BELOW_DEVICES},
     "src/plan": BELOW_DEVICES,
     "src/quantized": BELOW_DEVICES,
     "src/cpu": BELOW_DEVICES,

@@ -140,6 +140,7 @@ bool tw_py_read_resident(tw_py_array *array, const char *name);
 /* ---- quantized.c ---- */
 
 bool tw_py_init_quantized(void);
+bool tw_py_is_quantized(PyObject *object);
 /* As tw_py_read() and tw_result_type(), for operands that may be quantized. */
 tw_py_array *tw_py_read_operand(tw_py_call *call, PyObject *object, const char *name, tw_py_use use);
 tw_type tw_py_result_type(const tw_tensor *a, const tw_tensor *b);

@@ -15,20 +15,27 @@ static bool read_int(PyObject *object, const char *name, int *value) {
     return *value == wide || REFUSE(PyExc_ValueError, "%s is %R, which does not fit 32 bits", name, object);
 }
 
+/* An integer is i64, whatever its type, since its macro does not show that. A float keeps its type. */
+static bool read_number(launch *l, PyObject *number, tw_input *constant) {
+    if (!PyIndex_Check(number) || tw_py_is_ndarray(number))
+        return tw_py_read_input(&l->call, number, constant);
+    int64_t value;
+    if (!tw_py_integer(number, constant->name, &value)) return false;
+    constant->scalar = tw_i64(value);
+    return true;
+}
+
 static bool read_constants(launch *l, PyObject *pairs) {
     const Py_ssize_t count = PyTuple_Size(pairs);
     if (count > TW_MAX_INPUTS)
         return REFUSE(PyExc_ValueError, "there are %zd constants; the limit is %d", count, TW_MAX_INPUTS);
     for (int i = 0; i < count; i++) {
         PyObject *name, *number;
-        int64_t value;
         tw_input *constant = &l->constants[i];
         *constant = (tw_input){0};
         if (!PyArg_UnpackTuple(PyTuple_GetItem(pairs, i), "constant", 2, 2, &name, &number) ||
-            !tw_py_text(name, "a constant's name", &constant->name) ||
-            !tw_py_integer(number, constant->name, &value))
+            !tw_py_text(name, "a constant's name", &constant->name) || !read_number(l, number, constant))
             return false;
-        constant->scalar = tw_i64(value);
     }
     l->args.constants = l->constants;
     l->args.constant_count = (int)count;
@@ -62,6 +69,13 @@ static tw_input *name_value(launch *l, int index, const char *kind, int number) 
     return &l->values[index];
 }
 
+static bool read_input(launch *l, PyObject *object, tw_input *input) {
+    if (!tw_py_is_quantized(object)) return tw_py_read_input(&l->call, object, input);
+    const tw_py_array *array = tw_py_read_operand(&l->call, object, input->name, READ);
+    if (array) input->tensor = &array->tensor;
+    return array;
+}
+
 /* The outputs come first, so that the leader is an array. */
 static bool read_values(launch *l, PyObject *inputs, PyObject *outputs) {
     const Py_ssize_t input_count = PyTuple_Size(inputs), output_count = PyTuple_Size(outputs);
@@ -71,13 +85,13 @@ static bool read_values(launch *l, PyObject *inputs, PyObject *outputs) {
                       input_count, output_count, TW_MAX_INPUTS);
     for (int i = 0; i < output_count; i++) {
         tw_input *output = name_value(l, i, "output", i);
-        const tw_py_array *array = tw_py_read(&l->call, PyTuple_GetItem(outputs, i), output->name, WRITTEN);
+        const tw_py_array *array =
+            tw_py_read_operand(&l->call, PyTuple_GetItem(outputs, i), output->name, WRITTEN);
         if (!array) return false;
         output->tensor = &array->tensor;
     }
     for (int i = 0; i < input_count; i++)
-        if (!tw_py_read_input(&l->call, PyTuple_GetItem(inputs, i),
-                              name_value(l, (int)output_count + i, "input", i)))
+        if (!read_input(l, PyTuple_GetItem(inputs, i), name_value(l, (int)output_count + i, "input", i)))
             return false;
     l->args.outputs = l->values;
     l->args.output_count = (int)output_count;

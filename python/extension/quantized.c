@@ -9,7 +9,7 @@ bool tw_py_init_quantized(void) {
            (description_name = PyUnicode_InternFromString("_description"));
 }
 
-static bool is_quantized(PyObject *object) {
+bool tw_py_is_quantized(PyObject *object) {
     return PyObject_TypeCheck(object, (PyTypeObject *)quantized_type);
 }
 
@@ -41,7 +41,7 @@ static bool count_bytes(tw_py_array *array, const char *name) {
 
 /* A Quantized is frozen and the caller holds it, so its format's text outlasts the call. */
 tw_py_array *tw_py_read_operand(tw_py_call *call, PyObject *object, const char *name, tw_py_use use) {
-    if (!is_quantized(object)) return tw_py_read(call, object, name, use);
+    if (!tw_py_is_quantized(object)) return tw_py_read(call, object, name, use);
     PyObject *data = PyObject_GetAttr(object, data_name);
     PyObject *description = data ? PyObject_GetAttr(object, description_name) : NULL;
     tw_py_array *array = description ? tw_py_read(call, data, name, use) : NULL;

@@ -33,7 +33,7 @@ def kernel(
     *,
     threads: int,
     shared_bytes: int = 0,
-    constants: Mapping[str, int] | None = None,
+    constants: Mapping[str, Any] | None = None,
 ) -> Kernel:
     """A kernel whose threads each call the function `name` of `source`, which is its text or a Path to it.
 

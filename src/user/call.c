@@ -1,4 +1,4 @@
-#include "gpu/user/call.h"
+#include "user/call.h"
 
 #include "core/types.h"
 
@@ -40,27 +40,28 @@ static tw_status read_constant(const tw_kernel_args *args, int index, tw_sizes s
     tw_value *constant = &constants[index];
     TW_TRY(tw_read_input("constants", args->constants, index, sizes, NULL, constant));
     TW_TRY(check_identifier("a constant's name", constant->name));
-    const char *kind = constant->is_scalar ? tw_type_name(constant->tensor.type) : "a tensor";
-    if (!constant->is_scalar || !tw_is_integer(constant->tensor.type))
-        return tw_fail(TW_ERR_TYPE, "the constant %s is %s; it must be an integer scalar", constant->name,
-                       kind ? kind : "of no type");
+    if (!constant->is_scalar || !tw_is_type(constant->tensor.type))
+        return tw_fail(TW_ERR_TYPE, "the constant %s is %s; it must be an integer or a float", constant->name,
+                       constant->is_scalar ? "of no type" : "a tensor");
     bool is_taken = strcmp(constant->name, "THREADS") == 0 || strcmp(constant->name, "SHARED_BYTES") == 0;
     for (int i = 0; i < index; i++) is_taken |= strcmp(constant->name, constants[i].name) == 0;
     return is_taken ? tw_fail(TW_ERR_ARGUMENT, "the constant %s is already defined", constant->name) : TW_OK;
 }
 
 /* A kernel that is only compiled has no memory to check. An output is held against the values before it. */
-static tw_status read_value(tw_kernel_call *call, int index, tw_sizes sizes) {
+static tw_status read_value(tw_kernel_call *call, int index, bool runs, tw_sizes sizes) {
     const tw_kernel_args *args = &call->args;
-    const bool is_output = index >= args->input_count, runs = tw_has_blocks(&call->shape);
+    const bool is_output = index >= args->input_count;
     tw_device *holder = runs && !args->host_memory ? args->device : NULL;
-    tw_value *value = &call->held[index].value;
-    tw_array *array = &call->held[index].array;
+    tw_value *value = &call->base.values[index];
+    tw_array *array = &call->arrays[index];
     TW_TRY(is_output
                ? tw_read_input("outputs", args->outputs, index - args->input_count, sizes, holder, value)
                : tw_read_input("inputs", args->inputs, index, sizes, holder, value));
     value->is_written = is_output;
-    TW_TRY(tw_check_tensor(value->name, &value->tensor, array));
+    if (is_output && value->tensor.format)
+        return tw_fail(TW_ERR_TYPE, "the output %s is quantized; only a kernel's inputs may be", value->name);
+    TW_TRY(tw_check_operand(value->name, &value->tensor, array));
     if (is_output && value->is_scalar)
         return tw_fail(TW_ERR_ARGUMENT, "the output %s is a scalar; it must be a tensor", value->name);
     if (!runs || value->is_scalar) return TW_OK;
@@ -69,24 +70,25 @@ static tw_status read_value(tw_kernel_call *call, int index, tw_sizes sizes) {
     TW_TRY(tw_check_aligned(value->name, array, value->place.position));
     if (!is_output) return TW_OK;
     for (int i = 0; i < index; i++)
-        TW_TRY(tw_check_apart(value, &call->held[i].value,
+        TW_TRY(tw_check_apart(value, &call->base.values[i],
                               "to work in place, pass a tensor once, as an output"));
     return tw_check_distinct(value->name, array);
 }
 
-static tw_status read_values(tw_kernel_call *call, tw_sizes sizes) {
+static tw_status read_values(tw_kernel_call *call, bool runs, tw_sizes sizes) {
     const tw_kernel_args *args = &call->args;
     TW_TRY(check_range("input_count", args->input_count, 0, TW_MAX_INPUTS - 1));
     TW_TRY(check_range("output_count", args->output_count, 1, TW_MAX_INPUTS - args->input_count));
-    call->count = args->input_count + args->output_count;
+    call->base.count = args->input_count + args->output_count;
     call->words = 0;
-    for (int i = 0; i < call->count; i++) {
-        TW_TRY(read_value(call, i, sizes));
-        call->words += tw_words_of(&call->held[i]);
+    for (int i = 0; i < call->base.count; i++) {
+        TW_TRY(read_value(call, i, runs, sizes));
+        call->words += tw_words_of(&call->arrays[i]);
     }
     if (call->words <= TW_MAX_KERNEL_WORDS) return TW_OK;
     return tw_fail(TW_ERR_SHAPE, "the tensors have %d axes in all; the limit with %d arguments is %d",
-                   (call->words - call->count) / 2, call->count, (TW_MAX_KERNEL_WORDS - call->count) / 2);
+                   (call->words - call->base.count) / 2, call->base.count,
+                   (TW_MAX_KERNEL_WORDS - call->base.count) / 2);
 }
 
 tw_status tw_read_kernel_call(const tw_kernel_args *theirs, tw_sizes sizes, tw_kernel_call *call) {
@@ -100,8 +102,16 @@ tw_status tw_read_kernel_call(const tw_kernel_args *theirs, tw_sizes sizes, tw_k
             TW_ERR_UNSUPPORTED,
             "device is cpu, which compiles nothing; a kernel runs on cuda, vulkan, opencl or sim:sm_90");
     call->gpu = (tw_gpu *)args->device;
-    TW_TRY(read_shape(args, &call->gpu->chip, &call->shape));
+    tw_launch_shape shape;
+    TW_TRY(read_shape(args, &call->gpu->chip, &shape));
+    return read_values(call, tw_has_blocks(&shape), sizes);
+}
+
+tw_status tw_read_variant(const tw_kernel_call *call, tw_sizes sizes, tw_variant *variant) {
+    const tw_kernel_args *args = &call->args;
+    TW_TRY(read_shape(args, &call->gpu->chip, &variant->shape));
     TW_TRY(check_range("constant_count", args->constant_count, 0, TW_MAX_INPUTS));
-    for (int i = 0; i < args->constant_count; i++) TW_TRY(read_constant(args, i, sizes, call->constants));
-    return read_values(call, sizes);
+    variant->constant_count = args->constant_count;
+    for (int i = 0; i < args->constant_count; i++) TW_TRY(read_constant(args, i, sizes, variant->constants));
+    return TW_OK;
 }

@@ -1,0 +1,84 @@
+#include "user/text.h"
+
+#include <float.h>
+#include <math.h>
+
+#include "core/types.h"
+#include "shared/numbers.h"
+
+static void print_integer(const tw_value *constant, tw_text *text) {
+    const int unused = 64 - 8 * (int)tw_type_size(constant->tensor.type);
+    const uint64_t raised = constant->binding.bits << unused;
+    const uint64_t natural = raised >> unused;
+    const int64_t value = (int64_t)raised >> unused;
+    /* Each is written so that #if can read it, and has the narrowest of C's types that holds it. */
+    if (tw_is_unsigned(constant->tensor.type) || value >= 0)
+        tw_print(text, "#define %s %" PRIu64 "%s\n", constant->name, natural, natural > INT64_MAX ? "u" : "");
+    else
+        tw_print(text, "#define %s (-%" PRId64 " - 1)\n", constant->name, ~value);
+}
+
+/* A literal of f64 for an f64, and otherwise of f32. Without a point, it is exact in every locale. */
+static void print_float(const tw_value *constant, tw_text *text) {
+    const double value = decode_f64(constant->tensor.type, constant->binding.bits);
+    tw_print(text, "#define %s (%s", constant->name, signbit(value) ? "-" : "");
+    if (isfinite(value)) {
+        int exponent;
+        const uint64_t digits = (uint64_t)ldexp(frexp(fabs(value), &exponent), DBL_MANT_DIG);
+        tw_print(text, "0x%" PRIx64 "p%d%s)\n", digits, exponent - DBL_MANT_DIG,
+                 constant->tensor.type == TW_F64 ? "" : "f");
+    } else {
+        tw_print(text, "%s)\n", isnan(value) ? "NAN" : "INFINITY");
+    }
+}
+
+static void print_line_mark(const char *file, tw_text *text) {
+    const size_t start = text->size + strlen("#line 1 \"");
+    tw_print(text, "#line 1 \"%s\"\n", file);
+    for (size_t i = start; !text->out_of_memory && i < text->size - 2; i++)
+        if (text->data[i] == '"' || text->data[i] == '\\' || (unsigned char)text->data[i] < ' ')
+            text->data[i] = '_';
+}
+
+static void print_wrapper(const tw_kernel_call *call, const tw_launch_shape *shape, const char *entry,
+                          tw_text *text) {
+    tw_print(text,
+             "\n\n#line 1 \"the call of %s with its inputs and outputs\"\n"
+             "typedef struct tw_words { i64 tw_at[%d]; } tw_words;\n"
+             "KERNEL(THREADS, 1) %s(FIRST_PARAMETER(tw_words, tw_given)",
+             call->args.name, call->words, entry);
+    for (int i = 0; i < call->base.count; i++)
+        if (!call->base.values[i].is_scalar) tw_print(text, ", GLOBAL u8 *tw_buffer%d", i);
+    tw_print(text, ") {\n%s\nTAKE_FIRST(tw_words, tw_given)\n%s(tw_shared",
+             shape->shared_bytes ? "SHARED_ARENA(tw_shared);" : "SHARED u8 *tw_shared = 0;", call->args.name);
+    for (int i = 0, at = 0; i < call->base.count; at += tw_words_of(&call->arrays[i++])) {
+        const tw_array *array = &call->arrays[i];
+        if (call->base.values[i].is_scalar)
+            tw_print(text, ", tw_scalar(%d, tw_given.tw_at[%d])", array->type, at);
+        else
+            tw_print(text, ", tw_tensor(%d, %d, tw_buffer%d, tw_given.tw_at + %d)", array->type, array->rank,
+                     i, at);
+    }
+    tw_print(text, ");\n}\n");
+}
+
+tw_status tw_compile_variant(const tw_kernel_call *call, tw_variant *variant, const tw_module **module) {
+    const tw_kernel_args *args = &call->args;
+    int64_t rank_limit = 4;
+    for (int i = 0; i < call->base.count; i++) rank_limit = tw_max(rank_limit, call->arrays[i].rank);
+    char entry[TW_MAX_KERNEL_NAME + sizeof "_kernel"];
+    memcpy(stpcpy(entry, args->name), "_kernel", sizeof "_kernel");
+
+    tw_text text = tw_format(
+        "#define THREADS %d\n#define SHARED_BYTES %d\n#define PLANE_SIZE %d\n#define TW_RANK_LIMIT %d\n"
+        "#include \"user.h\"\n",
+        variant->shape.threads, variant->shape.shared_bytes, call->gpu->chip.plane_size, (int)rank_limit);
+    for (const tw_value *at = variant->constants; at < variant->constants + variant->constant_count; at++)
+        (tw_is_integer(at->tensor.type) ? print_integer : print_float)(at, &text);
+    print_line_mark(args->file, &text);
+    tw_append(&text, args->source, strlen(args->source));
+    print_wrapper(call, &variant->shape, entry, &text);
+    const size_t bytes =
+        (size_t)(call->words + call->base.count) * sizeof(int64_t); /* as if all had buffers */
+    return tw_compile_text(call->gpu, &text, entry, bytes, &variant->shape, module);
+}
