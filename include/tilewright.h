@@ -331,6 +331,13 @@ TW_API tw_status tw_plan_describe(const tw_plan *plan, tw_topic topic, char **te
 
 /* ---- Your own kernels (docs/kernels.md) ---- */
 
+/** Another way to launch a kernel for the same result. Its fields stand in for those of tw_kernel_args. */
+typedef struct tw_alternative {
+    const tw_input *constants;
+    int constant_count, threads, shared_bytes;
+    int64_t blocks[3];
+} tw_alternative;
+
 /** Every thread calls the function `name` of `source` with the block's shared memory, the inputs and the
  * outputs:
  *
@@ -355,10 +362,15 @@ typedef struct tw_kernel_args {
     int block_axes;    /**< how many entries of `blocks` count; by default 1 */
     int64_t blocks[3]; /**< along each axis. With no block, the kernel is only compiled */
 
-    /** As in tw_args. The device may be any but the CPU, for which there are the simulator and OpenCL. */
+    /** As in tw_args. The CPU needs the host's C compiler. */
     tw_device *device;
     void *stream;
     bool host_memory;
+
+    /** The fields above are the first candidate, and these are up to 1023 more. The first is launched, unless
+     * tw_kernel_tune() has found another to be faster. */
+    const tw_alternative *alternatives;
+    int64_t alternative_count;
 } tw_kernel_args;
 
 /** Launches a kernel, as tw_matmul() does its own and through the same caches. */
@@ -392,6 +404,11 @@ typedef struct tw_tuning {
  * It waits for the device, so it is refused while the stream is capturing a graph. `tuning` may be NULL.
  * If the call's stored result is damaged, TW_ERR_FILE names the file, which is left as it is. */
 TW_API tw_status tw_tune(const tw_args *args, const tw_tuning *tuning, tw_sizes sizes);
+
+/** The same for a kernel of your own, whose blueprints are its candidates. The result serves calls that also
+ * have the same source and candidates. It works on copies of the tensors, which it reads and does not write.
+ * If an output is of integers, it must not yet hold the result. */
+TW_API tw_status tw_kernel_tune(const tw_kernel_args *args, const tw_tuning *tuning, tw_sizes sizes);
 
 /** For people: where the cache folder is, how many kernels it holds, each tuning result, and the name of each
  * tuning file that is damaged. `*text` is yours to free(). */
@@ -621,7 +638,7 @@ TW_API tw_status tw_write_header(const tw_tensor *tensor, void *header, tw_sizes
 
 static inline tw_sizes tw_header_sizes(void) {
     /* How many sizes follow, then each struct that can grow. Entries are only ever appended. */
-    static const uint32_t sizes[] = {9,
+    static const uint32_t sizes[] = {10,
                                      sizeof(tw_tensor),
                                      sizeof(tw_input),
                                      sizeof(tw_convolution),
@@ -630,7 +647,8 @@ static inline tw_sizes tw_header_sizes(void) {
                                      sizeof(tw_tuning),
                                      sizeof(tw_quantize_args),
                                      sizeof(tw_rows_args),
-                                     sizeof(tw_attention_args)};
+                                     sizeof(tw_attention_args),
+                                     sizeof(tw_alternative)};
     return sizes;
 }
 
@@ -641,6 +659,7 @@ static inline tw_sizes tw_header_sizes(void) {
 #define tw_plan_run(...) tw_plan_run(__VA_ARGS__, tw_header_sizes())
 #define tw_tune(...) tw_tune(__VA_ARGS__, tw_header_sizes())
 #define tw_kernel(...) tw_kernel(__VA_ARGS__, tw_header_sizes())
+#define tw_kernel_tune(...) tw_kernel_tune(__VA_ARGS__, tw_header_sizes())
 #define tw_evaluate(...) tw_evaluate(__VA_ARGS__, tw_header_sizes())
 #define tw_take(...) tw_take(__VA_ARGS__, tw_header_sizes())
 #define tw_put(...) tw_put(__VA_ARGS__, tw_header_sizes())

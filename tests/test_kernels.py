@@ -15,7 +15,7 @@ import tilewright as tw
 from harness import TYPES, allow_flushing, skip_without_f64
 from routines import plane_size_of
 
-pytestmark = pytest.mark.only("driver", "sim:sm_90")
+pytestmark = pytest.mark.only("cpu", "driver", "sim:sm_90")
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "row_softmax.py"
 SIM = "sim:sm_90"
@@ -121,7 +121,7 @@ def test_scalars_of_every_16_bit_float_code(device):
     )
 
 
-@pytest.mark.only("cuda", "vulkan", "sim:sm_90")
+@pytest.mark.only("cpu", "cuda", "vulkan", "sim:sm_90")
 def test_shuffle_keeps_a_value_of_any_type(device):
     body = """
         const int i = thread_id(), other = i ^ (PLANE_SIZE - 1);
@@ -381,7 +381,6 @@ REFUSALS = [
     ({}, {"blocks": (1, 65536)}, ValueError, r"blocks\[1\] is 65536"),
     ({}, {"blocks": (1, 1, 1, 1)}, ValueError, "1 to 3 entries"),
     ({}, {"blocks": 1.0}, TypeError, "blocks"),
-    ({}, {"device": None}, tw.UnsupportedError, "device is cpu"),
     ({}, {"out": ()}, ValueError, "needs an output"),
     ({}, {"out": [0.0]}, ValueError, "output 0 must be an array"),
     ({}, {"out": np.broadcast_to(Y, (2, 4))}, ValueError, "output 0 is read-only"),

@@ -60,12 +60,14 @@ typedef struct __attribute__((aligned(16))) u32x4 {
     u32 x, y, z, w;
 } u32x4;
 
-/* The driver appends this to a source. Arguments need not be aligned, so they are copied. */
-#define SIM_ENTRY(call, threads, count, ...)                                                                 \
-    SIM_UNCHECKED static void sim_call(void *const *sim_arguments) { call; }                                 \
+/* See src/gpu/host/compiler.h. Arguments need not be aligned, so they are copied. */
+#define TW_ENTRY(takes, call, threads, count, ...)                                                           \
+    SIM_UNCHECKED static void sim_call(void *const *sim_arguments) { takes call; }                           \
     static const unsigned long sim_sizes[] = {__VA_ARGS__};                                                  \
     __attribute__((visibility("default")))                                                                   \
-    sim_kernel sim_entry = {&sim_host, sim_call, threads, count, sim_sizes};
-#define SIM_ARGUMENT(i) ((struct __attribute__((packed)) { sim_type##i value; } *)sim_arguments[i])->value
+    sim_kernel tw_entry = {&sim_host, sim_call, threads, count, sim_sizes};
+#define TW_TAKE(i)                                                                                           \
+    tw_type##i tw_argument##i =                                                                              \
+        ((struct __attribute__((packed)) { tw_type##i tw_value; } *)sim_arguments[i])->tw_value;
 
 #include "checks.h"

@@ -64,7 +64,7 @@ typedef struct sim_machine {
     const sim_matrices *matrices;
 } sim_machine;
 
-/* What a compiled kernel exports, as `sim_entry`. Loading fills in `machine`. */
+/* What a compiled kernel exports, as `tw_entry`. Loading fills in `machine`. */
 typedef struct sim_kernel {
     sim_machine *machine;
     void (*call)(void *const *arguments);

@@ -145,6 +145,11 @@ bool tw_py_is_quantized(PyObject *object);
 tw_py_array *tw_py_read_operand(tw_py_call *call, PyObject *object, const char *name, tw_py_use use);
 tw_type tw_py_result_type(const tw_tensor *a, const tw_tensor *b);
 
+/* ---- operations.c ---- */
+
+/* From (seconds, memory, a function of a trial's fields). What that function raises is left set. */
+bool tw_py_read_tuning(PyObject *object, tw_tuning *tuning);
+
 /* ---- results.c ---- */
 
 bool tw_py_init_results(void);

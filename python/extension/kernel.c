@@ -1,9 +1,11 @@
-/* Turns (kernel, inputs, outputs, blocks, device), as _kernels.py passes them, into a call of tw_kernel(). */
+/* Turns (kernel, blocks, inputs, outputs, device, tuning), as _kernels.py passes them, into a call of
+ * tw_kernel() or tw_kernel_tune(). */
 #include "binding.h"
 
 typedef struct launch {
     tw_kernel_args args;
-    tw_input constants[TW_MAX_INPUTS], values[TW_MAX_INPUTS];
+    tw_alternative *candidates; /* owned, and followed by room for their constants */
+    tw_input values[TW_MAX_INPUTS];
     char names[TW_MAX_INPUTS][24];
     tw_py_call call;
 } launch;
@@ -25,42 +27,69 @@ static bool read_number(launch *l, PyObject *number, tw_input *constant) {
     return true;
 }
 
-static bool read_constants(launch *l, PyObject *pairs) {
+static bool read_constants(launch *l, PyObject *pairs, tw_input *constants, tw_alternative *candidate) {
     const Py_ssize_t count = PyTuple_Size(pairs);
     if (count > TW_MAX_INPUTS)
         return REFUSE(PyExc_ValueError, "there are %zd constants; the limit is %d", count, TW_MAX_INPUTS);
     for (int i = 0; i < count; i++) {
         PyObject *name, *number;
-        tw_input *constant = &l->constants[i];
+        tw_input *constant = &constants[i];
         *constant = (tw_input){0};
         if (!PyArg_UnpackTuple(PyTuple_GetItem(pairs, i), "constant", 2, 2, &name, &number) ||
             !tw_py_text(name, "a constant's name", &constant->name) || !read_number(l, number, constant))
             return false;
     }
-    l->args.constants = l->constants;
-    l->args.constant_count = (int)count;
+    candidate->constants = constants;
+    candidate->constant_count = (int)count;
     return count >= 0;
 }
 
-static bool read_kernel(launch *l, PyObject *kernel) {
-    PyObject *source, *name, *file, *constants, *threads, *shared_bytes;
-    tw_kernel_args *args = &l->args;
-    return PyArg_UnpackTuple(kernel, "kernel", 6, 6, &source, &name, &file, &constants, &threads,
-                             &shared_bytes) &&
-           tw_py_text(source, "source", &args->source) && tw_py_text(name, "name", &args->name) &&
-           tw_py_text(file, "file", &args->file) && read_constants(l, constants) &&
-           read_int(threads, "threads", &args->threads) &&
-           read_int(shared_bytes, "shared_bytes", &args->shared_bytes);
+static bool read_blocks(PyObject *object, tw_alternative *candidate, int *most_axes) {
+    int64_t blocks[TW_MAX_RANK];
+    int axes = 1;
+    if (!(PySequence_Check(object) ? tw_py_integers(object, "blocks", &axes, blocks)
+                                   : tw_py_integer(object, "blocks", blocks)))
+        return false;
+    if (axes < 1 || axes > 3)
+        return REFUSE(PyExc_ValueError, "blocks is %R; it must have 1 to 3 entries", object);
+    for (int i = 0; i < 3; i++) candidate->blocks[i] = i < axes ? blocks[i] : 1;
+    if (axes > *most_axes) *most_axes = axes;
+    return true;
 }
 
-static bool read_blocks(tw_kernel_args *args, PyObject *object) {
-    int64_t blocks[TW_MAX_RANK];
-    if (!PySequence_Check(object)) return tw_py_integer(object, "blocks", args->blocks);
-    if (!tw_py_integers(object, "blocks", &args->block_axes, blocks)) return false;
-    if (args->block_axes < 1 || args->block_axes > 3)
-        return REFUSE(PyExc_ValueError, "blocks is %R; it must have 1 to 3 entries", object);
-    memcpy(args->blocks, blocks, args->block_axes * sizeof *blocks);
+/* `ways` has (constants, threads, shared_bytes) for each candidate, and `grids` has its blocks. */
+static bool read_candidates(launch *l, PyObject *ways, PyObject *grids) {
+    tw_kernel_args *args = &l->args;
+    const Py_ssize_t count = PyTuple_Size(ways);
+    if (count < 1) return REFUSE(PyExc_ValueError, "a kernel needs a candidate");
+    l->candidates = PyMem_Malloc((size_t)count * (sizeof(tw_alternative) + TW_MAX_INPUTS * sizeof(tw_input)));
+    if (!l->candidates) return (void)PyErr_NoMemory(), false;
+    tw_input *room = (tw_input *)(l->candidates + count);
+    for (Py_ssize_t i = 0; i < count; i++) {
+        tw_alternative *candidate = &l->candidates[i];
+        PyObject *constants, *threads, *shared_bytes, *blocks = PyList_GetItem(grids, i);
+        if (!blocks ||
+            !PyArg_UnpackTuple(PyTuple_GetItem(ways, i), "way", 3, 3, &constants, &threads, &shared_bytes) ||
+            !read_constants(l, constants, room + i * TW_MAX_INPUTS, candidate) ||
+            !read_int(threads, "threads", &candidate->threads) ||
+            !read_int(shared_bytes, "shared_bytes", &candidate->shared_bytes) ||
+            !read_blocks(blocks, candidate, &args->block_axes))
+            return false;
+    }
+    const tw_alternative *first = l->candidates;
+    args->constants = first->constants, args->constant_count = first->constant_count;
+    args->threads = first->threads, args->shared_bytes = first->shared_bytes;
+    memcpy(args->blocks, first->blocks, sizeof args->blocks);
+    args->alternatives = first + 1, args->alternative_count = count - 1;
     return true;
+}
+
+static bool read_kernel(launch *l, PyObject *kernel, PyObject *grids) {
+    PyObject *source, *name, *file, *ways;
+    tw_kernel_args *args = &l->args;
+    return PyArg_UnpackTuple(kernel, "kernel", 4, 4, &source, &name, &file, &ways) &&
+           tw_py_text(source, "source", &args->source) && tw_py_text(name, "name", &args->name) &&
+           tw_py_text(file, "file", &args->file) && read_candidates(l, ways, grids);
 }
 
 static tw_input *name_value(launch *l, int index, const char *kind, int number) {
@@ -103,18 +132,22 @@ static bool read_values(launch *l, PyObject *inputs, PyObject *outputs) {
 static PyObject *launch_kernel(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
     launch l;
     l.args = (tw_kernel_args){0};
+    l.candidates = NULL;
+    tw_tuning tuning = {0};
     tw_py_begin(&l.call, false);
-    bool ok = tw_py_count(count, 5) && read_kernel(&l, arguments[0]) &&
-              read_values(&l, arguments[1], arguments[2]) && read_blocks(&l.args, arguments[3]) &&
-              tw_py_place(&l.call, arguments[4]);
+    bool ok = tw_py_count(count, 6) && read_kernel(&l, arguments[0], arguments[1]) &&
+              read_values(&l, arguments[2], arguments[3]) && tw_py_place(&l.call, arguments[4]) &&
+              (arguments[5] == Py_None || tw_py_read_tuning(arguments[5], &tuning));
     if (ok) {
         l.args.device = l.call.device;
         l.args.stream = l.call.stream;
         l.args.host_memory = l.call.host_memory;
         tw_py_release_gil(&l.call);
-        ok = tw_py_finish(&l.call, tw_kernel(&l.args));
+        ok = tw_py_finish(&l.call, tuning.progress ? tw_kernel_tune(&l.args, &tuning) : tw_kernel(&l.args)) &&
+             !PyErr_Occurred();
     }
     tw_py_end(&l.call);
+    PyMem_Free(l.candidates);
     return ok ? Py_NewRef(Py_None) : NULL;
 }
 

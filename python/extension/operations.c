@@ -155,18 +155,22 @@ static bool report_trial(void *function, const tw_trial *trial) {
     return result != NULL;
 }
 
-/* Takes (seconds, memory, a function of a trial's fields), and then an operation and its arguments. */
+bool tw_py_read_tuning(PyObject *object, tw_tuning *tuning) {
+    Py_ssize_t memory;
+    PyObject *function;
+    if (!PyArg_ParseTuple(object, "dnO", &tuning->seconds, &memory, &function)) return false;
+    tuning->memory = (size_t)memory, tuning->progress = report_trial, tuning->context = function;
+    return true;
+}
+
+/* Takes what tw_py_read_tuning() does, and then an operation and its arguments. */
 static PyObject *tune(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count,
                       PyObject *keywords) {
     tw_py_request request;
-    tw_tuning tuning = {.progress = report_trial};
-    Py_ssize_t memory;
-    PyObject *function;
+    tw_tuning tuning = {0};
     if (!read_named_request(&request, arguments + 1, count - 1, keywords) ||
-        !PyArg_ParseTuple(*arguments, "dnO", &tuning.seconds, &memory, &function))
+        !tw_py_read_tuning(*arguments, &tuning))
         return NULL;
-    tuning.memory = (size_t)memory;
-    tuning.context = function;
     request.tuning = &tuning;
     PyObject *none = tw_py_perform(&request);
     if (PyErr_Occurred()) Py_CLEAR(none); /* the function's */

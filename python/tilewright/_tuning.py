@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from . import _core
 from ._explain import explain
+from ._kernels import Kernel
 
 _CACHE_PARTS = {"kernels": 1, "tuning": 2, "all": 3}
 _BAR_WIDTH = 30
@@ -53,6 +54,8 @@ def tune(
     No array is read or written, and a `Spec` may stand for any. `seconds` and `memory` (bytes) are budgets.
     `progress` is whether to draw a bar (by default, on a terminal), or a function to call after each trial.
     An exception in it, or Ctrl-C, ends the search and keeps the best so far.
+
+    The blueprints of a `Kernel` are its candidates. It is tuned on copies of the arrays, which must be real.
     """
     if not (seconds > 0 and memory > 0):
         raise ValueError(f"seconds is {seconds} and memory is {memory}; both must be above 0")
@@ -67,12 +70,19 @@ def tune(
             report(trials[-1])
 
     try:
-        _core.tune((seconds, memory, note), operation, *arguments, **options)
+        if isinstance(operation, Kernel):
+            operation._submit((seconds, memory, note), *arguments, **options)
+        else:
+            _core.tune((seconds, memory, note), operation, *arguments, **options)
     finally:
         if progress is True and trials:
             print(file=sys.stderr)
     times = (trials[-1].best_seconds, trials[-1].default_seconds) if trials else (0.0, 0.0)
-    return Tuning(explain(operation, *arguments, **options).blueprint, *times, trials)
+    if isinstance(operation, Kernel):
+        winner = next(trial.blueprint for trial in trials if trial.seconds == times[0])
+    else:
+        winner = explain(operation, *arguments, **options).blueprint
+    return Tuning(winner, *times, trials)
 
 
 def describe_cache() -> str:

@@ -17,7 +17,8 @@ typedef enum tw_struct {
     TW_SIZE_TUNING,
     TW_SIZE_QUANTIZE_ARGS,
     TW_SIZE_ROWS_ARGS,
-    TW_SIZE_ATTENTION_ARGS
+    TW_SIZE_ATTENTION_ARGS,
+    TW_SIZE_ALTERNATIVE
 } tw_struct;
 
 /* The caller's sizeof, which is also the stride of its arrays; 0 if its header had no such struct. */

@@ -32,7 +32,7 @@ typedef struct tw_option {
 } tw_option;
 
 struct tw_operation {
-    /* Fills in a call from the operation's public struct, but for `operation` and `reads_output`. */
+    /* For tw_read_call(): fills in a call from the public struct, but for `operation` and `reads_output`. */
     tw_status (*read)(const void *args, tw_sizes sizes, tw_call *call);
     /* Lists the call's own options from `at` on, and returns their end. The first is a flag that names the
      * operation. The plan's key and the tuning file's name both come from this list. */
@@ -42,13 +42,24 @@ struct tw_operation {
     tw_status (*lower)(const tw_call *call, tw_footprint *footprint, tw_problem_sink *sink, void *context);
     /* Checks the elements of a call that has passed all other checks, before each run. It may be NULL. */
     tw_status (*check_elements)(const tw_call *call);
-    /* For the tuner, where small random numbers would not do: writes elements for value `index` in the host's
-     * memory, from its element 0 at `first`, or else returns false. It may be NULL. */
-    bool (*sample)(const tw_call *call, int index, void *first);
-    /* A bit for each value whose samples must not be negative, lest outputs cancel to less than their error.
-     */
-    uint64_t unsigned_samples;
+    /* For the tuner, where small random numbers would not do: changes those that stand for value `index`.
+     * They are in the host's memory, and fill `span` round element 0 at `first`. It may be NULL. */
+    tw_status (*sample)(const tw_call *call, int index, tw_span span, void *first);
+    /* As a device's, for an operation that runs the caller's own code. Otherwise it is NULL. */
+    tw_status (*prepare)(const tw_call *call, const char *blueprint, tw_step **step);
 };
+
+static inline bool tw_runs_callers_code(const tw_call *call) { return call->operation->prepare != NULL; }
+
+static inline tw_status tw_prepare_step(const tw_call *call, const tw_problem *problem, const char *blueprint,
+                                        tw_step **step) {
+    return tw_runs_callers_code(call) ? call->operation->prepare(call, blueprint, step)
+                                      : call->device->ops->prepare(call->device, problem, blueprint, step);
+}
+
+/* Refuses an input that no view of the problem reads. `where` it could be named is for the message. */
+tw_status tw_check_inputs_used(const tw_call *call, const tw_problem *problem, const tw_placement *placement,
+                               const char *where);
 
 static inline tw_status tw_read_call(const tw_operation *operation, const void *args, tw_sizes sizes,
                                      tw_call *call) {

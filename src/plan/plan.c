@@ -25,8 +25,7 @@ static tw_status prepare(maker *making, const tw_problem *problem, tw_step **ste
     char *line = tw_copy_line(making->blueprint);
     TW_TRY(tw_check_allocation(line, "a plan"));
     if (making->lines > 1) making->blueprint = tw_line(making->blueprint, 1);
-    tw_device *device = making->call->device;
-    const tw_status status = device->ops->prepare(device, problem, line, step);
+    const tw_status status = tw_prepare_step(making->call, problem, line, step);
     free(line);
     return status;
 }

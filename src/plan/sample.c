@@ -45,8 +45,7 @@ static void fill_block(const tw_sample *sample, int index) {
     for (int i = 0; i < BLOCK_ELEMENTS; i++) {
         state = state * 6364136223846793005U + 1442695040888963407U; /* Knuth's generator */
         const double drawn = (double)(state >> 11) * 0x1p-51 - 2;    /* from -2 to 2 */
-        const double value = sample->call->operation->unsigned_samples >> index & 1 ? fabs(drawn) : drawn;
-        const double taken = sample->call->batch_invariant ? value : rint(value);
+        const double taken = sample->call->batch_invariant ? drawn : rint(drawn);
         /* A quantized tensor gets bytes of 0 and 64, which are finite both as codes and as scales. */
         store_code(type, sample->block, i,
                    type == TW_NONE ? 64 * (state >> 63)
@@ -58,29 +57,31 @@ static size_t block_size(const tw_sample *sample, int index) {
     return BLOCK_ELEMENTS * (size_t)tw_max(1, (int64_t)tw_type_size(sample->call->values[index].tensor.type));
 }
 
-static tw_status upload_blocks(const tw_sample *sample, int index, size_t size) {
+/* What a copy holds before a run, in the host's memory. Free `*image` even after a failure. */
+static tw_status make_image(const tw_sample *sample, int index, char **image) {
     const tw_call *call = sample->call;
-    const size_t step = block_size(sample, index);
-    for (size_t at = 0; at < size; at += step)
-        TW_TRY(tw_upload(call->device, call->stream, sample->buffers[index], at, sample->block,
-                         size - at < step ? size - at : step));
-    return TW_OK;
+    const size_t size = copy_size(sample, index), step = block_size(sample, index);
+    TW_TRY(tw_check_allocation(*image = malloc(size), "tuning"));
+    if (call->values[index].is_written && !call->reads_output) {
+        memset(*image, POISON, size);
+    } else {
+        fill_block(sample, index);
+        for (size_t at = 0; at < size; at += step)
+            memcpy(*image + at, sample->block, size - at < step ? size - at : step);
+    }
+    if (!call->operation->sample) return TW_OK;
+    return call->operation->sample(call, index, sample->spans[index], *image + lead_in(sample, index));
 }
 
-/* Replaces every copy of a list of integers with what the operation wants there, if anything. */
-static tw_status upload_own_sample(const tw_sample *sample, int index) {
+static tw_status fill_copies(const tw_sample *sample, int index, int copies) {
     const tw_call *call = sample->call;
     const size_t size = copy_size(sample, index);
-    if (!call->operation->sample || !tw_is_integer(call->values[index].tensor.type) || size == 0)
-        return TW_OK;
-    char *own = calloc(1, size);
-    TW_TRY(tw_check_allocation(own, "tuning"));
-    const int copies =
-        call->operation->sample(call, index, own + lead_in(sample, index)) ? sample->copies : 0;
-    tw_status status = TW_OK;
+    if (size == 0) return TW_OK;
+    char *image;
+    tw_status status = make_image(sample, index, &image);
     for (int i = 0; i < copies && status == TW_OK; i++)
-        status = tw_upload(call->device, call->stream, sample->buffers[index], (size_t)i * size, own, size);
-    free(own);
+        status = tw_upload(call->device, call->stream, sample->buffers[index], (size_t)i * size, image, size);
+    free(image);
     return status;
 }
 
@@ -104,9 +105,7 @@ tw_status tw_make_sample(tw_call *call, const tw_plan *plan, size_t memory, tw_s
         const size_t bytes = copy_size(sample, i) * (size_t)sample->copies;
         if (bytes == 0) continue;
         TW_TRY(tw_allocate(call->device, call->stream, bytes, &sample->buffers[i]));
-        fill_block(sample, i);
-        TW_TRY(upload_blocks(sample, i, bytes));
-        TW_TRY(upload_own_sample(sample, i));
+        TW_TRY(fill_copies(sample, i, sample->copies));
     }
     return TW_OK;
 }
@@ -120,14 +119,8 @@ void tw_free_sample(tw_sample *sample) {
 }
 
 tw_status tw_reset_outputs(const tw_sample *sample) {
-    for (int i = 0; i < sample->call->count; i++) {
-        if (!sample->call->values[i].is_written) continue;
-        if (sample->call->reads_output)
-            fill_block(sample, i);
-        else
-            memset(sample->block, POISON, block_size(sample, i));
-        TW_TRY(upload_blocks(sample, i, copy_size(sample, i)));
-    }
+    for (int i = 0; i < sample->call->count; i++)
+        if (sample->call->values[i].is_written) TW_TRY(fill_copies(sample, i, 1));
     return TW_OK;
 }
 
@@ -157,33 +150,44 @@ static bool agrees(const tw_call *call, double got, double wanted, double typica
 static tw_status compare(const tw_sample *sample, int index, const uint8_t *expected, size_t size) {
     const tw_value *output = &sample->call->values[index];
     const tw_type type = output->tensor.type;
+    const bool is_exact = tw_runs_callers_code(sample->call) && tw_is_integer(type); /* they may be indices */
     if (memcmp(sample->block, expected, size) == 0) return TW_OK;
     for (int64_t i = 0; i < (int64_t)(size / tw_type_size(type)); i++) {
-        const double got = decode_f64(type, load_code(type, sample->block, i));
-        const double wanted = decode_f64(type, load_code(type, expected, i));
-        if (!agrees(sample->call, got, wanted, sample->typical[index]))
+        const uint64_t code = load_code(type, sample->block, i), wanted_code = load_code(type, expected, i);
+        const double got = decode_f64(type, code), wanted = decode_f64(type, wanted_code);
+        if (is_exact ? code != wanted_code : !agrees(sample->call, got, wanted, sample->typical[index]))
             return tw_fail(TW_ERR_DEVICE, "wrong result: %s holds %.9g where the default gives %.9g",
                            output->name, got, wanted);
     }
     return TW_OK;
 }
 
+static tw_status record_output(tw_sample *sample, int index) {
+    const tw_call *call = sample->call;
+    const tw_type type = call->values[index].tensor.type;
+    const size_t size = copy_size(sample, index);
+    void **expected = &sample->expected[index];
+    TW_TRY(tw_check_allocation(*expected = malloc(size), "a copy of an output"));
+    TW_TRY(tw_download(call->device, call->stream, *expected, sample->buffers[index], 0, size));
+    sample->typical[index] = typical_size(type, *expected, (int64_t)(size / tw_type_size(type)));
+    if (!tw_runs_callers_code(call)) return TW_OK;
+    char *before;
+    const tw_status status = make_image(sample, index, &before);
+    if (status == TW_OK) sample->has_changed |= memcmp(before, *expected, size) != 0;
+    free(before);
+    return status;
+}
+
 static tw_status check_output(tw_sample *sample, int index) {
     const tw_call *call = sample->call;
     const size_t size = copy_size(sample, index), step = block_size(sample, index);
     if (size == 0) return TW_OK;
-    void **expected = &sample->expected[index];
-    if (!*expected) {
-        TW_TRY(tw_check_allocation(*expected = malloc(size), "a copy of an output"));
-        TW_TRY(tw_download(call->device, call->stream, *expected, sample->buffers[index], 0, size));
-        const tw_type type = sample->call->values[index].tensor.type;
-        sample->typical[index] = typical_size(type, *expected, (int64_t)(size / tw_type_size(type)));
-        return TW_OK;
-    }
+    const uint8_t *expected = sample->expected[index];
+    if (!expected) return record_output(sample, index);
     for (size_t at = 0; at < size; at += step) {
         const size_t piece = size - at < step ? size - at : step;
         TW_TRY(tw_download(call->device, call->stream, sample->block, sample->buffers[index], at, piece));
-        TW_TRY(compare(sample, index, (const uint8_t *)*expected + at, piece));
+        TW_TRY(compare(sample, index, expected + at, piece));
     }
     return TW_OK;
 }
@@ -191,5 +195,8 @@ static tw_status check_output(tw_sample *sample, int index) {
 tw_status tw_check_outputs(tw_sample *sample) {
     for (int i = 0; i < sample->call->count; i++)
         if (sample->call->values[i].is_written) TW_TRY(check_output(sample, i));
-    return TW_OK;
+    if (sample->has_changed || !tw_runs_callers_code(sample->call)) return TW_OK;
+    return tw_fail(TW_ERR_ARGUMENT,
+                   "the first candidate changes no output, so the others cannot be checked; tune "
+                   "with outputs that do not hold the result yet");
 }

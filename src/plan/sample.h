@@ -13,6 +13,7 @@ typedef struct tw_sample {
     void *block;                  /* on the host, for moving data */
     void *expected[TW_MAX_SLOTS]; /* on the host: what each output should hold */
     double typical[TW_MAX_SLOTS]; /* and the usual size of its elements */
+    bool has_changed;             /* some output, in the first run of the caller's own code */
 } tw_sample;
 
 /* Takes at most `memory` bytes of the device's, and leaves enough of them free for the plan's scratch. */

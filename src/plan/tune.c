@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/stack.h"
+#include "core/types.h"
 #include "plan/sample.h"
 #include "plan/tuning_file.h"
 
@@ -63,7 +64,31 @@ static tw_status time_on_host(tuner *self, double *seconds) {
     return TW_OK;
 }
 
+/* The caller's code may count in an output and index by it, and so go out of bounds if it runs twice. */
+static bool needs_fresh_outputs(const tw_call *call) {
+    for (int i = 0; tw_runs_callers_code(call) && i < call->count; i++)
+        if (call->values[i].is_written && tw_is_integer(call->values[i].tensor.type)) return true;
+    return false;
+}
+
+static tw_status time_on_fresh_outputs(tuner *self, double *seconds) {
+    const tw_call *call = self->call;
+    const double deadline = tw_seconds() + 0.1;
+    *seconds = INFINITY;
+    for (int round = 0; round < 30 && (round < 3 || tw_seconds() < deadline); round++) {
+        self->copy = 0;
+        TW_TRY(tw_reset_outputs(&self->sample));
+        TW_TRY(tw_synchronize(call->device, call->stream));
+        const double start = tw_seconds();
+        TW_TRY(run_once(self, call->stream));
+        TW_TRY(tw_synchronize(call->device, call->stream));
+        *seconds = fmin(*seconds, tw_seconds() - start);
+    }
+    return TW_OK;
+}
+
 static tw_status time_step(tuner *self, double *seconds) {
+    if (needs_fresh_outputs(self->call)) return time_on_fresh_outputs(self, seconds);
     tw_device *device = self->call->device;
     return device->ops->time ? device->ops->time(device, run_once, self, seconds)
                              : time_on_host(self, seconds);
@@ -110,16 +135,15 @@ static tw_status try_default(void *context) {
 
 static tw_status try_candidate(void *context) {
     tuner *self = context;
-    tw_device *device = self->call->device;
     tw_step **step = &self->plan->steps[self->step].step, *best = *step, *candidate;
-    TW_TRY(device->ops->prepare(device, &best->problem, self->trial.blueprint, &candidate));
+    TW_TRY(tw_prepare_step(self->call, &best->problem, self->trial.blueprint, &candidate));
     *step = candidate;
     const tw_status status = measure(self, &self->trial.seconds);
     const bool wins =
         status == TW_OK && self->trial.seconds < (1 - LEAST_GAIN) * self->contests[self->step].seconds;
     if (wins) self->contests[self->step].seconds = self->trial.seconds;
     *step = wins ? candidate : best;
-    device->ops->discard(wins ? best : candidate);
+    best->device->ops->discard(wins ? best : candidate);
     return status;
 }
 

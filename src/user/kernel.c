@@ -1,44 +1,80 @@
-/* Launches a user's kernel. */
-#include "core/copy.h"
-#include "core/stack.h"
-#include "user/text.h"
+/* Users' kernels as an operation, whose calls are planned, run and tuned as the library's own are. */
+#include <stdlib.h>
 
-static tw_status launch(const tw_kernel_call *call, const tw_launch_shape *shape, const tw_module *module) {
-    int64_t words[TW_MAX_KERNEL_WORDS], *word = words;
-    tw_arguments arguments;
-    tw_start_arguments(&arguments, words, (size_t)call->words * sizeof *words);
-    for (int index = 0; index < call->base.count; index++) {
-        const tw_value *value = &call->base.values[index];
-        const tw_array *array = &call->arrays[index];
-        *word++ = value->is_scalar ? (int64_t)value->binding.bits : value->binding.address.offset;
-        for (int i = 0; i < array->rank; i++) *word++ = array->shape[i];
-        for (int i = 0; i < array->rank; i++) *word++ = array->strides[i];
-        if (!value->is_scalar) tw_add_buffer(&arguments, &value->binding.address.buffer);
-    }
-    return tw_launch(call->gpu, module, shape, &arguments, call->args.stream);
+#include "core/stack.h"
+#include "core/types.h"
+#include "plan/plan.h"
+#include "shared/numbers.h"
+#include "user/step.h"
+
+static tw_option *list_options(const tw_call *call, tw_option *at) {
+    const tw_kernel_call *kernel = (const tw_kernel_call *)call;
+    *at++ = (tw_option){"kernel", .string = kernel->args.name};
+    *at++ = (tw_option){"source and candidates", TW_AFTER_VALUES, .string = kernel->digest};
+    return at;
 }
+
+static tw_status lower(const tw_call *call, tw_footprint *footprint, tw_problem_sink *sink, void *context) {
+    static const tw_problem none;
+    tw_placement placement = {0};
+    for (int i = 0; i < call->count; i++) {
+        placement.sources[i] = i;
+        if (!call->values[i].is_scalar) footprint->spans[i] = ((const tw_kernel_call *)call)->arrays[i].span;
+    }
+    return sink(context, &none, &placement);
+}
+
+/* A kernel may take any element for an index, so it is tuned on copies of the caller's own. An output may
+ * already hold the result, which would hide a candidate that leaves some of it out, so floats there are
+ * halved. */
+static tw_status sample(const tw_call *call, int index, tw_span span, void *first) {
+    const tw_value *value = &call->values[index];
+    const tw_type type = value->tensor.type;
+    tw_device *holder = call->host_memory ? tw_cpu() : call->device;
+    void *begin = (char *)first + span.begin;
+    const int64_t size = span.end - span.begin;
+    TW_TRY(holder->ops->download(holder, call->stream, begin,
+                                 (tw_address){value->tensor.data, value->tensor.offset + span.begin},
+                                 (size_t)size));
+    for (int64_t i = 0; value->is_written && tw_is_float(type) && i < size / TYPE_BYTES(type); i++)
+        store_code(type, begin, i, encode_f64(type, decode_f64(type, load_code(type, begin, i)) / 2));
+    return TW_OK;
+}
+
+static const tw_operation operation = {
+    .list_options = list_options, .lower = lower, .sample = sample, .prepare = tw_prepare_kernel};
 
 typedef struct request {
     const tw_kernel_args *args;
     tw_sizes sizes;
 } request;
 
-static tw_status compile_and_launch(void *context) {
+static tw_status compile(const tw_kernel_call *call) {
+    tw_step *step;
+    TW_TRY(tw_prepare_kernel(&call->base, "", &step));
+    step->device->ops->discard(step);
+    return TW_OK;
+}
+
+static tw_status launch(void *context) {
     const request *given = context;
     tw_kernel_call call;
-    tw_variant variant;
-    const tw_module *module;
-    TW_TRY(tw_read_kernel_call(given->args, given->sizes, &call));
-    TW_TRY(tw_read_variant(&call, given->sizes, &variant));
-    TW_TRY(tw_compile_variant(&call, &variant, &module));
-    if (!tw_has_blocks(&variant.shape)) return TW_OK;
-    if (!call.args.host_memory) return launch(&call, &variant.shape, module);
-    tw_copies copies = {.device = call.args.device, .stream = call.args.stream};
-    for (int i = 0; i < call.base.count; i++) tw_copy_in(&copies, &call.base.values[i]);
-    return tw_end_copies(&copies,
-                         copies.status == TW_OK ? launch(&call, &variant.shape, module) : copies.status);
+    TW_TRY(tw_read_kernel_call(&operation, given->args, given->sizes, &call));
+    return call.has_blocks ? tw_run_call(&call.base) : compile(&call);
 }
 
 tw_status(tw_kernel)(const tw_kernel_args *args, tw_sizes sizes) {
-    return tw_on_own_stack(compile_and_launch, &(request){args, sizes});
+    return tw_on_own_stack(launch, &(request){args, sizes});
+}
+
+/* The tuner calls the program back, so it runs on the caller's stack, for which a call is too large. */
+tw_status(tw_kernel_tune)(const tw_kernel_args *args, const tw_tuning *tuning, tw_sizes sizes) {
+    tw_kernel_call *call = malloc(sizeof *call);
+    TW_TRY(tw_check_allocation(call, "tuning"));
+    tw_status status = tw_read_kernel_call(&operation, args, sizes, call);
+    if (status == TW_OK && !call->has_blocks)
+        status = tw_fail(TW_ERR_ARGUMENT, "there are no blocks; a kernel is tuned by launching it");
+    if (status == TW_OK) status = tw_tune_call(&call->base, tuning, sizes);
+    free(call);
+    return status;
 }

@@ -1,7 +1,7 @@
 /* The one cluster that is running, as the simulator's parts see it. The driver runs one launch at a time. */
 #pragma once
 #include "gpu/driver.h"
-#include "gpu/sim/fiber.h"
+#include "gpu/host/fiber.h"
 #include "sim/machine.h"
 
 enum { WARP = 32, WARPGROUP = 128 }; /* threads */
@@ -165,9 +165,3 @@ void tw_sim_move_box(const sim_box *box, unsigned char *arena, bool stores);
 static inline unsigned tw_sim_swizzle(unsigned address, unsigned width) {
     return width ? address ^ (address >> 7 & (width / 16 - 1)) << 4 : address;
 }
-
-/* ---- compile.c ---- */
-
-void tw_sim_identify(tw_gpu *gpu, tw_text *target, tw_text *compiler);
-tw_status tw_sim_compile(tw_gpu *gpu, const char *source, const char *entry, tw_text *binary, tw_text *log);
-tw_status tw_sim_load(tw_gpu *gpu, tw_text *binary, const char *entry, tw_module *module);

@@ -5,6 +5,7 @@
 #include "gpu/cuda/chips.h"
 #include "gpu/devices.h"
 #include "gpu/fork.h"
+#include "gpu/host/compiler.h"
 #include "gpu/planner/ops.h"
 #include "gpu/sim/cluster.h"
 
@@ -55,6 +56,34 @@ static tw_status download(tw_device *device, void *stream, void *to, tw_address 
     return copy(from, to, (char *)from.buffer + from.offset, size);
 }
 
+/* ---- Compiling ---- */
+
+/* The checks of kernels/sim/checks.h give way to a sanitizer that the user names. */
+static void print_options(const tw_gpu *gpu, const char *command, tw_text *text) {
+    tw_print(text, "-DARCH=%d", gpu->chip.has_tensor_maps ? 90 : gpu->chip.has_async_copies ? 80 : 0);
+    if (strstr(command, "-fsanitize")) return;
+    tw_print(text, " -DSIM_CHECKS -fsanitize=thread,alignment,bounds,integer-divide-by-zero -nostdlib "
+                   "-Wl,-Bsymbolic");
+}
+
+static const tw_host_compiler compiler = {"the simulator", "TILEWRIGHT_SIM_CC", "cc -Og", print_options};
+
+static void identify(tw_gpu *gpu, tw_text *target, tw_text *version) {
+    tw_host_identify(&compiler, gpu, target, version);
+}
+
+static tw_status compile(tw_gpu *gpu, const char *source, const char *entry, tw_text *binary, tw_text *log) {
+    return tw_host_compile(&compiler, gpu, source, entry, binary, log);
+}
+
+static tw_status load(tw_gpu *gpu, tw_text *binary, const char *entry, tw_module *module) {
+    (void)gpu;
+    TW_TRY(tw_host_load(&compiler, binary, entry, module));
+    const sim_kernel *kernel = module->function;
+    *kernel->machine = (sim_machine){&tw_sim_threads, &tw_sim_copies, &tw_sim_matrices};
+    return TW_OK;
+}
+
 /* ---- Launches ---- */
 
 static tw_status check_count(const char *name, int64_t value, int64_t least, int64_t most) {
@@ -94,9 +123,9 @@ static tw_status launch(tw_gpu *gpu, void *function, const tw_launch_shape *shap
 /* ---- The devices ---- */
 
 static const tw_driver driver = {.dialect = "sim",
-                                 .identify = tw_sim_identify,
-                                 .compile = tw_sim_compile,
-                                 .load = tw_sim_load,
+                                 .identify = identify,
+                                 .compile = compile,
+                                 .load = load,
                                  .launch = launch,
                                  .encode_map = tw_sim_encode_map};
 

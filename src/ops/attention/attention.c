@@ -98,8 +98,18 @@ static tw_option *list_options(const tw_call *call, tw_option *at) {
     return at;
 }
 
-static const tw_operation OPERATION = {read_attention,     list_options,        tw_lower_attention,
-                                       tw_check_sequences, tw_sample_sequences, 1 << SLOT_V};
+/* No value is negative, lest outputs cancel to less than their error. */
+static tw_status sample(const tw_call *call, int index, tw_span span, void *first) {
+    const tw_type type = call->values[index].tensor.type;
+    const int64_t size = tw_max(1, (int64_t)tw_type_size(type));
+    if (index >= SLOT_K_LENGTHS && index <= SLOT_K_STARTS) tw_sample_sequences(call, index, first);
+    for (int64_t i = span.begin / size; index == SLOT_V && i < span.end / size; i++)
+        store_code(type, first, i, encode_f32(type, fabsf(decode_f32(type, load_code(type, first, i)))));
+    return TW_OK;
+}
+
+static const tw_operation OPERATION = {read_attention, list_options, tw_lower_attention, tw_check_sequences,
+                                       sample};
 
 /* ---- The public functions ---- */
 

@@ -14,6 +14,6 @@ typedef struct tw_attention_call {
 tw_status tw_lower_attention(const tw_call *call, tw_footprint *footprint, tw_problem_sink *sink,
                              void *context);
 
-/* These two are for a call that has been lowered: see tw_operation. */
+/* These two are for a call that has been lowered. The second takes the index of a list: see tw_operation. */
 tw_status tw_check_sequences(const tw_call *call);
-bool tw_sample_sequences(const tw_call *call, int index, void *first);
+void tw_sample_sequences(const tw_call *call, int index, void *first);

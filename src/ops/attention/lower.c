@@ -234,12 +234,7 @@ static tw_status parse_expressions(lowering *self) {
                      attention->is_causal ? TW_AS_CAUSAL_TRUTH : TW_AS_TRUTH));
     else if (attention->is_causal)
         TW_TRY(parse(self, MASK_EXPR, "causal", "col <= row", TW_AS_TRUTH));
-    for (int slot = ATTENTION_SLOTS; slot < attention->call.count; slot++)
-        if (!self->problem.views[slot].type)
-            return tw_fail(TW_ERR_EXPRESSION,
-                           "the input '%s' is unused; name it in score or mask, or leave it out",
-                           self->values[slot].name);
-    return TW_OK;
+    return tw_check_inputs_used(&attention->call, &self->problem, &self->placement, "score or mask");
 }
 
 /* ---- The problem ---- */

@@ -70,8 +70,7 @@ tw_status tw_check_sequences(const tw_call *call) {
 }
 
 /* Sequences fill their tensors evenly, and take the pool's pages in turn. */
-bool tw_sample_sequences(const tw_call *call, int index, void *first) {
-    if (index < SLOT_K_LENGTHS || index > SLOT_K_STARTS) return false;
+void tw_sample_sequences(const tw_call *call, int index, void *first) {
     const tw_tensor *list = &call->values[index].tensor;
     const bool is_of_q = index == SLOT_Q_LENGTHS || index == SLOT_Q_STARTS;
     const bool is_packed = call->values[is_of_q ? SLOT_Q_STARTS : SLOT_K_STARTS].name;
@@ -85,5 +84,4 @@ bool tw_sample_sequences(const tw_call *call, int index, void *first) {
                 (i32)(index == SLOT_PAGES      ? (pool ? (i * width + j) % pool : -1)
                       : index >= SLOT_Q_STARTS ? i * length
                                                : length);
-    return true;
 }

@@ -191,11 +191,12 @@ tw_status tw_check_routing(const tw_call *call) {
     return tw_check_indices(routing, expert_count(args, call->values[TW_B].tensor.shape), "the", "experts");
 }
 
-bool tw_sample_routing(const tw_call *call, int index, void *first) {
+tw_status tw_sample_routing(const tw_call *call, int index, tw_span span, void *first) {
+    (void)span;
     const tw_args *args = tw_args_of(call);
     tw_array routing;
-    if (!tw_is_routed(args) || index != TW_ROUTING || tw_elements_of(&call->values[index], &routing) != TW_OK)
-        return false;
+    if (!tw_is_routed(args) || index != TW_ROUTING) return TW_OK;
+    TW_TRY(tw_elements_of(&call->values[index], &routing));
     const int64_t experts = expert_count(args, call->values[TW_B].tensor.shape), top = routing.shape[1];
     const double rows = (double)call->values[TW_A].tensor.shape[0];
     for (int64_t i = 0; args->ends && i < experts; i++)
@@ -206,5 +207,5 @@ bool tw_sample_routing(const tw_call *call, int index, void *first) {
         store_code(routing.type, first, i / top * routing.strides[0] + i % top * routing.strides[1],
                    encode_f64(routing.type, floor(even * even * (double)experts)));
     }
-    return true;
+    return TW_OK;
 }

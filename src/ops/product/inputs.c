@@ -88,15 +88,7 @@ static tw_status check_all_used(const tw_lowering *lowering) {
     if (problem->gate && !problem->views[problem->gate_sums].type)
         return tw_fail(TW_ERR_EXPRESSION,
                        "gate is unused; name it in the epilogue, as in \"silu(gate) * acc\"");
-    uint64_t used = 0;
-    for (int slot = 0; slot < problem->view_count; slot++)
-        used |= (uint64_t)1 << lowering->placement.sources[slot];
-    for (int i = lowering->call->first_input; i < lowering->call->count; i++)
-        if (!(used >> i & 1))
-            return tw_fail(TW_ERR_EXPRESSION,
-                           "the input '%s' is unused; name it in an expression, or leave it out",
-                           lowering->call->values[i].name);
-    return TW_OK;
+    return tw_check_inputs_used(lowering->call, problem, &lowering->placement, "an expression");
 }
 
 static tw_status parse(tw_lowering *lowering, int slot, const char *text, const char *const *names) {

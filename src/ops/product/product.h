@@ -20,7 +20,7 @@ tw_status tw_lower_product(const tw_call *call, tw_footprint *footprint, tw_prob
 /* On the CPU, refuses bad choices or ends. */
 tw_status tw_check_routing(const tw_call *call);
 /* Gives the tuner a routing in which expert e has rows in proportion to about 1 / sqrt(e + 1). */
-bool tw_sample_routing(const tw_call *call, int index, void *first);
+tw_status tw_sample_routing(const tw_call *call, int index, tw_span span, void *first);
 
 /* Reads only the options, `a`, `b`, and `choices` or `ends`. */
 tw_status tw_read_operands(const tw_args *theirs, tw_sizes sizes, tw_product_call *product);

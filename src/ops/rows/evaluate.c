@@ -71,12 +71,7 @@ static tw_status parse(tw_rows_lowering *lowering, bool is_empty) {
                                lowering};
     lowering->problem.node_count = 0;
     TW_TRY(tw_expr_parse_rows(texts[1] ? 2 : 1, texts, scopes, is_empty, &lowering->problem));
-    for (int slot = TW_FIRST_INPUT; slot < call->count; slot++)
-        if (!lowering->problem.views[slot].type)
-            return tw_fail(TW_ERR_EXPRESSION,
-                           "the input '%s' is unused; name it in an expression, or leave it out",
-                           call->values[slot].name);
-    return TW_OK;
+    return tw_check_inputs_used(call, &lowering->problem, &lowering->placement, "an expression");
 }
 
 /* `row` and `col` count along the last two axes, wherever those end up. They become views without memory. */

@@ -1,4 +1,5 @@
-/* Turns a kernel's source into a shared library with the host's C compiler, and loads it. */
+#include "gpu/host/compiler.h"
+
 #include <ctype.h>
 #include <dlfcn.h>
 #include <errno.h>
@@ -11,36 +12,30 @@
 #include <unistd.h>
 
 #include "core/files.h"
-#include "gpu/sim/cluster.h"
 
 /* ---- Running the compiler ---- */
 
-static const char *compiler_command(void) {
-    const char *command = secure_getenv("TILEWRIGHT_SIM_CC");
-    return command && *command ? command : "cc -Og";
+static const char *command_of(const tw_host_compiler *compiler) {
+    const char *command = secure_getenv(compiler->variable);
+    return command && *command ? command : compiler->preset;
 }
 
-/* The checks of kernels/sim/checks.h give way to a sanitizer that the user names. */
-static void print_command(const tw_gpu *gpu, tw_text *text) {
-    const char *command = compiler_command();
-    const int imitated_arch = gpu->chip.has_tensor_maps ? 90 : gpu->chip.has_async_copies ? 80 : 0;
-    tw_print(
-        text,
-        "%s -DARCH=%d -std=gnu11 -pipe -fPIC -fvisibility=hidden -fno-strict-aliasing -ffp-contract=off "
-        "-fno-math-errno -Wno-psabi -Werror=implicit-function-declaration -Werror=int-conversion "
-        "-Werror=incompatible-pointer-types -shared %s",
-        command, imitated_arch,
-        strstr(command, "-fsanitize")
-            ? ""
-            : "-DSIM_CHECKS -fsanitize=thread,alignment,bounds,integer-divide-by-zero -nostdlib -Wl,-Bsymbolic");
+static void print_command(const tw_host_compiler *compiler, const tw_gpu *gpu, tw_text *text) {
+    tw_print(text,
+             "%s -std=gnu11 -pipe -fPIC -fvisibility=hidden -fno-strict-aliasing -ffp-contract=off "
+             "-fno-math-errno -Wno-psabi -Werror=implicit-function-declaration -Werror=int-conversion "
+             "-Werror=incompatible-pointer-types -shared ",
+             command_of(compiler));
+    compiler->print_options(gpu, command_of(compiler), text);
 }
 
-void tw_sim_identify(tw_gpu *gpu, tw_text *target, tw_text *compiler) {
+void tw_host_identify(const tw_host_compiler *compiler, const tw_gpu *gpu, tw_text *target,
+                      tw_text *version) {
     struct utsname host = {0};
     (void)uname(&host);
     tw_print(target, "%s ", host.machine);
-    print_command(gpu, target);
-    tw_print(compiler, "any version");
+    print_command(compiler, gpu, target);
+    tw_print(version, "any version");
 }
 
 /* `path` is "" unless the file was made. */
@@ -52,36 +47,37 @@ static tw_status write_temporary(const char *bytes, size_t size, char path[TW_MA
     if (file < 0) *path = 0;
     const bool written = file >= 0 && write(file, bytes, size) == (ssize_t)size;
     if (file >= 0 && close(file) == 0 && written) return TW_OK;
-    return tw_fail(TW_ERR_FILE, "the simulator cannot write in %s (TMPDIR): %s", folder, strerror(errno));
+    return tw_fail(TW_ERR_FILE, "a kernel's files cannot be written in %s (TMPDIR): %s", folder,
+                   strerror(errno));
 }
 
-static tw_status run_shell(char *const arguments[]) {
+static tw_status run_shell(const tw_host_compiler *compiler, char *const arguments[]) {
     pid_t child;
     int outcome = 0;
     const int error = posix_spawn(&child, "/bin/sh", NULL, NULL, arguments, environ);
-    if (error) return tw_fail(TW_ERR_DEVICE, "the simulator cannot start its compiler: %s", strerror(error));
+    if (error)
+        return tw_fail(TW_ERR_DEVICE, "%s cannot start its compiler: %s", compiler->client, strerror(error));
     while (waitpid(child, &outcome, 0) < 0 && errno == EINTR) {
     }
     if (WIFEXITED(outcome) && WEXITSTATUS(outcome) == 127)
-        return tw_fail(TW_ERR_NO_DEVICE,
-                       "the simulator needs a C compiler, and cannot run \"%s\" (TILEWRIGHT_SIM_CC)",
-                       compiler_command());
-    return outcome ? tw_fail(TW_ERR_COMPILE, "\"%s\" failed", compiler_command()) : TW_OK;
+        return tw_fail(TW_ERR_NO_DEVICE, "%s needs a C compiler, and cannot run \"%s\" (%s)",
+                       compiler->client, command_of(compiler), compiler->variable);
+    return outcome ? tw_fail(TW_ERR_COMPILE, "\"%s\" failed", command_of(compiler)) : TW_OK;
 }
 
-static tw_status run_compiler(const tw_gpu *gpu, const char *options, const char *source, tw_text *output,
-                              tw_text *log) {
+static tw_status run_compiler(const tw_host_compiler *compiler, const tw_gpu *gpu, const char *options,
+                              const char *source, tw_text *output, tw_text *log) {
     enum { SOURCE, OUTPUT, LOG, FILES };
     char paths[FILES][TW_MAX_PATH] = {0};
     tw_text script = tw_format("unset LD_PRELOAD; exec <\"$1\" >\"$3\" 2>&1; exec ");
-    print_command(gpu, &script);
+    print_command(compiler, gpu, &script);
     tw_print(&script, " -x c - -o \"$2\" %s", options);
     tw_status status = tw_text_status(&script);
     for (int i = 0; i < FILES && status == TW_OK; i++)
         status = write_temporary(source, i == SOURCE ? strlen(source) : 0, paths[i]);
     if (status == TW_OK)
-        status = run_shell(
-            (char *[]){"sh", "-c", script.data, "sh", paths[SOURCE], paths[OUTPUT], paths[LOG], NULL});
+        status = run_shell(compiler, (char *[]){"sh", "-c", script.data, "sh", paths[SOURCE], paths[OUTPUT],
+                                                paths[LOG], NULL});
     if (status == TW_ERR_COMPILE) (void)tw_read_file(paths[LOG], log);
     if (status == TW_OK) status = tw_read_file(paths[OUTPUT], output);
     for (int i = 0; i < FILES; i++)
@@ -102,9 +98,9 @@ static const char *end_of_item(const char *text) {
     return text;
 }
 
-/* A kernel was preprocessed to `sim_marker(threads) name(parameters)`. NULL if there is none of this name. */
+/* A kernel was preprocessed to `tw_marker(threads) name(parameters)`. NULL if there is none of this name. */
 static const char *find_parameters(const char *text, const char *entry, const char **threads) {
-    static const char marker[] = "sim_marker(";
+    static const char marker[] = "tw_marker(";
     while ((text = strstr(text, marker))) {
         *threads = text += sizeof marker - 1;
         text = end_of_item(text);
@@ -121,7 +117,7 @@ static const char *find_parameters(const char *text, const char *entry, const ch
 static tw_status print_entry(const char *preprocessed, const char *entry, tw_text *source) {
     const char *threads, *at = find_parameters(preprocessed, entry, &threads);
     if (!at) return tw_fail(TW_ERR_COMPILE, "the source has no KERNEL named %s", entry);
-    tw_print(source, "\n#line 1 \"the simulator's call of %s\"\n", entry);
+    tw_print(source, "\n#line 1 \"the host's call of %s\"\n", entry);
     int count = 0;
     for (const char *end = at; *end && *end != ')'; at = end + 1, count++) {
         const char *last = end = end_of_item(at);
@@ -129,23 +125,27 @@ static tw_status print_entry(const char *preprocessed, const char *entry, tw_tex
         const char *name = last;
         while (name > at && is_in_name(name[-1])) name--;
         if (name == at) break; /* (void) */
-        tw_print(source, "typedef %.*s sim_type%d %.*s;\n", (int)(name - at), at, count, (int)(end - last),
+        tw_print(source, "typedef %.*s tw_type%d %.*s;\n", (int)(name - at), at, count, (int)(end - last),
                  last);
     }
-    tw_print(source, "SIM_ENTRY(%s(", entry);
-    for (int i = 0; i < count; i++) tw_print(source, "%sSIM_ARGUMENT(%d)", i ? ", " : "", i);
+    tw_print(source, "TW_ENTRY(");
+    for (int i = 0; i < count; i++) tw_print(source, "TW_TAKE(%d) ", i);
+    tw_print(source, ", %s(", entry);
+    for (int i = 0; i < count; i++) tw_print(source, "%stw_argument%d", i ? ", " : "", i);
     tw_print(source, "), %.*s, %d, ", (int)(end_of_item(threads) - threads), threads, count);
-    for (int i = 0; i < count; i++) tw_print(source, "sizeof(sim_type%d), ", i);
+    for (int i = 0; i < count; i++) tw_print(source, "sizeof(tw_type%d), ", i);
     return tw_text_status(tw_print(source, "0)\n"));
 }
 
-tw_status tw_sim_compile(tw_gpu *gpu, const char *source, const char *entry, tw_text *binary, tw_text *log) {
+tw_status tw_host_compile(const tw_host_compiler *compiler, const tw_gpu *gpu, const char *source,
+                          const char *entry, tw_text *binary, tw_text *log) {
     tw_text preprocessed = {0}, whole = tw_format("%s", source);
-    tw_status status = run_compiler(gpu, "-E -P '-DKERNEL(threads,resident)=sim_marker(threads)'", source,
-                                    &preprocessed, log);
+    tw_status status = run_compiler(compiler, gpu, "-E -P '-DKERNEL(threads,resident)=tw_marker(threads)'",
+                                    source, &preprocessed, log);
     if (status == TW_OK) status = print_entry(preprocessed.data ? preprocessed.data : "", entry, &whole);
     /* Only now, since GCC's preprocessor alone ignores the #pragma that lifts this for users' code. */
-    if (status == TW_OK) status = run_compiler(gpu, "-Werror=undef -lm -lc -lgcc", whole.data, binary, log);
+    if (status == TW_OK)
+        status = run_compiler(compiler, gpu, "-Werror=undef -lm -lc -lgcc", whole.data, binary, log);
     free(preprocessed.data);
     free(whole.data);
     return status;
@@ -153,17 +153,15 @@ tw_status tw_sim_compile(tw_gpu *gpu, const char *source, const char *entry, tw_
 
 /* ---- Loading ---- */
 
-tw_status tw_sim_load(tw_gpu *gpu, tw_text *binary, const char *entry, tw_module *module) {
+tw_status tw_host_load(const tw_host_compiler *compiler, const tw_text *binary, const char *entry,
+                       tw_module *module) {
     char path[TW_MAX_PATH];
     const tw_status status = write_temporary(binary->data, binary->size, path);
     void *library = status == TW_OK ? dlopen(path, RTLD_NOW | RTLD_LOCAL) : NULL;
     /* Debuggers and sanitizers read the file. */
-    if (*path && !strstr(compiler_command(), " -g")) (void)unlink(path);
+    if (*path && !strstr(command_of(compiler), " -g")) (void)unlink(path);
     TW_TRY(status);
-    sim_kernel *kernel = library ? dlsym(library, "sim_entry") : NULL;
-    if (!kernel)
-        return tw_fail(TW_ERR_COMPILE, "%s cannot load kernel %s: %s", gpu->device.name, entry, dlerror());
-    *kernel->machine = (sim_machine){&tw_sim_threads, &tw_sim_copies, &tw_sim_matrices};
-    module->function = kernel;
-    return TW_OK;
+    module->function = library ? dlsym(library, "tw_entry") : NULL;
+    if (module->function) return TW_OK;
+    return tw_fail(TW_ERR_COMPILE, "%s cannot load kernel %s: %s", compiler->client, entry, dlerror());
 }
