@@ -29,6 +29,7 @@ typedef struct tw_chip {
 
     tw_unit units[TW_MOST_UNITS]; /* a rate of 0 ends the list */
     bool has_f64;
+    bool has_shuffles;            /* as the dialect's HAS_SHUFFLE */
     bool has_async_copies;        /* from global to shared memory, past the registers */
     bool has_tensor_maps;         /* whole boxes of a tensor are copied by one instruction */
     bool has_overlapped_launches; /* a kernel may start before the one before it ends */

@@ -41,6 +41,7 @@ typedef struct tw_launch_shape {
 typedef struct tw_module {
     void *function;   /* for the driver's launch() */
     int max_threads;  /* the chip's, unless load() lowers it because each thread needs many registers */
+    int shared_bytes; /* unless 0, what a launch takes in place of its shape's: see language.h */
     const char *text; /* as given to tw_get_module() */
     char *log;
 } tw_module;

@@ -36,7 +36,9 @@ tw_status tw_compile_file(tw_gpu *gpu, tw_text *defines, const char *file, size_
 tw_status tw_launch(tw_gpu *gpu, const tw_module *module, const tw_launch_shape *shape,
                     const tw_arguments *arguments, void *stream) {
     if (!tw_has_blocks(shape)) return TW_OK;
-    const tw_status status = gpu->driver->launch(gpu, module->function, shape, arguments, stream);
+    tw_launch_shape whole = *shape;
+    if (module->shared_bytes) whole.shared_bytes = module->shared_bytes;
+    const tw_status status = gpu->driver->launch(gpu, module->function, &whole, arguments, stream);
     if (status != TW_ERR_DEVICE || shape->threads <= module->max_threads) return status;
     return tw_fail(TW_ERR_UNSUPPORTED, "a block has %d threads, and %s allows this kernel %d: %s",
                    shape->threads, gpu->device.name, module->max_threads, tw_last_error());

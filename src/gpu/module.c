@@ -6,6 +6,7 @@
 #include "core/stack.h"
 #include "gpu/disk_cache.h"
 #include "gpu/fork.h"
+#include "gpu/language.h"
 
 /* A kernel that was asked for. Slots are never freed; one whose build failed is tried again next time. */
 typedef struct slot {
@@ -87,7 +88,9 @@ static tw_status load(slot *kernel, const char *source, const tw_kernel_key *key
 /* A cached binary that the driver refuses is replaced, like one that is damaged. */
 static tw_status build(slot *kernel) {
     tw_text source = {0}, earlier_error = tw_format("%s", tw_last_error());
-    tw_status status = tw_expand_source(kernel->gpu, kernel->text, &source);
+    tw_status status = tw_has_users_code(kernel->text)
+                           ? tw_expand_users_source(kernel->gpu, kernel->entry, &kernel->module, &source)
+                           : tw_expand_source(kernel->gpu, kernel->text, &source);
     if (status == TW_OK) {
         const tw_kernel_key key = tw_make_kernel_key(kernel->gpu, source.data, kernel->entry);
         if (load(kernel, source.data, &key, true) != TW_OK) status = load(kernel, source.data, &key, false);

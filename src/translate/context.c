@@ -1,5 +1,6 @@
 #include "translate/context.h"
 
+#include <fenv.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,7 +13,11 @@ typedef struct chunk {
 } chunk;
 
 tw_status tw_run_translation(translation *t, void (*stages)(translation *t, void *context), void *context) {
+    /* Constants must not depend on how the caller's thread rounds, or on whether it flushes subnormals. */
+    fenv_t callers;
+    fegetenv(&callers), fesetenv(FE_DFL_ENV);
     if (setjmp(t->exit) == 0) stages(t, context);
+    fesetenv(&callers);
     while (t->chunks) {
         chunk *earlier = t->chunks->earlier;
         free(t->chunks);

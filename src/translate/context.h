@@ -28,6 +28,7 @@ typedef struct translation {
     tw_text *log;
     location at; /* each stage keeps these two at what it is working on */
     const call_site *calls;
+    struct usage *usage; /* only while a user's kernel is checked, and not translated */
 
     jmp_buf exit;
     tw_status status;

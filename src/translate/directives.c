@@ -67,6 +67,12 @@ static void set_line(preprocessor *p, token_list line) {
     p->source.at.file = memcpy(tw_zeros(p->t, strlen(quoted)), quoted + 1, strlen(quoted) - 2);
 }
 
+/* It is only a hint, so one with more than a plain count is dropped. */
+static void note_unrolling(preprocessor *p, token_list line) {
+    if (line.count == 1) p->unrolling = "";
+    if (line.count == 2 && line.items[1].symbol->kind == NUMERAL) p->unrolling = line.items[1].symbol->spelling;
+}
+
 static void obey(preprocessor *p, token name) {
     const char *rest = p->source.next;
     token_list line = {0};
@@ -81,13 +87,15 @@ static void obey(preprocessor *p, token name) {
         set_line(p, tw_expand_macros(p, line));
     else if (tw_spells(name, "error"))
         tw_reject(p->t, "#error%.*s", (int)strcspn(rest, "\n"), rest);
+    else if (tw_spells(name, "pragma") && line.count && tw_spells(line.items[0], "unroll"))
+        note_unrolling(p, tw_expand_macros(p, line));
     else if (!tw_spells(name, "pragma") && !tw_spells(name, "warning"))
         tw_reject(p->t, "#%s is not in the dialect", name.symbol->spelling);
 }
 
 token tw_next_in_source(preprocessor *p) {
     for (;;) {
-        const token next = tw_lex(&p->source);
+        token next = tw_lex(&p->source);
         tw_spend(p->t, 1);
         if (next.starts_line && tw_spells(next, "#")) {
             if (!tw_is_at_line_end(&p->source)) obey(p, tw_lex(&p->source));
@@ -95,6 +103,7 @@ token tw_next_in_source(preprocessor *p) {
             p->t->at = p->conditions.items[p->conditions.count - 1].at;
             tw_reject(p->t, "#if without #endif");
         } else if (is_active(p)) {
+            next.unrolling = p->unrolling, p->unrolling = NULL;
             return next;
         }
     }

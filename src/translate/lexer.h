@@ -9,6 +9,7 @@ typedef struct symbol {
     struct symbol *next;
     token_kind kind;
     bool is_keyword;
+    bool is_member; /* of one of the language's structs */
     struct macro *macro;
     struct meaning *meaning, *tag;
     char spelling[];
@@ -19,6 +20,9 @@ typedef struct token {
     location at;
     bool follows_space, starts_line;
     bool is_spent; /* it came out of the macro that it names, and so is never expanded */
+    /* For printing a user's kernel again: see check.h. */
+    enum { NO_ROOM, DECLARES_ROOM, PASSES_ROOM } room; /* of a function's opening parenthesis */
+    const char *written, *unrolling;                   /* the library's name for it; what #pragma unroll adds */
 } token;
 
 typedef TW_LIST(token) token_list;

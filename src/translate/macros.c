@@ -1,4 +1,6 @@
 /* Defines and expands macros. An expansion is pushed back in front of the input, and read again. */
+#include <stdio.h>
+
 #include "translate/preprocess.h"
 
 typedef struct argument {
@@ -136,10 +138,18 @@ static token_list substituted(preprocessor *p, const macro *called, argument *ar
     return result;
 }
 
+static token line_of(preprocessor *p, token name) {
+    char digits[16];
+    snprintf(digits, sizeof digits, "%d", name.at.line);
+    name.symbol = tw_symbol(&p->source, digits);
+    return name;
+}
+
 token tw_next_expanded(preprocessor *p) {
     for (;;) {
         const token name = next_token(p);
         macro *called = name.symbol->macro;
+        if (tw_spells(name, "__LINE__")) return line_of(p, name);
         if (!called || name.is_spent) return name;
         argument *arguments = NULL;
         if (called->takes_arguments) {

@@ -78,6 +78,13 @@ static void parse_part(initializer *in, const c_type *type, int offset) {
 }
 
 static void parse_variable(parser *p, specifiers given, declarator declared, node_list *statements) {
+    if (tw_reads_language(p)) {
+        const node *number = tw_cast(&p->build, tw_whole_number(&p->build, tw_int_type(), 1), declared.type);
+        tw_declare(p, declared.name, &declared.name->meaning, (meaning){.value = number});
+        return;
+    }
+    if (declared.space)
+        tw_reject(p->t, "'%s' is a thread's own; GLOBAL and SHARED are for pointers", declared.name->spelling);
     if (!statements || (given.is_static && !declared.is_const))
         tw_reject(p->t, "'%s' would outlive a thread; the dialect has only local variables",
                   declared.name->spelling);
@@ -92,6 +99,8 @@ static void parse_variable(parser *p, specifiers given, declarator declared, nod
     int count = 0;
     if (tw_accept(p, "=") && tw_accept(p, "{")) {
         count = parse_list(&in, declared.type, 0);
+    } else if (declared.type->kind == ARRAY_TYPE && p->next->symbol->kind == STRING) {
+        count = tw_parse_string(p)->type->count;
     } else if (tw_spells(p->next[-1], "=")) {
         node *assignment = tw_assign(&p->build, variable, tw_parse_assignment(p));
         TW_PUSH(p->t, *statements, assignment);
@@ -115,7 +124,7 @@ static void parse_parameters(parser *p, function *made) {
         const specifiers given = tw_parse_specifiers(p);
         const declarator each = tw_parse_declarator(p, given);
         const c_type *type =
-            each.type->kind == ARRAY_TYPE ? tw_pointer_to(p->t, each.type->target, given.space) : each.type;
+            each.type->kind == ARRAY_TYPE ? tw_pointer_to(p->t, each.type->target, each.space) : each.type;
         TW_PUSH(p->t, made->parameters,
                 ((member){each.name, type, tw_add_member(p->t, made->frame.record, each.name, type)}));
     }
@@ -140,6 +149,7 @@ static void parse_body(parser *p, function *defined) {
     }
     p->function = defined;
     defined->body = tw_parse_statement(p);
+    p->function = NULL;
     tw_close_scope(p);
     if (strcmp(defined->name, "tw_divide_f32") == 0) p->build.dividers[0] = defined;
     if (strcmp(defined->name, "tw_divide_f64") == 0) p->build.dividers[1] = defined;
@@ -150,8 +160,14 @@ static void parse_function(parser *p, specifiers given, declarator declared) {
     function read = {name->spelling, declared.type, {tw_new_record(p->t, "frame")}, .threads = given.threads};
     if (read.result->kind == ARRAY_TYPE) tw_reject(p->t, "a function cannot return an array");
     if (read.result->kind != VOID_TYPE) tw_add_member(p->t, read.frame.record, NULL, read.result);
+    p->next[-1].room = DECLARES_ROOM;
     parse_parameters(p, &read);
-    function *known = name->meaning ? name->meaning->function : NULL;
+    if (tw_reads_language(p)) {
+        read.is_constant = declared.is_const;
+        tw_declare_overload(p, name, read);
+        return;
+    }
+    function *known = name->meaning && name->meaning->depth == p->depth ? name->meaning->function : NULL;
     if (!known || !have_one_signature(known, &read) || (known->body && tw_is_next(p, "{"))) {
         known = memcpy(tw_zeros(p->t, sizeof read), &read, sizeof read);
         tw_declare(p, name, &name->meaning, (meaning){.function = known});
@@ -173,7 +189,7 @@ void tw_parse_declaration(parser *p, node_list *statements) {
             return;
         }
         if (given.is_typedef)
-            tw_declare(p, each.name, &each.name->meaning, (meaning){each.type, .is_const = each.is_const});
+            tw_declare(p, each.name, &each.name->meaning, (meaning){each.type, .is_const = each.is_const, .space = each.space});
         else
             parse_variable(p, given, each, statements);
     } while (tw_accept(p, ","));

@@ -1,6 +1,6 @@
 #include "translate/parser.h"
 
-static node_list parse_arguments(parser *p) {
+node_list tw_parse_arguments(parser *p) {
     const location start = p->t->at;
     node_list arguments = {0};
     tw_expect(p, "(");
@@ -14,18 +14,20 @@ static node_list parse_arguments(parser *p) {
 
 static node *parse_name(parser *p, const symbol *name) {
     const meaning *known = name->meaning;
-    const struct builtin *builtin = known ? NULL : tw_find_builtin(name->spelling);
-    if (builtin) return tw_call_builtin(&p->build, builtin, parse_arguments(p));
+    const struct builtin *builtin = known || tw_only_checks(p) ? NULL : tw_find_builtin(name->spelling);
+    if (builtin) return tw_call_builtin(&p->build, builtin, tw_parse_arguments(p));
     if (!known) tw_reject(p->t, "'%s' is not declared", name->spelling);
     if (known->type) tw_reject(p->t, "expected a value, not the type '%s'", name->spelling);
+    tw_note_use(p, known);
+    if (known->function && tw_only_checks(p)) return tw_parse_checked_call(p, known);
     return known->value ? tw_node(&p->build, *known->value)
-                        : tw_call(&p->build, known->function, parse_arguments(p));
+                        : tw_call(&p->build, known->function, tw_parse_arguments(p));
 }
 
 static node *parse_primary(parser *p) {
     const token_kind kind = p->next->symbol->kind;
     if (kind == NUMERAL || kind == CHARACTER) return tw_parse_literal(p);
-    if (kind == STRING) tw_take_token(p), tw_reject(p->t, "a string cannot be translated for this device");
+    if (kind == STRING) return tw_parse_string(p);
     const symbol *name = tw_accept_name(p);
     if (name) return parse_name(p, name);
     if (!tw_accept(p, "(")) tw_reject_next(p, "an expression");

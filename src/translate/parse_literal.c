@@ -1,4 +1,4 @@
-/* Numbers and characters. */
+/* Numbers, characters and strings. */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -68,4 +68,14 @@ node *tw_parse_literal(parser *p) {
     if (read->kind == CHARACTER) return character_literal(p, text);
     const bool is_hex = text[0] == '0' && (text[1] | 32) == 'x';
     return strpbrk(text, is_hex ? ".pP" : ".eE") ? float_literal(p, text, is_hex) : integer_literal(p, text);
+}
+
+/* Its type is long enough, though an escape counts for more than it is. */
+node *tw_parse_string(parser *p) {
+    int64_t size = 1;
+    while (p->next->symbol->kind == STRING) {
+        size += (int64_t)strlen(tw_take_token(p).symbol->spelling) - 2;
+        tw_allow_if_checking(p, "a string");
+    }
+    return tw_node(&p->build, (node){VARIABLE_NODE, .type = tw_array_of(p->t, tw_integer_type(1, true), size)});
 }

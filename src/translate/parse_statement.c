@@ -31,8 +31,12 @@ static node *parse_label(parser *p, const c_type *switched, node_list earlier) {
 
 static bool is_at_label(const parser *p) { return tw_is_next(p, "case") || tw_is_next(p, "default"); }
 
+static bool is_at_target(const parser *p) {
+    return p->next->symbol->kind == WORD && !p->next->symbol->is_keyword && tw_spells(p->next[1], ":");
+}
+
 static void parse_item(parser *p, node *block) {
-    if (tw_starts_type(*p->next))
+    if (tw_starts_type(*p->next) && !is_at_target(p))
         tw_parse_declaration(p, &block->parts);
     else
         TW_PUSH(p->t, block->parts, tw_parse_statement(p));
@@ -72,7 +76,7 @@ static node *parse_switch(parser *p) {
     if (!tw_is_whole(made->a->type))
         tw_reject(p->t, "a switch needs an integer, not '%s'", made->a->type->name);
     p->switches++;
-    made->b = parse_block(p, made->a->type);
+    made->b = tw_only_checks(p) && !tw_is_next(p, "{") ? tw_parse_statement(p) : parse_block(p, made->a->type);
     p->switches--;
     return made;
 }
@@ -112,6 +116,54 @@ static node *parse_loop(parser *p, unrolling wanted) {
     return loop;
 }
 
+/* UNROLLED(name, count) in a kernel that is only checked, where it is no macro. */
+static node *parse_unrolled(parser *p) {
+    frame *outer = p->frame;
+    node *block = open_block(p);
+    tw_expect(p, "(");
+    symbol *name = tw_accept_name(p);
+    if (!name) tw_reject_next(p, "a name");
+    const node *counter = tw_node(&p->build, (node){VARIABLE_NODE, .type = tw_int_type()});
+    tw_declare(p, name, &name->meaning, (meaning){.value = counter});
+    tw_expect(p, ",");
+    tw_promoted(&p->build, tw_parse_assignment(p));
+    tw_expect(p, ")");
+    parse_loop_body(p);
+    return close_block(p, block, outer);
+}
+
+/* Only the operands mean anything here. */
+static void parse_asm(parser *p) {
+    tw_allow_if_checking(p, "'asm'");
+    if (!tw_accept(p, "volatile")) tw_accept(p, "__volatile__");
+    tw_expect(p, "(");
+    while (!tw_accept(p, ")")) {
+        if (tw_is_next(p, "("))
+            parse_enclosed(p);
+        else if (p->next->symbol->kind == STRING)
+            tw_parse_string(p);
+        else if (!tw_accept(p, ":"))
+            tw_expect(p, ",");
+    }
+}
+
+static void parse_goto(parser *p) {
+    tw_allow_if_checking(p, "'goto'");
+    if (!tw_accept_name(p)) tw_reject_next(p, "a label");
+}
+
+/* A label for goto, or a switch's that is not directly in its braces. */
+static node *parse_labelled(parser *p) {
+    const token label = tw_take_token(p);
+    const bool is_of_switch = label.symbol->is_keyword;
+    if (is_of_switch && !p->switches) tw_reject(p->t, "'%s' is outside any switch", label.symbol->spelling);
+    tw_allow_if_checking(p, is_of_switch ? "a label that is not directly in the braces of its switch"
+                                         : "a label for 'goto'");
+    if (tw_spells(label, "case")) tw_parse_constant(p);
+    tw_expect(p, ":");
+    return tw_parse_statement(p);
+}
+
 static node *parse_return(parser *p) {
     const c_type *type = p->function->result;
     node *value = tw_is_next(p, ";") ? NULL : tw_parse_expression(p);
@@ -126,7 +178,6 @@ static node *parse_return(parser *p) {
 
 /* Those that end in a semicolon. */
 static node *parse_simple(parser *p) {
-    if (tw_is_next(p, ";")) return tw_whole_number(&p->build, tw_int_type(), 0);
     if (tw_accept(p, "return")) return parse_return(p);
     if (tw_accept(p, "break")) {
         if (!p->loops && !p->switches) tw_reject(p->t, "'break' is outside any loop or switch");
@@ -136,13 +187,13 @@ static node *parse_simple(parser *p) {
         if (!p->loops) tw_reject(p->t, "'continue' is outside any loop");
         return tw_node(&p->build, (node){CONTINUE_NODE});
     }
-    if (is_at_label(p))
-        tw_take_token(p), tw_reject(p->t, "a label must stand directly in the braces of its switch");
-    if (tw_accept(p, "goto") || tw_accept(p, "asm") || tw_accept(p, "__asm__"))
-        tw_reject(p->t, "'%s' cannot be translated for this device", p->next[-1].symbol->spelling);
-    if (p->next->symbol->kind == WORD && tw_spells(p->next[1], ":"))
-        tw_take_token(p), tw_reject(p->t, "a label for 'goto' cannot be translated for this device");
-    return tw_parse_expression(p);
+    if (tw_accept(p, "goto"))
+        parse_goto(p);
+    else if (tw_accept(p, "asm") || tw_accept(p, "__asm__"))
+        parse_asm(p);
+    else if (!tw_is_next(p, ";"))
+        return tw_parse_expression(p);
+    return tw_whole_number(&p->build, tw_int_type(), 0);
 }
 
 node *tw_parse_statement(parser *p) {
@@ -154,6 +205,10 @@ node *tw_parse_statement(parser *p) {
         made = parse_if(p);
     } else if (tw_accept(p, "switch")) {
         made = parse_switch(p);
+    } else if (is_at_label(p) || is_at_target(p)) {
+        made = parse_labelled(p);
+    } else if (tw_only_checks(p) && tw_accept(p, "UNROLLED")) {
+        made = parse_unrolled(p);
     } else if (tw_accept(p, "__unrolled")) {
         made = parse_loop(p, UNROLL_ALWAYS);
     } else if (tw_accept(p, "__rolled")) {

@@ -17,7 +17,7 @@ static bool is_among(token given, const char *const *words, size_t count) {
 bool tw_starts_type(token first) {
     if (!first.symbol->is_keyword) return first.symbol->meaning && first.symbol->meaning->type;
     return !IS_AMONG(first, "if", "else", "switch", "case", "default", "while", "do", "for", "break",
-                     "continue", "return", "goto", "sizeof", "asm", "__asm__", "__unrolled", "__rolled");
+                     "continue", "return", "goto", "sizeof", "asm", "__asm__", "__unrolled", "__rolled", "UNROLLED");
 }
 
 static int parse_in_range(parser *p, const char *before, const char *what, int least, int most) {
@@ -28,23 +28,27 @@ static int parse_in_range(parser *p, const char *before, const char *what, int l
     return (int)value;
 }
 
-/* Only those that change no meaning can be ignored. */
+/* The translator can ignore only those that change no meaning. */
 static bool accept_attribute(parser *p) {
     if (!tw_accept(p, "__attribute__")) return false;
     tw_expect(p, "("), tw_expect(p, "(");
     do {
+        p->next->written = p->next->symbol->spelling;
         const token name = tw_take_token(p);
-        if (!IS_AMONG(name, "unused", "always_inline", "noinline", "const", "pure"))
-            tw_reject(p->t, "the attribute '%s' is not in the dialect", name.symbol->spelling);
+        if (!tw_only_checks(p) && !IS_AMONG(name, "unused", "always_inline", "noinline", "const", "pure"))
+            tw_reject(p->t, "the attribute '%s' cannot be translated for this device", name.written);
+        if (tw_is_next(p, "(")) tw_parse_arguments(p);
     } while (tw_accept(p, ","));
     tw_expect(p, ")"), tw_expect(p, ")");
     return true;
 }
 
-static bool accept_qualifier(parser *p, bool *is_const) {
-    if (tw_accept(p, "const")) return *is_const = true;
+static bool accept_qualifier(parser *p, specifiers *made) {
+    if (tw_accept(p, "const")) return made->is_const = true;
     if (tw_accept(p, "volatile")) return p->build.ir->is_volatile = true;
-    return accept_attribute(p);
+    if (tw_accept(p, "__global") || tw_accept(p, "GLOBAL")) return made->space = GLOBAL_SPACE, true;
+    if (tw_accept(p, "__shared") || tw_accept(p, "SHARED")) return made->space = SHARED_SPACE, true;
+    return tw_accept(p, "__restrict__") || accept_attribute(p);
 }
 
 /* ---- Records, enumerations and matrices ---- */
@@ -57,6 +61,7 @@ static void parse_members(parser *p, c_type *record) {
             if (tw_is_next(p, ":")) tw_reject(p->t, "a bit-field is not in the dialect");
             if (!each.name && each.type->kind != RECORD_TYPE) tw_reject_next(p, "a member's name");
             tw_add_member(p->t, record, each.name, each.type);
+            if (each.name) each.name->is_member |= tw_reads_language(p);
         } while (tw_accept(p, ","));
         tw_expect(p, ";");
     }
@@ -71,7 +76,7 @@ static const c_type *parse_record(parser *p, token keyword) {
     }
     symbol *tag = tw_accept_name(p);
     const meaning *known = tag ? tag->tag : NULL;
-    if (known && !tw_is_next(p, "{")) return known->type;
+    if (known && !tw_is_next(p, "{")) return tw_note_use(p, known), known->type;
     /* A record that was only named is completed in place, so that pointers to it see its members. */
     const bool was_named = known && known->depth == p->depth && !known->type->is_defined;
     c_type *record = was_named ? (c_type *)known->type
@@ -115,10 +120,15 @@ static const c_type *parse_matrix(parser *p) {
 /* ---- Specifiers ---- */
 
 /* A type that one specifier gives whole, or NULL. */
-static const c_type *accept_whole_type(parser *p, bool *is_const) {
+static const c_type *accept_whole_type(parser *p, specifiers *made) {
     const token first = *p->next;
     const meaning *known = first.symbol->meaning;
-    if (known && known->type) return tw_take_token(p), *is_const |= known->is_const, known->type;
+    if (known && known->type) {
+        tw_take_token(p), tw_note_use(p, known);
+        made->is_const |= known->is_const;
+        if (known->space) made->space = known->space;
+        return known->type;
+    }
     if (tw_accept(p, "void")) return tw_void_type();
     if (tw_accept(p, "bool") || tw_accept(p, "_Bool")) return tw_bool_type();
     if (tw_accept(p, "float")) return tw_f32_type();
@@ -130,14 +140,12 @@ static const c_type *accept_whole_type(parser *p, bool *is_const) {
 
 static bool accept_modifier(parser *p, specifiers *made) {
     if (tw_accept(p, "typedef")) return made->is_typedef = true;
-    if (tw_accept(p, "static") || tw_accept(p, "extern")) return made->is_static = true;
-    if (tw_accept(p, "__global")) return made->space = GLOBAL_SPACE, true;
-    if (tw_accept(p, "__shared")) return made->space = SHARED_SPACE, true;
+    if (tw_accept(p, "static") || tw_accept(p, "extern") || tw_accept(p, "FN")) return made->is_static = true;
     if (tw_accept(p, "__kernel")) {
         made->threads = parse_in_range(p, "(", "the number of threads", 1, UINT16_MAX);
         return tw_expect(p, ")"), true;
     }
-    return tw_accept(p, "inline") || tw_accept(p, "register") || accept_qualifier(p, &made->is_const);
+    return tw_accept(p, "inline") || tw_accept(p, "register") || accept_qualifier(p, made);
 }
 
 specifiers tw_parse_specifiers(parser *p) {
@@ -157,7 +165,7 @@ specifiers tw_parse_specifiers(parser *p) {
             if (tw_is_next(p, "double")) tw_reject(p->t, "'long double' is not in the dialect");
             is_integer = true, is_signed &= !tw_spells(word, "unsigned");
         } else if (!(made.type = is_integer ? tw_integer_type(size, is_signed)
-                                            : accept_whole_type(p, &made.is_const))) {
+                                            : accept_whole_type(p, &made))) {
             const symbol *name = tw_accept_name(p);
             if (name) tw_reject(p->t, "'%s' is not a type", name->spelling);
             tw_reject_next(p, "a type");
@@ -183,7 +191,7 @@ static const c_type *parse_extents(parser *p, const c_type *element) {
 
 /* In `f32 (*rows)[4]`, what follows the parentheses applies before what is inside them. */
 static declarator parse_enclosed(parser *p, specifiers given) {
-    const token *inside = p->next;
+    token *inside = p->next;
     for (int depth = 1; depth > 0; tw_spend(p->t, 1)) {
         if (p->next->symbol->kind == END_OF_TEXT) tw_expect(p, ")");
         depth += tw_is_next(p, "(") - tw_is_next(p, ")");
@@ -191,7 +199,7 @@ static declarator parse_enclosed(parser *p, specifiers given) {
     }
     if (tw_is_next(p, "(")) tw_reject(p->t, "a pointer to a function is not in the dialect");
     given.type = parse_extents(p, given.type);
-    const token *after = p->next;
+    token *after = p->next;
     p->next = inside;
     tw_descend(p->t);
     const declarator made = tw_parse_declarator(p, given);
@@ -205,12 +213,12 @@ declarator tw_parse_declarator(parser *p, specifiers given) {
     while (tw_accept(p, "*")) {
         given.type = tw_pointer_to(p->t, given.type, given.space);
         given.is_const = false, given.space = NO_SPACE;
-        while (accept_qualifier(p, &given.is_const)) {
+        while (accept_qualifier(p, &given)) {
         }
     }
     if (tw_accept(p, "(")) return parse_enclosed(p, given);
     symbol *name = tw_accept_name(p);
-    const declarator made = {name, parse_extents(p, given.type), given.is_const};
+    const declarator made = {name, parse_extents(p, given.type), given.is_const, given.space};
     while (accept_attribute(p)) {
     }
     return made;

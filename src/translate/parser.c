@@ -6,7 +6,9 @@ static const char *const KEYWORDS[] = {
     "extern",   "inline",   "register",   "const",   "volatile",      "if",       "else",     "switch",
     "case",     "default",  "while",      "do",      "for",           "break",    "continue", "return",
     "goto",     "sizeof",   "asm",        "__asm__", "__attribute__", "__kernel", "__global", "__shared",
-    "__vector", "__matrix", "__unrolled", "__rolled"};
+    "__vector", "__matrix", "__unrolled", "__rolled", "__volatile__", "__restrict__",
+    /* These are macros, except while a user's kernel is checked. */
+    "FN", "GLOBAL", "SHARED", "UNROLLED"};
 
 token tw_take_token(parser *p) {
     const token read = *p->next;
@@ -35,6 +37,7 @@ void tw_declare(parser *p, const symbol *name, meaning **slot, meaning given) {
     if (old && old->depth == p->depth && !(old->type && given.type && tw_same_type(old->type, given.type)))
         tw_reject(p->t, "'%s' is already declared", name->spelling);
     given.depth = p->depth, given.slot = slot, given.hidden = *slot, given.earlier = p->latest;
+    given.header = p->header;
     p->latest = *slot = memcpy(tw_zeros(p->t, sizeof given), &given, sizeof given);
 }
 
@@ -44,11 +47,23 @@ void tw_close_scope(parser *p) {
         *p->latest->slot = p->latest->hidden;
 }
 
-function *tw_parse(program *ir, const lexer *names, token_list tokens, const char *entry) {
-    parser p = {{ir->t, ir}, ir->t, tokens.items};
+void tw_allow_if_checking(parser *p, const char *what) {
+    if (!tw_only_checks(p)) tw_reject(p->t, "%s cannot be translated for this device", what);
+}
+
+parser tw_open_parser(program *ir, const lexer *names, token_list tokens) {
     for (size_t i = 0; i < TW_COUNT(KEYWORDS); i++) tw_symbol(names, KEYWORDS[i])->is_keyword = true;
-    while (p.next->symbol->kind != END_OF_TEXT)
-        if (!tw_accept(&p, ";")) tw_parse_declaration(&p, NULL);
+    return (parser){{ir->t, ir}, ir->t, tokens.items};
+}
+
+void tw_parse_declarations(parser *p) {
+    while (p->next->symbol->kind != END_OF_TEXT)
+        if (!tw_accept(p, ";")) tw_parse_declaration(p, NULL);
+}
+
+function *tw_parse(program *ir, const lexer *names, token_list tokens, const char *entry) {
+    parser p = tw_open_parser(ir, names, tokens);
+    tw_parse_declarations(&p);
     const symbol *name = tw_symbol(names, entry);
     function *kernel = name && name->meaning ? name->meaning->function : NULL;
     if (!kernel || !kernel->threads || !kernel->body) tw_reject(p.t, "there is no kernel '%s'", entry);

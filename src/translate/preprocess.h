@@ -24,6 +24,7 @@ typedef struct preprocessor {
     lexer source;
     TW_LIST(pending) pending; /* a stack, which is read before the source */
     TW_LIST(condition) conditions;
+    const char *unrolling; /* for the next token */
 } preprocessor;
 
 /* The tokens of `text`, down to END_OF_TEXT. */

@@ -1,4 +1,3 @@
-#include <fenv.h>
 #include <stdio.h>
 
 #include "translate/flatten.h"
@@ -39,10 +38,6 @@ static void run_stages(translation *t, void *context) {
 tw_status tw_translate(const char *source, const char *entry, const tw_target *target, tw_shader *shader,
                        tw_text *binary, tw_text *log) {
     translation t = {target, log, {"source", 1}};
-    /* Constants must not depend on how the caller's thread rounds, or on whether it flushes subnormals. */
-    fenv_t callers;
-    fegetenv(&callers), fesetenv(FE_DFL_ENV);
     const tw_status status = tw_run_translation(&t, run_stages, &(request){source, entry, shader, binary});
-    fesetenv(&callers);
     return status == TW_OK ? tw_text_status(binary) : status;
 }

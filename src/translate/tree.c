@@ -27,8 +27,13 @@ static bool is_object(const node *x) {
     return x->kind == VARIABLE_NODE || x->kind == DEREFERENCE_NODE;
 }
 
+static space declared_space(const node *x) {
+    while (x->kind == MEMBER_NODE) x = x->a;
+    return x->kind == DEREFERENCE_NODE ? x->a->type->space : NO_SPACE;
+}
+
 static node *address_of(builder *b, node *x, const c_type *target) {
-    return tw_node(b, (node){ADDRESS_NODE, .type = tw_pointer_to(b->t, target, NO_SPACE), .a = x});
+    return tw_node(b, (node){ADDRESS_NODE, .type = tw_pointer_to(b->t, target, declared_space(x)), .a = x});
 }
 
 /* ---- Conversions ---- */
@@ -49,6 +54,10 @@ node *tw_cast(builder *b, node *x, const c_type *type) {
     if (is_zero(x) && (to_pointer || type->kind == MATRIX_TYPE)) return tw_whole_number(b, type, 0);
     if (are_numbers && x->kind == NUMBER_NODE)
         return tw_number(b, type, tw_convert_number(b->ir, x->value, x->type, type));
+    /* Only OpenCL needs this rule, and so it is checked for all. */
+    if (b->t->usage && to_pointer && is_pointer(x) && x->type->space != type->space)
+        tw_reject(b->t, "cannot convert a pointer %s to one %s", tw_space_name(x->type->space),
+                  tw_space_name(type->space));
     if (tw_same_type(x->type, type)) return x;
     if (!are_numbers && type->kind != VOID_TYPE && !(is_pointer(x) && (to_pointer || tw_is_whole(type))) &&
         !(to_pointer && tw_is_whole(x->type)))
@@ -68,7 +77,7 @@ node *tw_coerce(builder *b, node *x, const c_type *type) {
 
 node *tw_condition(builder *b, node *x) { return tw_cast(b, x, tw_bool_type()); }
 
-static const c_type *common_type(const c_type *a, const c_type *b) {
+const c_type *tw_common_type(const c_type *a, const c_type *b) {
     if (a->kind == FLOAT_TYPE || b->kind == FLOAT_TYPE)
         return a->kind != FLOAT_TYPE || (b->kind == FLOAT_TYPE && b->size > a->size) ? b : a;
     const int size = (int)tw_max(4, tw_max(a->size, b->size));
@@ -77,7 +86,7 @@ static const c_type *common_type(const c_type *a, const c_type *b) {
 
 node *tw_promoted(builder *b, node *x) {
     if (!tw_is_number(x->type)) tw_reject(b->t, "expected a number, not '%s'", x->type->name);
-    return tw_cast(b, x, common_type(x->type, x->type));
+    return tw_cast(b, x, tw_common_type(x->type, x->type));
 }
 
 /* ---- Arithmetic ---- */
@@ -126,7 +135,7 @@ static bool compares(const char *sign) { return strchr("<>=!", *sign) && !is(sig
 
 static node *on_numbers(builder *b, const char *sign, node *left, node *right) {
     const bool shifts = is(sign, "<<") || is(sign, ">>");
-    const c_type *type = common_type(left->type, shifts ? left->type : right->type);
+    const c_type *type = tw_common_type(left->type, shifts ? left->type : right->type);
     if ((shifts || strchr("%&|^", *sign)) && !(tw_is_whole(left->type) && tw_is_whole(right->type)))
         return NULL;
     left = tw_cast(b, left, type), right = tw_cast(b, right, type);
@@ -201,7 +210,7 @@ node *tw_choice(builder *b, node *condition, node *first, node *second) {
     condition = tw_condition(b, condition), first = tw_value_of(b, first), second = tw_value_of(b, second);
     const bool converts =
         first->type != second->type && tw_is_number(first->type) && tw_is_number(second->type);
-    const c_type *type = converts         ? common_type(first->type, second->type)
+    const c_type *type = converts         ? tw_common_type(first->type, second->type)
                          : is_zero(first) ? second->type
                                           : first->type;
     first = tw_coerce(b, first, type), second = tw_coerce(b, second, type);

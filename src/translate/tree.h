@@ -49,6 +49,11 @@ typedef struct function {
     node *body;
     int threads; /* of a kernel */
     bool is_running;
+    /* Only for check.h. */
+    TW_LIST(node *) calls;
+    struct function *overload; /* the next of this name */
+    const char *written;       /* the library's name for one of the language's */
+    bool takes_room, is_constant, is_checked;
 } function;
 
 struct node {
@@ -81,6 +86,8 @@ node *tw_cast(builder *b, node *x, const c_type *type);
 /* As by assignment. */
 node *tw_coerce(builder *b, node *x, const c_type *type);
 node *tw_condition(builder *b, node *x);
+/* Of C's usual conversions between two numbers. */
+const c_type *tw_common_type(const c_type *a, const c_type *b);
 node *tw_promoted(builder *b, node *x);
 
 /* An operator is given by its spelling. */

@@ -24,6 +24,10 @@ typedef enum space {
     SEVERAL_SPACES
 } space;
 
+static inline const char *tw_space_name(space declared) {
+    return declared == GLOBAL_SPACE ? "with GLOBAL" : declared ? "with SHARED" : "without GLOBAL or SHARED";
+}
+
 typedef struct c_type c_type;
 
 typedef struct member {

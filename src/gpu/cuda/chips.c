@@ -34,6 +34,7 @@ tw_chip tw_nvidia_chip(int arch) {
                     .registers_per_processor = 64 << 10,
                     .argument_bytes = TW_CUDA_ARGUMENT_BYTES,
                     .has_f64 = true,
+                    .has_shuffles = true,
                     .has_async_copies = arch >= 80,
                     .has_tensor_maps = arch >= 90,
                     .has_overlapped_launches = arch >= 90};

@@ -168,6 +168,7 @@ static void choose_chip(tw_vulkan_gpu *self, const survey *facts) {
                       .shared_per_block = (int)tw_min(limits->maxComputeSharedMemorySize, 1 << 20),
                       .argument_bytes = (int)tw_min(limits->maxUniformBufferRange, 16 << 10),
                       .has_f64 = self->target.f64.exists,
+                      .has_shuffles = plane_size > 0,
                       .is_cpu = facts->basic.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU};
     if (plane_size) chip->plane_size = plane_size;
     /* Vulkan tells none of these. Memory typically brings a processor some bytes a clock. */
