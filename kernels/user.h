@@ -1,5 +1,5 @@
-/* What users' own kernels get, beside the dialect. The host defines TW_RANK_LIMIT, which no tensor's rank
- * passes. Types and ranks are constants where these structs are made, so tests of them fold away. */
+/* What every user's kernel gets, beside the dialect; user/names.h lists the rest. src/gpu/language.c defines
+ * TW_RANK_LIMIT, which no tensor's rank passes. Types and ranks are constants where these structs are made, so tests of them fold away. */
 #pragma once
 #define TW_SYNCS_GLOBAL_MEMORY /* the library's own threads exchange only shared memory */
 #include "parameter.h"
@@ -22,6 +22,8 @@ typedef struct scalar {
 } scalar;
 
 /* ---- Elements ---- */
+
+FN int tw_type_bytes(int type) { return TYPE_BYTES(type); }
 
 #if HAS_F64
 FN i64 tw_round_f64(u64 code) { return (i64)encode_f64(I64, bits_f64(code)); }
@@ -103,37 +105,6 @@ template <typename A, typename B, typename C> FN f64 fma(A a, B b, C c) {
 }
 #endif
 
-/* ---- shuffle() of any type. A dialect's function takes a u32, to which C would silently convert. ---- */
-
-#if HAS_SHUFFLE && !defined(shuffle)
-FN void tw_shuffle_words(u32 *words, int count, int lane) {
-    UNROLLED(i, count) words[i] = shuffle(words[i], lane);
-}
-
-#define TW_SHUFFLED(type, given, lane)                                                                       \
-    union {                                                                                                  \
-        type tw_value;                                                                                       \
-        u32 tw_words[(sizeof(type) + 3) / 4];                                                                \
-    } tw_both = {given};                                                                                     \
-    tw_shuffle_words(tw_both.tw_words, sizeof tw_both.tw_words / 4, lane)
-
-#ifdef __cplusplus
-template <typename T> FN T tw_shuffle(T value, int lane) {
-    TW_SHUFFLED(T, value, lane);
-    return tw_both.tw_value;
-}
-#define shuffle(value, lane) tw_shuffle(value, lane)
-#else
-#define shuffle(value, lane)                                                                                 \
-    __extension__({                                                                                          \
-        const __auto_type tw_given_value = (value);                                                          \
-        const int tw_given_lane = (lane);                                                                    \
-        TW_SHUFFLED(__typeof__((void)0, tw_given_value), tw_given_value, tw_given_lane);                     \
-        tw_both.tw_value;                                                                                    \
-    })
-#endif
-#endif
-
 /* ---- The kernel that calls the user's function ---- */
 
 /* `words` are its offset in bytes, its shape and its strides. */
@@ -152,7 +123,14 @@ FN scalar tw_scalar(int type, i64 word) {
     return made;
 }
 
-/* In the user's code, #if reads an undefined name as 0, as C says. The simulator refuses that in ours. */
-#ifdef __GNUC__
-#pragma GCC diagnostic ignored "-Wundef"
+/* The start of the kernel's body, and the arguments before the user's own. */
+#if SHARED_BYTES
+#define TW_TAKE_SHARED SHARED_ARENA(tw_shared);
+#else
+#define TW_TAKE_SHARED SHARED u8 *tw_shared = 0;
+#endif
+#ifdef TW_ROOM_START
+#define TW_SHARED_ARGUMENTS tw_shared + TW_ROOM_START, tw_shared
+#else
+#define TW_SHARED_ARGUMENTS tw_shared
 #endif

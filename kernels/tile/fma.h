@@ -24,9 +24,12 @@ typedef sum accumulator;
 FN u32 grid_row(void) { return (u32)lane_id() % 2 + (u32)lane_id() / (2 * GRID_COLS) * 2; }
 FN u32 grid_col(void) { return (u32)lane_id() / 2 % GRID_COLS; }
 
-/* Runs are for wide reads. Columns that cannot have those are dealt out singly, and so lie in other banks. */
+/* Runs are for wide reads. Columns that cannot have those are dealt out singly, and so lie in other banks,
+ * unless the kernel defines HAS_ONE_LAYOUT so that its sums lie alike whatever B's stage. */
 FN int run_of(tile_operand of) {
+#ifndef HAS_ONE_LAYOUT
     if (of.map.is_right && of.map.k_is_fast) return 1;
+#endif
     const int own = of.mn / (of.map.is_right ? GRID_COLS : GRID_ROWS);
     return LESSER(LONGEST_RUN, own & -own);
 }

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "gpu/source.h"
-#include "translate/check.h"
 
 static const char BEGIN[] = "#pragma users_code ", END[] = "\n#pragma end_of_users_code\n";
 
@@ -86,6 +85,9 @@ static tw_status assemble(const tw_gpu *gpu, const parts *given, const tw_checke
         return tw_fail(TW_ERR_ARGUMENT,
                        "shared_bytes is %d; it must be 0 to %d, since the functions of planes and blocks take the rest",
                        given->shared_bytes, (chip->shared_per_block - slots * SLOT_BYTES) & -ROOM_ALIGNMENT);
+    if (checked->tile_type && given->threads % chip->plane_size)
+        return tw_fail(TW_ERR_ARGUMENT, "threads is %d; tiles need whole planes, which have %d on %s", given->threads,
+                       chip->plane_size, gpu->device.name);
     tw_text text = tw_format("%.*s", given->head_size, given->head);
     print_block(chip, given, module->shared_bytes, &text);
     if (checked->takes_room) tw_print(&text, "#define TW_ROOM_START %d\n", start);

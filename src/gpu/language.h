@@ -3,6 +3,7 @@
  * the module is built. */
 #pragma once
 #include "gpu/driver.h"
+#include "translate/check.h"
 
 /* These bracket the part in the language, whose last function is the one that the wrapper calls. No tensor's
  * rank may pass `rank_limit`. */

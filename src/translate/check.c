@@ -95,7 +95,7 @@ static void run_stages(translation *t, void *context) {
 }
 
 tw_status tw_check_kernel(const char *source, bool has_f64, tw_checked *checked, tw_text *log) {
-    translation t = {&(tw_target){.f64.exists = has_f64}, log, {"source", 1}, .usage = &(usage){0}};
+    translation t = {&(tw_target){.f64 = {has_f64}}, log, {"source", 1}, .usage = &(usage){.takes_room = false}};
     TW_TRY(tw_run_translation(&t, run_stages, &(request){source, checked}));
     tw_append(&checked->includes, "", 0);
     tw_append(&checked->code, "", 0);

@@ -1,7 +1,7 @@
 /* Finds what the names in a user's kernel stand for. kernels/user/names.h explains its declarations. */
 #include "translate/parser.h"
 
-enum { TILE_UNIT = 16 };
+enum { TILE_UNIT = 16, LONGEST_SIDE = 256 };
 
 static bool is_named(member parameter, const char *name) {
     return parameter.name && strcmp(parameter.name->spelling, name) == 0;
@@ -56,9 +56,9 @@ static void check_sides(parser *p, const function *called, node_list arguments) 
         const member parameter = called->parameters.items[i];
         if (!is_named(parameter, "rows") && !is_named(parameter, "cols")) continue;
         const node *side = arguments.items[i];
-        if (side->kind != NUMBER_NODE || tw_signed_value(side->value) <= 0 || side->value.bits % TILE_UNIT)
-            tw_reject(p->t, "the %s of '%s' must be a constant, and a positive multiple of %d",
-                      parameter.name->spelling, called->name, TILE_UNIT);
+        if (side->kind != NUMBER_NODE || side->value.bits - 1 >= LONGEST_SIDE || side->value.bits % TILE_UNIT)
+            tw_reject(p->t, "the %s of '%s' must be a constant multiple of %d, from %d to %d",
+                      parameter.name->spelling, called->name, TILE_UNIT, TILE_UNIT, LONGEST_SIDE);
     }
 }
 
@@ -83,7 +83,7 @@ void tw_check_calls(parser *p, function *caller) {
     for (int i = 0; i < caller->calls.count; i++) {
         function *called = caller->calls.items[i]->function;
         p->t->at = caller->calls.items[i]->at;
-        if (called->is_running) tw_reject(p->t, "'%s' calls itself, which the dialect does not allow", called->name);
+        if (called->is_running) tw_reject(p->t, "'%s' calls itself, and recursion is not in the dialect", called->name);
         if (!called->body) tw_reject(p->t, "'%s' is declared but never defined", called->name);
         if (!called->is_checked) tw_check_calls(p, called);
     }

@@ -2,8 +2,11 @@
 
 #include <float.h>
 #include <math.h>
+#include <stdlib.h>
 
 #include "core/types.h"
+#include "gpu/language.h"
+#include "gpu/pass.h"
 #include "shared/numbers.h"
 
 static void print_integer(const tw_value *constant, tw_text *text) {
@@ -40,24 +43,44 @@ static void print_line_mark(const char *file, tw_text *text) {
             text->data[i] = '_';
 }
 
-static void print_wrapper(const tw_kernel_call *call, const tw_launch_shape *shape, const char *entry,
-                          tw_text *text) {
+/* The last function in the language, where a wrong parameter is found. */
+static void print_call(const tw_kernel_call *call, tw_text *text) {
+    tw_print(text, "\n\n#line 1 \"the call of %s with its inputs and outputs\"\nFN void tw_call(SHARED u8 *tw_shared",
+             call->args.name);
+    for (int i = 0; i < call->base.count; i++)
+        tw_print(text, ", %s tw_%d",
+                 call->base.values[i].is_scalar ? "scalar" : call->arrays[i].scheme.order ? "quantized" : "tensor", i);
+    tw_print(text, ") { %s(tw_shared", call->args.name);
+    for (int i = 0; i < call->base.count; i++) tw_print(text, ", tw_%d", i);
+    tw_print(text, "); }");
+}
+
+static void print_scheme(const tw_scheme *scheme, int index, tw_text *text) {
+    const tw_text code = tw_scheme_code(scheme);
+    if (!code.out_of_memory) tw_print(text, "const tw_scheme tw_scheme%d = %s;\n", index, code.data);
+    text->out_of_memory |= code.out_of_memory;
+    free(code.data);
+}
+
+static void print_wrapper(const tw_kernel_call *call, const char *entry, tw_text *text) {
     tw_print(text,
-             "\n\n#line 1 \"the call of %s with its inputs and outputs\"\n"
              "typedef struct tw_words { i64 tw_at[%d]; } tw_words;\n"
              "KERNEL(THREADS, 1) %s(FIRST_PARAMETER(tw_words, tw_given)",
-             call->args.name, call->words, entry);
+             call->words, entry);
     for (int i = 0; i < call->base.count; i++)
         if (!call->base.values[i].is_scalar) tw_print(text, ", GLOBAL u8 *tw_buffer%d", i);
-    tw_print(text, ") {\n%s\nTAKE_FIRST(tw_words, tw_given)\n%s(tw_shared",
-             shape->shared_bytes ? "SHARED_ARENA(tw_shared);" : "SHARED u8 *tw_shared = 0;", call->args.name);
+    tw_print(text, ") {\nTW_TAKE_SHARED\nTAKE_FIRST(tw_words, tw_given)\n");
+    for (int i = 0; i < call->base.count; i++)
+        if (call->arrays[i].scheme.order) print_scheme(&call->arrays[i].scheme, i, text);
+    tw_print(text, TW_USERS_PREFIX "tw_call(TW_SHARED_ARGUMENTS");
     for (int i = 0, at = 0; i < call->base.count; at += tw_words_of(&call->arrays[i++])) {
         const tw_array *array = &call->arrays[i];
+        if (array->scheme.order) tw_print(text, ", tw_quantized_of(tw_scheme%d, %d", i, array->transposed);
         if (call->base.values[i].is_scalar)
             tw_print(text, ", tw_scalar(%d, tw_given.tw_at[%d])", array->type, at);
         else
-            tw_print(text, ", tw_tensor(%d, %d, tw_buffer%d, tw_given.tw_at + %d)", array->type, array->rank,
-                     i, at);
+            tw_print(text, ", tw_tensor(%d, %d, tw_buffer%d, tw_given.tw_at + %d)%s", array->type, array->rank, i,
+                     at, array->scheme.order ? ")" : "");
     }
     tw_print(text, ");\n}\n");
 }
@@ -69,15 +92,15 @@ tw_status tw_compile_variant(const tw_kernel_call *call, tw_variant *variant, co
     char entry[TW_MAX_KERNEL_NAME + sizeof "_kernel"];
     memcpy(stpcpy(entry, args->name), "_kernel", sizeof "_kernel");
 
-    tw_text text = tw_format(
-        "#define THREADS %d\n#define SHARED_BYTES %d\n#define PLANE_SIZE %d\n#define TW_RANK_LIMIT %d\n"
-        "#include \"user.h\"\n",
-        variant->shape.threads, variant->shape.shared_bytes, call->gpu->chip.plane_size, (int)rank_limit);
+    tw_text text = {0};
+    tw_begin_users_code(&text, &variant->shape, (int)rank_limit);
     for (const tw_value *at = variant->constants; at < variant->constants + variant->constant_count; at++)
         (tw_is_integer(at->tensor.type) ? print_integer : print_float)(at, &text);
     print_line_mark(args->file, &text);
     tw_append(&text, args->source, strlen(args->source));
-    print_wrapper(call, &variant->shape, entry, &text);
+    print_call(call, &text);
+    tw_end_users_code(&text);
+    print_wrapper(call, entry, &text);
     const size_t bytes =
         (size_t)(call->words + call->base.count) * sizeof(int64_t); /* as if all had buffers */
     return tw_compile_text(call->gpu, &text, entry, bytes, &variant->shape, module);
