@@ -107,22 +107,6 @@ template <typename A, typename B, typename C> FN f64 fma(A a, B b, C c) {
 
 /* ---- The kernel that calls the user's function ---- */
 
-/* `words` are its offset in bytes, its shape and its strides. */
-FN tensor tw_tensor(int type, int rank, GLOBAL u8 *buffer, const i64 *words) {
-    tensor made;
-    made.data = buffer + words[0], made.type = type, made.rank = rank;
-    UNROLLED(i, TW_RANK_LIMIT) {
-        made.shape[i] = i < rank ? words[1 + i] : 1;
-        made.strides[i] = i < rank ? words[1 + rank + i] : 0;
-    }
-    return made;
-}
-
-FN scalar tw_scalar(int type, i64 word) {
-    const scalar made = {type, (u64)word};
-    return made;
-}
-
 /* The start of the kernel's body, and the arguments before the user's own. */
 #if SHARED_BYTES
 #define TW_TAKE_SHARED SHARED_ARENA(tw_shared);

@@ -4,19 +4,12 @@
 #include "user.h"
 
 typedef struct tw_quantized {
+    GLOBAL u8 *data; /* these are as in a tensor of bytes, but for the last two strides */
+    int type, rank;
+    i64 shape[TW_RANK_LIMIT], strides[TW_RANK_LIMIT];
     tw_scheme scheme;
-    bool is_transposed; /* it is packed along its rows' axis, and not the last */
-    GLOBAL u8 *data;
-    int rank;
-    i64 shape[TW_RANK_LIMIT], strides[TW_RANK_LIMIT]; /* in bytes, but for the last two */
+    bool is_transposed; /* it is packed along the axis before its last */
 } tw_quantized;
-
-FN tw_quantized tw_quantized_of(tw_scheme scheme, bool is_transposed, tensor bytes) {
-    tw_quantized made;
-    made.scheme = scheme, made.is_transposed = is_transposed, made.data = bytes.data, made.rank = bytes.rank;
-    UNROLLED(i, TW_RANK_LIMIT) made.shape[i] = bytes.shape[i], made.strides[i] = bytes.strides[i];
-    return made;
-}
 
 FN quantized tw_stored_matrix(tw_quantized q, i64 offset) {
     const int rows = (int)q.shape[q.rank - 2], cols = (int)q.shape[q.rank - 1];

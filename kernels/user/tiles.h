@@ -98,13 +98,13 @@ FN void tw_fetch_vectors(tile to, tensor from, tw_window at) {
     }
 }
 
+/* Its bounds depend on the thread. PoCL puts barriers in other loops, and copies all that follows one in a branch. */
 FN void tw_fetch_elements(tile to, tensor from, tw_window at) {
-    ROLLED(i, (to.rows * to.cols + THREADS - 1) / THREADS) {
+    ROLLED(i, (to.rows * to.cols - thread_id() + THREADS - 1) / THREADS) {
         const u32 index = i * THREADS + thread_id();
         const int row = index / to.cols, col = index % to.cols;
-        const bool exists = row < to.rows && row < at.rows_left && col < at.cols_left;
-        const f32 value = exists ? load_f32(from, at.offset + row * at.row_stride + col * at.col_stride) : 0;
-        if (row < to.rows) tw_tile_set(to, row, col, value);
+        const bool exists = (row < at.rows_left) & (col < at.cols_left);
+        tw_tile_set(to, row, col, exists ? load_f32(from, at.offset + row * at.row_stride + col * at.col_stride) : 0);
     }
 }
 

@@ -43,26 +43,55 @@ static void print_line_mark(const char *file, tw_text *text) {
             text->data[i] = '_';
 }
 
+static const char *kind_of(const tw_kernel_call *call, int index) {
+    return call->base.values[index].is_scalar ? "scalar" : call->arrays[index].scheme.order ? "quantized" : "tensor";
+}
+
+/* Ends a function with the call of another. */
+static void print_forwarding(const tw_kernel_call *call, const char *name, const char *shared, tw_text *text) {
+    tw_print(text, "%s(%s", name, shared);
+    for (int i = 0; i < call->base.count; i++) tw_print(text, ", tw_%d", i);
+    tw_print(text, "); }\n");
+}
+
 /* The last function in the language, where a wrong parameter is found. */
 static void print_call(const tw_kernel_call *call, tw_text *text) {
     tw_print(text, "\n\n#line 1 \"the call of %s with its inputs and outputs\"\nFN void tw_call(SHARED u8 *tw_shared",
              call->args.name);
-    for (int i = 0; i < call->base.count; i++)
-        tw_print(text, ", %s tw_%d",
-                 call->base.values[i].is_scalar ? "scalar" : call->arrays[i].scheme.order ? "quantized" : "tensor", i);
-    tw_print(text, ") { %s(tw_shared", call->args.name);
-    for (int i = 0; i < call->base.count; i++) tw_print(text, ", tw_%d", i);
-    tw_print(text, "); }");
+    for (int i = 0; i < call->base.count; i++) tw_print(text, ", %s tw_%d", kind_of(call, i), i);
+    tw_print(text, ") { ");
+    print_forwarding(call, call->args.name, "tw_shared", text);
 }
 
-static void print_scheme(const tw_scheme *scheme, int index, tw_text *text) {
-    const tw_text code = tw_scheme_code(scheme);
-    if (!code.out_of_memory) tw_print(text, "const tw_scheme tw_scheme%d = %s;\n", index, code.data);
-    text->out_of_memory |= code.out_of_memory;
-    free(code.data);
+/* An extent or a stride for each axis up to the limit. The first is the launch's word number `at`. */
+static void print_axes(int at, int rank, int rank_limit, int beyond, tw_text *text) {
+    tw_print(text, ", {");
+    for (int i = 0; i < rank_limit; i++)
+        i < rank ? tw_print(text, "tw_given.tw_at[%d], ", at + i) : tw_print(text, "%d, ", beyond);
+    tw_print(text, "}");
 }
 
-static void print_wrapper(const tw_kernel_call *call, const char *entry, tw_text *text) {
+/* A function could fill a tensor only by a loop, and NVRTC would then learn its type too late to unroll by it. */
+static void print_argument(const tw_kernel_call *call, int index, int at, int rank_limit, tw_text *text) {
+    const tw_array *array = &call->arrays[index];
+    tw_print(text, "const %s tw_%d = {", kind_of(call, index), index);
+    if (call->base.values[index].is_scalar) {
+        tw_print(text, "%d, (u64)tw_given.tw_at[%d]", array->type, at);
+    } else {
+        tw_print(text, "tw_buffer%d + tw_given.tw_at[%d], %d, %d", index, at, array->type, array->rank);
+        print_axes(at + 1, array->rank, rank_limit, 1, text);
+        print_axes(at + 1 + array->rank, array->rank, rank_limit, 0, text);
+    }
+    if (array->scheme.order) {
+        const tw_text code = tw_scheme_code(&array->scheme);
+        if (!code.out_of_memory) tw_print(text, ", %s, %d", code.data, array->transposed);
+        text->out_of_memory |= code.out_of_memory;
+        free(code.data);
+    }
+    tw_print(text, "};\n");
+}
+
+static void print_wrapper(const tw_kernel_call *call, const char *entry, int rank_limit, tw_text *text) {
     tw_print(text,
              "typedef struct tw_words { i64 tw_at[%d]; } tw_words;\n"
              "KERNEL(THREADS, 1) %s(FIRST_PARAMETER(tw_words, tw_given)",
@@ -70,19 +99,9 @@ static void print_wrapper(const tw_kernel_call *call, const char *entry, tw_text
     for (int i = 0; i < call->base.count; i++)
         if (!call->base.values[i].is_scalar) tw_print(text, ", GLOBAL u8 *tw_buffer%d", i);
     tw_print(text, ") {\nTW_TAKE_SHARED\nTAKE_FIRST(tw_words, tw_given)\n");
-    for (int i = 0; i < call->base.count; i++)
-        if (call->arrays[i].scheme.order) print_scheme(&call->arrays[i].scheme, i, text);
-    tw_print(text, TW_USERS_PREFIX "tw_call(TW_SHARED_ARGUMENTS");
-    for (int i = 0, at = 0; i < call->base.count; at += tw_words_of(&call->arrays[i++])) {
-        const tw_array *array = &call->arrays[i];
-        if (array->scheme.order) tw_print(text, ", tw_quantized_of(tw_scheme%d, %d", i, array->transposed);
-        if (call->base.values[i].is_scalar)
-            tw_print(text, ", tw_scalar(%d, tw_given.tw_at[%d])", array->type, at);
-        else
-            tw_print(text, ", tw_tensor(%d, %d, tw_buffer%d, tw_given.tw_at + %d)%s", array->type, array->rank, i,
-                     at, array->scheme.order ? ")" : "");
-    }
-    tw_print(text, ");\n}\n");
+    for (int i = 0, at = 0; i < call->base.count; at += tw_words_of(&call->arrays[i++]))
+        print_argument(call, i, at, rank_limit, text);
+    print_forwarding(call, TW_USERS_PREFIX "tw_call", "TW_SHARED_ARGUMENTS", text);
 }
 
 tw_status tw_compile_variant(const tw_kernel_call *call, tw_variant *variant, const tw_module **module) {
@@ -100,7 +119,7 @@ tw_status tw_compile_variant(const tw_kernel_call *call, tw_variant *variant, co
     tw_append(&text, args->source, strlen(args->source));
     print_call(call, &text);
     tw_end_users_code(&text);
-    print_wrapper(call, entry, &text);
+    print_wrapper(call, entry, (int)rank_limit, &text);
     const size_t bytes =
         (size_t)(call->words + call->base.count) * sizeof(int64_t); /* as if all had buffers */
     return tw_compile_text(call->gpu, &text, entry, bytes, &variant->shape, module);
