@@ -1,4 +1,3 @@
-#include <fenv.h>
 #include <stdio.h>
 
 #include "translate/flatten.h"
@@ -33,16 +32,14 @@ static void run_stages(translation *t, void *context) {
     const token_list tokens = tw_preprocess(&macros, with_target(t, wanted->source));
     tw_flatten(&ir, tw_parse(&ir, &macros.source, tokens, wanted->entry));
     tw_print_spirv(&ir, wanted->binary);
+    ir.shader.table_bytes = ir.tables.count * (int)sizeof *ir.tables.items;
+    if (ir.tables.count) tw_append(wanted->binary, ir.tables.items, (size_t)ir.shader.table_bytes);
     *wanted->shader = ir.shader;
 }
 
 tw_status tw_translate(const char *source, const char *entry, const tw_target *target, tw_shader *shader,
                        tw_text *binary, tw_text *log) {
     translation t = {target, log, {"source", 1}};
-    /* Constants must not depend on how the caller's thread rounds, or on whether it flushes subnormals. */
-    fenv_t callers;
-    fegetenv(&callers), fesetenv(FE_DFL_ENV);
     const tw_status status = tw_run_translation(&t, run_stages, &(request){source, entry, shader, binary});
-    fesetenv(&callers);
     return status == TW_OK ? tw_text_status(binary) : status;
 }
