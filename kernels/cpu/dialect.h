@@ -59,6 +59,8 @@ FN u32 tw_compare_and_swap(u32 *word, u32 expected, u32 value) {
     return expected;
 }
 
+#include "math.h"
+
 FN void await_earlier_kernels(void) {}
 FN void admit_later_kernels(void) {}
 

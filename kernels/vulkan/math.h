@@ -175,12 +175,16 @@
         return __abs(x) >= 1 ? large : small;                                                                \
     }
 
+#define TW_QUICK_ERF(power_of_2) \
+    FN f32 erff(f32 x) { return tw_erf_f32(x, power_of_2(tw_log2_erfc_fit_f32(__abs(x) < 4 ? __abs(x) - 1 : 3))); }
+
+#ifndef TW_ONLY_MATH_MACROS /* for cpu/math.h */
 TW_EXPONENTIALS(f32, u32, f)
 TW_LOGARITHMS(f32, u32, f)
 TW_POWER(f32, f)
 TW_SINES(f32, u32, i32, f)
 TW_ERROR_FUNCTIONS(f32, f)
-FN f32 erff(f32 x) { return tw_erf_f32(x, __exp2(tw_log2_erfc_fit_f32(__abs(x) < 4 ? __abs(x) - 1 : 3))); }
+TW_QUICK_ERF(__exp2)
 
 #if HAS_F64
 TW_EXPONENTIALS(f64, u64, )
@@ -189,4 +193,5 @@ TW_POWER(f64, )
 TW_SINES(f64, u64, i64, )
 TW_ERROR_FUNCTIONS(f64, )
 FN f64 erf(f64 x) { return tw_erf_f64(x, erfc(__abs(x))); }
+#endif
 #endif

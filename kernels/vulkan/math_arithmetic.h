@@ -111,6 +111,7 @@ FN f64 tw_high_f64(f64 x) { return bits_f64((f64_bits(x) + 0x4000000u) >> 27 << 
         return copysign##f(fraction * bits_##T(tw_exponent_##T(b) << TW_FRACTION_##T), x);                   \
     }
 
+#ifndef TW_ONLY_MATH_MACROS
 TW_BASICS(f32, u32, f)
 TW_REMAINDER(f32, u32, f)
 TW_STEPS(f32)
@@ -120,4 +121,5 @@ TW_BASICS(f64, u64, )
 TW_REMAINDER(f64, u64, )
 TW_STEPS(f64)
 TW_CORRECTLY_ROUNDED(f64, u64, )
+#endif
 #endif

@@ -6,6 +6,9 @@
 
 #include "gpu/host/fiber.h"
 
+/* An odd number of pages, or the stacks' tops would all fall in a few sets of the TLB. */
+enum { STACK_PITCH = TW_FIBER_STACK + 4096 };
+
 /* A system thread keeps one until it ends. */
 typedef struct tw_crew {
     tw_cpu_block block;
@@ -65,21 +68,21 @@ static void serve(void) {
 /* ---- Hiring ---- */
 
 static void dismiss(tw_crew *crew) {
-    if (crew->hired) munmap(crew->stacks, (size_t)crew->hired * TW_FIBER_STACK);
+    if (crew->hired) munmap(crew->stacks, (size_t)crew->hired * STACK_PITCH);
     crew->hired = 0;
 }
 
 /* A guard for each stack would pass Linux's limit on mappings, on many cores. The compiler limits frames. */
 static bool hire(tw_crew *crew, int count) {
     dismiss(crew);
-    const size_t size = (size_t)count * TW_FIBER_STACK;
+    const size_t size = (size_t)count * STACK_PITCH;
     crew->stacks = mmap(NULL, size, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
     if (crew->stacks == MAP_FAILED) return false;
     (void)madvise(crew->stacks, size, MADV_NOHUGEPAGE); /* most threads use a page or two */
     for (; crew->hired < count; crew->hired++) {
         tw_fiber *fiber = &crew->fibers[crew->hired];
-        fiber->stack = crew->stacks + (size_t)crew->hired * TW_FIBER_STACK;
+        fiber->stack = crew->stacks + (size_t)crew->hired * STACK_PITCH;
         (void)tw_start_fiber(fiber, serve);
     }
     return true;
