@@ -22,6 +22,8 @@
 #endif
 #define UNIFORM const
 #define SHARED_ARENA(name) u8 *const name = tw_arena
+#undef UNROLLED
+#define UNROLLED(i, count) _Pragma("GCC unroll 64") for (int i = 0; i < (count); i++)
 #define ROLLED(i, count) for (int i = 0; i < (count); i++)
 
 /* No pointer can reach these, so the compiler keeps them in registers across a kernel's stores. */
@@ -42,14 +44,28 @@ FN void tw_meet(int place) {
     tw_thread = self, tw_has_met = true;
 }
 
+FN void *tw_offered(void) { return tw_block->offered[tw_block->half]; }
+
 FN void sync_block(void) { tw_meet(TW_AT_BLOCK); }
 FN void sync_warp(void) { tw_meet(TW_AT_PLANE); }
 FN u32 shuffle(u32 value, int lane) {
-    u32 *values = tw_block->offered[tw_block->half];
+    u32 *values = tw_offered();
     values[lane_id()] = value;
     tw_meet(TW_AT_PLANE);
     return values[(u32)lane % TW_LANES];
 }
+
+/* For user/teams.h, with the same order of sums. The last lane to come does the work, so the plane meets once. */
+#define TW_DEFINE_IN_PLANE(T) \
+    FN T tw_in_plane_##T(T x, int how, bool is_scan) { \
+        T *values = tw_offered(); \
+        const int lane = lane_id(), last = tw_last_lane(); \
+        values[lane] = x; \
+        for (int step = 1; lane == last && step <= last; step *= 2) \
+            for (int i = last; i >= step; i--) values[i] = tw_joined_##T(how, values[i - step], values[i]); \
+        sync_warp(); \
+        return values[is_scan ? lane : last]; \
+    }
 
 FN u32 atomic_add_u32(u32 *counter, u32 amount) {
     return __atomic_fetch_add(counter, amount, __ATOMIC_ACQ_REL);

@@ -17,9 +17,10 @@ typedef struct tw_cpu_block {
     tw_cpu_setting setting;
     /* Lets other threads run, until all of the plane or of the block have come to the same. */
     void (*meet)(struct tw_cpu_block *block, int thread, int place);
-    /* A shuffle's values. Planes take turns, and so share these. A plane's meetings use each half in turn,
+    /* What a plane's lanes exchange. Planes take turns, and so share these. A plane's meetings use each half in turn,
      * since its first lane may offer a value before its last has read the one before. */
-    unsigned half, offered[2][TW_LANES];
+    unsigned long long offered[2][TW_LANES];
+    int half;
 } tw_cpu_block;
 
 /* What a compiled kernel exports. It runs threads from `first` on, until one that has met others ends or the

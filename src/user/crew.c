@@ -30,10 +30,10 @@ static bool has_key;
 /* ---- Taking turns ---- */
 
 /* The fibers are left in the middle of their threads, so they are hired anew. */
-__attribute__((cold)) static void abandon(tw_crew *crew, tw_divergence found) {
-    *crew->divergence = found;
+__attribute__((cold, noinline)) static void abandon(tw_crew *crew, int thread, int place, int other, int others_place) {
+    *crew->divergence = (tw_divergence){{other, thread}, {others_place, place}};
     crew->divergence = NULL;
-    tw_switch_fiber(&crew->fibers[found.threads[1] - crew->first], &crew->home);
+    tw_switch_fiber(&crew->fibers[thread - crew->first], &crew->home);
 }
 
 /* A plane's lanes run in order, and again if they have met as a plane. Otherwise the next plane follows. So
@@ -42,13 +42,15 @@ static void meet(tw_cpu_block *block, int thread, int place) {
     tw_crew *crew = (tw_crew *)block;
     const int leader = thread & -TW_LANES, threads = block->setting.threads;
     if (crew->first < 0) crew->first = thread;
-    if (thread == leader) {
-        crew->plane_place = place;
-        if (thread == 0) crew->block_place = place;
-        if (place != TW_AT_PLANE && place != crew->block_place)
-            abandon(crew, (tw_divergence){{0, thread}, {crew->block_place, place}});
-    } else if (place != crew->plane_place) {
-        abandon(crew, (tw_divergence){{leader, thread}, {crew->plane_place, place}});
+    if (thread == leader) crew->plane_place = place;
+    if (thread == 0) crew->block_place = place;
+    if (place != crew->plane_place) {
+        abandon(crew, thread, place, leader, crew->plane_place);
+        return;
+    }
+    if (place != TW_AT_PLANE && place != crew->block_place) {
+        abandon(crew, thread, place, 0, crew->block_place);
+        return;
     }
     int next = thread + 1;
     if (place == TW_AT_PLANE && (next == leader + TW_LANES || next == threads))

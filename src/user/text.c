@@ -64,10 +64,11 @@ static void print_call(const tw_kernel_call *call, tw_text *text) {
 }
 
 /* An extent or a stride for each axis up to the limit. The first is the launch's word number `at`. */
-static void print_axes(int at, int rank, int rank_limit, int beyond, tw_text *text) {
+static void print_axes(int at, int rank, int rank_limit, int beyond, bool ends_in_1, tw_text *text) {
     tw_print(text, ", {");
     for (int i = 0; i < rank_limit; i++)
-        i < rank ? tw_print(text, "tw_given.tw_at[%d], ", at + i) : tw_print(text, "%d, ", beyond);
+        i < rank - ends_in_1 ? tw_print(text, "tw_given.tw_at[%d], ", at + i)
+                             : tw_print(text, "%d, ", i < rank ? 1 : beyond);
     tw_print(text, "}");
 }
 
@@ -79,8 +80,8 @@ static void print_argument(const tw_kernel_call *call, int index, int at, int ra
         tw_print(text, "%d, (u64)tw_given.tw_at[%d]", array->type, at);
     } else {
         tw_print(text, "tw_buffer%d + tw_given.tw_at[%d], %d, %d", index, at, array->type, array->rank);
-        print_axes(at + 1, array->rank, rank_limit, 1, text);
-        print_axes(at + 1 + array->rank, array->rank, rank_limit, 0, text);
+        print_axes(at + 1, array->rank, rank_limit, 1, false, text);
+        print_axes(at + 1 + array->rank, array->rank, rank_limit, 0, tw_shows_unit_stride(call, array), text);
     }
     if (array->scheme.order) {
         const tw_text code = tw_scheme_code(&array->scheme);
