@@ -55,16 +55,17 @@ FN u32 shuffle(u32 value, int lane) {
     return values[(u32)lane % TW_LANES];
 }
 
-/* For user/teams.h, with the same order of sums. The last lane to come does the work, so the plane meets once. */
-#define TW_DEFINE_IN_PLANE(T) \
-    FN T tw_in_plane_##T(T x, int how, bool is_scan) { \
-        T *values = tw_offered(); \
-        const int lane = lane_id(), last = tw_last_lane(); \
-        values[lane] = x; \
-        for (int step = 1; lane == last && step <= last; step *= 2) \
-            for (int i = last; i >= step; i--) values[i] = tw_joined_##T(how, values[i - step], values[i]); \
-        sync_warp(); \
-        return values[is_scan ? lane : last]; \
+/* For user/teams.h, with the same order of sums. The last lane to come does the work, so the plane meets
+ * once. */
+#define TW_DEFINE_IN_PLANE(T)                                                                                \
+    FN T tw_in_plane_##T(T x, int how, bool is_scan) {                                                       \
+        T *values = tw_offered();                                                                            \
+        const int lane = lane_id(), last = tw_last_lane();                                                   \
+        values[lane] = x;                                                                                    \
+        for (int step = 1; lane == last && step <= last; step *= 2)                                          \
+            for (int i = last; i >= step; i--) values[i] = tw_joined_##T(how, values[i - step], values[i]);  \
+        sync_warp();                                                                                         \
+        return values[is_scan ? lane : last];                                                                \
     }
 
 FN u32 atomic_add_u32(u32 *counter, u32 amount) {
@@ -97,15 +98,15 @@ FN void *const *tw_enter(tw_cpu_block *block) {
 }
 
 /* See src/gpu/host/compiler.h. Where threads never meet, this is a plain loop over them. */
-#define TW_ENTRY(tw_takes, tw_call, tw_threads, ...)                                                         \
-    static int tw_run(tw_cpu_block *tw_given_block, int tw_first) {                                          \
+#define TW_ENTRY(tw_takes, tw_call, ...)                                                                     \
+    static int tw_run(tw_cpu_block *tw_given_block, int tw_first, int tw_last) {                             \
         void *const *tw_arguments = tw_enter(tw_given_block);                                                \
-        tw_takes for (int tw_next = tw_first; tw_next < (tw_threads); tw_next++) {                           \
+        tw_takes for (int tw_next = tw_first; tw_next < tw_last + 1; tw_next++) {                            \
             tw_thread = tw_next;                                                                             \
             tw_call;                                                                                         \
             if (tw_has_met) return tw_next;                                                                  \
         }                                                                                                    \
-        return (tw_threads)-1;                                                                               \
+        return tw_last;                                                                                      \
     }                                                                                                        \
     __attribute__((__visibility__("default"))) tw_cpu_kernel tw_entry = {tw_run};
 #define TW_TAKE(i) const tw_type##i tw_argument##i = *(const tw_type##i *)tw_arguments[i];

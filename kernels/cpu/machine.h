@@ -17,14 +17,14 @@ typedef struct tw_cpu_block {
     tw_cpu_setting setting;
     /* Lets other threads run, until all of the plane or of the block have come to the same. */
     void (*meet)(struct tw_cpu_block *block, int thread, int place);
-    /* What a plane's lanes exchange. Planes take turns, and so share these. A plane's meetings use each half in turn,
-     * since its first lane may offer a value before its last has read the one before. */
+    /* What a plane's lanes exchange. Planes take turns, and so share these. A plane's meetings use each half
+     * in turn, since its first lane may offer a value before its last has read the one before. */
     unsigned long long offered[2][TW_LANES];
     int half;
 } tw_cpu_block;
 
-/* What a compiled kernel exports. It runs threads from `first` on, until one that has met others ends or the
- * block does, and returns the last of them. */
+/* What a compiled kernel exports. It runs the threads from `first` to `last`, but none after one that has met
+ * others, and returns the last that it ran. */
 typedef struct tw_cpu_kernel {
-    int (*run)(tw_cpu_block *block, int first);
+    int (*run)(tw_cpu_block *block, int first, int last);
 } tw_cpu_kernel;

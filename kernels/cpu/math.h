@@ -1,5 +1,6 @@
-/* A call of C's library keeps a loop over threads from becoming vectors. So the commonest functions of f32 are
- * Vulkan's, which need no branch. The rest are C's, and so are all of them without a fused multiply-add. */
+/* A call of C's library keeps a loop over threads from becoming vectors. So the commonest functions of f32
+ * are Vulkan's, which need no branch. The rest are C's, and so are all of them without a fused multiply-add.
+ */
 #pragma once
 
 FN f32 tw_fminf(f32 x, f32 y) { return x < y || y != y ? x : y; }
@@ -8,7 +9,7 @@ FN f32 tw_fmaxf(f32 x, f32 y) { return x > y || y != y ? x : y; }
 #define fmaxf tw_fmaxf
 
 #if defined(__FMA__) || defined(__ARM_FEATURE_FMA)
-#define __fma(a, b, c) _Generic(a, f32: fmaf, default: fma)(a, b, c)
+#define __fma(a, b, c) _Generic(a, f32 : fmaf, default : fma)(a, b, c)
 #define __abs fabsf
 #define TW_ONLY_MATH_MACROS
 #include "vulkan/math.h"

@@ -38,6 +38,7 @@ FN f32 tw_shuffle_f32(f32 x, int lane) { return bits_f32(tw_shuffle_u32(f32_bits
 FN f64 tw_shuffle_f64(f64 x, int lane) { return bits_f64(tw_shuffle_u64(f64_bits(x), lane)); }
 #endif
 
+#ifndef TW_DEFINE_IN_PLANE /* the CPU has its own */
 #define TW_DEFINE_IN_PLANE(T)                                                                                \
     FN T tw_in_plane_##T(T x, int how, bool is_scan) {                                                       \
         UNROLLED(level, 6) {                                                                                 \
@@ -48,6 +49,7 @@ FN f64 tw_shuffle_f64(f64 x, int lane) { return bits_f64(tw_shuffle_u64(f64_bits
         }                                                                                                    \
         return is_scan ? x : tw_shuffle_##T(x, tw_last_lane());                                              \
     }
+#endif
 #else
 #define TW_PLANE_ROOM SHARED u8 *room,
 #define TW_ITS_ROOM room,

@@ -175,8 +175,10 @@
         return __abs(x) >= 1 ? large : small;                                                                \
     }
 
-#define TW_QUICK_ERF(power_of_2) \
-    FN f32 erff(f32 x) { return tw_erf_f32(x, power_of_2(tw_log2_erfc_fit_f32(__abs(x) < 4 ? __abs(x) - 1 : 3))); }
+#define TW_QUICK_ERF(power_of_2)                                                                             \
+    FN f32 erff(f32 x) {                                                                                     \
+        return tw_erf_f32(x, power_of_2(tw_log2_erfc_fit_f32(__abs(x) < 4 ? __abs(x) - 1 : 3)));             \
+    }
 
 #ifndef TW_ONLY_MATH_MACROS /* for cpu/math.h */
 TW_EXPONENTIALS(f32, u32, f)

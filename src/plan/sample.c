@@ -41,8 +41,9 @@ void tw_bind_sample(const tw_sample *sample, int copy) {
  * only fractions bring to light. */
 static void fill_block(const tw_sample *sample, int index) {
     const tw_type type = sample->call->values[index].tensor.type;
+    const int64_t count = tw_min(BLOCK_ELEMENTS, (int64_t)copy_size(sample, index)); /* enough for a copy */
     uint64_t state = (uint64_t)index;
-    for (int i = 0; i < BLOCK_ELEMENTS; i++) {
+    for (int64_t i = 0; i < count; i++) {
         state = state * 6364136223846793005U + 1442695040888963407U; /* Knuth's generator */
         const double drawn = (double)(state >> 11) * 0x1p-51 - 2;    /* from -2 to 2 */
         const double taken = sample->call->batch_invariant ? drawn : rint(drawn);

@@ -32,7 +32,8 @@ tw_status tw_read_kernel_call(const tw_operation *operation, const tw_kernel_arg
 tw_status tw_read_variant(const tw_kernel_call *call, int index, tw_variant *variant);
 tw_status tw_check_variant(const tw_kernel_call *call, const tw_variant *variant);
 
-/* The host's compiler makes vectors of a block's threads only if it knows that their elements are neighbours. */
+/* The host's compiler makes vectors of a block's threads only if it knows that their elements are neighbours.
+ */
 static inline bool tw_shows_unit_stride(const tw_kernel_call *call, const tw_array *array) {
     return call->base.device == tw_cpu() && array->rank > 0 && array->strides[array->rank - 1] == 1;
 }

@@ -118,6 +118,6 @@ tw_gpu tw_cpu_for_kernels = {.device.name = "cpu",
                                       .shared_per_block = ARENA_BYTES,
                                       .argument_bytes = INT32_MAX,
                                       .has_f64 = true,
-.has_shuffles = true,
+                                      .has_shuffles = true,
                                       .is_cpu = true,
                                       TW_ASSUMED_CHIP}};

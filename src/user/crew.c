@@ -30,7 +30,8 @@ static bool has_key;
 /* ---- Taking turns ---- */
 
 /* The fibers are left in the middle of their threads, so they are hired anew. */
-__attribute__((cold, noinline)) static void abandon(tw_crew *crew, int thread, int place, int other, int others_place) {
+__attribute__((cold, noinline)) static void abandon(tw_crew *crew, int thread, int place, int other,
+                                                    int others_place) {
     *crew->divergence = (tw_divergence){{other, thread}, {others_place, place}};
     crew->divergence = NULL;
     tw_switch_fiber(&crew->fibers[thread - crew->first], &crew->home);
@@ -64,7 +65,10 @@ static void meet(tw_cpu_block *block, int thread, int place) {
 
 static void serve(void) {
     tw_crew *crew = pthread_getspecific(crew_key);
-    for (;;) meet(&crew->block, crew->kernel->run(&crew->block, crew->next), TW_AT_END);
+    for (;;) {
+        const int last = crew->first < 0 ? crew->block.setting.threads - 1 : crew->next;
+        meet(&crew->block, crew->kernel->run(&crew->block, crew->next, last), TW_AT_END);
+    }
 }
 
 /* ---- Hiring ---- */

@@ -132,6 +132,35 @@ static tw_status attend(const tw_args *args) {
     return tw_attention_backward(&call);
 }
 
+/* A kernel with a barrier and a quantized input is tuned, and then the winner is launched. */
+static tw_status tune_and_launch(const tw_args *args) {
+    static _Alignas(16) uint8_t bytes[34];
+    static int32_t count;
+    const tw_input inputs[] = {
+        {"x", F32(ones, SHAPE(8))},
+        {"w", &(tw_tensor){bytes, SHAPE(1, 32), .format = "q8_0", .size = sizeof bytes}}};
+    const tw_input outputs[] = {{"y", F32(result, SHAPE(8))}, {"count", &(tw_tensor){&count, TW_I32}}};
+    const tw_input *gain = &(tw_input){"GAIN", .scalar = tw_f32(0.5f)};
+    const tw_kernel_args call = {
+        "FN void f(SHARED u8 *shared, tensor x, quantized w, tensor y, tensor count) {"
+        "    store_f32(y, thread_id(), GAIN * block_max(load_f32(x, thread_id()))); }",
+        "f",
+        .constants = gain,
+        inputs,
+        outputs,
+        1,
+        2,
+        2,
+        .threads = 8,
+        .blocks = {1},
+        .device = args->device,
+        .host_memory = true,
+        .alternatives = &(tw_alternative){gain, 1, 8, 16, {1}},
+        1};
+    TW_TRY(tw_kernel_tune(&call, NULL));
+    return tw_kernel(&call);
+}
+
 static tw_status explain(const tw_args *args) {
     tw_plan *plan;
     tw_status status = tw_plan_create(args, &plan);
@@ -208,6 +237,7 @@ static void any_allocation_may_fail_in_the_core(void **state) {
 static void any_allocation_may_fail_on_the_cpu(void **state) {
     (void)state;
     sweep_device(NULL);
+    sweep(&(scene){tune_and_launch, {0}, 0.5f});
 }
 
 static void any_allocation_may_fail_on_a_gpu(void **state) {
