@@ -17,6 +17,7 @@ from . import clblast, clocks, experts
 from .attention import AttentionCase
 from .case import DTYPES, Binder, Call, Case, Operands
 from .conv import ConvCase
+from .kernels import GeluCase, TileProductCase
 from .matmul import MatmulCase
 from .quantized import QuantizedCase
 from .reductions import ReductionCase
@@ -33,6 +34,8 @@ LEAST_COPY_BYTES = 30e6  # a smaller row's time is not all in moving its bytes
 
 
 def make_case(row: Row, settings: Settings) -> Case:
+    if "example" in row:
+        return (GeluCase if row["example"] == "gelu" else TileProductCase)(row, settings)
     if "function" in row:
         return ReductionCase(row, settings)
     if "experts" in row:

@@ -13,7 +13,6 @@ import pytest
 
 import tilewright as tw
 from harness import TYPES, allow_flushing, skip_without_f64
-from routines import plane_size_of
 
 pytestmark = pytest.mark.only("cpu", "driver", "sim:sm_90")
 
@@ -119,29 +118,6 @@ def test_scalars_of_every_16_bit_float_code(device):
     check_scalars(
         device, [values_of(dtype, part) for dtype in (np.float16, ml_dtypes.bfloat16) for part in codes]
     )
-
-
-@pytest.mark.only("cpu", "cuda", "vulkan", "sim:sm_90")
-def test_shuffle_keeps_a_value_of_any_type(device):
-    body = """
-        const int i = thread_id(), other = i ^ (PLANE_SIZE - 1);
-        const f32 single = i + 0.25f;
-        u32x2 pair;
-        pair.x = i, pair.y = 2 * i;
-        store_f64(y, i, shuffle(single, other));
-        store_f64(y, 32 + i, shuffle(i + 1e-12, other));
-        store_f64(y, 64 + i, shuffle(-i, other));
-        store_f64(y, 96 + i, shuffle((i8)-i, other));
-        store_f64(y, 128 + i, shuffle(((i64)i << 40) + 1, other));
-        store_f64(y, 160 + i, shuffle(pair, other).y);
-        store_f64(y, 192 + i, shuffle(shuffle(single, other), shuffle(i, other)));
-    """
-    trade = tw.kernel(f"FN void trade(SHARED u8 *shared, tensor y) {{ {body} }}", "trade", threads=32)
-    trade(out=np.zeros((7, 32)), blocks=0, device="offline:sm_90")
-    own = np.arange(32)
-    other = own ^ (plane_size_of(device) - 1)
-    expected = [other + 0.25, other + 1e-12, -other, -other, other * 2**40 + 1, 2 * other, own + 0.25]
-    np.testing.assert_array_equal(trade(out=np.zeros((7, 32)), blocks=1, device=device), expected)
 
 
 @pytest.mark.only("driver", "sim:sm_90", "sim:generic")

@@ -1,6 +1,7 @@
-"""The translator from the dialect to SPIR-V. The oracle is the simulator, with the host's C compiler."""
+"""The translator, to SPIR-V and as every device's front end. The oracle is the host's C compiler."""
 
 import re
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -209,6 +210,8 @@ def results_of(cases: list[str], device: str) -> np.ndarray:
         GLOBAL u64 *far = (GLOBAL u64 *)spare.data + 2 * t;
         {calls}
     }}"""
+    if device == SIM:  # or it would share the translator's preprocessor
+        source = subprocess.check_output(["cc", "-E", "-P", "-w", "-"], input=source, text=True)
     seeds = np.random.default_rng(1).integers(-(2**63), 2**63, THREADS)
     seeds[:6] = [0, 1, -1, 2**31, 2**63 - 1, -(2**63)]
     y, spare = np.zeros((len(cases), THREADS), np.int64), np.zeros(2 * THREADS, np.int64)
@@ -255,17 +258,12 @@ def test_a_random_program_gives_what_it_does_in_c(device: str, draw: int, rng: n
 # ---- Refusals. Each fault is on the line that has an @, in a function's body or else before it. ----
 
 IN_A_BODY = {
-    "goto end;": "'goto' cannot be translated",
-    "end: return;": "a label for 'goto'",
-    'asm("nop");': "'asm' cannot be translated",
-    'const char *s = "text";': "a string cannot be translated",
     "(pair){1, 2};": "a compound literal",
     "static int count;": "'count' would outlive a thread",
     "int (*f)(int);": "a pointer to a function",
     "int a[t];": "expected a constant integer",
     "int a[0];": "an array's size is 0",
     "int a[2] = {1, 2, 3};": "too many values for 'i32[]'",
-    "int a __attribute__((aligned(64)));": "the attribute 'aligned'",
     "long double a;": "'long double' is not in the dialect",
     "f32 a = 1.0L;": "1.0L is not a valid constant",
     "t = 99999999999999999999;": "99999999999999999999 is not a valid constant",
@@ -282,17 +280,39 @@ IN_A_BODY = {
     "return 1;": "'run' must return 'void'",
     "break;": "'break' is outside",
     "switch (t) { case 1: continue; }": "'continue' is outside",
-    "switch (t) { case 1: if (t) { case 2:; } }": "a label must stand directly in the braces",
+    "case 1:;": "'case' is outside any switch",
     "switch (t) { case 1: case 2 - 1:; }": "this switch has that label already",
     "switch (t) { default: default:; }": "this switch has that label already",
     "t = 1": "expected ';' before '}'",
-    "u8 a, *p = t ? &a : y.data; *p = 1;": "which is known only at run time",
-    "u8 *p = (u8 *)(u64)t;": "must say GLOBAL or SHARED",
-    "{ u8 a[1 << 18]; }": "a thread's variables are too large; the limit is 262144 bytes",
+    "u8 *p = y.data;": "a pointer with GLOBAL to one without GLOBAL or SHARED",
+    "t = *(GLOBAL int *)&shared[4];": "a pointer with SHARED to one with GLOBAL",
+    "SHARED f32 all[8];": "'all' is a thread's own",
+    "t = threadIdx.x;": "'threadIdx' is not declared",
+    "t = get_local_id(0);": "'get_local_id' is not declared",
+    "t = __thread();": "'__thread' is not declared",
+    "t = encode_f32(F16, 1);": "'encode_f32' is not declared",
+    "__shared u8 *p;": "'__shared' is not declared",
+    "t = min(t);": "'min' takes 2 arguments, not 1",
+    "atomic_add(&t, 1);": "'atomic_add' cannot take arguments of these types",
+    "tile_at(shared, 16, 24);": "the cols of 'tile_at' must be a constant multiple of 16, from 16 to 256",
+    "tile_layout_of(t, 16, shared);": "the rows of 'tile_layout_of' must be a constant multiple of 16",
+    "tile_await(0);": "tiles need TILE_TYPE to be defined as F16, BF16 or F32",
     "typedef int huge[1 << 29];": "this type is too large; the limit is 1073741824 bytes",
     "t = " + "(" * 1000 + "1" + ")" * 1000 + ";": "nested too deeply; the limit is 1000",
-    "t = t" + " + t" * 1000 + ";": "nested too deeply; the limit is 1000",
     "{" * 1000 + "}" * 1000: "nested too deeply; the limit is 1000",
+}
+
+ON_VULKAN = {
+    "goto end;": "'goto' cannot be translated",
+    "end: return;": "a label for 'goto'",
+    'asm("nop");': "'asm' cannot be translated",
+    'const char *s = "text";': "a string cannot be translated",
+    "int a __attribute__((aligned(64)));": "the attribute 'aligned'",
+    "switch (t) { case 1: if (t) { case 2:; } }": "a label that is not directly in the braces",
+    "union { u8 *a; GLOBAL u8 *b; } u; u8 a; if (t) u.a = &a; else u.b = y.data; *u.a = 1;": "GLOBAL or SHARED",
+    "u8 *p = (u8 *)(u64)t;": "must say GLOBAL or SHARED",
+    "{ u8 a[1 << 18]; }": "a thread's variables are too large; the limit is 262144 bytes",
+    "t = t" + " + t" * 1000 + ";": "nested too deeply; the limit is 1000",
     "if (load_i64(y, 0)) return; " * 1030: "after too many jumps; the limit is 1023",
     "UNROLLED(i, 1 << 30) t *= t;": "the limit is 512 MiB",
 }
@@ -306,9 +326,7 @@ BEFORE_IT = {
     "@FN void f(" + ", ".join(["int"] * 128) + ");": "at most 127 parameters",
     "@#define M(" + ", ".join(f"a{i}" for i in range(128)) + ")": "up to 127 names",
     "/* a\ncomment */\n#define A \\\n1\n@#error it stops": "#error it stops",
-    "@FN void f0(void) {} "
-    + "".join(f"FN void f{i + 1}(void) {{ f{i}(), f{i}(); }} " for i in range(30))
-    + "\n#define USE f30()": "the limit is 67108864 steps",
+    "FN void g(void); FN void f(void) { g(); }\nFN void g(void) {\n@f(); }\n#define USE f()": "calls itself",
     "@#include <stdio.h>": "#include is not in the dialect",
     "@#if 1\n\n": "#if without #endif",
     "@#endif": "#endif without #if",
@@ -322,6 +340,9 @@ BEFORE_IT = {
 START = "FN void run(SHARED u8 *shared, tensor y) { int t = thread_id(); typedef struct { int a, b; } pair;\n"
 REFUSALS = [(f"{START}@{body}\n}}", words) for body, words in IN_A_BODY.items()]
 REFUSALS += [(f"{text}\n{START}{'USE;' * ('USE' in text)}}}", words) for text, words in BEFORE_IT.items()]
+DOUBLING = "".join(f"FN void f{i + 1}(void) {{ f{i}(), f{i}(); }} " for i in range(30))
+VULKANS = [(f"{START}@{body}\n}}", words) for body, words in ON_VULKAN.items()]
+VULKANS += [(f"@FN void f0(void) {{}} {DOUBLING}\n{START}f30();}}", "the limit is 67108864 steps")]
 
 
 def refusal_of(source: str, device: str, folder: Path) -> str:
@@ -331,16 +352,26 @@ def refusal_of(source: str, device: str, folder: Path) -> str:
     return str(refusal.value)
 
 
-@pytest.mark.parametrize("source, words", REFUSALS, ids=[words for _, words in REFUSALS])
-def test_a_refusal_has_the_file_the_line_and_the_cause(
-    device: str, source: str, words: str, tmp_path: Path
-) -> None:
+def check_refusal(source: str, words: str, device: str, folder: Path) -> str:
     line = 1 + source[: source.index("@")].count("\n")
-    message = refusal_of(source.replace("@", ""), device, tmp_path)
+    message = refusal_of(source.replace("@", ""), device, folder)
     assert re.search(rf"mine\.h:{line}: error: .*{re.escape(words)}", message), message
+    return message.partition("\n")[2]
 
 
-def test_a_refusal_within_the_dialect_leads_back_to_the_users_line(device: str, tmp_path: Path) -> None:
-    message = refusal_of(f"{START}u32 own;\natomic_add_u32(&own, 1);\n}}", device, tmp_path)
-    assert "needs a pointer to global or shared memory" in message
+@pytest.mark.only("cpu", "driver", "sim:generic")
+def test_every_device_refuses_alike_with_the_file_the_line_and_the_cause(device: str, tmp_path: Path) -> None:
+    for source, words in REFUSALS:
+        on_cuda = check_refusal(source, words, "offline:sm_90", tmp_path)
+        assert check_refusal(source, words, device, tmp_path) == on_cuda
+
+
+@pytest.mark.parametrize("source, words", VULKANS, ids=[words for _, words in VULKANS])
+def test_vulkan_refuses_a_little_more(device: str, source: str, words: str, tmp_path: Path) -> None:
+    check_refusal(source, words, device, tmp_path)
+
+
+def test_a_refusal_within_a_call_leads_back_to_the_caller(device: str, tmp_path: Path) -> None:
+    message = refusal_of(f"FN void f(int t) {{ u8 *p = (u8 *)(u64)t; }}\n{START}f(t);\n}}", device, tmp_path)
+    assert "mine.h:1: error" in message
     assert "mine.h:3: note: called from here" in message

@@ -37,8 +37,8 @@ build/tests/c/test_translate
 "$PYTHON" -m pytest -q -n "$JOBS" tests/test_translator.py --validate --device vulkan --effort 3
 # Four files are left to the simulator, to save time. Its matrices are too slow for 65537 tiles. The case in f32
 # has as many.
-conform 8 ", matrices of f16 i8 u8" tests/conformance tests/test_{kernels,tile_layer}.py --effort 0.1 \
+conform 8 ", matrices of f16 i8 u8" tests/conformance tests/test_{kernels,kernel_language}.py --effort 0.1 \
     --ignore=tests/conformance/test_{shapes,convolutions,integer_width,limits}.py \
     --deselect 'tests/conformance/test_edge_cases.py::test_more_than_65535_batches[vulkan:0-f16]'
 # At 16, lavapipe 26.2 overruns its own stack while it compiles many kernels.
-conform 4 "" tests/conformance tests/test_kernels.py -m 'not slow'
+conform 4 "" tests/conformance tests/test_{kernels,kernel_language}.py -m 'not slow'

@@ -59,7 +59,6 @@
 extern "user.h" {
     typedef signed char i8; typedef short i16; typedef int i32; typedef long i64;
     typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32; typedef unsigned long u64;
-    typedef u64 size_t;
     typedef float f32;
     TW_IF_F64(typedef double f64;)
     typedef __vector { u32 x, y; } u32x2;

@@ -59,8 +59,7 @@ FN void admit_later_kernels(void) {}
 FN int lane_id(void) { return (u32)thread_id() % __PLANE_SIZE; }
 FN int warp_id(void) { return (u32)thread_id() / __PLANE_SIZE; }
 FN void sync_warp(void) { __sync_plane(TW_ORDERS_GLOBAL); }
-/* It takes any type. */
-#define shuffle(value, lane) __shuffle(value, lane)
+FN u32 shuffle(u32 value, int lane) { return __shuffle(value, lane); }
 #endif
 
 /* Cooperative matrices, for tile/matrix.h. A whole plane holds one, and calls each of these. In shared memory

@@ -18,7 +18,7 @@ static const builtin BUILTINS[] = {
     {"__shared_memory", "pc", IR_NOTHING},
     {"__sync_block", "vc", IR_SYNC_BLOCK}, /* whether it orders global memory too */
     {"__sync_plane", "vc", IR_SYNC_PLANE},
-    {"__shuffle", "TTi", IR_SHUFFLE},
+    {"__shuffle", "uui", IR_SHUFFLE},
     {"__atomic_add", "upu", IR_ATOMIC_ADD},
     {"__compare_and_swap", "upuu", IR_COMPARE_AND_SWAP},
     {"__multiply_high", "uuu", IR_MULTIPLY_HIGH},

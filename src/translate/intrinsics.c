@@ -24,35 +24,11 @@ static operand barrier(flattener *f, ir_op op, datum orders_global) {
     return tw_emit(f->ir, (instruction){op});
 }
 
-static operand shuffled_word(program *ir, operand bits, operand lane) {
-    return tw_emit(ir, (instruction){IR_SHUFFLE, IR_I32, {tw_unary(ir, IR_CONVERT, IR_I32, bits), lane}});
-}
-
-static datum shuffled_scalar(program *ir, datum x, const c_type *type, operand lane) {
-    const operand bits = tw_bits_of(ir, x, type);
-    operand result = shuffled_word(ir, bits, lane);
-    if (bits.type == IR_I64) {
-        const operand high = shuffled_word(ir, tw_with(ir, IR_SHIFT_RIGHT_UNSIGNED, bits, 32), lane);
-        result =
-            tw_unary(ir, IR_BITCAST, IR_I64, tw_emit(ir, (instruction){IR_GATHER, IR_PAIR, {result, high}}));
-    }
-    if (type->kind != POINTER_TYPE) return tw_from_bits(ir, result, type);
-    x.value = tw_unary(ir, IR_CONVERT, x.value.type, result);
-    return x;
-}
-
 /* As on CUDA, the lane wraps round. */
-static datum shuffled(flattener *f, datum x, const c_type *type, operand lane) {
+static operand shuffled(flattener *f, operand word, operand lane) {
     use_planes(f);
     lane = tw_with(f->ir, IR_AND, lane, f->t->target->plane_size - 1);
-    if (!tw_is_aggregate(type)) return shuffled_scalar(f->ir, x, type, lane);
-    const int first = f->stack.cells.count;
-    const datum result = tw_local_pointer(tw_push_local(&f->stack, type), type->size);
-    tw_copy(&f->stack, result, x, type);
-    for (int i = first; i < f->stack.cells.count; i++)
-        tw_set_cell(&f->stack, i,
-                    shuffled_scalar(f->ir, f->stack.cells.items[i].held, f->stack.cells.items[i].type, lane));
-    return result;
+    return tw_emit(f->ir, (instruction){IR_SHUFFLE, IR_I32, {word, lane}});
 }
 
 static operand atomic(flattener *f, ir_op op, datum counter, operand amount, operand expected) {
@@ -89,7 +65,7 @@ datum tw_flatten_builtin(flattener *f, const node *call) {
     f->t->at = call->at;
     switch (call->op) {
     case IR_NOTHING: return shared_memory(f, given[0]);
-    case IR_SHUFFLE: return shuffled(f, given[0], call->type, b);
+    case IR_SHUFFLE: return (datum){shuffled(f, a, b)};
     case IR_ATOMIC_ADD:
     case IR_COMPARE_AND_SWAP: return (datum){atomic(f, call->op, given[0], b, c)};
     case IR_LOAD_MATRIX:

@@ -116,8 +116,8 @@ static node *parse_loop(parser *p, unrolling wanted) {
     return loop;
 }
 
-/* UNROLLED(name, count) in a kernel that is only checked, where it is no macro. */
-static node *parse_unrolled(parser *p) {
+/* UNROLLED(name, count) or ROLLED, which are no macros in a kernel that is only checked. */
+static node *parse_counted(parser *p) {
     frame *outer = p->frame;
     node *block = open_block(p);
     tw_expect(p, "(");
@@ -207,8 +207,8 @@ node *tw_parse_statement(parser *p) {
         made = parse_switch(p);
     } else if (is_at_label(p) || is_at_target(p)) {
         made = parse_labelled(p);
-    } else if (tw_only_checks(p) && tw_accept(p, "UNROLLED")) {
-        made = parse_unrolled(p);
+    } else if (tw_only_checks(p) && (tw_accept(p, "UNROLLED") || tw_accept(p, "ROLLED"))) {
+        made = parse_counted(p);
     } else if (tw_accept(p, "__unrolled")) {
         made = parse_loop(p, UNROLL_ALWAYS);
     } else if (tw_accept(p, "__rolled")) {

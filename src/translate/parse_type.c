@@ -17,7 +17,7 @@ static bool is_among(token given, const char *const *words, size_t count) {
 bool tw_starts_type(token first) {
     if (!first.symbol->is_keyword) return first.symbol->meaning && first.symbol->meaning->type;
     return !IS_AMONG(first, "if", "else", "switch", "case", "default", "while", "do", "for", "break",
-                     "continue", "return", "goto", "sizeof", "asm", "__asm__", "__unrolled", "__rolled", "UNROLLED");
+                     "continue", "return", "goto", "sizeof", "asm", "__asm__", "__unrolled", "__rolled", "UNROLLED", "ROLLED");
 }
 
 static int parse_in_range(parser *p, const char *before, const char *what, int least, int most) {

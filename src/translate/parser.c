@@ -8,7 +8,7 @@ static const char *const KEYWORDS[] = {
     "goto",     "sizeof",   "asm",        "__asm__", "__attribute__", "__kernel", "__global", "__shared",
     "__vector", "__matrix", "__unrolled", "__rolled", "__volatile__", "__restrict__",
     /* These are macros, except while a user's kernel is checked. */
-    "FN", "GLOBAL", "SHARED", "UNROLLED"};
+    "FN", "GLOBAL", "SHARED", "UNROLLED", "ROLLED"};
 
 token tw_take_token(parser *p) {
     const token read = *p->next;
