@@ -143,7 +143,7 @@ int main(int count, char **arguments) {
     model *network = model_load(file, settings);
     size_t weights, cache;
     model_sizes(network, &weights, &cache);
-    fprintf(stderr, "%s (%s), precision %s; %.1f MB of weights and %.1f MB of cache\n",
+    fprintf(stderr, "%s (%s), precision %s; %.2f MB of weights and %.2f MB of cache\n",
             tw_device_name(settings.device), tw_device_description(settings.device),
             given.is_exact ? "exact" : "fast", (double)weights * 1e-6, (double)cache * 1e-6);
 
