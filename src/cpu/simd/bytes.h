@@ -80,17 +80,22 @@ typedef struct panel {
     tw_ahead ahead;
 } panel;
 
+INLINE void unpack_lines(block_form form, code_run run, const u8 *const rows[LANES], int count, vector *to) {
+    ROLLED_FOR(int block = 0; block < count / form.cols; block++)
+        unpack_across(form, &run, rows, block * run.stride, to + block * (form.cols / 4) * PANEL_VECTORS,
+                      PANEL_VECTORS);
+}
+
 /* Lines past the last repeat it. */
-INLINE void unpack_panel(block_form form, const tw_byte_tile *tile, int first, int count, panel *to) {
-    const code_run run =
-        codes_from(tile->reader, tile->line, tile->start + first, BYTES_ARE_SIGNED && form.bits == 8);
+static void unpack_panel(const tw_byte_tile *tile, int first, int count, panel *to) {
+    const tw_reader *reader = tile->reader;
+    const bool is_signed = BYTES_ARE_SIGNED && tw_unpacked_bits(reader->scheme) == 8;
+    const code_run run = codes_from(reader, tile->line, tile->start + first, is_signed);
     ROLLED_FOR(int j = 0; j < PANEL_VECTORS; j++) {
         const u8 *rows[LANES];
         for (int i = 0; i < LANES; i++)
-            rows[i] = run.first + tw_min(j * LANES + i, tile->lines - 1) * tile->reader->pitch;
-        ROLLED_FOR(int block = 0; block < count / form.cols; block++)
-            unpack_across(form, &run, rows, block * run.stride,
-                          to->words + block * (form.cols / 4) * PANEL_VECTORS + j, PANEL_VECTORS);
+            rows[i] = run.first + tw_min(j * LANES + i, tile->lines - 1) * reader->pitch;
+        WITH_FORM(reader->form, unpack_lines, run, rows, count, to->words + j);
     }
 }
 
@@ -163,7 +168,7 @@ static void multiply_panels(const tw_byte_tile *tile) {
     b.ahead.cursor = tw_next_run(&b.ahead);
     for (int first = 0; first < tile->depth; first += PANEL_DEPTH) {
         const int count = (int)tw_min(PANEL_DEPTH, tile->depth - first);
-        WITH_FORM(reader->form, unpack_panel, tile, first, count, &b);
+        unpack_panel(tile, first, count, &b);
         b.first = first / unit, b.end = (first + count) / unit;
         if (unit == 32 && greatest <= 15)
             multiply_by_panel(tile, &b, 15, 32);
