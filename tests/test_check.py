@@ -31,7 +31,7 @@ def test_a_sound_device_passes_on_every_routine(device):
 
 @pytest.mark.slow
 def test_a_compiler_that_gets_one_thread_wrong_is_caught(tmp_path):
-    """The fault is in multiply-adds of floats, so products of integers are still right."""
+    """The fault is in multiply-adds of floats, so products of integers and the rows are still right."""
     (tmp_path / "fault.h").write_text(
         "#include <math.h>\n#define fmaf(a, b, c) ((a) * (b) + (c) + (thread_id() == 0))\n"
     )
@@ -46,7 +46,12 @@ def test_a_compiler_that_gets_one_thread_wrong_is_caught(tmp_path):
         r" +a +f32 70x96, strides 96, 1\n +b +f32 96x50, .*\n +out +f32 70x50, .*\n +blueprint routine=tiled"
     )
     assert re.search(report, done.stdout), done.stdout
-    assert re.findall(r"  right  (.*?)  ", done.stdout) == ["i8", "u8 by i8, fused", "i16"]
+    assert re.findall(r"  right  (.*?)  ", done.stdout) == [
+        "i8",
+        "u8 by i8, fused",
+        "i16",
+        "rows, two reductions",
+    ]
     assert "skipped f64" in done.stdout
 
 

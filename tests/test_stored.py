@@ -28,6 +28,13 @@ def test_each_version_is_read_and_mapped(version, name, mapped):
     np.testing.assert_array_equal(tw.dequantize(q), VALUES[name], strict=True)
 
 
+@pytest.mark.parametrize("kind", ["Q2_K", "Q3_K", "IQ4_XS"])
+def test_tiles_hold_the_blocks_that_they_did(kind):
+    blocks, tiles = (tw.load_quantized(STORED / f"{kind}{order}.twq") for order in ("", "-tiles"))
+    np.testing.assert_array_equal(tw.quantize(tiles, kind + " order=rows").data, blocks.data)
+    np.testing.assert_array_equal(tw.dequantize(tiles), tw.dequantize(blocks))
+
+
 def spec(*shape, kind="f16"):
     return tw.Spec(shape, kind)
 

@@ -36,7 +36,7 @@ static void fill_blocks(const tw_tensor *q, int block_bytes, int scales_at, int 
 
 static bool has_int8(const char *format) {
     return !strstr(format, "nf4") && !strstr(format, "fp8") && !strstr(format, "group=8") &&
-           !strstr(format, "tiles");
+           !strstr(format, "tiles") && !strstr(format, "IQ2") && !strstr(format, "IQ3");
 }
 
 /* Each 32 activations are integers of which one is 127, so rounding them to bytes changes nothing. */
@@ -130,6 +130,13 @@ int main(void) {
         {"Q5_K", 768, 176, 0, 4},
         {"Q6_K", 768, 210, 208, 2},
         {"MXFP4", 160, 17, 0, 1},
+        {"Q2_K", 768, 84, 80, 4},
+        {"Q3_K", 768, 110, 108, 2},
+        {"TQ2_0", 512, 66, 64, 2},
+        {"IQ4_NL", 608, 18, 0, 2},
+        {"IQ4_XS", 768, 136, 0, 2},
+        {"IQ2_S", 512, 82, 0, 2},
+        {"IQ3_S", 512, 110, 0, 2},
         {"q4g128", .k = 4201},
         {"q8", .k = 1001},
         {"nf4", .k = 70},

@@ -179,6 +179,23 @@ def test_gguf_decodes_as_its_own_package_does(device, rng, kind):
     assert tw.quantize(tiles, f"{kind} order=rows", device=device).data.tobytes() == raw.tobytes()
 
 
+@pytest.mark.only("cpu")
+@pytest.mark.parametrize("kind", [kind for kind in ALL_GGUF if kind != "MXFP4"])
+def test_any_bytes_decode_to_the_same_bits(device, rng, kind):
+    """Scales may be subnormal, infinite or NaN. take() has the vector decoders, and dequantize() the general."""
+    gguf = pytest.importorskip("gguf", reason="the gguf package is the oracle")
+    elements, size, halves = ALL_GGUF[kind]
+    raw = rng.integers(0, 256, (200, 4352 // elements, size), np.uint8)
+    for at in halves:
+        raw[:4, 0, at : at + 2] = np.float16([[np.inf], [-np.inf], [0.0], [-0.0]]).view(np.uint8)
+    with np.errstate(invalid="ignore"):
+        want = gguf.quants.dequantize(raw.reshape(200, -1), gguf.GGMLQuantizationType[kind])
+    q = tw.from_gguf(raw, gguf.GGMLQuantizationType[kind], want.shape)
+    for got in tw.dequantize(q), tw.take(q, np.arange(200)):
+        assert_same(got, want)
+        assert_same(np.signbit(got)[want == 0], np.signbit(want)[want == 0])
+
+
 @smoke
 @pytest.mark.draws(150, 8)
 def test_general_schemes_decode_as_numpy_does(device, draw, rng):
@@ -368,7 +385,7 @@ def test_weights_in_the_fastest_order(device, rng, format, m):
 )
 def test_products_of_the_rare_types(device, rng, format):
     q = weights(rng, format, (70, 512), device)
-    product(activations(rng, (3, 512), "bf16"), q.T).check(device)
+    product(activations(rng, (3 if format.endswith("_S") else 40, 512), "bf16"), q.T).check(device)
 
 
 @pytest.mark.only("cpu", "sim")
