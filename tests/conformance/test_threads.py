@@ -46,7 +46,7 @@ def test_integers(device, rng, kind):
 
 
 @pytest.mark.parametrize("rows", [1, 70])
-@pytest.mark.parametrize("way, says", [(0, "tiles"), (1, "a row at a time"), (2, "in panels")])
+@pytest.mark.parametrize("way, says", [(0, "tiles"), (1, "along their rows"), (2, "in panels")])
 def test_quantized_weights(device, rng, rows, way, says):
     if way and tw.Device("cpu").description.startswith("portable"):
         pytest.skip("needs vector instructions")

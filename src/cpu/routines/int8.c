@@ -2,7 +2,7 @@
  *
  *     for each stretch of k
  *         round its rows of activations               stay in L2
- *         for each row or panel of weights
+ *         for each few rows or panel of weights
  *             for each piece: unpack, and multiply    in L1
  *     finish
  */
@@ -42,7 +42,7 @@ typedef struct task {
 
 /* ---- Where it serves ---- */
 
-/* The `int8` key: weights are left to another routine, or multiplied a row at a time, or in panels. */
+/* The `int8` key: weights are left to another routine, or multiplied along their rows, or in panels. */
 enum { AS_FLOATS, BY_ROWS, IN_PANELS };
 
 static const char *refusal_of(const tw_problem *problem) {
@@ -90,7 +90,7 @@ static bool decide(tw_cpu_search *search) {
 
 static void explain(const tw_cpu_layout *layout, tw_text *text) {
     tw_print(text, "A is rounded to bytes, with a scale for each 32, and multiplied by B's codes %s.\n",
-             layout->blueprint.int8 == BY_ROWS ? "a row at a time" : "in panels");
+             layout->blueprint.int8 == BY_ROWS ? "along their rows" : "in panels");
 }
 
 /* ---- One task ---- */
@@ -236,7 +236,7 @@ static void cut(tw_cpu_call *call, int64_t tasks) {
 
 static tw_status run(const tw_cpu_step *step, const tw_cpu_layout *layout, const tw_binding *bindings,
                      void *scratch) {
-    enum { PRODUCTS_A_THREAD = 1 << 17 };
+    enum { PRODUCTS_A_THREAD = 1 << 16 };
     (void)scratch;
     const double products = tw_cpu_outputs(&step->problem) * (double)step->problem.k;
     const int threads = (int)fmin(tw_thread_count(), 1 + products / PRODUCTS_A_THREAD);

@@ -45,7 +45,8 @@ typedef struct tw_reader {
     f32 tensor_scale;
 } tw_reader;
 
-/* For each unit of a piece: element = code * scale + offset. Both are padded to whole vectors with zeros. */
+/* For each unit of a piece: element = code * scale + offset. Both are padded to whole vectors with finite
+ * values. */
 typedef struct tw_units {
     _Alignas(64) f32 scales[TW_PIECE_UNITS];
     f32 offsets[TW_PIECE_UNITS];
@@ -85,7 +86,7 @@ typedef struct tw_byte_tile {
     f32 *sums;             /* rows are TW_SUMS_PITCH apart */
 } tw_byte_tile;
 
-/* With one line, vectors run along k, and in planes the unit must be 32. Otherwise they run across. */
+/* A row kernel's vectors run along k, and in planes its unit must be 32. A panel kernel's run across. */
 typedef struct tw_byte_kernel {
     int lines;
     bool is_signed; /* how it takes codes of 8 bits */
