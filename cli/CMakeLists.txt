@@ -1,6 +1,6 @@
 # Linked statically, so that the one file can be put anywhere.
 file(GLOB command_sources CONFIGURE_DEPENDS *.c)
-add_executable(tilewright_command ${command_sources})
+add_executable(tilewright_command ${command_sources} ${program_objects})
 target_compile_definitions(tilewright_command PRIVATE _GNU_SOURCE)
 target_link_libraries(tilewright_command PRIVATE tilewright_static)
 set_target_properties(tilewright_command PROPERTIES OUTPUT_NAME tilewright

@@ -36,10 +36,11 @@ bool lay_out_quantized(array *x, const char *name) {
 }
 
 bool allocate_host(array *x, const char *name) {
-    enum { CACHE_LINE = 64 };
-    x->host = aligned_alloc(CACHE_LINE, (x->size / CACHE_LINE + 1) * CACHE_LINE);
-    return x->host || FAIL("%s: there is no memory for its %zu bytes", name, x->size);
+    return tw_allocate(NULL, NULL, x->size ? x->size : 1, &x->host) == TW_OK ||
+           FAIL("%s: there is no memory for its %zu bytes", name, x->size);
 }
+
+void release_host(array *x) { tw_release(NULL, NULL, x->host); }
 
 tw_type type_named(const char *name, size_t length) {
     for (tw_type type = TW_NONE + 1; tw_type_name(type); type++)

@@ -7,7 +7,7 @@
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 /* A function that returns false has said why, on stderr. */
-void complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void complain(const char *format, ...) __attribute__((format(__printf__, 1, 2)));
 #define FAIL(...) (complain(__VA_ARGS__), false)
 #define SUCCEEDS(status) ((status) == TW_OK || FAIL("%s", tw_last_error()))
 
@@ -27,5 +27,6 @@ bool lay_out(array *x, axis_order order, const char *name);
 /* Likewise for one whose format, rank, shape and `transposed` are set. */
 bool lay_out_quantized(array *x, const char *name);
 bool allocate_host(array *x, const char *name);
+void release_host(array *x);
 /* TW_NONE if the first `length` characters name no type. */
 tw_type type_named(const char *name, size_t length);

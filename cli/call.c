@@ -130,7 +130,7 @@ bool read_call(const options *given, int asked, call *c) {
 void free_call(call *c) {
     for (array *x = c->arrays; x < c->arrays + COUNT(c->arrays); x++) {
         if (x->tensor.data && x->tensor.data != x->host) tw_release(c->device, NULL, x->tensor.data);
-        free(x->host);
+        release_host(x);
     }
     for (size_t i = 0; i < COUNT(c->inputs); i++) free((char *)c->inputs[i].name);
 }

@@ -294,7 +294,7 @@ tw_status run_exact_call(const exact_call *p, const tw_plan *plan) {
 void free_exact_call(exact_call *p) {
     for (int slot = 0; slot < CHECK_ARRAYS; slot++) {
         if (p->arrays[slot].tensor.data) tw_release(p->args.device, NULL, p->arrays[slot].tensor.data);
-        free(p->arrays[slot].host);
+        release_host(&p->arrays[slot]);
         free(p->values[slot]);
     }
 }

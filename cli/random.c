@@ -95,7 +95,7 @@ static bool fill_quantized(uint64_t *state, array *x, const char *name) {
     rows.tensor.format = rows.format;
     const bool ok = SUCCEEDS(tw_fastest_format(NULL, x->format, rows.format)) &&
                     fill_blocks(state, &rows, name) && SUCCEEDS(quantize_to(&rows.tensor, x));
-    free(rows.host);
+    release_host(&rows);
     return ok;
 }
 

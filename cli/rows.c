@@ -34,7 +34,7 @@ static bool read_table_as_result(const char *word, int asked, call *c) {
     out->host = NULL, c->rows.table = &out->tensor;
     const bool ok = is_read && lay_out(out, ROW_MAJOR, word) &&
                     (!(asked & RUN) || (allocate_host(out, word) && copy_on_host(&table, out)));
-    free(table.host);
+    release_host(&table);
     return ok;
 }
 

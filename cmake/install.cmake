@@ -3,8 +3,13 @@ include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/tilewright)
 
 install(FILES include/tilewright.h TYPE INCLUDE)
-install(TARGETS tilewright tilewright_static tilewright_blas EXPORT tilewright
-        INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+foreach(library tilewright tilewright_static tilewright_blas)
+  if(TARGET ${library})
+    install(TARGETS ${library} EXPORT tilewright INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+  endif()
+endforeach()
+# From this list of exports, MSVC's lib.exe makes an import library.
+install(FILES ${library_sources} TYPE LIB)
 install(EXPORT tilewright NAMESPACE tilewright:: FILE tilewright-targets.cmake DESTINATION ${package_dir})
 
 # No release breaks the interface, so any later one will do.

@@ -17,7 +17,12 @@
 extern "C" {
 #endif
 
+/* A DLL exports these functions by a list, so one header serves it and the static library. */
+#if defined(__GNUC__) && !defined(_WIN32)
 #define TW_API __attribute__((visibility("default")))
+#else
+#define TW_API
+#endif
 
 #define TW_VERSION "0.1.0"
 
@@ -617,7 +622,8 @@ TW_API tw_status tw_import(const tw_quantize_args *args, tw_sizes sizes);
 
 /* ---- Files ---- */
 
-/* After TW_ERR_FILE from a call that takes a path, errno has the system's reason, or 0 for a damaged file. */
+/* Paths are UTF-8 on Windows too. After TW_ERR_FILE from a call that takes one, errno has the system's
+ * reason, or 0 for a damaged file. */
 
 /** Writes `header` and then `data`, either of which may be empty, as the file at `path`. A regular file is
  * replaced in one step and synced to disk, so a failure leaves the earlier one whole. It keeps its mode, and

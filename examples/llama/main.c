@@ -114,7 +114,7 @@ static void time_tokens(model *network, const char *name, tokens prompt, int64_t
 
 static tokens random_tokens(int64_t count, int64_t vocabulary) {
     const tokens made = {zeros(count + 1, sizeof *made.ids), count};
-    for (int64_t i = 0; i <= count; i++) made.ids[i] = (int32_t)(random() % vocabulary);
+    for (int64_t i = 0; i <= count; i++) made.ids[i] = (int32_t)(rand() % vocabulary);
     return made;
 }
 

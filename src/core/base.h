@@ -5,7 +5,7 @@
 #include "tilewright.h"
 
 #define TW_COUNT(array) (sizeof(array) / sizeof((array)[0]))
-#define TW_PRINTF(at) __attribute__((format(printf, at, (at) + 1)))
+#define TW_PRINTF(at) __attribute__((format(__printf__, at, (at) + 1)))
 
 /* Returns from the caller if `call` fails. */
 #define TW_TRY(call)                                                                                         \
@@ -40,6 +40,11 @@ static inline int64_t tw_min(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t tw_max(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t tw_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 static inline int64_t tw_round_up(int64_t a, int64_t b) { return tw_ceil_div(a, b) * b; }
+
+/* The first address from `memory` on that is a multiple of `alignment`, a power of two. */
+static inline void *tw_align(char *memory, size_t alignment) {
+    return memory + (-(uintptr_t)memory & (alignment - 1));
+}
 
 static inline int64_t tw_product(int count, const int64_t *factors) {
     int64_t product = 1;

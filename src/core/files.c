@@ -1,8 +1,6 @@
 #include "core/files.h"
 
-#include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,7 +24,7 @@ bool tw_is_stopped_by_signal(void) {
 
 int tw_open(const char *path, int flags) {
     for (;;) {
-        const int file = open(path, flags | O_CLOEXEC | O_NOCTTY);
+        const int file = tw_open_file(path, flags, 0);
         if (file >= 0 || errno != EINTR || tw_is_stopped_by_signal()) return file;
     }
 }
@@ -38,32 +36,31 @@ static tw_status join(const char *head, const char *middle, const char *tail, ch
 
 static tw_status find_folder(char folder[TW_MAX_PATH]) {
     static const char *const places[][2] = {
-        {"TILEWRIGHT_CACHE_DIR", ""}, {"XDG_CACHE_HOME", "/tilewright"}, {"HOME", "/.cache/tilewright"}};
+        {"TILEWRIGHT_CACHE_DIR", ""}, {"XDG_CACHE_HOME", "/tilewright"}, {TW_CACHE_HOME, TW_CACHE_IN_HOME}};
     for (size_t i = 0; i < TW_COUNT(places); i++) {
-        const char *root = secure_getenv(places[i][0]);
-        if (root && *root) return join(root, places[i][1], "", folder);
+        const char *root = tw_setting(places[i][0]);
+        if (root) return join(root, places[i][1], "", folder);
     }
-    return tw_fail(TW_ERR_FILE, "there is no cache folder: set TILEWRIGHT_CACHE_DIR or HOME");
+    return tw_fail(TW_ERR_FILE, "there is no cache folder: set TILEWRIGHT_CACHE_DIR or " TW_CACHE_HOME);
 }
 
 tw_status tw_cache_path(const char *name, char path[TW_MAX_PATH]) {
     char folder[TW_MAX_PATH];
     TW_TRY(find_folder(folder));
-    struct stat info;
-    if (stat(folder, &info) == 0 &&
-        ((info.st_uid != geteuid() && info.st_uid != 0) || info.st_mode & S_IWOTH))
+    tw_file_info info;
+    if (tw_examine_file(folder, true, &info) && !info.is_private)
         return tw_fail(TW_ERR_FILE, "other users can write in the cache folder %s; it must be private",
                        folder);
     return join(folder, *name ? "/" : "", name, path);
 }
 
 tw_status tw_read_file(const char *path, tw_text *contents) {
-    const int file = open(path, O_RDONLY | O_CLOEXEC);
+    const int file = tw_open_file(path, O_RDONLY, 0);
     if (file < 0) return errno == ENOENT || errno == ENOTDIR ? TW_OK : tw_fail_on_file("read", path);
     char block[4096];
     ssize_t size;
     do {
-        size = read(file, block, sizeof block);
+        size = tw_read_some(file, block, sizeof block);
         if (size >= 0) tw_append(contents, block, (size_t)size);
     } while (size > 0 || (size < 0 && errno == EINTR));
     const tw_status status = size < 0 ? tw_fail_on_file("read", path) : tw_text_status(contents);
@@ -75,21 +72,28 @@ static bool ends_in(const char *name, const char *suffix) {
     return strlen(name) >= strlen(suffix) && strcmp(name + strlen(name) - strlen(suffix), suffix) == 0;
 }
 
+typedef struct tour {
+    const char *folder, *suffix;
+    tw_file_visitor *visit;
+    void *context;
+    tw_status status;
+} tour;
+
+static bool visit_entry(void *context, const char *name) {
+    tour *all = context;
+    if (strspn(name, "0123456789abcdef") != TW_DIGEST_DIGITS || !ends_in(name, all->suffix)) return true;
+    char path[TW_MAX_PATH];
+    tw_file_info info;
+    all->status = join(all->folder, "/", name, path);
+    if (all->status == TW_OK && tw_examine_file(path, false, &info) && info.is_regular)
+        all->status = all->visit(all->context, path, &info);
+    return all->status == TW_OK;
+}
+
 tw_status tw_visit_cache(const char *suffix, tw_file_visitor *visit, void *context) {
     char folder[TW_MAX_PATH];
     TW_TRY(tw_cache_path("", folder));
-    DIR *listing = opendir(folder);
-    if (!listing) return errno == ENOENT ? TW_OK : tw_fail_on_file("list", folder);
-    tw_status status = TW_OK;
-    for (const struct dirent *entry; status == TW_OK && (entry = readdir(listing));) {
-        if (strspn(entry->d_name, "0123456789abcdef") != TW_DIGEST_DIGITS || !ends_in(entry->d_name, suffix))
-            continue;
-        char path[TW_MAX_PATH];
-        struct stat info;
-        status = join(folder, "/", entry->d_name, path);
-        if (status == TW_OK && lstat(path, &info) == 0 && S_ISREG(info.st_mode))
-            status = visit(context, path, &info);
-    }
-    closedir(listing);
-    return status;
+    tour all = {folder, suffix, visit, context, TW_OK};
+    if (tw_list_folder(folder, visit_entry, &all)) return all.status;
+    return errno == ENOENT ? TW_OK : tw_fail_on_file("list", folder);
 }

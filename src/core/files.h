@@ -1,10 +1,7 @@
 /* The cache folder, which holds compiled kernels and tuning results, and whole-file reads and writes. */
 #pragma once
-#include <sys/stat.h>
-
 #include "core/text.h"
-
-enum { TW_MAX_PATH = 4096 };
+#include "system/files.h"
 
 /* The failure that errno describes, which is left as it is. `action` is a verb, such as "read". */
 tw_status tw_fail_on_file(const char *action, const char *path);
@@ -16,9 +13,9 @@ bool tw_is_stopped_by_signal(void);
 int tw_open(const char *path, int flags);
 
 /* The path of `name` in the cache folder, or of the folder if `name` is "". The folder is
- * TILEWRIGHT_CACHE_DIR, or else tilewright/ in XDG_CACHE_HOME or HOME/.cache. TW_ERR_FILE if there is none,
- * or if it is not private: it belongs to neither this user nor root, or everyone may write in it. Creates
- * nothing. */
+ * TILEWRIGHT_CACHE_DIR, or else tilewright/ in XDG_CACHE_HOME or the system's place for caches. TW_ERR_FILE
+ * if there is none, or if it is not private: it belongs to neither this user nor root, or everyone may write
+ * in it. Creates nothing. */
 tw_status tw_cache_path(const char *name, char path[TW_MAX_PATH]);
 
 /* Appends a file to `contents`. A file that does not exist is TW_OK, and leaves `contents->data`
@@ -31,7 +28,7 @@ tw_status tw_publish_file(const char *path, const void *bytes, size_t size);
 
 /* Calls `visit` for each regular file in the cache folder whose name starts with a digest and ends in
  * `suffix`, until one call fails. The user may keep other files there. */
-typedef tw_status tw_file_visitor(void *context, const char *path, const struct stat *info);
+typedef tw_status tw_file_visitor(void *context, const char *path, const tw_file_info *info);
 tw_status tw_visit_cache(const char *suffix, tw_file_visitor *visit, void *context);
 
 /* How the names of the cache's files end. */

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "core/stack.h"
+#include "system/system.h"
 
 enum { MILLISECONDS_BETWEEN_CHECKS = 250 };
 
@@ -13,10 +14,9 @@ static _Thread_local int64_t next_check;
 
 void tw_set_interrupt(tw_interrupt *should_stop) { programs_check = should_stop; }
 
-/* The coarse clock is read without a system call on every machine. */
 static int64_t milliseconds(void) {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    clock_gettime(TW_COARSE_CLOCK, &now);
     return now.tv_sec * 1000LL + now.tv_nsec / 1000000;
 }
 

@@ -8,6 +8,7 @@
 #include "cpu/quantized.h"
 #include "cpu/routine.h"
 #include "cpu/threads/tasks.h"
+#include "system/system.h"
 
 static void discard(tw_step *step) {
     for (tw_cpu_choice *choice = ((tw_cpu_step *)step)->others, *next; choice; choice = next) {
@@ -71,16 +72,16 @@ static tw_status describe(const tw_step *base, tw_topic topic, tw_text *text) {
 
 static tw_status allocate(tw_device *device, void *stream, size_t size, void **buffer) {
     (void)device, (void)stream;
-    *buffer =
-        size <= PTRDIFF_MAX - TW_BUFFER_ALIGNMENT
-            ? aligned_alloc(TW_BUFFER_ALIGNMENT, (size_t)tw_round_up((int64_t)size, TW_BUFFER_ALIGNMENT))
-            : NULL;
+    *buffer = size <= PTRDIFF_MAX - TW_BUFFER_ALIGNMENT
+                  ? tw_allocate_aligned(TW_BUFFER_ALIGNMENT,
+                                        (size_t)tw_round_up((int64_t)size, TW_BUFFER_ALIGNMENT))
+                  : NULL;
     return *buffer ? TW_OK : tw_fail(TW_ERR_NO_MEMORY, "out of memory for %zu bytes", size);
 }
 
 static void release(tw_device *device, void *stream, void *buffer) {
     (void)device, (void)stream;
-    free(buffer);
+    tw_free_aligned(buffer);
 }
 
 static tw_status upload(tw_device *device, void *stream, tw_address to, const void *from, size_t size) {

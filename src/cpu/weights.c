@@ -7,10 +7,12 @@
 #include "cpu/pack.h"
 #include "cpu/planes.h"
 
+enum { CACHE_LINE = 64 };
+
 typedef struct header {
     tw_tensor tensor;
     int64_t shape[TW_MAX_RANK], strides[TW_MAX_RANK];
-    _Alignas(64) char data[];
+    char room[]; /* for the data, which starts on a cache line */
 } header;
 
 static void copy_matrices(const tw_tensor *b, const tw_array *from, header *to) {
@@ -21,7 +23,7 @@ static void copy_matrices(const tw_tensor *b, const tw_array *from, header *to) 
         tw_plane source = {(char *)b->data + b->offset, from->strides[n] * size, from->strides[k] * size,
                            type};
         source.data += tw_offset(batch, k, from->shape, from->strides) * size;
-        char *target = to->data + tw_offset(batch, k, to->shape, to->strides) * size;
+        char *target = (char *)to->tensor.data + tw_offset(batch, k, to->shape, to->strides) * size;
         tw_copy_plane((tw_plane){target, to->strides[n] * size, size, type}, source, from->shape[n],
                       from->shape[k]);
     }
@@ -41,10 +43,10 @@ tw_status(tw_pack_weights)(const tw_tensor *b, tw_tensor **packed, tw_sizes size
                   lines = array.count ? array.count / array.shape[k] : 0;
     const int64_t pitch = lines ? tw_padded_pitch(array.shape[k] * size) : 0;
     header *made = lines <= TW_MAX_SIZE / tw_max(pitch, 1)
-                       ? aligned_alloc(64, sizeof *made + (size_t)(lines * pitch))
+                       ? malloc(sizeof *made + CACHE_LINE + (size_t)(lines * pitch))
                        : NULL;
     if (!made) return tw_fail(TW_ERR_NO_MEMORY, "out of memory for %" PRId64 " packed columns of b", lines);
-    *made = (header){.tensor = {.data = made->data,
+    *made = (header){.tensor = {.data = tw_align(made->room, CACHE_LINE),
                                 .type = own.type,
                                 .rank = own.rank,
                                 .shape = made->shape,

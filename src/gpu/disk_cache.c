@@ -1,12 +1,10 @@
 /* An entry is the file <kernel>-<compiler>.kernel: a header, the compiler's log, and the binary. */
 #include "gpu/disk_cache.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
-#include <unistd.h>
 
 #include "core/digest.h"
 #include "core/files.h"
@@ -70,30 +68,29 @@ static void unpack(request *wanted, const tw_text *file) {
 }
 
 /* An entry is code that will be run, so nobody else may have been able to write it. */
-static bool is_trusted(const struct stat *info) {
-    return S_ISREG(info->st_mode) && (info->st_uid == geteuid() || info->st_uid == 0) &&
-           !(info->st_mode & S_IWOTH) && info->st_size <= TW_KERNEL_CACHE_BYTES;
+static bool is_trusted(const tw_file_info *info) {
+    return info->is_regular && info->is_private && info->size <= TW_KERNEL_CACHE_BYTES;
 }
 
-static tw_status try_entry(void *context, const char *path, const struct stat *info) {
+static tw_status try_entry(void *context, const char *path, const tw_file_info *info) {
     request *wanted = context;
-    if (wanted->found || strncmp(basename(path), wanted->key->kernel, DIGITS) != 0 || !is_trusted(info))
+    if (wanted->found || strncmp(tw_file_name(path), wanted->key->kernel, DIGITS) != 0 || !is_trusted(info))
         return TW_OK;
     tw_text file = {0};
     if (tw_read_file(path, &file) == TW_OK) unpack(wanted, &file);
     free(file.data);
-    if (wanted->found) utimensat(AT_FDCWD, path, NULL, 0); /* its date is that of its last use */
+    if (wanted->found) tw_touch_file(path); /* its date is that of its last use */
     return TW_OK;
 }
 
 bool tw_fetch_kernel(const tw_kernel_key *key, tw_text *binary, tw_text *log) {
     request wanted = {key, binary, log, false};
     char path[TW_MAX_PATH];
-    struct stat info;
+    tw_file_info info;
     if (!*key->kernel) return false;
     if (!*key->compiler)
         tw_visit_cache(TW_KERNEL_SUFFIX, try_entry, &wanted);
-    else if (entry_path(key, path) == TW_OK && stat(path, &info) == 0)
+    else if (entry_path(key, path) == TW_OK && tw_examine_file(path, true, &info))
         try_entry(&wanted, path, &info);
     return wanted.found;
 }
@@ -102,14 +99,14 @@ bool tw_fetch_kernel(const tw_kernel_key *key, tw_text *binary, tw_text *log) {
 
 /* The folder may be one that the user keeps other files in. */
 static bool is_ours(const char *path) {
-    const char *name = basename(path);
+    const char *name = tw_file_name(path);
     return strspn(name, "0123456789abcdef-") == KEY_LENGTH &&
            strncmp(name + KEY_LENGTH, TW_KERNEL_SUFFIX, strlen(TW_KERNEL_SUFFIX)) == 0;
 }
 
-static tw_status remove_if_abandoned(void *context, const char *path, const struct stat *info) {
+static tw_status remove_if_abandoned(void *context, const char *path, const tw_file_info *info) {
     (void)context;
-    if (is_ours(path) && info->st_mtime < time(NULL) - ABANDONED_SECONDS) unlink(path);
+    if (is_ours(path) && info->modified < time(NULL) - ABANDONED_SECONDS) tw_remove_file(path);
     return TW_OK;
 }
 
@@ -119,11 +116,11 @@ typedef struct listed {
     tw_kernel_key key;
 } listed;
 
-static tw_status list_entry(void *list, const char *path, const struct stat *info) {
+static tw_status list_entry(void *list, const char *path, const tw_file_info *info) {
     if (!is_ours(path)) return TW_OK;
-    listed entry = {.used = info->st_mtime, .size = info->st_size};
-    memcpy(entry.key.kernel, basename(path), DIGITS);
-    memcpy(entry.key.compiler, basename(path) + DIGITS + 1, DIGITS);
+    listed entry = {.used = info->modified, .size = info->size};
+    memcpy(entry.key.kernel, tw_file_name(path), DIGITS);
+    memcpy(entry.key.compiler, tw_file_name(path) + DIGITS + 1, DIGITS);
     tw_append(list, &entry, sizeof entry);
     return TW_OK;
 }
@@ -144,7 +141,7 @@ static void make_room(size_t wanted) {
     for (size_t i = 0; i < count; i++) {
         char path[TW_MAX_PATH];
         if (room >= 0) room -= entries[i].size;
-        if (room < 0 && entry_path(&entries[i].key, path) == TW_OK) unlink(path);
+        if (room < 0 && entry_path(&entries[i].key, path) == TW_OK) tw_remove_file(path);
     }
     free(list.data);
 }

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "core/stack.h"
+#include "system/system.h"
 
 #define ADVICE "start the process with exec (Python's \"spawn\"), or fork it earlier. The CPU still works"
 
@@ -19,7 +20,7 @@ static void enter_child(void) {
     was_interrupted |= guarded_calls > 0;
 }
 
-__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(NULL, NULL, enter_child); }
+__attribute__((constructor)) static void watch_forks(void) { tw_at_fork(NULL, NULL, enter_child); }
 
 bool tw_enter_guard(void) {
     if (!was_interrupted) guarded_calls++;

@@ -4,6 +4,8 @@
 #include <dlfcn.h>
 #include <string.h>
 
+#include "system/system.h"
+
 #define TW_SYMBOL_POINTER(result, name, parameters)                                                          \
     result(*name) parameters; // NOLINT(bugprone-macro-parentheses)
 #define TW_SYMBOL_NAME(result, name, parameters) #name "\0"

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "plan/plan.h"
+#include "system/system.h"
 
 /* Sets are wide, so that none overflows by chance while the cache is far from full. */
 enum { SET_BITS = 5, WAYS = 32 };
@@ -31,7 +32,7 @@ static void end_thread(void *state) {
 
 static void start(void) {
     has_watcher = pthread_key_create(&watcher, end_thread) == 0;
-    pthread_atfork(lock, unlock, unlock);
+    tw_at_fork(lock, unlock, unlock);
 }
 
 static tw_plan **set_of(const tw_key *key) {

@@ -1,7 +1,6 @@
 /* Listing and clearing the cache folder. */
 #include <errno.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "plan/plan.h"
 #include "plan/tuning_file.h"
@@ -11,15 +10,15 @@ typedef struct listing {
     tw_text entries;
 } listing;
 
-static tw_status count_kernel(void *context, const char *path, const struct stat *info) {
+static tw_status count_kernel(void *context, const char *path, const tw_file_info *info) {
     (void)path;
     listing *list = context;
     list->kernels++;
-    list->kernel_bytes += info->st_size;
+    list->kernel_bytes += info->size;
     return TW_OK;
 }
 
-static tw_status list_result(void *context, const char *path, const struct stat *info) {
+static tw_status list_result(void *context, const char *path, const tw_file_info *info) {
     (void)info;
     listing *list = context;
     tw_tuned tuned = {0};
@@ -57,9 +56,9 @@ tw_status tw_cache_describe(char **text) {
     return tw_text_hand_over(status, &description, text);
 }
 
-static tw_status remove_file(void *context, const char *path, const struct stat *info) {
+static tw_status remove_file(void *context, const char *path, const tw_file_info *info) {
     (void)context, (void)info;
-    return unlink(path) == 0 || errno == ENOENT ? TW_OK : tw_fail_on_file("remove", path);
+    return tw_remove_file(path) || errno == ENOENT ? TW_OK : tw_fail_on_file("remove", path);
 }
 
 tw_status tw_cache_clear(tw_cache_contents contents) {

@@ -1,6 +1,5 @@
 /* A stored quantized tensor: a header, and then its bytes. Every later release must read each version. */
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -151,7 +150,7 @@ tw_status(tw_read_header)(const void *bytes, size_t size, tw_tensor *theirs, tw_
 /* `*found` is less than `size` only at the file's end. */
 static tw_status read_up_to(int file, const char *path, void *to, size_t size, size_t *found) {
     for (*found = 0; *found < size;) {
-        const ssize_t count = read(file, (char *)to + *found, size - *found);
+        const ssize_t count = tw_read_some(file, (char *)to + *found, size - *found);
         if (count == 0) break;
         if (count > 0)
             *found += (size_t)count;
@@ -174,10 +173,10 @@ static tw_status load(int file, const char *path, tw_sizes sizes, void **memory)
     size_t found;
     TW_TRY(read_up_to(file, path, &first, sizeof first, &found));
     TW_TRY(name_damaged_file(path, check_header(&first, found)));
-    const int64_t start = tw_round_up((int64_t)tw_caller_size(sizes, TW_SIZE_TENSOR), ALIGNMENT);
-    *memory = aligned_alloc(ALIGNMENT, start + sizeof first + tw_round_up((int64_t)first.size, ALIGNMENT));
+    const size_t their_size = tw_caller_size(sizes, TW_SIZE_TENSOR);
+    *memory = malloc(their_size + ALIGNMENT + sizeof first + tw_round_up((int64_t)first.size, ALIGNMENT));
     TW_TRY(tw_check_allocation(*memory, path));
-    header *h = (header *)((char *)*memory + start);
+    header *h = tw_align((char *)*memory + their_size, ALIGNMENT);
     *h = first;
     TW_TRY(read_up_to(file, path, h + 1, h->size, &found));
     TW_TRY(name_damaged_file(path, check_data(h, sizeof *h + found)));

@@ -3,7 +3,7 @@
 #include "cpu/isa/isa.h"
 #include "cpu/threads/tasks.h"
 #include "gpu/host/compiler.h"
-#include "gpu/host/fiber.h"
+#include "system/fiber.h"
 #include "user/crew.h"
 
 enum {

@@ -2,9 +2,9 @@
 
 #include <pthread.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 
-#include "gpu/host/fiber.h"
+#include "system/fiber.h"
+#include "system/system.h"
 
 /* An odd number of pages, or the stacks' tops would all fall in a few sets of the TLB. */
 enum { STACK_PITCH = TW_FIBER_STACK + 4096 };
@@ -74,7 +74,7 @@ static void serve(void) {
 /* ---- Hiring ---- */
 
 static void dismiss(tw_crew *crew) {
-    if (crew->hired) munmap(crew->stacks, (size_t)crew->hired * STACK_PITCH);
+    if (crew->hired) tw_unmap_stack(crew->stacks, (size_t)crew->hired * STACK_PITCH);
     crew->hired = 0;
 }
 
@@ -82,10 +82,9 @@ static void dismiss(tw_crew *crew) {
 static bool hire(tw_crew *crew, int count) {
     dismiss(crew);
     const size_t size = (size_t)count * STACK_PITCH;
-    crew->stacks = mmap(NULL, size, PROT_READ | PROT_WRITE,
-                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
-    if (crew->stacks == MAP_FAILED) return false;
-    (void)madvise(crew->stacks, size, MADV_NOHUGEPAGE); /* most threads use a page or two */
+    crew->stacks = tw_map_stack(size, 0);
+    if (!crew->stacks) return false;
+    tw_advise_huge_pages(crew->stacks, size, false); /* most threads use a page or two */
     for (; crew->hired < count; crew->hired++) {
         tw_fiber *fiber = &crew->fibers[crew->hired];
         fiber->stack = crew->stacks + (size_t)crew->hired * STACK_PITCH;

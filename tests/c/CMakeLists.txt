@@ -7,9 +7,17 @@ if(NOT CMOCKA_INCLUDE_DIR OR NOT CMOCKA_LIBRARY)
 endif()
 
 file(GLOB programs CONFIGURE_DEPENDS test_*.c)
+# These are about Linux itself, or run over mock drivers that its loader puts in place.
+if(NOT CMAKE_SYSTEM_NAME STREQUAL Linux)
+  list(FILTER programs EXCLUDE REGEX "/test_(linux|blas|cuda|vulkan)[.]c$")
+endif()
+# These start a C compiler, or fork for each case.
+if(WIN32)
+  list(FILTER programs EXCLUDE REGEX "/test_(simulator|kernels|opencl)[.]c$")
+endif()
 foreach(program ${programs})
   get_filename_component(name ${program} NAME_WE)
-  add_executable(${name} ${program})
+  add_executable(${name} ${program} ${program_objects})
   target_include_directories(${name} PRIVATE ${CMOCKA_INCLUDE_DIR})
   target_link_libraries(${name} PRIVATE tilewright_internals ${CMOCKA_LIBRARY})
   add_test(NAME ${name} COMMAND ${name})

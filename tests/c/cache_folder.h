@@ -4,13 +4,13 @@
 
 #include "core/files.h"
 #include "plain_device.h"
+#include "temporary.h"
 
-static char folder[64];
+static char folder[FOLDER_BYTES];
 
 static inline int make_folder(void **state) {
     (void)state;
-    snprintf(folder, sizeof folder, "/tmp/tilewright-test-XXXXXX");
-    return !mkdtemp(folder) || setenv("TILEWRIGHT_CACHE_DIR", folder, 1) != 0;
+    return !make_temporary_folder(folder) || setenv("TILEWRIGHT_CACHE_DIR", folder, 1) != 0;
 }
 
 static inline int remove_folder(void **state) {

@@ -15,6 +15,7 @@
 #include <cmocka.h>
 
 #include "core/device.h"
+#include "system/system.h"
 
 enum { HUNGRY_SCRATCH = 1 << 20 };
 
@@ -138,7 +139,7 @@ static inline void plain_discard(tw_step *step) {
 
 static inline tw_status plain_allocate(tw_device *device, void *stream, size_t size, void **buffer) {
     (void)device, (void)stream;
-    *buffer = aligned_alloc(256, (size + 255) / 256 * 256);
+    *buffer = tw_allocate_aligned(256, (size + 255) / 256 * 256);
     plain.live_buffers += *buffer != NULL;
     return *buffer ? TW_OK : tw_fail(TW_ERR_NO_MEMORY, "out of memory for a buffer");
 }
@@ -146,7 +147,7 @@ static inline tw_status plain_allocate(tw_device *device, void *stream, size_t s
 static inline void plain_release(tw_device *device, void *stream, void *buffer) {
     (void)device, (void)stream;
     plain.live_buffers--;
-    free(buffer);
+    tw_free_aligned(buffer);
 }
 
 static inline tw_status plain_upload(tw_device *device, void *stream, tw_address to, const void *from,

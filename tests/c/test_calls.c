@@ -347,7 +347,7 @@ static void *lend_scratch(void *context, size_t size) {
 
 static void scratch_is_offered_or_asked_for_or_allocated(void **state) {
     (void)state;
-    char *scratch = aligned_alloc(256, HUNGRY_SCRATCH);
+    char *scratch = tw_allocate_aligned(256, HUNGRY_SCRATCH);
     tw_args args = *ON_PLAIN(SQUARES, .blueprint = "hungry");
     assert_ok(tw_matmul(&args));
     assert_int_equal(plain.live_buffers, 0);
@@ -361,7 +361,7 @@ static void scratch_is_offered_or_asked_for_or_allocated(void **state) {
         assert_ok(tw_matmul(&args));
         assert_int_equal(scratch[0], 1);
     }
-    free(scratch);
+    tw_free_aligned(scratch);
 }
 
 /* ---- Programs built with another release's header ---- */

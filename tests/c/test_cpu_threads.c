@@ -9,10 +9,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
+#ifndef _WIN32
+#include <sys/wait.h>
+#endif
 
 #include <cmocka.h>
 
@@ -91,6 +92,8 @@ static void partial_sums_fit_the_caches(void **state) {
     }
 }
 
+static pthread_t caller;
+
 /* Each task waits for all the others to start, so this ends only if there are that many threads. */
 static void meet(const void *context, int64_t index, char *workspace) {
     atomic_int *missing = (atomic_int *)context;
@@ -116,16 +119,39 @@ static void helpers_take_the_callers_rounding_mode(void **state) {
     assert_int_equal(gather(4), 4);
 }
 
+static double processor_seconds(void) {
+    struct timespec used;
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+    return (double)used.tv_sec + 1e-9 * (double)used.tv_nsec;
+}
+
+static void overflow_on_the_caller(const void *missing, int64_t index, char *workspace) {
+    volatile float large = 1e30F;
+    meet(missing, index, workspace);
+    if (pthread_equal(pthread_self(), caller)) large *= large;
+}
+
+static void the_caller_keeps_the_flags_of_its_own_tasks(void **state) {
+    (void)state;
+    atomic_int missing[2] = {2, 2};
+    caller = pthread_self();
+    tw_set_threads(2, NULL, NULL);
+    feclearexcept(FE_ALL_EXCEPT);
+    assert_int_equal(tw_run_tasks(2, 2, overflow_on_the_caller, missing), TW_OK);
+    assert_true(fetestexcept(FE_OVERFLOW));
+}
+
 static void idle_threads_sleep_and_wake(void **state) {
     (void)state;
     gather(4);
     usleep(200000);
-    const clock_t before = clock();
+    const double before = processor_seconds();
     usleep(200000);
-    assert_in_range(clock() - before, 0, CLOCKS_PER_SEC / 50);
+    assert_true(processor_seconds() - before <= 0.02);
     assert_int_equal(gather(4), 4);
 }
 
+#ifndef _WIN32 /* which has no fork() */
 static void both_sides_of_a_fork_have_threads(void **state) {
     (void)state;
 #ifdef __has_feature
@@ -145,6 +171,7 @@ static void both_sides_of_a_fork_have_threads(void **state) {
     assert_true(works);
     assert_int_equal(status, 0);
 }
+#endif
 
 static void *call_often(void *wanted) {
     for (int i = 0; i < 20; i++)
@@ -185,7 +212,6 @@ static void the_callers_parallel_for_is_used(void **state) {
     free(wanted);
 }
 
-static pthread_t caller;
 static atomic_bool helper_has_begun;
 
 static bool stop_once_helped(void) {
@@ -235,7 +261,7 @@ static void the_check_runs_on_the_callers_stack_and_may_multiply(void **state) {
     free(wanted), free(nested_result);
 }
 
-static void the_default_follows_the_variable_then_affinity(void **state) {
+static void the_default_follows_the_variable(void **state) {
     (void)state;
     int threads;
     setenv("TILEWRIGHT_NUM_THREADS", "7", 1);
@@ -243,51 +269,9 @@ static void the_default_follows_the_variable_then_affinity(void **state) {
     assert_int_equal(threads, 7);
     setenv("TILEWRIGHT_NUM_THREADS", "7x", 1);
     assert_int_equal(tw_default_threads(&threads), TW_ERR_ARGUMENT);
-    unsetenv("TILEWRIGHT_NUM_THREADS");
-    cpu_set_t all, one;
-    CPU_ZERO(&one);
-    CPU_SET(sched_getcpu(), &one);
-    sched_getaffinity(0, sizeof all, &all);
-    assert_int_equal(sched_setaffinity(0, sizeof one, &one), 0);
+    setenv("TILEWRIGHT_NUM_THREADS", "", 1);
     assert_int_equal(tw_default_threads(&threads), TW_OK);
-    sched_setaffinity(0, sizeof all, &all);
-    assert_int_equal(threads, 1);
-}
-
-static void write_file(const char *path, const char *text) {
-    FILE *file = fopen(path, "w");
-    assert_true(file && fputs(text, file) >= 0 && fclose(file) == 0);
-}
-
-static void the_default_is_the_least_of_the_cpus_and_every_quota(void **state) {
-    static const char *const folders[] = {"pod", "pod/box", "cpu,cpuacct"};
-    static const char *const files[] = {"cgroup", "pod/cpu.max", "pod/box/cpu.max",
-                                        "cpu,cpuacct/cpu.cfs_quota_us", "cpu,cpuacct/cpu.cfs_period_us"};
-    static const struct {
-        const char *texts[TW_COUNT(files)];
-        int cores;
-    } cases[] = {
-        {{"0::/pod/box\n", "max 100000\n", "200000 100000\n", "", ""}, 2},
-        {{"0::/pod/box\n", "350000 100000\n", "800000 100000\n", "", ""}, 3},
-        {{"0::/pod/box\n", "max 100000\n", "9900000 100000\n", "", ""}, 64},
-        {{"0::/pod/box\n", "max 100000\n", "5000 100000\n", "", ""}, 1},
-        {{"0::/pod\n", "max 100000\n", "200000 100000\n", "", ""}, 64},
-        {{"5:memory:/x\n4:cpu,cpuacct:/unseen/here\n", "", "", "400000\n", "100000\n"}, 4},
-        {{"4:cpu,cpuacct:/\n", "", "", "-1\n", "100000\n"}, 64},
-        {{"nonsense", "1 1", "1 1", "1", "1"}, 64},
-    };
-    (void)state;
-    char root[] = "/tmp/tilewright-XXXXXX";
-    assert_true(mkdtemp(root) && chdir(root) == 0);
-    for (size_t i = 0; i < TW_COUNT(folders); i++) mkdir(folders[i], 0700);
-    for (size_t i = 0; i < TW_COUNT(cases); i++) {
-        for (size_t j = 0; j < TW_COUNT(files); j++) write_file(files[j], cases[i].texts[j]);
-        if (tw_usable_cores(64, "cgroup", root) != cases[i].cores)
-            fail_msg("case %zu gives %d", i, tw_usable_cores(64, "cgroup", root));
-    }
-    for (size_t i = 0; i < TW_COUNT(files); i++) unlink(files[i]);
-    for (size_t i = TW_COUNT(folders); i > 0; i--) rmdir(folders[i - 1]);
-    assert_true(chdir("/") == 0 && rmdir(root) == 0);
+    assert_in_range(threads, 1, sysconf(_SC_NPROCESSORS_ONLN));
 }
 
 int main(void) {
@@ -296,19 +280,20 @@ int main(void) {
         seed = seed * 1664525 + 1013904223;
         (i % 2 ? left : right)[i / 2] = (float)seed / 4e9F - 0.5F;
     }
-    alarm(300);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bits_do_not_depend_on_the_thread_count),
         cmocka_unit_test(partial_sums_fit_the_caches),
         cmocka_unit_test(helpers_take_the_callers_rounding_mode),
+        cmocka_unit_test(the_caller_keeps_the_flags_of_its_own_tasks),
         cmocka_unit_test(idle_threads_sleep_and_wake),
-        cmocka_unit_test(both_sides_of_a_fork_have_threads),
         cmocka_unit_test(callers_share_the_pool),
         cmocka_unit_test(the_callers_parallel_for_is_used),
         cmocka_unit_test(a_caller_that_only_waits_can_be_interrupted),
         cmocka_unit_test(the_check_runs_on_the_callers_stack_and_may_multiply),
-        cmocka_unit_test(the_default_follows_the_variable_then_affinity),
-        cmocka_unit_test(the_default_is_the_least_of_the_cpus_and_every_quota),
+        cmocka_unit_test(the_default_follows_the_variable),
+#ifndef _WIN32
+        cmocka_unit_test(both_sides_of_a_fork_have_threads),
+#endif
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,12 +1,15 @@
 /* The caches of kernels, under a driver whose binaries are their sources. The cache in memory is by device,
  * so a new device meets the disk as a new process would. */
 #include <fcntl.h>
-#include <glob.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <sys/resource.h>
 #include <time.h>
+#include <utime.h>
+#ifndef _WIN32
+#include <sys/resource.h>
+#include <sys/stat.h>
+#endif
 
 #include "core/files.h"
 #include "drivers/processes.h"
@@ -99,13 +102,34 @@ static path in_cache(const char *name) {
     return joined;
 }
 
-static int count_files(const char *pattern, path *first) {
-    glob_t found = {0};
-    glob(in_cache(pattern).text, 0, NULL, &found);
-    const int count = (int)found.gl_pathc;
-    if (count && first) snprintf(first->text, sizeof first->text, "%s", found.gl_pathv[0]);
-    globfree(&found);
-    return count;
+typedef struct search {
+    const char *pattern;
+    int count;
+    path *last;
+} search;
+
+static bool note_match(void *context, const char *name) {
+    search *wanted = context;
+    const char *pattern = tw_file_name(wanted->pattern), *star = strchr(pattern, '*');
+    const size_t head = strcspn(pattern, "*"), tail = star ? strlen(star + 1) : 0, length = strlen(name);
+    if (*name == '.' || length < head + tail || strncmp(name, pattern, head) != 0 ||
+        (star ? strcmp(name + length - tail, star + 1) != 0 : length != head))
+        return true;
+    wanted->count++;
+    if (wanted->last) {
+        *wanted->last = in_cache(wanted->pattern);
+        snprintf(tw_file_name(wanted->last->text), 200, "%s", name);
+    }
+    return true;
+}
+
+/* The pattern may have one star, in its last part. */
+static int count_files(const char *pattern, path *last) {
+    search wanted = {pattern, 0, last};
+    path folder = in_cache(pattern);
+    *tw_file_name(folder.text) = 0;
+    assert_true(tw_list_folder(folder.text, note_match, &wanted));
+    return wanted.count;
 }
 
 static path make_entry(void) {
@@ -116,8 +140,8 @@ static path make_entry(void) {
 }
 
 static void set_age(const char *file, time_t seconds) {
-    const struct timespec then = {time(NULL) - seconds, 0};
-    assert_int_equal(utimensat(AT_FDCWD, file, (struct timespec[]){then, then}, 0), 0);
+    const time_t then = time(NULL) - seconds;
+    assert_int_equal(utime(file, &(struct utimbuf){then, then}), 0);
 }
 
 static void make_sparse_file(const char *name, off_t size, time_t age) {
@@ -186,9 +210,12 @@ static void another_kernels_entry_is_not_taken(void **state) {
 static void what_is_not_a_file_is_not_read(void **state) {
     (void)state;
     const path entry = make_entry();
+#ifndef _WIN32
     assert_true(unlink(entry.text) == 0 && mkfifo(entry.text, 0600) == 0);
     assert_compiled_once_and_kept();
-    assert_true(unlink(entry.text) == 0 && mkdir(entry.text, 0700) == 0);
+#endif
+    assert_int_equal(unlink(entry.text), 0);
+    tw_make_folder(entry.text);
     assert_not_kept();
     assert_int_equal(count_files("*", NULL), 1);
 }
@@ -206,6 +233,7 @@ static void a_binary_that_the_driver_refuses_is_rebuilt(void **state) {
 
 /* ---- Folders that will not do ---- */
 
+#ifndef _WIN32 /* which has no fork(), no limit on files and no modes */
 static void without_a_folder(void) {
     unsetenv("TILEWRIGHT_CACHE_DIR"), unsetenv("XDG_CACHE_HOME"), unsetenv("HOME");
     assert_not_kept();
@@ -261,6 +289,7 @@ static void the_cache_is_private(void **state) {
     assert_int_equal(chmod(in_cache("new").text, 0777), 0);
     assert_not_kept();
 }
+#endif
 
 /* ---- Size and concurrency ---- */
 
@@ -283,6 +312,7 @@ static void the_entries_used_longest_ago_make_room(void **state) {
     assert_int_equal(access(used.text, R_OK), 0);
 }
 
+#ifndef _WIN32 /* which has no fork() */
 static void get_many_kernels(void) {
     char text[32];
     now.text = text;
@@ -302,6 +332,7 @@ static void processes_share_a_cache(void **state) {
     assert_int_equal(compiles, 0);
     assert_int_equal(count_files("*", NULL), 20);
 }
+#endif
 
 static void threads_share_one_compile(void **state) {
     (void)state;
@@ -333,6 +364,7 @@ static void different_kernels_compile_and_load_side_by_side(void **state) {
     assert_true(compiles == 4 && loads == 4);
 }
 
+#ifndef _WIN32 /* which has no fork() */
 static void ask_for_the_same_kernel(void) {
     alarm(10);
     assert_status(tw_get_module(shared_gpu, now.text, "a", &(const tw_module *){0}), TW_ERR_NO_DEVICE,
@@ -351,6 +383,7 @@ static void a_child_does_not_wait_for_its_parents_compile(void **state) {
     pthread_join(thread, NULL);
     assert_int_equal(outcome, 0);
 }
+#endif
 
 static int set_up(void **state) {
     now = (struct settings){"target", "compiler", "text", "entry", 0, 0};
@@ -369,14 +402,16 @@ int main(void) {
         TEST(another_kernels_entry_is_not_taken),
         TEST(what_is_not_a_file_is_not_read),
         TEST(a_binary_that_the_driver_refuses_is_rebuilt),
+        TEST(the_entries_used_longest_ago_make_room),
+        TEST(threads_share_one_compile),
+        TEST(different_kernels_compile_and_load_side_by_side),
+#ifndef _WIN32
         TEST(a_cache_that_cannot_be_written_only_costs_time),
         TEST(a_killed_writers_file_is_ignored_and_later_removed),
         TEST(the_cache_is_private),
-        TEST(the_entries_used_longest_ago_make_room),
         TEST(processes_share_a_cache),
-        TEST(threads_share_one_compile),
-        TEST(different_kernels_compile_and_load_side_by_side),
         TEST(a_child_does_not_wait_for_its_parents_compile),
+#endif
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -2,7 +2,11 @@
 #include <errno.h>
 #include <malloc.h>
 #include <pthread.h>
+#ifdef _WIN32
+#define malloc_usable_size(memory) ((memory) ? _msize(memory) : 0)
+#else
 #include <sys/wait.h>
+#endif
 
 #include "cache_folder.h"
 #include "plan/plan.h"
@@ -14,7 +18,6 @@ static atomic_long live_bytes;
 void *__real_malloc(size_t size);
 void *__real_calloc(size_t count, size_t size);
 void *__real_realloc(void *old, size_t size);
-void *__real_aligned_alloc(size_t alignment, size_t size);
 void __real_free(void *memory);
 
 static bool fails(void) { return countdown > 0 && countdown-- == 1; }
@@ -29,16 +32,14 @@ void *__wrap_calloc(size_t count, size_t size) {
     return fails() ? NULL : counted(__real_calloc(count, size));
 }
 
-void *__wrap_aligned_alloc(size_t alignment, size_t size) {
-    return fails() ? NULL : counted(__real_aligned_alloc(alignment, size));
-}
-
+#ifndef _WIN32
 int __real_posix_memalign(void **memory, size_t alignment, size_t size);
 int __wrap_posix_memalign(void **memory, size_t alignment, size_t size) {
     const int error = fails() ? ENOMEM : __real_posix_memalign(memory, alignment, size);
     if (!error) counted(*memory);
     return error;
 }
+#endif
 
 void *__wrap_realloc(void *old, size_t size) {
     if (fails()) return NULL;
@@ -237,11 +238,15 @@ static void any_allocation_may_fail_in_the_core(void **state) {
 static void any_allocation_may_fail_on_the_cpu(void **state) {
     (void)state;
     sweep_device(NULL);
-    sweep(&(scene){tune_and_launch, {0}, 0.5f});
+    if (TW_HAS_SHELL) sweep(&(scene){tune_and_launch, {0}, 0.5f});
 }
 
 static void any_allocation_may_fail_on_a_gpu(void **state) {
     (void)state;
+    if (!TW_HAS_SHELL) {
+        print_message("the simulator needs a C compiler\n");
+        skip();
+    }
     tw_device *device;
     assert_ok(tw_device_find("sim:sm_80", &device));
     sweep_device(device);
@@ -305,6 +310,7 @@ static void eviction_spares_what_other_threads_use(void **state) {
     assert_int_equal(plain.live_steps, 0);
 }
 
+#ifndef _WIN32 /* which has no fork() */
 static void *forget_until_told(void *done) {
     while (!*(atomic_bool *)done) tw_forget_plans();
     return NULL;
@@ -332,13 +338,16 @@ static void a_child_finds_the_cache_unlocked(void **state) {
     pthread_join(thread, NULL);
     assert_int_equal(failures, 0);
 }
+#endif
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        IN_FOLDER(a_child_finds_the_cache_unlocked),       IN_FOLDER(any_allocation_may_fail_in_the_core),
-        IN_FOLDER(any_allocation_may_fail_on_the_cpu),     IN_FOLDER(any_allocation_may_fail_on_a_gpu),
-        IN_FOLDER(memory_is_flat_over_many_shapes),        IN_FOLDER(a_models_worth_of_shapes_stays_cached),
-        IN_FOLDER(eviction_spares_what_other_threads_use),
+        IN_FOLDER(any_allocation_may_fail_in_the_core),   IN_FOLDER(any_allocation_may_fail_on_the_cpu),
+        IN_FOLDER(any_allocation_may_fail_on_a_gpu),      IN_FOLDER(memory_is_flat_over_many_shapes),
+        IN_FOLDER(a_models_worth_of_shapes_stays_cached), IN_FOLDER(eviction_spares_what_other_threads_use),
+#ifndef _WIN32
+        IN_FOLDER(a_child_finds_the_cache_unlocked),
+#endif
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

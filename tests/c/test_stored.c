@@ -11,11 +11,12 @@
 
 #include <cmocka.h>
 
+#include "temporary.h"
 #include "tilewright.h"
 
 enum { SIZE = 3 * 34 };
 static const int64_t shape[] = {3, 32};
-static char path[] = "/tmp/tilewright-XXXXXX";
+static char folder[FOLDER_BYTES], path[FOLDER_BYTES + 16];
 static _Alignas(16) uint8_t stored[TW_HEADER_SIZE + SIZE];
 static uint8_t blocks[SIZE];
 
@@ -93,9 +94,10 @@ static void both_readers_refuse_damaged_data(void **state) {
 
 int main(void) {
     for (int i = 0; i < SIZE; i++) blocks[i] = (uint8_t)(37 * i + 11);
-    if (close(mkstemp(path)) != 0) return 1;
+    if (!make_temporary_folder(folder)) return 1;
+    snprintf(path, sizeof path, "%s/stored.twq", folder);
     const struct CMUnitTest tests[] = {cmocka_unit_test(a_header_is_written_without_reading_the_data),
                                        cmocka_unit_test(a_tensor_is_saved_from_any_device),
                                        cmocka_unit_test(both_readers_refuse_damaged_data)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, NULL, NULL) || rmdir(folder) != 0;
 }

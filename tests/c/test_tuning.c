@@ -1,6 +1,8 @@
 /* The tuner and its stored results, on a device whose candidates' speeds and faults are known. */
 #include <signal.h>
+#ifndef _WIN32
 #include <sys/resource.h>
+#endif
 
 #include "cache_folder.h"
 #include "core/digest.h"
@@ -47,7 +49,7 @@ static void assert_listing_says(const char *words) {
     free(text);
 }
 
-static tw_status note_path(void *to, const char *path, const struct stat *info) {
+static tw_status note_path(void *to, const char *path, const tw_file_info *info) {
     (void)info;
     snprintf(to, TW_MAX_PATH, "%s", path);
     return TW_OK;
@@ -199,6 +201,7 @@ static void other_releases_results_do_no_harm(void **state) {
     assert_plans_with(&product, "fast\n");
 }
 
+#ifndef _WIN32 /* which cannot limit a file's size */
 static void a_failed_write_keeps_the_earlier_result(void **state) {
     (void)state;
     assert_ok(tune(&product, "fast\n", (tw_tuning){0}));
@@ -212,6 +215,7 @@ static void a_failed_write_keeps_the_earlier_result(void **state) {
     tw_forget_plans();
     assert_plans_with(&product, "fast\n");
 }
+#endif
 
 static void clearing_spares_the_users_own_files(void **state) {
     (void)state;
@@ -244,9 +248,11 @@ int main(void) {
         IN_FOLDER(bad_requests_are_refused),
         IN_FOLDER(a_damaged_file_is_named_and_harms_no_other),
         IN_FOLDER(other_releases_results_do_no_harm),
-        IN_FOLDER(a_failed_write_keeps_the_earlier_result),
         IN_FOLDER(clearing_spares_the_users_own_files),
         IN_FOLDER(the_cpu_tunes_and_follows_its_result),
+#ifndef _WIN32
+        IN_FOLDER(a_failed_write_keeps_the_earlier_result),
+#endif
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -22,7 +22,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         for (int i = 0; i < x.tensor.rank; i++) last += (size_t)(x.shape[i] - 1) * (size_t)x.strides[i];
         if (x.size > size || (x.size && (last + 1) * tw_type_size(x.tensor.type) != x.size)) abort();
     }
-    free(x.host);
+    release_host(&x);
     fclose(file);
     return 0;
 }

@@ -6,7 +6,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
+
+#include "system/system.h"
 
 typedef struct known_set {
     const tw_isa *set;
@@ -19,7 +20,6 @@ enum { PORTABLE };
 /* detect() gives a bit for each of `sets` that the processor has. */
 #if defined(__x86_64__)
 #include <cpuid.h>
-#include <sys/syscall.h>
 
 enum { AVX2 = 1, AVXVNNI, AVX512, VNNI, AVX512BF16, AMX };
 static const known_set sets[] = {
@@ -29,11 +29,6 @@ static const known_set sets[] = {
     [AMX] = {&tw_amx, AVX512BF16, false}};
 
 static bool has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
-
-static bool request_tiles(void) {
-    enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
-    return syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
-}
 
 static unsigned detect(void) {
     enum { YMM_STATE = 0x6, ZMM_STATE = 0xe0, TILE_STATE = 0x60000, AMX_BF16_TILE_INT8 = 0x3400000 };
@@ -66,8 +61,6 @@ static int slowdown_of(int index) {
 }
 
 #elif defined(__aarch64__)
-#include <sys/auxv.h>
-
 enum { NEON = 1, DOTPROD, I8MM, NEONBF16 };
 static const known_set sets[] = {[PORTABLE] = {&tw_portable, PORTABLE, false},
                                  [NEON] = {&tw_neon, PORTABLE, false},
@@ -76,13 +69,11 @@ static const known_set sets[] = {[PORTABLE] = {&tw_portable, PORTABLE, false},
                                  [NEONBF16] = {&tw_neonbf16, I8MM, true}};
 
 static unsigned detect(void) {
-    enum { HAS_I8MM = 1 << 13, HAS_BF16 = 1 << 14 }; /* older C libraries have no names for them */
-    const unsigned long more = getauxval(AT_HWCAP2);
     unsigned found = 1 << PORTABLE | 1 << NEON;
-    if (!(getauxval(AT_HWCAP) & HWCAP_ASIMDDP)) return found;
+    if (!tw_has_arm_feature(TW_ARM_DOTPROD)) return found;
     found |= 1 << DOTPROD;
-    if (more & HAS_I8MM) found |= 1 << I8MM;
-    if (more & HAS_BF16) found |= 1 << NEONBF16;
+    if (tw_has_arm_feature(TW_ARM_I8MM)) found |= 1 << I8MM;
+    if (tw_has_arm_feature(TW_ARM_BF16)) found |= 1 << NEONBF16;
     return found;
 }
 
@@ -107,7 +98,8 @@ bool tw_ask_to_use(const tw_microkernel *kernel) {
 #if defined(__x86_64__)
     /* The first answer stands, so that all of a process's plans agree. */
     if (kernel->form == TW_FORM_MATRIX && tile_permission == UNASKED)
-        atomic_compare_exchange_strong(&tile_permission, &(int){UNASKED}, request_tiles() ? GRANTED : DENIED);
+        atomic_compare_exchange_strong(&tile_permission, &(int){UNASKED},
+                                       tw_request_tiles() ? GRANTED : DENIED);
 #endif
     return !tw_is_denied(kernel);
 }
@@ -156,11 +148,9 @@ static void examine(void) {
     for (int i = read_cap(found); i != PORTABLE; i = sets[i].base)
         if (found >> i & 1) take_missing_parts(i);
     take_missing_parts(PORTABLE);
-#ifdef _SC_LEVEL1_DCACHE_SIZE
-    const long sizes[] = {sysconf(_SC_LEVEL1_DCACHE_SIZE), sysconf(_SC_LEVEL2_CACHE_SIZE)};
+    const int64_t sizes[] = {tw_system_cache_size(1), tw_system_cache_size(2)};
     if (sizes[0] >= 16 << 10) cache_sizes[0] = tw_min(sizes[0], 128 << 10);
     if (sizes[1] >= 128 << 10) cache_sizes[1] = tw_min(sizes[1], 4 << 20);
-#endif
     atomic_store_explicit(&is_examined, true, memory_order_release);
 }
 

@@ -20,6 +20,17 @@ static void enter(void) {
 
 static void leave(void) { _tile_release(); }
 
+/* GCC's own macros pass the stride as a long, which an address cannot take where that has 32 bits. */
+#if __SIZEOF_LONG__ < 8 && !defined(__clang__)
+#undef _tile_loadd
+#undef _tile_stream_loadd
+#undef _tile_stored
+#define MOVE_TILE(instruction, at, stride) __asm__ volatile(instruction : : "r"(at), "r"((int64_t)(stride)))
+#define _tile_loadd(tile, at, stride) MOVE_TILE("tileloadd (%0,%1,1), %%tmm" #tile, at, stride)
+#define _tile_stream_loadd(tile, at, stride) MOVE_TILE("tileloaddt1 (%0,%1,1), %%tmm" #tile, at, stride)
+#define _tile_stored(tile, at, stride) MOVE_TILE("tilestored %%tmm" #tile ", (%0,%1,1)", at, stride)
+#endif
+
 #define MULTIPLY(sums, a, b)                                                                                 \
     do {                                                                                                     \
         if (left == TW_BF16) _tile_dpbf16ps(sums, a, b);                                                     \

@@ -6,8 +6,8 @@
 #include <string.h>
 #include <time.h>
 
-#include "core/threads.h"
 #include "cpu/threads/cores.h"
+#include "system/system.h"
 
 /* A waiting thread spins, then spins but lets others run, and then, if it is a worker, sleeps. */
 enum { SPIN_NANOSECONDS = 50000, AWAKE_NANOSECONDS = 400000, IDLE_NANOSECONDS = 10000000 };
@@ -83,18 +83,18 @@ static void forget_workers(void) {
 }
 
 static bool survives_fork;
-static void watch_forks(void) { survives_fork = pthread_atfork(NULL, NULL, forget_workers) == 0; }
+static void watch_forks(void) { survives_fork = tw_at_fork(NULL, NULL, forget_workers); }
 
 /* Workers do not inherit this thread's cores, which may be only one. */
 static void start_workers(int count) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
     if (!survives_fork) return;
-    cpu_set_t cores;
+    tw_cores cores;
     const bool knows_cores = tw_allowed_cores(&cores);
     pthread_mutex_lock(&lock);
-    for (pthread_t thread; started < count && tw_start_thread(serve, &workers[started], &thread); started++)
-        if (knows_cores) pthread_setaffinity_np(thread, sizeof cores, &cores);
+    while (started < count && tw_start_thread(serve, &workers[started], knows_cores ? &cores : NULL))
+        started++;
     pthread_mutex_unlock(&lock);
 }
 

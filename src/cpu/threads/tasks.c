@@ -4,12 +4,12 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "core/interrupt.h"
 #include "core/stack.h"
 #include "cpu/threads/cores.h"
 #include "cpu/threads/pool.h"
+#include "system/system.h"
 
 /* ---- Whose threads, and how many ---- */
 
@@ -55,7 +55,7 @@ enum { WORK_BETWEEN_LOOKS = 1 << 20 };
 
 static pthread_key_t workspace_key;
 static atomic_bool has_key;
-static void make_key(void) { has_key = pthread_key_create(&workspace_key, free) == 0; }
+static void make_key(void) { has_key = pthread_key_create(&workspace_key, tw_free_aligned) == 0; }
 
 static char *own_workspace(void) {
     enum { HUGE_PAGE = 2 << 20 };
@@ -65,13 +65,13 @@ static char *own_workspace(void) {
     char *workspace = pthread_getspecific(workspace_key);
     if (workspace) return workspace;
     if (tw_reserve_stack() != TW_OK) return NULL;
-    workspace = aligned_alloc(HUGE_PAGE, TW_WORKSPACE_BYTES);
+    workspace = tw_allocate_aligned(HUGE_PAGE, TW_WORKSPACE_BYTES);
     if (!workspace || pthread_setspecific(workspace_key, workspace) != 0) {
-        free(workspace);
+        tw_free_aligned(workspace);
         return NULL;
     }
     /* In one huge page, a packed block falls evenly on the cache's sets. */
-    madvise(workspace, TW_WORKSPACE_BYTES, MADV_HUGEPAGE);
+    tw_advise_huge_pages(workspace, TW_WORKSPACE_BYTES, true);
     ((tw_workspace_head *)workspace)->allowance = WORK_BETWEEN_LOOKS;
     return workspace;
 }
@@ -108,7 +108,7 @@ bool tw_look_for_stop(tw_workspace_head *head, void (*restore)(void)) {
         /* The program's check may multiply too, and must not do so in a workspace that is in use. */
         pthread_setspecific(workspace_key, NULL);
         if (tw_check_interrupt() != TW_OK) *head->is_stopped = true;
-        free(pthread_getspecific(workspace_key));
+        tw_free_aligned(pthread_getspecific(workspace_key));
         pthread_setspecific(workspace_key, head);
         if (restore) restore();
     }
@@ -118,12 +118,6 @@ bool tw_look_for_stop(tw_workspace_head *head, void (*restore)(void)) {
 }
 
 /* ---- Jobs ---- */
-
-#ifndef FE_DFL_MODE /* before C23, some libraries copy only the whole environment, which is slower */
-#define femode_t fenv_t
-#define fegetmode fegetenv
-#define fesetmode fesetenv
-#endif
 
 enum { ERROR_FLAGS = FE_INVALID | FE_DIVBYZERO | FE_OVERFLOW | FE_UNDERFLOW };
 
@@ -138,7 +132,7 @@ typedef struct job {
     tw_task *task;
     const void *context;
     int threads;
-    femode_t modes;
+    tw_float_modes modes;
     char *callers_workspace;
     atomic_bool is_taken; /* every task has been begun */
     atomic_bool is_stopped;
@@ -150,8 +144,8 @@ static void take_tasks(void *argument, int seat) {
     job *work = argument;
     char *workspace = own_workspace();
     if (!workspace) return;
-    femode_t own;
-    (void)fegetmode(&own), (void)fesetmode(&work->modes);
+    tw_float_modes own;
+    tw_get_float_modes(&own), tw_set_float_modes(&work->modes);
     const bool is_caller = workspace == work->callers_workspace;
     const int watched = is_caller ? 0 : ERROR_FLAGS & ~fetestexcept(ERROR_FLAGS);
     begin_run(workspace, &work->is_stopped, is_caller);
@@ -167,7 +161,7 @@ static void take_tasks(void *argument, int seat) {
         work->raised |= raised;
         (void)feclearexcept(raised);
     }
-    (void)fesetmode(&own);
+    tw_set_float_modes(&own);
 }
 
 static void keep_watch(void *work) {
@@ -207,7 +201,7 @@ tw_status tw_run_tasks(int threads, int64_t count, tw_task *task, const void *co
         atomic_init(&work.shares[i].next, i * count / work.threads);
         work.shares[i].end = (i + 1) * count / work.threads;
     }
-    (void)fegetmode(&work.modes);
+    tw_get_float_modes(&work.modes);
     spread(&work);
     return outcome_of(&work);
 }

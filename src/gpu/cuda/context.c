@@ -14,7 +14,7 @@ tw_status tw_cuda_check(CUresult result, const char *function) {
 
 static tw_status open_driver(void) {
     static const char advice[] = "install NVIDIA's driver, release 525 or later";
-    void *library = dlopen("libcuda.so.1", RTLD_NOW);
+    void *library = dlopen(TW_CUDA_LIBRARY, RTLD_NOW);
     if (!library) return tw_fail(TW_ERR_NO_DEVICE, "there is no CUDA driver (%s): %s", dlerror(), advice);
     const char *missing = tw_find_symbols(library, TW_CUDA_FUNCTIONS(TW_SYMBOL_NAME), &tw_cu);
     if (missing)

@@ -1,6 +1,5 @@
 #include "gpu/cuda/nvrtc.h"
 
-#include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -29,9 +28,9 @@ static const char *arch_option(int arch, bool to_ptx, char option[ARCH_OPTION_BY
 
 /* NVRTC opens this companion by its bare name, which fails off the loader's path unless it is open. */
 static void open_builtins(const nvrtc *compiler, void *library) {
-    char folder[PATH_MAX], path[PATH_MAX + 64];
-    if (dlinfo(library, RTLD_DI_ORIGIN, folder) != 0) return;
-    snprintf(path, sizeof path, "%s/libnvrtc-builtins.so.%d.%d", folder, compiler->major, compiler->minor);
+    char folder[TW_MAX_PATH], path[TW_MAX_PATH + 64];
+    if (!tw_library_folder(library, folder)) return;
+    snprintf(path, sizeof path, "%s/" TW_NVRTC_BUILTINS, folder, compiler->major, compiler->minor);
     dlopen(path, RTLD_NOW);
 }
 
@@ -84,12 +83,12 @@ static const nvrtc *find_compiler(const tw_gpu *gpu) {
 }
 
 static tw_status report_missing(const tw_gpu *gpu) {
-    const char *folder = secure_getenv("TILEWRIGHT_NVRTC_DIR");
-    const bool chosen = folder && *folder, any = newest_for(gpu) == TW_NEWEST_NVRTC;
+    const char *folder = tw_setting("TILEWRIGHT_NVRTC_DIR");
+    const bool chosen = folder != NULL, any = newest_for(gpu) == TW_NEWEST_NVRTC;
     return tw_fail(
         TW_ERR_NO_DEVICE,
         "a kernel is not in the cache, and no NVRTC %s that knows sm_%d was found%s%s: `pip install %s`, "
-        "or install the CUDA toolkit, or set TILEWRIGHT_NVRTC_DIR to the folder that holds libnvrtc.so.%d",
+        "or install the CUDA toolkit, or set TILEWRIGHT_NVRTC_DIR to the folder that holds " TW_NVRTC_LIBRARY,
         any ? "12 or 13" : "12 (this driver is too old for 13)", arch_of(gpu), chosen ? " in " : "",
         chosen ? folder : "", any ? "nvidia-cuda-nvrtc" : "nvidia-cuda-nvrtc-cu12", newest_for(gpu));
 }

@@ -2,53 +2,31 @@
 #include "gpu/cuda/nvrtc.h"
 
 #include <dlfcn.h>
-#include <glob.h>
-#include <limits.h>
-#include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
+
+#include "system/system.h"
 
 static void *open_in(const char *root, const char *folder, const char *name) {
-    char path[PATH_MAX];
-    if (!root || !*root || snprintf(path, sizeof path, "%s%s/%s", root, folder, name) >= PATH_MAX)
-        return NULL;
+    char path[TW_MAX_PATH];
+    if (!root || snprintf(path, sizeof path, "%s%s/%s", root, folder, name) >= TW_MAX_PATH) return NULL;
     return dlopen(path, RTLD_NOW);
 }
 
-/* Adds the site-packages (or dist-packages) folder that a loaded library lies in, with its ending zero. */
-static int note_package_root(struct dl_phdr_info *library, size_t size, void *roots) {
-    static const char ending[] = "-packages/";
-    const char *end = strstr(library->dlpi_name, ending);
-    if (!end) return 0;
-    size = (size_t)(end - library->dlpi_name) + strlen(ending);
+/* `roots` has each folder once, with its ending zero. */
+static void note_root(void *roots, const char *folder, size_t length) {
     const tw_text *known = roots;
-    if (known->data && memmem(known->data, known->size, library->dlpi_name, size)) return 0;
-    tw_append(roots, library->dlpi_name, size);
+    for (size_t at = 0; at < known->size; at += strlen(known->data + at) + 1)
+        if (tw_is_word(folder, length, known->data + at)) return;
+    tw_append(roots, folder, length);
     tw_append(roots, "", 1);
-    return 0;
-}
-
-/* The same for the environment whose bin folder holds this program, which may have loaded no package. */
-static void note_environment_roots(tw_text *roots) {
-    static const char packages[] = "/../lib/python3*/site-packages/";
-    char pattern[PATH_MAX + sizeof packages] = "";
-    char *slash = readlink("/proc/self/exe", pattern, PATH_MAX) > 0 ? strrchr(pattern, '/') : NULL;
-    if (!slash || slash - pattern < 4 || strncmp(slash - 4, "/bin", 4) != 0) return;
-    memcpy(slash, packages, sizeof packages);
-    glob_t found;
-    if (glob(pattern, 0, NULL, &found) != 0) return;
-    for (size_t i = 0; i < found.gl_pathc; i++)
-        tw_append(roots, found.gl_pathv[i], strlen(found.gl_pathv[i]) + 1);
-    globfree(&found);
 }
 
 static void *open_among_packages(const char *name) {
     static const char *const folders[] = {"nvidia/cu13/lib", "nvidia/cuda_nvrtc/lib", "torch/lib"};
     tw_text roots = {0};
-    dl_iterate_phdr(note_package_root, &roots);
-    note_environment_roots(&roots);
+    tw_visit_package_folders(note_root, &roots);
     void *library = NULL;
     for (size_t at = 0; at < roots.size && !library; at += strlen(roots.data + at) + 1)
         for (size_t i = 0; i < TW_COUNT(folders) && !library; i++)
@@ -57,17 +35,25 @@ static void *open_among_packages(const char *name) {
     return library;
 }
 
+static void *open_in_toolkit(const char *root, const char *name) {
+    static const char *const folders[] = {TW_TOOLKIT_FOLDERS};
+    void *library = NULL;
+    for (size_t i = 0; i < TW_COUNT(folders) && !library; i++) library = open_in(root, folders[i], name);
+    return library;
+}
+
 void *tw_open_nvrtc(int major) {
     char name[32];
-    snprintf(name, sizeof name, "libnvrtc.so.%d", major);
-    const char *chosen = secure_getenv("TILEWRIGHT_NVRTC_DIR");
-    if (chosen && *chosen) return open_in(chosen, "", name);
+    snprintf(name, sizeof name, TW_NVRTC_LIBRARY, major);
+    const char *chosen = tw_setting("TILEWRIGHT_NVRTC_DIR");
+    if (chosen) return open_in(chosen, "", name);
 
     void *library = dlopen(name, RTLD_NOW);
     if (!library) library = open_among_packages(name);
-    const char *toolkits[] = {secure_getenv("CUDA_HOME"), secure_getenv("CUDA_PATH"),
-                              secure_getenv("CONDA_PREFIX"), "/usr/local/cuda", "/opt/cuda"};
-    for (size_t i = 0; i < 2 * TW_COUNT(toolkits) && !library; i++)
-        library = open_in(toolkits[i / 2], i % 2 ? "/lib" : "/lib64", name);
+    if (!library) library = open_in_toolkit(tw_setting("CUDA_HOME"), name);
+    if (!library) library = open_in_toolkit(tw_setting("CUDA_PATH"), name);
+    if (!library) library = open_in_toolkit(tw_setting("CONDA_PREFIX"), name);
+    for (const char *const *root = (const char *[]){TW_USUAL_TOOLKITS}; *root && !library; root++)
+        library = open_in_toolkit(*root, name);
     return library;
 }

@@ -3,12 +3,9 @@
 #include <ctype.h>
 #include <dlfcn.h>
 #include <errno.h>
-#include <fcntl.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/utsname.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "core/files.h"
@@ -16,8 +13,8 @@
 /* ---- Running the compiler ---- */
 
 static const char *command_of(const tw_host_compiler *compiler) {
-    const char *command = secure_getenv(compiler->variable);
-    return command && *command ? command : compiler->preset;
+    const char *command = tw_setting(compiler->variable);
+    return command ? command : compiler->preset;
 }
 
 static void print_command(const tw_host_compiler *compiler, const tw_gpu *gpu, tw_text *text) {
@@ -40,26 +37,23 @@ void tw_host_identify(const tw_host_compiler *compiler, const tw_gpu *gpu, tw_te
 
 /* `path` is "" unless the file was made. */
 static tw_status write_temporary(const char *bytes, size_t size, char path[TW_MAX_PATH]) {
-    const char *folder = secure_getenv("TMPDIR");
-    if (!folder || !*folder) folder = "/tmp";
+    const char *folder = tw_setting("TMPDIR");
+    if (!folder) folder = "/tmp";
     (void)snprintf(path, TW_MAX_PATH, "%s/tilewright-XXXXXX", folder);
-    const int file = mkostemp(path, O_CLOEXEC);
+    const int file = tw_make_temporary(path);
     if (file < 0) *path = 0;
-    const bool written = file >= 0 && write(file, bytes, size) == (ssize_t)size;
+    const bool written = file >= 0 && tw_write_some(file, bytes, size) == (ssize_t)size;
     if (file >= 0 && close(file) == 0 && written) return TW_OK;
     return tw_fail(TW_ERR_FILE, "a kernel's files cannot be written in %s (TMPDIR): %s", folder,
                    strerror(errno));
 }
 
 static tw_status run_shell(const tw_host_compiler *compiler, char *const arguments[]) {
-    pid_t child;
-    int outcome = 0;
-    const int error = posix_spawn(&child, "/bin/sh", NULL, NULL, arguments, environ);
+    int outcome;
+    const int error = tw_run_shell(arguments, &outcome);
     if (error)
         return tw_fail(TW_ERR_DEVICE, "%s cannot start its compiler: %s", compiler->client, strerror(error));
-    while (waitpid(child, &outcome, 0) < 0 && errno == EINTR) {
-    }
-    if (WIFEXITED(outcome) && WEXITSTATUS(outcome) == 127)
+    if (outcome == 127)
         return tw_fail(TW_ERR_NO_DEVICE, "%s needs a C compiler, and cannot run \"%s\" (%s)",
                        compiler->client, command_of(compiler), compiler->variable);
     return outcome ? tw_fail(TW_ERR_COMPILE, "\"%s\" failed", command_of(compiler)) : TW_OK;
@@ -81,7 +75,7 @@ static tw_status run_compiler(const tw_host_compiler *compiler, const tw_gpu *gp
     if (status == TW_ERR_COMPILE) (void)tw_read_file(paths[LOG], log);
     if (status == TW_OK) status = tw_read_file(paths[OUTPUT], output);
     for (int i = 0; i < FILES; i++)
-        if (*paths[i]) (void)unlink(paths[i]);
+        if (*paths[i]) (void)tw_remove_file(paths[i]);
     free(script.data);
     return status;
 }
@@ -139,13 +133,17 @@ static tw_status print_entry(const char *preprocessed, const char *entry, tw_tex
 
 tw_status tw_host_compile(const tw_host_compiler *compiler, const tw_gpu *gpu, const char *source,
                           const char *entry, tw_text *binary, tw_text *log) {
+    if (!TW_HAS_SHELL)
+        return tw_fail(TW_ERR_UNSUPPORTED,
+                       "%s needs a C compiler, which the library cannot start on " TW_SYSTEM_NAME,
+                       compiler->client);
     tw_text preprocessed = {0}, whole = tw_format("%s", source);
     tw_status status = run_compiler(compiler, gpu, "-E -P '-DKERNEL(threads,resident)=tw_marker(threads)'",
                                     source, &preprocessed, log);
     if (status == TW_OK) status = print_entry(preprocessed.data ? preprocessed.data : "", entry, &whole);
     /* Only now, since GCC's preprocessor alone ignores the #pragma that lifts this for users' code. */
     if (status == TW_OK)
-        status = run_compiler(compiler, gpu, "-Werror=undef -lm -lc -lgcc", whole.data, binary, log);
+        status = run_compiler(compiler, gpu, "-Werror=undef " TW_C_LIBRARIES, whole.data, binary, log);
     free(preprocessed.data);
     free(whole.data);
     return status;
@@ -159,7 +157,7 @@ tw_status tw_host_load(const tw_host_compiler *compiler, const tw_text *binary, 
     const tw_status status = write_temporary(binary->data, binary->size, path);
     void *library = status == TW_OK ? dlopen(path, RTLD_NOW | RTLD_LOCAL) : NULL;
     /* Debuggers and sanitizers read the file. */
-    if (*path && !strstr(command_of(compiler), " -g")) (void)unlink(path);
+    if (*path && !strstr(command_of(compiler), " -g")) (void)tw_remove_file(path);
     TW_TRY(status);
     module->function = library ? dlsym(library, "tw_entry") : NULL;
     if (module->function) return TW_OK;

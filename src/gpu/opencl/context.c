@@ -31,7 +31,7 @@ tw_status tw_opencl_check(int result, const char *function) {
 }
 
 static tw_status open_loader(void) {
-    void *library = dlopen("libOpenCL.so.1", RTLD_NOW);
+    void *library = dlopen(TW_OPENCL_LIBRARY, RTLD_NOW);
     const char *lacking =
         library ? tw_find_symbols(library, TW_OPENCL_FUNCTIONS(TW_SYMBOL_NAME), &tw_cl) : dlerror();
     if (!lacking) return TW_OK;

@@ -1,8 +1,8 @@
 /* The one cluster that is running, as the simulator's parts see it. The driver runs one launch at a time. */
 #pragma once
 #include "gpu/driver.h"
-#include "gpu/host/fiber.h"
 #include "sim/machine.h"
+#include "system/fiber.h"
 
 enum { WARP = 32, WARPGROUP = 128 }; /* threads */
 

@@ -1,8 +1,9 @@
 /* The simulator's global and shared memory, and what lies outside them. */
 #include "gpu/sim/cluster.h"
-#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "system/system.h"
 
 enum {
     MAX_POISONED = 64 << 20, /* the rest of a huge buffer stays unmapped until it is used */
@@ -21,7 +22,8 @@ static bool knows_all_buffers;
 
 tw_status tw_sim_allocate(size_t size, void **buffer) {
     allocation *made = malloc(sizeof *made);
-    if (!made || posix_memalign(&made->start, TW_BUFFER_ALIGNMENT, size)) {
+    if (made) made->start = tw_allocate_aligned(TW_BUFFER_ALIGNMENT, size);
+    if (!made || !made->start) {
         free(made);
         return tw_fail(TW_ERR_NO_MEMORY, "cannot allocate %zu bytes on the simulator", size);
     }
@@ -39,7 +41,7 @@ void tw_sim_release(void *buffer) {
     allocation *found = *link;
     if (!found) return;
     *link = found->next;
-    free(found->start);
+    tw_free_aligned(found->start);
     free(found);
 }
 
@@ -72,8 +74,7 @@ void tw_sim_note_buffers(const tw_arguments *arguments) {
 static bool is_static(const void *pointer) {
     static uintptr_t last_page = 1;
     const uintptr_t page = (uintptr_t)pointer & ~(uintptr_t)4095;
-    Dl_info file;
-    if (page != last_page && !dladdr(pointer, &file)) return false;
+    if (page != last_page && !tw_is_in_loaded_file(pointer)) return false;
     last_page = page;
     return true;
 }
@@ -101,7 +102,7 @@ void tw_sim_check_access(const void *pointer, unsigned long size, int writes) {
 }
 
 tw_status tw_sim_prepare_arena(sim_block *block) {
-    if (!slots) slots = aligned_alloc(1024, (size_t)SIM_MAX_CLUSTER * SLOT);
+    if (!slots) slots = tw_allocate_aligned(1024, (size_t)SIM_MAX_CLUSTER * SLOT);
     if (!slots) return tw_fail(TW_ERR_NO_MEMORY, "no memory for the simulator's shared memory");
     block->arena = slots + (size_t)block->rank * SLOT + SLOT / 2;
     memset(block->arena, SIM_POISON, (size_t)tw_sim.shared_bytes);

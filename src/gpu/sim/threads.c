@@ -102,7 +102,8 @@ static tw_status start_block(int rank) {
         thread->watched = NULL;
         thread->barrier = 0;
         thread->copies.count = thread->stores.count = thread->products.count = 0;
-        TW_TRY(tw_start_fiber(&thread->fiber, run_thread));
+        if (!tw_start_fiber(&thread->fiber, run_thread))
+            return tw_fail(TW_ERR_NO_MEMORY, "no memory for a simulated thread's stack");
     }
     return tw_sim_prepare_arena(block);
 }

@@ -11,8 +11,8 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "core/threads.h"
 #include "gpu/vulkan/context.h"
+#include "system/system.h"
 
 enum { MOST_BATCHES = 64, BATCH_ARGUMENT_BYTES = 128 << 10 };
 static const double GATHERING_SECONDS = 100e-6;
@@ -188,10 +188,7 @@ static void quiet_threads(void) {
     if (tw_is_inherited(&tw_vulkan_vendor)) return;
     for (tw_vulkan_gpu *self = first_with_thread; self; self = self->batches->next_with_thread) {
         tw_batches *all = self->batches;
-        struct timespec deadline;
-        clock_gettime(CLOCK_REALTIME, &deadline);
-        deadline.tv_sec++;
-        if (pthread_mutex_timedlock(&all->lock, &deadline)) continue;
+        if (!tw_lock_within_a_second(&all->lock)) continue;
         all->thread = NO_THREAD;
         uint64_t done;
         if (submit(self) == TW_OK) wait_briefly(self, all->submitted, &done);
@@ -202,9 +199,7 @@ static void quiet_threads(void) {
 static bool has_thread(tw_vulkan_gpu *self) {
     tw_batches *all = self->batches;
     if (all->thread == WANTS_THREAD) {
-        pthread_t thread;
-        const bool has_started =
-            !atexit(quiet_threads) && tw_start_thread(submit_what_is_left, self, &thread);
+        const bool has_started = !atexit(quiet_threads) && tw_start_thread(submit_what_is_left, self, NULL);
         all->thread = has_started ? HAS_THREAD : NO_THREAD;
         all->next_with_thread = first_with_thread;
         while (!atomic_compare_exchange_weak(&first_with_thread, &all->next_with_thread, self)) {

@@ -3,7 +3,7 @@
 static struct { TW_VULKAN_LOADER_FUNCTIONS(TW_SYMBOL_POINTER) } loader;
 
 static tw_status open_loader(void) {
-    void *library = dlopen("libvulkan.so.1", RTLD_NOW);
+    void *library = dlopen(TW_VULKAN_LIBRARY, RTLD_NOW);
     const char *lacking =
         library ? tw_find_symbols(library, TW_VULKAN_LOADER_FUNCTIONS(TW_SYMBOL_NAME), &loader) : dlerror();
     if (!lacking) return TW_OK;

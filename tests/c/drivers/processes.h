@@ -7,11 +7,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cmocka.h>
 
+#include "../temporary.h"
 #include "tilewright.h"
 
 #define OK(call) assert_status(call, TW_OK, "")
@@ -22,24 +22,25 @@
             fail_msg("%s gave status %d: %s", #call, got, tw_last_error());                                  \
     } while (0)
 
-static char cache_folder[256];
+static char cache_folder[FOLDER_BYTES];
 
 static inline int make_cache_folder(void **state) {
     (void)state;
-    snprintf(cache_folder, sizeof cache_folder, "%s/tilewright-test-XXXXXX",
-             getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp");
-    return mkdtemp(cache_folder) ? setenv("TILEWRIGHT_CACHE_DIR", cache_folder, 1) : -1;
+    return make_temporary_folder(cache_folder) ? setenv("TILEWRIGHT_CACHE_DIR", cache_folder, 1) : -1;
 }
 
 static inline int remove_one(const char *path, const struct stat *info, int kind, struct FTW *where) {
-    (void)info, (void)kind, (void)where;
-    return remove(path);
+    (void)info, (void)where;
+    return kind == FTW_DP ? rmdir(path) : remove(path);
 }
 
 static inline int remove_cache_folder(void **state) {
     (void)state;
     return nftw(cache_folder, remove_one, 8, FTW_DEPTH | FTW_PHYS);
 }
+
+#ifndef _WIN32 /* which has no fork() */
+#include <sys/wait.h>
 
 static inline pid_t start_process(void (*work)(void)) {
     fflush(NULL);
@@ -59,3 +60,4 @@ static inline int outcome_of(pid_t child) {
 }
 
 #define in_new_process(work) assert_int_equal(outcome_of(start_process(work)), 0)
+#endif

@@ -1,0 +1,24 @@
+/* The calls of POSIX that we use and MinGW-w64's own headers lack. The build includes this file in every
+ * other. They have names of ours, so that the static library clashes with nobody else's. */
+#pragma once
+#include <stddef.h>
+
+#define stpcpy tw_stpcpy
+#define stpncpy tw_stpncpy
+#define strndup tw_strndup
+#define strcasestr tw_strcasestr
+#define setenv tw_setenv
+#define sysconf tw_sysconf
+
+char *stpcpy(char *to, const char *from);
+char *stpncpy(char *to, const char *from, size_t size);
+char *strndup(const char *text, size_t most);
+char *strcasestr(const char *text, const char *part);
+/* An empty value removes the variable. */
+int setenv(const char *name, const char *value, int overwrites);
+
+enum { _SC_PAGESIZE, _SC_NPROCESSORS_ONLN };
+long sysconf(int name);
+
+/* Windows has no such signal, and its signal() declines this number quietly. */
+#define SIGXFSZ 13
