@@ -182,7 +182,7 @@ def test_gguf_decodes_as_its_own_package_does(device, rng, kind):
 @pytest.mark.only("cpu")
 @pytest.mark.parametrize("kind", [kind for kind in ALL_GGUF if kind != "MXFP4"])
 def test_any_bytes_decode_to_the_same_bits(device, rng, kind):
-    """Scales may be subnormal, infinite or NaN. take() has the vector decoders, and dequantize() the general."""
+    """Scales may be subnormal, infinite or NaN. take() alone has the vector decoders."""
     gguf = pytest.importorskip("gguf", reason="the gguf package is the oracle")
     elements, size, halves = ALL_GGUF[kind]
     raw = rng.integers(0, 256, (200, 4352 // elements, size), np.uint8)
