@@ -1,5 +1,5 @@
 /* The codebooks of GGUF's IQ2 and IQ3 types, as shared/codebooks.h reads them. They are constants of the
- * formats, and come from ggml: copyright (c) 2023-2024 The ggml authors, under the MIT license. */
+ * formats, and come from ggml: copyright (c) 2023-2026 The ggml authors, under the MIT license. */
 #include "shared/codebooks.h"
 
 /* clang-format off */
