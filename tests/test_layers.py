@@ -7,7 +7,8 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 
 # The parts that each part may include, besides itself. A part is a folder with all that is in it.
-BELOW_DEVICES = {"src/expr", "src/core", "src/shared", "include"}
+BELOW_CORE = {"src/system", "src/shared", "include"}
+BELOW_DEVICES = {"src/expr", "src/core", *BELOW_CORE}
 MAY_INCLUDE = {
     "python": {"include"},
     "cli": {"include"},
@@ -18,9 +19,10 @@ MAY_INCLUDE = {
     "src/quantized": BELOW_DEVICES,
     "src/cpu": BELOW_DEVICES,
     "src/gpu": {"kernels", "src/translate", *BELOW_DEVICES},
-    "src/translate": {"src/core", "src/shared", "include"},
-    "src/expr": {"src/core", "src/shared", "include"},
-    "src/core": {"src/shared", "include"},
+    "src/translate": {"src/core", *BELOW_CORE},
+    "src/expr": {"src/core", *BELOW_CORE},
+    "src/core": BELOW_CORE,
+    "src/system": {"include"},
     "kernels": {"src/shared"},
     "src/shared": set(),
     "include": set(),
@@ -53,6 +55,17 @@ def test_nothing_includes_upward():
     allowed = {part: {part, *below} for part, below in MAY_INCLUDE.items()}
     assert len(edges) > len(FILES) > 100
     assert [f"{path} -> {to}" for path, to in edges if part_of(to) not in allowed[part_of(path)]] == []
+
+
+def test_only_the_systems_layer_asks_which_system_it_is():
+    """The public header must too, for TW_API."""
+    macros = r"_WIN\d\d|WIN32|_MSC_VER|__MINGW\w*|__CYGWIN__|__APPLE__|__MACH__|__ELF__|__GLIBC__|__(linux|unix)\w*"
+    headers = r"<(windows|io|link|ucontext|spawn|dirent|sys/(auxv|syscall|sysctl))\.h>"
+    asks = re.compile(rf"\b({macros})\b|{headers}")
+    examples = {path.relative_to(ROOT) for path in (ROOT / "examples").rglob("*.[ch]")}
+    askers = {path for path in FILES | examples if asks.search((ROOT / path).read_text())}
+    assert {part_of(path) for path in askers & FILES} == {"src/system", "include"}
+    assert askers & examples == set()
 
 
 def test_plans_name_no_slot_or_argument_of_a_product():

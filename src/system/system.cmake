@@ -2,6 +2,11 @@
 #   other_systems    a pattern for the sources that this system leaves out
 #   program_objects  what each of our programs links, besides the library
 #   library_sources, library_options  the same for the shared library
+#   on_linux         for what is built only there: Python's package, the BLAS shim and the fuzzers
+#   arm_*            the options for each of Arm's extensions
+set(arm_dotprod -march=armv8.2-a+dotprod)
+set(arm_i8mm -march=armv8.2-a+dotprod+i8mm)
+set(arm_bf16 -march=armv8.2-a+bf16)
 if(WIN32)
   set(other_systems "/src/system/(posix|linux|macos)/")
   set(windows ${CMAKE_CURRENT_LIST_DIR}/windows)
@@ -35,8 +40,13 @@ if(WIN32)
   file(CONFIGURE OUTPUT ${library_sources} CONTENT "LIBRARY tilewright.dll\nEXPORTS\n${exports}\n")
 elseif(APPLE)
   set(other_systems "/src/system/(windows|linux)/")
+  # Every Mac has the first. Apple's clang and zig's spell -march differently, and both take these.
+  set(arm_dotprod "")
+  set(arm_i8mm -Xclang -target-feature -Xclang +i8mm)
+  set(arm_bf16 -Xclang -target-feature -Xclang +bf16)
 else()
   set(other_systems "/src/system/(windows|macos)/")
+  set(on_linux ON)
   # The CPU's threads outlive dlclose(), so the code that they run must stay. macOS sees to that itself.
   set(library_options LINKER:-z,nodelete)
 endif()

@@ -8,7 +8,7 @@ endif()
 
 file(GLOB programs CONFIGURE_DEPENDS test_*.c)
 # These are about Linux itself, or run over mock drivers that its loader puts in place.
-if(NOT CMAKE_SYSTEM_NAME STREQUAL Linux)
+if(NOT on_linux)
   list(FILTER programs EXCLUDE REGEX "/test_(linux|blas|cuda|vulkan)[.]c$")
 endif()
 # These start a C compiler, or fork for each case.

@@ -140,9 +140,9 @@ static void assert_reported_and_kept(const char *path, const char *bytes, size_t
     assert_plans_with(&product, "default\n");
     assert_fails(tune(&product, "fast\n", (tw_tuning){0}), TW_ERR_FILE, path);
     assert_listing_says(path);
-    struct stat info;
-    assert_int_equal(stat(path, &info), 0);
-    assert_int_equal(info.st_size, size);
+    tw_file_info info;
+    assert_true(tw_examine_file(path, true, &info));
+    assert_int_equal(info.size, size);
 }
 
 static void a_damaged_file_is_named_and_harms_no_other(void **state) {
