@@ -98,7 +98,7 @@ bool tw_start_thread(void *(*work)(void *context), void *context, const tw_cores
 bool tw_lock_within_a_second(pthread_mutex_t *lock);
 
 /* Rounding and the like, without the flags that arithmetic raises. */
-#ifdef FE_DFL_MODE
+#if defined(FE_DFL_MODE) || defined(_WIN32)
 typedef femode_t tw_float_modes;
 static inline void tw_get_float_modes(tw_float_modes *modes) { (void)fegetmode(modes); }
 static inline void tw_set_float_modes(const tw_float_modes *modes) { (void)fesetmode(modes); }

@@ -3,6 +3,10 @@
 #define VECTOR_BYTES 16
 #include "cpu/isa/narrow.h"
 
+#ifdef __ARM_FEATURE_DOTPROD /* where every core has it, as on macOS, simd/codes.h uses it here too */
+#include <arm_neon.h>
+#endif
+
 INLINE vector zip(int size, int half, vector a, vector b) {
     const int i = 2 * half;
     const u32s x = (u32s)a, y = (u32s)b;

@@ -1,10 +1,12 @@
 /* What include/ declares. It stands alone, since each of our programs links it too. */
 #include <dlfcn.h>
+#include <fenv.h>
 #include <io.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/utsname.h>
+#include <xmmintrin.h>
 
 #include "win32.h"
 
@@ -25,6 +27,34 @@ char *strcasestr(const char *text, const char *part) {
     for (; _strnicmp(text, part, strlen(part)) != 0; text++)
         if (!*text) return NULL;
     return (char *)text;
+}
+
+/* ---- Floating point ---- */
+
+enum { SSE_FLAGS = 0x3f, SSE_DEFAULT = 0x1f80 };
+
+int fegetmode(femode_t *modes) {
+    __asm__ volatile("fnstcw %0" : "=m"(modes->x87));
+    return modes->sse = _mm_getcsr() & ~SSE_FLAGS, 0;
+}
+
+int fesetmode(const femode_t *modes) {
+    __asm__ volatile("fldcw %0" : : "m"(modes->x87));
+    return _mm_setcsr(modes->sse | (_mm_getcsr() & SSE_FLAGS)), 0;
+}
+
+/* To store the x87's environment masks its exceptions, so it is loaded again. */
+int fegetenv(fenv_t *all) {
+    __asm__ volatile("fnstenv %0\n fldenv %0" : "=m"(*all));
+    return all->__mxcsr = _mm_getcsr(), 0;
+}
+
+int fesetenv(const fenv_t *all) {
+    if (all == FE_DFL_ENV)
+        __asm__ volatile("fninit");
+    else
+        __asm__ volatile("fldenv %0" : : "m"(*all));
+    return _mm_setcsr(all == FE_DFL_ENV ? SSE_DEFAULT : all->__mxcsr), 0;
 }
 
 /* ---- The process ---- */
