@@ -25,12 +25,17 @@ def run(program: str, *arguments: object, status: int = 0) -> str:
 
 def test_the_dll_exports_the_header_and_needs_only_the_system() -> None:
     table = subprocess.check_output(["x86_64-w64-mingw32-objdump", "-p", BUILD / "tilewright.dll"], text=True)
-    native = subprocess.check_output(["nm", "-D", "--defined-only", ROOT / "build/libtilewright.so"], text=True)
+    native = subprocess.check_output(
+        ["nm", "-D", "--defined-only", ROOT / "build/libtilewright.so"], text=True
+    )
     exported = set(re.findall(r"^\t\[ *\d+\] (\w+)$", table, re.MULTILINE))
     assert "tw_matmul" in exported
     assert exported == set(re.findall(r" T (tw_\w+)", native))
     needed = {name.lower() for name in re.findall(r"DLL Name: (.+)", table)}
-    assert {name for name in needed if not name.startswith("api-ms-win-crt-")} == {"kernel32.dll", "advapi32.dll"}
+    assert {name for name in needed if not name.startswith("api-ms-win-crt-")} == {
+        "kernel32.dll",
+        "advapi32.dll",
+    }
 
 
 @pytest.mark.parametrize("isa", ["", "portable"])
@@ -72,7 +77,9 @@ def test_the_model_example_agrees_with_linux(tmp_path: Path) -> None:
     sys.path.insert(0, str(ROOT))
     from bench import random_gguf
 
-    shape = random_gguf.Shape(layers=2, width=256, heads=4, kv_heads=2, hidden=512, vocabulary=300, is_tied=True)
+    shape = random_gguf.Shape(
+        layers=2, width=256, heads=4, kv_heads=2, hidden=512, vocabulary=300, is_tied=True
+    )
     model, ours, theirs = tmp_path / f"{FOREIGN}.gguf", tmp_path / "windows", tmp_path / "linux"
     random_gguf.write(model, random_gguf.keys_of(shape), random_gguf.tensors_of(shape, "Q4_K_M"))
     words = ["--device", "cpu", "--exact", "--tokens", "8", str(model), f"ab {FOREIGN}"]

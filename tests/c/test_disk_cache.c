@@ -98,7 +98,7 @@ typedef struct path {
 
 static path in_cache(const char *name) {
     path joined;
-    snprintf(joined.text, sizeof joined.text, "%s/%s", cache_folder, name);
+    snprintf(joined.text, sizeof joined.text, "%s/%.200s", cache_folder, name);
     return joined;
 }
 
