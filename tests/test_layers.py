@@ -58,14 +58,16 @@ def test_nothing_includes_upward():
 
 
 def test_only_the_systems_layer_asks_which_system_it_is():
-    """The public header must too, for TW_API."""
-    macros = r"_WIN\d\d|WIN32|_MSC_VER|__MINGW\w*|__CYGWIN__|__APPLE__|__MACH__|__ELF__|__GLIBC__|__(linux|unix)\w*"
+    """The public header must too, for TW_API. The binding and the BLAS shim are built on Linux alone."""
+    macros = r"\b(_?WIN\d\d|_MSC_VER|__(MINGW|CYGWIN|APPLE|MACH|ELF|GLIBC|linux|unix)\w*)\b"
     headers = r"<(windows|io|link|ucontext|spawn|dirent|sys/(auxv|syscall|sysctl))\.h>"
-    asks = re.compile(rf"\b({macros})\b|{headers}")
     examples = {path.relative_to(ROOT) for path in (ROOT / "examples").rglob("*.[ch]")}
-    askers = {path for path in FILES | examples if asks.search((ROOT / path).read_text())}
-    assert {part_of(path) for path in askers & FILES} == {"src/system", "include"}
-    assert askers & examples == set()
+    portable = examples | {path for path in FILES if part_of(path) not in ("python", "blas")}
+    askers = {path for path in portable if re.search(f"{macros}|{headers}", (ROOT / path).read_text())}
+    assert {path for path in askers if not path.is_relative_to("src/system")} == {
+        Path("include/tilewright.h")
+    }
+    assert len(askers) > 1
 
 
 def test_plans_name_no_slot_or_argument_of_a_product():

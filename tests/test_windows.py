@@ -1,4 +1,4 @@
-"""The DLL, the command and the model example as built for Windows, under Wine. `.ci/run windows` runs this."""
+"""The DLL, the command and the model example for Windows, under Wine. `.ci/run windows` runs this."""
 
 import os
 import re
