@@ -39,7 +39,8 @@ cmake -S . -B "$build" -G Ninja --toolchain cmake/mingw.cmake -DCMAKE_BUILD_TYPE
     -DCMAKE_C_FLAGS_QUICK=-Og -DCMOCKA_INCLUDE_DIR="$cmocka/include" -DCMOCKA_LIBRARY="$cmocka/libcmocka.a" >/dev/null
 cmake --build "$build" -j "$JOBS" -- --quiet
 
-export WINEPREFIX=$PWD/build/wine WINEDEBUG=-all WINEDLLOVERRIDES="mscoree,mshtml,winemenubuilder.exe,winedbg.exe=" LC_ALL=C.UTF-8
+export WINEPREFIX=$PWD/build/wine WINEDEBUG=-all LC_ALL=C.UTF-8
+export WINEDLLOVERRIDES="mscoree,mshtml,winemenubuilder.exe,winedbg.exe="
 # Wine reads a whole folder to learn that it lacks a file, so the cache is a small one.
 export TILEWRIGHT_CACHE_DIR=$PWD/$build/cache
 mkdir -p "$WINEPREFIX"

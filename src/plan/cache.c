@@ -13,10 +13,11 @@ static tw_plan *sets[1 << SET_BITS][WAYS];
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 
+/* It is on the heap, since some systems free a thread's own variables before they run its destructors. */
 static _Thread_local struct memo {
     tw_plan *plan;
-    tw_key *key; /* on the heap, as it is too large for a small stack */
-} memo;
+    tw_key key;
+} * memo;
 static pthread_key_t watcher; /* frees a thread's memo when the thread ends */
 static bool has_watcher;
 
@@ -26,8 +27,8 @@ static void unlock(void) { pthread_mutex_unlock(&mutex); }
 static void end_thread(void *state) {
     struct memo *last = state;
     tw_plan_destroy(last->plan);
-    free(last->key);
-    *last = (struct memo){0};
+    free(last);
+    memo = NULL;
 }
 
 static void start(void) {
@@ -70,25 +71,30 @@ static tw_plan *promote(const tw_key *key, tw_plan *fresh) {
     return plan;
 }
 
-__attribute__((cold, noinline)) static tw_key *start_thread(void) {
+__attribute__((cold, noinline)) static struct memo *start_thread(void) {
     pthread_once(&once, start);
-    if (has_watcher && pthread_setspecific(watcher, &memo) == 0) memo.key = malloc(sizeof *memo.key);
-    return memo.key;
+    struct memo *made = has_watcher ? malloc(sizeof *made) : NULL;
+    if (!made || pthread_setspecific(watcher, made) != 0) {
+        free(made);
+        return NULL;
+    }
+    made->plan = NULL;
+    return memo = made;
 }
 
 tw_status tw_key_of(const tw_call *call, const tw_key **key) {
-    tw_key *own = memo.key ? memo.key : start_thread();
+    struct memo *own = memo ? memo : start_thread();
     TW_TRY(tw_check_allocation(own, "a call's key"));
-    *key = own;
-    return tw_make_key(call, own);
+    *key = &own->key;
+    return tw_make_key(call, &own->key);
 }
 
 tw_status tw_plan_borrow(const tw_call *call, tw_plan **plan) {
-    tw_plan *last = memo.plan;
     const tw_key *key;
     TW_TRY(tw_key_of(call, &key));
+    tw_plan *last = memo->plan;
     if (last && tw_plan_has_key(last, key) && atomic_load(&last->is_cached)) {
-        memo.plan = NULL; /* a callback may call us again while this one runs */
+        memo->plan = NULL; /* a callback may call us again while this one runs */
         *plan = last;
         return TW_OK;
     }
@@ -103,9 +109,9 @@ tw_status tw_plan_borrow(const tw_call *call, tw_plan **plan) {
 }
 
 void tw_plan_give_back(tw_plan *plan) {
-    struct memo *last = &memo;
+    struct memo *last = memo;
     tw_plan *spare = plan;
-    if (last->key) {
+    if (last) {
         spare = last->plan;
         last->plan = plan;
     }

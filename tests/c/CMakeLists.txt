@@ -11,9 +11,9 @@ file(GLOB programs CONFIGURE_DEPENDS test_*.c)
 if(NOT on_linux)
   list(FILTER programs EXCLUDE REGEX "/test_(linux|blas|cuda|vulkan)[.]c$")
 endif()
-# These start a C compiler, or fork for each case.
+# These start a C compiler, fork for each case, or need the C library's long double for an oracle.
 if(WIN32)
-  list(FILTER programs EXCLUDE REGEX "/test_(simulator|kernels|opencl)[.]c$")
+  list(FILTER programs EXCLUDE REGEX "/test_(simulator|kernels|opencl|vulkan_math)[.]c$")
 endif()
 foreach(program ${programs})
   get_filename_component(name ${program} NAME_WE)

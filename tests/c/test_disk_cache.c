@@ -203,7 +203,7 @@ static void another_kernels_entry_is_not_taken(void **state) {
     const path first = make_entry();
     assert_int_equal(rename(first.text, in_cache(".aside").text), 0);
     now.text = "another";
-    assert_int_equal(rename(in_cache(".aside").text, make_entry().text), 0);
+    assert_true(tw_rename_file(in_cache(".aside").text, make_entry().text, false));
     assert_compiled_once_and_kept();
 }
 

@@ -9,6 +9,8 @@
 #endif
 
 #include "cache_folder.h"
+#include "core/interrupt.h"
+#include "core/stack.h"
 #include "plan/plan.h"
 #include "tensors.h"
 
@@ -341,6 +343,10 @@ static void a_child_finds_the_cache_unlocked(void **state) {
 #endif
 
 int main(void) {
+#ifdef _WIN32 /* GCC's runtime allocates a thread's variables at their first use, and aborts if it cannot */
+    (void)tw_last_error(), (void)tw_setting("TEMP"), (void)tw_reserve_stack(), (void)tw_check_interrupt();
+    tw_forget_plans();
+#endif
     const struct CMUnitTest tests[] = {
         IN_FOLDER(any_allocation_may_fail_in_the_core),   IN_FOLDER(any_allocation_may_fail_on_the_cpu),
         IN_FOLDER(any_allocation_may_fail_on_a_gpu),      IN_FOLDER(memory_is_flat_over_many_shapes),

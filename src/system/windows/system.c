@@ -82,7 +82,8 @@ bool tw_lock_within_a_second(pthread_mutex_t *lock) {
 
 void tw_exchange_bounds(tw_stack_bounds *other) {
     enum { DEALLOCATION_STACK = 0x1478 }; /* in the thread's block; the headers give it no name */
-    NT_TIB *thread = (NT_TIB *)NtCurrentTeb();
+    NT_TIB *thread;
+    __asm__("mov %%gs:0x30, %0" : "=r"(thread)); /* NtCurrentTeb(), of which GCC 12 warns */
     char **start = (char **)((char *)thread + DEALLOCATION_STACK);
     const tw_stack_bounds left = {thread->StackBase, thread->StackLimit, *start};
     thread->StackBase = other->top, thread->StackLimit = other->lowest_usable, *start = other->start;
