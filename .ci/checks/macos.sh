@@ -11,7 +11,7 @@ unset CMAKE_C_COMPILER_LAUNCHER # zig has a cache of its own
 
 # Unoptimized, zig would add UBSan's checks, and forced inlining would make the vector loops huge.
 flags=(-O0 -g0 -fno-sanitize=undefined -Dalways_inline=unused)
-cmake -S . -B build-macos -G Ninja --toolchain cmake/macos.cmake -DCMAKE_BUILD_TYPE=Quick \
+cmake -S . -B build-macos -G Ninja --no-warn-unused-cli --toolchain cmake/macos.cmake -DCMAKE_BUILD_TYPE=Quick \
     -DCMAKE_C_FLAGS_QUICK="${flags[*]}" >/dev/null
 cmake --build build-macos -j "$JOBS" --target tilewright tilewright_command llama demo -- --quiet
 

@@ -35,7 +35,7 @@ fi
 # Without any optimization, the vector loops take far longer to compile.
 type=${WINDOWS_BUILD_TYPE:-Quick}
 build=build-windows${WINDOWS_BUILD_TYPE:+-${type,,}}
-cmake -S . -B "$build" -G Ninja --toolchain cmake/mingw.cmake -DCMAKE_BUILD_TYPE="$type" \
+cmake -S . -B "$build" -G Ninja --no-warn-unused-cli --toolchain cmake/mingw.cmake -DCMAKE_BUILD_TYPE="$type" \
     -DCMAKE_C_FLAGS_QUICK=-Og -DCMOCKA_INCLUDE_DIR="$cmocka/include" -DCMOCKA_LIBRARY="$cmocka/libcmocka.a" >/dev/null
 cmake --build "$build" -j "$JOBS" -- --quiet
 
