@@ -23,6 +23,8 @@ gguf, sentencepiece, torch, transformers = map(
     pytest.importorskip, ["gguf", "sentencepiece", "torch", "transformers"]
 )
 
+initialization = pytest.importorskip("transformers.initialization")
+
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTION = "<|im_start|>user\nWhere is the café, 東京 or Paris?<|im_end|>\n<|im_start|>assistant\n"
 STEPS = 6
@@ -40,7 +42,11 @@ LLAMA3_ROPE = dict(
 )
 RANDOM = {
     "llama": transformers.LlamaConfig(
-        **SMALL, vocab_size=PIECES, intermediate_size=512, rope_parameters=LLAMA3_ROPE
+        **SMALL,
+        vocab_size=PIECES,
+        intermediate_size=512,
+        rope_parameters=LLAMA3_ROPE,
+        original_max_position_embeddings=32,
     ),
     "qwen3": transformers.Qwen3Config(
         **SMALL, vocab_size=49152, intermediate_size=256, head_dim=32, tie_word_embeddings=True
@@ -72,6 +78,7 @@ FILES = {
 }
 QUICK = {("opencl", "qwen3moe-Q4_K_M", "exact"), ("vulkan", "llama-Q4_K_M", "fast")}
 # The most that a step's logits may differ, over their deviation: at any token, and as a root mean square.
+# On SmolLM2 in IQ4_XS, llama.cpp's own differ by about 0.4 and 0.05.
 TOLERANCES = {"exact": (5e-4, 1e-4), "fast": (0.5, 0.1)}
 
 
@@ -136,9 +143,13 @@ def reference(path: Path) -> Any:
     """transformers' model, with the values that the gguf package reads from the file."""
     name = path.name.split("-")[0]
     config = RANDOM[name] if name in RANDOM else transformers.AutoConfig.from_pretrained(SMOL)
-    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32).eval()
+    with initialization.no_init_weights():
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32).eval()
+    model.tie_weights()
     stored = {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[name.upper() if "qwen" in name else "LLAMA"], config.num_hidden_layers)
+    names = gguf.get_tensor_name_map(
+        gguf.MODEL_ARCH[name.upper() if "qwen" in name else "LLAMA"], config.num_hidden_layers
+    )
 
     def values(key: str) -> np.ndarray:
         if key.endswith("gate_up_proj"):
@@ -156,7 +167,6 @@ def reference(path: Path) -> Any:
     return model
 
 
-@pytest.mark.only("cpu", "driver")
 @pytest.mark.parametrize("precision", TOLERANCES)
 @pytest.mark.parametrize("file", FILES)
 def test_logits(
@@ -182,11 +192,13 @@ def test_logits(
     chosen = ours.argmax(-1).tolist()
     with torch.no_grad():
         wanted = model(torch.tensor([prompt + chosen[:-1]])).logits[0, -STEPS:].numpy()
-    errors = abs(ours - wanted) / wanted.std(-1, keepdims=True)
+    errors = (ours - wanted) / wanted.std(-1, keepdims=True)
+    if precision == "fast":  # what all logits share changes no probability
+        errors -= errors.mean(-1, keepdims=True)
     if precision == "fast" and hasattr(model.config, "num_experts_per_tok"):
         # Where two experts nearly tie for a token, rounding may pick the other.
-        errors = errors[errors.max(-1).argsort()[:-2]]
-    largest, typical = errors.max(), np.sqrt((errors**2).mean(-1)).max()
+        errors = errors[errors.std(-1).argsort()[:-2]]
+    largest, typical = abs(errors).max(), np.sqrt((errors**2).mean(-1)).max()
     print(f"{device} {file} {precision}: errors of {largest:.1e} at most, and typically {typical:.1e}")
     assert largest < TOLERANCES[precision][0] and typical < TOLERANCES[precision][1]
 
