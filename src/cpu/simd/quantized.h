@@ -45,7 +45,8 @@ typedef struct tw_reader {
     f32 tensor_scale;
 } tw_reader;
 
-/* For each unit of a piece: element = code * scale + offset. Both are padded to whole vectors with zeros. */
+/* For each unit of a piece: element = code * scale + offset. Both are padded to whole vectors with finite
+ * values. */
 typedef struct tw_units {
     _Alignas(64) f32 scales[TW_PIECE_UNITS];
     f32 offsets[TW_PIECE_UNITS];
@@ -56,7 +57,7 @@ typedef struct tw_decoder {
     /* Writes columns `first` to `end` of the piece that starts at `start`. Both are multiples of 8. */
     void (*decode)(const tw_reader *reader, int row, int start, int first, int end, f32 *values);
     /* For the codes that unpack to integers, which come out as bytes that are less 128 if `is_signed`. */
-    void (*read_units)(const tw_reader *reader, int row, int start, int count, bool is_signed,
+    void (*read_units)(const tw_reader *reader, int row, int lines, int start, int count, bool is_signed,
                        tw_units *units);
 } tw_decoder;
 
@@ -78,14 +79,14 @@ typedef struct tw_byte_tile {
     const tw_reader *reader;
     int line, lines;             /* the first, and how many. The sums of all the kernel's lines are written */
     int start, depth;            /* the piece */
-    const tw_units *units; /* for each line of the kernel */
+    const tw_units *units;       /* for each line of the kernel */
     const f32 *scales, *offsets; /* for panels, the same as [unit][line] */
     tw_rounded x;
     int64_t rows, x_pitch; /* bytes between rows, in all three arrays */
     f32 *sums;             /* rows are TW_SUMS_PITCH apart */
 } tw_byte_tile;
 
-/* With one line, vectors run along k, and in planes the unit must be 32. Otherwise they run across. */
+/* A row kernel's vectors run along k, and in planes its unit must be 32. A panel kernel's run across. */
 typedef struct tw_byte_kernel {
     int lines;
     bool is_signed; /* how it takes codes of 8 bits */
