@@ -548,6 +548,10 @@ enum {
 
 /** Writes the format that holds the same values as `format`, in the order that `device` reads fastest. */
 TW_API tw_status tw_fastest_format(tw_device *device, const char *format, char fastest[TW_FORMAT_SIZE]);
+/** The type in which to keep what `device` will multiply by weights of this format, with TW_PRECISION_FAST.
+ * It is bf16 where f32 would first be converted to that. Otherwise it is f32, as it is for a NULL or unknown
+ * format. */
+TW_API tw_type tw_fastest_type(tw_device *device, const char *format);
 /** Takes `weights`, quantized or not, from host memory to `device`, in the format that it reads fastest. That
  * is written to `format`, and the tensor's `data`, `offset`, `format` and `size` are changed to match. If the
  * device can use them as they lie, `data` stays and nothing is copied. Otherwise it is a new buffer, yours to

@@ -27,6 +27,8 @@ for source in tests/fuzz/*.c; do
 done
 
 TILEWRIGHT_BUILD=build-asan "$PYTHON" -m pytest -q -n "$JOBS" tests/test_command.py --device cpu
+# The example keeps what it loads until it ends.
+TILEWRIGHT_BUILD=build-asan ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 "$PYTHON" -m pytest -q tests/llama/test_llama_input.py
 # Python was built without ASan, so its runtime has to come first; and Python frees little at exit.
 LD_PRELOAD="$(clang -print-file-name="libclang_rt.asan-$(uname -m).so") libstdc++.so.6" \
     ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 PYTHONMALLOC=malloc PYTHONPATH=$PWD/build-asan/python \

@@ -76,17 +76,24 @@ static double seconds(void) {
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
+static void save_logits(const model *network, FILE *file) {
+    const size_t size = network->options.vocabulary * sizeof(float);
+    void *logits = zeros(size, 1);
+    check(tw_download(network->options.device, NULL, logits, network->logits.data, 0, size));
+    fwrite(logits, 1, size, file);
+    free(logits);
+}
+
 /* The model reads the prompt and then all but the last of `most` tokens. */
 static void generate(model *network, const tokenizer *words, tokens prompt, int64_t most, const char *path) {
     FILE *file = path ? fopen(path, "wb") : NULL;
     if (path && !file) FAIL("cannot write %s: %s", path, strerror(errno));
-    float *logits = zeros(vocabulary_size(words), sizeof *logits);
     const double start = seconds();
     int32_t id = model_start(network, prompt.ids, prompt.count);
     const double middle = seconds();
     int64_t steps = 0;
     for (; steps < most; steps++, id = model_continue(network)) {
-        if (file) model_logits(network, logits), fwrite(logits, sizeof *logits, vocabulary_size(words), file);
+        if (file) save_logits(network, file);
         if (ends_text(words, id)) break;
         print_token(words, id);
         if (fflush(stdout) != 0) FAIL("cannot write the text: %s", strerror(errno));
@@ -94,7 +101,7 @@ static void generate(model *network, const tokenizer *words, tokens prompt, int6
     }
     const double end = seconds();
     if (file && (ferror(file) || fclose(file) != 0)) FAIL("cannot write %s: %s", path, strerror(errno));
-    putchar('\n'), fflush(stdout), free(logits);
+    putchar('\n'), fflush(stdout);
     fprintf(stderr, "prompt: %" PRId64 " tokens, %.1f a second; then %" PRId64 " tokens, %.1f a second\n",
             prompt.count, (double)prompt.count / (middle - start), steps,
             steps ? (double)steps / (end - middle) : 0);
@@ -141,11 +148,10 @@ int main(int count, char **arguments) {
     check(tw_set_threads((int)given.threads, NULL, NULL));
     check(tw_device_find(given.device, &settings.device));
     model *network = model_load(file, settings);
-    size_t weights, cache;
-    model_sizes(network, &weights, &cache);
     fprintf(stderr, "%s (%s), precision %s; %.2f MB of weights and %.2f MB of cache\n",
             tw_device_name(settings.device), tw_device_description(settings.device),
-            given.is_exact ? "exact" : "fast", (double)weights * 1e-6, (double)cache * 1e-6);
+            given.is_exact ? "exact" : "fast", (double)network->weight_bytes * 1e-6,
+            (double)network->cache_bytes * 1e-6);
 
     if (given.prompt) generate(network, words, prompt, most, given.logits);
     if (!given.prompt && prompt.count) time_tokens(network, "pp", prompt, 0, given.repeats);

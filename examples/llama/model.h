@@ -1,8 +1,6 @@
-/* A transformer of the Llama family or Qwen3, on any device. */
+/* A transformer of the Llama family or Qwen3, on any device. load.c makes it, and forward.c runs it. */
 #pragma once
 #include "gguf.h"
-
-typedef struct model model;
 
 typedef struct model_options {
     tw_device *device;
@@ -12,14 +10,40 @@ typedef struct model_options {
     int64_t batch;      /* the most tokens of a prompt that are read at once */
 } model_options;
 
+/* Memory on the device. */
+typedef struct buffer {
+    void *data;
+    tw_type type;
+} buffer;
+
+typedef struct layer {
+    const tw_tensor *attention_norm, *q, *k, *v, *q_norm, *k_norm, *output;
+    const tw_tensor *feed_norm, *router, *gate, *up, *down;
+    buffer keys, values; /* the cache: [capacity, kv_heads, head_size] */
+} layer;
+
+typedef struct model {
+    model_options options;
+    gguf *file;
+    int64_t layer_count, width, heads, kv_heads, head_size, hidden_size, experts, top;
+    tw_scalar epsilon;
+    const tw_tensor *embeddings, *final_norm, *output;
+    layer *layers;
+    size_t weight_bytes, cache_bytes, scratch_bytes;
+    int64_t position; /* tokens before the batch */
+
+    /* Those of the first two lines have a row for each token of a batch. */
+    buffer ids, x, normed, cosines, sines, projected, queries, attended, hidden;
+    buffer router_scores, choices, shares, mixed;
+    buffer frequencies, length, logits, scratch;
+} model;
+
 /* Refuses an architecture that is not implemented. */
 void model_check_architecture(gguf *file);
 model *model_load(gguf *file, model_options options);
-/* The bytes that the weights take in the file, and those of the cache. */
-void model_sizes(const model *self, size_t *weights, size_t *cache);
+buffer model_allocate(const model *self, int64_t count, tw_type type);
 
-/* Each gives the likeliest next token. The first starts a text, and the second adds the token last given. */
+/* Each gives the likeliest next token, and leaves its `logits`. The first starts a text, and the second adds
+ * the token that was last given. */
 int32_t model_start(model *self, const int32_t *prompt, int64_t count);
 int32_t model_continue(model *self);
-/* Those from which that token was chosen. */
-void model_logits(const model *self, float *logits);

@@ -204,12 +204,23 @@ static bool gains_from_tiles(tw_scheme s) {
            !((s.codes == E4M3 || s.codes == E5M2) && s.block_cols == 128 && s.scale_type == F32);
 }
 
+static bool is_fastest_in_tiles(tw_device *device, tw_scheme scheme) {
+    return device && device->ops->prefers_tiles && device->ops->prefers_tiles(device) &&
+           gains_from_tiles(scheme);
+}
+
+/* Tiles are for tensor cores, which take 16 bits. */
+tw_type tw_fastest_type(tw_device *device, const char *format) {
+    tw_scheme scheme;
+    const bool is_known = format && tw_parse_format("the tensor", format, &scheme) == TW_OK;
+    return is_known && is_fastest_in_tiles(device, scheme) ? TW_BF16 : TW_F32;
+}
+
 tw_status tw_fastest_format(tw_device *device, const char *format, char fastest[TW_FORMAT_SIZE]) {
     tw_scheme scheme;
     TW_TRY(tw_require("fastest", fastest));
     TW_TRY(tw_parse_format("the tensor", format, &scheme));
-    const bool in_tiles = device && device->ops->prefers_tiles && device->ops->prefers_tiles(device) &&
-                          gains_from_tiles(scheme);
+    const bool in_tiles = is_fastest_in_tiles(device, scheme);
     const char *order = strstr(format, "order=");
     const char *after = order ? order + strcspn(order, " ") : "";
     const int before = order ? (int)(order - format) - (order > format) : (int)strlen(format);

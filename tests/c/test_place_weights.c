@@ -1,4 +1,4 @@
-/* tw_place_weights(), on the CPU and on simulated GPUs. */
+/* tw_place_weights() and tw_fastest_type(), on the CPU and on simulated GPUs. */
 #include "plain_device.h"
 
 enum { ROWS = 70, COLS = 256, SIZE = ROWS * COLS / 32 * 34 };
@@ -82,6 +82,15 @@ static void a_view_keeps_its_strides(void **state) {
     tw_release(device, NULL, view.data);
 }
 
+static void activations_are_bf16_beside_tiles_alone(void **state) {
+    (void)state;
+    assert_int_equal(tw_fastest_type(find("sim:sm_90"), "Q4_K"), TW_BF16);
+    assert_int_equal(tw_fastest_type(find("sim:sm_90"), NULL), TW_F32);
+    assert_int_equal(tw_fastest_type(find("sim:sm_90"), "Q9"), TW_F32);
+    assert_int_equal(tw_fastest_type(find("sim:generic"), "Q4_K"), TW_F32);
+    assert_int_equal(tw_fastest_type(NULL, "Q4_K"), TW_F32);
+}
+
 static void a_refusal_changes_nothing(void **state) {
     (void)state;
     char format[TW_FORMAT_SIZE];
@@ -95,9 +104,11 @@ static void a_refusal_changes_nothing(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(the_cpu_copies_nothing), cmocka_unit_test(each_device_gets_its_own_order),
-        cmocka_unit_test(the_cpu_takes_tiles_back_to_rows), cmocka_unit_test(a_view_keeps_its_strides),
-        cmocka_unit_test(a_refusal_changes_nothing)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(the_cpu_copies_nothing),
+                                       cmocka_unit_test(each_device_gets_its_own_order),
+                                       cmocka_unit_test(the_cpu_takes_tiles_back_to_rows),
+                                       cmocka_unit_test(a_view_keeps_its_strides),
+                                       cmocka_unit_test(activations_are_bf16_beside_tiles_alone),
+                                       cmocka_unit_test(a_refusal_changes_nothing)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

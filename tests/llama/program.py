@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PROGRAM = os.environ.get("LLAMA_PROGRAM", ROOT / "build" / "llama")
+PROGRAM = ROOT / os.environ.get("TILEWRIGHT_BUILD", "build") / "llama"
 sys.path.insert(0, str(ROOT))  # for bench.random_gguf
 
 

@@ -1,0 +1,163 @@
+/* Checks a file's keys and tensors, and brings its weights to the device. */
+#include <math.h>
+#include <string.h>
+
+#include "model.h"
+
+buffer model_allocate(const model *self, int64_t count, tw_type type) {
+    buffer made = {.type = type};
+    check(tw_allocate(self->options.device, NULL, count * tw_type_size(type), &made.data));
+    return made;
+}
+
+/* A tensor, with what it points to. */
+typedef struct weight {
+    tw_tensor tensor;
+    int64_t shape[3], strides[3];
+    char format[TW_FORMAT_SIZE];
+} weight;
+
+/* `index` is the layer's, or -1. */
+static const tw_tensor *load(model *self, int64_t index, const char *name, tw_tensor wanted) {
+    char full[64];
+    if (index < 0)
+        snprintf(full, sizeof full, "%s.weight", name);
+    else
+        snprintf(full, sizeof full, "blk.%d.%s.weight", (int)index, name);
+    const tw_tensor mapped = gguf_tensor(self->file, full, wanted);
+    weight *placed = zeros(1, sizeof *placed);
+    placed->tensor = mapped;
+    if (tw_place_weights(self->options.device, NULL, &placed->tensor, placed->format) != TW_OK)
+        FAIL("cannot load %s: %s", full, tw_last_error());
+    if (placed->tensor.data != mapped.data) gguf_drop(mapped.data, mapped.size);
+    self->weight_bytes += mapped.size;
+    return &placed->tensor;
+}
+
+/* Weights lie as [outputs, inputs], and a product takes [inputs, outputs]. */
+static const tw_tensor *transposed(const tw_tensor *from) {
+    const int64_t outputs = from->shape[from->rank - 2], inputs = from->shape[from->rank - 1];
+    weight *to = zeros(1, sizeof *to);
+    *to = (weight){*from, {from->shape[0], inputs, outputs}, {inputs * outputs, 1, inputs}};
+    to->tensor.shape = to->shape + 3 - from->rank;
+    to->tensor.strides = from->format ? NULL : to->strides + 3 - from->rank;
+    to->tensor.transposed = from->format != NULL;
+    return &to->tensor;
+}
+
+static void load_layer(model *self, int64_t index) {
+#define VECTOR(name, size) load(self, index, name, (tw_tensor){SHAPE(size)})
+#define WEIGHTS(name, ...) transposed(load(self, index, name, (tw_tensor){SHAPE(__VA_ARGS__)}))
+    const int64_t width = self->width, hidden = self->hidden_size, experts = self->experts;
+    const int64_t q_size = self->heads * self->head_size, kv_size = self->kv_heads * self->head_size;
+    const bool is_qwen = strcmp(gguf_string(self->file, "general.architecture", NULL), "llama") != 0;
+    const tw_type cache_type = self->options.is_exact ? TW_F32 : TW_F16;
+    layer *own = &self->layers[index];
+    own->attention_norm = VECTOR("attn_norm", width);
+    own->q = WEIGHTS("attn_q", q_size, width);
+    own->k = WEIGHTS("attn_k", kv_size, width);
+    own->v = WEIGHTS("attn_v", kv_size, width);
+    own->q_norm = is_qwen ? VECTOR("attn_q_norm", self->head_size) : NULL;
+    own->k_norm = is_qwen ? VECTOR("attn_k_norm", self->head_size) : NULL;
+    own->output = WEIGHTS("attn_output", width, q_size);
+    own->feed_norm = VECTOR("ffn_norm", width);
+    own->router = experts ? WEIGHTS("ffn_gate_inp", experts, width) : NULL;
+    own->gate =
+        experts ? WEIGHTS("ffn_gate_exps", experts, hidden, width) : WEIGHTS("ffn_gate", hidden, width);
+    own->up = experts ? WEIGHTS("ffn_up_exps", experts, hidden, width) : WEIGHTS("ffn_up", hidden, width);
+    own->down =
+        experts ? WEIGHTS("ffn_down_exps", experts, width, hidden) : WEIGHTS("ffn_down", width, hidden);
+    own->keys = model_allocate(self, self->options.capacity * kv_size, cache_type);
+    own->values = model_allocate(self, self->options.capacity * kv_size, cache_type);
+    self->cache_bytes += 2 * self->options.capacity * kv_size * tw_type_size(cache_type);
+}
+
+/* The angle by which each pair of a head turns from one position to the next. */
+static void load_frequencies(model *self) {
+    const int64_t pairs = self->head_size / 2;
+    const double base = gguf_number(self->file, ".rope.freq_base", 10000);
+    if (!(base > 0)) FAIL("the key rope.freq_base is %g; it must be positive", base);
+    float *frequencies = zeros(pairs, sizeof *frequencies);
+    for (int64_t i = 0; i < pairs; i++) frequencies[i] = (float)pow(base, (double)-i / (double)pairs);
+    const tw_tensor all = {frequencies, TW_F32, SHAPE(pairs)};
+    if (gguf_has_tensor(self->file, "rope_freqs.weight")) {
+        const tw_tensor divisors = gguf_tensor(self->file, "rope_freqs.weight", all);
+        check(tw_evaluate(
+            &(tw_rows_args){"f / d", NULL, (tw_input[]){{"f", &all}, {"d", &divisors}}, 2, .out = &all}));
+    }
+    self->frequencies = model_allocate(self, pairs, TW_F32);
+    check(tw_upload(self->options.device, NULL, self->frequencies.data, 0, frequencies,
+                    pairs * sizeof *frequencies));
+    free(frequencies);
+}
+
+static void require(gguf *file, const char *key, int64_t wanted) {
+    const double given = gguf_number(file, key, (double)wanted);
+    if (given != (double)wanted)
+        FAIL("the key %s is %g; only %g is implemented here", key + 1, given, (double)wanted);
+}
+
+static void load_sizes(model *self) {
+    gguf *file = self->file;
+    self->layer_count = gguf_integer(file, ".block_count", 1, REQUIRED);
+    self->width = gguf_integer(file, ".embedding_length", 1, REQUIRED);
+    self->heads = gguf_integer(file, ".attention.head_count", 1, REQUIRED);
+    self->kv_heads = gguf_integer(file, ".attention.head_count_kv", 1, self->heads);
+    self->head_size = gguf_integer(file, ".attention.key_length", 2, self->width / self->heads);
+    if (self->head_size % 2) FAIL("a head's size is %d; it must be even", (int)self->head_size);
+    self->epsilon = tw_f32((float)gguf_number(file, ".attention.layer_norm_rms_epsilon", REQUIRED));
+    self->experts = gguf_integer(file, ".expert_count", 0, 0);
+    self->top = gguf_integer(file, ".expert_used_count", self->experts > 0, 0);
+    self->hidden_size = gguf_integer(file, ".feed_forward_length", 0, 0);
+    self->hidden_size = gguf_integer(file, ".expert_feed_forward_length", 1, self->hidden_size);
+    const char *scaling = gguf_string(file, ".rope.scaling.type", "none");
+    if (strcmp(scaling, "none") != 0) FAIL("the rope scaling \"%s\" is not implemented", scaling);
+    require(file, ".vocab_size", self->options.vocabulary);
+    require(file, ".attention.value_length", self->head_size);
+    require(file, ".rope.dimension_count", self->head_size);
+    require(file, ".expert_shared_feed_forward_length", 0);
+}
+
+void model_check_architecture(gguf *file) {
+    const char *name = gguf_string(file, "general.architecture", NULL);
+    if (strcmp(name, "llama") != 0 && strcmp(name, "qwen3") != 0 && strcmp(name, "qwen3moe") != 0)
+        FAIL("the architecture \"%s\" is not implemented; llama, qwen3 and qwen3moe are", name);
+}
+
+model *model_load(gguf *file, model_options options) {
+    model *self = zeros(1, sizeof *self);
+    *self = (model){options, file};
+    load_sizes(self);
+
+    /* The largest come first, because a device may hold one twice while it changes its order. */
+    const tw_tensor table = {SHAPE(options.vocabulary, self->width)};
+    self->embeddings = load(self, -1, "token_embd", table);
+    self->output = transposed(gguf_has_tensor(file, "output.weight") ? load(self, -1, "output", table)
+                                                                     : self->embeddings);
+    self->final_norm = load(self, -1, "output_norm", (tw_tensor){SHAPE(self->width)});
+    self->layers = zeros(self->layer_count, sizeof *self->layers);
+    for (int64_t i = 0; i < self->layer_count; i++) load_layer(self, i);
+    load_frequencies(self);
+    gguf_check_all_used(file);
+
+    const int64_t batch = options.batch, q_size = self->heads * self->head_size;
+    const tw_type input_type =
+        options.is_exact ? TW_F32 : tw_fastest_type(options.device, self->layers->up->format);
+    self->ids = model_allocate(self, batch, TW_I32);
+    self->x = model_allocate(self, batch * self->width, TW_F32);
+    self->normed = model_allocate(self, batch * self->width, input_type);
+    self->cosines = model_allocate(self, batch * self->head_size / 2, TW_F32);
+    self->sines = model_allocate(self, batch * self->head_size / 2, TW_F32);
+    self->projected = model_allocate(self, batch * q_size, TW_F32);
+    self->queries = model_allocate(self, batch * q_size, self->layers->keys.type);
+    self->attended = model_allocate(self, batch * q_size, input_type);
+    self->hidden =
+        model_allocate(self, batch * (self->experts ? self->top : 1) * self->hidden_size, input_type);
+    self->router_scores = model_allocate(self, batch * self->experts, TW_F32);
+    self->choices = model_allocate(self, batch * self->top, TW_I32);
+    self->shares = model_allocate(self, batch * self->top, TW_F32);
+    self->mixed = model_allocate(self, self->experts ? batch * self->width : 0, TW_F32);
+    self->length = model_allocate(self, 1, TW_I32);
+    self->logits = model_allocate(self, options.vocabulary, TW_F32);
+    return self;
+}
