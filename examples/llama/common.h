@@ -7,6 +7,7 @@
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define FAIL(...) (fprintf(stderr, "llama: " __VA_ARGS__), fputc('\n', stderr), exit(1))
 
 /* The rank and shape in a tw_tensor's initializer. */

@@ -17,11 +17,11 @@ enum { REQUIRED = -1 }; /* as `otherwise` */
 gguf *gguf_open(const char *path);
 
 /* A key that starts with a dot belongs to the file's architecture: ".block_count" is "llama.block_count". */
-const char *gguf_string(gguf *file, const char *key, const char *otherwise);
-double gguf_number(gguf *file, const char *key, double otherwise);
-int64_t gguf_integer(gguf *file, const char *key, int64_t least, int64_t otherwise);
+const char *gguf_string(gguf *file, const char *name, const char *otherwise);
+double gguf_number(gguf *file, const char *name, double otherwise);
+int64_t gguf_integer(gguf *file, const char *name, int64_t least, int64_t otherwise);
 /* A copy of an array's elements, which are `text` if they are strings. */
-void *gguf_array(gguf *file, const char *key, uint32_t type, size_t *count);
+void *gguf_array(gguf *file, const char *name, uint32_t type, size_t *count);
 
 bool gguf_has_tensor(gguf *file, const char *name);
 /* Describes a tensor's bytes in the file. It must have the rank and shape of `wanted`. */

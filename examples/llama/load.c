@@ -67,6 +67,7 @@ static void load_layer(model *self, int64_t index) {
     own->up = experts ? WEIGHTS("ffn_up_exps", experts, hidden, width) : WEIGHTS("ffn_up", hidden, width);
     own->down =
         experts ? WEIGHTS("ffn_down_exps", experts, width, hidden) : WEIGHTS("ffn_down", width, hidden);
+    self->format = own->up->format;
     own->keys = model_allocate(self, self->options.capacity * kv_size, cache_type);
     own->values = model_allocate(self, self->options.capacity * kv_size, cache_type);
     self->cache_bytes += 2 * self->options.capacity * kv_size * tw_type_size(cache_type);
@@ -118,6 +119,28 @@ static void load_sizes(model *self) {
     require(file, ".expert_shared_feed_forward_length", 0);
 }
 
+static void allocate_batch(model *self) {
+    const model_options options = self->options;
+    const int64_t batch = options.batch, q_size = self->heads * self->head_size;
+    const tw_type input_type = options.is_exact ? TW_F32 : tw_fastest_type(options.device, self->format);
+    self->ids = model_allocate(self, batch, TW_I32);
+    self->x = model_allocate(self, batch * self->width, TW_F32);
+    self->normed = model_allocate(self, batch * self->width, input_type);
+    self->cosines = model_allocate(self, batch * self->head_size / 2, TW_F32);
+    self->sines = model_allocate(self, batch * self->head_size / 2, TW_F32);
+    self->projected = model_allocate(self, batch * q_size, TW_F32);
+    self->queries = model_allocate(self, batch * q_size, self->layers->keys.type);
+    self->attended = model_allocate(self, batch * q_size, input_type);
+    self->hidden =
+        model_allocate(self, batch * (self->experts ? self->top : 1) * self->hidden_size, input_type);
+    self->router_scores = model_allocate(self, batch * self->experts, TW_F32);
+    self->choices = model_allocate(self, batch * self->top, TW_I32);
+    self->shares = model_allocate(self, batch * self->top, TW_F32);
+    self->mixed = model_allocate(self, self->experts ? batch * self->width : 0, TW_F32);
+    self->length = model_allocate(self, 1, TW_I32);
+    self->logits = model_allocate(self, options.vocabulary, TW_F32);
+}
+
 void model_check_architecture(gguf *file) {
     const char *name = gguf_string(file, "general.architecture", NULL);
     if (strcmp(name, "llama") != 0 && strcmp(name, "qwen3") != 0 && strcmp(name, "qwen3moe") != 0)
@@ -139,25 +162,6 @@ model *model_load(gguf *file, model_options options) {
     for (int64_t i = 0; i < self->layer_count; i++) load_layer(self, i);
     load_frequencies(self);
     gguf_check_all_used(file);
-
-    const int64_t batch = options.batch, q_size = self->heads * self->head_size;
-    const tw_type input_type =
-        options.is_exact ? TW_F32 : tw_fastest_type(options.device, self->layers->up->format);
-    self->ids = model_allocate(self, batch, TW_I32);
-    self->x = model_allocate(self, batch * self->width, TW_F32);
-    self->normed = model_allocate(self, batch * self->width, input_type);
-    self->cosines = model_allocate(self, batch * self->head_size / 2, TW_F32);
-    self->sines = model_allocate(self, batch * self->head_size / 2, TW_F32);
-    self->projected = model_allocate(self, batch * q_size, TW_F32);
-    self->queries = model_allocate(self, batch * q_size, self->layers->keys.type);
-    self->attended = model_allocate(self, batch * q_size, input_type);
-    self->hidden =
-        model_allocate(self, batch * (self->experts ? self->top : 1) * self->hidden_size, input_type);
-    self->router_scores = model_allocate(self, batch * self->experts, TW_F32);
-    self->choices = model_allocate(self, batch * self->top, TW_I32);
-    self->shares = model_allocate(self, batch * self->top, TW_F32);
-    self->mixed = model_allocate(self, self->experts ? batch * self->width : 0, TW_F32);
-    self->length = model_allocate(self, 1, TW_I32);
-    self->logits = model_allocate(self, options.vocabulary, TW_F32);
+    allocate_batch(self);
     return self;
 }

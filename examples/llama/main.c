@@ -136,14 +136,14 @@ int main(int count, char **arguments) {
         given.prompt ? tokenize(words, given.prompt) : random_tokens(given.timed_prompt, vocabulary);
     if (given.prints_ids) {
         for (int64_t i = 0; i < prompt.count; i++) printf("%s%d", i ? " " : "", prompt.ids[i]);
-        return putchar('\n') == EOF;
+        exit(putchar('\n') == EOF);
     }
     if (given.prompt && prompt.count == 0) FAIL("the prompt is empty");
     if (prompt.count > context)
         FAIL("the prompt has %" PRId64 " tokens; the model's context is %" PRId64, prompt.count, context);
 
     const int64_t most = MIN(given.tokens, given.prompt ? context - prompt.count + 1 : context);
-    const int64_t capacity = given.prompt || prompt.count < most ? prompt.count + most : prompt.count;
+    const int64_t capacity = given.prompt ? prompt.count + most : MAX(prompt.count, most);
     model_options settings = {NULL, given.is_exact, vocabulary, capacity, MIN(given.batch, prompt.count + 1)};
     check(tw_set_threads((int)given.threads, NULL, NULL));
     check(tw_device_find(given.device, &settings.device));
@@ -156,5 +156,6 @@ int main(int count, char **arguments) {
     if (given.prompt) generate(network, words, prompt, most, given.logits);
     if (!given.prompt && prompt.count) time_tokens(network, "pp", prompt, 0, given.repeats);
     if (!given.prompt && most) time_tokens(network, "tg", (tokens){prompt.ids, 1}, most - 1, given.repeats);
+    free(prompt.ids);
     return 0;
 }

@@ -29,6 +29,7 @@ typedef struct model {
     tw_scalar epsilon;
     const tw_tensor *embeddings, *final_norm, *output;
     layer *layers;
+    const char *format; /* of the largest weights in a layer */
     size_t weight_bytes, cache_bytes, scratch_bytes;
     int64_t position; /* tokens before the batch */
 

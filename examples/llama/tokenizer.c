@@ -171,7 +171,8 @@ static void add_text(const tokenizer *self, const char *start, size_t size, toke
 }
 
 tokens tokenize(const tokenizer *self, const char *prompt) {
-    tokens out = {zeros(strlen(prompt) + 2, 2 * sizeof SPACE_MARK * sizeof *out.ids)};
+    enum { MOST_FOR_A_BYTE = 6 }; /* a space and the one put before it, each spelled in three bytes */
+    tokens out = {zeros(MOST_FOR_A_BYTE * strlen(prompt) + 2, sizeof *out.ids)};
     if (self->adds_begin) out.ids[out.count++] = self->begin;
     const char *start = prompt, *at = prompt;
     while (*at) {
