@@ -98,6 +98,10 @@ tokenizer *tokenizer_load(gguf *file) {
 
 int64_t vocabulary_size(const tokenizer *self) { return (int64_t)self->vocabulary.count; }
 
+static int byte_of(const tokenizer *self, character letter) {
+    return letter.code < COUNT(self->byte_of_letter) ? self->byte_of_letter[letter.code] : '?';
+}
+
 /* ---- Text to tokens ---- */
 
 /* A word is cut into pieces. Each has its score for merging with the next, which starts where it ends. */
@@ -123,7 +127,9 @@ static void add_piece(const tokenizer *self, const char *start, const char *end,
         char name[8];
         const int32_t own =
             place_of(&self->vocabulary, name, sprintf(name, "<0x%02X>", (unsigned char)*byte));
-        if (own < 0) FAIL("the vocabulary has no token for \"%.*s\"", (int)(end - start), start);
+        if (own < 0)
+            FAIL("the vocabulary has no token for the prompt's byte 0x%02X",
+                 self->rules ? byte_of(self, first_character(start)) : (unsigned char)*byte);
         out->ids[out->count++] = own;
     }
 }
@@ -202,8 +208,8 @@ void print_token(const tokenizer *self, int32_t id) {
     if (self->types[id] == BYTE && name.size == strlen("<0x00>")) putchar((int)strtol(copy + 1, NULL, 16));
     for (const char *at = copy; self->types[id] != BYTE && *at; at += first_character(at).size) {
         const character one = first_character(at);
-        if (self->rules && self->types[id] == NORMAL && one.code < COUNT(self->byte_of_letter))
-            putchar(self->byte_of_letter[one.code]);
+        if (self->rules && self->types[id] == NORMAL)
+            putchar(byte_of(self, one));
         else if (!self->rules && strncmp(at, SPACE_MARK, strlen(SPACE_MARK)) == 0)
             putchar(' ');
         else

@@ -15,7 +15,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from program import ROOT, llama, our_ids, tool
+from program import PARTS, ROOT, check_ids, jumble, llama, our_ids, tool
 
 from harness import is_emulated
 
@@ -201,6 +201,19 @@ def test_logits(
     largest, typical = abs(errors).max(), np.sqrt((errors**2).mean(-1)).max()
     print(f"{device} {file} {precision}: errors of {largest:.1e} at most, and typically {typical:.1e}")
     assert largest < TOLERANCES[precision][0] and typical < TOLERANCES[precision][1]
+
+
+@pytest.mark.parametrize("file", ["smol-Q4_K_M", "llama-Q4_K_M", "qwen3moe-Q4_K_M"])
+def test_token_ids(file: str, folder: Path) -> None:
+    prompt = QUESTION + (ROOT / "README.md").read_text() + jumble(0, [*PARTS, "<s>", "<|im_end|>"], 5000)
+    check_ids(model_file(folder, file), prompt)
+
+
+def test_a_character_without_a_token_is_refused(folder: Path) -> None:
+    assert (
+        b"no token for the prompt's byte 0x04"
+        in llama(model_file(folder, "smol-F16"), "a\4", status=1).stderr
+    )
 
 
 def test_an_answer_is_transformers_own_and_ends_by_itself(folder: Path) -> None:

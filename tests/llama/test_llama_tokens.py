@@ -2,28 +2,18 @@
 
 import io
 import json
-import random
-import subprocess
 import sys
 import unicodedata
 from pathlib import Path
 from typing import Any
 
 import pytest
-from program import ROOT, our_ids, tool
+from program import PARTS, ROOT, check_ids, jumble, tool
 
 gguf, sentencepiece, tokenizers = map(pytest.importorskip, ["gguf", "sentencepiece", "tokenizers"])
 random_gguf = pytest.importorskip("bench.random_gguf")
 
 SPECIALS = {"<|im_start|>": 3, "<|im_end|>": 3, "<think>": 4, "<think>>": 4}
-PARTS = [
-    *"abst AT019.,!'-_\"<|\t\r\n\v\x1c\x85\xa0\u2009\u2028\u3000éßİя東京ー²½٣Ⅷ€’😀\u200d\u0301▁",
-    *["  ", "\n\n", "\r\n", "'s", "'S", "'re", "'LL", "'ve", "'m", "'d", "'t", "the", "2024", "हिन्दी", "ไม้"],
-]
-
-
-def jumble(seed: int, parts: list[str], count: int) -> str:
-    return "".join(random.Random(seed).choices(parts, k=count))
 
 
 def byte_level_keys(pre: str) -> dict[str, Any]:
@@ -81,12 +71,6 @@ def vocabulary(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPath
     path = tmp_path_factory.mktemp("vocabulary") / f"{request.param}.gguf"
     random_gguf.write(path, random_gguf.keys_of(random_gguf.SHAPES["1b"]) | keys, {})
     return path
-
-
-def check_ids(model: Path, prompt: str) -> None:
-    command = [tool("llama-tokenize"), "--log-disable", "--no-escape", "--ids", "--stdin", "-m", model]
-    theirs = subprocess.run(command, input=prompt.encode(), capture_output=True, check=True).stdout
-    assert our_ids(model, prompt) == json.loads(theirs)
 
 
 def test_jumbled_text(vocabulary: Path) -> None:
