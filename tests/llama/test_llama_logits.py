@@ -177,13 +177,9 @@ def test_logits(
         pytest.skip("on an emulated GPU it needs an --effort above 1")
     path = model_file(folder, file)
     prompt = our_ids(path, QUESTION)
-    options = [
-        "--batch",
-        len(prompt) * 2 // 3,
-        "--tokens",
-        STEPS,
-        *(["--exact"] if precision == "exact" else []),
-    ]
+    # Emulated GPUs take minutes to compile the kernels for 2 to 16 rows.
+    batch = len(prompt) - 1 if is_emulated(device) else len(prompt) * 2 // 3
+    options = ["--batch", batch, "--tokens", STEPS, *(["--exact"] if precision == "exact" else [])]
     done = llama(path, QUESTION, "--logits", tmp_path / "logits", *options, device=device)
     assert f"precision {precision}" in done.stderr.decode()
 
