@@ -22,7 +22,9 @@ class Kernel:
         self._definition = definition
         self._macros = macros  # of each candidate
 
-    def _submit(self, tuning: object, /, *inputs: Any, out: Any, blocks: Any, device: object = None) -> None:
+    def _submit(
+        self, tuning: object, inputs: tuple[Any, ...], /, out: Any, blocks: Any, device: object = None
+    ) -> None:
         grids = [_given(blocks, macros) for macros in self._macros]
         _core.launch(
             self._definition, grids, inputs, out if isinstance(out, tuple) else (out,), device, tuning
@@ -41,7 +43,7 @@ class Kernel:
         device: where host arrays are copied to run, such as "opencl" or "sim:sm_90". By default they stay
             where they are, and the CPU runs the kernel.
         """
-        self._submit(None, *inputs, out=out, blocks=blocks, device=device)
+        self._submit(None, inputs, out, blocks, device)
         return out
 
 

@@ -71,7 +71,7 @@ def tune(
 
     try:
         if isinstance(operation, Kernel):
-            operation._submit((seconds, memory, note), *arguments, **options)
+            operation._submit((seconds, memory, note), arguments, **options)
         else:
             _core.tune((seconds, memory, note), operation, *arguments, **options)
     finally:
