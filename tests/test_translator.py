@@ -286,6 +286,7 @@ IN_A_BODY = {
     "t = 1": "expected ';' before '}'",
     "u8 *p = y.data;": "a pointer with GLOBAL to one without GLOBAL or SHARED",
     "t = *(GLOBAL int *)&shared[4];": "a pointer with SHARED to one with GLOBAL",
+    "void *any = &t; int *p = any;": "cannot convert 'void *' to 'i32 *'",
     "SHARED f32 all[8];": "'all' is a thread's own",
     "t = threadIdx.x;": "'threadIdx' is not declared",
     "t = get_local_id(0);": "'get_local_id' is not declared",

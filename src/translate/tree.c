@@ -70,7 +70,7 @@ node *tw_coerce(builder *b, node *x, const c_type *type) {
     const bool fits = type->kind != POINTER_TYPE ? !is_pointer(x) || type->kind == BOOL_TYPE
                       : !is_pointer(x)           ? is_zero(x)
                                        : tw_same_type(x->type, type) || type->target->kind == VOID_TYPE ||
-                                             x->type->target->kind == VOID_TYPE;
+                                             (x->type->target->kind == VOID_TYPE && !b->t->usage); /* as in C++ */
     if (!fits) reject_conversion(b, x, type);
     return tw_cast(b, x, type);
 }
