@@ -1,5 +1,6 @@
 /* What every user's kernel gets, beside the dialect; user/names.h lists the rest. src/gpu/language.c defines
- * TW_RANK_LIMIT, which no tensor's rank passes. Types and ranks are constants where these structs are made, so tests of them fold away. */
+ * TW_RANK_LIMIT, which no tensor's rank passes. Types and ranks are constants where these structs are made,
+ * so tests of them fold away. */
 #pragma once
 #define TW_SYNCS_GLOBAL_MEMORY /* the library's own threads exchange only shared memory */
 #include "parameter.h"

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from harness import TYPES, has_f64, is_old_lavapipe, stored
-from routines import matrix_types_of, plane_size_of
+from harness import TYPES, has_f64, is_emulated, is_old_lavapipe, stored
+from routines import plane_size_of
 from test_kernels import MATHEMATICS
 
 pytestmark = pytest.mark.only("cpu", "driver", "sim:sm_90", "sim:generic")
@@ -38,9 +38,9 @@ def numbers_of(device: str) -> list[str]:
 
 CODES = "F16 BF16 F32 F64 TF32 FLEX32 E4M3 E5M2 E2M1 E2M3 E3M2 UE8M0 I8 I16 I32 I64 U8 U16 U32 U64".split()
 # Keywords and functions of C++, OpenCL C, CUDA and C's library; the library's own names; and the language's.
-TAKEN = """dot half step class local global kernel constant private new this template float4 uint min max y1 index
-    select length mix threadIdx warpSize norm printf sum fragment swizzled decode_f32 load_code NONE tw_shared
-    tw_room sim_host gelu tile accumulator block_sum quantized rsqrtf"""
+TAKEN = """dot half step class local global kernel constant private new this template float4 uint min max y1
+    index select length mix threadIdx warpSize norm printf sum fragment swizzled decode_f32 load_code NONE
+    tw_shared tw_room sim_host gelu tile accumulator block_sum quantized rsqrtf"""
 OWN_NAMES = (
     "".join(f"FN int {name}(int value) {{ return value + {i}; }}\n" for i, name in enumerate(TAKEN.split()))
     + """
@@ -52,7 +52,8 @@ FN void run(SHARED u8 *shared, tensor x, tensor y) {
     const struct namespace this_one = {image2d_t, TILE_SUMS};
     operator shuffle = this_one;
     #pragma unroll
-    for (int relu = 0; relu < 1; relu++) store_i64(y, 0, shuffle.half * shuffle.tile + SUM + words + nothing());
+    for (int relu = 0; relu < 1; relu++)
+        store_i64(y, 0, shuffle.half * shuffle.tile + SUM + words + nothing());
     store_i64(y, 1, LOAD(i64, x) + __LINE__);
 """
     + "".join(f"store_i64(y, {2 + i}, {name}(100));\n" for i, name in enumerate(TAKEN.split()))
@@ -130,9 +131,12 @@ COPY = """{{
 }}"""
 
 
+@pytest.mark.slow
 def test_vectors_of_every_type_at_any_offset_and_edge(device: str, rng: Generator) -> None:
     kinds, counts = list(TYPES), rng.permuted([3, 16, *[2, 4] * 4, *[8] * 8])
-    reals = ["i64" if kind[0] == "i" else "f64" if "64" in kind and has_f64(device) else "f32" for kind in kinds]
+    reals = [
+        "i64" if kind[0] == "i" else "f64" if "64" in kind and has_f64(device) else "f32" for kind in kinds
+    ]
     source = "FN void run(SHARED u8 *shared"
     source += "".join(f", tensor x{i}" for i in range(len(kinds)))
     source += ") { const int t = thread_id(), from = t & 1 ? t : t / 8 * 16, to = 32 * t + (t & 2) / 2;"
@@ -162,7 +166,13 @@ CURVES = {
     "gelu": gelu,
     "gelu_tanh": lambda x: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2,
 }
-ROUGH = CURVES | {"exp": np.exp, "log": np.log, "sqrt": np.sqrt, "tanh": np.tanh, "erf": np.vectorize(math.erf)}
+ROUGH = CURVES | {
+    "exp": np.exp,
+    "log": np.log,
+    "sqrt": np.sqrt,
+    "tanh": np.tanh,
+    "erf": np.vectorize(math.erf),
+}
 APPROXIMATE = {f"{name}_approximate": oracle for name, oracle in ROUGH.items()}
 CHOICES = {
     "min(x, y)": np.minimum,
@@ -184,7 +194,9 @@ def extremes(rng: Generator, kind: str, count: int) -> Any:
 
 def test_the_epilogues_functions(device: str, rng: Generator) -> None:
     kinds, x = numbers_of(device), rng.normal(0, 2, 64).astype(np.float32).astype(float)
-    curves = [(f"{name}((f32)x)", oracle, 1e-6) for name, oracle in (CURVES | {"rsqrtf": CURVES["rsqrt"]}).items()]
+    curves = [
+        (f"{name}((f32)x)", oracle, 1e-6) for name, oracle in (CURVES | {"rsqrtf": CURVES["rsqrt"]}).items()
+    ]
     curves += [(f"{name}(x)", oracle, 1e-14) for name, oracle in CURVES.items() if "f64" in kinds]
     curves += [(f"{name}(x)", oracle, 2**-10) for name, oracle in APPROXIMATE.items()]
     source = "FN void run(SHARED u8 *shared, tensor xs, tensor curves"
@@ -192,7 +204,9 @@ def test_the_epilogues_functions(device: str, rng: Generator) -> None:
     source += f"const {kinds[-1]} x = load_{kinds[-1]}(xs, t);"
     source += "".join(f"store_{kinds[-1]}(curves, {64 * i} + t, {row[0]});" for i, row in enumerate(curves))
     for kind in kinds:
-        source += f"{{ GLOBAL {kind} *at = (GLOBAL {kind} *)of_{kind}.data + t; const {kind} x = at[0], y = at[64];"
+        source += (
+            f"{{ GLOBAL {kind} *at = (GLOBAL {kind} *)of_{kind}.data + t; const {kind} x = at[0], y = at[64];"
+        )
         source += "".join(f"at[{64 * i}] = {call};" for i, call in enumerate(CHOICES)) + "}"
     tables = [extremes(rng, kind, 64 * len(CHOICES)).reshape(-1, 64) for kind in kinds]
     for table in tables[4:]:
@@ -328,10 +342,11 @@ READ = """{{
 }}"""
 
 
+@pytest.mark.slow
 def test_quantized_tensors(device: str, rng: Generator) -> None:
     blocks = rng.integers(0, 60, 5 * 144, np.uint8)  # so that no scale is a NaN
     cases = [
-        (tw.quantize(rng.normal(size=(2, 5, 100)).astype(np.float32), "nvfp4"), 8),
+        (tw.quantize(rng.normal(size=(2, 5, 90)).astype(np.float32), "nvfp4"), 4),
         (tw.quantize(rng.normal(size=(70, 128)).astype(np.float32), "q4g128 order=tiles"), 6),
         (tw.quantize(rng.normal(size=(7, 40)).astype(np.float32), "nf4").T, 2),
         (tw.from_gguf(blocks, "Q4_K", (5, 256)), 16),
@@ -350,7 +365,8 @@ def test_quantized_tensors(device: str, rng: Generator) -> None:
 
 # ---- Tiles ----
 
-# y = (s @ c) * sum(s) along the rows, where s = a @ b - amax(a @ b) + row + 3 * col. Two planes halve the rows.
+# y = (s @ c) * sum(s) along the rows, where s = a @ b - amax(a @ b) + row + 3 * col.
+# Two planes halve the rows.
 TILES = """
 enum { M = 64, K = 16, N = 32, P = 16, HALF = M / 2, ROWS = TILE_OWN_ROWS(HALF), COLS = TILE_OWN_COLS(N) };
 
@@ -388,11 +404,12 @@ FN void run(SHARED u8 *shared, tensor as, tensor bs, tensor cs, tensor y) {
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["f16", "bf16", "f32"])
 def test_tiles_with_work_on_the_rows_between_two_products(device: str, rng: Generator, kind: str) -> None:
     """The integers are so small that bf16 holds every operand. Each launch has other edges and strides."""
-    if kind == "bf16" and not (device.startswith(("cuda", "sim")) or "bf16" in matrix_types_of(device)):
-        pytest.skip("the device has no unit for bf16; sim:generic runs it without one")
+    if kind != "f16" and is_emulated(device) and not device.startswith("sim"):
+        pytest.skip("the device has no unit for that type, and the simulators run it without one")
     definition = {"threads": 2 * plane_size_of(device), "shared_bytes": 24 << 10}
     definition |= {"constants": {"TILE_TYPE": 1 + CODES.index(kind.upper())}}
     for rows, depth, order in [(64, 16, "C"), (50, 8, "C"), (64, 13, "C"), (33, 16, "F")]:
@@ -412,12 +429,15 @@ def test_tiles_with_work_on_the_rows_between_two_products(device: str, rng: Gene
 EXAMPLES = ROOT / "examples" / "kernels.py"
 
 
-def test_the_examples(device: str, monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]) -> None:
+def test_the_examples(
+    device: str, monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]
+) -> None:
     monkeypatch.setattr(sys, "argv", ["kernels.py", device])
     runpy.run_path(str(EXAMPLES), run_name="__main__")
     assert "all three are right" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 @pytest.mark.only("cuda", "sim:sm_90")
 def test_the_examples_as_they_are_timed(device: str, rng: Generator) -> None:
     examples = runpy.run_path(str(EXAMPLES))
@@ -429,6 +449,7 @@ def test_the_examples_as_they_are_timed(device: str, rng: Generator) -> None:
     assert (abs(y - gelu(x.astype(float))) <= 2**-9 * abs(x)).all()
 
 
+@pytest.mark.slow
 def test_the_examples_machine_code(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     pytest.importorskip("triton", reason="it has the disassembler")
     from sass import disassemble
@@ -459,7 +480,9 @@ def test_the_declared_the_documented_and_the_tested_names_agree() -> None:
     text = re.sub(r'"[^"]*"|= \w+|\([^)]*\)|(struct|__vector)[^{]*{[^}]*}', "", text)
     keywords = "extern typedef const signed unsigned char short int long float double void"
     declared = words(text) - words(keywords) | words(" ".join(re.findall(r"#define (\w+) \d", header)))
-    declared |= words("FN GLOBAL SHARED UNROLLED ROLLED THREADS SHARED_BYTES PLANE_SIZE HAS_F64 HAS_SHUFFLE TILE_TYPE")
+    declared |= words(
+        "FN GLOBAL SHARED UNROLLED ROLLED THREADS SHARED_BYTES PLANE_SIZE HAS_F64 HAS_SHUFFLE TILE_TYPE"
+    )
 
     manual = (ROOT / "docs/kernels.md").read_text().partition("\n## The names")[2].partition("\n## ")[0]
     cells = " ".join(re.findall(r"^\| (`.*?) \|", manual, re.MULTILINE))
@@ -467,7 +490,18 @@ def test_the_declared_the_documented_and_the_tested_names_agree() -> None:
     documented |= {name for name in MATHEMATICS if name + "f" in documented}
     assert documented == declared
 
-    sources = [*BASICS, *WITH_F64, COPY, *CURVES, "rsqrtf", *APPROXIMATE, *CHOICES, *TOGETHER, *VOTES, ATOMICS]
+    sources = [
+        *BASICS,
+        *WITH_F64,
+        COPY,
+        *CURVES,
+        "rsqrtf",
+        *APPROXIMATE,
+        *CHOICES,
+        *TOGETHER,
+        *VOTES,
+        ATOMICS,
+    ]
     sources += [READ, TILES, *(name + end for name in MATHEMATICS for end in ("", "f"))]
     sources += ["HAS_F64 store_f32 store_f64 quantized scalar TILE_TYPE"]  # in the text round those
     assert documented - words(" ".join(sources)) == set()

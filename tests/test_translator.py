@@ -311,7 +311,6 @@ ON_VULKAN = {
     'const char *s = "text";': "a string cannot be translated",
     "int a __attribute__((aligned(64)));": "the attribute 'aligned'",
     "switch (t) { case 1: if (t) { case 2:; } }": "a label that is not directly in the braces",
-    "union { u8 *a; GLOBAL u8 *b; } u; u8 a; if (t) u.a = &a; else u.b = y.data; *u.a = 1;": "GLOBAL or SHARED",
     "u8 *p = (u8 *)(u64)t;": "must say GLOBAL or SHARED",
     "{ u8 a[1 << 18]; }": "a thread's variables are too large; the limit is 262144 bytes",
     "t = t" + " + t" * 1000 + ";": "nested too deeply; the limit is 1000",

@@ -13,12 +13,14 @@ typedef struct tw_quantized {
 
 FN quantized tw_stored_matrix(tw_quantized q, i64 offset) {
     const int rows = (int)q.shape[q.rank - 2], cols = (int)q.shape[q.rank - 1];
-    return open_quantized(q.scheme, q.data + offset, q.is_transposed ? cols : rows, q.is_transposed ? rows : cols);
+    return open_quantized(q.scheme, q.data + offset, q.is_transposed ? cols : rows,
+                          q.is_transposed ? rows : cols);
 }
 
 FN f32 tw_load_quantized(tw_quantized q, i64 offset, int row, int col) {
     f32 value;
-    decode_run(tw_stored_matrix(q, offset), q.is_transposed ? col : row, q.is_transposed ? row : col, 1, &value);
+    decode_run(tw_stored_matrix(q, offset), q.is_transposed ? col : row, q.is_transposed ? row : col, 1,
+               &value);
     return value;
 }
 

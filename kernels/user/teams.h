@@ -10,7 +10,9 @@ enum { TW_SUM, TW_MIN, TW_MAX };
 FN int tw_lane_id(void) { return (int)((u32)thread_id() % PLANE_SIZE); }
 FN int tw_plane_id(void) { return (int)((u32)thread_id() / PLANE_SIZE); }
 /* A block's last plane may be short. */
-FN int tw_last_lane(void) { return tw_plane_id() == TW_PLANES - 1 ? (THREADS - 1) % PLANE_SIZE : PLANE_SIZE - 1; }
+FN int tw_last_lane(void) {
+    return tw_plane_id() == TW_PLANES - 1 ? (THREADS - 1) % PLANE_SIZE : PLANE_SIZE - 1;
+}
 
 /* Integers wrap. */
 #define TW_DEFINE_JOINED(T)                                                                                  \

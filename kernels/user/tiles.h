@@ -33,7 +33,7 @@ enum { TW_ELEMENT_BYTES = TYPE_BYTES(TILE_TYPE), TW_TILE_VECTOR = WIDEST_ACCESS 
 /* ---- Tiles ---- */
 
 /* Each line is padded, so that the next starts in other banks. */
-#define TILE_BYTES(rows, cols) ((rows) * ((cols) * TW_ELEMENT_BYTES + WIDEST_ACCESS))
+#define TILE_BYTES(rows, cols) ((rows) * ((cols)*TW_ELEMENT_BYTES + WIDEST_ACCESS))
 
 typedef struct tile {
     int rows, cols;
@@ -83,7 +83,8 @@ FN void tw_fetch_vectors(tile to, tensor from, tw_window at) {
     UNROLLED(i, (to.rows + down - 1) / down) {
         UNROLLED(j, (vectors + across - 1) / across) {
             const int col = along + j * across * TW_TILE_VECTOR, step = j * across * WIDEST_ACCESS;
-            if ((to.rows % down && line + i * down >= to.rows) || (vectors % across && col >= to.cols)) continue;
+            if ((to.rows % down && line + i * down >= to.rows) || (vectors % across && col >= to.cols))
+                continue;
             const bool exists = (i * down < rows_left) & (col < at.cols_left);
             SHARED u8 *place = own + i * down * tw_tile_pitch(to) + step;
 #if HAS_ASYNC_COPIES
@@ -98,13 +99,15 @@ FN void tw_fetch_vectors(tile to, tensor from, tw_window at) {
     }
 }
 
-/* Its bounds depend on the thread. PoCL puts barriers in other loops, and copies all that follows one in a branch. */
+/* Its bounds depend on the thread. PoCL puts barriers in other loops, and copies all that follows one in a
+ * branch. */
 FN void tw_fetch_elements(tile to, tensor from, tw_window at) {
     ROLLED(i, (to.rows * to.cols - thread_id() + THREADS - 1) / THREADS) {
         const u32 index = i * THREADS + thread_id();
         const int row = index / to.cols, col = index % to.cols;
         const bool exists = (row < at.rows_left) & (col < at.cols_left);
-        tw_tile_set(to, row, col, exists ? load_f32(from, at.offset + row * at.row_stride + col * at.col_stride) : 0);
+        tw_tile_set(to, row, col,
+                    exists ? load_f32(from, at.offset + row * at.row_stride + col * at.col_stride) : 0);
     }
 }
 
@@ -193,8 +196,8 @@ FN void tw_tile_store(tile_layout of, const accumulator *sums, tensor to, i64 of
             f32 values[8];
             load_sums(values, of.spare + line * pitch + along * sizeof(f32), run);
             if (down < at.rows_left)
-                tw_store_steps_f32(to, at.offset + down * at.row_stride + along * at.col_stride, at.col_stride,
-                                   at.cols_left - along, values, run);
+                tw_store_steps_f32(to, at.offset + down * at.row_stride + along * at.col_stride,
+                                   at.col_stride, at.cols_left - along, values, run);
         }
     }
 }
@@ -214,8 +217,8 @@ FN void tw_tile_scale_rows(tile_layout of, accumulator *sums, const f32 *rows) {
     tile_scale_rows(tw_product(of), of.spare, sums, rows);
 }
 
-FN void tw_tile_multiply_values(tile_layout of, accumulator *sums, tile_layout from, const f32 *values, tile b,
-                                int col) {
+FN void tw_tile_multiply_values(tile_layout of, accumulator *sums, tile_layout from, const f32 *values,
+                                tile b, int col) {
     tile_offer(tw_product(from), from.spare, values);
     TW_ALONG_K(i, from.cols / TILE_K(TILE_TYPE)) {
         fragment left[TILE_A_FRAGMENTS(TW_LONGEST_SIDE)], right[TILE_B_FRAGMENTS(TW_LONGEST_SIDE)];

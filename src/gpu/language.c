@@ -38,7 +38,8 @@ static parts split(const char *text) {
 }
 
 static void print_block(const tw_chip *chip, const parts *given, int shared_bytes, tw_text *text) {
-    tw_print(text, "#define THREADS %d\n#define SHARED_BYTES %d\n#define PLANE_SIZE %d\n#define TW_RANK_LIMIT %d\n",
+    tw_print(text,
+             "#define THREADS %d\n#define SHARED_BYTES %d\n#define PLANE_SIZE %d\n#define TW_RANK_LIMIT %d\n",
              given->threads, shared_bytes, chip->plane_size, given->rank_limit);
 }
 
@@ -53,8 +54,8 @@ static tw_status expand(const tw_gpu *gpu, tw_text *text, tw_text *source) {
 static tw_status check(const tw_gpu *gpu, const char *entry, const parts *given, tw_checked *checked) {
     tw_text names = {0}, source = {0}, log = {0};
     print_block(&gpu->chip, given, given->shared_bytes, &names);
-    tw_print(&names, "#define HAS_F64 %d\n#define HAS_SHUFFLE %d\n#include \"user/names.h\"\n", gpu->chip.has_f64,
-             gpu->chip.has_shuffles);
+    tw_print(&names, "#define HAS_F64 %d\n#define HAS_SHUFFLE %d\n#include \"user/names.h\"\n",
+             gpu->chip.has_f64, gpu->chip.has_shuffles);
     tw_status status = expand(gpu, &names, &source);
     tw_append(&source, given->code, (size_t)given->code_size);
     if (status == TW_OK) status = tw_text_status(&source);
@@ -82,17 +83,19 @@ static tw_status assemble(const tw_gpu *gpu, const parts *given, const tw_checke
     const int slots = (int)tw_ceil_div(given->threads, chip->has_shuffles ? chip->plane_size : 1);
     module->shared_bytes = checked->takes_room ? start + slots * SLOT_BYTES : given->shared_bytes;
     if (module->shared_bytes > chip->shared_per_block)
-        return tw_fail(TW_ERR_ARGUMENT,
-                       "shared_bytes is %d; it must be 0 to %d, since the functions of planes and blocks take the rest",
-                       given->shared_bytes, (chip->shared_per_block - slots * SLOT_BYTES) & -ROOM_ALIGNMENT);
+        return tw_fail(
+            TW_ERR_ARGUMENT,
+            "shared_bytes is %d; it must be 0 to %d, since the functions of planes and blocks take the rest",
+            given->shared_bytes, (chip->shared_per_block - slots * SLOT_BYTES) & -ROOM_ALIGNMENT);
     if (checked->tile_type && given->threads % chip->plane_size)
-        return tw_fail(TW_ERR_ARGUMENT, "threads is %d; tiles need whole planes, which have %d on %s", given->threads,
-                       chip->plane_size, gpu->device.name);
+        return tw_fail(TW_ERR_ARGUMENT, "threads is %d; tiles need whole planes, which have %d on %s",
+                       given->threads, chip->plane_size, gpu->device.name);
     tw_text text = tw_format("%.*s", given->head_size, given->head);
     print_block(chip, given, module->shared_bytes, &text);
     if (checked->takes_room) tw_print(&text, "#define TW_ROOM_START %d\n", start);
     if (checked->tile_type) print_unit(chip, checked->tile_type, &text);
-    tw_print(&text, "#include \"user.h\"\n%s%s\n%s", checked->includes.data, checked->code.data, given->wrapper);
+    tw_print(&text, "#include \"user.h\"\n%s%s\n%s", checked->includes.data, checked->code.data,
+             given->wrapper);
     return expand(gpu, &text, source);
 }
 

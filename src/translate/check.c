@@ -19,7 +19,8 @@ static void refuse_private_words(parser *p) {
                                         "__matrix", "__unrolled", "__rolled"};
     for (const token *at = p->next; at->symbol->kind != END_OF_TEXT; at++)
         for (size_t i = 0; at->symbol->is_keyword && i < TW_COUNT(WORDS); i++)
-            if (tw_spells(*at, WORDS[i])) p->t->at = at->at, tw_reject(p->t, "'%s' is not declared", WORDS[i]);
+            if (tw_spells(*at, WORDS[i]))
+                p->t->at = at->at, tw_reject(p->t, "'%s' is not declared", WORDS[i]);
 }
 
 /* `use` is where the kernel first names a tile. */
@@ -87,7 +88,8 @@ static void run_stages(translation *t, void *context) {
     if (p.latest->function) tw_check_calls(&p, p.latest->function);
     for (int i = 0; i < t->usage->headers.count; i++) {
         const token use = t->usage->headers.items[i];
-        if (strcmp(use.written, "\"user/tiles.h\"") == 0) checked->tile_type = read_tile_type(&p, &macros, use.at);
+        if (strcmp(use.written, "\"user/tiles.h\"") == 0)
+            checked->tile_type = read_tile_type(&p, &macros, use.at);
         tw_print(&checked->includes, "#include %s\n", use.written);
     }
     checked->takes_room = t->usage->takes_room;
@@ -95,7 +97,8 @@ static void run_stages(translation *t, void *context) {
 }
 
 tw_status tw_check_kernel(const char *source, bool has_f64, tw_checked *checked, tw_text *log) {
-    translation t = {&(tw_target){.f64 = {has_f64}}, log, {"source", 1}, .usage = &(usage){.takes_room = false}};
+    translation t = {
+        &(tw_target){.f64 = {has_f64}}, log, {"source", 1}, .usage = &(usage){.takes_room = false}};
     TW_TRY(tw_run_translation(&t, run_stages, &(request){source, checked}));
     tw_append(&checked->includes, "", 0);
     tw_append(&checked->code, "", 0);

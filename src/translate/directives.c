@@ -70,7 +70,8 @@ static void set_line(preprocessor *p, token_list line) {
 /* It is only a hint, so one with more than a plain count is dropped. */
 static void note_unrolling(preprocessor *p, token_list line) {
     if (line.count == 1) p->unrolling = "";
-    if (line.count == 2 && line.items[1].symbol->kind == NUMERAL) p->unrolling = line.items[1].symbol->spelling;
+    if (line.count == 2 && line.items[1].symbol->kind == NUMERAL)
+        p->unrolling = line.items[1].symbol->spelling;
 }
 
 static void obey(preprocessor *p, token name) {

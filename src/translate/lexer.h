@@ -22,7 +22,7 @@ typedef struct token {
     bool is_spent; /* it came out of the macro that it names, and so is never expanded */
     /* For printing a user's kernel again: see check.h. */
     enum { NO_ROOM, DECLARES_ROOM, PASSES_ROOM } room; /* of a function's opening parenthesis */
-    const char *written, *unrolling;                   /* the library's name for it; what #pragma unroll adds */
+    const char *written, *unrolling; /* the library's name for it; what #pragma unroll adds */
 } token;
 
 typedef TW_LIST(token) token_list;

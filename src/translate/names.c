@@ -35,7 +35,8 @@ static bool can_take(const function *called, node_list arguments, bool widens) {
     for (int i = 0; fits && i < arguments.count; i++) {
         const c_type *given = arguments.items[i]->type, *wanted = called->parameters.items[i].type;
         fits = tw_is_number(given) && tw_is_number(wanted)
-                   ? !widens || is_named(called->parameters.items[i], "lane") || tw_common_type(given, wanted) == wanted
+                   ? !widens || is_named(called->parameters.items[i], "lane") ||
+                         tw_common_type(given, wanted) == wanted
                    : tw_same_type(given, wanted) && given->space == wanted->space;
     }
     return fits;
@@ -83,7 +84,8 @@ void tw_check_calls(parser *p, function *caller) {
     for (int i = 0; i < caller->calls.count; i++) {
         function *called = caller->calls.items[i]->function;
         p->t->at = caller->calls.items[i]->at;
-        if (called->is_running) tw_reject(p->t, "'%s' calls itself, and recursion is not in the dialect", called->name);
+        if (called->is_running)
+            tw_reject(p->t, "'%s' calls itself, and recursion is not in the dialect", called->name);
         if (!called->body) tw_reject(p->t, "'%s' is declared but never defined", called->name);
         if (!called->is_checked) tw_check_calls(p, called);
     }

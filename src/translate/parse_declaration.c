@@ -84,7 +84,8 @@ static void parse_variable(parser *p, specifiers given, declarator declared, nod
         return;
     }
     if (declared.space)
-        tw_reject(p->t, "'%s' is a thread's own; GLOBAL and SHARED are for pointers", declared.name->spelling);
+        tw_reject(p->t, "'%s' is a thread's own; GLOBAL and SHARED are for pointers",
+                  declared.name->spelling);
     if (!statements || (given.is_static && !declared.is_const))
         tw_reject(p->t, "'%s' would outlive a thread; the dialect has only local variables",
                   declared.name->spelling);
@@ -189,7 +190,8 @@ void tw_parse_declaration(parser *p, node_list *statements) {
             return;
         }
         if (given.is_typedef)
-            tw_declare(p, each.name, &each.name->meaning, (meaning){each.type, .is_const = each.is_const, .space = each.space});
+            tw_declare(p, each.name, &each.name->meaning,
+                       (meaning){each.type, .is_const = each.is_const, .space = each.space});
         else
             parse_variable(p, given, each, statements);
     } while (tw_accept(p, ","));

@@ -77,5 +77,6 @@ node *tw_parse_string(parser *p) {
         size += (int64_t)strlen(tw_take_token(p).symbol->spelling) - 2;
         tw_allow_if_checking(p, "a string");
     }
-    return tw_node(&p->build, (node){VARIABLE_NODE, .type = tw_array_of(p->t, tw_integer_type(1, true), size)});
+    return tw_node(&p->build,
+                   (node){VARIABLE_NODE, .type = tw_array_of(p->t, tw_integer_type(1, true), size)});
 }

@@ -76,7 +76,8 @@ static node *parse_switch(parser *p) {
     if (!tw_is_whole(made->a->type))
         tw_reject(p->t, "a switch needs an integer, not '%s'", made->a->type->name);
     p->switches++;
-    made->b = tw_only_checks(p) && !tw_is_next(p, "{") ? tw_parse_statement(p) : parse_block(p, made->a->type);
+    made->b =
+        tw_only_checks(p) && !tw_is_next(p, "{") ? tw_parse_statement(p) : parse_block(p, made->a->type);
     p->switches--;
     return made;
 }

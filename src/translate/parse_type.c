@@ -17,7 +17,8 @@ static bool is_among(token given, const char *const *words, size_t count) {
 bool tw_starts_type(token first) {
     if (!first.symbol->is_keyword) return first.symbol->meaning && first.symbol->meaning->type;
     return !IS_AMONG(first, "if", "else", "switch", "case", "default", "while", "do", "for", "break",
-                     "continue", "return", "goto", "sizeof", "asm", "__asm__", "__unrolled", "__rolled", "UNROLLED", "ROLLED");
+                     "continue", "return", "goto", "sizeof", "asm", "__asm__", "__unrolled", "__rolled",
+                     "UNROLLED", "ROLLED");
 }
 
 static int parse_in_range(parser *p, const char *before, const char *what, int least, int most) {
@@ -164,8 +165,8 @@ specifiers tw_parse_specifiers(parser *p) {
                                               : size;
             if (tw_is_next(p, "double")) tw_reject(p->t, "'long double' is not in the dialect");
             is_integer = true, is_signed &= !tw_spells(word, "unsigned");
-        } else if (!(made.type = is_integer ? tw_integer_type(size, is_signed)
-                                            : accept_whole_type(p, &made))) {
+        } else if (!(made.type =
+                         is_integer ? tw_integer_type(size, is_signed) : accept_whole_type(p, &made))) {
             const symbol *name = tw_accept_name(p);
             if (name) tw_reject(p->t, "'%s' is not a type", name->spelling);
             tw_reject_next(p, "a type");

@@ -1,12 +1,11 @@
 #include "translate/parser.h"
 
 static const char *const KEYWORDS[] = {
-    "void",     "bool",     "_Bool",      "char",    "short",         "int",      "long",     "signed",
-    "unsigned", "float",    "double",     "struct",  "union",         "enum",     "typedef",  "static",
-    "extern",   "inline",   "register",   "const",   "volatile",      "if",       "else",     "switch",
-    "case",     "default",  "while",      "do",      "for",           "break",    "continue", "return",
-    "goto",     "sizeof",   "asm",        "__asm__", "__attribute__", "__kernel", "__global", "__shared",
-    "__vector", "__matrix", "__unrolled", "__rolled", "__volatile__", "__restrict__",
+    "void", "bool", "_Bool", "char", "short", "int", "long", "signed", "unsigned", "float", "double",
+    "struct", "union", "enum", "typedef", "static", "extern", "inline", "register", "const", "volatile", "if",
+    "else", "switch", "case", "default", "while", "do", "for", "break", "continue", "return", "goto",
+    "sizeof", "asm", "__asm__", "__attribute__", "__kernel", "__global", "__shared", "__vector", "__matrix",
+    "__unrolled", "__rolled", "__volatile__", "__restrict__",
     /* These are macros, except while a user's kernel is checked. */
     "FN", "GLOBAL", "SHARED", "UNROLLED", "ROLLED"};
 

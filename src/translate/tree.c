@@ -65,12 +65,17 @@ node *tw_cast(builder *b, node *x, const c_type *type) {
     return tw_node(b, (node){CONVERT_NODE, .type = type, .a = x});
 }
 
+/* C++ wants a cast from void *, and so users' kernels do. */
+static bool pointer_fits(builder *b, const c_type *from, const c_type *to) {
+    return tw_same_type(from, to) || to->target->kind == VOID_TYPE ||
+           (from->target->kind == VOID_TYPE && !b->t->usage);
+}
+
 node *tw_coerce(builder *b, node *x, const c_type *type) {
     x = tw_value_of(b, x);
     const bool fits = type->kind != POINTER_TYPE ? !is_pointer(x) || type->kind == BOOL_TYPE
-                      : !is_pointer(x)           ? is_zero(x)
-                                       : tw_same_type(x->type, type) || type->target->kind == VOID_TYPE ||
-                                             (x->type->target->kind == VOID_TYPE && !b->t->usage); /* as in C++ */
+                      : is_pointer(x)            ? pointer_fits(b, x->type, type)
+                                                 : is_zero(x);
     if (!fits) reject_conversion(b, x, type);
     return tw_cast(b, x, type);
 }

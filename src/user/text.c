@@ -44,11 +44,14 @@ static void print_line_mark(const char *file, tw_text *text) {
 }
 
 static const char *kind_of(const tw_kernel_call *call, int index) {
-    return call->base.values[index].is_scalar ? "scalar" : call->arrays[index].scheme.order ? "quantized" : "tensor";
+    return call->base.values[index].is_scalar ? "scalar"
+           : call->arrays[index].scheme.order ? "quantized"
+                                              : "tensor";
 }
 
 /* Ends a function with the call of another. */
-static void print_forwarding(const tw_kernel_call *call, const char *name, const char *shared, tw_text *text) {
+static void print_forwarding(const tw_kernel_call *call, const char *name, const char *shared,
+                             tw_text *text) {
     tw_print(text, "%s(%s", name, shared);
     for (int i = 0; i < call->base.count; i++) tw_print(text, ", tw_%d", i);
     tw_print(text, "); }\n");
@@ -56,8 +59,10 @@ static void print_forwarding(const tw_kernel_call *call, const char *name, const
 
 /* The last function in the language, where a wrong parameter is found. */
 static void print_call(const tw_kernel_call *call, tw_text *text) {
-    tw_print(text, "\n\n#line 1 \"the call of %s with its inputs and outputs\"\nFN void tw_call(SHARED u8 *tw_shared",
-             call->args.name);
+    tw_print(
+        text,
+        "\n\n#line 1 \"the call of %s with its inputs and outputs\"\nFN void tw_call(SHARED u8 *tw_shared",
+        call->args.name);
     for (int i = 0; i < call->base.count; i++) tw_print(text, ", %s tw_%d", kind_of(call, i), i);
     tw_print(text, ") { ");
     print_forwarding(call, call->args.name, "tw_shared", text);
@@ -72,7 +77,8 @@ static void print_axes(int at, int rank, int rank_limit, int beyond, bool ends_i
     tw_print(text, "}");
 }
 
-/* A function could fill a tensor only by a loop, and NVRTC would then learn its type too late to unroll by it. */
+/* A function could fill a tensor only by a loop, and NVRTC would then learn its type too late to unroll by
+ * it. */
 static void print_argument(const tw_kernel_call *call, int index, int at, int rank_limit, tw_text *text) {
     const tw_array *array = &call->arrays[index];
     tw_print(text, "const %s tw_%d = {", kind_of(call, index), index);
