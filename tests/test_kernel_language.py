@@ -348,8 +348,8 @@ def test_quantized_tensors(device: str, rng: Generator) -> None:
     cases = [
         (tw.quantize(rng.normal(size=(2, 5, 90)).astype(np.float32), "nvfp4"), 4),
         (tw.quantize(rng.normal(size=(70, 128)).astype(np.float32), "q4g128 order=tiles"), 6),
-        (tw.quantize(rng.normal(size=(7, 40)).astype(np.float32), "nf4").T, 2),
-        (tw.from_gguf(blocks, "Q4_K", (5, 256)), 16),
+        (tw.from_gguf(blocks, "Q4_K", (5, 256)).T, 2),
+        (tw.from_gguf(blocks[: 5 * 66], "IQ2_XXS", (5, 256)), 16),
     ]
     source = "FN void run(SHARED u8 *shared" + "".join(f", quantized q{i}" for i in range(len(cases)))
     source += "".join(f", tensor y{i}" for i in range(len(cases))) + ") {"
@@ -368,7 +368,7 @@ def test_quantized_tensors(device: str, rng: Generator) -> None:
 # y = (s @ c) * sum(s) along the rows, where s = a @ b - amax(a @ b) + row + 3 * col.
 # Two planes halve the rows.
 TILES = """
-enum { M = 64, K = 16, N = 32, P = 16, HALF = M / 2, ROWS = TILE_OWN_ROWS(HALF), COLS = TILE_OWN_COLS(N) };
+enum { K = 16, N = 32, P = 16, HALF = M / 2, ROWS = TILE_OWN_ROWS(HALF), COLS = TILE_OWN_COLS(N) };
 
 FN void run(SHARED u8 *shared, tensor as, tensor bs, tensor cs, tensor y) {
     const tile a = tile_at(shared, M, K), b = tile_transposed(tile_at(shared + TILE_BYTES(M, K), N, K));
@@ -411,8 +411,9 @@ def test_tiles_with_work_on_the_rows_between_two_products(device: str, rng: Gene
     if kind != "f16" and is_emulated(device) and not device.startswith("sim"):
         pytest.skip("the device has no unit for that type, and the simulators run it without one")
     definition = {"threads": 2 * plane_size_of(device), "shared_bytes": 24 << 10}
-    definition |= {"constants": {"TILE_TYPE": 1 + CODES.index(kind.upper())}}
-    for rows, depth, order in [(64, 16, "C"), (50, 8, "C"), (64, 13, "C"), (33, 16, "F")]:
+    m = 32 if "llvmpipe" in tw.Device(device).description else 64  # which is slow to compile matrices
+    definition |= {"constants": {"M": m, "TILE_TYPE": 1 + CODES.index(kind.upper())}}
+    for rows, depth, order in [(m, 16, "C"), (m - 14, 8, "C"), (m, 13, "C"), (m // 2 + 1, 16, "F")]:
         a, b, c = (rng.integers(-2, 3, shape) for shape in [(2, rows, 8 + depth), (32, 16), (32, 16)])
         whole = np.zeros((64, 16), np.float32, order)
         inputs = [np.array(a, TYPES[kind], order=order), np.array(b, TYPES[kind], order=order).T]

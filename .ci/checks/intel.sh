@@ -23,5 +23,5 @@ export OCL_ICD_VENDORS=$folder/etc/OpenCL/vendors LD_PRELOAD=$folder/lib/libstdc
 build/tilewright check --device opencl
 # Every file's smoke tests, and then the tests that vary the kernels most.
 conform() { "$PYTHON" -m pytest -q -n "$JOBS" --device opencl -k opencl --effort 0.1 "$@"; }
-conform tests/conformance tests/test_kernels.py -m 'not slow'
+conform tests/conformance tests/test_{kernels,kernel_language}.py -m 'not slow'
 conform tests/conformance/test_{blueprints,stages,direct,few_rows,top_k}.py tests/test_kernels.py -m slow

@@ -111,6 +111,11 @@ static void print_wrapper(const tw_kernel_call *call, const char *entry, int ran
     print_forwarding(call, TW_USERS_PREFIX "tw_call", "TW_SHARED_ARGUMENTS", text);
 }
 
+static void define_codebooks(const tw_kernel_call *call, tw_text *text) {
+    for (int i = 0; i < call->base.count && !text->size; i++)
+        tw_define_codebooks(text, call->arrays[i].scheme, call->arrays[i].scheme);
+}
+
 tw_status tw_compile_variant(const tw_kernel_call *call, tw_variant *variant, const tw_module **module) {
     const tw_kernel_args *args = &call->args;
     int64_t rank_limit = 4;
@@ -119,6 +124,7 @@ tw_status tw_compile_variant(const tw_kernel_call *call, tw_variant *variant, co
     memcpy(stpcpy(entry, args->name), "_kernel", sizeof "_kernel");
 
     tw_text text = {0};
+    define_codebooks(call, &text);
     tw_begin_users_code(&text, &variant->shape, (int)rank_limit);
     for (const tw_value *at = variant->constants; at < variant->constants + variant->constant_count; at++)
         (tw_is_integer(at->tensor.type) ? print_integer : print_float)(at, &text);
