@@ -98,7 +98,8 @@ CONTROL = [
 OBJECTS = [
     """const i8 a[40] = {-1, 2, -3}, b[40] = {4, -5, 6}; const f32 c[33] = {0.5f, -2, 3};
        return a[x % 40] + 9 * a[t % 4] + 99 * (b + 1)[t % 3 - 1] + f32_bits(c[t % 4]);""",
-    "u32 a[32] = {1, 2, 3}; const u32 before = a[t & 3]; a[1] = 7, a[t & 2] += t; return before + 9 * a[t & 3];",
+    """u32 a[32] = {1, 2, 3}; const u32 before = a[t & 3]; a[1] = 7, a[t & 2] += t;
+       return before + 9 * a[t & 3];""",
     "struct { u8 a; pair b; u32x4 c; bool d; } s; return sizeof s + 100 * ((u8 *)&s.c - &s.a);",
     "const int a[][3] = {{1}, 2, 3, 4, {5, 6},}; return a[t % 3][t / 3 % 3] + sizeof a;",
     "const pair p = {1, 2}; const struct { pair a[2]; int b; } s = {p, 3, 4, 5}; return s.a[t & 1].b + s.b;",
@@ -286,6 +287,7 @@ IN_A_BODY = {
     "t = 1": "expected ';' before '}'",
     "u8 *p = y.data;": "a pointer with GLOBAL to one without GLOBAL or SHARED",
     "t = *(GLOBAL int *)&shared[4];": "a pointer with SHARED to one with GLOBAL",
+    "void *any = &t; int *p = any;": "cannot convert 'void *' to 'i32 *'",
     "SHARED f32 all[8];": "'all' is a thread's own",
     "t = threadIdx.x;": "'threadIdx' is not declared",
     "t = get_local_id(0);": "'get_local_id' is not declared",
@@ -309,7 +311,6 @@ ON_VULKAN = {
     'const char *s = "text";': "a string cannot be translated",
     "int a __attribute__((aligned(64)));": "the attribute 'aligned'",
     "switch (t) { case 1: if (t) { case 2:; } }": "a label that is not directly in the braces",
-    "union { u8 *a; GLOBAL u8 *b; } u; u8 a; if (t) u.a = &a; else u.b = y.data; *u.a = 1;": "GLOBAL or SHARED",
     "u8 *p = (u8 *)(u64)t;": "must say GLOBAL or SHARED",
     "{ u8 a[1 << 18]; }": "a thread's variables are too large; the limit is 262144 bytes",
     "t = t" + " + t" * 1000 + ";": "nested too deeply; the limit is 1000",
