@@ -60,7 +60,8 @@ def test_atomics_hold_across_threads_and_in_place(threads):
 
 
 # Threads from `first` to `last` do the first thing and the rest do the second: 0 is nothing.
-DIVERGE = """FN void diverge(SHARED u8 *shared, scalar first, scalar last, scalar theirs, scalar others, tensor y) {
+DIVERGE = """FN void diverge(SHARED u8 *shared, scalar first, scalar last, scalar theirs,
+                             scalar others, tensor y) {
     const bool is_among = thread_id() >= scalar_i64(first) && thread_id() <= scalar_i64(last);
     const i64 action = block_id(0) != 5 ? 0 : is_among ? scalar_i64(theirs) : scalar_i64(others);
     if (action == 1) sync_block();
@@ -121,6 +122,18 @@ if (child := os.fork()) == 0:
 assert os.waitpid(child, 0)[1] == 0
 """
     run(code, tmp_path, TILEWRIGHT_NUM_THREADS="3")
+
+
+def test_launching_and_tuning_need_only_64_kib_of_stack(tmp_path):
+    code = """
+import concurrent.futures, threading
+threading.stack_size(64 << 10)
+reverse = tw.kernel(REVERSE, "reverse", threads=33, shared_bytes=132)
+with concurrent.futures.ThreadPoolExecutor(1) as thread:
+    thread.submit(tw.tune, reverse, out=np.zeros((3, 33), np.uint32), blocks=3).result()
+    thread.submit(check_reversal, 33).result()
+"""
+    run(code, tmp_path)
 
 
 def test_no_room_for_stacks_is_an_error(tmp_path):

@@ -6,7 +6,8 @@
 
 #include "core/stack.h"
 
-#define ADVICE "start the process with exec (Python's \"spawn\"), or fork it earlier. " \
+#define ADVICE                                                                                               \
+    "start the process with exec (Python's \"spawn\"), or fork it earlier. "                                 \
     "The CPU still works, except to compile users' kernels"
 
 static atomic_int guarded_calls; /* that are under way */

@@ -59,9 +59,9 @@ static size_t block_size(const tw_sample *sample, int index) {
 }
 
 /* What a copy holds before a run, in the host's memory. Free `*image` even after a failure. */
-static tw_status make_image(const tw_sample *sample, int index, char **image) {
+static tw_status make_image(const tw_sample *sample, int index, size_t size, char **image) {
     const tw_call *call = sample->call;
-    const size_t size = copy_size(sample, index), step = block_size(sample, index);
+    const size_t step = block_size(sample, index);
     TW_TRY(tw_check_allocation(*image = malloc(size), "tuning"));
     if (call->values[index].is_written && !call->reads_output) {
         memset(*image, POISON, size);
@@ -79,7 +79,7 @@ static tw_status fill_copies(const tw_sample *sample, int index, int copies) {
     const size_t size = copy_size(sample, index);
     if (size == 0) return TW_OK;
     char *image;
-    tw_status status = make_image(sample, index, &image);
+    tw_status status = make_image(sample, index, size, &image);
     for (int i = 0; i < copies && status == TW_OK; i++)
         status = tw_upload(call->device, call->stream, sample->buffers[index], (size_t)i * size, image, size);
     free(image);
@@ -163,17 +163,16 @@ static tw_status compare(const tw_sample *sample, int index, const uint8_t *expe
     return TW_OK;
 }
 
-static tw_status record_output(tw_sample *sample, int index) {
+static tw_status record_output(tw_sample *sample, int index, size_t size) {
     const tw_call *call = sample->call;
     const tw_type type = call->values[index].tensor.type;
-    const size_t size = copy_size(sample, index);
     void **expected = &sample->expected[index];
     TW_TRY(tw_check_allocation(*expected = malloc(size), "a copy of an output"));
     TW_TRY(tw_download(call->device, call->stream, *expected, sample->buffers[index], 0, size));
     sample->typical[index] = typical_size(type, *expected, (int64_t)(size / tw_type_size(type)));
     if (!tw_runs_callers_code(call)) return TW_OK;
     char *before;
-    const tw_status status = make_image(sample, index, &before);
+    const tw_status status = make_image(sample, index, size, &before);
     if (status == TW_OK) sample->has_changed |= memcmp(before, *expected, size) != 0;
     free(before);
     return status;
@@ -184,7 +183,7 @@ static tw_status check_output(tw_sample *sample, int index) {
     const size_t size = copy_size(sample, index), step = block_size(sample, index);
     if (size == 0) return TW_OK;
     const uint8_t *expected = sample->expected[index];
-    if (!expected) return record_output(sample, index);
+    if (!expected) return record_output(sample, index, size);
     for (size_t at = 0; at < size; at += step) {
         const size_t piece = size - at < step ? size - at : step;
         TW_TRY(tw_download(call->device, call->stream, sample->block, sample->buffers[index], at, piece));
