@@ -15,7 +15,7 @@ static tw_option *list_options(const tw_call *call, tw_option *at) {
 }
 
 static tw_status lower(const tw_call *call, tw_footprint *footprint, tw_problem_sink *sink, void *context) {
-    static const tw_problem none;
+    const tw_problem none = {0};
     tw_placement placement = {0};
     for (int i = 0; i < call->count; i++) {
         placement.sources[i] = i;
