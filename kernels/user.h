@@ -11,6 +11,13 @@
 #define NAN bits_f32(F32_NAN)
 #endif
 
+/* NVRTC has only the first spelling, and OpenCL C only the second. */
+#ifdef __cplusplus
+#define TW_ASM asm
+#else
+#define TW_ASM __asm__
+#endif
+
 typedef struct tensor {
     GLOBAL u8 *data; /* of the element whose indices are all 0 */
     int type, rank;

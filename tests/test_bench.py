@@ -32,6 +32,10 @@ EXPERTS = """group,name,experts,top,hidden,ffn,tokens,dtype,weights
 layer,layer,5,2,64,48,9,bf16,
 gated,gated,,,64,48,9,f32,
 """
+KERNELS = """group,name,example,a,b,out,batch,m,n,k,layout,epilogue,threads,side,depth,stages
+gelu,gelu,gelu,f16,,f16,,,1000,,,,,,,
+tiles,tiles,tile_product,f16,f16,f16,1,70,64,40,nn,,64,64,16,2
+"""
 ATTENTION = """group,name,pass,dtype,batch,heads,kv_heads,queries,keys,d,form,page
 prefill,causal,forward,bf16,2,4,2,40,40,16,causal,
 prefill,paged,forward,f16,2,4,2,3,40,16,causal,16
@@ -72,6 +76,15 @@ def test_a_device_that_pytorch_lacks_is_raced_on_every_kind_of_row(tmp_path):
     run("bench", f"{products},{convolutions}", "gelu", "q4_k", "forward", *options)
     results = json.loads(output.read_text())["results"]
     assert [(len(x["variants"]), x["errors"]) for x in results] == [(2, {})] * 3
+
+
+@pytest.mark.slow
+def test_the_examples_of_kernels_are_raced(tmp_path):
+    path, output = tmp_path / "kernels.csv", tmp_path / "results.json"
+    path.write_text(KERNELS)
+    run("bench", path, "--device", "sim:generic", "--rounds", 1, "-o", output)
+    results = json.loads(output.read_text())["results"]
+    assert [(x["us"] > 0 < x["peer_us"], x["errors"]) for x in results] == [(True, {})] * 2
 
 
 def test_a_result_that_is_not_written_on_such_a_device_is_caught(monkeypatch):

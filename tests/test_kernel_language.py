@@ -455,11 +455,11 @@ def test_the_examples_machine_code(tmp_path: Path, monkeypatch: pytest.MonkeyPat
     pytest.importorskip("triton", reason="it has the disassembler")
     from sass import disassemble
 
-    def instructions(name: str, *arguments: Any, **definition: Any) -> set[str]:
-        monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path / name))
-        source = f"// not yet compiled\n{(ROOT / 'examples' / name).read_text()}"
+    def instructions(file: str, *arguments: Any, **definition: Any) -> set[str]:
+        monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path / file))
+        source = f"// not yet compiled\n{(ROOT / 'examples' / file).read_text()}"
         tw.kernel(source, **definition)(*arguments[1:], out=arguments[0], blocks=0, device="offline:sm_90")
-        (entry,) = [path.read_bytes() for path in (tmp_path / name).rglob("*") if path.is_file()]
+        (entry,) = [path.read_bytes() for path in (tmp_path / file).rglob("*") if path.is_file()]
         (tmp_path / "cubin").write_bytes(entry[entry.index(b"\x7fELF") :])
         listing = disassemble(tmp_path / "cubin")
         assert not re.search(r"\b(LDL|STL)\b", listing)

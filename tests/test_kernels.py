@@ -293,7 +293,9 @@ def test_only_a_new_type_or_constant_compiles(device, monkeypatch, capfd, tmp_pa
     monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path))
 
     def compiles(value, size, constant=0):
-        fill = tw.kernel(FILL, "fill", threads=1, constants={"ONLY_HERE": constant})
+        fill = tw.kernel(
+            FILL + "enum { USED = ONLY_HERE };", "fill", threads=1, constants={"ONLY_HERE": constant}
+        )
         assert (fill(value, out=np.zeros(size, np.float32), blocks=size, device=device) == value).all()
         return sum(line.startswith("compile") for line in capfd.readouterr().err.splitlines())
 

@@ -136,7 +136,8 @@ static node *parse_counted(parser *p) {
 /* Only the operands mean anything here. */
 static void parse_asm(parser *p) {
     tw_allow_if_checking(p, "'asm'");
-    if (!tw_accept(p, "volatile")) tw_accept(p, "__volatile__");
+    p->next[-1].written = "TW_ASM";
+    if (tw_accept(p, "volatile") || tw_accept(p, "__volatile__")) p->next[-1].written = "volatile";
     tw_expect(p, "(");
     while (!tw_accept(p, ")")) {
         if (tw_is_next(p, "("))
