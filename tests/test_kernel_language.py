@@ -349,13 +349,13 @@ def test_quantized_tensors(device: str, rng: Generator) -> None:
         (tw.quantize(rng.normal(size=(2, 5, 90)).astype(np.float32), "nvfp4"), 4),
         (tw.quantize(rng.normal(size=(70, 128)).astype(np.float32), "q4g128 order=tiles"), 6),
         (tw.from_gguf(blocks, "Q4_K", (5, 256)).T, 2),
-        (tw.from_gguf(blocks[: 5 * 66], "IQ2_XXS", (5, 256)), 16),
+        (tw.from_gguf(blocks[: 5 * 66], "IQ2_XXS", (5, 256)), 8),
     ]
     source = "FN void run(SHARED u8 *shared" + "".join(f", quantized q{i}" for i in range(len(cases)))
     source += "".join(f", tensor y{i}" for i in range(len(cases))) + ") {"
     source += "".join(READ.format(i=i, count=count) for i, (_, count) in enumerate(cases)) + "}"
-    out = tuple(np.ones((q.shape[-2], 24 * count), np.float32) for q, count in cases)
-    run(source, device, *(q for q, _ in cases), out=out, blocks=24, threads=8)
+    out = tuple(np.ones((q.shape[-2], 32 * count), np.float32) for q, count in cases)
+    run(source, device, *(q for q, _ in cases), out=out, blocks=32, threads=8)
     for (q, count), got in zip(cases, out, strict=True):
         want = np.zeros_like(got)
         want[:, : q.shape[-1]] = tw.dequantize(q).reshape(-1, *q.shape[-2:])[-1]

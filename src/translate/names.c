@@ -13,10 +13,12 @@ void tw_declare_overload(parser *p, symbol *name, function read) {
     read.takes_room = read.parameters.count && is_named(read.parameters.items[0], "room");
     if (read.takes_room) read.parameters.items++, read.parameters.count--;
     function *made = memcpy(tw_zeros(p->t, sizeof read), &read, sizeof read);
-    if (!name->meaning) tw_declare(p, name, &name->meaning, (meaning){0});
-    function **last = &name->meaning->function;
-    while (*last) last = &(*last)->overload;
-    *last = made;
+    function *last = name->meaning ? name->meaning->function : NULL;
+    while (last && last->overload) last = last->overload;
+    if (last)
+        last->overload = made;
+    else
+        tw_declare(p, name, &name->meaning, (meaning){.function = made});
 }
 
 void tw_note_use(parser *p, const meaning *known) {
