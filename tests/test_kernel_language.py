@@ -329,38 +329,37 @@ def test_atomics(device: str, rng: Generator) -> None:
 
 # ---- Quantized tensors ----
 
-READ = """{{
-    const i64 offset = q{i}.rank > 2 ? (q{i}.shape[0] - 1) * q{i}.strides[0] : 0;
-    const int rows = (int)q{i}.shape[q{i}.rank - 2], cols = (int)q{i}.shape[q{i}.rank - 1];
-    for (int row = thread_id(); row < rows; row += THREADS) {{
-        f32 values[{count}];
-        load_quantized_vector(q{i}, offset, row, block_id(0), values, {count});
-        const int col = block_id(0) * {count};
-        if (col < cols) values[0] += load_quantized(q{i}, offset, row, col);
-        store_vector(y{i}, row * y{i}.strides[0] + col, y{i}.shape[1] - col, values, {count});
-    }}
-}}"""
+READ = """
+FN void run(SHARED u8 *shared, quantized q, tensor y) {
+    const i64 offset = q.rank > 2 ? (q.shape[0] - 1) * q.strides[0] : 0;
+    const int rows = (int)q.shape[q.rank - 2], cols = (int)q.shape[q.rank - 1], col = block_id(0) * COUNT;
+    for (int row = thread_id(); row < rows; row += THREADS) {
+        f32 values[COUNT];
+        load_quantized_vector(q, offset, row, block_id(0), values, COUNT);
+        if (col < cols) values[0] += load_quantized(q, offset, row, col);
+        store_vector(y, row * y.strides[0] + col, COUNT, values, COUNT);
+    }
+}
+"""
 
 
 @pytest.mark.slow
-def test_quantized_tensors(device: str, rng: Generator) -> None:
+@pytest.mark.parametrize("format, count", [("nvfp4 order=tiles", 12), ("Q4_K", 2), ("IQ2_XXS", 8)])
+def test_quantized_tensors(device: str, rng: Generator, format: str, count: int) -> None:
+    """A batch with a ragged edge, a transposed matrix, and a codebook."""
     blocks = rng.integers(0, 60, 5 * 144, np.uint8)  # so that no scale is a NaN
-    cases = [
-        (tw.quantize(rng.normal(size=(2, 5, 90)).astype(np.float32), "nvfp4"), 4),
-        (tw.quantize(rng.normal(size=(70, 128)).astype(np.float32), "q4g128 order=tiles"), 6),
-        (tw.from_gguf(blocks, "Q4_K", (5, 256)).T, 2),
-        (tw.from_gguf(blocks[: 5 * 66], "IQ2_XXS", (5, 256)), 8),
-    ]
-    source = "FN void run(SHARED u8 *shared" + "".join(f", quantized q{i}" for i in range(len(cases)))
-    source += "".join(f", tensor y{i}" for i in range(len(cases))) + ") {"
-    source += "".join(READ.format(i=i, count=count) for i, (_, count) in enumerate(cases)) + "}"
-    out = tuple(np.ones((q.shape[-2], 32 * count), np.float32) for q, count in cases)
-    run(source, device, *(q for q, _ in cases), out=out, blocks=32, threads=8)
-    for (q, count), got in zip(cases, out, strict=True):
-        want = np.zeros_like(got)
-        want[:, : q.shape[-1]] = tw.dequantize(q).reshape(-1, *q.shape[-2:])[-1]
-        want[:, ::count] *= 2
-        np.testing.assert_array_equal(got, want, q.format)
+    if format == "Q4_K":
+        q = tw.from_gguf(blocks, format, (5, 256)).T
+    elif format == "IQ2_XXS":
+        q = tw.from_gguf(blocks[: 5 * 66], format, (5, 256))
+    else:
+        q = tw.quantize(rng.normal(size=(2, 70, 90)).astype(np.float32), format)
+    got = np.ones((q.shape[-2], 32 * count), np.float32)
+    run(READ, device, q, out=got, blocks=32, threads=8, constants={"COUNT": count})
+    want = np.zeros_like(got)
+    want[:, : q.shape[-1]] = tw.dequantize(q).reshape(-1, *q.shape[-2:])[-1]
+    want[:, ::count] *= 2
+    np.testing.assert_array_equal(got, want)
 
 
 # ---- Tiles ----
@@ -472,6 +471,11 @@ def test_the_examples_machine_code(tmp_path: Path, monkeypatch: pytest.MonkeyPat
     assert instructions("tile_product.h", *[matrix] * 3, name="tile_product", **tiling) >= wanted
 
 
+@pytest.mark.parametrize("file", ["gelu.h", "prefix_sum.h", "tile_product.h"])
+def test_the_manual_shows_an_example_as_it_is(file: str) -> None:
+    assert (ROOT / "examples" / file).read_text() in (ROOT / "docs/kernels.md").read_text()
+
+
 def test_the_declared_the_documented_and_the_tested_names_agree() -> None:
     def words(text: str) -> set[str]:
         return set(re.findall(r"(?<![.\w])[A-Za-z_]\w*", text))
@@ -504,5 +508,5 @@ def test_the_declared_the_documented_and_the_tested_names_agree() -> None:
         ATOMICS,
     ]
     sources += [READ, TILES, *(name + end for name in MATHEMATICS for end in ("", "f"))]
-    sources += ["HAS_F64 store_f32 store_f64 quantized scalar TILE_TYPE"]  # in the text round those
+    sources += ["HAS_F64 store_f32 store_f64 scalar TILE_TYPE"]  # in the text round those
     assert documented - words(" ".join(sources)) == set()
