@@ -302,7 +302,8 @@ TW_API tw_status tw_result_shape(const tw_args *args, int *rank, int64_t shape[T
 /* ---- Plans ---- */
 
 /** A product that has been checked, decided and compiled. Calls keep their own plans in a cache; holding one
- * guarantees that running it compiles nothing, unless a part of a GPU refuses its clusters (docs/compilers.md).
+ * guarantees that running it compiles nothing, unless a part of a GPU refuses its clusters
+ * (docs/compilers.md).
  */
 typedef struct tw_plan tw_plan;
 
