@@ -88,7 +88,8 @@ def test_our_vulkan_declarations_agree_with_khronoss_header(tmp_path):
 )
 def test_what_is_missing_is_named_with_what_to_install(device, hidden_by, advice, tmp_path):
     code = "import numpy, tilewright as tw\n"
-    code += f"tw.kernel('', 'f', threads=1)(out=numpy.ones(1), blocks=0, device='{device}')"
+    code += "idle = tw.kernel('FN void f(SHARED u8 *shared, tensor y) {}', 'f', threads=1)\n"
+    code += f"idle(out=numpy.ones(1), blocks=0, device='{device}')"
     environment = os.environ | {hidden_by: str(tmp_path), "OCL_ICD_FILENAMES": ""}
     error = subprocess.run(
         [sys.executable, "-c", code], env=environment, capture_output=True, text=True
