@@ -7,7 +7,9 @@
 #include "core/stack.h"
 #include "system/system.h"
 
-#define ADVICE "start the process with exec (Python's \"spawn\"), or fork it earlier. The CPU still works"
+#define ADVICE                                                                                               \
+    "start the process with exec (Python's \"spawn\"), or fork it earlier. "                                 \
+    "The CPU still works, except to compile users' kernels"
 
 static atomic_int guarded_calls; /* that are under way */
 

@@ -76,7 +76,8 @@ static node *parse_switch(parser *p) {
     if (!tw_is_whole(made->a->type))
         tw_reject(p->t, "a switch needs an integer, not '%s'", made->a->type->name);
     p->switches++;
-    made->b = tw_only_checks(p) && !tw_is_next(p, "{") ? tw_parse_statement(p) : parse_block(p, made->a->type);
+    made->b =
+        tw_only_checks(p) && !tw_is_next(p, "{") ? tw_parse_statement(p) : parse_block(p, made->a->type);
     p->switches--;
     return made;
 }
@@ -135,7 +136,8 @@ static node *parse_counted(parser *p) {
 /* Only the operands mean anything here. */
 static void parse_asm(parser *p) {
     tw_allow_if_checking(p, "'asm'");
-    if (!tw_accept(p, "volatile")) tw_accept(p, "__volatile__");
+    p->next[-1].written = "TW_ASM";
+    if (tw_accept(p, "volatile") || tw_accept(p, "__volatile__")) p->next[-1].written = "volatile";
     tw_expect(p, "(");
     while (!tw_accept(p, ")")) {
         if (tw_is_next(p, "("))
