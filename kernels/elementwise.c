@@ -17,10 +17,22 @@ enum { ROWS = THREADS / LANES };
 /* A thread's rows are in runs of A_ROWS neighbours. */
 FN int own_row(int i) { return (thread_id() / LANES + i / A_ROWS * ROWS) * A_ROWS + i % A_ROWS; }
 
+/* Decodes `count` elements along the packed side. Past n's edge it reads column 0, whose results are not
+ * stored: a branch would make each row wait for the one before it. */
+FN void read_packed(const problem *p, int batch, int row, int col, int count, f32 *values) {
+    decode_operand(p, SLOT_A, batch, row, col < p->shape->n ? col : 0, count, values);
+}
+
 /* Where A lies down its columns, a thread loads a vector from each, and so transposes them in registers. */
 FN void read_columns(const problem *p, int batch, int row, int col, sum values[A_ROWS][OUT_VECTOR]) {
     const i64 top = batch_offset(p, SLOT_A, batch) + row_offset(p, SLOT_A, A_FORM, row);
     UNROLLED(e, OUT_VECTOR) {
+#if A_FORM & IS_PACKED
+        f32 column[A_ROWS];
+        read_packed(p, batch, row, col + e, A_ROWS, column);
+        UNROLLED(i, A_ROWS) values[i][e] = column[i];
+        continue;
+#endif
         const i64 offset = top + col_offset(p, SLOT_A, A_FORM, col + e);
         u32 words[WORDS(A_TYPE, A_ROWS)] = {0};
         if (col + e < p->shape->n)
@@ -34,9 +46,7 @@ FN void read_run(const problem *p, const GLOBAL u8 *slice_data, int batch, int r
     UNROLLED(vector, OUT_VECTOR / A_VECTOR) {
         const int first = col + vector * A_VECTOR;
 #if A_FORM & IS_PACKED
-        UNROLLED(e, A_VECTOR) values[vector * A_VECTOR + e] = 0;
-        if (first < p->shape->n)
-            decode_operand(p, SLOT_A, batch, row, first, A_VECTOR, values + vector * A_VECTOR);
+        read_packed(p, batch, row, first, A_VECTOR, values + vector * A_VECTOR);
         continue;
 #endif
         const place at = col_place(p, SLOT_A, A_FORM, first);

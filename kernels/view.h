@@ -9,10 +9,10 @@ PROBLEM_CONTRACT(CHECK_DEFINED)
 #define A_OPERANDS OPERANDS_IN(SLOT_A)
 #define B_OPERANDS OPERANDS_IN(SLOT_B)
 
-/* With `is_gate`, the same problem with the gate in B's place. */
+/* With `is_gate`, the same problem with the gate in its operand's place. */
 FN problem with_gate(const problem *p, bool is_gate) {
     problem made = *p;
-    if (GATE_SLOT) made.data[SLOT_B] = is_gate ? p->data[GATE_SLOT] : p->data[SLOT_B];
+    if (GATE_SLOT) made.data[GATED_SLOT] = is_gate ? p->data[GATE_SLOT] : p->data[GATED_SLOT];
     return made;
 }
 

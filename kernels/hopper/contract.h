@@ -15,7 +15,7 @@
     X(NUMBER, HAS_FILTERS)  /* a convolution has several, along its first batch axis */                      \
     X(NUMBER, HAS_PHASES)   /* its batch is a data gradient's phases: see src/gpu/phases.h */                \
     X(NUMBER, GATHERS)      /* the left operand is tf32 and not k-major: see loop_gathering.h */             \
-    X(NUMBER, DEQUANTIZES)  /* B is quantized records: see loop_dequantizing.h */                            \
+    X(NUMBER, DEQUANTIZES)  /* LEFT is quantized records: see loop_dequantizing.h */                         \
     X(NUMBER, PROMOTES)     /* each stage's product is added up in f32: see loop_promoting.h */              \
     X(NUMBER, RIGHT_SCALES) /* a thread's scales of the right operand there: 1, or one a column */           \
     X(NUMBER, OUT_ALONG_M)  /* neighbours in the output's memory differ in their row */                      \

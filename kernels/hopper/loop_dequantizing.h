@@ -28,17 +28,14 @@ FN void change_units(tile_product of, accumulator sums[SUMS], f32 upper, f32 low
     tile_pin(of, sums);
 }
 
+FN int record_of(portion rows, int repeat) { return rows.top / WGMMA_M + repeat_row(repeat) / WGMMA_M; }
+
 FN void main_loop(const problem *p, ring *r, accumulator sums[REPEATS][SUMS], tile at, portion rows,
                   slice part) {
     const tile_product of = product(rows);
     const tma_operand records = boxes_of(LEFT);
-    /* A warpgroup's records are all of B or all of the gate, unless it has the whole tile. */
-    enum { MATRICES = TILE_WARPS == WARPGROUP_WARPS ? B_OPERANDS : 1 };
-    f32 tensor_scales[MATRICES];
-    UNROLLED(i, MATRICES) {
-        const problem source = with_gate(p, i > 0 || rows.top >= OUT_COLS);
-        tensor_scales[i] = read_tensor_scale(quantized_operand(&source, LEFT, at.batch));
-    }
+    f32 tensor_scales[REPEATS];
+    UNROLLED(i, REPEATS) tensor_scales[i] = read_tensor_scale(matrix_of_record(p, at, record_of(rows, i)));
     row_unit units[REPEATS][2];
     UNROLLED(i, 2 * REPEATS) units[i / 2][i % 2] = first_unit();
     prepare_sums(sums, rows);
@@ -48,12 +45,12 @@ FN void main_loop(const problem *p, ring *r, accumulator sums[REPEATS][SUMS], ti
         await_operands(r);
         UNROLLED(repeat, REPEATS) {
             const SHARED u8 *record =
-                r->arena + stage + records.offset + (rows.top / WGMMA_M + repeat) * records.width;
+                r->arena + stage + records.offset + record_of(rows, repeat) * records.width;
             record_share share;
             row_unit *own = units[repeat];
             const f32 before[2] = {bits_f32(own[0].size), bits_f32(own[1].size)};
             load_record(scheme_of(LEFT), records.type, record, thread_id() % WARPGROUP_THREADS,
-                        tensor_scales[repeat * MATRICES / REPEATS], own, &share);
+                        tensor_scales[repeat], own, &share);
             change_units(of, sums[repeat], before[0] * unit_reciprocal(own[0]),
                          before[1] * unit_reciprocal(own[1]));
             UNROLLED(which, 2) {

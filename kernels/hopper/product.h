@@ -15,20 +15,23 @@ enum { SUMS = TILE_SUMS(WGMMA_M, COLUMNS), OUT_ROWS = BLOCK_M / A_OPERANDS, OUT_
 /* Where A is gated, the gate has a warpgroup's further repeats. */
 enum { OUT_REPEATS = REPEATS / A_OPERANDS };
 /* A stage is loaded from A, from B and from any gate. */
-enum { GATE_SOURCE = 2, SOURCES = 3, B_HAS_MAP = !DEQUANTIZES && !COPIES_TERMS };
+enum { GATE_SOURCE = 2, SOURCES = 3 };
 
 /* A kernel takes the maps of those, but none for lines that are copied, nor for records. */
-#if COPIERS
-#define A_PARAMETER
-#define A_MAP 0
-#else
+#define A_HAS_MAP (!COPIERS && !(DEQUANTIZES && LEFT == SLOT_A))
+#define B_HAS_MAP (GROUPING != BY_TERMS && !(DEQUANTIZES && LEFT == SLOT_B))
+#define GATE_HAS_MAP (GATE_SLOT && (GATED_SLOT == SLOT_A ? A_HAS_MAP : B_HAS_MAP))
+#if A_HAS_MAP
 #define A_PARAMETER , UNIFORM tensor_map a
 #define A_MAP &a
+#else
+#define A_PARAMETER
+#define A_MAP 0
 #endif
-#if DEQUANTIZES || GROUPING == BY_TERMS
+#if !B_HAS_MAP
 #define B_PARAMETERS
 #define B_MAPS 0, 0
-#elif GATE_SLOT
+#elif GATE_HAS_MAP
 #define B_PARAMETERS , UNIFORM tensor_map b, UNIFORM tensor_map gate
 #define B_MAPS &b, &gate
 #else
@@ -37,9 +40,9 @@ enum { GATE_SOURCE = 2, SOURCES = 3, B_HAS_MAP = !DEQUANTIZES && !COPIES_TERMS }
 #endif
 
 FN void prefetch_maps(const tensor_map *const maps[SOURCES]) {
-    if (!COPIERS) prefetch_map(maps[SLOT_A]);
+    if (A_HAS_MAP) prefetch_map(maps[SLOT_A]);
     if (B_HAS_MAP) prefetch_map(maps[SLOT_B]);
-    if (B_HAS_MAP && GATE_SLOT) prefetch_map(maps[GATE_SOURCE]);
+    if (GATE_HAS_MAP) prefetch_map(maps[GATE_SOURCE]);
 }
 
 /* In a full block. */
@@ -63,7 +66,7 @@ FN int repeat_row(int repeat) { return repeat % OUT_REPEATS * WGMMA_M + repeat /
 
 FN int slot_of_source(int source) { return source == GATE_SOURCE ? GATED_SLOT : source; }
 
-/* A quantized B is a column of records, each of which counts as a box of one line. */
+/* A quantized LEFT is a column of records, each of which counts as a box of one line. */
 FN tma_operand boxes_of(int slot) {
     const tma_operand a = A_BOXES, b = B_BOXES;
     return slot == SLOT_A ? a : b;
@@ -87,11 +90,19 @@ FN ring open_pipeline(const pipeline_arguments *given, SHARED u8 *arena, int sta
                      first_peer);
 }
 
-/* A tile's `index`th record. Rows past the edge read the last one again. */
+enum { LEFT_LINES = LEFT == SLOT_A ? OUT_ROWS : OUT_COLS }; /* a gate's follow them */
+
+/* The matrix that a tile's `index`th record is of. */
+FN quantized matrix_of_record(const problem *p, tile at, int index) {
+    const problem source = with_gate(p, GATED_SLOT == LEFT && index * TW_RECORD_ROWS >= LEFT_LINES);
+    return quantized_operand(&source, LEFT, at.batch);
+}
+
+/* Rows past the edge read the last one again. */
 FN const GLOBAL u8 *record_at(const problem *p, tile at, int index, int k) {
-    const problem source = with_gate(p, index * TW_RECORD_ROWS >= OUT_COLS);
-    const quantized q = quantized_operand(&source, SLOT_B, at.batch);
-    return q.data + record_offset(q, smaller(at.col + index * TW_RECORD_ROWS % OUT_COLS, q.rows - 1), k);
+    const quantized q = matrix_of_record(p, at, index);
+    const int row = (LEFT == SLOT_A ? at.row : at.col) + index * TW_RECORD_ROWS % LEFT_LINES;
+    return q.data + record_offset(q, smaller(row, q.rows - 1), k);
 }
 
 /* Where one part of a source lies in a stage. A gate and its operand share the boxes, or else the lines of
@@ -108,19 +119,19 @@ FN tma_operand boxes_of_source(int source, int part) {
 
 FN void load_stage(const problem *p, const ring *r, const pipeline_arguments *given,
                    const tma_source from[SOURCES], tile at, int step) {
-    const tma_operand b = boxes_of(SLOT_B);
+    const tma_operand left = boxes_of(LEFT);
     const int k = step * BLOCK_K;
     const u32 barrier = claim_stage(r, given->loaded_bytes), stage = stage_address(r);
-    UNROLLED(i, DEQUANTIZES ? b.boxes : 0) {
-        load_bytes(stage + b.offset + i * b.width, record_at(p, at, i, k), b.width, barrier,
-                   cache_policy(from[SLOT_B].streamed_slots, SLOT_B));
+    UNROLLED(i, DEQUANTIZES ? left.boxes : 0) {
+        load_bytes(stage + left.offset + i * left.width, record_at(p, at, i, k), left.width, barrier,
+                   cache_policy(from[LEFT].streamed_slots, LEFT));
     }
     UNROLLED(part, OPERAND_PARTS) {
 #define LOAD_SOURCE(source, first)                                                                           \
     load_operand(p, boxes_of_source(source, part), from[source], stage, barrier, at.batch, first, k, part)
         if (B_HAS_MAP) LOAD_SOURCE(SLOT_B, at.col);
-        if (B_HAS_MAP && GATE_SLOT) LOAD_SOURCE(GATE_SOURCE, GATED_SLOT == SLOT_A ? at.row : at.col);
-        if (!COPIERS) LOAD_SOURCE(SLOT_A, at.row);
+        if (GATE_HAS_MAP) LOAD_SOURCE(GATE_SOURCE, GATED_SLOT == SLOT_A ? at.row : at.col);
+        if (A_HAS_MAP) LOAD_SOURCE(SLOT_A, at.row);
     }
 }
 

@@ -36,7 +36,7 @@ static void add_pass(const tw_chip *chip, tw_job *job, bool runs_beside, tw_pass
     /* A warp that reads down rows and writes along columns covers 8 by 4 vectors, so that both use whole
      * sectors. */
     const bool turns = tw_fast_side(job, TW_A) == TW_ROWS;
-    const bool is_plain = is_copy && !job->window_rank && !job->views[TW_A].scheme.order;
+    const bool is_plain = is_copy && !job->window_rank;
     const int rows =
         turns && is_plain ? (int)tw_min(tw_widest_vector(job, TW_A, TW_ROWS), MOST_HELD / vector) : 1;
     const int threads = chip->max_threads >= 256 ? 256 : chip->max_threads >= 32 ? 32 : 1;

@@ -65,7 +65,7 @@ pipeline_arguments tw_configure_ring(const tw_chip *chip, const tw_job *job, con
         own.multicast[slot] = box->peers;
         if (tw_copies_lines(blueprint, slot)) continue;
         own.loaded_bytes += tw_parts(&of[slot]) * box->count * box->filled_lines * box->width;
-        if (slot == TW_B && ring->record_bytes) continue;
+        if (slot == ring->left && ring->record_bytes) continue;
         tw_map_layout *map = tw_add_map(pass, job, slot, of[slot].major, box->width,
                                         box->filled_lines / box->peers / box->sharing);
         map->type = (tw_type)of[slot].type; /* so that TMA rounds f32 to tf32 */

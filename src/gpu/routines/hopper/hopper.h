@@ -43,7 +43,7 @@ typedef struct tw_ring {
     int element_bytes, stage_bytes;
     int64_t steps; /* the stages that k takes; a convolution starts a new one at each tap */
     tw_boxes boxes[2];
-    int record_bytes; /* if not 0, B is quantized and its records are dequantized into registers */
+    int record_bytes; /* if not 0, the left operand is records, which are dequantized into registers */
     bool gathers;     /* the threads bring the left operand to registers, since wgmma cannot transpose it */
     bool promotes;    /* sums are added in f32 after each stage */
     int right_scales; /* the scales that a thread then needs of the other operand */
@@ -73,6 +73,9 @@ static inline bool tw_copies_lines(const tw_blueprint *blueprint, int slot) {
 static inline int tw_left_slot(const tw_blueprint *blueprint) {
     return blueprint->routine == TW_SKINNY ? TW_B : TW_A;
 }
+
+/* Whether an operand comes as quantized records, once tw_decide_operands() has run. */
+bool tw_has_records(const tw_job *job, const tw_blueprint *blueprint, int slot);
 
 /* Whether it is a 16-bit linear layer, swapped in `specialized`, so that a tile's width may be any multiple
  * of 8. */

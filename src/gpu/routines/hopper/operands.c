@@ -28,11 +28,13 @@ static tw_type fp8_codes(const tw_job *job, int slot) {
     return type == TW_E4M3 || type == TW_E5M2 ? type : TW_NONE;
 }
 
+/* Whether the left operand's records can go to the tensor cores as they lie. */
 static bool may_dequantize(const tw_search *search) {
-    const tw_view *weights = &search->job->views[TW_B];
-    return search->made.routine == TW_SKINNY && search->forced.of[TW_B].repack != 1 &&
-           search->forced.of[TW_B].major != TW_MN_MAJOR && weights->scheme.order == TW_IN_TILES &&
-           tw_fast_side(search->job, TW_B) == TW_COLS && weights->alignment == TMA_ALIGNMENT &&
+    const int left = tw_left_slot(&search->made);
+    const tw_view *weights = &search->job->views[left];
+    return (left == TW_B || !search->job->grouping) && search->forced.of[left].repack != 1 &&
+           search->forced.of[left].major != TW_MN_MAJOR && weights->scheme.order == TW_IN_TILES &&
+           tw_fast_side(search->job, left) == TW_COLS && weights->alignment == TMA_ALIGNMENT &&
            (weights->batch[0] | weights->batch[1] | weights->batch[2]) % TMA_ALIGNMENT == 0;
 }
 
@@ -72,7 +74,7 @@ static bool decide_operand(tw_search *search, int slot, tw_type type) {
     /* A group starts at any row, and a box only at an aligned place along its lines. */
     const bool can_transpose = (slot == TW_B || !job->grouping) &&
                                (is_half || (type == TW_TF32 && slot == tw_left_slot(&search->made)));
-    const int lying = can_transpose && !job->views[slot].scheme.order ? tw_fast_side(job, slot) : TW_K_MAJOR;
+    const int lying = can_transpose ? tw_fast_side(job, slot) : TW_K_MAJOR;
     const int channels = tw_filter_side(job), sides[] = {is_image ? channels : lying, TW_K_MAJOR};
     /* To gather tf32 costs something too, so a small operand may be better transposed by a copy. */
     const int major =
@@ -86,7 +88,7 @@ static bool decide_operand(tw_search *search, int slot, tw_type type) {
     const bool is_ready = tw_storage_type(job->views[slot].type) == tw_storage_type(type) &&
                           job->exprs[slot].count == 0 && tw_parts(&search->made.of[slot]) == 1 &&
                           tw_map_view(job, slot, major, &layout);
-    const bool is_records = slot == TW_B && is_half && may_dequantize(search);
+    const bool is_records = slot == tw_left_slot(&search->made) && is_half && tw_parts(&search->made.of[slot]) == 1 && may_dequantize(search);
     const bool is_scaled = job->views[slot].scheme.order && tw_type_size(type) == 1;
     /* TMA is slow on lines that straddle sectors, so a copy can pay for itself. */
     const bool may_gain = is_ready && !is_image && layout.extents[1] > 1 &&
@@ -115,8 +117,7 @@ static int64_t shortest_sum(const tw_job *job) {
  * products that this leaves out would count for more than f32's own rounding. */
 static bool split_operands(tw_search *search, tw_type types[2]) {
     const tw_job *job = search->job;
-    if (!job->problem->may_split || shortest_sum(job) < SHORTEST_SPLIT_SUM || job->sum_type != TW_F32 ||
-        job->views[TW_A].scheme.order || job->views[TW_B].scheme.order)
+    if (!job->problem->may_split || shortest_sum(job) < SHORTEST_SPLIT_SUM || job->sum_type != TW_F32)
         return false;
     types[TW_A] = types[TW_B] = TW_BF16;
     search->made.of[TW_A].parts = search->made.of[TW_B].parts = SPLIT_PARTS;
@@ -134,7 +135,7 @@ bool tw_decide_operands(tw_search *search) {
                "wgmma cannot multiply %s by %s", tw_type_name(tw_operand_type(job, TW_A)),
                tw_type_name(tw_operand_type(job, TW_B)));
     /* Records are dequantized in units that keep them within f16's range. */
-    if (tw_operand_type(job, TW_A) == TW_F16 && may_dequantize(search)) types[TW_A] = types[TW_B] = TW_F16;
+    if (tw_operand_type(job, !tw_left_slot(&search->made)) == TW_F16 && may_dequantize(search)) types[TW_A] = types[TW_B] = TW_F16;
     TW_REQUIRE(search, job->sum_type != TW_I64, "wgmma sums in i32, which %lld terms could overflow",
                (long long)job->k);
     TW_REQUIRE(search, job->k > 0, "TMA cannot load operands whose k is 0");

@@ -16,8 +16,8 @@ static bool is_quantized(const tw_job *job, const tw_blueprint *blueprint, int s
     return job->views[slot].scheme.order && blueprint->of[slot].repack != 1;
 }
 
-static bool has_records(const tw_job *job, const tw_blueprint *blueprint) {
-    return element_bytes(blueprint) == 2 && is_quantized(job, blueprint, TW_B);
+bool tw_has_records(const tw_job *job, const tw_blueprint *blueprint, int slot) {
+    return element_bytes(blueprint) == 2 && is_quantized(job, blueprint, slot);
 }
 
 /* The k that lies in one piece. */
@@ -35,9 +35,9 @@ bool tw_has_tokens_along_n(const tw_job *job, const tw_blueprint *blueprint) {
 }
 
 /* Tokens come in any number. So that few kernels are compiled, one serves several widths, if a narrower tile
- * only loads fewer lines of one box. With a gate, ptxas would serialize the wgmmas of such a kernel. */
+ * only loads fewer lines of one box. With a gate, ptxas would serialize the wgmmas of such a kernel, and with records it would be too long. */
 static bool has_widths(const tw_job *job, const tw_blueprint *blueprint) {
-    return tw_has_tokens_along_n(job, blueprint) && !job->gate &&
+    return tw_has_tokens_along_n(job, blueprint) && !job->gate && !tw_has_records(job, blueprint, TW_A) &&
            fast_bytes(blueprint, TW_B) == blueprint->of[TW_B].swizzle;
 }
 
@@ -49,12 +49,13 @@ static tw_boxes boxes_of(const tw_job *job, const tw_blueprint *blueprint, int s
                     .peers = (int)tw_max(supply->multicast, 1)};
     box.lines = supply->major == TW_K_MAJOR ? rows_of(blueprint, slot) : blueprint->k;
     box.count = (int)tw_ceil_div(fast_bytes(blueprint, slot), box.width);
-    if (slot == TW_B && has_records(job, blueprint))
-        box = (tw_boxes){record_bytes(job->views[slot].scheme), 1, blueprint->n / TW_RECORD_ROWS, .peers = 1};
+    const bool is_records = tw_has_records(job, blueprint, slot);
+    if (is_records)
+        box = (tw_boxes){record_bytes(job->views[slot].scheme), 1, rows_of(blueprint, slot) / TW_RECORD_ROWS, .peers = 1};
     const bool may_shrink = supply->major == TW_K_MAJOR && box.peers == 1;
     if (slot == TW_B && has_widths(job, blueprint))
         box.lines = (int)tw_round_up(box.lines, (int64_t)8 * box.peers);
-    box.sharing = supply->major == TW_K_MAJOR && !has_records(job, blueprint) ? tw_operands_in(job, slot) : 1;
+    box.sharing = supply->major == TW_K_MAJOR && !is_records ? tw_operands_in(job, slot) : 1;
     int64_t rows = slot == TW_A ? job->m : job->n;
     if (job->gate || job->grouping)
         rows = box.sharing * tw_product(TW_AXES, tw_side_axes(job, slot, TW_ROWS));
@@ -80,7 +81,7 @@ tw_ring tw_ring_of(const tw_job *job, const tw_blueprint *blueprint) {
         ring.boxes[slot] = boxes_of(job, blueprint, slot);
         ring.stage_bytes += ring.boxes[slot].bytes;
     }
-    ring.record_bytes = has_records(job, blueprint) ? ring.boxes[TW_B].width : 0;
+    ring.record_bytes = tw_has_records(job, blueprint, ring.left) ? ring.boxes[ring.left].width : 0;
 
     const bool is_fp8 = ring.element_bytes == 1 && job->sum_type == TW_F32;
     const bool has_scales =
@@ -101,7 +102,7 @@ tw_ring tw_ring_of(const tw_job *job, const tw_blueprint *blueprint) {
 /* 128 bytes, or 64 or 32 if that spares loading a fifth or more in zeros past the end of k. Parts are padded
  * to no more than 64. */
 static int usual_k(const tw_job *job, const tw_blueprint *blueprint) {
-    if (has_records(job, blueprint)) return TW_RECORD_COLS;
+    if (tw_has_records(job, blueprint, tw_left_slot(blueprint))) return TW_RECORD_COLS;
     const int64_t run = run_of_k(job) * element_bytes(blueprint);
     const bool halves =
         tw_round_up(run, 64) * 5 <= tw_round_up(run, 128) * 4 && (run <= 64 || job->window_rank);
@@ -168,7 +169,7 @@ bool tw_decide_ring(tw_search *search, int depth, tw_ring *ring) {
                "a group's channels must fill whole boxes, lest the next group's be read");
     TW_REQUIRE(search,
                tw_operands_in(job, TW_B) == 1 ||
-                   made->n % (ring->record_bytes ? 2 * TW_RECORD_ROWS : 32) == 0,
+                   made->n % (tw_has_records(job, made, TW_B) ? 2 * TW_RECORD_ROWS : 32) == 0,
                "with a gate, n=%d must be a multiple of 32, or of %d if it is quantized", made->n,
                2 * TW_RECORD_ROWS);
     TW_REQUIRE(search, ring->abreast == 1 || !ring->promotes, "promoted sums need warps_n=1");

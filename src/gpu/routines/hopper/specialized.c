@@ -55,14 +55,15 @@ static prefetched choose_prefetched(const tw_job *job) {
 }
 
 /* Partial sums are taken to leave by TMA, which needs the most room. Columns gain nothing from a wide
- * subtile. */
+ * subtile, and records leave room for three stages only beside the narrowest. */
 static tw_finishing finishing_of(const tw_job *job, const tw_ring *ring, const prefetched *ahead, int vector,
                                  bool is_partial) {
     tw_finishing made = {.by_tma = is_partial || stores_by_tma(job, vector)};
     made.by_columns = !made.by_tma && stores_columns(job);
     const int bytes = is_partial ? SUM_BYTES : (int)tw_max(widest_output(job), 2),
               n = ring->most_columns / tw_operands_in(job, TW_B);
-    made.subtile_n = (int)tw_min(n & -n, WIDEST_SWIZZLE / bytes / (made.by_columns ? 2 : 1));
+    const int narrowing = !made.by_columns ? 1 : ring->record_bytes ? 4 : 2;
+    made.subtile_n = (int)tw_min(n & -n, WIDEST_SWIZZLE / bytes / narrowing);
     made.staging_bytes = (made.by_tma ? 2 : 1) * WARP_ROWS * made.subtile_n * bytes;
     made.row_inputs = ahead->row_count, made.matrix_inputs = ahead->matrix > 0,
     made.other_inputs = ahead->others;
@@ -84,14 +85,14 @@ static int data_registers(const tw_job *job, const prefetched *ahead, int n) {
 /* Blocks that lie side by side share A, and those one below the other B. */
 static bool choose_multicast(tw_search *search, int64_t down, int64_t across, tw_ring *ring) {
     static const int PEERS[] = {1, 2, 4};
-    const bool copies[] = {tw_copies_lines(&search->made, TW_A), tw_copies_lines(&search->made, TW_B)};
+    const bool copies[] = {tw_copies_lines(&search->made, TW_A) || ring->record_bytes, tw_copies_lines(&search->made, TW_B)};
     const int of_b =
         TW_CHOOSE_FROM(search, of[TW_B].multicast, PEERS, copies[TW_B] ? 1 : 1 + (down >= 2) + (down >= 4));
     const int of_a =
         TW_CHOOSE_FROM(search, of[TW_A].multicast, PEERS,
                        copies[TW_A] ? 1 : 1 + (across >= 2 && of_b <= 2) + (across >= 4 && of_b == 1));
     TW_REQUIRE(search, (of_a == 1 || !copies[TW_A]) && (of_b == 1 || !copies[TW_B]),
-               "only TMA can multicast");
+               "only TMA can multicast, and no quantized records");
     TW_REQUIRE(search, of_a != 3 && of_b != 3 && of_a * of_b <= 4,
                "a.multicast and b.multicast must be 1, 2 or 4, and so must their product");
     if (!tw_check_cluster(search, of_a * of_b)) return false;
@@ -123,19 +124,21 @@ static int choose_width(tw_search *search, int unit) {
     return TW_CHOOSE_FROM(search, n, widths, count);
 }
 
-/* The two warpgroups take tiles in turn, or share each one: by its rows, or by its columns. */
+/* The two warpgroups take tiles in turn, or share each one: by its rows, or by its columns. Records are shared by rows, so that one warpgroup dequantizes while the other multiplies. */
 static bool choose_tile(tw_search *search) {
     tw_blueprint *made = &search->made;
-    const int ping_pong = TW_CHOOSE(search, ping_pong, 0, 1);
-    const bool is_odd = search->forced.m == TW_UNSET || search->forced.m % (2 * WGMMA_M);
+    const bool has_records = tw_has_records(search->job, made, TW_A);
+    const int ping_pong = TW_CHOOSE_BELOW(search, ping_pong, 2 - has_records);
+    const bool is_odd = !has_records && (search->forced.m == TW_UNSET || search->forced.m % (2 * WGMMA_M));
     const int abreast = TW_CHOOSE_FROM(search, warps_n, ((const int[]){1, 2}), 1 + (!ping_pong && is_odd));
     TW_REQUIRE(search, abreast <= 2 - ping_pong, "warps_n=%d is more than %d", abreast, 2 - ping_pong);
     TW_REQUIRE(search, abreast == 1 || !search->job->gate, "a gate needs warps_n=1");
+    TW_REQUIRE(search, !has_records || (abreast == 1 && !ping_pong), "quantized records need warps_n=1 and ping_pong=0");
     made->warps_m = ping_pong || abreast > 1 ? WARPGROUP_WARPS : CONSUMER_WARPS;
     made->cluster = 1;
     const int least = WARP_ROWS * made->warps_m;
     TW_CHOOSE(search, m, least, abreast > 1 ? 3 * least : 2 * least);
-    choose_width(search, tw_has_tokens_along_n(search->job, made) && !search->job->gate
+    choose_width(search, tw_has_tokens_along_n(search->job, made) && !search->job->gate && !has_records
                              ? WIDTH_STEP
                              : 16 * abreast * tw_operands_in(search->job, TW_B));
     return true;

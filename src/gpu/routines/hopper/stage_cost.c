@@ -28,7 +28,7 @@ static traffic traffic_of(const tw_search *search, const tw_ring *ring, int slot
     const tw_job *job = search->job;
     const tw_supply *supply = &search->made.of[slot];
     const tw_boxes *box = &ring->boxes[slot];
-    const bool is_records = slot == TW_B && ring->record_bytes;
+    const bool is_records = slot == ring->left && ring->record_bytes;
     const double boxes = (double)tw_parts(supply) * box->count,
                  bytes = boxes * box->filled_lines * box->width, width = fmin(box->width, CACHE_LINE_BYTES),
                  lines = bytes / width;
@@ -81,7 +81,7 @@ static double working_clocks(const tw_search *search, const tw_ring *ring, traff
     const double reading = wgmmas * ((ring->record_bytes ? 0 : WGMMA_M / 4.0) + ring->columns / 4.0);
     const double shared = reading * cost->shared_price + stage.received / cost->shared_write_rate;
     const double per_wgmma =
-        job->views[TW_B].scheme.block_cols == TW_RECORD_COLS ? cost->whole_record : cost->short_record;
+        job->views[ring->left].scheme.block_cols == TW_RECORD_COLS ? cost->whole_record : cost->short_record;
     const double dequantizing =
         ring->record_bytes ? cost->dequantizing + wgmmas * per_wgmma + math * cost->exposed_math : 0;
     const double receiving = stage.received / cost->receiving_rate;
