@@ -112,7 +112,7 @@ static tw_status fail_unknown(void) {
     return TW_ERR_TYPE;
 }
 
-static bool fits_records(tw_scheme s) {
+bool tw_fits_records(tw_scheme s) {
     return !s.is_indexed && (s.block_cols % TW_RECORD_COLS == 0 || TW_RECORD_COLS % s.block_cols == 0);
 }
 
@@ -165,7 +165,7 @@ static tw_status parse(const char *format, tw_scheme *scheme) {
         TW_TRY(scheme_of_keys(k, scheme));
     }
     if (k.order) scheme->order = TW_IN_TILES;
-    if (!k.order || fits_records(*scheme)) return TW_OK;
+    if (!k.order || tw_fits_records(*scheme)) return TW_OK;
     return tw_fail(TW_ERR_TYPE,
                    "order=tiles needs a group that divides %d or is a multiple of it, and no index",
                    TW_RECORD_COLS);
@@ -183,7 +183,7 @@ tw_status tw_parse_format(const char *name, const char *format, tw_scheme *schem
 
 /* Tensor cores multiply fp8 blocks as they lie in rows. */
 static bool gains_from_tiles(tw_scheme s) {
-    return fits_records(s) &&
+    return tw_fits_records(s) &&
            !((s.codes == E4M3 || s.codes == E5M2) && s.block_cols == 128 && s.scale_type == F32);
 }
 

@@ -4,6 +4,8 @@
 
 /* `name` is the tensor's, for messages. */
 tw_status tw_parse_format(const char *name, const char *format, tw_scheme *scheme);
+/* Whether a scheme can be in order=tiles. */
+bool tw_fits_records(tw_scheme s);
 
 /* Checks a tensor that has a format, and its `size`. The array is of TW_U8, so its batch strides and its span
  * count bytes. Its last two strides only say which axis is packed: that one's is 1, and the

@@ -175,8 +175,9 @@ double tw_repacked_bytes(const tw_job *job, int slot, const tw_supply *supply) {
     }
     const double line = (double)tw_copied_line(supply, (int64_t)sides[supply->major]);
     double bytes = ceil(line * tw_bytes(supply->type) / 16) * 16 * sides[!supply->major];
-    for (int i = 0; i < TW_BATCH_AXES; i++)
-        bytes *= job->views[slot].batch[i] ? (double)job->batch_axes[i] : 1;
+    /* All experts are copied, and not only those that a typical routing uses. */
+    const int64_t *batch_axes = job->grouping ? job->problem->batch_axes : job->batch_axes;
+    for (int i = 0; i < TW_BATCH_AXES; i++) bytes *= job->views[slot].batch[i] ? (double)batch_axes[i] : 1;
     return bytes * tw_operands_in(job, slot);
 }
 

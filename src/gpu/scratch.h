@@ -2,7 +2,7 @@
 #pragma once
 #include "gpu/job.h"
 
-enum { TW_MOST_PARTIAL_BYTES = 64 << 20 };
+enum { TW_MOST_PARTIAL_BYTES = 64 << 20, TW_MOST_DECODED_BYTES = 512 << 20 };
 
 /* Makes `product` read an operand as `supply` wants it, from what `copy` writes. Of an image's patches, the
  * image is written, channels last. `*used` is the scratch taken so far; an overflow saturates it. */

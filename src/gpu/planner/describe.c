@@ -1,6 +1,8 @@
 /* What a step tells of itself. */
+#include <math.h>
 #include <stdlib.h>
 
+#include "core/format.h"
 #include "gpu/planner/step.h"
 #include "gpu/staging.h"
 
@@ -23,10 +25,59 @@ static tw_status list_candidates(const gpu_step *self, int most, bool with_times
     return status;
 }
 
+/* ---- What would make a product with quantized weights faster ---- */
+
+enum { OTHER_ORDER = 1, IN_BF16 = 2 };
+
+/* False if one of the `changes` does not apply. */
+static bool change_operands(tw_problem *problem, int weights, int changes) {
+    tw_view *stored = &problem->views[weights], *activations = &problem->views[!weights];
+    if (changes & OTHER_ORDER) {
+        if (!tw_fits_records(stored->scheme)) return false;
+        stored->scheme.order = stored->scheme.order != TW_IN_TILES ? TW_IN_TILES
+                               : stored->scheme.block_bytes        ? TW_IN_BLOCKS
+                                                                   : TW_IN_PLANES;
+        stored->alignment = TW_MAX_ALIGNMENT;
+        for (int i = 0; i < TW_BATCH_AXES; i++) stored->batch[i] = tw_round_up(stored->batch[i], TW_MAX_ALIGNMENT);
+        if (problem->gate) problem->views[problem->gate] = *stored;
+    }
+    if (!(changes & IN_BF16)) return true;
+    const bool applies = tw_type_size(activations->type) > 1 && activations->type != TW_BF16;
+    activations->type = TW_BF16;
+    return applies;
+}
+
+/* A change is named if it saves a fifth of the time, and both together if they save that much more. */
+static void advise(const gpu_step *self, tw_text *text) {
+    const tw_view *views = self->step.problem.views;
+    const int weights = views[TW_B].scheme.order ? TW_B : TW_A;
+    if (self->step.problem.kind != TW_PRODUCT || !views[weights].scheme.order) return;
+    tw_candidate now, best;
+    int count;
+    if (tw_find_candidates(&self->chip, &self->step.problem, "", &now, 1, &count) != TW_OK) return;
+    double least = now.seconds;
+    for (int changes = OTHER_ORDER; changes <= (OTHER_ORDER | IN_BF16); changes++) {
+        tw_problem changed = self->step.problem;
+        const bool is_both = changes == (OTHER_ORDER | IN_BF16);
+        if (!change_operands(&changed, weights, changes) ||
+            tw_find_candidates(&self->chip, &changed, "", &best, 1, &count) != TW_OK ||
+            best.seconds > 0.8 * (is_both ? least : now.seconds))
+            continue;
+        least = fmin(least, best.seconds);
+        tw_print(text, "With ");
+        if (changes & OTHER_ORDER)
+            tw_print(text, "the weights repacked in order=%s%s",
+                     views[weights].scheme.order == TW_IN_TILES ? "rows" : "tiles", is_both ? " and " : "");
+        tw_print(text, "%s it would take about %.1f us.\n", changes & IN_BF16 ? "bf16 activations" : "",
+                 best.seconds * 1e6);
+    }
+}
+
 static tw_status explain(const gpu_step *self, tw_text *text) {
     tw_print(text, "It comes first by the cost model%s:\n",
              *self->keys ? ", among those that have the forced keys" : "");
     TW_TRY(list_candidates(self, 4, true, text));
+    advise(self, text);
     for (int i = 0; i < self->pass_count; i++) {
         const tw_pass *pass = &self->passes[i];
         tw_print(text, "Kernel %s: %lld blocks of %d threads, with %d bytes of shared memory each.\n",

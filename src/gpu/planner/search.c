@@ -50,11 +50,18 @@ static double copied_pixels(const tw_job *job) {
     return pixels;
 }
 
+/* The slot of the quantized weights, which are the problem's B if both operands are quantized; or -1. */
+static int weights_slot(const tw_search *search) {
+    const tw_view *views = search->job->problem->views;
+    const int slot = views[TW_B].scheme.order ? TW_B : TW_A;
+    return views[slot].scheme.order ? slot ^ search->made.swap : -1;
+}
+
 /* A broadcast, overlapping or very thin operand can have a copy many times its own size. */
 static bool is_over_budget(const tw_search *search, const forms *jobs) {
     double bytes = search->made.fold == 1 ? (double)jobs->folded_bytes : 0;
     for (int slot = TW_A; slot <= TW_B; slot++)
-        if (search->made.of[slot].repack == 1)
+        if (search->made.of[slot].repack == 1 && slot != weights_slot(search))
             bytes += tw_repacked_bytes(search->job, slot, &search->made.of[slot]);
     if (search->made.out_repack == 1) bytes += tw_interleaved_bytes(search->job);
     return bytes > jobs->copy_budget;
@@ -116,11 +123,13 @@ static bool decide(tw_search *search, const forms *jobs) {
     return true;
 }
 
-/* Quantized weights, which are B if both operands are quantized, are expanded in memory only on request. */
-static bool expands_weights(const tw_search *search) {
-    const tw_view *views = search->job->problem->views;
-    const int weights = views[TW_B].scheme.order ? TW_B : TW_A;
-    return views[weights].scheme.order && search->made.of[weights ^ search->made.swap].repack == 1;
+/* Weights are quantized to save memory, so only a request decodes very large ones into scratch. With
+ * batch_invariant a single row would have to wait for that pass too. */
+static bool expands_unduly(const tw_search *search) {
+    const int slot = weights_slot(search);
+    if (slot < 0 || search->made.of[slot].repack != 1) return false;
+    return search->job->problem->batch_invariant ||
+           tw_repacked_bytes(search->job, slot, &search->made.of[slot]) > TW_MOST_DECODED_BYTES;
 }
 
 /* Each kind of tile rounds its sums in its own way, and the direct routine has an order of its own. So
@@ -132,7 +141,7 @@ static double rank_of(const tw_search *search, const forms *jobs, double seconds
     const int kind = search->made.routine == TW_DIRECT ? -1 : TW_UNIT_KINDS - 1 - search->made.tile;
     const double tier =
         search->job->problem->batch_invariant && tw_is_float(search->job->sum_type) ? kind : 0;
-    return log(tw_handicapped(search, seconds)) + 1000 * expands_weights(search) + 100 * tier +
+    return log(tw_handicapped(search, seconds)) + 1000 * expands_unduly(search) + 100 * tier +
            50 * is_over_budget(search, jobs);
 }
 
