@@ -53,7 +53,7 @@ def make_step(workload: Workload, ours: bool, compiled: bool) -> Callable[[], li
         )
     if not workload.trains:
         return torch.no_grad()(lambda: [model(*workload.inputs)])
-    parameters = list(model.parameters())
+    parameters = [x for x in model.parameters() if x.requires_grad]
     optimizer = torch.optim.AdamW(parameters, lr=1e-5, fused=True)
 
     def step() -> list[Any]:

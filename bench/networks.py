@@ -107,6 +107,24 @@ def llama(small: bool) -> Workload:
     return Workload(model, (torch.randn(1, 1, width).bfloat16(),), quantize="q4g128")
 
 
+def qlora(small: bool) -> Workload:
+    """Adapters on four layers of Llama-3-8B, for 4096 tokens. PyTorch's contender keeps the layers in bf16."""
+    from peft import LoraConfig, inject_adapter_in_model
+    from transformers import LlamaConfig, LlamaModel
+
+    width, inner, layers = (512, 1024, 1) if small else (4096, 14336, 4)
+    sizes: dict[str, Any] = {"hidden_size": width, "intermediate_size": inner, "num_hidden_layers": layers}
+    model = LlamaModel(LlamaConfig(**sizes, num_key_value_heads=8, vocab_size=1000, use_cache=False)).bfloat16()
+    for module in model.modules():
+        if isinstance(module, nn.Linear):  # so that both contenders have the same weights
+            module.weight.data = tw.dequantize(tw.quantize(module.weight.data, "nf4"), dtype="bf16")
+    inject_adapter_in_model(LoraConfig(r=16, target_modules="all-linear", init_lora_weights=False), model)
+    tokens = torch.randint(1000, (1, 24) if small else (2, 2048))
+    target = torch.randn(*tokens.shape, width)
+    loss = Calling(model, lambda m, tokens: F.mse_loss(m(tokens).last_hidden_state.float(), target))
+    return Workload(loss, (tokens,), trains=True, quantize="nf4", skip=("embed_tokens",))
+
+
 def mixture(generates: bool, small: bool) -> Workload:
     """Four layers of Qwen3-30B-A3B, on a prompt of 2048 tokens, or making 16 tokens after a short one."""
     from transformers import AutoModelForCausalLM, Qwen3MoeConfig
@@ -155,6 +173,7 @@ WORKLOADS: dict[str, Callable[[bool], Workload]] = {
     "resnet": resnet,
     "gpt2": gpt2,
     "llama": llama,
+    "qlora": qlora,
     "moe-prefill": partial(mixture, False),
     "moe-generate": partial(mixture, True),
     "train-vit": partial(classifier, "vit_b_16", torch.contiguous_format),

@@ -15,7 +15,16 @@ from .report import DENSE
 from .rows import Row, Settings
 
 # A block's elements and bytes, and where its f16 scales are.
-GGUF = {"Q4_0": (32, 18, [0]), "Q8_0": (32, 34, [0]), "Q4_K": (256, 144, [0, 2]), "Q6_K": (256, 210, [208])}
+GGUF = {
+    "Q4_0": (32, 18, [0]),
+    "Q8_0": (32, 34, [0]),
+    "Q2_K": (256, 84, [80, 82]),
+    "Q3_K": (256, 110, [108]),
+    "Q4_K": (256, 144, [0, 2]),
+    "Q6_K": (256, 210, [208]),
+    "IQ4_NL": (32, 18, [0]),
+    "IQ4_XS": (256, 136, [0]),
+}
 
 
 def random_gguf(kind: str, n: int, k: int, device: torch.device) -> tw.Quantized:
@@ -46,8 +55,9 @@ class QuantizedCase(ProductCase):
         self.tolerance *= 2  # each weight may be rounded to the activations' type
         if settings.device == "cpu":  # ggml rounds activations to 8 bits, as `fast` may
             self.precision, self.tolerance = "fast", FAST_TOLERANCE
-        sides = {"a": self.m, "b": self.n}
-        drawn = {x: self.random_matrix(row[x], sides[x]) for x in sides if row[x] not in DTYPES}
+        self.is_gradient = row["layout"][1] == "n"  # dy @ w, which sums down the weights' columns
+        shapes = {"a": (self.m, self.depth), "b": (self.depth, self.n) if self.is_gradient else (self.n, self.depth)}
+        drawn = {x: self.random_matrix(row[x], *shapes[x]) for x in shapes if row[x] not in DTYPES}
         self.quantized = {x: q if "order=" in row[x] else self.repacked(q) for x, q in drawn.items()}
 
     def repacked(self, q: tw.Quantized) -> tw.Quantized:
@@ -57,17 +67,20 @@ class QuantizedCase(ProductCase):
         q = tw.repack(tw.to_device(q, self.settings.device))
         return tw.Quantized(torch.from_numpy(q.data.numpy()).to(self.device), q.format, q.shape)
 
-    def random_matrix(self, format: str, rows: int) -> tw.Quantized:
+    def random_matrix(self, format: str, rows: int, cols: int) -> tw.Quantized:
         kind, *order = format.split()
         if kind in GGUF:
-            blocks = random_gguf(kind, rows, self.depth, self.device)
+            blocks = random_gguf(kind, rows, cols, self.device)
             return tw.quantize(blocks, format) if order else blocks
         if format.startswith("fp8-block"):
-            return random_fp8_blocks(format, rows, self.depth, self.device)
-        return tw.quantize(torch.randn(rows, self.depth, dtype=torch.bfloat16, device=self.device), format)
+            return random_fp8_blocks(format, rows, cols, self.device)
+        return tw.quantize(torch.randn(rows, cols, dtype=torch.bfloat16, device=self.device), format)
+
+    def as_b(self, stored: Any) -> Any:
+        return stored if self.is_gradient else stored.T
 
     def operand(self, operands: Operands, name: str) -> Any:
-        """With k along its rows."""
+        """As it is stored."""
         like, data = self.quantized.get(name), cheapest_view(operands[name])
         return tw.Quantized(data, like.format, like.shape) if like else data
 
@@ -87,23 +100,23 @@ class QuantizedCase(ProductCase):
         return operands
 
     def arguments(self, operands: Operands) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        return (self.operand(operands, "a"), self.operand(operands, "b").T), super().arguments(operands)[1]
+        return (self.operand(operands, "a"), self.as_b(self.operand(operands, "b"))), super().arguments(operands)[1]
 
     def product(self, a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
         return a @ b
 
     def reference(self, operands: Operands) -> Tensor:
         a = self.values("a", "f32") if "a" in self.quantized else operands["a"]
-        return super().reference({"a": a, "b": self.values("b", "f32").T})
+        return super().reference({"a": a, "b": self.as_b(self.values("b", "f32"))})
 
     def dense_references(self) -> dict[str, Binder]:
         """The same values in the activations' type, or in plain fp8 where both sides are quantized."""
         dense = MatmulCase(self.row | {"a": self.plain_type, "b": self.plain_type}, self.settings)
-        values = {name: self.values(name, "bf16").to(self.dtype) for name in self.quantized}
+        values = {name: self.values(name, "f32" if self.plain_type == "f32" else "bf16").to(self.dtype) for name in self.quantized}
 
         def bind(peer: Binder, operands: Operands) -> Any:
             own = operands | {name: matrix.clone() for name, matrix in values.items()}
-            call = peer(own | {"b": own["b"].T})
+            call = peer(own | {"b": self.as_b(own["b"])})
             return partial(lambda _kept: call(), own)
 
         return {DENSE + name: partial(bind, peer) for name, peer in dense.peers().items()}
@@ -124,7 +137,7 @@ class QuantizedCase(ProductCase):
             return ggml.products(self.row["b"], self.n)
         int4 = (
             {"torch int4": self.int4_peer()}
-            if self.row["b"] == "q4g128" and self.device.type == "cuda"
+            if self.row["b"] == "q4g128" and self.device.type == "cuda" and not self.is_gradient
             else {}
         )
         return self.dense_references() | int4

@@ -24,6 +24,11 @@ def quantized(format, m, n=4096, k=4096, kind="bf16", **options):
     return tw.matmul, (Spec((m, k), kind), tw.Quantized(Spec((size,), "u8"), format, (n, k)).T), options
 
 
+def gradient(format, m, n=4096, k=4096, kind="bf16", **options):
+    weights = quantized(format, m, k, n)[1][1]
+    return tw.matmul, (Spec((m, k), kind), weights.T), options
+
+
 def experts(tokens, format=None, count=128, top=8, n=768, k=2048, gated=True, **options):
     """The first product of a layer, or else the second."""
     weights = Spec((count, n, k), "bf16").transpose(0, 2, 1)
@@ -69,6 +74,7 @@ PROBLEMS = {
     "int4-decode": quantized("q4g128 order=tiles", 4),
     "int4-prefill": quantized("q4g128 order=tiles", 2048),
     "Q4_K": quantized("Q4_K", 64),
+    "nf4-gradient": gradient("nf4 order=tiles", 2048),
     "gated": matmul("f16", gate=RESIDUAL.T, epilogue=SWIGLU),
     "gated-ragged": matmul("f16", m=300, n=14336, gate=Spec((14336, 4096), "f16").T, epilogue=SWIGLU),
     "experts-prefill": experts(4096),
@@ -170,6 +176,9 @@ def compile_main_loops(kind, k):
     for format in ("q8", "q4g128", "Q4_K") if kind != "e4m3" else ():
         calls += [quantized(f"{format} order=tiles", m, k=k, kind=kind, **unsplit) for m in (4, 256)]
         calls.append(quantized(f"{format} order=tiles", 4, 1, 128 * k, kind, blueprint="routine=skinny"))
+    if kind != "e4m3" and k == 4096:
+        calls.append(quantized("mxfp4 order=tiles", 16, 28672, kind=kind, **unsplit))
+        calls.append(quantized("mxfp4 order=tiles", 2048, kind=kind, blueprint="routine=specialized swap=1"))
     calls += [PROBLEMS["conv-phases"]] if kind == "f16" else []
     calls += [PROBLEMS["attention"], PROBLEMS["attention-backward"]] if (kind, k) == ("f16", 4096) else []
     for operation, arguments, options in calls:
@@ -227,6 +236,31 @@ def test_a_long_epilogue_is_compiled_once_and_a_short_one_inlined(routine):
 
     assert "put_out_value" in log(10) and not complaints(log(10))
     assert "put_out_value" not in log(1)
+
+
+def plan_of(problem, device="offline:sm_90"):
+    operation, arguments, options = problem
+    return tw.explain(operation, *arguments, **options, device=device)
+
+
+@pytest.mark.slow
+def test_only_many_rows_have_weights_decoded_into_bounded_scratch():
+    assert plan_of(PROBLEMS["nf4-gradient"]).scratch_size == 4096 * 4096 * 2
+    assert plan_of(PROBLEMS["int4-prefill"]).scratch_size == 0
+    assert plan_of(gradient("nf4 order=tiles", 2048, k=2**16 + 128)).scratch_size <= 2**26
+    assert plan_of(gradient("nf4 order=tiles", 2048, batch_invariant=True)).scratch_size == 0
+    assert plan_of(experts(4096, "q4g128", count=256)).scratch_size < 2**28
+
+
+@pytest.mark.slow
+def test_explain_says_what_would_be_faster():
+    def advice(*arguments, **options):
+        return re.findall(r"With (.*) it would take", str(plan_of(quantized(*arguments, **options))))
+
+    assert advice("Q4_K", 64) == ["the weights repacked in order=tiles"]
+    assert advice("q4g128 order=tiles", 2048, kind="f32") == ["bf16 activations"]
+    assert advice("q4g128 order=tiles", 2048, kind="f32", precision="fast") == []
+    assert advice("q4g128 order=tiles", 4) == []
 
 
 def test_a_spill_and_a_serialized_wgmma_would_be_noticed():

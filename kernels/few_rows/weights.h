@@ -136,8 +136,16 @@ FN u32 bits_of(const vector *self, bool is_high, int i, int count, int to) {
     return (from > to ? word >> (from - to) : word << (to - from)) & ((1u << count) - 1) << to;
 }
 
-/* Converting an integer is slow. So its bits stay where they lie in their half of a word, and get the
- * exponent at which the lowest of them counts 1. That adds a power of two, which goes with the zero. */
+/* Whether zero * scale can be taken once for a group, which leaves one multiply-add for a weight. With an f16
+ * scale that is exact. Adding a min to it is not, so A must allow weights to be rounded. Wider codes would lose the gain in shifts. */
+FN bool folds_zero(tw_scheme s) {
+    const bool may_round = A_TYPE == F16 || A_TYPE == BF16 || A_TYPE == TF32 || A_TYPE == FLEX32;
+    return s.bits < 8 && !s.high_bits && s.scale_type == F16 && !s.has_tensor_scale && !s.is_indexed && (!s.has_mins || may_round);
+}
+
+/* Converting an integer is slow. So its bits go into an f32's fraction, under the exponent at which the lowest
+ * of them counts 1. That adds a power of two, which goes with the zero. They stay where they lie in their half
+ * of a word; or, to keep that zero small, their byte moves to the fraction's top. */
 FN f32 weight_of(const problem *p, const SHARED u8 *arena, const vector *self, int i) {
     const tw_scheme s = scheme_of(SLOT_B);
     affine map = self->maps[i / GROUP_SIZE];
@@ -146,13 +154,14 @@ FN f32 weight_of(const problem *p, const SHARED u8 *arena, const vector *self, i
         return apply_affine(s, map, bits_f32(level));
     }
     if (!has_integer_codes(s)) return apply_affine(s, map, level_of(s, bits_of(self, false, i, s.bits, 0)));
-    const int at = code_offset(false, i) % 16;
+    const int offset = code_offset(false, i), at = folds_zero(s) ? 15 + offset % 8 : offset % 16;
     const f32 added = power_of_two(23 - at);
     /* A zero that the compiler cannot see keeps this in a register, since an instruction has one constant. */
     const u32 flips = (f32_bits(added) | sign_flip(s) << at) + ((u32)p->shape->k >> 31);
     u32 level = bits_of(self, false, i, s.bits, at) ^ flips;
     if (s.high_bits) level |= bits_of(self, true, i, s.high_bits, at + s.bits);
     map.zero += added;
+    if (folds_zero(s)) return fmaf(bits_f32(level), map.scale, fmaf(-map.zero, map.scale, map.least));
     return apply_affine(s, map, bits_f32(level));
 }
 

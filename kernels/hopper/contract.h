@@ -16,6 +16,7 @@
     X(NUMBER, HAS_PHASES)   /* its batch is a data gradient's phases: see src/gpu/phases.h */                \
     X(NUMBER, GATHERS)      /* the left operand is tf32 and not k-major: see loop_gathering.h */             \
     X(NUMBER, DEQUANTIZES)  /* LEFT is quantized records: see loop_dequantizing.h */                         \
+    X(NUMBER, ROUNDS_SCALES) /* their scales and mins may be rounded to wgmma's type */                      \
     X(NUMBER, PROMOTES)     /* each stage's product is added up in f32: see loop_promoting.h */              \
     X(NUMBER, RIGHT_SCALES) /* a thread's scales of the right operand there: 1, or one a column */           \
     X(NUMBER, OUT_ALONG_M)  /* neighbours in the output's memory differ in their row */                      \
@@ -73,7 +74,7 @@ typedef struct skinny_arguments {
 /* A full block is two consumer warpgroups, and a producer warpgroup that gives them most of its registers. */
 enum { CONSUMER_WARPS = 2 * WARPGROUP_WARPS, FULL_BLOCK_THREADS = 3 * WARPGROUP_THREADS };
 enum { CONSUMER_REGISTERS = 232, PRODUCER_REGISTERS = 40 };
-/* A producer that copies lines holds their places, and keeps this many more of each consumer's. */
+/* A producer that copies lines, or records for tile after tile, holds their places. It keeps this many more of each consumer's. */
 enum { COPYING_REGISTERS = 8, PIECE_BYTES = 16 };
 
 /* The arenas, in bytes. Whatever is swizzled starts at a multiple of SWIZZLE_PERIOD.

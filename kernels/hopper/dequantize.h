@@ -47,6 +47,7 @@ FN f32 byte_plus_128(u32 word, int which) {
 
 /* Whether the type has enough bits of fraction for a scale. */
 FN bool holds_scales(tw_scheme s, int type) {
+    if (ROUNDS_SCALES) return true;
     if (s.step_cols || s.has_tensor_scale || s.scale_type == F32) return false;
     return type == F16 || s.scale_type != F16;
 }
@@ -54,7 +55,7 @@ FN bool holds_scales(tw_scheme s, int type) {
 FN bool works_in_pairs(tw_scheme s, int type) {
     const bool has_exact_levels =
         has_e2m1_codes(s) || (has_integer_codes(s) && (type == F16 || s.bits < 8 || !s.has_zeros));
-    return has_exact_levels && !s.has_mins && (type == BF16 || holds_scales(s, type));
+    return has_exact_levels && (!s.has_mins || ROUNDS_SCALES) && (type == BF16 || holds_scales(s, type));
 }
 
 /* 128 or 1024: a float whose last bit counts 1, so that a code put in its low bits is added to it. */
@@ -84,8 +85,8 @@ FN f32 unit_reciprocal(row_unit unit) { return bits_f32(2 * f32_bits(1) - unit.s
 /* The greatest magnitude of a level less its zero. */
 FN f32 top_level(tw_scheme s) {
     if (has_integer_codes(s)) return (f32)(1 << (s.bits + s.high_bits));
-    if (s.codes == TW_NF4_CODES) return 1;
-    return has_e2m1_codes(s) ? level_of(s, 7) : level_of(s, largest_code(s.codes));
+    if (has_e2m1_codes(s)) return level_of(s, 7);
+    return s.bits == 8 ? level_of(s, largest_code(s.codes)) : -level_of(s, 0);
 }
 
 /* The exponent's bits, in place, of the largest weight that a group can have. */
@@ -104,9 +105,11 @@ FN void choose_unit(row_unit *unit, u32 exponent) {
  * fourth pair of columns, and two words for each group of columns that share a scale:
  *              factor                                         term
  *     pairs    the scale, then its rounding error             minus the magic number and the zero
+ *       or     the scale, then the middle level's weight      minus the magic number and that level
  *     f32      the scale                                      the min or zero, and the magic number */
 typedef struct record_share {
     u32 low[2][8], high[2][2], factors[2][16], terms[2][16];
+    bool is_raised; /* a constant: see below */
 } record_share;
 
 FN int groups_in_record(tw_scheme s) { return entries_in_record(s, s.step_cols ? STEPS : SCALES); }
@@ -128,6 +131,12 @@ FN void describe_group(tw_scheme s, int type, const u32 entries[PARTS], f32 tens
     if (!works_in_pairs(s, type)) {
         *factor = f32_bits(scale);
         *term = f32_bits(s.has_mins ? fmaf(-128, scale, map.least * gain) : 0x1p23f + map.zero);
+        return;
+    }
+    if (s.has_mins) {
+        const u32 middle = 1 << (s.bits + s.high_bits - 1);
+        *factor = encode_pair(type, scale, fmaf((f32)middle, scale, map.least * gain));
+        *term = (magic_of(type) | HALF_SIGN) + middle;
         return;
     }
     const bool is_as_stored = type == BF16 && s.scale_type == BF16 && !s.has_tensor_scale;
@@ -158,14 +167,41 @@ FN void read_groups(tw_scheme s, int type, const SHARED u8 *record, u32 row, u32
             const int lane = thread % PLANE_SIZE / 4 * 4 + i;
             factors[turn * together + i] = together > 1 ? shuffle(factor, lane) : factor;
             terms[turn * together + i] =
-                together > 1 && (s.has_mins || s.has_zeros) ? shuffle(term, lane) : term;
+                together > 1 && (s.has_zeros || (s.has_mins && !works_in_pairs(s, type))) ? shuffle(term, lane) : term;
         }
     }
 }
 
+/* ---- Raised scales ----
+ *
+ * The bits of an e2m1 code, moved into a bf16, make 2^-126 of its level. If a record's scales are powers of two
+ * below 2, as those of real models are, they are raised by 2^126, which spares a multiplication. A row's four
+ * are then two factors: scales 0 and 2, and scales 1 and 3. */
+
+FN bool may_raise_scales(tw_scheme s, int type) {
+    return type == BF16 && has_e2m1_codes(s) && (s.scale_type == UE8M0 || s.scale_type == TW_HALVED_UE8M0) &&
+           !s.has_tensor_scale && groups_in_record(s) == 4;
+}
+
+/* Not 0, for some lane of each warp, if one of a record's scales is too large for that. */
+FN u32 large_scales(tw_scheme s, const SHARED u8 *record) {
+    u32 words[2];
+    load_shared(words, record + part_in_record(s, SCALES) + lane_id() * sizeof words, sizeof words);
+    return (words[0] | words[1]) & 0x80808080;
+}
+
+FN void read_raised_scales(tw_scheme s, const SHARED u8 *record, u32 row, u32 *factors) {
+    u32 four;
+    load_shared(&four, record + part_in_record(s, SCALES) + row * sizeof four, sizeof four);
+    UNROLLED(i, 2) factors[i] = ((four >> 8 * i & 0x00ff00ff) << 7) + both_halves(126 << 7);
+}
+
+/* ---- Reading a record ---- */
+
 /* `thread` counts from 0 to 127, and the whole warp must call this. For F16 it updates the rows' units. */
 FN void load_record(tw_scheme s, int type, const SHARED u8 *record, u32 thread, f32 tensor_scale,
-                    row_unit units[2], record_share *share) {
+                    bool is_raised, row_unit units[2], record_share *share) {
+    share->is_raised = is_raised;
     UNROLLED(r, 2) {
         /* Offsets are linear in the row and the thread, so all but one term of each is a constant. */
         const u32 top = thread / PLANE_SIZE * 16 + thread % PLANE_SIZE / 4, quarter = top * 4 + thread % 4;
@@ -177,7 +213,8 @@ FN void load_record(tw_scheme s, int type, const SHARED u8 *record, u32 thread, 
             load_shared(share->high[r],
                         record + bit_in_record(s, true, 8 * r, 0) / 8 + quarter * 4 * s.high_bits,
                         4 * s.high_bits);
-        read_groups(s, type, record, top + 8 * r, thread, tensor_scale, &units[r], share->factors[r],
+        if (is_raised) read_raised_scales(s, record, top + 8 * r, share->factors[r]);
+        else read_groups(s, type, record, top + 8 * r, thread, tensor_scale, &units[r], share->factors[r],
                     share->terms[r]);
     }
 }
@@ -196,19 +233,23 @@ FN u32 pair_codes(tw_scheme s, const record_share *share, int r, int pair, u32 m
 
 /* ---- In pairs ---- */
 
-/* A code's sign, exponent and fraction move to their places in 16 bits. A power of two corrects the bias. */
-FN u32 e2m1_levels(tw_scheme s, int type, u32 word, int place) {
-    const u32 rise = place % 2 * 4, codes = word >> place / 2 * 8 & 0x000f000f << rise,
-              doubled = s.codes == TW_DOUBLED_E2M1;
-    const u32 tiny = type == BF16 ? codes * (0x1040 >> rise) & 0x81c081c0
+/* A code's sign, exponent and fraction move to their places in 16 bits. */
+FN u32 tiny_levels(int type, const record_share *share, int r, int pair) {
+    const u32 rise = pair % 2 * 4, codes = share->low[r][pair / 4] >> pair % 4 / 2 * 8 & 0x000f000f << rise;
+    return type == BF16 ? codes * (0x1040 >> rise) & 0x81c081c0
                                   : (codes << (12 - rise) & 0x80008000) | (codes << (9 - rise) & 0x0e000e00);
+}
+
+/* A power of two corrects their bias. */
+FN u32 e2m1_levels(tw_scheme s, int type, u32 tiny) {
+    const u32 doubled = s.codes == TW_DOUBLED_E2M1;
     return multiply_pairs(type, tiny,
                           both_halves(type == BF16 ? (253 + doubled) << 7 : (29 + doubled) << 10));
 }
 
 FN u32 pair_levels(tw_scheme s, int type, const record_share *share, int r, int pair, u32 term) {
     const u32 magic = magic_of(type);
-    if (has_e2m1_codes(s)) return e2m1_levels(s, type, share->low[r][pair / 4], pair % 4);
+    if (has_e2m1_codes(s)) return e2m1_levels(s, type, tiny_levels(type, share, r, pair));
     if (type == BF16 && s.bits == 8) /* the sign bit falls on the exponent, and makes 128 into 256 */
         return add_pairs(type, pair_codes(s, share, r, pair, 0x7f, magic),
                          pair_codes(s, share, r, pair, 0x80, magic | HALF_SIGN));
@@ -218,6 +259,7 @@ FN u32 pair_levels(tw_scheme s, int type, const record_share *share, int r, int 
 FN u32 decode_in_pairs(tw_scheme s, int type, const record_share *share, int r, int pair, u32 factor,
                        u32 term) {
     const u32 levels = pair_levels(s, type, share, r, pair, term);
+    if (s.has_mins) return fuse_pairs(type, levels, half_in_both(factor, 0), half_in_both(factor, 1));
     if (holds_scales(s, type)) return multiply_pairs(type, levels, half_in_both(factor, 0));
     return fuse_pairs(type, levels, half_in_both(factor, 0),
                       multiply_pairs(type, levels, half_in_both(factor, 1)));
@@ -228,15 +270,15 @@ FN u32 decode_in_pairs(tw_scheme s, int type, const record_share *share, int r, 
 FN f32 decode_single(tw_scheme s, const record_share *share, int r, int pair, int e, f32 factor, f32 term) {
     const u32 codes = pair_codes(s, share, r, pair, 0xff, sign_flip(s)),
               code = e ? codes >> 16 : codes & 0xffff;
-    const u32 nibbles = share->low[r][pair * s.bits / 16] >> pair % 2 * 4 & 0x0f0f0f0f;
+    const u32 at = pair * s.bits, word = share->low[r][at / 16];
+    const u32 bytes = word >> at % 8 & ((1u << s.bits) - 1) * 0x01010101;
     if (s.has_mins)
-        return fmaf(s.high_bits ? byte_plus_128(codes, 2 * e) : byte_plus_128(nibbles, 2 * e + pair % 4 / 2),
+        return fmaf(s.high_bits ? byte_plus_128(codes, 2 * e) : byte_plus_128(bytes, 2 * e + at % 16 / 8),
                     factor, term);
     if (has_integer_codes(s)) return (bits_f32(0x4b000000 | code) - term) * factor;
-    /* Lane i holds NF4's level i, so a shuffle looks a code up. */
-    return (s.codes == TW_NF4_CODES ? bits_f32(shuffle(f32_bits(nf4_level(lane_id())), code))
-                                    : level_of(s, code)) *
-           factor;
+    if (s.bits == 8) return level_of(s, code) * factor;
+    /* Lanes i and i + 16 hold level i, so a shuffle looks a code up. It ignores all but 5 bits. */
+    return bits_f32(shuffle(f32_bits(level_of(s, lane_id() % 16)), word >> (at % 16 + 16 * e))) * factor;
 }
 
 /* The four registers for columns 16 * `part` to 16 * `part` + 15 of the record. `part` must be a constant,
@@ -245,6 +287,10 @@ FN f32 decode_single(tw_scheme s, const record_share *share, int r, int pair, in
 FN void dequantize_fragment(tw_scheme s, int type, const record_share *share, int part, u32 a[4]) {
     UNROLLED(i, 4) {
         const int r = i % 2, pair = 2 * part + i / 2, group = 8 * pair * groups_in_record(s) / TW_RECORD_COLS;
+        if (share->is_raised) {
+            a[i] = multiply_pairs(type, tiny_levels(type, share, r, pair), half_in_both(share->factors[r][group % 2], group / 2));
+            continue;
+        }
         const u32 factor = share->factors[r][group], term = share->terms[r][group];
         a[i] = works_in_pairs(s, type)
                    ? decode_in_pairs(s, type, share, r, pair, factor, term)

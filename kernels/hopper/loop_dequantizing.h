@@ -30,40 +30,56 @@ FN void change_units(tile_product of, accumulator sums[SUMS], f32 upper, f32 low
 
 FN int record_of(portion rows, int repeat) { return rows.top / WGMMA_M + repeat_row(repeat) / WGMMA_M; }
 
+FN const SHARED u8 *staged_record(const ring *r, portion rows, int repeat) {
+    const tma_operand records = boxes_of(LEFT);
+    return r->arena + stage_offset(r) + records.offset + record_of(rows, repeat) * records.width;
+}
+
+/* All warps of a warpgroup look at the same scales, and so agree. */
+FN bool can_raise_scales(const ring *r, portion rows) {
+    if (!may_raise_scales(scheme_of(LEFT), boxes_of(LEFT).type)) return false;
+    u32 large = 0;
+    UNROLLED(repeat, REPEATS) large |= large_scales(scheme_of(LEFT), staged_record(r, rows, repeat));
+    return warp_ballot(large != 0) == 0;
+}
+
+/* Multiplies a stage, and waits for that. `is_raised` must be a constant. */
+FN void multiply_records(const ring *r, accumulator sums[REPEATS][SUMS], portion rows, const f32 *tensor_scales,
+                         row_unit units[REPEATS][2], bool is_raised, int adds) {
+    const tile_product of = product(rows);
+    fragment halves[2][HALF_FRAGMENTS];
+    UNROLLED(repeat, REPEATS) {
+        record_share share;
+        row_unit *own = units[repeat];
+        const f32 before[2] = {bits_f32(own[0].size), bits_f32(own[1].size)};
+        load_record(scheme_of(LEFT), of.a.type, staged_record(r, rows, repeat), thread_id() % WARPGROUP_THREADS,
+                    tensor_scales[repeat], is_raised, own, &share);
+        change_units(of, sums[repeat], before[0] * unit_reciprocal(own[0]),
+                     before[1] * unit_reciprocal(own[1]));
+        UNROLLED(which, 2) {
+            multiply_half(&share, which, halves[which], stage_address(r), of, sums[repeat], adds);
+            /* After a last wait for all but one group, ptxas may copy sums that are not yet complete. */
+            if (repeat < REPEATS - 1 || which == 0) tile_wait(1);
+        }
+    }
+    tile_wait(0); /* ptxas serializes a wgmma whose registers are in use across the loop's end */
+    pin_sums(sums, rows);
+}
+
 FN void main_loop(const problem *p, ring *r, accumulator sums[REPEATS][SUMS], tile at, portion rows,
                   slice part) {
-    const tile_product of = product(rows);
-    const tma_operand records = boxes_of(LEFT);
     f32 tensor_scales[REPEATS];
     UNROLLED(i, REPEATS) tensor_scales[i] = read_tensor_scale(matrix_of_record(p, at, record_of(rows, i)));
     row_unit units[REPEATS][2];
     UNROLLED(i, 2 * REPEATS) units[i / 2][i % 2] = first_unit();
     prepare_sums(sums, rows);
     ROLLED(step, part.steps) {
-        fragment halves[2][HALF_FRAGMENTS];
-        const u32 stage = stage_offset(r);
         await_operands(r);
-        UNROLLED(repeat, REPEATS) {
-            const SHARED u8 *record =
-                r->arena + stage + records.offset + record_of(rows, repeat) * records.width;
-            record_share share;
-            row_unit *own = units[repeat];
-            const f32 before[2] = {bits_f32(own[0].size), bits_f32(own[1].size)};
-            load_record(scheme_of(LEFT), records.type, record, thread_id() % WARPGROUP_THREADS,
-                        tensor_scales[repeat], own, &share);
-            change_units(of, sums[repeat], before[0] * unit_reciprocal(own[0]),
-                         before[1] * unit_reciprocal(own[1]));
-            UNROLLED(which, 2) {
-                multiply_half(&share, which, halves[which], r->address + stage, of, sums[repeat], step);
-                /* After a last wait for all but one group, ptxas may copy sums that are not yet complete. */
-                if (repeat < REPEATS - 1 || which == 0) tile_wait(1);
-            }
-        }
-        tile_wait(0); /* ptxas serializes a wgmma whose registers are in use across the loop's end */
-        pin_sums(sums, rows);
+        if (can_raise_scales(r, rows)) multiply_records(r, sums, rows, tensor_scales, units, true, step);
+        else multiply_records(r, sums, rows, tensor_scales, units, false, step);
         next_stage(r);
         release_last_stage(r);
     }
     UNROLLED(repeat, REPEATS)
-        change_units(of, sums[repeat], bits_f32(units[repeat][0].size), bits_f32(units[repeat][1].size));
+        change_units(product(rows), sums[repeat], bits_f32(units[repeat][0].size), bits_f32(units[repeat][1].size));
 }

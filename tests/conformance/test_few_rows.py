@@ -71,6 +71,14 @@ def test_each_weight_is_decoded_exactly(device, rng, format, order):
     case.check(device, f"{FEW_ROWS} m=1 run=1 k={pick(rng, [32, 64])}")
 
 
+@pytest.mark.parametrize("format", ["Q4_K", "Q2_K"])
+def test_a_min_costs_few_bits_beside_f16(device, rng, format):
+    q = quantized.weights(rng, f"{format} order=rows", (76, 512))
+    case = quantized.product(place(np.float16(np.arange(512) == rng.integers(0, 512, (16, 1)))), q.T)
+    case.tolerance = np.abs(tw.dequantize(q)).max(1) * 2**-15
+    case.check(device, f"{FEW_ROWS} m=1 run=1 k=64")
+
+
 @pytest.mark.parametrize(
     "format, along",
     [

@@ -115,7 +115,7 @@ def test_nothing_to_sum(device, rng):
 @pytest.mark.parametrize("precision", ["exact", "fast"])
 def test_quantized_weights(device, rng, format, m, precision):
     if precision == "fast" and device != "cpu":
-        pytest.skip("it changes only the CPU's way with quantized weights")
+        pytest.skip("on a GPU it changes only how a scale is rounded, which test_hopper.py checks")
     a = place(normal(rng, (m, 512), "bf16"))
     b, gate = (weights(rng, format, (72, 512), device).T for _ in range(2))
     values = [wide(tw.dequantize(x)) for x in (b, gate)]

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import test_quantized as quantized
 from test_convolutions import Layer
 
 import tilewright as tw
@@ -298,3 +299,67 @@ def test_an_invariant_epilogue_rounds_alike_in_both_routines(device, rng):
     case = product(a, b, "f32", epilogue="acc * g + s * t + g * s", inputs=inputs, batch_invariant=True)
     first, second = (case.run(device, f"routine={name}")["out"] for name in ("skinny", "specialized"))
     assert_same(first, second)
+
+
+# ---- Quantized records ----
+
+PERSISTENT = "routine=specialized swap=1 a.repack=0 split=1"
+
+
+@pytest.mark.parametrize(
+    "format, kind, keys",
+    [
+        ("q4g128", "bf16", "m=128 n=256"),
+        ("Q4_K", "f16", "m=256 n=48 b.multicast=2 a.stages=2"),
+    ],
+)
+def test_records_tile_after_tile(device, rng, format, kind, keys):
+    q = quantized.weights(rng, f"{format} order=tiles", (2, 328, 424))
+    x = quantized.activations(rng, (2, 260, q.shape[2]), kind)
+    case = quantized.product(x, q.T, kind, bias=quantized.activations(rng, (328,), "f32"))
+    case.tolerance += np.abs(case.wants["out"]) * 2**-8
+    case.check(device, f"{PERSISTENT} {keys}")
+
+
+@pytest.mark.parametrize("keys", [f"{PERSISTENT} m=256 n=32", "routine=skinny n=256 warps_n=8"])
+def test_records_and_their_gate_have_a_tensor_scale_each(device, rng, keys):
+    x, w = quantized.activations(rng, (24, 256), "bf16"), normal(rng, (2, 200, 256), "f32")
+    pair = [tw.quantize(matrix, "nvfp4 order=tiles") for matrix in (w[0], w[1] * 5)]
+    acc, gate = (quantized.product(x, q.T) for q in pair)
+    options = {"want": acc.wants["out"] - gate.wants["out"], "tolerance": acc.tolerance + gate.tolerance}
+    options |= {"gate": gate.arguments[1], "epilogue": "acc - gate", "out": acc.options["out"]}
+    Case(tw.matmul, *acc.arguments, **options).check(device, keys)
+
+
+@pytest.mark.parametrize("key", ["ping_pong=1", "warps_n=2", "a.multicast=2"])
+def test_what_records_refuse(device, rng, key):
+    q = quantized.weights(rng, "q4g128 order=tiles", (256, 128))
+    with pytest.raises(ValueError, match="quantized records"):
+        quantized.product(quantized.activations(rng, (256, 128), "bf16"), q.T).explain(device, f"{PERSISTENT} m=128 n=64 {key}")
+
+
+@pytest.mark.parametrize("format", ["mxfp4", "MXFP4"])
+def test_mx_weights_are_exact_with_any_scale(device, rng, format):
+    """Scales below 2 take a shorter way, unless one in their record is larger. Each row of x picks one k."""
+    exponents = rng.integers(0, 128, (256, 12), np.uint8)
+    exponents[0, :2], exponents[[63, 70, 130], [4, 11, 1]] = (0, 127), (128, 252, 200)
+    codes = rng.integers(0, 256, (256, 12, 16), np.uint8)
+    if format == "MXFP4":
+        q = tw.from_gguf(np.concatenate([exponents[..., None], codes], -1), format, (256, 384))
+    else:
+        exponents[200, 7] = 255
+        q = tw.from_codes(codes.reshape(256, -1), exponents.view(TYPES["ue8m0"]), format, (256, 384))
+    x = place(np.eye(384)[rng.integers(0, 16) :: 16].astype(TYPES["bf16"]))
+    case = quantized.product(x, tw.quantize(q, f"{format} order=tiles").T)
+    case.tolerance = 0
+    case.check(device, "routine=skinny swap=0 n=256 split=1")
+
+
+@pytest.mark.parametrize("format, kind", [("Q4_K", "bf16"), ("Q5_K", "f16"), ("Q6_K", "bf16")])
+def test_fast_rounds_scales_and_mins(device, rng, format, kind):
+    """A weight is then within three roundings of the largest in its group."""
+    q = quantized.weights(rng, f"{format} order=tiles", (72, 256))
+    case = quantized.product(place(np.eye(256).astype(TYPES[kind])), q.T, precision="fast")
+    largest = np.abs(case.wants["out"]).reshape(8, 32, 72).max(1).repeat(32, 0)
+    case.tolerance = largest * 3 * (2**-8 if kind == "bf16" else 2**-11) + 2**-20
+    case.check(device, "routine=skinny swap=0 m=16 split=1")

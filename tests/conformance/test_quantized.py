@@ -424,12 +424,39 @@ def test_empty_sides(device, m, n, k):
 
 @smoke
 def test_weights_are_not_expanded(device):
+    """On a GPU, many rows may have them decoded into scratch: see test_compiles.py."""
+    x = tw.Spec((4096 if device == "cpu" else 4, 4096), "bf16")
     for format in ("q4g128", "q4g128 order=tiles", "Q4_K"):
         size = tw._core.quantized_size((format, (4096, 4096), False))
         q = tw.Quantized(tw.Spec((size,), "u8"), format, (4096, 4096))
-        assert tw.explain(tw.matmul, tw.Spec((4096, 4096), "bf16"), q.T, device=device).scratch_size < 2**24
+        assert tw.explain(tw.matmul, x, q.T, device=device).scratch_size < 2**24
         if device != "cpu":
             break  # each takes a compile
+
+
+@pytest.mark.only("driver", "sim")
+@pytest.mark.parametrize(
+    "format, cols, kind",
+    [
+        pytest.param("nf4 order=tiles", 200, "bf16", marks=smoke),
+        ("Q5_K order=rows", 256, "f32"),
+        ("q4g128 order=rows", 132, "f16"),
+    ],
+)
+def test_weights_decoded_into_scratch_or_by_the_loader(device, rng, format, cols, kind):
+    """A layer and its gradient. One of the two is transposed as it is decoded, unless the unit takes both."""
+    q = weights(rng, format, (2, 76, cols))
+    for b in q.T, q:
+        case = product(activations(rng, (2, 40, b.shape[1]), kind), b)
+        case.check(device, "swap=0 b.repack=1 split=1")
+    case.check(device, "routine=tiled swap=0 b.repack=0 split=1")
+
+
+@pytest.mark.only("driver", "sim")
+def test_f32_activations_are_rounded_only_on_request(device, rng):
+    q, x = weights(rng, "q4g128", (72, 256), device), activations(rng, (40, 256), "f32")
+    for precision in "exact", "split", "fast":
+        product(x, q.T, precision=precision).check(device)
 
 
 def test_result_types(rng):

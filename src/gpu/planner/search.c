@@ -123,13 +123,13 @@ static bool decide(tw_search *search, const forms *jobs) {
     return true;
 }
 
-/* Weights are quantized to save memory, so only a request decodes very large ones into scratch. With
- * batch_invariant a single row would have to wait for that pass too. */
-static bool expands_unduly(const tw_search *search) {
+/* What decoding them into scratch adds to a rank. Weights are quantized to save memory, so it must gain a
+ * tenth, and only a request decodes very large ones. With batch_invariant a single row would need that pass too. */
+static double decoding_penalty(const tw_search *search) {
     const int slot = weights_slot(search);
-    if (slot < 0 || search->made.of[slot].repack != 1) return false;
-    return search->job->problem->batch_invariant ||
-           tw_repacked_bytes(search->job, slot, &search->made.of[slot]) > TW_MOST_DECODED_BYTES;
+    if (slot < 0 || search->made.of[slot].repack != 1) return 0;
+    const double bytes = tw_repacked_bytes(search->job, slot, &search->made.of[slot]);
+    return bytes > TW_MOST_DECODED_BYTES || search->job->problem->batch_invariant ? 1000 : 0.1;
 }
 
 /* Each kind of tile rounds its sums in its own way, and the direct routine has an order of its own. So
@@ -141,7 +141,7 @@ static double rank_of(const tw_search *search, const forms *jobs, double seconds
     const int kind = search->made.routine == TW_DIRECT ? -1 : TW_UNIT_KINDS - 1 - search->made.tile;
     const double tier =
         search->job->problem->batch_invariant && tw_is_float(search->job->sum_type) ? kind : 0;
-    return log(tw_handicapped(search, seconds)) + 1000 * expands_unduly(search) + 100 * tier +
+    return log(tw_handicapped(search, seconds)) + decoding_penalty(search) + 100 * tier +
            50 * is_over_budget(search, jobs);
 }
 

@@ -75,8 +75,8 @@ static int stages_start(const tw_finishing *finishing) {
 }
 
 /* The registers that are left for the sums and the prefetched matrix. */
-static int data_registers(const tw_job *job, const prefetched *ahead, int n) {
-    return CONSUMER_REGISTERS - OTHER_REGISTERS - (job->grouping ? COPYING_REGISTERS : 0) -
+static int data_registers(const tw_job *job, const tw_ring *ring, const prefetched *ahead, int n) {
+    return CONSUMER_REGISTERS - OTHER_REGISTERS - (job->grouping || ring->record_bytes ? COPYING_REGISTERS : 0) -
            ahead->row_count * (int)tw_ceil_div(n, WARP_THREADS) -
            INPUT_REGISTERS * (int)tw_min(ahead->others, MOST_COUNTED_INPUTS) -
            (job->views[TW_OUT2].type ? OUT2_REGISTERS : 0) - (ahead->matrix ? MATRIX_REGISTERS : 0);
@@ -179,7 +179,7 @@ static bool decide(tw_search *search) {
                16 * made->warps_n);
     const int64_t down = tw_ceil_div(ring.m, m), across = tw_ceil_div(job->n, n);
     const prefetched ahead = choose_prefetched(job);
-    const int registers = data_registers(job, &ahead, ring.columns);
+    const int registers = data_registers(job, &ring, &ahead, ring.columns);
     /* A forced tile may spill the sums that only its kernel's wider tiles have. */
     const int spilled = search->forced.n == TW_UNSET
                             ? 0
@@ -242,7 +242,7 @@ static void configure(const tw_chip *chip, tw_job *job, const tw_blueprint *blue
     pass->shape.shared_bytes = stages_start(&finishing) + own.pipeline.stages * ring.stage_bytes;
     for (int slot = TW_OUT; finishing.by_tma && slot <= tw_last_output(job); slot++)
         tw_add_map(pass, job, slot, TW_COLS, cols * tw_bytes(job->views[slot].type), WARP_ROWS);
-    const int spare = data_registers(job, &ahead, ring.most_columns) - ring.registers;
+    const int spare = data_registers(job, &ring, &ahead, ring.most_columns) - ring.registers;
     const int subtile_registers = WARP_ROWS * cols / WARP_THREADS / 2; /* two elements in each */
     TW_DEFINE(&pass->text, SPECIALIZED_CONTRACT, .WIDTHS = ring.widths, .SUBTILE_N = cols,
               .STAGING_BYTES = finishing.staging_bytes, .STORES_BY_TMA = finishing.by_tma,

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "gpu/routines/hopper/hopper.h"
+#include "shared/quantized.h"
 
 static const tw_stage_costs *costs_of(const tw_search *search) { return &search->chip->costs->hopper.stage; }
 
@@ -63,12 +64,19 @@ static double wgmmas_of(const tw_search *search, const tw_ring *ring) {
            WGMMA_K_BYTES;
 }
 
+/* Whether records take about as few instructions as those with one scale in a row: with scales that are raised,
+ * or rounded. See kernels/hopper/dequantize.h. */
+static bool has_light_records(const tw_search *search, const tw_ring *ring) {
+    const tw_scheme s = search->job->views[ring->left].scheme;
+    return s.block_cols == TW_RECORD_COLS || (search->job->problem->fast && has_integer_codes(s) && !s.high_bits) ||
+           (search->made.of[ring->left].type == TW_BF16 && has_e2m1_codes(s) && s.scale_type != E4M3);
+}
+
 /* The clocks of one stage, given its traffic and the clocks that L2 and memory's latency allow. A wgmma reads
  * 4 rows or columns of shared memory in a clock. */
 static double working_clocks(const tw_search *search, const tw_ring *ring, traffic stage, double l2,
                              double latency) {
     const tw_stage_costs *cost = costs_of(search);
-    const tw_job *job = search->job;
     const double wgmmas = wgmmas_of(search, ring), pausing = ring->promotes  ? cost->promoting
                                                              : ring->gathers ? cost->gathering
                                                                              : 1;
@@ -80,8 +88,7 @@ static double working_clocks(const tw_search *search, const tw_ring *ring, traff
     const double math = wgmmas * ring->columns / 2 * pace * pausing * (pauses_alone ? cost->alone : 1);
     const double reading = wgmmas * ((ring->record_bytes ? 0 : WGMMA_M / 4.0) + ring->columns / 4.0);
     const double shared = reading * cost->shared_price + stage.received / cost->shared_write_rate;
-    const double per_wgmma =
-        job->views[ring->left].scheme.block_cols == TW_RECORD_COLS ? cost->whole_record : cost->short_record;
+    const double per_wgmma = has_light_records(search, ring) ? cost->whole_record : cost->short_record;
     const double dequantizing =
         ring->record_bytes ? cost->dequantizing + wgmmas * per_wgmma + math * cost->exposed_math : 0;
     const double receiving = stage.received / cost->receiving_rate;
