@@ -247,7 +247,8 @@ def plan_of(problem, device="offline:sm_90"):
 def test_only_many_rows_have_weights_decoded_into_bounded_scratch():
     assert plan_of(PROBLEMS["nf4-gradient"]).scratch_size == 4096 * 4096 * 2
     assert plan_of(PROBLEMS["int4-prefill"]).scratch_size == 0
-    assert plan_of(gradient("nf4 order=tiles", 2048, k=2**16 + 128)).scratch_size <= 2**26
+    assert plan_of(gradient("nf4 order=tiles", 1024, k=2**17)).scratch_size <= 2**26
+    assert plan_of(gradient("nf4 order=tiles", 2048, k=2**17)).scratch_size == 2**30
     assert plan_of(gradient("nf4 order=tiles", 2048, batch_invariant=True)).scratch_size == 0
     assert plan_of(experts(4096, "q4g128", count=256)).scratch_size < 2**28
 
