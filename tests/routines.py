@@ -178,8 +178,6 @@ class Call:
         """A batch may count as rows. Quantized weights are read in whole words."""
         if self.is_conv or math.prod(self.a.shape[:-1]) > 16:
             return False
-        if self.types[1] == "quantized" and self.b.format.startswith(("Q2_K", "Q3_K", "TQ2", "IQ2", "IQ3")):
-            return "order=tiles" in self.b.format
         return self.types[1] != "quantized" or self.b.nbytes // math.prod(self.b.shape[:-2]) % 4 == 0
 
     def has_small_groups(self):

@@ -182,7 +182,8 @@ FN void finish_tile(const problem *p, tile at, SHARED u8 *arena, sum sums[ROWS][
 }
 
 KERNEL(THREADS, RESIDENT) few_rows(PROBLEM_PARAMETERS) {
-    SHARED_ARENA(arena);
+    SHARED_ARENA(whole);
+    SHARED u8 *const arena = whole + LEVEL_BYTES;
     OPEN_PROBLEM(p);
     await_routes(p);
     tile at = find_tile(p, block_id(0), ROWS, OUT_COLS);

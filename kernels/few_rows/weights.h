@@ -61,18 +61,18 @@ FN int column_offset(int i) {
 /* The bits from a vector's first code to its code i. */
 FN int code_offset(bool is_high, int i) {
     const quantized any = open_quantized(scheme_of(SLOT_B), 0, 1, 1);
-    return (int)(code_position(any, is_high, 0, column_offset(i)) - code_position(any, is_high, 0, 0));
+    return has_codebook(any.scheme) ? 4 * i : (int)position_in_row(any, is_high, column_offset(i));
 }
 
 FN int code_bytes(bool is_high) { return code_offset(is_high, B_VECTOR - 1) / 8 + 1; }
 
 FN bool has_tabled_levels(tw_scheme s) { return !has_integer_codes(s) && 1 << s.bits == TABLED_LEVELS; }
 
-/* A barrier must follow. */
+/* The table lies before `arena`, at offset 0, which takes no instruction to add. A barrier must follow. */
 FN void prepare_weights(SHARED u8 *arena) {
     const tw_scheme s = scheme_of(SLOT_B);
     if (has_tabled_levels(s) && thread_id() < TABLED_LEVELS)
-        ((SHARED u32 *)(arena + LEVELS_START))[thread_id()] = f32_bits(level_of(s, thread_id()));
+        ((SHARED u32 *)(arena - LEVEL_BYTES))[thread_id()] = f32_bits(level_of(s, thread_id()));
 }
 
 FN void load_words(u32 *words, const GLOBAL u8 *from, int bytes) {
@@ -92,16 +92,29 @@ FN void load_codes(quantized q, bool is_high, int row, int col, vector *to) {
     to->shifts[is_high] = 8 * early + (is_high ? (u32)in_row & 7 : 0);
 }
 
+/* A dealt step lies in two bytes, which wait in the entries `STEPS + second` until the vector is opened. The
+ * second has the min_step, or else the step's high bits. This is where their bits lie in the block. */
+FN u32 step_bit(tw_scheme s, bool second, int col) {
+    return step_bit_in_block(s, second && s.has_mins ? MIN_STEPS : STEPS, second && !s.has_mins, col);
+}
+
+FN u32 load_entry(quantized q, int which, int row, int col) {
+    if (which < STEPS || !has_dealt_steps(q.scheme)) return read_entry(q, which, row, col);
+    return q.data[block_offset(q, row, col) + step_bit(q.scheme, which > STEPS, col) / 8];
+}
+
 FN void load_vector(const problem *p, int batch, int n, int k, vector *to) {
     const quantized q = quantized_operand(p, SLOT_B, batch);
     const int row = B_ALONG_K ? n : k, col = B_ALONG_K ? k : n;
-    load_codes(q, false, row, col, to);
+    UNROLLED(run, has_codebook(q.scheme) ? B_VECTOR / 8 : 0)
+        to->codes[0][run] = codebook_codes(q.scheme.codes, q.data + block_offset(q, row, col), (u32)col / 32 % 8 * 4 + run);
+    if (!has_codebook(q.scheme)) load_codes(q, false, row, col, to);
     if (q.scheme.high_bits) load_codes(q, true, row, col, to);
     if (has_six_bit_steps(q.scheme)) load_words(to->header, q.data + block_offset(q, row, col), 16);
     UNROLLED(group, has_six_bit_steps(q.scheme) ? 0 : B_GROUPS) {
         const int own = col + column_offset(group * GROUP_SIZE);
         if (group == 0 || q.scheme.order != TW_IN_PLANES || own < q.cols)
-            UNROLLED(which, PARTS) to->entries[group][which] = read_entry(q, which, row, own);
+            UNROLLED(which, PARTS) to->entries[group][which] = load_entry(q, which, row, own);
     }
 }
 
@@ -123,6 +136,12 @@ FN void open_vector(const problem *p, int batch, int n, int k, vector *self) {
                 const u32 size = four >> col / 32 % 4 * 8 & 63;
                 entries[STEPS + of_mins] = of_mins ? -size : size;
             }
+        }
+        if (has_dealt_steps(q.scheme)) {
+            const u32 low = entries[STEPS] >> step_bit(q.scheme, false, col) % 8,
+                      second = entries[MIN_STEPS] >> step_bit(q.scheme, true, col) % 8;
+            entries[STEPS] = dealt_step(q.scheme, STEPS, low, second);
+            entries[MIN_STEPS] = dealt_step(q.scheme, MIN_STEPS, second, 0);
         }
         self->maps[group] = affine_of(q.scheme, entries);
         self->maps[group].scale *= read_tensor_scale(q);
@@ -150,7 +169,7 @@ FN f32 weight_of(const problem *p, const SHARED u8 *arena, const vector *self, i
     const tw_scheme s = scheme_of(SLOT_B);
     affine map = self->maps[i / GROUP_SIZE];
     if (has_tabled_levels(s)) {
-        const u32 level = *(const SHARED u32 *)(arena + LEVELS_START + bits_of(self, false, i, s.bits, 2));
+        const u32 level = *(const SHARED u32 *)(arena - LEVEL_BYTES + bits_of(self, false, i, s.bits, 2));
         return apply_affine(s, map, bits_f32(level));
     }
     if (!has_integer_codes(s)) return apply_affine(s, map, level_of(s, bits_of(self, false, i, s.bits, 0)));

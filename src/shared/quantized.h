@@ -173,11 +173,15 @@ FN bool has_six_bit_steps(tw_scheme s) {
     return s.order == TW_IN_BLOCKS && s.step_cols && s.has_mins && !s.step_run;
 }
 
+/* Only the low 4 bits of `low` count, and the low 2 of `high`. */
+FN u32 dealt_step(tw_scheme s, int which, u32 low, u32 high) {
+    if (s.step_high_run) return (u8)((low & 15) + 16 * (high & 3) - 32);
+    return which == STEPS ? low & 15 : (u8) - (low & 15);
+}
+
 FN u32 read_dealt_step(tw_scheme s, const GLOBAL u8 *block, int which, int col) {
-    const u32 low = bits_at(block, step_bit_in_block(s, which, false, col), 4);
-    if (s.step_high_run)
-        return (u8)(low + 16 * bits_at(block, step_bit_in_block(s, which, true, col), 2) - 32);
-    return which == STEPS ? low : (u8)-low;
+    return dealt_step(s, which, bits_at(block, step_bit_in_block(s, which, false, col), 4),
+                      s.step_high_run ? bits_at(block, step_bit_in_block(s, which, true, col), 2) : 0);
 }
 
 /* A part's code, or 0 if the scheme has no such part. */
@@ -196,15 +200,27 @@ FN u32 read_entry(quantized q, int which, int row, int col) {
     return which == STEPS ? step_size : (u8)-step_size;
 }
 
-FN u32 read_bits(quantized q, bool is_high, int row, int col) {
-    const i64 position = code_position(q, is_high, row, col);
-    return q.data[position >> 3] >> (position & 7) &
+/* The bits from the first code of a row to its code in column `col`. */
+FN i64 position_in_row(quantized q, bool is_high, int col) {
+    return code_position(q, is_high, 0, col) - code_position(q, is_high, 0, 0);
+}
+
+/* The low or high bits of code `i` of the run that starts at `col`: see decode_run(). They are read in the
+ * widest units that the order aligns, so that a run's codes share their loads and most of their addresses. */
+FN u32 read_bits(quantized q, bool is_high, int row, int col, int i) {
+    const u32 bytes = q.scheme.order == TW_IN_BLOCKS ? part_bytes(q.scheme, SCALES) : 4, unit = 8 * bytes;
+    const u64 start = code_position(q, is_high, 0, col);
+    const u32 further = (u32)position_in_row(q, is_high, i);
+    const GLOBAL u8 *from = q.data + ((code_position(q, is_high, row, 0) - code_position(q, is_high, 0, 0)) >> 3) +
+                            ((start & ~(u64)(unit - 1)) >> 3) + ((further & ~(unit - 1)) >> 3);
+    const u32 held = (u32)load_code(bytes == 4 ? U32 : bytes == 2 ? U16 : U8, from, 0);
+    return held >> ((u32)start & (unit - 1)) >> (further & (unit - 1)) &
            ((1u << (is_high ? q.scheme.high_bits : q.scheme.bits)) - 1);
 }
 
-FN u32 read_code(quantized q, int row, int col) {
-    return read_bits(q, false, row, col) |
-           (q.scheme.high_bits ? read_bits(q, true, row, col) << q.scheme.bits : 0);
+FN u32 read_code(quantized q, int row, int col, int i) {
+    return read_bits(q, false, row, col, i) |
+           (q.scheme.high_bits ? read_bits(q, true, row, col, i) << q.scheme.bits : 0);
 }
 
 FN f32 read_tensor_scale(quantized q) {
@@ -221,13 +237,11 @@ FN u32 sign_flip(tw_scheme s) { return s.codes == TW_SIGNED_CODES ? s.zero : 0; 
 
 #define ONE_OF_4(code, a, b, c, d) ((code)&2 ? ((code)&1 ? (d) : (c)) : (code)&1 ? (b) : (a))
 
-/* The NormalFloat codebook of QLoRA (Dettmers et al., 2023). */
-FN f32 nf4_level(u32 code) {
-    return ONE_OF_4(code >> 2, ONE_OF_4(code, -1.0f, -0.696192801f, -0.525073051f, -0.394917488f),
-                    ONE_OF_4(code, -0.284441382f, -0.18477343f, -0.0910500363f, 0.0f),
-                    ONE_OF_4(code, 0.0795802996f, 0.160930201f, 0.246112302f, 0.337915242f),
-                    ONE_OF_4(code, 0.440709829f, 0.562617004f, 0.722956836f, 1.0f));
-}
+/* The NormalFloat codebook of QLoRA (Dettmers et al., 2023): the bits of 16 f32s from -1 to 1. */
+#define NF4_WORDS 0xbf800000u, 0xbf3239b1u, 0xbf066b30u, 0xbeca32a0u, 0xbe91a24du, 0xbe3d353fu, 0xbdba7871u, 0x00000000u, 0x3da2faffu, 0x3e24cae3u, 0x3e7c04ddu, 0x3ead033au, 0x3ee1a4b8u, 0x3f1007abu, 0x3f3913b3u, 0x3f800000u
+DEFINE_TABLE(nf4_word, NF4_WORDS)
+
+FN f32 nf4_level(u32 code) { return bits_f32(nf4_word(code)); }
 
 /* The levels of ggml's IQ4_NL, as bytes: those of codes 4 * `four` to 4 * `four` + 3. */
 FN u32 iq4_levels(u32 four) { return ONE_OF_4(four, 0xbfad9881u, 0xf6eaddcfu, 0x26190d01u, 0x71594535u); }
@@ -291,7 +305,7 @@ FN void decode_run(quantized q, int row, int col, int count, f32 *values) {
     UNROLLED(i, count) {
         if (i > 0 && q.scheme.is_indexed) map = read_affine(q, row, col + i);
         const u32 code =
-            has_codebook(q.scheme) ? eight >> (u32)(col | i) % 8 * 4 & 15 : read_code(q, row, col | i);
+            has_codebook(q.scheme) ? eight >> (u32)(col | i) % 8 * 4 & 15 : read_code(q, row, col, i);
         values[i] = apply_affine(q.scheme, map, level_of(q.scheme, code)) * tensor_scale;
     }
 }

@@ -97,7 +97,7 @@ FN void reorder_run(quantized from, quantized to, int row, int first, int end) {
     if (row == 0 && first == 0) write_tensor_scale(to, read_tensor_scale(from));
     for (int col = first; col < end; col++) {
         for (int is_high = 0; is_high <= (to.scheme.high_bits > 0); is_high++)
-            write_bits(to, is_high, row, col, read_bits(from, is_high, row, col));
+            write_bits(to, is_high, row, col, read_bits(from, is_high, row, col, 0));
         for (int part = 0; col % 8 == 0 && part < PARTS; part++)
             if (part_bytes(to.scheme, part) && starts_entry(to.scheme, part, row, col))
                 write_entry(to, part, row, col, read_entry(from, part, row, col));

@@ -1,5 +1,6 @@
 """The routine for a few rows, forced."""
 
+import itertools
 import re
 
 import numpy as np
@@ -60,8 +61,13 @@ def test_any_layout_with_an_epilogue(device, draw, rng):
     case.check(device, pick(rng, case.explain(device, FEW_ROWS).candidates))
 
 
-@pytest.mark.parametrize("format", [*quantized.NAMES, *quantized.GGUF])
-@pytest.mark.parametrize("order", ["rows", "tiles"])
+@pytest.mark.parametrize(
+    "format, order",
+    [
+        *itertools.product([*quantized.NAMES, *quantized.GGUF], ["rows", "tiles"]),
+        *itertools.product(quantized.RARE_GGUF, ["rows"]),
+    ],
+)
 def test_each_weight_is_decoded_exactly(device, rng, format, order):
     """Each row of A picks one k. Only a scale for the whole tensor is applied in another order."""
     q = quantized.weights(rng, f"{format} order={order}", (76, 1200))
@@ -87,6 +93,7 @@ def test_a_min_costs_few_bits_beside_f16(device, rng, format):
         ("q8 order=rows", "k"),
         ("Q5_0 order=rows", "k"),
         ("Q6_K order=rows", "n"),
+        ("Q3_K order=rows", "n"),
         ("q4g128 order=rows", "n"),
         ("nf4 order=tiles", "n"),
     ],

@@ -35,7 +35,7 @@ GGUF = {
     "IQ4_NL": (32, 18, [0]),
     "IQ4_XS": (256, 136, [0]),
 }
-# These have no fast path on a GPU, so most tests leave them out, and save their kernels.
+# Few files have these, so most tests leave them out, and save their kernels.
 RARE_GGUF = {
     "TQ2_0": (256, 66, [64]),
     "IQ3_S": (256, 110, [0]),

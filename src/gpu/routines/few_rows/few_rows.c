@@ -11,14 +11,14 @@ enum { MOST_PRODUCTS = 2048 }; /* of a thread in a step, which are all unrolled 
 
 /* ---- What a block takes ---- */
 
-/* Whether 32 bytes of low bits lie together along k, and never past the end of a row. */
+/* Whether the low bits of twice as many codes lie together along k, and never past the end of a row. */
 static bool has_wide_runs(const tw_job *job) {
     const tw_scheme s = job->views[TW_B].scheme;
     if (s.is_indexed || tw_fast_side(job, TW_B) != TW_COLS) return false;
     return s.order == TW_IN_BLOCKS ? s.run >= 2 * VECTOR_BYTES : s.order == TW_IN_TILES || job->k % 64 == 0;
 }
 
-/* The elements whose low bits lie in the same 16 bytes, or fewer where each has a scale of its own. If a
+/* The elements whose low bits lie in the same 16 bytes, but 32 at most, or fewer where each has a scale of its own. If a
  * thread's `depth` allows, twice as many share the work of finding and decoding their scales. */
 static b_vector quantized_vector(const tw_job *job, int depth) {
     const tw_view *held = &job->views[TW_B];
@@ -27,8 +27,8 @@ static b_vector quantized_vector(const tw_job *job, int depth) {
     const int size = depth % (2 * narrow) == 0 && has_wide_runs(job) ? 2 * narrow : narrow;
     b_vector made = {tw_fast_side(job, TW_B) == TW_COLS, size, size, size, .alignment = VECTOR_BYTES};
     if (s.order == TW_IN_TILES) made.run = 2 * size / narrow, made.stride = 8;
-    if (s.order == TW_IN_BLOCKS) {
-        if (s.bits < 8) made.run = size / 2, made.stride = s.run;
+    if (s.order == TW_IN_BLOCKS && !has_codebook(s)) {
+        if (s.bits < 8) made.run = size * s.bits / 8, made.stride = s.run;
         made.alignment = (int)tw_gcd(tw_gcd(held->alignment, s.block_bytes), tw_gcd(s.codes_at, s.high_at));
     }
     const int span = size / made.run * made.stride;
@@ -77,8 +77,8 @@ static few_rows_block block_of(const tw_chip *chip, const tw_job *job, const tw_
     block.piece_gap = block.piece > widest ? widest : 0;
     block.sum_pitch = made->m * made->n + block.neighbours % chip->plane_size;
     const int stage = made->m * block.step_k / block.piece * (block.piece + block.piece_gap);
-    block.levels_start = (int)tw_max(stage, block.k_lanes * block.sum_pitch) * sum_bytes;
-    block.shared_bytes = block.levels_start + (vector.groups ? TABLED_LEVELS * (int)sizeof(float) : 0);
+    block.level_bytes = vector.groups ? TABLED_LEVELS * (int)sizeof(float) : 0;
+    block.shared_bytes = block.level_bytes + (int)tw_max(stage, block.k_lanes * block.sum_pitch) * sum_bytes;
 
     const int a_vector = made->of[TW_A].vector;
     const int a_words = (a_vector * tw_bytes(job->views[TW_A].type) + 3) / 4;
@@ -117,9 +117,6 @@ static bool infer_b_vector(tw_search *search, const tw_job *job) {
         const int widest = tw_widest_vector(job, TW_B, tw_fast_side(job, TW_B));
         return tw_infer_vector(search, TW_B, widest, widest);
     }
-    TW_REQUIRE(search, !has_codebook(held->scheme), "the few_rows routine cannot read a codebook's indices");
-    TW_REQUIRE(search, held->scheme.order != TW_IN_BLOCKS || held->scheme.bits >= 4,
-               "the few_rows routine needs GGUF's codes of 2 and 3 bits in order=tiles");
     const bool along_k = tw_fast_side(job, TW_B) == TW_COLS;
     const int64_t n = job->n_axes[0];
     const i64 bytes = matrix_bytes(
@@ -247,7 +244,7 @@ static void configure(const tw_chip *chip, tw_job *job, const tw_blueprint *made
               .N_DEAL = deal_code(block.n_lanes / tw_operands_in(job, TW_B), !vector.along_k, vector, 1),
               .K_DEAL = deal_code(block.k_lanes, vector.along_k, vector, block.piece),
               .B_VECTOR = vector.size, .B_GROUPS = vector.groups, .B_ALIGNMENT = vector.alignment,
-              .PIECE_GAP = block.piece_gap, .SUM_PITCH = block.sum_pitch, .LEVELS_START = block.levels_start,
+              .PIECE_GAP = block.piece_gap, .SUM_PITCH = block.sum_pitch, .LEVEL_BYTES = block.level_bytes,
               .SHARED_BYTES = block.shared_bytes);
 }
 

@@ -14,7 +14,7 @@ typedef struct b_vector {
 typedef struct few_rows_block {
     b_vector vector;
     int cols, threads, n_lanes, k_lanes, neighbours, step_k;
-    int piece, piece_gap, sum_pitch, levels_start, shared_bytes;
+    int piece, piece_gap, sum_pitch, level_bytes, shared_bytes;
     int a_loads, b_loads; /* of a thread in a step */
     int registers, resident;
 } few_rows_block;
