@@ -114,7 +114,9 @@ def qlora(small: bool) -> Workload:
 
     width, inner, layers = (512, 1024, 1) if small else (4096, 14336, 4)
     sizes: dict[str, Any] = {"hidden_size": width, "intermediate_size": inner, "num_hidden_layers": layers}
-    model = LlamaModel(LlamaConfig(**sizes, num_key_value_heads=8, vocab_size=1000, use_cache=False)).bfloat16()
+    model = LlamaModel(
+        LlamaConfig(**sizes, num_key_value_heads=8, vocab_size=1000, use_cache=False)
+    ).bfloat16()
     for module in model.modules():
         if isinstance(module, nn.Linear):  # so that both contenders have the same weights
             module.weight.data = tw.dequantize(tw.quantize(module.weight.data, "nf4"), dtype="bf16")

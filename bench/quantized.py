@@ -56,7 +56,10 @@ class QuantizedCase(ProductCase):
         if settings.device == "cpu":  # ggml rounds activations to 8 bits, as `fast` may
             self.precision, self.tolerance = "fast", FAST_TOLERANCE
         self.is_gradient = row["layout"][1] == "n"  # dy @ w, which sums down the weights' columns
-        shapes = {"a": (self.m, self.depth), "b": (self.depth, self.n) if self.is_gradient else (self.n, self.depth)}
+        shapes = {
+            "a": (self.m, self.depth),
+            "b": (self.depth, self.n) if self.is_gradient else (self.n, self.depth),
+        }
         drawn = {x: self.random_matrix(row[x], *shapes[x]) for x in shapes if row[x] not in DTYPES}
         self.quantized = {x: q if "order=" in row[x] else self.repacked(q) for x, q in drawn.items()}
 
@@ -100,7 +103,9 @@ class QuantizedCase(ProductCase):
         return operands
 
     def arguments(self, operands: Operands) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        return (self.operand(operands, "a"), self.as_b(self.operand(operands, "b"))), super().arguments(operands)[1]
+        return (self.operand(operands, "a"), self.as_b(self.operand(operands, "b"))), super().arguments(
+            operands
+        )[1]
 
     def product(self, a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
         return a @ b
@@ -112,7 +117,10 @@ class QuantizedCase(ProductCase):
     def dense_references(self) -> dict[str, Binder]:
         """The same values in the activations' type, or in plain fp8 where both sides are quantized."""
         dense = MatmulCase(self.row | {"a": self.plain_type, "b": self.plain_type}, self.settings)
-        values = {name: self.values(name, "f32" if self.plain_type == "f32" else "bf16").to(self.dtype) for name in self.quantized}
+        values = {
+            name: self.values(name, "f32" if self.plain_type == "f32" else "bf16").to(self.dtype)
+            for name in self.quantized
+        }
 
         def bind(peer: Binder, operands: Operands) -> Any:
             own = operands | {name: matrix.clone() for name, matrix in values.items()}

@@ -107,7 +107,8 @@ FN void load_vector(const problem *p, int batch, int n, int k, vector *to) {
     const quantized q = quantized_operand(p, SLOT_B, batch);
     const int row = B_ALONG_K ? n : k, col = B_ALONG_K ? k : n;
     UNROLLED(run, has_codebook(q.scheme) ? B_VECTOR / 8 : 0)
-        to->codes[0][run] = codebook_codes(q.scheme.codes, q.data + block_offset(q, row, col), (u32)col / 32 % 8 * 4 + run);
+        to->codes[0][run] =
+            codebook_codes(q.scheme.codes, q.data + block_offset(q, row, col), (u32)col / 32 % 8 * 4 + run);
     if (!has_codebook(q.scheme)) load_codes(q, false, row, col, to);
     if (q.scheme.high_bits) load_codes(q, true, row, col, to);
     if (has_six_bit_steps(q.scheme)) load_words(to->header, q.data + block_offset(q, row, col), 16);
@@ -156,15 +157,17 @@ FN u32 bits_of(const vector *self, bool is_high, int i, int count, int to) {
 }
 
 /* Whether zero * scale can be taken once for a group, which leaves one multiply-add for a weight. With an f16
- * scale that is exact. Adding a min to it is not, so A must allow weights to be rounded. Wider codes would lose the gain in shifts. */
+ * scale that is exact. Adding a min to it is not, so A must allow weights to be rounded. Wider codes would
+ * lose the gain in shifts. */
 FN bool folds_zero(tw_scheme s) {
     const bool may_round = A_TYPE == F16 || A_TYPE == BF16 || A_TYPE == TF32 || A_TYPE == FLEX32;
-    return s.bits < 8 && !s.high_bits && s.scale_type == F16 && !s.has_tensor_scale && !s.is_indexed && (!s.has_mins || may_round);
+    return s.bits < 8 && !s.high_bits && s.scale_type == F16 && !s.has_tensor_scale && !s.is_indexed &&
+           (!s.has_mins || may_round);
 }
 
-/* Converting an integer is slow. So its bits go into an f32's fraction, under the exponent at which the lowest
- * of them counts 1. That adds a power of two, which goes with the zero. They stay where they lie in their half
- * of a word; or, to keep that zero small, their byte moves to the fraction's top. */
+/* Converting an integer is slow. So its bits go into an f32's fraction, under the exponent at which the
+ * lowest of them counts 1. That adds a power of two, which goes with the zero. They stay where they lie in
+ * their half of a word; or, to keep that zero small, their byte moves to the fraction's top. */
 FN f32 weight_of(const problem *p, const SHARED u8 *arena, const vector *self, int i) {
     const tw_scheme s = scheme_of(SLOT_B);
     affine map = self->maps[i / GROUP_SIZE];

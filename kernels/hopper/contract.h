@@ -74,7 +74,8 @@ typedef struct skinny_arguments {
 /* A full block is two consumer warpgroups, and a producer warpgroup that gives them most of its registers. */
 enum { CONSUMER_WARPS = 2 * WARPGROUP_WARPS, FULL_BLOCK_THREADS = 3 * WARPGROUP_THREADS };
 enum { CONSUMER_REGISTERS = 232, PRODUCER_REGISTERS = 40 };
-/* A producer that copies lines, or records for tile after tile, holds their places. It keeps this many more of each consumer's. */
+/* A producer that copies lines, or records for tile after tile, holds their places. It keeps this many more
+ * of each consumer's. */
 enum { COPYING_REGISTERS = 8, PIECE_BYTES = 16 };
 
 /* The arenas, in bytes. Whatever is swizzled starts at a multiple of SWIZZLE_PERIOD.

@@ -167,16 +167,18 @@ FN void read_groups(tw_scheme s, int type, const SHARED u8 *record, u32 row, u32
             const int lane = thread % PLANE_SIZE / 4 * 4 + i;
             factors[turn * together + i] = together > 1 ? shuffle(factor, lane) : factor;
             terms[turn * together + i] =
-                together > 1 && (s.has_zeros || (s.has_mins && !works_in_pairs(s, type))) ? shuffle(term, lane) : term;
+                together > 1 && (s.has_zeros || (s.has_mins && !works_in_pairs(s, type)))
+                    ? shuffle(term, lane)
+                    : term;
         }
     }
 }
 
 /* ---- Raised scales ----
  *
- * The bits of an e2m1 code, moved into a bf16, make 2^-126 of its level. If a record's scales are powers of two
- * below 2, as those of real models are, they are raised by 2^126, which spares a multiplication. A row's four
- * are then two factors: scales 0 and 2, and scales 1 and 3. */
+ * The bits of an e2m1 code, moved into a bf16, make 2^-126 of its level. If a record's scales are powers of
+ * two below 2, as those of real models are, they are raised by 2^126, which spares a multiplication. A row's
+ * four are then two factors: scales 0 and 2, and scales 1 and 3. */
 
 FN bool may_raise_scales(tw_scheme s, int type) {
     return type == BF16 && has_e2m1_codes(s) && (s.scale_type == UE8M0 || s.scale_type == TW_HALVED_UE8M0) &&
@@ -213,9 +215,11 @@ FN void load_record(tw_scheme s, int type, const SHARED u8 *record, u32 thread, 
             load_shared(share->high[r],
                         record + bit_in_record(s, true, 8 * r, 0) / 8 + quarter * 4 * s.high_bits,
                         4 * s.high_bits);
-        if (is_raised) read_raised_scales(s, record, top + 8 * r, share->factors[r]);
-        else read_groups(s, type, record, top + 8 * r, thread, tensor_scale, &units[r], share->factors[r],
-                    share->terms[r]);
+        if (is_raised)
+            read_raised_scales(s, record, top + 8 * r, share->factors[r]);
+        else
+            read_groups(s, type, record, top + 8 * r, thread, tensor_scale, &units[r], share->factors[r],
+                        share->terms[r]);
     }
 }
 
@@ -237,7 +241,7 @@ FN u32 pair_codes(tw_scheme s, const record_share *share, int r, int pair, u32 m
 FN u32 tiny_levels(int type, const record_share *share, int r, int pair) {
     const u32 rise = pair % 2 * 4, codes = share->low[r][pair / 4] >> pair % 4 / 2 * 8 & 0x000f000f << rise;
     return type == BF16 ? codes * (0x1040 >> rise) & 0x81c081c0
-                                  : (codes << (12 - rise) & 0x80008000) | (codes << (9 - rise) & 0x0e000e00);
+                        : (codes << (12 - rise) & 0x80008000) | (codes << (9 - rise) & 0x0e000e00);
 }
 
 /* A power of two corrects their bias. */
@@ -288,7 +292,8 @@ FN void dequantize_fragment(tw_scheme s, int type, const record_share *share, in
     UNROLLED(i, 4) {
         const int r = i % 2, pair = 2 * part + i / 2, group = 8 * pair * groups_in_record(s) / TW_RECORD_COLS;
         if (share->is_raised) {
-            a[i] = multiply_pairs(type, tiny_levels(type, share, r, pair), half_in_both(share->factors[r][group % 2], group / 2));
+            a[i] = multiply_pairs(type, tiny_levels(type, share, r, pair),
+                                  half_in_both(share->factors[r][group % 2], group / 2));
             continue;
         }
         const u32 factor = share->factors[r][group], term = share->terms[r][group];

@@ -44,16 +44,16 @@ FN bool can_raise_scales(const ring *r, portion rows) {
 }
 
 /* Multiplies a stage, and waits for that. `is_raised` must be a constant. */
-FN void multiply_records(const ring *r, accumulator sums[REPEATS][SUMS], portion rows, const f32 *tensor_scales,
-                         row_unit units[REPEATS][2], bool is_raised, int adds) {
+FN void multiply_records(const ring *r, accumulator sums[REPEATS][SUMS], portion rows,
+                         const f32 *tensor_scales, row_unit units[REPEATS][2], bool is_raised, int adds) {
     const tile_product of = product(rows);
     fragment halves[2][HALF_FRAGMENTS];
     UNROLLED(repeat, REPEATS) {
         record_share share;
         row_unit *own = units[repeat];
         const f32 before[2] = {bits_f32(own[0].size), bits_f32(own[1].size)};
-        load_record(scheme_of(LEFT), of.a.type, staged_record(r, rows, repeat), thread_id() % WARPGROUP_THREADS,
-                    tensor_scales[repeat], is_raised, own, &share);
+        load_record(scheme_of(LEFT), of.a.type, staged_record(r, rows, repeat),
+                    thread_id() % WARPGROUP_THREADS, tensor_scales[repeat], is_raised, own, &share);
         change_units(of, sums[repeat], before[0] * unit_reciprocal(own[0]),
                      before[1] * unit_reciprocal(own[1]));
         UNROLLED(which, 2) {
@@ -75,11 +75,14 @@ FN void main_loop(const problem *p, ring *r, accumulator sums[REPEATS][SUMS], ti
     prepare_sums(sums, rows);
     ROLLED(step, part.steps) {
         await_operands(r);
-        if (can_raise_scales(r, rows)) multiply_records(r, sums, rows, tensor_scales, units, true, step);
-        else multiply_records(r, sums, rows, tensor_scales, units, false, step);
+        if (can_raise_scales(r, rows))
+            multiply_records(r, sums, rows, tensor_scales, units, true, step);
+        else
+            multiply_records(r, sums, rows, tensor_scales, units, false, step);
         next_stage(r);
         release_last_stage(r);
     }
     UNROLLED(repeat, REPEATS)
-        change_units(product(rows), sums[repeat], bits_f32(units[repeat][0].size), bits_f32(units[repeat][1].size));
+        change_units(product(rows), sums[repeat], bits_f32(units[repeat][0].size),
+                     bits_f32(units[repeat][1].size));
 }

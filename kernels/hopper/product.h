@@ -46,7 +46,9 @@ FN void prefetch_maps(const tensor_map *const maps[SOURCES]) {
 }
 
 /* In a full block. */
-enum { CONSUMER_SHARE = CONSUMER_REGISTERS - (COPIERS || (DEQUANTIZES && LEFT == SLOT_A) ? COPYING_REGISTERS : 0) };
+enum {
+    CONSUMER_SHARE = CONSUMER_REGISTERS - (COPIERS || (DEQUANTIZES && LEFT == SLOT_A) ? COPYING_REGISTERS : 0)
+};
 enum { PRODUCER_SHARE = PRODUCER_REGISTERS + 2 * (CONSUMER_REGISTERS - CONSUMER_SHARE) };
 
 /* A warpgroup multiplies REPEATS * WGMMA_M rows of the LEFT operand, from the tile's row `top` on, by

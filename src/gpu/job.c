@@ -207,7 +207,9 @@ tw_type tw_operand_type(const tw_job *job, int slot) {
     if (job->views[slot].scheme.order) {
         if (other == TW_F16)
             return TW_TF32; /* as many bits of fraction, and the range that weights may need */
-        return tw_type_size(other) == 1 || other == TW_FLEX32 ? TW_BF16 : tw_is_float(other) && other != TW_F64 ? other : TW_F32;
+        return tw_type_size(other) == 1 || other == TW_FLEX32 ? TW_BF16
+               : tw_is_float(other) && other != TW_F64        ? other
+                                                              : TW_F32;
     }
     if (own == TW_FLEX32 && job->views[!slot].scheme.order) return TW_BF16;
     if (job->exprs[slot].count == 0 || own == TW_TF32 || own == TW_FLEX32) return own;

@@ -211,7 +211,8 @@ FN u32 read_bits(quantized q, bool is_high, int row, int col, int i) {
     const u32 bytes = q.scheme.order == TW_IN_BLOCKS ? part_bytes(q.scheme, SCALES) : 4, unit = 8 * bytes;
     const u64 start = code_position(q, is_high, 0, col);
     const u32 further = (u32)position_in_row(q, is_high, i);
-    const GLOBAL u8 *from = q.data + ((code_position(q, is_high, row, 0) - code_position(q, is_high, 0, 0)) >> 3) +
+    const GLOBAL u8 *from = q.data +
+                            ((code_position(q, is_high, row, 0) - code_position(q, is_high, 0, 0)) >> 3) +
                             ((start & ~(u64)(unit - 1)) >> 3) + ((further & ~(unit - 1)) >> 3);
     const u32 held = (u32)load_code(bytes == 4 ? U32 : bytes == 2 ? U16 : U8, from, 0);
     return held >> ((u32)start & (unit - 1)) >> (further & (unit - 1)) &
@@ -238,7 +239,10 @@ FN u32 sign_flip(tw_scheme s) { return s.codes == TW_SIGNED_CODES ? s.zero : 0; 
 #define ONE_OF_4(code, a, b, c, d) ((code)&2 ? ((code)&1 ? (d) : (c)) : (code)&1 ? (b) : (a))
 
 /* The NormalFloat codebook of QLoRA (Dettmers et al., 2023): the bits of 16 f32s from -1 to 1. */
-#define NF4_WORDS 0xbf800000u, 0xbf3239b1u, 0xbf066b30u, 0xbeca32a0u, 0xbe91a24du, 0xbe3d353fu, 0xbdba7871u, 0x00000000u, 0x3da2faffu, 0x3e24cae3u, 0x3e7c04ddu, 0x3ead033au, 0x3ee1a4b8u, 0x3f1007abu, 0x3f3913b3u, 0x3f800000u
+#define NF4_WORDS                                                                                            \
+    0xbf800000u, 0xbf3239b1u, 0xbf066b30u, 0xbeca32a0u, 0xbe91a24du, 0xbe3d353fu, 0xbdba7871u, 0x00000000u,  \
+        0x3da2faffu, 0x3e24cae3u, 0x3e7c04ddu, 0x3ead033au, 0x3ee1a4b8u, 0x3f1007abu, 0x3f3913b3u,           \
+        0x3f800000u
 DEFINE_TABLE(nf4_word, NF4_WORDS)
 
 FN f32 nf4_level(u32 code) { return bits_f32(nf4_word(code)); }

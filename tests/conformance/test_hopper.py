@@ -335,7 +335,9 @@ def test_records_and_their_gate_have_a_tensor_scale_each(device, rng, keys):
 def test_what_records_refuse(device, rng, key):
     q = quantized.weights(rng, "q4g128 order=tiles", (256, 128))
     with pytest.raises(ValueError, match="quantized records"):
-        quantized.product(quantized.activations(rng, (256, 128), "bf16"), q.T).explain(device, f"{PERSISTENT} m=128 n=64 {key}")
+        quantized.product(quantized.activations(rng, (256, 128), "bf16"), q.T).explain(
+            device, f"{PERSISTENT} m=128 n=64 {key}"
+        )
 
 
 @pytest.mark.parametrize("format", ["mxfp4", "MXFP4"])

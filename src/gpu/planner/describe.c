@@ -38,7 +38,8 @@ static bool change_operands(tw_problem *problem, int weights, int changes) {
                                : stored->scheme.block_bytes        ? TW_IN_BLOCKS
                                                                    : TW_IN_PLANES;
         stored->alignment = TW_MAX_ALIGNMENT;
-        for (int i = 0; i < TW_BATCH_AXES; i++) stored->batch[i] = tw_round_up(stored->batch[i], TW_MAX_ALIGNMENT);
+        for (int i = 0; i < TW_BATCH_AXES; i++)
+            stored->batch[i] = tw_round_up(stored->batch[i], TW_MAX_ALIGNMENT);
         if (problem->gate) problem->views[problem->gate] = *stored;
     }
     if (!(changes & IN_BF16)) return true;

@@ -18,8 +18,9 @@ static bool has_wide_runs(const tw_job *job) {
     return s.order == TW_IN_BLOCKS ? s.run >= 2 * VECTOR_BYTES : s.order == TW_IN_TILES || job->k % 64 == 0;
 }
 
-/* The elements whose low bits lie in the same 16 bytes, but 32 at most, or fewer where each has a scale of its own. If a
- * thread's `depth` allows, twice as many share the work of finding and decoding their scales. */
+/* The elements whose low bits lie in the same 16 bytes, but 32 at most, or fewer where each has a scale of
+ * its own. If a thread's `depth` allows, twice as many share the work of finding and decoding their scales.
+ */
 static b_vector quantized_vector(const tw_job *job, int depth) {
     const tw_view *held = &job->views[TW_B];
     const tw_scheme s = held->scheme;

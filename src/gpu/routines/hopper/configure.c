@@ -52,7 +52,8 @@ pipeline_arguments tw_configure_ring(const tw_chip *chip, const tw_job *job, con
         .OPERAND_PARTS = tw_parts(left),
         .PARTS_REVERSED = tw_parts(left) > 1 && (ring->left ^ blueprint->swap) == TW_B,
         .GATHERS = ring->gathers, .OUT_ALONG_M = tw_fast_side(job, TW_OUT) == TW_ROWS,
-        .DEQUANTIZES = ring->record_bytes > 0, .ROUNDS_SCALES = ring->record_bytes && job->problem->fast, .PROMOTES = ring->promotes, .RIGHT_SCALES = ring->right_scales,
+        .DEQUANTIZES = ring->record_bytes > 0, .ROUNDS_SCALES = ring->record_bytes && job->problem->fast,
+        .PROMOTES = ring->promotes, .RIGHT_SCALES = ring->right_scales,
         .IN_RUNS = tw_schedule_runs(pass, job, blueprint->k, job->sum_type), .WGMMAS = wgmmas);
 
     pipeline_arguments own = {.stages = of[TW_A].stages,

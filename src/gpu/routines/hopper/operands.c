@@ -88,7 +88,8 @@ static bool decide_operand(tw_search *search, int slot, tw_type type) {
     const bool is_ready = tw_storage_type(job->views[slot].type) == tw_storage_type(type) &&
                           job->exprs[slot].count == 0 && tw_parts(&search->made.of[slot]) == 1 &&
                           tw_map_view(job, slot, major, &layout);
-    const bool is_records = slot == tw_left_slot(&search->made) && is_half && tw_parts(&search->made.of[slot]) == 1 && may_dequantize(search);
+    const bool is_records = slot == tw_left_slot(&search->made) && is_half &&
+                            tw_parts(&search->made.of[slot]) == 1 && may_dequantize(search);
     const bool is_scaled = job->views[slot].scheme.order && tw_type_size(type) == 1;
     /* TMA is slow on lines that straddle sectors, so a copy can pay for itself. */
     const bool may_gain = is_ready && !is_image && layout.extents[1] > 1 &&
@@ -135,7 +136,8 @@ bool tw_decide_operands(tw_search *search) {
                "wgmma cannot multiply %s by %s", tw_type_name(tw_operand_type(job, TW_A)),
                tw_type_name(tw_operand_type(job, TW_B)));
     /* Records are dequantized in units that keep them within f16's range. */
-    if (tw_operand_type(job, !tw_left_slot(&search->made)) == TW_F16 && may_dequantize(search)) types[TW_A] = types[TW_B] = TW_F16;
+    if (tw_operand_type(job, !tw_left_slot(&search->made)) == TW_F16 && may_dequantize(search))
+        types[TW_A] = types[TW_B] = TW_F16;
     TW_REQUIRE(search, job->sum_type != TW_I64, "wgmma sums in i32, which %lld terms could overflow",
                (long long)job->k);
     TW_REQUIRE(search, job->k > 0, "TMA cannot load operands whose k is 0");

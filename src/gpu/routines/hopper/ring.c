@@ -35,7 +35,8 @@ bool tw_has_tokens_along_n(const tw_job *job, const tw_blueprint *blueprint) {
 }
 
 /* Tokens come in any number. So that few kernels are compiled, one serves several widths, if a narrower tile
- * only loads fewer lines of one box. With a gate, ptxas would serialize the wgmmas of such a kernel, and with records it would be too long. */
+ * only loads fewer lines of one box. With a gate, ptxas would serialize the wgmmas of such a kernel, and with
+ * records it would be too long. */
 static bool has_widths(const tw_job *job, const tw_blueprint *blueprint) {
     return tw_has_tokens_along_n(job, blueprint) && !job->gate && !tw_has_records(job, blueprint, TW_A) &&
            fast_bytes(blueprint, TW_B) == blueprint->of[TW_B].swizzle;
@@ -51,7 +52,8 @@ static tw_boxes boxes_of(const tw_job *job, const tw_blueprint *blueprint, int s
     box.count = (int)tw_ceil_div(fast_bytes(blueprint, slot), box.width);
     const bool is_records = tw_has_records(job, blueprint, slot);
     if (is_records)
-        box = (tw_boxes){record_bytes(job->views[slot].scheme), 1, rows_of(blueprint, slot) / TW_RECORD_ROWS, .peers = 1};
+        box = (tw_boxes){record_bytes(job->views[slot].scheme), 1, rows_of(blueprint, slot) / TW_RECORD_ROWS,
+                         .peers = 1};
     const bool may_shrink = supply->major == TW_K_MAJOR && box.peers == 1;
     if (slot == TW_B && has_widths(job, blueprint))
         box.lines = (int)tw_round_up(box.lines, (int64_t)8 * box.peers);

@@ -76,7 +76,8 @@ static int stages_start(const tw_finishing *finishing) {
 
 /* The registers that are left for the sums and the prefetched matrix. */
 static int data_registers(const tw_job *job, const tw_ring *ring, const prefetched *ahead, int n) {
-    return CONSUMER_REGISTERS - OTHER_REGISTERS - (job->grouping || ring->record_bytes ? COPYING_REGISTERS : 0) -
+    return CONSUMER_REGISTERS - OTHER_REGISTERS -
+           (job->grouping || ring->record_bytes ? COPYING_REGISTERS : 0) -
            ahead->row_count * (int)tw_ceil_div(n, WARP_THREADS) -
            INPUT_REGISTERS * (int)tw_min(ahead->others, MOST_COUNTED_INPUTS) -
            (job->views[TW_OUT2].type ? OUT2_REGISTERS : 0) - (ahead->matrix ? MATRIX_REGISTERS : 0);
@@ -85,7 +86,8 @@ static int data_registers(const tw_job *job, const tw_ring *ring, const prefetch
 /* Blocks that lie side by side share A, and those one below the other B. */
 static bool choose_multicast(tw_search *search, int64_t down, int64_t across, tw_ring *ring) {
     static const int PEERS[] = {1, 2, 4};
-    const bool copies[] = {tw_copies_lines(&search->made, TW_A) || ring->record_bytes, tw_copies_lines(&search->made, TW_B)};
+    const bool copies[] = {tw_copies_lines(&search->made, TW_A) || ring->record_bytes,
+                           tw_copies_lines(&search->made, TW_B)};
     const int of_b =
         TW_CHOOSE_FROM(search, of[TW_B].multicast, PEERS, copies[TW_B] ? 1 : 1 + (down >= 2) + (down >= 4));
     const int of_a =
@@ -124,7 +126,8 @@ static int choose_width(tw_search *search, int unit) {
     return TW_CHOOSE_FROM(search, n, widths, count);
 }
 
-/* The two warpgroups take tiles in turn, or share each one: by its rows, or by its columns. Records are shared by rows, so that one warpgroup dequantizes while the other multiplies. */
+/* The two warpgroups take tiles in turn, or share each one: by its rows, or by its columns. Records are
+ * shared by rows, so that one warpgroup dequantizes while the other multiplies. */
 static bool choose_tile(tw_search *search) {
     tw_blueprint *made = &search->made;
     const bool has_records = tw_has_records(search->job, made, TW_A);
@@ -133,7 +136,8 @@ static bool choose_tile(tw_search *search) {
     const int abreast = TW_CHOOSE_FROM(search, warps_n, ((const int[]){1, 2}), 1 + (!ping_pong && is_odd));
     TW_REQUIRE(search, abreast <= 2 - ping_pong, "warps_n=%d is more than %d", abreast, 2 - ping_pong);
     TW_REQUIRE(search, abreast == 1 || !search->job->gate, "a gate needs warps_n=1");
-    TW_REQUIRE(search, !has_records || (abreast == 1 && !ping_pong), "quantized records need warps_n=1 and ping_pong=0");
+    TW_REQUIRE(search, !has_records || (abreast == 1 && !ping_pong),
+               "quantized records need warps_n=1 and ping_pong=0");
     made->warps_m = ping_pong || abreast > 1 ? WARPGROUP_WARPS : CONSUMER_WARPS;
     made->cluster = 1;
     const int least = WARP_ROWS * made->warps_m;

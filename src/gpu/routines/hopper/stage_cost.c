@@ -64,11 +64,12 @@ static double wgmmas_of(const tw_search *search, const tw_ring *ring) {
            WGMMA_K_BYTES;
 }
 
-/* Whether records take about as few instructions as those with one scale in a row: with scales that are raised,
- * or rounded. See kernels/hopper/dequantize.h. */
+/* Whether records take about as few instructions as those with one scale in a row: with scales that are
+ * raised, or rounded. See kernels/hopper/dequantize.h. */
 static bool has_light_records(const tw_search *search, const tw_ring *ring) {
     const tw_scheme s = search->job->views[ring->left].scheme;
-    return s.block_cols == TW_RECORD_COLS || (search->job->problem->fast && has_integer_codes(s) && !s.high_bits) ||
+    return s.block_cols == TW_RECORD_COLS ||
+           (search->job->problem->fast && has_integer_codes(s) && !s.high_bits) ||
            (search->made.of[ring->left].type == TW_BF16 && has_e2m1_codes(s) && s.scale_type != E4M3);
 }
 

@@ -157,9 +157,9 @@ static bool choose_origin(tw_search *search, int slot, origin *from) {
     const bool must = job->exprs[slot].count > 0 || job->views[slot].type == TW_UE8M0;
     const bool is_narrow = from->widest * from->size < 16, is_image = job->window_rank && slot == TW_A;
     /* FMA reads along m and n, and the copy of an image runs along its channels. */
-    const bool may_gain = by_matrices
-                              ? from->converts || is_narrow || (wants_k && from->side != TW_K_MAJOR)
-                              : from->is_decoded || (!from->converts && !is_image && (is_narrow || from->side != TW_MN_MAJOR));
+    const bool may_gain = by_matrices ? from->converts || is_narrow || (wants_k && from->side != TW_K_MAJOR)
+                                      : from->is_decoded || (!from->converts && !is_image &&
+                                                             (is_narrow || from->side != TW_MN_MAJOR));
     const int repack = may_gain && !must ? TW_CHOOSE(search, of[slot].repack, 0, 1)
                                          : TW_INFER(search, of[slot].repack, must);
     TW_REQUIRE(search, repack || !must, "%s.repack=0 cannot serve a prologue or ue8m0",
