@@ -108,7 +108,7 @@ def llama(small: bool) -> Workload:
 
 
 def qlora(small: bool) -> Workload:
-    """Adapters on four layers of Llama-3-8B, for 4096 tokens. PyTorch's contender keeps the layers in bf16."""
+    """Adapters on four layers of Llama-3-8B, for 4096 tokens. PyTorch keeps the layers in bf16."""
     from peft import LoraConfig, inject_adapter_in_model
     from transformers import LlamaConfig, LlamaModel
 
