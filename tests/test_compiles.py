@@ -73,7 +73,7 @@ PROBLEMS = {
     "ragged": matmul("f16", m=1001, n=1003, k=999),
     "int4-decode": quantized("q4g128 order=tiles", 4),
     "int4-prefill": quantized("q4g128 order=tiles", 2048),
-    "Q4_K": quantized("Q4_K", 64),
+    "Q4_K": quantized("Q4_K", 64, batch_invariant=True),  # so that the loader decodes it
     "nf4-gradient": gradient("nf4 order=tiles", 2048),
     "gated": matmul("f16", gate=RESIDUAL.T, epilogue=SWIGLU),
     "gated-ragged": matmul("f16", m=300, n=14336, gate=Spec((14336, 4096), "f16").T, epilogue=SWIGLU),

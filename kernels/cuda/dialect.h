@@ -37,8 +37,10 @@ typedef double f64;
 #define ROLLED(i, count) _Pragma("unroll 1") for (int i = 0; i < (count); i++)
 /* Defines `u32 name(u32 i)`, which gives one of some constants. `words` is a macro that lists them. */
 #define DEFINE_TABLE(name, words)                                                                            \
-    static __device__ const u32 name##_table[] = {words};                                                    \
-    FN u32 name(u32 i) { return name##_table[i]; }
+    FN u32 name(u32 i) {                                                                                     \
+        static const u32 table[] = {words}; /* a module that never reads it then has no data to load */      \
+        return table[i];                                                                                     \
+    }
 
 FN int thread_id(void) { return threadIdx.x; }
 FN int block_id(int axis) { return axis == 0 ? blockIdx.x : axis == 1 ? blockIdx.y : blockIdx.z; }
