@@ -65,7 +65,7 @@ def test_any_layout_with_an_epilogue(device, draw, rng):
     "format, order",
     [
         *itertools.product([*quantized.NAMES, *quantized.GGUF], ["rows", "tiles"]),
-        *itertools.product(quantized.RARE_GGUF, ["rows"]),
+        *itertools.product(["TQ2_0", "IQ3_S", "IQ2_XS"], ["rows"]),
     ],
 )
 def test_each_weight_is_decoded_exactly(device, rng, format, order):
