@@ -491,7 +491,7 @@ def test_weights_are_not_expanded(device):
 @pytest.mark.parametrize(
     "format, cols, kind",
     [
-        pytest.param("nf4 order=tiles", 200, "bf16", marks=smoke),
+        ("nf4 order=tiles", 200, "bf16"),
         ("Q5_K order=rows", 256, "f32"),
         ("q4g128 order=rows", 132, "f16"),
     ],
