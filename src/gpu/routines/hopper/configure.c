@@ -52,7 +52,8 @@ pipeline_arguments tw_configure_ring(const tw_chip *chip, const tw_job *job, con
         .OPERAND_PARTS = tw_parts(left),
         .PARTS_REVERSED = tw_parts(left) > 1 && (ring->left ^ blueprint->swap) == TW_B,
         .GATHERS = ring->gathers, .OUT_ALONG_M = tw_fast_side(job, TW_OUT) == TW_ROWS,
-        .DEQUANTIZES = ring->record_bytes > 0, .PROMOTES = ring->promotes, .RIGHT_SCALES = ring->right_scales,
+        .DEQUANTIZES = ring->record_bytes > 0, .ROUNDS_SCALES = ring->record_bytes && job->problem->fast,
+        .PROMOTES = ring->promotes, .RIGHT_SCALES = ring->right_scales,
         .IN_RUNS = tw_schedule_runs(pass, job, blueprint->k, job->sum_type), .WGMMAS = wgmmas);
 
     pipeline_arguments own = {.stages = of[TW_A].stages,
@@ -65,7 +66,7 @@ pipeline_arguments tw_configure_ring(const tw_chip *chip, const tw_job *job, con
         own.multicast[slot] = box->peers;
         if (tw_copies_lines(blueprint, slot)) continue;
         own.loaded_bytes += tw_parts(&of[slot]) * box->count * box->filled_lines * box->width;
-        if (slot == TW_B && ring->record_bytes) continue;
+        if (slot == ring->left && ring->record_bytes) continue;
         tw_map_layout *map = tw_add_map(pass, job, slot, of[slot].major, box->width,
                                         box->filled_lines / box->peers / box->sharing);
         map->type = (tw_type)of[slot].type; /* so that TMA rounds f32 to tf32 */
