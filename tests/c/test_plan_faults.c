@@ -263,17 +263,23 @@ static tw_status multiply_shape(int64_t number, tw_device *device, float *y) {
                                 F32((void *)x, SHAPE(2)), F32(y, SHAPE(1)), .device = device});
 }
 
+#ifdef _WIN32 /* under Wine, a plan takes a millisecond */
+enum { SHAPES = 6000, SHAPES_TO_FILL = 3000 };
+#else
+enum { SHAPES = 100000, SHAPES_TO_FILL = 10000 };
+#endif
+
 static void memory_is_flat_over_many_shapes(void **state) {
     (void)state;
     const long empty = live_bytes;
     long full = 0;
-    for (int64_t i = 0; i < 100000; i++) {
+    for (int64_t i = 0; i < SHAPES; i++) {
         tw_plan *plan;
         const int64_t m = 1 + i % 317, n = 1 + i / 317;
         assert_ok(tw_plan_create(
             &(tw_args){.a = F32(NULL, SHAPE(m, 8)), F32(NULL, SHAPE(8, n)), F32(NULL, SHAPE(m, n))}, &plan));
         tw_plan_destroy(plan);
-        if (i == 10000) full = live_bytes - empty;
+        if (i == SHAPES_TO_FILL) full = live_bytes - empty;
     }
     assert_in_range(live_bytes - empty, 0, full + full / 100);
     assert_in_range(full, 1, 32 << 20);
