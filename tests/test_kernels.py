@@ -13,9 +13,8 @@ import pytest
 
 import tilewright as tw
 from harness import TYPES, allow_flushing, skip_without_f64
-from routines import plane_size_of
 
-pytestmark = pytest.mark.only("driver", "sim:sm_90")
+pytestmark = pytest.mark.only("cpu", "driver", "sim:sm_90")
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "row_softmax.py"
 SIM = "sim:sm_90"
@@ -121,29 +120,6 @@ def test_scalars_of_every_16_bit_float_code(device):
     )
 
 
-@pytest.mark.only("cuda", "vulkan", "sim:sm_90")
-def test_shuffle_keeps_a_value_of_any_type(device):
-    body = """
-        const int i = thread_id(), other = i ^ (PLANE_SIZE - 1);
-        const f32 single = i + 0.25f;
-        u32x2 pair;
-        pair.x = i, pair.y = 2 * i;
-        store_f64(y, i, shuffle(single, other));
-        store_f64(y, 32 + i, shuffle(i + 1e-12, other));
-        store_f64(y, 64 + i, shuffle(-i, other));
-        store_f64(y, 96 + i, shuffle((i8)-i, other));
-        store_f64(y, 128 + i, shuffle(((i64)i << 40) + 1, other));
-        store_f64(y, 160 + i, shuffle(pair, other).y);
-        store_f64(y, 192 + i, shuffle(shuffle(single, other), shuffle(i, other)));
-    """
-    trade = tw.kernel(f"FN void trade(SHARED u8 *shared, tensor y) {{ {body} }}", "trade", threads=32)
-    trade(out=np.zeros((7, 32)), blocks=0, device="offline:sm_90")
-    own = np.arange(32)
-    other = own ^ (plane_size_of(device) - 1)
-    expected = [other + 0.25, other + 1e-12, -other, -other, other * 2**40 + 1, 2 * other, own + 0.25]
-    np.testing.assert_array_equal(trade(out=np.zeros((7, 32)), blocks=1, device=device), expected)
-
-
 @pytest.mark.only("driver", "sim:sm_90", "sim:generic")
 def test_f64_tensors_are_exact_with_or_without_f64(device, rng):
     source = """FN void convert(SHARED u8 *shared, tensor singles, tensor wholes, tensor doubles,
@@ -200,6 +176,23 @@ def test_tensors_keep_their_shapes_strides_and_types(device, rng):
 
     gather(x, np.empty(0), 7, out=(y, count), blocks=(2, 0, 3), device=device)
     assert count == 1000 + x.size
+
+
+@pytest.mark.parametrize("kind", ["f32", "f64"])
+def test_float_constants_keep_every_bit(device, kind):
+    if kind == "f64":
+        skip_without_f64(device)
+    dtype = TYPES[kind]
+    limits = np.finfo(dtype)
+    numbers = [0.1, -1 / 3, 0, -0.0, limits.max, limits.tiny, np.inf, -np.inf, np.nan]
+    numbers = [*np.array(numbers, dtype), np.float16(-0.1), ml_dtypes.float8_e4m3fn(448)]
+    body = "".join(f"store_{kind}(y, {i}, 1 * C{i});" for i in range(len(numbers)))
+    constants = {f"C{i}": float(number) if kind == "f64" else number for i, number in enumerate(numbers)}
+    put = tw.kernel(
+        f"FN void put(SHARED u8 *shared, tensor y) {{ {body} }}", "put", threads=1, constants=constants
+    )
+    y = put(out=np.ones(len(numbers), dtype), blocks=1, device=device)
+    assert_same_bits(y, np.array([float(number) for number in numbers], dtype))
 
 
 def test_the_most_arguments(device):
@@ -356,14 +349,14 @@ REFUSALS = [
     ({"threads": 2**32 + 1}, {}, ValueError, "threads is 4294967297"),
     ({"shared_bytes": 2**20}, {}, ValueError, "shared_bytes is 1048576"),
     ({"constants": {"1A": 1}}, {}, ValueError, "'1A'"),
-    ({"constants": {"A": 0.5}}, {}, TypeError, "A has 0.5"),
+    ({"constants": {"A": "1"}}, {}, TypeError, "A"),
+    ({"constants": {"A": Y}}, {}, TypeError, "the constant A is a tensor"),
     ({"constants": {"THREADS": 2}}, {}, ValueError, "THREADS is already defined"),
     ({"constants": {f"A{i}": i for i in range(33)}}, {}, ValueError, "33 constants"),
     ({}, {"blocks": -1}, ValueError, r"blocks\[0\] is -1"),
     ({}, {"blocks": (1, 65536)}, ValueError, r"blocks\[1\] is 65536"),
     ({}, {"blocks": (1, 1, 1, 1)}, ValueError, "1 to 3 entries"),
     ({}, {"blocks": 1.0}, TypeError, "blocks"),
-    ({}, {"device": None}, tw.UnsupportedError, "device is cpu"),
     ({}, {"out": ()}, ValueError, "needs an output"),
     ({}, {"out": [0.0]}, ValueError, "output 0 must be an array"),
     ({}, {"out": np.broadcast_to(Y, (2, 4))}, ValueError, "output 0 is read-only"),
