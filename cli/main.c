@@ -42,7 +42,7 @@ static bool no_more(char **words) { return !*words || FAIL("'%s' is one argument
 
 /* A CUDA device is found without its compiler, so a kernel is compiled to see if that is there too. */
 static bool list_devices(void) {
-    static const char *const drivers[] = {"cuda", "vulkan", "opencl"};
+    static const char *const drivers[] = {"cuda", "vulkan", "opencl", "webgpu"};
     tw_device *device;
     for (int i = 0; (device = tw_device_at(i)); i++)
         printf("%-9s %s\n", tw_device_name(device), tw_device_description(device));

@@ -30,7 +30,7 @@ static const struct option {
     {"--prologue-b",      "EXPR",       AT(prologue_b),      ANY_VERB | MATMUL,             "matmul: applied to each element, b, of the second"},
     {"--precision",       "NAME",       AT(precision),       PRODUCTS,                      "exact (the default), split, tf32 or fast"},
     {"--batch-invariant", NULL,         AT(batch_invariant), PRODUCTS,                      "a row's bits do not depend on the other rows"},
-    {"--device",          "NAME",       AT(device),          ALWAYS,                        "cpu (the default), best, cuda:0, vulkan:0, opencl:0, sim:sm_90, ..."},
+    {"--device",          "NAME",       AT(device),          ALWAYS,                        "cpu (the default), best, cuda:0, vulkan:0, opencl:0, webgpu:0, sim:sm_90, ..."},
     {"--blueprint",       "KEYS",       AT(blueprint),       RUN | EXPLAIN | ANY_OPERATION, "'key=value ...': forces how the result is computed"},
     {"--time",            NULL,         AT(time),            RUN | ANY_OPERATION,           "repeats the call, and prints its time"},
     {"--show",            "TOPIC",      AT(show),            EXPLAIN | ANY_OPERATION,       "explain: blueprint, explanation (the default), candidates, source or log"},

@@ -11,7 +11,7 @@ static const struct kind {
     tw_status (*find)(int number, tw_device **device);
 } kinds[] = {
     {"cuda:", "cuda", tw_cuda_device},        {"vulkan:", "vulkan", tw_vulkan_device},
-    {"opencl:", "opencl", tw_opencl_device},  {"sim:sm_", NULL, tw_sim_device},
+    {"opencl:", "opencl", tw_opencl_device}, {"webgpu:", "webgpu", tw_webgpu_device},  {"sim:sm_", NULL, tw_sim_device},
     {"offline:sm_", NULL, tw_offline_device},
 };
 
@@ -61,7 +61,7 @@ tw_status tw_device_find(const char *name, tw_device **device) {
     }
     return tw_fail(
         TW_ERR_NO_DEVICE,
-        "there is no device '%.100s'; names look like best, cpu, cuda:0, vulkan:0, opencl:0, sim:sm_90 and offline:sm_90",
+        "there is no device '%.100s'; names look like best, cpu, cuda:0, vulkan:0, opencl:0, webgpu:0, sim:sm_90 and offline:sm_90",
         name);
 }
 

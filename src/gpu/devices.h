@@ -8,6 +8,8 @@ tw_status tw_cuda_device(int index, tw_device **device);
 tw_status tw_opencl_device(int index, tw_device **device);
 /* Discrete GPUs come first, then integrated ones, and CPUs last. */
 tw_status tw_vulkan_device(int index, tw_device **device);
+/* In the same order. */
+tw_status tw_webgpu_device(int index, tw_device **device);
 /* Runs kernels on the host, by the rules of NVIDIA's chips. `arch` is 80 or 90. */
 tw_status tw_sim_device(int arch, tw_device **device);
 /* The same for a small GPU of any maker: no matrix unit, no f64 and small blocks. */

@@ -248,6 +248,7 @@ void tw_flatten(program *ir, function *kernel) {
         const member each = kernel->parameters.items[i];
         const datum passed = {tw_constant(IR_I32, (uint64_t)ir->shader.argument_bytes), ARGUMENT_SPACE};
         tw_copy(&f.stack, tw_local_pointer(address + each.offset, each.type->size), passed, each.type);
+        if (each.type->kind == POINTER_TYPE) TW_PUSH(ir->t, ir->pointers, ir->shader.argument_bytes / 4);
         ir->shader.argument_bytes += (int)tw_round_up(each.type->size, 8);
     }
     tw_run_function(&f, kernel, address);

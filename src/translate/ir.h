@@ -88,6 +88,7 @@ typedef struct program {
     TW_LIST(instruction) code; /* from number 1 */
     TW_LIST(matrix_type) matrices;
     TW_LIST(uint32_t) tables; /* each is its length, its entries and a 0 */
+    TW_LIST(int) pointers;    /* the word of the arguments at which each pointer starts */
     tw_shader shader;
     bool is_volatile;   /* every access to memory is */
     bool orders_global; /* barriers order global memory too, which costs them time */

@@ -4,6 +4,7 @@
 #include "translate/parser.h"
 #include "translate/preprocess.h"
 #include "translate/printer.h"
+#include "translate/wgsl_printer.h"
 
 typedef struct request {
     const char *source, *entry;
@@ -31,7 +32,7 @@ static void run_stages(translation *t, void *context) {
     program ir = tw_start_program(t);
     const token_list tokens = tw_preprocess(&macros, with_target(t, wanted->source));
     tw_flatten(&ir, tw_parse(&ir, &macros.source, tokens, wanted->entry));
-    tw_print_spirv(&ir, wanted->binary);
+    (t->target->is_wgsl ? tw_print_wgsl : tw_print_spirv)(&ir, wanted->binary);
     ir.shader.table_bytes = ir.tables.count * (int)sizeof *ir.tables.items;
     if (ir.tables.count) tw_append(wanted->binary, ir.tables.items, (size_t)ir.shader.table_bytes);
     *wanted->shader = ir.shader;

@@ -1,4 +1,5 @@
-/* Translates a kernel in the dialect to SPIR-V 1.5, for Vulkan 1.2. docs/translator.md explains how.
+/* Translates a kernel in the dialect to SPIR-V 1.5, for Vulkan 1.2, or to WGSL, whose contract is in wgsl.h.
+ * docs/translator.md explains how.
  *
  * A module's entry point is "main". It always needs bufferDeviceAddress, shaderInt64, and 8- and 16-bit
  * access to storage buffers with shaderInt8 and shaderInt16; beyond those, only what its target allows.
@@ -24,6 +25,7 @@ typedef struct tw_target {
     bool has_shared_views;
     /* VK_KHR_cooperative_matrix and vulkanMemoryModel. Those of bf16 need VK_KHR_shader_bfloat16 too. */
     bool has_matrices;
+    bool is_wgsl; /* only in tw_wgsl_target */
 } tw_target;
 
 /* A grid's axis 0 may be longer than one dispatch can be. */
