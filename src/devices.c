@@ -10,9 +10,9 @@ static const struct kind {
     const char *first; /* a short name for number 0, if these devices are real and counted from there */
     tw_status (*find)(int number, tw_device **device);
 } kinds[] = {
-    {"cuda:", "cuda", tw_cuda_device},        {"vulkan:", "vulkan", tw_vulkan_device},
-    {"opencl:", "opencl", tw_opencl_device}, {"webgpu:", "webgpu", tw_webgpu_device},  {"sim:sm_", NULL, tw_sim_device},
-    {"offline:sm_", NULL, tw_offline_device},
+    {"cuda:", "cuda", tw_cuda_device},       {"vulkan:", "vulkan", tw_vulkan_device},
+    {"opencl:", "opencl", tw_opencl_device}, {"webgpu:", "webgpu", tw_webgpu_device},
+    {"sim:sm_", NULL, tw_sim_device},        {"offline:sm_", NULL, tw_offline_device},
 };
 
 enum { MAX_DIGITS = 4, MAX_OF_A_KIND = 64 };

@@ -6,7 +6,8 @@
  * tw_wgsl_uses and then code that reaches each memory through functions, and tw_link_wgsl() adds those.
  *
  * The entry point is "main". Binding 0 is a uniform buffer: a tw_wgsl_part, and then the arguments in order,
- * each at a multiple of 8 bytes. Any other binding has the number of its memory, and a multiple of 16 bytes. */
+ * each at a multiple of 8 bytes. Any other binding has the number of its memory, and a multiple of 16 bytes.
+ */
 #pragma once
 #include "translate/translate.h"
 

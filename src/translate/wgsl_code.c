@@ -40,8 +40,8 @@ static void print_operand(writer *w, operand x) {
  * bits. Chains of fma are spared, since products' inner loops are made of them. */
 static void print_rounded(writer *w, ir_op user, operand x) {
     const ir_op source = w->ir->code.items[x.id].op;
-    const bool is_hidden = x.id && source != IR_BITCAST &&
-                           (user != IR_FMA || source <= IR_MULTIPLY || source == IR_DIVIDE);
+    const bool is_hidden =
+        x.id && source != IR_BITCAST && (user != IR_FMA || source <= IR_MULTIPLY || source == IR_DIVIDE);
     if (is_hidden) tw_print(w->out, "bitcast<f32>(bitcast<u32>(");
     print_operand(w, x);
     if (is_hidden) tw_print(w->out, ") ^ zero)");
@@ -114,7 +114,8 @@ static const char *pattern_of(const instruction *source) {
         [IR_BLOCKS] = {"blocks[$0]"},
         [IR_DIVIDE] = {"signed_quotient($0, $1)", "signed_divide($0, $1)", "#0 / #1"},
         [IR_DIVIDE_UNSIGNED] = {"quotient($0, $1)", "divide($0, $1)"},
-        [IR_REMAINDER_UNSIGNED] = {"$0 - quotient($0, $1) * $1", "subtract($0, multiply(divide($0, $1), $1))"},
+        [IR_REMAINDER_UNSIGNED] = {"$0 - quotient($0, $1) * $1",
+                                   "subtract($0, multiply(divide($0, $1), $1))"},
     };
     const ir_op op = source->op;
     const ir_type given = source->in[0].type;
@@ -122,7 +123,9 @@ static const char *pattern_of(const instruction *source) {
     if (op == IR_XOR && given == IR_BOOL) return "$0 != $1";
     if (op == IR_BITCAST && source->type == IR_I64) return "$0";
     if (op == IR_GATHER && source->type == IR_QUAD) return "vec4u($0, $1, $2, $3)";
-    const char *special = given == IR_I64 ? PATTERNS[op].on_longs : given == IR_F32 ? PATTERNS[op].on_floats : NULL;
+    const char *special = given == IR_I64   ? PATTERNS[op].on_longs
+                          : given == IR_F32 ? PATTERNS[op].on_floats
+                                            : NULL;
     return special ? special : PATTERNS[op].usual;
 }
 
@@ -146,7 +149,11 @@ static void print_call(writer *w, const instruction *access, int memory) {
     *(loads ? &use->loads : &use->stores) |= (uint8_t)access->bytes;
     use->is_atomic |= !loads && (!stores || w->ir->is_volatile);
     if (!stores) start_value(w);
-    tw_print(w->out, "%s%d_%d(", loads ? "load" : stores ? "store" : access->op == IR_ATOMIC_ADD ? "add" : "swap",
+    tw_print(w->out, "%s%d_%d(",
+             loads                         ? "load"
+             : stores                      ? "store"
+             : access->op == IR_ATOMIC_ADD ? "add"
+                                           : "swap",
              access->bytes, memory);
     print_pattern(w, "@0", access);
     if (memory != TW_SHARED_MEMORY) tw_print(w->out, " >> %du", __builtin_ctz((unsigned)access->bytes));
@@ -183,7 +190,8 @@ static void find_scopes(writer *w) {
         w->values[i].scope = scope;
         if (op == IR_IF || op == IR_ELSE || op == IR_LOOP) scope = i, depth++;
         if (depth > MOST_OPEN)
-            tw_reject(w->ir->t, "too many branches and loops are open at once; the limit in WGSL is %d", MOST_OPEN);
+            tw_reject(w->ir->t, "too many branches and loops are open at once; the limit in WGSL is %d",
+                      MOST_OPEN);
     }
 }
 

@@ -1,7 +1,8 @@
 /* What a kernel's code calls: its memories' functions, and integers of 64 bits. */
 #include "translate/wgsl.h"
 
-/* The IR keeps each access to shared memory whole, as it does in global memory, and the two are linked alike. */
+/* The IR keeps each access to shared memory whole, as it does in global memory, and the two are linked alike.
+ */
 const tw_target tw_wgsl_target = {.has_shared_views = true, .is_wgsl = true};
 
 /* WGSL takes a shift's count modulo 32. It refuses a constant divisor of 0, unless that is a parameter. */
@@ -71,7 +72,8 @@ static const char *type_of(int bytes) { return bytes == 16 ? "vec4u" : bytes == 
  * than a word is stored by atomics. */
 static binding binding_for(int number, tw_memory_use use) {
     binding made = {number, 4, use.is_atomic || use.stores & 3};
-    while (!made.is_atomic && !(use.stores & made.unit) && (use.loads | use.stores) >= 2 * made.unit) made.unit *= 2;
+    while (!made.is_atomic && !(use.stores & made.unit) && (use.loads | use.stores) >= 2 * made.unit)
+        made.unit *= 2;
     return made;
 }
 
@@ -89,13 +91,14 @@ static void declare(binding array, tw_memory_use use, int shared_bytes, tw_text 
 
 static void print_load(binding array, int memory, int bytes, tw_text *out) {
     const int piece = bytes < array.unit ? 4 : array.unit, words = array.unit / 4;
-    tw_print(out, "fn load%d_%d(i: u32) -> %s { let at = i %c %du; return (%s(", bytes, memory, type_of(bytes),
-             bytes < 4 ? '/' : '*', bytes < 4 ? 4 / bytes : bytes / piece, type_of(bytes));
+    tw_print(out, "fn load%d_%d(i: u32) -> %s { let at = i %c %du; return (%s(", bytes, memory,
+             type_of(bytes), bytes < 4 ? '/' : '*', bytes < 4 ? 4 / bytes : bytes / piece, type_of(bytes));
     for (int k = 0; k * piece < bytes; k++) {
         if (piece < array.unit)
             tw_print(out, "m%d[at / %du][at %% %du + %du], ", array.number, words, words, k);
         else
-            tw_print(out, array.is_atomic ? "atomicLoad(&m%d[at + %du]), " : "m%d[at + %du], ", array.number, k);
+            tw_print(out, array.is_atomic ? "atomicLoad(&m%d[at + %du]), " : "m%d[at + %du], ", array.number,
+                     k);
     }
     if (bytes < 4)
         tw_print(out, ") >> (i * %du %% 32u)) & %du; }\n", 8 * bytes, (1 << 8 * bytes) - 1);
@@ -112,7 +115,9 @@ static void print_store(binding array, int memory, int bytes, tw_text *out) {
                  "atomicAnd(&m%d[at], ~mask); atomicOr(&m%d[at], (x << n) & mask); ",
                  4 / bytes, 8 * bytes, (1 << 8 * bytes) - 1, array.number, array.number);
     for (int k = 0, words = array.unit / 4; k < count; k++)
-        tw_print(out, array.is_atomic ? "atomicStore(&m%d[i * %du + %du], x%.*s%.*s); " : "m%d[i * %du + %du] = x%.*s%.*s; ",
+        tw_print(out,
+                 array.is_atomic ? "atomicStore(&m%d[i * %du + %du], x%.*s%.*s); "
+                                 : "m%d[i * %du + %du] = x%.*s%.*s; ",
                  array.number, count, k, count > 1, ".", count > 1 ? words : 0, &"xyzw"[k * words]);
     tw_print(out, "}\n");
 }
