@@ -15,7 +15,7 @@ VALIDATION = pytest.StashKey[Validation]()
 
 
 def pytest_addoption(parser):
-    parser.addoption("--device", help="comma-separated; by default, all that are present and the simulators")
+    parser.addoption("--device", help="comma-separated; by default, the simulators and all but WebGPU")
     parser.addoption("--effort", type=float, default=1, help="multiplies the number of random cases")
     parser.addoption("--seed", type=int, default=0, help="draws other random cases")
     parser.addoption("--validate", action="store_true", help="with Vulkan's validation layer and spirv-val")
@@ -36,7 +36,9 @@ def chosen_devices(config):
 
     if names := config.getoption("device"):
         return [tw.Device(name) for name in names.split(",")]
-    return [*tw.devices(), *map(tw.Device, ["sim:sm_80", "sim:sm_90", "sim:generic"])]
+    # WebGPU runs through a Vulkan driver that is tested already, so it is taken only by name.
+    present = [device for device in tw.devices() if not device.startswith("webgpu")]
+    return [*present, *map(tw.Device, ["sim:sm_80", "sim:sm_90", "sim:generic"])]
 
 
 def is_among(device, kinds):

@@ -31,7 +31,7 @@ POISON = 0xFF  # a NaN in every float that has one
 
 def is_old_lavapipe(device):
     """Its description has no version, so this is any from before cooperative matrices."""
-    description = tw.Device(device).description
+    description = tw.Device(device.replace("webgpu", "vulkan")).description
     return description.startswith("llvmpipe") and "matrices" not in description
 
 
@@ -39,7 +39,7 @@ def is_emulated(device):
     """Whether a CPU stands in for a GPU, so that large products would take minutes."""
     words = ("pocl", "pthread", "portable", "cpu", "xeon", "core(tm)", "epyc", "ryzen", "llvmpipe")
     return device.startswith("sim") or (
-        device.startswith(("opencl", "vulkan")) and any(word in device.description.lower() for word in words)
+        device.startswith(("opencl", "vulkan", "webgpu")) and any(word in device.description.lower() for word in words)
     )
 
 
@@ -56,8 +56,8 @@ def has_f64(device):
 
 @cache
 def flushes_subnormals(device):
-    """Whether any of its arithmetic makes zeros of f32's. Only Vulkan's may, and NVIDIA's does in fmaf()."""
-    if not device.startswith("vulkan"):
+    """Whether any of its arithmetic makes zeros of f32's. Only Vulkan's and WebGPU's may."""
+    if not device.startswith(("vulkan", "webgpu")):
         return False
     values = np.float32([2.0**-130, 2, 0])
     source = """FN void ask(SHARED u8 *shared, tensor y) {

@@ -28,7 +28,7 @@ HALVES, BYTES = {"f16", "bf16"}, {"i8", "u8"}
 
 
 def arch_of(device):
-    found = not device.startswith(("opencl", "vulkan")) and re.search(
+    found = not device.startswith(("opencl", "vulkan", "webgpu")) and re.search(
         r"sm_(\d+)", device + device.description
     )
     return int(found[1]) if found else 0

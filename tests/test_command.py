@@ -73,7 +73,7 @@ def test_each_missing_driver_comes_with_what_to_install(tmp_path):
     environment = os.environ | dict.fromkeys(hiding, str(tmp_path / "none")) | {"OCL_ICD_FILENAMES": ""}
     cpu, *missing, best = run("devices", env=environment).splitlines()
     assert cpu.startswith("cpu ") and best == "(best is cpu)"
-    assert [line.split()[0] for line in missing] == ["(cuda", "(vulkan", "(opencl"]
+    assert [line.split()[0] for line in missing] == ["(cuda", "(vulkan", "(opencl", "(webgpu"]
     assert all("install" in line or "nvidia-smi" in line for line in missing), missing
 
 
@@ -85,7 +85,9 @@ def test_the_best_device_is_never_an_imitation():
 
 def test_devices_version_and_help():
     listing = run("devices")
-    assert [line.split()[0] for line in listing.splitlines() if line[:1] not in "( "] == tw.devices()
+    listed = [line.split()[0] for line in listing.splitlines() if line[:1] not in "( "]
+    # WebGPU's library is among Python's packages, which the command finds only once it is installed there.
+    assert listed == [device for device in tw.devices() if device in listed or "webgpu" not in device]
     assert "cuda" in listing and "opencl" in listing
     assert run("--version") == f"tilewright {tw.__version__}\n"
     assert all(word in run("--help") for word in ("tilewright top-k", "--epilogue", "--seconds", "--stride"))

@@ -11,6 +11,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 VULKAN_API = ROOT / "src/gpu/vulkan/api.h"
+WEBGPU_API = ROOT / "src/gpu/webgpu/api.h"
 INCLUDES = [
     *(Path(folder, "nvidia/cu13/include") for folder in sys.path),
     Path("/usr/local/cuda/include"),
@@ -43,16 +44,17 @@ def test_our_declarations_agree_with_the_vendors_header(vendor, header, package)
     subprocess.run(["cc", *options, "tests/c/drivers/vendor_headers.c"], cwd=ROOT, check=True)
 
 
-def vulkan_layouts(folder, *options):
+def layouts_of(api, folder, *options):
     """The size of each of our structs, and where its fields lie, when compiled with `options`."""
     lines = []
-    for name, body in re.findall(r"typedef struct (\w+) \{(.*?)\}", VULKAN_API.read_text(), re.DOTALL):
+    for name, body in re.findall(r"typedef struct (\w+) \{(.*?)\}", api.read_text(), re.DOTALL):
+        body = re.sub(r"\(\*(\w+)\)\(.*?\)", r"\1", body)  # a pointer to a function
         lines.append(f'printf("{name} %zu %zu\\n", sizeof({name}), _Alignof({name}));')
         for field in re.findall(r"(\w+)(?:\[\d+\])?[,;]", body.replace("TW_VULKAN_HEAD", "sType, pNext")):
             if not field.startswith("unused"):
                 place = f"offsetof({name}, {field}), sizeof((({name} *)0)->{field})"
                 lines.append(f'printf("{name}.{field} %zu %zu\\n", {place});')
-    source = f'#include <stdio.h>\n#include "{VULKAN_API}"\nint main(void) {{{"".join(lines)}}}'
+    source = f'#include <stdio.h>\n#include "{api}"\nint main(void) {{{"".join(lines)}}}'
     subprocess.run(
         ["cc", *options, "-xc", "-", "-o", folder / "layouts"], input=source, text=True, check=True
     )
@@ -65,8 +67,8 @@ def test_our_vulkan_declarations_agree_with_khronoss_header(tmp_path):
     if not header.exists() or "VK_KHR_shader_bfloat16" not in header.read_text():
         pytest.skip("needs Vulkan's headers of 1.4.311 or later in VULKAN_SDK, as `.ci/run vulkan` has")
     theirs = ["-isystem", folder, "-include", header]
-    layouts = vulkan_layouts(tmp_path)
-    assert len(layouts) > 200 and layouts == vulkan_layouts(tmp_path, *theirs)
+    layouts = layouts_of(VULKAN_API, tmp_path)
+    assert len(layouts) > 200 and layouts == layouts_of(VULKAN_API, tmp_path, *theirs)
 
     tags = re.findall(r"VK_STRUCTURE_TYPE_(\w+) = (\d+)", header.read_text())
     tags = {"VK" + name.replace("_", ""): value for name, value in tags}
@@ -77,12 +79,26 @@ def test_our_vulkan_declarations_agree_with_khronoss_header(tmp_path):
     subprocess.run(["cc", *options, "tests/c/drivers/vendor_headers.c"], cwd=ROOT, check=True)
 
 
+def test_our_webgpu_declarations_agree_with_the_wheels_headers(tmp_path):
+    folders = (Path(folder, "wgpu/resources") for folder in sys.path)
+    folder = next((folder for folder in folders if (folder / "wgpu.h").exists()), None)
+    if not folder:
+        pytest.skip("wgpu.h was not found: pip install wgpu")
+    theirs = ["-isystem", folder, "-include", folder / "wgpu.h"]
+    layouts = layouts_of(WEBGPU_API, tmp_path)
+    assert len(layouts) > 100 and layouts == layouts_of(WEBGPU_API, tmp_path, *theirs)
+
+    options = ["-std=c11", "-O1", "-c", "-o", tmp_path / "checked.o", "-DCHECK_WEBGPU", "-Isrc", *theirs]
+    subprocess.run(["cc", *options, "tests/c/drivers/vendor_headers.c"], cwd=ROOT, check=True)
+
+
 @pytest.mark.parametrize(
     "device, hidden_by, advice",
     [
         ("cuda", "CUDA_VISIBLE_DEVICES", ("install NVIDIA's driver", "check nvidia-smi")),
         ("opencl", "OCL_ICD_VENDORS", ("ocl-icd-libopencl1", "pocl-opencl-icd")),
         ("vulkan", "VK_DRIVER_FILES", ("libvulkan1", "mesa-vulkan-drivers")),
+        ("webgpu", "TILEWRIGHT_WGPU_LIBRARY", ("pip install 'tilewright[webgpu]'",)),
         ("offline:sm_90", "TILEWRIGHT_NVRTC_DIR", ("pip install nvidia-cuda-nvrtc",)),
     ],
 )

@@ -127,7 +127,7 @@ def in_first_child():
     assert works()
 
 def in_later_child():
-    assert works() == works(epilogue="min(acc, 5)") == (not device.startswith(("cuda", "vulkan", "opencl")))
+    assert works() == works(epilogue="min(acc, 5)") == (not device.startswith(("cuda", "vulkan", "opencl", "webgpu")))
     assert "cpu" in tw.devices()
 
 in_child(in_first_child)

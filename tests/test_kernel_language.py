@@ -245,7 +245,7 @@ def test_planes_and_blocks_of_which_the_last_plane_is_short(device: str, rng: Ge
     inputs = [np.arange(threads, dtype=np.uint64), *(extremes(rng, kind, threads) for kind in kinds)]
     oracles = [VOTES, *({call: TOGETHER[call] for call in calls} for calls in turns.values())]
     tables = tuple(np.tile(x, (len(calls), 1)) for x, calls in zip(inputs, oracles, strict=True))
-    lacks_shuffles = device.startswith(("opencl", "sim:generic")) or (
+    lacks_shuffles = device.startswith(("opencl", "webgpu", "sim:generic")) or (
         device.startswith("vulkan") and "subgroups" not in device.description
     )
     constants = {"SHUFFLES": int(not lacks_shuffles)}

@@ -11,7 +11,7 @@ import tilewright as tw
 from harness import is_old_lavapipe, skip_without_f64
 from random_programs import SLOT_BYTES, THREADS, random_program
 
-pytestmark = pytest.mark.only("vulkan")
+pytestmark = pytest.mark.only("vulkan", "webgpu")
 
 SIM = "sim:sm_90"
 

@@ -10,7 +10,7 @@ static tw_device *best(void) {
 
 static void the_first_real_gpu_of_the_best_driver_is_chosen(void **state) {
     (void)state;
-    static const char *const worst_first[] = {"opencl", "vulkan", "cuda"};
+    static const char *const worst_first[] = {"webgpu", "opencl", "vulkan", "cuda"};
     if (!tw_device_at(1)) skip(); /* no driver is installed */
     for (int i = 1; tw_device_at(i); i++) ((tw_gpu *)tw_device_at(i))->chip.is_cpu = true;
     assert_ptr_equal(best(), tw_cpu());

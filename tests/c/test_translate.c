@@ -6,7 +6,7 @@
 #include "gpu/source.h"
 #include "tensors.h"
 #include "translate/spirv.h"
-#include "translate/translate.h"
+#include "translate/wgsl.h"
 
 static long countdown; /* the allocation that takes it from 1 to 0 fails */
 static bool fails(void) { return countdown > 0 && countdown-- == 1; }
@@ -141,16 +141,21 @@ static void constants_ignore_the_callers_rounding(void **state) {
     forget(&made);
 }
 
-static void each_allocation_may_fail(void **state) {
-    (void)state;
+static void fail_each_allocation(const tw_target *target) {
     long failing = 0;
     for (bool has_failed = true; has_failed;) {
-        outcome made = translated_but_for(&FULL, "UNROLLED(i, 99) y[i] = expf(y[i]);", ++failing);
+        outcome made = translated_but_for(target, "UNROLLED(i, 99) y[i] = expf(y[i]);", ++failing);
         has_failed = countdown == 0, countdown = 0;
         assert_int_equal(made.status, has_failed ? TW_ERR_NO_MEMORY : TW_OK);
         forget(&made);
     }
     assert_true(failing > 5);
+}
+
+static void each_allocation_may_fail(void **state) {
+    (void)state;
+    fail_each_allocation(&FULL);
+    fail_each_allocation(&tw_wgsl_target);
 }
 
 /* Appends a header with a space for each newline. A missing one adds nothing. */

@@ -216,7 +216,7 @@ def test_every_device_quantizes_as_the_cpu_does(device, rng, format):
     w = normal(rng, (2, 200, 70), "bf16").swapaxes(1, 2)
     q = tw.quantize(w, format, device=device)
     want = tw.quantize(w, q.format)
-    if device.startswith(("opencl", "vulkan")):  # whose division need not round correctly
+    if device.startswith(("opencl", "vulkan", "webgpu")):  # whose division need not round correctly
         assert np.mean(np.isclose(tw.dequantize(q), tw.dequantize(want), rtol=1e-6)) > 0.99
     else:
         assert q.data.tobytes() == want.data.tobytes()

@@ -108,8 +108,8 @@ static tw_status list_devices(void) {
     const size_t count = instance ? tw_wgpu.wgpuInstanceEnumerateAdapters(instance, NULL, NULL) : 0;
     if (count == 0 || count > MOST_ADAPTERS)
         return tw_fail(TW_ERR_NO_DEVICE,
-                       "there is no adapter for WebGPU: it needs Metal, Direct3D 12 or a Vulkan "
-                       "driver, such as Debian's mesa-vulkan-drivers");
+                       "there is no adapter for WebGPU: install a driver for Metal, Direct3D 12 or "
+                       "Vulkan, such as Debian's mesa-vulkan-drivers");
     devices = calloc(count, sizeof *devices);
     TW_TRY(tw_check_allocation(devices, "a device"));
     add_devices(adapters, (size_t)tw_min((int64_t)count, (int64_t)tw_wgpu.wgpuInstanceEnumerateAdapters(

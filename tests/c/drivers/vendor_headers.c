@@ -1,5 +1,5 @@
 /* Compiles only if what the library declares of one vendor's API agrees with that vendor's header.
- * tests/test_drivers.py defines CHECK_CUDA, CHECK_NVRTC, CHECK_OPENCL or CHECK_VULKAN. */
+ * tests/test_drivers.py defines CHECK_CUDA, CHECK_NVRTC, CHECK_OPENCL, CHECK_VULKAN or CHECK_WEBGPU. */
 #include <stddef.h>
 
 #define SAME_VALUE(name, value) _Static_assert((name) == (value), #name);
@@ -95,4 +95,18 @@ TW_VULKAN_DEVICE_FUNCTIONS(SAME_TYPE)
 TW_VULKAN_FEATURES(SAME_PLACE)
 TW_VULKAN_FEATURE_ALIASES(SAME_PLACE)
 SAME_SIZE(VkBool32[TW_VULKAN_CORE_FEATURES], VkPhysicalDeviceFeatures)
+#endif
+
+#ifdef CHECK_WEBGPU
+#include <wgpu.h>
+
+#include "gpu/webgpu/api.h"
+
+/* Its flags are static constants, which only an optimizer compares. */
+__attribute__((error("a constant differs"))) void differs(void);
+#define SAME_CONSTANT(name, value) if ((name) != (value)) differs();
+void compare_constants(void) { TW_WEBGPU_CONSTANTS(SAME_CONSTANT) }
+
+TW_WEBGPU_FUNCTIONS(SAME_TYPE)
+SAME_VALUE(WGPU_QUERY_SET_INDEX_UNDEFINED, UINT32_MAX)
 #endif

@@ -1,0 +1,5 @@
+foreach(function malloc calloc realloc)
+  target_link_options(test_webgpu PRIVATE -Wl,--wrap=${function})
+endforeach()
+target_compile_definitions(test_webgpu PRIVATE SKIPPED=77)
+set_tests_properties(test_webgpu PROPERTIES SKIP_RETURN_CODE 77)
