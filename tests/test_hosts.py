@@ -80,6 +80,8 @@ EVERY_KIND_OF_CALL = """
 def work():
     x = np.ones((64, 256), np.float32)
     inputs = {f"x{i}": np.ones(64, np.float32) for i in range(32)}
+    if device.startswith("webgpu"):  # which may bind only 8 buffers
+        inputs = dict.fromkeys(inputs, 1.0) | {"x0": inputs["x0"]}
     epilogue = "+".join(["acc", *inputs])
     y = tw.matmul(x, x.T, prologue_a="2 * a", epilogue=epilogue, inputs=inputs, device=device)
     assert (y == 544).all()

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from harness import TYPES, allow_flushing, skip_without_f64
+from harness import TYPES, allow_flushing, has_f64, skip_without_f64
 
 pytestmark = pytest.mark.only("cpu", "driver", "sim:sm_90")
 
@@ -45,7 +45,8 @@ def assert_same_bits(got, expected):
 
 def check_scalars(device, columns):
     """Passes a row of `columns` at each launch, and compares what the kernel read with NumPy's casts."""
-    source = "FN void read_all(SHARED u8 *shared, "
+    source = "" if has_f64(device) else "#define store_f64(...)\n"
+    source += "FN void read_all(SHARED u8 *shared, "
     source += "".join(f"scalar s{i}, " for i in range(len(columns))) + "tensor single, tensor wide) {"
     for i in range(len(columns)):
         source += f"store_f32(single, {i}, scalar_f32(s{i})); store_f64(wide, {i}, scalar_f64(s{i}));"
@@ -53,7 +54,7 @@ def check_scalars(device, columns):
     results = [np.zeros((len(columns[0]), len(columns)), dtype) for dtype in (np.float32, np.float64)]
     for row, single, wide in zip(zip(*columns, strict=True), *results, strict=True):
         read(*row, out=(single, wide), blocks=1, device=device)
-    for result in results:
+    for result in results[: 1 + has_f64(device)]:
         for got, column in zip(result.T, columns, strict=True):
             with np.errstate(invalid="ignore", over="ignore"):
                 want = column.astype(result.dtype)

@@ -121,3 +121,10 @@ assert add(ones[:1]) == 1
 def test_each_default_limit_is_reached_and_then_named(device: str) -> None:
     environment = os.environ | {"TILEWRIGHT_WEBGPU_LIMITS": "default"}
     subprocess.run([sys.executable, "-c", AT_THE_DEFAULT_LIMITS, device], env=environment, check=True)
+
+
+def test_finding_it_without_a_desktop_prints_nothing(device: str) -> None:
+    environment = {k: v for k, v in os.environ.items() if k not in ("XDG_RUNTIME_DIR", "NODEVICE_SELECT")}
+    code = f"import tilewright as tw; tw.Device('{device}').synchronize()"
+    done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, check=True)
+    assert done.stdout + done.stderr == b""

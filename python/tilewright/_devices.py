@@ -9,7 +9,8 @@ from . import _core
 class Device(str):
     """A device's name, such as "cuda:0". Making one checks that it exists, or says what to install.
 
-    `Device("best")` is the first real GPU of CUDA, Vulkan or OpenCL, in that order, or else the CPU."""
+    `Device("best")` is the first real GPU of CUDA, Vulkan, OpenCL or WebGPU, in that order, or else
+    the CPU."""
 
     description: str
 

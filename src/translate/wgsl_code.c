@@ -7,6 +7,7 @@ enum { MOST_OPEN = 124 };
 typedef struct value {
     int scope;        /* the IF, ELSE or LOOP that it stands in, or 0 */
     int end;          /* of one of those three: the instruction that closes it */
+    bool is_sum;      /* an fma that adds to 0, a PHI or another such */
     bool is_variable; /* it is used beyond its scope, and so is declared at the top */
 } value;
 
@@ -21,13 +22,17 @@ typedef struct writer {
 
 /* ---- Operands ---- */
 
+static int used(writer *w, int id) {
+    value *source = &w->values[id];
+    if (source->scope && w->values[source->scope].end < w->at) source->is_variable = true;
+    return id;
+}
+
 /* A float constant is hidden from the compiler, which would refuse an infinity, and take x * 0 for 0. */
 static void print_operand(writer *w, operand x) {
     const uint32_t low = (uint32_t)x.bits;
-    value *source = &w->values[x.id];
-    if (source->scope && w->values[source->scope].end < w->at) source->is_variable = true;
     if (x.id)
-        tw_print(w->out, "v%d", x.id);
+        tw_print(w->out, "v%d", used(w, x.id));
     else if (x.type == IR_BOOL)
         tw_print(w->out, low ? "true" : "false");
     else if (x.type == IR_I64)
@@ -36,18 +41,20 @@ static void print_operand(writer *w, operand x) {
         tw_print(w->out, x.type == IR_F32 ? "bitcast<f32>(%uu ^ zero)" : "%uu", low);
 }
 
-/* WGSL lets a compiler fuse and reorder arithmetic, so a result goes to the next operation by way of its
- * bits. Chains of fma are spared, since products' inner loops are made of them. */
-static void print_rounded(writer *w, ir_op user, operand x) {
+/* WGSL lets a compiler fuse and reorder arithmetic, but not across these. A result is hidden as it is made.
+ * Running sums, which are products' inner loops, are hidden only from other operations than fma. */
+#define HIDDEN(value) "bitcast<f32>(bitcast<u32>(" value ") ^ zero)"
+
+static void print_rounded(writer *w, operand x) {
     const ir_op source = w->ir->code.items[x.id].op;
-    const bool is_hidden =
-        x.id && source != IR_BITCAST && (user != IR_FMA || source <= IR_MULTIPLY || source == IR_DIVIDE);
-    if (is_hidden) tw_print(w->out, "bitcast<f32>(bitcast<u32>(");
-    print_operand(w, x);
-    if (is_hidden) tw_print(w->out, ") ^ zero)");
+    if (!x.id || source <= IR_MULTIPLY || source == IR_DIVIDE || source == IR_BITCAST ||
+        (source == IR_FMA && !w->values[x.id].is_sum))
+        print_operand(w, x);
+    else
+        tw_print(w->out, HIDDEN("v%d"), used(w, x.id));
 }
 
-/* $N is operand N, @N its low word, and #N a float that must stay as it was rounded. */
+/* $N is operand N, @N its low word, and #N a float that is hidden, if it may be a running sum. */
 static void print_pattern(writer *w, const char *pattern, const instruction *source) {
     for (;; pattern += 2) {
         const size_t plain = strcspn(pattern, "$@#");
@@ -55,7 +62,7 @@ static void print_pattern(writer *w, const char *pattern, const instruction *sou
         if (!*(pattern += plain)) return;
         const operand x = source->in[pattern[1] - '0'];
         if (*pattern == '#')
-            print_rounded(w, source->op, x);
+            print_rounded(w, x);
         else
             print_operand(w, x);
         if (*pattern == '@' && x.type == IR_I64) tw_print(w->out, ".x");
@@ -79,9 +86,9 @@ static const char *pattern_of(const instruction *source) {
     static const struct {
         const char *usual, *on_longs, *on_floats;
     } PATTERNS[IR_NOTHING] = {
-        [IR_ADD] = {"$0 + $1", "add($0, $1)", "#0 + #1"},
-        [IR_SUBTRACT] = {"$0 - $1", "subtract($0, $1)", "#0 - #1"},
-        [IR_MULTIPLY] = {"$0 * $1", "multiply($0, $1)", "#0 * #1"},
+        [IR_ADD] = {"$0 + $1", "add($0, $1)", HIDDEN("#0 + #1")},
+        [IR_SUBTRACT] = {"$0 - $1", "subtract($0, $1)", HIDDEN("#0 - #1")},
+        [IR_MULTIPLY] = {"$0 * $1", "multiply($0, $1)", HIDDEN("#0 * #1")},
         [IR_MULTIPLY_HIGH] = {"multiply_high($0, $1)"},
         [IR_NEGATE] = {"-$0"},
         [IR_AND] = {"$0 & $1"},
@@ -104,7 +111,7 @@ static const char *pattern_of(const instruction *source) {
         [IR_RINT] = {"round($0)"},
         [IR_ABS] = {"abs($0)"},
         [IR_SQRT] = {"sqrt(#0)"},
-        [IR_FMA] = {"fma(#0, #1, #2)"},
+        [IR_FMA] = {HIDDEN("fma(#0, #1, #2)")},
         [IR_EXP2] = {"exp2(#0)"},
         [IR_LOG2] = {"log2(#0)"},
         [IR_TABLES] = {"vec2u(0u, TABLES)"},
@@ -112,7 +119,7 @@ static const char *pattern_of(const instruction *source) {
         [IR_THREAD] = {"thread"},
         [IR_BLOCK] = {"block[$0]"},
         [IR_BLOCKS] = {"blocks[$0]"},
-        [IR_DIVIDE] = {"signed_quotient($0, $1)", "signed_divide($0, $1)", "#0 / #1"},
+        [IR_DIVIDE] = {"signed_quotient($0, $1)", "signed_divide($0, $1)", HIDDEN("#0 / #1")},
         [IR_DIVIDE_UNSIGNED] = {"quotient($0, $1)", "divide($0, $1)"},
         [IR_REMAINDER_UNSIGNED] = {"$0 - quotient($0, $1) * $1",
                                    "subtract($0, multiply(divide($0, $1), $1))"},
@@ -134,7 +141,11 @@ static void start_value(writer *w) {
 }
 
 static void print_arithmetic(writer *w, const instruction *source) {
-    const char *pattern = pattern_of(source);
+    const operand addend = source->in[2];
+    const bool is_sum = source->op == IR_FMA && (tw_equals(addend, 0) || w->values[addend.id].is_sum ||
+                                                 w->ir->code.items[addend.id].op == IR_PHI);
+    const char *pattern = is_sum ? "fma($0, $1, $2)" : pattern_of(source);
+    w->values[w->at].is_sum = is_sum;
     if (!pattern) tw_reject(w->ir->t, "the kernel uses a built-in function that WGSL lacks");
     start_value(w);
     print_pattern(w, pattern, source);

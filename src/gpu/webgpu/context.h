@@ -56,7 +56,7 @@ struct tw_webgpu_gpu {
     char failure[400]; /* why it takes no more work, or "" */
     tw_webgpu_batch batch;
     tw_webgpu_uniforms latest; /* where a launch puts its own together */
-    char *arguments; /* the batch's, which go to `uniforms` as it is submitted */
+    char *arguments;           /* the batch's, which go to `uniforms` as it is submitted */
     WGPUBuffer uniforms, staging;
     uint64_t submissions[TW_WEBGPU_SUBMISSIONS]; /* the latest come first */
     WGPUPassTimestampWrites stamps;              /* what the next pass writes, if it has a query set */

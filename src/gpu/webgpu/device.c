@@ -98,13 +98,19 @@ static void add_devices(const WGPUAdapter *adapters, size_t count) {
 }
 
 /* OpenGL is left out, since its adapters may lack WebGPU's default limits. */
+static WGPUInstance create_instance(void) {
+    WGPUInstanceExtras extras = {{NULL, WGPUSType_InstanceExtras}, WGPUInstanceBackend_Primary};
+    /* Mesa has a layer that puts the desktop's GPU first. Without a desktop it would complain on stderr. */
+    if (!getenv("XDG_RUNTIME_DIR") && !getenv("MESA_VK_DEVICE_SELECT")) setenv("NODEVICE_SELECT", "1", 0);
+    return tw_wgpu.wgpuCreateInstance(&(WGPUInstanceDescriptor){&extras.chain});
+}
+
 static tw_status list_devices(void) {
     enum { MOST_ADAPTERS = 256 };
-    WGPUInstanceExtras extras = {{NULL, WGPUSType_InstanceExtras}, WGPUInstanceBackend_Primary};
+    static WGPUInstance instance; /* it lasts as long as the process */
     WGPUAdapter adapters[MOST_ADAPTERS];
     TW_TRY(tw_start_vendor(&tw_webgpu_vendor));
-    static WGPUInstance instance;
-    instance = tw_wgpu.wgpuCreateInstance(&(WGPUInstanceDescriptor){&extras.chain});
+    instance = create_instance();
     const size_t count = instance ? tw_wgpu.wgpuInstanceEnumerateAdapters(instance, NULL, NULL) : 0;
     if (count == 0 || count > MOST_ADAPTERS)
         return tw_fail(TW_ERR_NO_DEVICE,
