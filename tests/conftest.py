@@ -1,6 +1,7 @@
 """Chooses the devices. A test that takes `device` runs once on each."""
 
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -78,6 +79,17 @@ def pytest_collection_modifyitems(config, items):
         compiles = item.path.parent.name == "conformance" and device_of(item) not in ("cpu", None)
         if compiles and not item.get_closest_marker("smoke"):
             item.add_marker(pytest.mark.slow)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """A WebGPU adapter may bind fewer or smaller buffers than a test has."""
+    try:
+        return (yield)
+    except Exception as error:
+        if re.search(r"maxStorageBuffer(sPerShaderStage|BindingSize)", str(error)):
+            pytest.skip(str(error))
+        raise
 
 
 @pytest.fixture(scope="session")
