@@ -39,7 +39,8 @@ def is_emulated(device):
     """Whether a CPU stands in for a GPU, so that large products would take minutes."""
     words = ("pocl", "pthread", "portable", "cpu", "xeon", "core(tm)", "epyc", "ryzen", "llvmpipe")
     return device.startswith("sim") or (
-        device.startswith(("opencl", "vulkan", "webgpu")) and any(word in device.description.lower() for word in words)
+        device.startswith(("opencl", "vulkan", "webgpu"))
+        and any(word in device.description.lower() for word in words)
     )
 
 

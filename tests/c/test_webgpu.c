@@ -30,9 +30,10 @@ static void *zeros(size_t size) {
 
 /* y = y / 2 + x, so that the result shows each launch's argument and the order of the last ones. */
 static tw_status add(tw_device *device, void *y, float x) {
-    return tw_kernel(&(tw_kernel_args){.source = "FN void add(SHARED u8 *shared, scalar x, tensor y) {\n"
-                                                 "    store_f32(y, 0, load_f32(y, 0) * 0.5f + scalar_f32(x));\n"
-                                                 "}",
+    return tw_kernel(&(tw_kernel_args){.source =
+                                           "FN void add(SHARED u8 *shared, scalar x, tensor y) {\n"
+                                           "    store_f32(y, 0, load_f32(y, 0) * 0.5f + scalar_f32(x));\n"
+                                           "}",
                                        .name = "add",
                                        .inputs = &(tw_input){.name = "x", .scalar = tw_f32(x)},
                                        .input_count = 1,
@@ -60,7 +61,8 @@ static void *add_often(void *unused) {
 
 static void threads_launches_keep_their_order_and_arguments(void) {
     pthread_t threads[3];
-    for (size_t i = 0; i < TW_COUNT(threads); i++) assert_int_equal(pthread_create(&threads[i], NULL, add_often, NULL), 0);
+    for (size_t i = 0; i < TW_COUNT(threads); i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, add_often, NULL), 0);
     for (size_t i = 0; i < TW_COUNT(threads); i++) pthread_join(threads[i], NULL);
 }
 
@@ -97,7 +99,8 @@ static void what_is_not_the_devices_is_refused(void) {
     assert_status(add(find(), host, 1), TW_ERR_ARGUMENT, "not one that tw_allocate() gave");
     assert_status(tw_upload(find(), NULL, buffer, 1, host, 4), TW_ERR_ARGUMENT, "covers bytes 1 to 5");
     assert_status(tw_synchronize(find(), host), TW_ERR_ARGUMENT, "stream must be NULL");
-    assert_status(tw_allocate(find(), NULL, SIZE_MAX >> 16, &buffer), TW_ERR_NO_MEMORY, "maxStorageBufferBindingSize");
+    assert_status(tw_allocate(find(), NULL, SIZE_MAX >> 16, &buffer), TW_ERR_NO_MEMORY,
+                  "maxStorageBufferBindingSize");
 }
 
 static tw_status add_once(void *y, void *stream) { return stream ? TW_ERR_ARGUMENT : add(find(), y, 1); }
@@ -143,7 +146,8 @@ static void an_error_of_webgpus_is_reported(void) {
 
 static void run_alone(void **state) { in_new_process((void (*)(void)) * state); }
 
-#define ALONE(test) { .name = #test, .test_func = run_alone, .initial_state = (void *)(test) }
+#define ALONE(test)                                                                                          \
+    { .name = #test, .test_func = run_alone, .initial_state = (void *)(test) }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
@@ -155,7 +159,8 @@ int main(void) {
         ALONE(each_allocation_may_fail),
         ALONE(an_error_of_webgpus_is_reported),
     };
-    if (getenv("TILEWRIGHT_WGPU_LIBRARY")) return cmocka_run_group_tests(tests, make_cache_folder, remove_cache_folder);
+    if (getenv("TILEWRIGHT_WGPU_LIBRARY"))
+        return cmocka_run_group_tests(tests, make_cache_folder, remove_cache_folder);
     print_message("This needs TILEWRIGHT_WGPU_LIBRARY, as `.ci/run webgpu` sets it\n");
     return SKIPPED;
 }

@@ -16,7 +16,8 @@ static bool links(const tw_shader *shader, tw_text *binary, int seed) {
     uint8_t homes[TW_MEMORIES];
     memcpy(&uses, binary->data, sizeof uses);
     for (int i = 0; i < TW_MEMORIES; i++)
-        homes[i] = (uint8_t)(i < TW_FIRST_POINTER ? i : TW_FIRST_POINTER + (i - TW_FIRST_POINTER) % (seed % 4 + 1));
+        homes[i] =
+            (uint8_t)(i < TW_FIRST_POINTER ? i : TW_FIRST_POINTER + (i - TW_FIRST_POINTER) % (seed % 4 + 1));
     tw_link_wgsl(shader, &uses, homes, binary);
     int open = 0;
     for (const char *at = binary->data + sizeof uses; *at; at++) open += (*at == '{') - (*at == '}');
@@ -36,7 +37,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     char *source = rest_as_text(from);
     tw_shader shader;
     tw_text binary = {0}, log = {0};
-    const tw_status status = tw_translate(source, "k", is_wgsl ? &tw_wgsl_target : &target, &shader, &binary, &log);
+    const tw_status status =
+        tw_translate(source, "k", is_wgsl ? &tw_wgsl_target : &target, &shader, &binary, &log);
     if (status == TW_OK) binary.size -= (size_t)shader.table_bytes;
     REQUIRE(status == TW_OK ? (is_wgsl ? links(&shader, &binary, has) : is_whole_module(&binary))
                             : status == TW_ERR_COMPILE && strstr(log.data, ": error: "));

@@ -104,9 +104,9 @@ SAME_SIZE(VkBool32[TW_VULKAN_CORE_FEATURES], VkPhysicalDeviceFeatures)
 
 /* Its flags are static constants, which only an optimizer compares. */
 __attribute__((error("a constant differs"))) void differs(void);
-#define SAME_CONSTANT(name, value) if ((name) != (value)) differs();
-void compare_constants(void) { TW_WEBGPU_CONSTANTS(SAME_CONSTANT) }
+#define SAME_CONSTANT(name, value)                                                                           \
+    if ((name) != (value)) differs();
+void compare_constants(void){TW_WEBGPU_CONSTANTS(SAME_CONSTANT)}
 
-TW_WEBGPU_FUNCTIONS(SAME_TYPE)
-SAME_VALUE(WGPU_QUERY_SET_INDEX_UNDEFINED, UINT32_MAX)
+TW_WEBGPU_FUNCTIONS(SAME_TYPE) SAME_VALUE(WGPU_QUERY_SET_INDEX_UNDEFINED, UINT32_MAX)
 #endif
