@@ -129,7 +129,8 @@ def in_first_child():
     assert works()
 
 def in_later_child():
-    assert works() == works(epilogue="min(acc, 5)") == (not device.startswith(("cuda", "vulkan", "opencl", "webgpu")))
+    has_driver = device.startswith(("cuda", "vulkan", "opencl", "webgpu"))
+    assert works() == works(epilogue="min(acc, 5)") == (not has_driver)
     assert "cpu" in tw.devices()
 
 in_child(in_first_child)

@@ -110,7 +110,7 @@ for words, call in {
     "257.*256": lambda: add([], threads=257),
     "16385.*16384": lambda: add([], shared_bytes=16385),
     "65536.*65535": lambda: add([], blocks=(1, 65536)),
-    "maxStorageBufferBindingSize.* 134217728": lambda: tw.to_device(np.empty(2**27 + 1, np.uint8), sys.argv[1]),
+    "BufferBindingSize.* 134217728": lambda: tw.to_device(np.empty(2**27 + 1, np.uint8), sys.argv[1]),
 }.items():
     with pytest.raises(Exception, match=words):
         call()
