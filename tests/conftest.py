@@ -1,6 +1,7 @@
 """Chooses the devices. A test that takes `device` runs once on each."""
 
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -15,7 +16,7 @@ VALIDATION = pytest.StashKey[Validation]()
 
 
 def pytest_addoption(parser):
-    parser.addoption("--device", help="comma-separated; by default, all that are present and the simulators")
+    parser.addoption("--device", help="comma-separated; by default, the simulators and all but WebGPU")
     parser.addoption("--effort", type=float, default=1, help="multiplies the number of random cases")
     parser.addoption("--seed", type=int, default=0, help="draws other random cases")
     parser.addoption("--validate", action="store_true", help="with Vulkan's validation layer and spirv-val")
@@ -36,7 +37,9 @@ def chosen_devices(config):
 
     if names := config.getoption("device"):
         return [tw.Device(name) for name in names.split(",")]
-    return [*tw.devices(), *map(tw.Device, ["sim:sm_80", "sim:sm_90", "sim:generic"])]
+    # WebGPU runs through a Vulkan driver that is tested already, so it is taken only by name.
+    present = [device for device in tw.devices() if not device.startswith("webgpu")]
+    return [*present, *map(tw.Device, ["sim:sm_80", "sim:sm_90", "sim:generic"])]
 
 
 def is_among(device, kinds):
@@ -76,6 +79,17 @@ def pytest_collection_modifyitems(config, items):
         compiles = item.path.parent.name == "conformance" and device_of(item) not in ("cpu", None)
         if compiles and not item.get_closest_marker("smoke"):
             item.add_marker(pytest.mark.slow)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """A WebGPU adapter may bind fewer or smaller buffers than a test has."""
+    try:
+        return (yield)
+    except Exception as error:
+        if re.search(r"maxStorageBuffer(sPerShaderStage|BindingSize)", str(error)):
+            pytest.skip(str(error))
+        raise
 
 
 @pytest.fixture(scope="session")

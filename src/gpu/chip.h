@@ -42,6 +42,18 @@ typedef struct tw_chip {
     .registers_per_processor = 64 << 10,                                                                     \
     .units = {{TW_FMA, TW_F32, 64}, {TW_FMA, TW_F64, 16}, {TW_FMA, TW_I32, 64}, {TW_FMA, TW_I64, 16}}
 
+/* What neither Vulkan nor WebGPU tells. Memory typically brings a processor some bytes a clock. */
+static inline void tw_guess_speeds(tw_chip *chip) {
+    chip->shared_per_processor = (chip->is_cpu ? 1 : 2) * chip->shared_per_block;
+    chip->l2_bytes = 4 << 20;
+    chip->clock_hz = 1.5e9;
+    chip->bytes_per_second = (chip->is_cpu ? 2 : 8) * chip->clock_hz * chip->processors;
+    /* A CPU's few lanes share the sums of a whole plane, and keep them on the stack. */
+    if (chip->is_cpu) chip->registers_per_thread = 512;
+    /* A CPU's compiler makes little use of its vectors. */
+    for (tw_unit *unit = chip->units; chip->is_cpu && unit->rate; unit++) unit->rate = 2;
+}
+
 /* The chip's unit of that kind for that type, or all zeros if it has none. */
 static inline tw_unit tw_find_unit(const tw_chip *chip, int kind, tw_type type) {
     for (const tw_unit *unit = chip->units; unit < chip->units + TW_MOST_UNITS && unit->rate; unit++)

@@ -25,6 +25,7 @@ enum { TW_MAX_PATH = 4096 };
 #define TW_COARSE_CLOCK CLOCK_MONOTONIC
 #define TW_VULKAN_LIBRARY "vulkan-1.dll"
 #define TW_OPENCL_LIBRARY "OpenCL.dll"
+#define TW_WGPU_LIBRARY "wgpu_native.dll"
 #define TW_CUDA_LIBRARY "nvcuda.dll"
 #define TW_NVRTC_LIBRARY "nvrtc64_%d0_0.dll"
 #define TW_NVRTC_BUILTINS "nvrtc-builtins64_%d%d.dll"
@@ -46,6 +47,7 @@ enum { TW_MAX_PATH = 4096 };
 #define TW_COARSE_CLOCK CLOCK_MONOTONIC_RAW_APPROX
 #define TW_VULKAN_LIBRARY "libvulkan.1.dylib"
 #define TW_OPENCL_LIBRARY "/System/Library/Frameworks/OpenCL.framework/OpenCL"
+#define TW_WGPU_LIBRARY "libwgpu_native.dylib"
 #define TW_C_LIBRARIES "-lSystem"
 #else
 #define TW_SYSTEM_NAME "Linux"
@@ -53,6 +55,7 @@ enum { TW_MAX_PATH = 4096 };
 #define TW_COARSE_CLOCK CLOCK_MONOTONIC_COARSE
 #define TW_VULKAN_LIBRARY "libvulkan.so.1"
 #define TW_OPENCL_LIBRARY "libOpenCL.so.1"
+#define TW_WGPU_LIBRARY "libwgpu_native.so"
 #define TW_C_LIBRARIES "-lm -lc -lgcc"
 #endif
 #endif

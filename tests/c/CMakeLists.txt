@@ -9,7 +9,7 @@ endif()
 file(GLOB programs CONFIGURE_DEPENDS test_*.c)
 # These are about Linux itself, or run over mock drivers that its loader puts in place.
 if(NOT on_linux)
-  list(FILTER programs EXCLUDE REGEX "/test_(linux|blas|cuda|vulkan)[.]c$")
+  list(FILTER programs EXCLUDE REGEX "/test_(linux|blas|cuda|vulkan|webgpu)[.]c$")
 endif()
 # These start a C compiler, fork for each case, or need the C library's long double for an oracle.
 if(WIN32)

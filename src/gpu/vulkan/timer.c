@@ -1,13 +1,12 @@
 /* Times calls between two timestamps in one batch, since launches from the host would hide a short kernel's
  * time. */
+#include "gpu/timing.h"
 #include "gpu/vulkan/context.h"
-
-enum { MAX_CALLS = 48 };
-static const double RUN_SECONDS = 1.5e-3; /* long beside the timestamps' resolution */
 
 char tw_timed_stream;
 
 typedef struct timer {
+    tw_vulkan_gpu *self;
     tw_status (*work)(void *context, void *stream);
     void *context;
     VkQueryPool stamps;
@@ -29,7 +28,9 @@ static tw_status record(tw_vulkan_gpu *self, const timer *clock, int calls) {
     return stamp(self, clock, 1);
 }
 
-static tw_status time_calls(tw_vulkan_gpu *self, const timer *clock, int calls, double *seconds) {
+static tw_status time_calls(void *context, int calls, double *seconds) {
+    const timer *clock = context;
+    tw_vulkan_gpu *self = clock->self;
     const tw_status recorded = record(self, clock, calls);
     TW_TRY(tw_vulkan_finish(self));
     TW_TRY(recorded);
@@ -41,22 +42,15 @@ static tw_status time_calls(tw_vulkan_gpu *self, const timer *clock, int calls, 
     return TW_OK;
 }
 
-static tw_status measure(tw_vulkan_gpu *self, const timer *clock, double *seconds) {
-    TW_TRY(time_calls(self, clock, 1, seconds));
-    if (*seconds >= RUN_SECONDS) return TW_OK;
-    const int calls = *seconds * MAX_CALLS <= RUN_SECONDS ? MAX_CALLS : 1 + (int)(RUN_SECONDS / *seconds);
-    return time_calls(self, clock, calls, seconds);
-}
-
 tw_status tw_vulkan_time(tw_device *device, tw_status (*work)(void *context, void *stream), void *context,
                          double *seconds) {
     tw_vulkan_gpu *self = (tw_vulkan_gpu *)device;
-    timer clock = {work, context};
+    timer clock = {self, work, context};
     TW_TRY(tw_vulkan_open(self, NULL));
     TW_TRY(TW_VK_CREATE(
         vkCreateQueryPool, &clock.stamps,
         TW_VK_NEW(VkQueryPoolCreateInfo, .queryType = VK_QUERY_TYPE_TIMESTAMP, .queryCount = 2)));
-    const tw_status status = measure(self, &clock, seconds);
+    const tw_status status = tw_time_enough_calls(time_calls, &clock, seconds);
     self->api.vkDestroyQueryPool(self->device, clock.stamps, NULL);
     return status;
 }

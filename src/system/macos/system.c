@@ -9,7 +9,7 @@ const char *tw_setting(const char *name) {
     return value && *value ? value : NULL;
 }
 
-/* These two serve the search for NVRTC, which macOS does not have. */
+/* macOS has neither NVRTC nor our Python package. */
 bool tw_library_folder(void *library, char folder[TW_MAX_PATH]) { return (void)library, (void)folder, false; }
 void tw_visit_package_folders(tw_folder_visitor *visit, void *context) { (void)visit, (void)context; }
 
