@@ -55,7 +55,9 @@ def test_the_command_multiplies_files_with_foreign_names(tmp_path: Path) -> None
     run("tilewright", "matmul", source, source, "-o", result)
     assert (np.load(result) == a.astype(int) @ a).all()
     assert set(tmp_path.iterdir()) == {source, result}
-    assert FOREIGN in run("tilewright", "matmul", source, tmp_path / f"no {FOREIGN}.npy", status=1)
+    assert FOREIGN in run(
+        "tilewright", "matmul", source, tmp_path / f"no {FOREIGN}.npy", "-o", result, status=1
+    )
 
 
 def test_tuning_results_go_to_the_users_folder(monkeypatch: pytest.MonkeyPatch) -> None:
