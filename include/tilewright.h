@@ -115,14 +115,14 @@ TW_API tw_scalar tw_i64(int64_t value);
 /** A device lasts as long as the process. Wherever one is asked for, NULL means the CPU.
  *
  * A `stream` is a CUstream (or cudaStream_t) on CUDA and an in-order cl_command_queue on OpenCL; NULL is the
- * device's default, and all that Vulkan takes. The CPU and the simulator ignore it: their work is done when
- * the call returns. */
+ * device's default, and all that Vulkan and WebGPU take. The CPU and the simulator ignore it: their work is
+ * done when the call returns. */
 typedef struct tw_device tw_device;
 
-/** Finds "cpu", "cuda:N", "vulkan:N", "opencl:N" (":0" may be left out), "sim:sm_80", "sim:sm_90",
- * "sim:generic", or "offline:sm_NN", which plans and compiles for a chip that need not be present and runs
- * nothing. "best" is the first real GPU of CUDA, Vulkan or OpenCL, in that order, or else the CPU. A failure
- * says what to install. */
+/** Finds "cpu", "cuda:N", "vulkan:N", "opencl:N", "webgpu:N" (":0" may be left out), "sim:sm_80",
+ * "sim:sm_90", "sim:generic", or "offline:sm_NN", which plans and compiles for a chip that need not be
+ * present and runs nothing. "best" is the first real GPU of CUDA, Vulkan, OpenCL or WebGPU, in that order, or
+ * else the CPU. A failure says what to install. */
 TW_API tw_status tw_device_find(const char *name, tw_device **device);
 /** Walks the real devices present, the CPU first; NULL past the last. */
 TW_API tw_device *tw_device_at(int index);
@@ -168,8 +168,8 @@ enum {
 
 /** The caller's memory, described. Nothing is copied or kept. */
 typedef struct tw_tensor {
-    /** A pointer aligned to the element; on OpenCL, a cl_mem; on Vulkan, a buffer just as tw_allocate() or
-     * tw_buffer_from_vulkan() gave it. May be NULL if the tensor is empty. */
+    /** A pointer aligned to the element; on OpenCL, a cl_mem; on Vulkan and WebGPU, a buffer just as
+     * tw_allocate() or tw_buffer_from_vulkan() gave it. May be NULL if the tensor is empty. */
     void *data;
     tw_type type;
     int rank;
