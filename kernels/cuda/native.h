@@ -56,5 +56,3 @@ NATIVE_3(u32, tw_native_fma_bf16_pairs, "fma.rn.bf16x2 %0, %1, %2, %3;")
 NATIVE_3(u32, tw_native_and_xor, "lop3.b32 %0, %1, %2, %3, 0x6a;")
 NATIVE_1(u32, tw_native_low_in_both, u32, "{.reg .b16 l, h; mov.b32 {l, h}, %1; mov.b32 %0, {l, l};}")
 NATIVE_1(u32, tw_native_high_in_both, u32, "{.reg .b16 l, h; mov.b32 {l, h}, %1; mov.b32 %0, {h, h};}")
-/* Each hexadecimal digit of `picks` names a byte: 0 to 3 are those of `a`, and 4 to 7 those of `b`. */
-FN u32 tw_native_pick_bytes(u32 a, u32 b, u32 picks) { return __byte_perm(a, b, picks); }

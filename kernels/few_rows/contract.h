@@ -16,6 +16,7 @@
     X(NUMBER, B_VECTOR)   /* the elements in one load of B */                                                \
     X(NUMBER, B_GROUPS)   /* if it is quantized: their groups, each with a scale, */                         \
     X(NUMBER, B_ALIGNMENT) /* and the bytes that their codes are aligned to */                               \
+    X(NUMBER, ROUNDS_MINS) /* its mins may be rounded: see folds_zero() in weights.h */                      \
     /* The arena holds any table of levels; and a step of A, then every thread's sums in its place. */       \
     X(NUMBER, PIECE_GAP) X(NUMBER, SUM_PITCH)       /* in elements */                                        \
     X(NUMBER, LEVEL_BYTES) X(NUMBER, SHARED_BYTES)  /* in bytes */

@@ -157,12 +157,10 @@ FN u32 bits_of(const vector *self, bool is_high, int i, int count, int to) {
 }
 
 /* Whether zero * scale can be taken once for a group, which leaves one multiply-add for a weight. With an f16
- * scale that is exact. Adding a min to it is not, so A must allow weights to be rounded. Wider codes would
- * lose the gain in shifts. */
+ * scale that is exact, but adding a min to it is not. Wider codes would lose the gain in shifts. */
 FN bool folds_zero(tw_scheme s) {
-    const bool may_round = A_TYPE == F16 || A_TYPE == BF16 || A_TYPE == TF32 || A_TYPE == FLEX32;
     return s.bits < 8 && !s.high_bits && s.scale_type == F16 && !s.has_tensor_scale && !s.is_indexed &&
-           (!s.has_mins || may_round);
+           (!s.has_mins || ROUNDS_MINS);
 }
 
 /* Converting an integer is slow. So its bits go into an f32's fraction, under the exponent at which the

@@ -37,12 +37,6 @@ FN u32 half_in_both(u32 word, int which) {
                      both_halves(word >> 16 * which & 0xffff));
 }
 
-/* 128 plus one byte of a word, which must be less than 128. */
-FN f32 byte_plus_128(u32 word, int which) {
-    return bits_f32(NATIVE_OR(tw_native_pick_bytes(word, 0x43000000, 0x7044 + 0x100 * which),
-                              0x43000000 | (word >> 8 * which & 0xff) << 16));
-}
-
 /* ---- Whether to work in pairs of 16 bits, where a level less its zero must be exact, or in f32 ---- */
 
 /* Whether the type has enough bits of fraction for a scale. */
@@ -106,7 +100,8 @@ FN void choose_unit(row_unit *unit, u32 exponent) {
  *              factor                                         term
  *     pairs    the scale, then its rounding error             minus the magic number and the zero
  *       or     the scale, then the middle level's weight      minus the magic number and that level
- *     f32      the scale                                      the min or zero, and the magic number */
+ *     f32      the scale                                      the zero and the magic number
+ *       or     the scale, times 2^24                          the min */
 typedef struct record_share {
     u32 low[2][8], high[2][2], factors[2][16], terms[2][16];
     bool is_raised; /* a constant: see below */
@@ -129,8 +124,8 @@ FN void describe_group(tw_scheme s, int type, const u32 entries[PARTS], f32 tens
     const affine map = affine_of(s, entries);
     const f32 scale = map.scale * tensor_scale * gain;
     if (!works_in_pairs(s, type)) {
-        *factor = f32_bits(scale);
-        *term = f32_bits(s.has_mins ? fmaf(-128, scale, map.least * gain) : 0x1p23f + map.zero);
+        *factor = f32_bits(s.has_mins ? scale * 0x1p24f : scale);
+        *term = f32_bits(s.has_mins ? map.least * gain : 0x1p23f + map.zero);
         return;
     }
     if (s.has_mins) {
@@ -231,8 +226,8 @@ FN u32 pair_codes(tw_scheme s, const record_share *share, int r, int pair, u32 m
     if (!s.high_bits) return low;
     const u32 word = share->high[r][high_at / 16];
     const int rise = s.bits - high_at % 16;
-    return low |
-           ((rise >= 0 ? word << rise : word >> -rise) & both_halves(((1u << s.high_bits) - 1) << s.bits));
+    return mask_and_flip(rise >= 0 ? word << rise : word >> -rise,
+                         both_halves(((1u << s.high_bits) - 1) << s.bits), low);
 }
 
 /* ---- In pairs ---- */
@@ -275,10 +270,14 @@ FN f32 decode_single(tw_scheme s, const record_share *share, int r, int pair, in
     const u32 codes = pair_codes(s, share, r, pair, 0xff, sign_flip(s)),
               code = e ? codes >> 16 : codes & 0xffff;
     const u32 at = pair * s.bits, word = share->low[r][at / 16];
-    const u32 bytes = word >> at % 8 & ((1u << s.bits) - 1) * 0x01010101;
-    if (s.has_mins)
-        return fmaf(s.high_bits ? byte_plus_128(codes, 2 * e) : byte_plus_128(bytes, 2 * e + at % 16 / 8),
-                    factor, term);
+    /* A magic number would round the min that took it off again. So a code is read as a subnormal f16, which
+     * is 2^-24 of it. If it has no high bits it stays where it lies in its byte, which spares a shift. */
+    if (s.has_mins) {
+        const u32 rise = s.high_bits ? 0 : at % 8;
+        const u32 both = mask_and_flip(word >> at % 16 / 8 * 8, both_halves(((1u << s.bits) - 1) << rise), 0);
+        return fmaf(decode_f32(F16, (s.high_bits ? codes : both) >> 16 * e),
+                    factor * power_of_two(-(int)rise), term);
+    }
     if (has_integer_codes(s)) return (bits_f32(0x4b000000 | code) - term) * factor;
     if (s.bits == 8) return level_of(s, code) * factor;
     /* Lanes i and i + 16 hold level i, so a shuffle looks a code up. It ignores all but 5 bits. */

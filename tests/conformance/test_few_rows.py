@@ -77,11 +77,12 @@ def test_each_weight_is_decoded_exactly(device, rng, format, order):
     case.check(device, f"{FEW_ROWS} m=1 run=1 k={pick(rng, [32, 64])}")
 
 
-@pytest.mark.parametrize("format", ["Q4_K", "Q2_K"])
-def test_a_min_costs_few_bits_beside_f16(device, rng, format):
-    q = quantized.weights(rng, f"{format} order=rows", (76, 512))
-    case = quantized.product(place(np.float16(np.arange(512) == rng.integers(0, 512, (16, 1)))), q.T)
-    case.tolerance = np.abs(tw.dequantize(q)).max(1) * 2**-15
+@pytest.mark.parametrize("format, precision", [("Q4_K", "exact"), ("Q4_K", "fast"), ("Q2_K", "fast")])
+def test_only_fast_rounds_a_min(device, rng, format, precision):
+    q = quantized.with_small_mins(rng, format, (76, 512))
+    a = place(np.float16(np.arange(512) == rng.integers(0, 512, (16, 1))))
+    case = quantized.product(a, q.T, precision=precision)
+    case.tolerance = np.abs(tw.dequantize(q)).max(1) * 2**-15 * (precision == "fast")
     case.check(device, f"{FEW_ROWS} m=1 run=1 k=64")
 
 

@@ -357,6 +357,13 @@ def test_mx_weights_are_exact_with_any_scale(device, rng, format):
     case.check(device, "routine=skinny swap=0 n=256 split=1")
 
 
+@pytest.mark.parametrize("format, kind", [("Q4_K", "bf16"), ("Q5_K", "bf16"), ("Q2_K", "f16")])
+def test_a_weight_with_a_min_is_rounded_once(device, rng, format, kind):
+    q = tw.quantize(quantized.with_small_mins(rng, format, (72, 256)), f"{format} order=tiles")
+    case = quantized.product(place(np.eye(256)[rng.integers(0, 16) :: 16].astype(TYPES[kind])), q.T)
+    case.check(device, "routine=skinny swap=0 m=16 split=1")
+
+
 @pytest.mark.parametrize("format, kind", [("Q4_K", "bf16"), ("Q5_K", "f16"), ("Q6_K", "bf16")])
 def test_fast_rounds_scales_and_mins(device, rng, format, kind):
     """A weight is then within three roundings of the largest in its group."""

@@ -67,6 +67,13 @@ def random_gguf(rng, kind, shape):
     return tw.from_gguf(blocks, kind, shape)
 
 
+def with_small_mins(rng, kind, shape):
+    """A code of 0 then has a weight so small that it shows any rounding of the min beside the scale."""
+    blocks, at = random_gguf(rng, kind, shape).data, GGUF[kind][2][1]
+    blocks[:, at : at + 2].view(np.float16)[...] *= 2**-9
+    return tw.from_gguf(blocks, kind, shape)
+
+
 def weights(rng, format, shape, device="cpu"):
     """In the device's fastest order, unless the format names one. GGUF's k is rounded up to whole blocks."""
     kind = format.split()[0]

@@ -245,6 +245,7 @@ static void configure(const tw_chip *chip, tw_job *job, const tw_blueprint *made
               .N_DEAL = deal_code(block.n_lanes / tw_operands_in(job, TW_B), !vector.along_k, vector, 1),
               .K_DEAL = deal_code(block.k_lanes, vector.along_k, vector, block.piece),
               .B_VECTOR = vector.size, .B_GROUPS = vector.groups, .B_ALIGNMENT = vector.alignment,
+              .ROUNDS_MINS = job->problem->fast && job->views[TW_B].scheme.has_mins,
               .PIECE_GAP = block.piece_gap, .SUM_PITCH = block.sum_pitch, .LEVEL_BYTES = block.level_bytes,
               .SHARED_BYTES = block.shared_bytes);
 }
