@@ -483,13 +483,15 @@ def test_empty_sides(device, m, n, k):
 
 
 @smoke
-def test_weights_are_not_expanded(device):
-    """On a GPU, many rows may have them decoded into scratch: see test_compiles.py."""
-    x = tw.Spec((4096 if device == "cpu" else 4, 4096), "bf16")
+@pytest.mark.parametrize("rows", [4, 4096])
+def test_weights_are_not_expanded(device, rows):
+    """For many rows a GPU must be told so. test_compiles.py checks the bound on its default."""
+    x = tw.Spec((rows, 4096), "bf16")
+    options = {"device": device, "blueprint": "swap=0 b.repack=0" if device != "cpu" and rows > 16 else None}
     for format in ("q4g128", "q4g128 order=tiles", "Q4_K"):
         size = tw._core.quantized_size((format, (4096, 4096), False))
         q = tw.Quantized(tw.Spec((size,), "u8"), format, (4096, 4096))
-        assert tw.explain(tw.matmul, x, q.T, device=device).scratch_size < 2**24
+        assert tw.explain(tw.matmul, x, q.T, **options).scratch_size < 2**24
         if device != "cpu":
             break  # each takes a compile
 
