@@ -260,6 +260,14 @@ def test_only_many_rows_have_weights_decoded_into_bounded_scratch():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("batch, keys, split", [(1, 128, 1), (1, 640, 10), (1, 1024, 16), (8, 1024, 1)])
+def test_a_decode_step_splits_its_keys_where_processors_would_idle(batch, keys, split):
+    cache = Spec((batch, 8, keys, 128), "bf16")
+    plan = plan_of((tw.attention, (Spec((batch, 32, 1, 128), "bf16"), cache, cache), {}))
+    assert f"split={split}" in plan.blueprint.split()
+
+
+@pytest.mark.slow
 def test_explain_says_what_would_be_faster():
     def advice(*arguments, **options):
         return re.findall(r"With (.*) it would take", str(plan_of(quantized(*arguments, **options))))

@@ -89,15 +89,17 @@ static int64_t part_bytes(const tw_problem *problem) {
 
 /* In the time that a block takes to read one key and its value. */
 static double split_time(const tw_problem *problem, tw_attention_tiles tiles, int64_t slots) {
-    enum { TO_START_A_TILE = 64, TO_JOIN = 256, FOR_A_ROW_OF_PARTS = 4 };
+    enum { TO_START_A_TILE = 64, TO_JOIN = 128, FOR_A_ROW_OF_PARTS = 4 };
     const attention_shape *s = &problem->attention;
     const int64_t keys = s->keys * outer_extent(problem, true) / s->batches;
     const int64_t rows = tw_min(tiles.rows, (int64_t)s->queries * tiles.pack), is_split = tiles.parts > 1;
     const int64_t each = tw_round_up(tw_ceil_div(keys, tiles.parts), tiles.step) + TO_START_A_TILE +
                          is_split * rows * FOR_A_ROW_OF_PARTS;
-    /* Memory is as busy with most of the blocks as with all. */
-    const double blocks = tw_busy_tiles(problem, tiles) * tiles.parts, waves = ceil(blocks / (double)slots);
-    return (waves + blocks / (double)slots) / 2 * (double)each + (double)(is_split * TO_JOIN);
+    /* Memory is as busy with most of the blocks as with all. So where the whole tiles fill half the slots, a
+     * split gains less than it seems to, and must pay for its join twice. */
+    const double whole = tw_busy_tiles(problem, tiles), filled = whole * tiles.parts / (double)slots;
+    const double join = TO_JOIN * fmin(1 + 2 * whole / (double)slots, 2);
+    return (ceil(filled) + filled) / 2 * (double)each + (double)is_split * join;
 }
 
 bool tw_infer_parts(tw_search *search, tw_attention_tiles tiles, int64_t slots) {
