@@ -148,9 +148,13 @@ static int32_t choose(model *self, rows last) {
     const tw_tensor *logits = VIEW(self->logits, 0, 1, self->options.vocabulary);
     normalize(self, last, self->final_norm);
     MULTIPLY(.a = ROWS(self->normed, last, self->width), .b = self->output, .out = logits);
-    EVALUATE("argmax(logits)", INPUTS({"logits", logits}), .out = VIEW(self->ids, 0, 1));
+    EVALUATE("where(amax(abs(x)) < 1e38, argmax(x), -1)", INPUTS({"x", logits}),
+             .out = VIEW(self->ids, 0, 1));
     int32_t id;
     check(tw_download(self->options.device, NULL, &id, self->ids.data, 0, sizeof id));
+    if (id < 0)
+        FAIL("the logits after %d tokens are not finite: the file is damaged, or the model needs --exact",
+             (int)self->position);
     return id;
 }
 

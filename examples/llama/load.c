@@ -104,6 +104,9 @@ static void load_sizes(model *self) {
     self->width = gguf_integer(file, ".embedding_length", 1, REQUIRED);
     self->heads = gguf_integer(file, ".attention.head_count", 1, REQUIRED);
     self->kv_heads = gguf_integer(file, ".attention.head_count_kv", 1, self->heads);
+    if (self->heads % self->kv_heads)
+        FAIL("the key attention.head_count_kv is %d; it must divide the %d heads", (int)self->kv_heads,
+             (int)self->heads);
     self->head_size = gguf_integer(file, ".attention.key_length", 2, self->width / self->heads);
     if (self->head_size % 2) FAIL("a head's size is %d; it must be even", (int)self->head_size);
     self->epsilon = tw_f32((float)gguf_number(file, ".attention.layer_norm_rms_epsilon", REQUIRED));

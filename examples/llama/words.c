@@ -34,7 +34,7 @@ static bool is_among(uint32_t code, const uint32_t *bounds, size_t count) {
 
 static kind kind_at(const char *at) {
     const uint32_t code = first_character(at).code;
-    if (!code) return END;
+    if (!*at) return END;
     if (code == '\r' || code == '\n') return NEWLINE;
     if (is_among(code, LETTERS, COUNT(LETTERS))) return LETTER;
     if (is_among(code, NUMBERS, COUNT(NUMBERS))) return NUMBER;

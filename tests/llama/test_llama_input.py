@@ -47,6 +47,7 @@ def refusal(*arguments: object, **options: Any) -> str:
         ("llama.attention.value_length", 16, "value_length is 16"),
         ("llama.attention.head_count", 0, "llama.attention.head_count is 0"),
         ("llama.attention.head_count", [2], "llama.attention.head_count must be one number"),
+        ("llama.attention.head_count_kv", 8, "head_count_kv is 8; it must divide the 2 heads"),
         ("llama.block_count", 2, "lacks the tensor blk.1.attn_norm.weight"),
         ("llama.block_count", None, "lacks the key llama.block_count"),
         ("llama.feed_forward_length", 96, "blk.0.ffn_gate.weight has an axis of 64"),
@@ -84,6 +85,16 @@ def test_cut_files(tmp_path: Path) -> None:
         assert "tiny.gguf is cut short" in refusal(path, "ab")
 
 
+@pytest.mark.parametrize("weight", [np.nan, 1e7])
+def test_logits_that_are_not_finite_give_no_text(weight: float, tmp_path: Path) -> None:
+    """A damaged weight, and one that takes keys and values past the range of the cache's f16."""
+    path = tiny(tmp_path, {})
+    tensors = {tensor.name: tensor for tensor in random_gguf.gguf.GGUFReader(path, "r+").tensors}
+    tensors["blk.0.attn_norm.weight"].data[:] = weight
+    assert "the logits after 2 tokens are not finite" in refusal(path, "ab")
+    llama(path, "ab", "--exact", status=1 if np.isnan(weight) else 0)
+
+
 def test_a_damaged_header_never_crashes(
     tmp_path: Path, rng: np.random.Generator, pytestconfig: pytest.Config
 ) -> None:
@@ -107,9 +118,8 @@ def test_prompts(tmp_path: Path) -> None:
     path = tiny(tmp_path, {"tokenizer.ggml.add_bos_token": False})
     assert "the prompt is empty" in refusal(path, "")
     assert llama(path, "ab", "--tokens", 0).stdout == b"\n"
-    assert (
-        len(llama(path, "--ids", b"\xff\xe6\x9d \xf0").stdout.split()) == 5
-    )  # no UTF-8, but bytes all the same
+    for no_utf8 in b"\xff\xe6\x9d \xf0", b"a\xc0\x80 \xe0\x80\x80":
+        assert len(llama(path, "--ids", no_utf8).stdout.split()) == len(no_utf8)
     assert our_ids(tiny(tmp_path, {"tokenizer.ggml.add_eos_token": True}), "ab") == [0, 258, 1]
 
 
