@@ -77,9 +77,28 @@ FILES = {
     "mixtral-Q4_0": ["--tensor-type", "ffn_up_exps=q8_0"],
 }
 QUICK = {("opencl", "qwen3moe-Q4_K_M", "exact"), ("vulkan", "llama-Q4_K_M", "fast")}
-# The most that a step's logits may differ, over their deviation: at any token, and as a root mean square.
-# On SmolLM2 in IQ4_XS, llama.cpp's own differ by about 0.4 and 0.05.
-TOLERANCES = {"exact": (5e-4, 1e-4), "fast": (0.5, 0.1)}
+# A step's logits are their mean and a spread about it, and each may differ by a share of its own scale. The
+# bounds are for the mean, over the logits' root mean square; and for the spread, over their deviation, at any
+# token and as a root mean square. SmolLM2's means reach 5 deviations, and rounding moves them in proportion.
+# With its own activations rounded to bytes, PyTorch differs by up to 0.06 in the first and in the last.
+TOLERANCES = {"exact": (2e-5, 4e-4, 8e-5), "fast": (0.1, 0.5, 0.1)}
+
+
+@torch.no_grad()
+def give_routers_clear_margins(model: Any, experts: int) -> None:
+    """Where two experts nearly tie, rounding may pick either, and the logits then have no one right value.
+
+    So each token's embedding starts with a ranking, which no layer changes, and each router shuffles it.
+    """
+    embeddings = model.embed_tokens.weight
+    ranks = torch.rand(len(embeddings), experts).argsort() - experts / 2
+    embeddings[:, :experts] = ranks * model.config.initializer_range
+    for layer in model.layers:
+        layer.self_attn.o_proj.weight[:experts] = 0
+        layer.mlp.experts.down_proj[:, :experts] = 0
+        shuffle = torch.eye(experts)[torch.randperm(experts)]
+        layer.mlp.gate.weight *= 0.01
+        layer.mlp.gate.weight[:, :experts] = 20 * shuffle / layer.post_attention_layernorm.weight[:experts]
 
 
 def save_random_model(name: str, folder: Path) -> None:
@@ -88,6 +107,8 @@ def save_random_model(name: str, folder: Path) -> None:
     for parameter in model.parameters():
         if parameter.ndim == 1:  # a norm's weights, which start as ones
             parameter.data.uniform_(0.5, 1.5)
+    if experts := getattr(model.config, "num_local_experts", 0):
+        give_routers_clear_margins(model.model, experts)
     model.save_pretrained(folder)
     if "qwen" in name:
         transformers.AutoTokenizer.from_pretrained(SMOL).save_pretrained(folder)
@@ -188,15 +209,11 @@ def test_logits(
     chosen = ours.argmax(-1).tolist()
     with torch.no_grad():
         wanted = model(torch.tensor([prompt + chosen[:-1]])).logits[0, -STEPS:].numpy()
-    errors = (ours - wanted) / wanted.std(-1, keepdims=True)
-    if precision == "fast":  # what all logits share changes no probability
-        errors -= errors.mean(-1, keepdims=True)
-    if precision == "fast" and hasattr(model.config, "num_experts_per_tok"):
-        # Where two experts nearly tie for a token, rounding may pick the other.
-        errors = errors[errors.std(-1).argsort()[:-2]]
-    largest, typical = abs(errors).max(), np.sqrt((errors**2).mean(-1)).max()
-    print(f"{device} {file} {precision}: errors of {largest:.1e} at most, and typically {typical:.1e}")
-    assert largest < TOLERANCES[precision][0] and typical < TOLERANCES[precision][1]
+    shifts = (ours - wanted).mean(-1, keepdims=True)
+    spreads = (ours - wanted - shifts) / wanted.std(-1, keepdims=True)
+    errors = abs(shifts).max() / np.sqrt((wanted**2).mean()), abs(spreads).max(), spreads.std(-1).max()
+    print(f"{device} {file} {precision}: errors of", *(f"{error:.1e}" for error in errors))
+    assert np.less(errors, TOLERANCES[precision]).all()
 
 
 @pytest.mark.parametrize("file", ["smol-Q4_K_M", "llama-Q4_K_M", "qwen3moe-Q4_K_M"])
