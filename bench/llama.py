@@ -40,7 +40,7 @@ def host_bytes(process: int) -> int:
 
 def counts(options: argparse.Namespace) -> list[str]:
     """Both programs spell these alike."""
-    return ["-p", str(options.prompt), "-n", str(options.tokens), "-t", str(options.threads), "-r", "1"]
+    return ["-p", str(options.prompt), "-n", str(options.tokens), "-t", str(options.threads)]
 
 
 def run_ours(model: Path, options: argparse.Namespace) -> tuple[Rates, float | None]:
@@ -64,7 +64,7 @@ def run_ours(model: Path, options: argparse.Namespace) -> tuple[Rates, float | N
 def run_peer(model: Path, options: argparse.Namespace) -> Rates:
     """Its best, with flash attention and without."""
     command = [options.llama_cpp / "llama-bench", "-m", model, *counts(options), "-dev", "none", "-fa", "0,1"]
-    done = subprocess.run([*command, "-o", "json"], capture_output=True, text=True)
+    done = subprocess.run([*command, "-r", "1", "-o", "json"], capture_output=True, text=True)
     if done.returncode:
         raise SystemExit(done.stderr)
     rates: Rates = {}

@@ -1,4 +1,4 @@
-#define _DEFAULT_SOURCE
+#define _DEFAULT_SOURCE 1
 #include "gguf.h"
 
 #include <errno.h>
@@ -24,8 +24,8 @@ typedef struct entry {
     text name;
     uint32_t type; /* of an array, its elements' */
     bool is_array, is_used;
-    uint64_t count,
-        offset; /* a key's are values, and bytes into the file; a tensor's, axes and into the data */
+    uint64_t count;  /* of a key's values, or a tensor's axes */
+    uint64_t offset; /* of a key in the file, or a tensor in the data */
     int64_t shape[MOST_AXES];
 } entry;
 
@@ -84,17 +84,9 @@ static void take_tensor(gguf *file, entry *tensor) {
     tensor->type = take_integer(file, 4), tensor->offset = take_integer(file, 8);
 }
 
-gguf *gguf_open(const char *path) {
-    struct stat status;
-    const int descriptor = open(path, O_RDONLY);
-    if (descriptor < 0 || fstat(descriptor, &status) != 0) FAIL("cannot open %s: %s", path, strerror(errno));
-    if (!S_ISREG(status.st_mode) || status.st_size < 4) FAIL("%s is not a GGUF file", path);
+gguf *gguf_read(const char *path, const char *bytes, size_t size) {
     gguf *file = zeros(1, sizeof *file);
-    *file =
-        (gguf){path, "", mmap(NULL, status.st_size, PROT_READ, MAP_SHARED, descriptor, 0), status.st_size};
-    if (file->bytes == MAP_FAILED) FAIL("cannot map %s: %s", path, strerror(errno));
-    close(descriptor);
-
+    *file = (gguf){path, "", bytes, size};
     if (memcmp(take(file, 4, 1), "GGUF", 4) != 0) FAIL("%s is not a GGUF file", path);
     const uint32_t version = take_integer(file, 4);
     if (version < 2 || version > 3) FAIL("%s has GGUF version %u; it must be 2 or 3", path, version);
@@ -107,6 +99,17 @@ gguf *gguf_open(const char *path) {
         FAIL("%s is one part of a split model; join the parts with llama-gguf-split --merge", path);
     file->architecture = gguf_string(file, "general.architecture", NULL);
     return file;
+}
+
+gguf *gguf_open(const char *path) {
+    struct stat status;
+    const int descriptor = open(path, O_RDONLY);
+    if (descriptor < 0 || fstat(descriptor, &status) != 0) FAIL("cannot open %s: %s", path, strerror(errno));
+    if (!S_ISREG(status.st_mode) || status.st_size < 4) FAIL("%s is not a GGUF file", path);
+    const char *bytes = mmap(NULL, status.st_size, PROT_READ, MAP_SHARED, descriptor, 0);
+    if (bytes == MAP_FAILED) FAIL("cannot map %s: %s", path, strerror(errno));
+    close(descriptor);
+    return gguf_read(path, bytes, status.st_size);
 }
 
 /* ---- Keys ---- */
@@ -200,7 +203,7 @@ void gguf_drop(const void *bytes, size_t size) {
     madvise((char *)bytes - into_page, into_page + size, MADV_DONTNEED);
 }
 
-void gguf_check_all_used(const gguf *file) {
+void gguf_finish(const gguf *file) {
     const size_t prefix = strlen(file->architecture);
     for (const entry *key = file->keys.at; key < file->keys.at + file->keys.count; key++)
         if (!key->is_used && key->name.size > prefix &&
@@ -208,4 +211,5 @@ void gguf_check_all_used(const gguf *file) {
             FAIL("the key %.*s is not implemented", SHOWN(key->name));
     for (const entry *tensor = file->tensors.at; tensor < file->tensors.at + file->tensors.count; tensor++)
         if (!tensor->is_used) FAIL("the tensor %.*s is not implemented", SHOWN(tensor->name));
+    gguf_drop(file->bytes, file->data_start);
 }

@@ -15,6 +15,8 @@ enum { GGUF_I32 = 5, GGUF_F32 = 6, GGUF_STRING = 8 };
 enum { REQUIRED = -1 }; /* as `otherwise` */
 
 gguf *gguf_open(const char *path);
+/* The same, from memory that lasts. `path` is for messages. */
+gguf *gguf_read(const char *path, const char *bytes, size_t size);
 
 /* A key that starts with a dot belongs to the file's architecture: ".block_count" is "llama.block_count". */
 const char *gguf_string(gguf *file, const char *name, const char *otherwise);
@@ -29,5 +31,6 @@ tw_tensor gguf_tensor(gguf *file, const char *name, tw_tensor wanted);
 /* Gives the memory of some mapped bytes back to the system. They are read again if they are needed. */
 void gguf_drop(const void *bytes, size_t size);
 
-/* Refuses a file with a tensor, or a key of its architecture, that nothing has asked for. */
-void gguf_check_all_used(const gguf *file);
+/* Refuses a file with a tensor, or a key of its architecture, that nothing has asked for. Then drops the
+ * header. */
+void gguf_finish(const gguf *file);

@@ -50,15 +50,14 @@ static void load_layer(model *self, int64_t index) {
 #define WEIGHTS(name, ...) transposed(load(self, index, name, (tw_tensor){SHAPE(__VA_ARGS__)}))
     const int64_t width = self->width, hidden = self->hidden_size, experts = self->experts;
     const int64_t q_size = self->heads * self->head_size, kv_size = self->kv_heads * self->head_size;
-    const bool is_qwen = strcmp(gguf_string(self->file, "general.architecture", NULL), "llama") != 0;
     const tw_type cache_type = self->options.is_exact ? TW_F32 : TW_F16;
     layer *own = &self->layers[index];
     own->attention_norm = VECTOR("attn_norm", width);
     own->q = WEIGHTS("attn_q", q_size, width);
     own->k = WEIGHTS("attn_k", kv_size, width);
     own->v = WEIGHTS("attn_v", kv_size, width);
-    own->q_norm = is_qwen ? VECTOR("attn_q_norm", self->head_size) : NULL;
-    own->k_norm = is_qwen ? VECTOR("attn_k_norm", self->head_size) : NULL;
+    own->q_norm = self->is_qwen ? VECTOR("attn_q_norm", self->head_size) : NULL;
+    own->k_norm = self->is_qwen ? VECTOR("attn_k_norm", self->head_size) : NULL;
     own->output = WEIGHTS("attn_output", width, q_size);
     own->feed_norm = VECTOR("ffn_norm", width);
     own->router = experts ? WEIGHTS("ffn_gate_inp", experts, width) : NULL;
@@ -111,7 +110,7 @@ static void load_sizes(model *self) {
     if (self->head_size % 2) FAIL("a head's size is %d; it must be even", (int)self->head_size);
     self->epsilon = tw_f32((float)gguf_number(file, ".attention.layer_norm_rms_epsilon", REQUIRED));
     self->experts = gguf_integer(file, ".expert_count", 0, 0);
-    self->top = gguf_integer(file, ".expert_used_count", self->experts > 0, 0);
+    self->top = gguf_integer(file, ".expert_used_count", self->experts > 0, self->experts ? REQUIRED : 0);
     self->hidden_size = gguf_integer(file, ".feed_forward_length", 0, 0);
     self->hidden_size = gguf_integer(file, ".expert_feed_forward_length", 1, self->hidden_size);
     const char *scaling = gguf_string(file, ".rope.scaling.type", "none");
@@ -131,11 +130,10 @@ static void allocate_batch(model *self) {
     self->normed = model_allocate(self, batch * self->width, input_type);
     self->cosines = model_allocate(self, batch * self->head_size / 2, TW_F32);
     self->sines = model_allocate(self, batch * self->head_size / 2, TW_F32);
-    self->projected = model_allocate(self, batch * q_size, TW_F32);
     self->queries = model_allocate(self, batch * q_size, self->layers->keys.type);
-    self->attended = model_allocate(self, batch * q_size, input_type);
-    self->hidden =
-        model_allocate(self, batch * (self->experts ? self->top : 1) * self->hidden_size, input_type);
+    const int64_t widest = MAX(q_size, MAX(self->top, 1) * self->hidden_size);
+    self->projected = model_allocate(self, batch * widest, TW_F32);
+    self->attended = self->hidden = (buffer){self->projected.data, input_type};
     self->router_scores = model_allocate(self, batch * self->experts, TW_F32);
     self->choices = model_allocate(self, batch * self->top, TW_I32);
     self->shares = model_allocate(self, batch * self->top, TW_F32);
@@ -152,7 +150,7 @@ void model_check_architecture(gguf *file) {
 
 model *model_load(gguf *file, model_options options) {
     model *self = zeros(1, sizeof *self);
-    *self = (model){options, file};
+    *self = (model){options, file, strcmp(gguf_string(file, "general.architecture", NULL), "llama") != 0};
     load_sizes(self);
 
     /* The largest come first, because a device may hold one twice while it changes its order. */
@@ -164,7 +162,7 @@ model *model_load(gguf *file, model_options options) {
     self->layers = zeros(self->layer_count, sizeof *self->layers);
     for (int64_t i = 0; i < self->layer_count; i++) load_layer(self, i);
     load_frequencies(self);
-    gguf_check_all_used(file);
+    gguf_finish(file);
     allocate_batch(self);
     return self;
 }

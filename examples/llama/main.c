@@ -20,12 +20,11 @@ static const char USAGE[] =
     "  -e, --exact           computes in f32; the default is precision \"fast\", with a cache in f16\n"
     "  -i, --ids             prints the prompt's token ids, and runs nothing\n"
     "  -l, --logits FILE     writes each step's logits there, as f32\n"
-    "  -p, --time-prompt N   prints tokens a second as ppN and tgN, which mean what they do in llama-bench\n"
-    "  -r, --repeats N       of those timings; default 3\n";
+    "  -p, --time-prompt N   prints tokens a second as ppN and tgN, which mean what they do in llama-bench\n";
 
 typedef struct options {
     const char *path, *prompt, *device, *logits;
-    int64_t tokens, threads, batch, timed_prompt, repeats;
+    int64_t tokens, threads, batch, timed_prompt;
     bool is_exact, prints_ids;
 } options;
 
@@ -38,19 +37,13 @@ static int64_t number(const char *option, int64_t least) {
 }
 
 static options read_options(int count, char **words) {
-    static const struct option names[] = {{"device", 1, NULL, 'd'},
-                                          {"tokens", 1, NULL, 'n'},
-                                          {"threads", 1, NULL, 't'},
-                                          {"batch", 1, NULL, 'b'},
-                                          {"exact", 0, NULL, 'e'},
-                                          {"ids", 0, NULL, 'i'},
-                                          {"logits", 1, NULL, 'l'},
-                                          {"time-prompt", 1, NULL, 'p'},
-                                          {"repeats", 1, NULL, 'r'},
-                                          {"help", 0, NULL, 'h'},
-                                          {0}};
-    options given = {.device = "best", .tokens = 128, .batch = 512, .timed_prompt = -1, .repeats = 3};
-    for (int option; (option = getopt_long(count, words, "d:n:t:b:eil:p:r:h", names, NULL)) != -1;) {
+    static const struct option names[] = {{"device", 1, NULL, 'd'},  {"tokens", 1, NULL, 'n'},
+                                          {"threads", 1, NULL, 't'}, {"batch", 1, NULL, 'b'},
+                                          {"exact", 0, NULL, 'e'},   {"ids", 0, NULL, 'i'},
+                                          {"logits", 1, NULL, 'l'},  {"time-prompt", 1, NULL, 'p'},
+                                          {"help", 0, NULL, 'h'},    {0}};
+    options given = {.device = "best", .tokens = 128, .batch = 512, .timed_prompt = -1};
+    for (int option; (option = getopt_long(count, words, "d:n:t:b:eil:p:h", names, NULL)) != -1;) {
         switch (option) {
         case 'd': given.device = optarg; break;
         case 'n': given.tokens = number("--tokens", 0); break;
@@ -60,7 +53,6 @@ static options read_options(int count, char **words) {
         case 'i': given.prints_ids = true; break;
         case 'l': given.logits = optarg; break;
         case 'p': given.timed_prompt = number("--time-prompt", 0); break;
-        case 'r': given.repeats = number("--repeats", 1); break;
         case 'h': fputs(USAGE, stdout), exit(0);
         default: fputs(USAGE, stderr), exit(2);
         }
@@ -107,16 +99,15 @@ static void generate(model *network, const tokenizer *words, tokens prompt, int6
             steps ? (double)steps / (end - middle) : 0);
 }
 
-/* Reads `count` tokens at once, and then `steps` one at a time. A first run makes the plans, and is not
- * timed. */
-static void time_tokens(model *network, const char *name, tokens prompt, int64_t steps, int64_t repeats) {
-    for (int64_t run = 0; run <= repeats; run++) {
-        const double start = seconds();
-        model_start(network, prompt.ids, prompt.count);
-        for (int64_t i = 0; i < (run ? steps : MIN(steps, 1)); i++) model_continue(network);
-        const double rate = (double)(prompt.count + steps) / (seconds() - start);
-        if (run) printf("%s%" PRId64 " %.2f\n", name, prompt.count + steps, rate);
-    }
+/* Reads the prompt, and then `steps` tokens one at a time. A first run makes the plans, and is not timed. */
+static void time_tokens(model *network, const char *name, tokens prompt, int64_t steps) {
+    model_start(network, prompt.ids, prompt.count);
+    if (steps) model_continue(network);
+    const double start = seconds();
+    model_start(network, prompt.ids, prompt.count);
+    for (int64_t i = 0; i < steps; i++) model_continue(network);
+    const int64_t count = prompt.count + steps;
+    printf("%s%" PRId64 " %.2f\n", name, count, (double)count / (seconds() - start));
 }
 
 static tokens random_tokens(int64_t count, int64_t vocabulary) {
@@ -129,7 +120,7 @@ int main(int count, char **arguments) {
     const options given = read_options(count, arguments);
     gguf *file = gguf_open(given.path);
     model_check_architecture(file);
-    const tokenizer *words = tokenizer_load(file);
+    tokenizer *words = tokenizer_load(file);
     const int64_t vocabulary = vocabulary_size(words),
                   context = gguf_integer(file, ".context_length", 1, REQUIRED);
     const tokens prompt =
@@ -154,8 +145,8 @@ int main(int count, char **arguments) {
             (double)network->cache_bytes * 1e-6);
 
     if (given.prompt) generate(network, words, prompt, most, given.logits);
-    if (!given.prompt && prompt.count) time_tokens(network, "pp", prompt, 0, given.repeats);
-    if (!given.prompt && most) time_tokens(network, "tg", (tokens){prompt.ids, 1}, most - 1, given.repeats);
+    if (!given.prompt && prompt.count) time_tokens(network, "pp", prompt, 0);
+    if (!given.prompt && most) time_tokens(network, "tg", (tokens){prompt.ids, 1}, most - 1);
     free(prompt.ids);
     return 0;
 }

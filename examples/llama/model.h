@@ -25,6 +25,7 @@ typedef struct layer {
 typedef struct model {
     model_options options;
     gguf *file;
+    bool is_qwen;
     int64_t layer_count, width, heads, kv_heads, head_size, hidden_size, experts, top;
     tw_scalar epsilon;
     const tw_tensor *embeddings, *final_norm, *output;
@@ -33,8 +34,9 @@ typedef struct model {
     size_t weight_bytes, cache_bytes, scratch_bytes;
     int64_t position; /* tokens before the batch */
 
-    /* Those of the first two lines have a row for each token of a batch. */
-    buffer ids, x, normed, cosines, sines, projected, queries, attended, hidden;
+    /* Those of the first three lines have a row for each token of a batch. */
+    buffer ids, x, normed, cosines, sines, queries;
+    buffer projected, attended, hidden; /* these take turns in the same memory */
     buffer router_scores, choices, shares, mixed;
     buffer frequencies, length, logits, scratch;
 } model;

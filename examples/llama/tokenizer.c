@@ -16,9 +16,10 @@ typedef struct dictionary {
 } dictionary;
 
 struct tokenizer {
-    dictionary vocabulary, merges;
-    int32_t *types, *specials; /* the second ends with -1 */
-    const word_rules *rules;   /* of byte-level BPE; NULL for SentencePiece, which has `scores` */
+    gguf *file;
+    dictionary vocabulary, merges; /* outside tokenize(), only the vocabulary's strings are there */
+    int32_t *types, *specials;     /* the second ends with -1 */
+    const word_rules *rules;       /* of byte-level BPE; NULL for SentencePiece, which has `scores` */
     float *scores;
     int32_t begin, end;
     bool adds_begin, adds_end, adds_space;
@@ -43,46 +44,45 @@ static int32_t place_of(const dictionary *list, const char *bytes, size_t size) 
     return *slot_of(list, (text){bytes, size}) - 1;
 }
 
-static void load_dictionary(gguf *file, const char *key, dictionary *list) {
-    list->strings = gguf_array(file, key, GGUF_STRING, &list->count);
+static void fill_slots(dictionary *list) {
     list->slots = zeros(2 * list->count + 1, sizeof *list->slots);
     for (size_t i = 0; i < list->count; i++) *slot_of(list, list->strings[i]) = (int32_t)i + 1;
 }
 
-static void *load_for_each_token(const tokenizer *self, gguf *file, const char *key, uint32_t type) {
+static void *load_for_each_token(const tokenizer *self, const char *key, uint32_t type) {
     size_t count;
-    void *values = gguf_array(file, key, type, &count);
+    void *values = gguf_array(self->file, key, type, &count);
     if (count != self->vocabulary.count) FAIL("the key %s must have a value for each token", key);
     return values;
 }
 
-static int32_t load_id(const tokenizer *self, gguf *file, const char *key, int64_t otherwise) {
-    const int64_t id = gguf_integer(file, key, 0, otherwise);
+static int32_t load_id(const tokenizer *self, const char *key, int64_t otherwise) {
+    const int64_t id = gguf_integer(self->file, key, 0, otherwise);
     if (id >= vocabulary_size(self)) FAIL("the key %s is outside the vocabulary", key);
     return (int32_t)id;
 }
 
 tokenizer *tokenizer_load(gguf *file) {
     tokenizer *self = zeros(1, sizeof *self);
+    self->file = file;
     const char *kind = gguf_string(file, "tokenizer.ggml.model", NULL);
     const bool is_bpe = strcmp(kind, "gpt2") == 0;
     if (!is_bpe && strcmp(kind, "llama") != 0)
         FAIL("the tokenizer \"%s\" is not implemented; gpt2 and llama are", kind);
-    load_dictionary(file, "tokenizer.ggml.tokens", &self->vocabulary);
-    self->types = load_for_each_token(self, file, "tokenizer.ggml.token_type", GGUF_I32);
+    self->vocabulary.strings =
+        gguf_array(file, "tokenizer.ggml.tokens", GGUF_STRING, &self->vocabulary.count);
+    self->types = load_for_each_token(self, "tokenizer.ggml.token_type", GGUF_I32);
     if (is_bpe) {
         self->rules = find_word_rules(gguf_string(file, "tokenizer.ggml.pre", NULL));
-        load_dictionary(file, "tokenizer.ggml.merges", &self->merges);
     } else {
-        self->scores = load_for_each_token(self, file, "tokenizer.ggml.scores", GGUF_F32);
+        self->scores = load_for_each_token(self, "tokenizer.ggml.scores", GGUF_F32);
         self->adds_space = gguf_integer(file, "tokenizer.ggml.add_space_prefix", 0, true);
     }
     self->adds_begin =
         gguf_integer(file, "tokenizer.ggml.add_bos_token", 0, !is_bpe || self->rules->is_llama3);
     self->adds_end = gguf_integer(file, "tokenizer.ggml.add_eos_token", 0, false);
-    if (self->adds_begin)
-        self->begin = load_id(self, file, "tokenizer.ggml.bos_token_id", is_bpe ? REQUIRED : 1);
-    self->end = load_id(self, file, "tokenizer.ggml.eos_token_id", is_bpe ? REQUIRED : 2);
+    if (self->adds_begin) self->begin = load_id(self, "tokenizer.ggml.bos_token_id", is_bpe ? REQUIRED : 1);
+    self->end = load_id(self, "tokenizer.ggml.eos_token_id", is_bpe ? REQUIRED : 2);
 
     int32_t *special = self->specials = zeros(self->vocabulary.count, sizeof *special);
     for (int32_t id = 0; id < vocabulary_size(self); id++)
@@ -176,9 +176,14 @@ static void add_text(const tokenizer *self, const char *start, size_t size, toke
     free(copy), free(word);
 }
 
-tokens tokenize(const tokenizer *self, const char *prompt) {
+tokens tokenize(tokenizer *self, const char *prompt) {
     enum { MOST_FOR_A_BYTE = 6 }; /* a space and the one put before it, each spelled in three bytes */
     tokens out = {zeros(MOST_FOR_A_BYTE * strlen(prompt) + 2, sizeof *out.ids)};
+    if (self->rules)
+        self->merges.strings =
+            gguf_array(self->file, "tokenizer.ggml.merges", GGUF_STRING, &self->merges.count);
+    fill_slots(&self->vocabulary), fill_slots(&self->merges);
+
     if (self->adds_begin) out.ids[out.count++] = self->begin;
     const char *start = prompt, *at = prompt;
     while (*at) {
@@ -195,6 +200,7 @@ tokens tokenize(const tokenizer *self, const char *prompt) {
     }
     add_text(self, start, at - start, &out);
     if (self->adds_end) out.ids[out.count++] = self->end;
+    free(self->vocabulary.slots), free(self->merges.slots), free(self->merges.strings);
     return out;
 }
 

@@ -13,7 +13,7 @@ tokenizer *tokenizer_load(gguf *file);
 int64_t vocabulary_size(const tokenizer *self);
 
 /* The names of special tokens, such as <|im_start|>, stand for those tokens. */
-tokens tokenize(const tokenizer *self, const char *prompt);
+tokens tokenize(tokenizer *self, const char *prompt);
 
 bool ends_text(const tokenizer *self, int32_t id);
 void print_token(const tokenizer *self, int32_t id);
