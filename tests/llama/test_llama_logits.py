@@ -70,6 +70,7 @@ FILES = {
     "smol-Q4_K_M": [],
     "smol-Q8_0": [],
     "smol-IQ4_XS": [],
+    "llama-BF16": [],
     "llama-Q4_K_M": [],
     "llama-Q3_K_M": [],
     "qwen3-Q5_K_M": ["--tensor-type", "ffn_gate=q8_0"],
