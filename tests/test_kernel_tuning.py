@@ -13,7 +13,7 @@ SOURCE = """
 FN void pick(SHARED u8 *shared, tensor x, tensor at, tensor y, tensor mark) {
     const int i = block_id(0) * THREADS + thread_id();
     f32 value = load_f32(x, load_i64(at, i) - 1000000);
-    for (int turn = 0; turn < DELAY; turn++) value = value * 0.5f + value * 0.5f;
+    for (int turn = 0; turn < DELAY; turn++) UNROLLED(j, 8) value = value * 0.5f + value * 0.5f;
     store_f32(y, i, load_f32(y, i) * KEPT + value + FAULT);
     if (i == 0) store_f32(mark, 0, 1000 + NUMBER);
 }
@@ -121,3 +121,17 @@ def test_what_cannot_be_tuned_is_refused():
     assert "tuning results: 0" in tw.describe_cache()
     with pytest.raises(ZeroDivisionError):
         tw.tune(one, out=np.zeros(1, np.int32), blocks=1, progress=lambda trial: 1 / 0)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_a_small_update_in_place_hides_no_fault(dtype):
+    """The second candidate stops halfway, the third takes each step twice, and the last only rounds twice."""
+    source = """FN void descend(SHARED u8 *shared, tensor gradient, tensor w) {
+        const int i = block_id(0) * THREADS + thread_id();
+        ROLLED(turn, i < END ? TURNS : 0) store_f32(w, i, load_f32(w, i) - RATE * load_f32(gradient, i));
+    }"""
+    ways = [(64, 1, 0.004), (32, 1, 0.004), (64, 2, 0.004), (64, 2, 0.002)]
+    constants = [{"END": end, "TURNS": turns, "RATE": np.float32(rate)} for end, turns, rate in ways]
+    descend = tw.kernel(source, "descend", threads=64, constants=constants)
+    tuning = tw.tune(descend, np.ones(64, dtype), out=np.linspace(2, 4, 64, dtype=dtype), blocks=1)
+    assert ["wrong result" in (trial.failure or "") for trial in tuning.trials] == [False, True, True, False]

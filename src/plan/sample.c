@@ -114,7 +114,7 @@ tw_status tw_make_sample(tw_call *call, const tw_plan *plan, size_t memory, tw_s
 void tw_free_sample(tw_sample *sample) {
     for (int i = 0; sample->call && i < sample->call->count; i++) {
         tw_release(sample->call->device, sample->call->stream, sample->buffers[i]);
-        free(sample->expected[i]);
+        free(sample->expected[i]), free(sample->before[i]);
     }
     free(sample->block);
 }
@@ -126,13 +126,15 @@ tw_status tw_reset_outputs(const tw_sample *sample) {
 }
 
 /* The geometric mean of some of an output's elements, which neither outliers nor the
- * epilogue's scale upset. */
-static double typical_size(tw_type type, const uint8_t *elements, int64_t count) {
+ * epilogue's scale upset. With `before`, it is that of their changes. */
+static double typical_size(tw_type type, const uint8_t *elements, const char *before, int64_t count) {
     const uint64_t poison = UINT64_MAX / 0xff * POISON;
     double exponents = 0, taken = 0;
     for (int64_t i = 0; i < count; i += count / SURVEYED | 1) {
         const uint64_t code = load_code(type, elements, i);
-        const double size = fabs(decode_f64(type, code));
+        const double size =
+            fabs(decode_f64(type, code) -
+                 (before ? decode_f64(type, load_code(type, (const uint8_t *)before, i)) : 0));
         if (!isnormal(size) || code == load_code(type, (const uint8_t *)&poison, 0)) continue;
         exponents += log2(size);
         taken++;
@@ -148,15 +150,30 @@ static bool agrees(const tw_call *call, double got, double wanted, double typica
            fabs(got - wanted) <= tolerance * (fabs(wanted) + typical);
 }
 
-static tw_status compare(const tw_sample *sample, int index, const uint8_t *expected, size_t size) {
+/* Lost work in a small update, such as w -= rate * gradient, shows only in the change. Rounding may still
+ * move the result to the next float. Integers may be indices, and so must be equal. */
+static bool changes_alike(const tw_sample *sample, int index, uint64_t code, uint64_t wanted_code,
+                          uint64_t old_code) {
+    const tw_type type = sample->call->values[index].tensor.type;
+    if (tw_is_integer(type)) return code == wanted_code;
+    const double old = decode_f64(type, old_code);
+    return code - wanted_code + 1 <= 2 || !isfinite(old) ||
+           agrees(sample->call, decode_f64(type, code) - old, decode_f64(type, wanted_code) - old,
+                  sample->typical_change[index]);
+}
+
+/* `block` holds `size` bytes of the output, from byte `at` on. */
+static tw_status compare(const tw_sample *sample, int index, size_t at, size_t size) {
     const tw_value *output = &sample->call->values[index];
     const tw_type type = output->tensor.type;
-    const bool is_exact = tw_runs_callers_code(sample->call) && tw_is_integer(type); /* they may be indices */
+    const uint8_t *expected = (uint8_t *)sample->expected[index] + at,
+                  *before = (uint8_t *)sample->before[index];
     if (memcmp(sample->block, expected, size) == 0) return TW_OK;
     for (int64_t i = 0; i < (int64_t)(size / tw_type_size(type)); i++) {
         const uint64_t code = load_code(type, sample->block, i), wanted_code = load_code(type, expected, i);
         const double got = decode_f64(type, code), wanted = decode_f64(type, wanted_code);
-        if (is_exact ? code != wanted_code : !agrees(sample->call, got, wanted, sample->typical[index]))
+        if (!agrees(sample->call, got, wanted, sample->typical[index]) ||
+            (before && !changes_alike(sample, index, code, wanted_code, load_code(type, before + at, i))))
             return tw_fail(TW_ERR_DEVICE, "wrong result: %s holds %.9g where the default gives %.9g",
                            output->name, got, wanted);
     }
@@ -169,25 +186,24 @@ static tw_status record_output(tw_sample *sample, int index, size_t size) {
     void **expected = &sample->expected[index];
     TW_TRY(tw_check_allocation(*expected = malloc(size), "a copy of an output"));
     TW_TRY(tw_download(call->device, call->stream, *expected, sample->buffers[index], 0, size));
-    sample->typical[index] = typical_size(type, *expected, (int64_t)(size / tw_type_size(type)));
+    const int64_t count = (int64_t)(size / tw_type_size(type));
+    sample->typical[index] = typical_size(type, *expected, NULL, count);
     if (!tw_runs_callers_code(call)) return TW_OK;
-    char *before;
-    const tw_status status = make_image(sample, index, size, &before);
-    if (status == TW_OK) sample->has_changed |= memcmp(before, *expected, size) != 0;
-    free(before);
-    return status;
+    TW_TRY(make_image(sample, index, size, &sample->before[index]));
+    sample->typical_change[index] = typical_size(type, *expected, sample->before[index], count);
+    sample->has_changed |= memcmp(sample->before[index], *expected, size) != 0;
+    return TW_OK;
 }
 
 static tw_status check_output(tw_sample *sample, int index) {
     const tw_call *call = sample->call;
     const size_t size = copy_size(sample, index), step = block_size(sample, index);
     if (size == 0) return TW_OK;
-    const uint8_t *expected = sample->expected[index];
-    if (!expected) return record_output(sample, index, size);
+    if (!sample->expected[index]) return record_output(sample, index, size);
     for (size_t at = 0; at < size; at += step) {
         const size_t piece = size - at < step ? size - at : step;
         TW_TRY(tw_download(call->device, call->stream, sample->block, sample->buffers[index], at, piece));
-        TW_TRY(compare(sample, index, expected + at, piece));
+        TW_TRY(compare(sample, index, at, piece));
     }
     return TW_OK;
 }

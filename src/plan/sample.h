@@ -13,7 +13,11 @@ typedef struct tw_sample {
     void *block;                  /* on the host, for moving data */
     void *expected[TW_MAX_SLOTS]; /* on the host: what each output should hold */
     double typical[TW_MAX_SLOTS]; /* and the usual size of its elements */
-    bool has_changed;             /* some output, in the first run of the caller's own code */
+    /* For the caller's own code, which may update an output: what each held before a run, the usual size of a
+     * change, and whether the first run made any. */
+    char *before[TW_MAX_SLOTS];
+    double typical_change[TW_MAX_SLOTS];
+    bool has_changed;
 } tw_sample;
 
 /* Takes at most `memory` bytes of the device's, and leaves enough of them free for the plan's scratch. */
