@@ -1,5 +1,5 @@
 /* What every user's kernel gets, beside the dialect; user/names.h lists the rest. src/gpu/language.c defines
- * TW_RANK_LIMIT, which no tensor's rank passes. Types and ranks are constants where these structs are made,
+ * _RANK_LIMIT, which no tensor's rank passes. Types and ranks are constants where these structs are made,
  * so tests of them fold away. */
 #pragma once
 #define TW_SYNCS_GLOBAL_MEMORY /* the library's own threads exchange only shared memory */
@@ -21,7 +21,7 @@
 typedef struct tensor {
     GLOBAL u8 *data; /* of the element whose indices are all 0 */
     int type, rank;
-    i64 shape[TW_RANK_LIMIT], strides[TW_RANK_LIMIT];
+    i64 shape[_RANK_LIMIT], strides[_RANK_LIMIT];
 } tensor;
 
 typedef struct scalar {
@@ -98,19 +98,18 @@ TW_DEFINE_ACCESS(i64, tw_decode_whole, tw_encode_whole)
 TW_DEFINE_ACCESS(f64, decode_f64, encode_f64)
 #endif
 
-/* ---- Arguments of mixed types, which C converts to f64, and C++ finds ambiguous ---- */
+/* ---- C's functions of f64. In C++, their own names compute an f32 in f32, and refuse an integer. ---- */
 
-#ifdef __cplusplus
-#define TW_DEFINE_MIXED(name)                                                                                \
-    template <typename A, typename B> FN f64 name(A a, B b) { return name((f64)a, (f64)b); }
-TW_DEFINE_MIXED(pow)
-TW_DEFINE_MIXED(fmod)
-TW_DEFINE_MIXED(fmin)
-TW_DEFINE_MIXED(fmax)
-TW_DEFINE_MIXED(copysign)
-template <typename A, typename B, typename C> FN f64 fma(A a, B b, C c) {
-    return fma((f64)a, (f64)b, (f64)c);
-}
+#if HAS_F64
+/* clang-format off */
+#define TW_OF_1_F64(name) FN f64 tw_##name##_of_f64(f64 x) { return name(x); }
+#define TW_OF_2_F64(name) FN f64 tw_##name##_of_f64(f64 x, f64 y) { return name(x, y); }
+TW_OF_1_F64(fabs) TW_OF_1_F64(floor) TW_OF_1_F64(ceil) TW_OF_1_F64(trunc) TW_OF_1_F64(rint) TW_OF_1_F64(sqrt)
+TW_OF_1_F64(exp) TW_OF_1_F64(exp2) TW_OF_1_F64(expm1) TW_OF_1_F64(log) TW_OF_1_F64(log2) TW_OF_1_F64(log1p)
+TW_OF_1_F64(sin) TW_OF_1_F64(cos) TW_OF_1_F64(tanh) TW_OF_1_F64(erf) TW_OF_1_F64(erfc)
+TW_OF_2_F64(pow) TW_OF_2_F64(fmod) TW_OF_2_F64(fmin) TW_OF_2_F64(fmax) TW_OF_2_F64(copysign)
+FN f64 tw_fma_of_f64(f64 x, f64 y, f64 z) { return fma(x, y, z); }
+/* clang-format on */
 #endif
 
 /* ---- The kernel that calls the user's function ---- */

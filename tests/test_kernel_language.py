@@ -37,10 +37,12 @@ def numbers_of(device: str) -> list[str]:
 # ---- Names ----
 
 CODES = "F16 BF16 F32 F64 TF32 FLEX32 E4M3 E5M2 E2M1 E2M3 E3M2 UE8M0 I8 I16 I32 I64 U8 U16 U32 U64".split()
-# Keywords and functions of C++, OpenCL C, CUDA and C's library; the library's own names; and the language's.
+# Keywords and functions of C++, OpenCL C, CUDA and C's library; the library's own names; and the language's,
+# with its structs' members.
 TAKEN = """dot half step class local global kernel constant private new this template float4 uint min max y1
     index select length mix threadIdx warpSize norm printf sum fragment swizzled decode_f32 load_code NONE
-    tw_shared tw_room sim_host gelu tile accumulator block_sum quantized rsqrtf"""
+    tw_shared tw_room sim_host gelu tile accumulator block_sum quantized rsqrtf tw_call TW_ROOM
+    TW_RANK_LIMIT user_run z w data type rank shape strides code rows cols"""
 OWN_NAMES = (
     "".join(f"FN int {name}(int value) {{ return value + {i}; }}\n" for i, name in enumerate(TAKEN.split()))
     + """
@@ -66,6 +68,66 @@ def test_a_users_names_clash_with_nothing(device: str) -> None:
     y = run(OWN_NAMES, device, np.int32([5000]), out=np.zeros(2 + count, int), threads=1, constants=constants)
     line = 1 + OWN_NAMES[: OWN_NAMES.index("__LINE__")].count("\n")
     assert y.tolist() == [332, 5000 + line, *range(100, 100 + count)]
+
+
+@pytest.mark.parametrize(
+    "name, device", [("sim", "sim:sm_90"), ("tw_cpu", "cpu"), ("tw_0", "cpu"), ("_", "sim:generic")]
+)
+def test_a_kernels_own_name_clashes_with_nothing(name: str, device: str) -> None:
+    source = f"FN void {name}(SHARED u8 *shared, tensor y) {{ store_i64(y, 0, 7); }}"
+    assert tw.kernel(source, name, threads=1)(out=np.zeros(1, int), blocks=1, device=device) == 7
+
+
+# Every device's own compiler takes this as it stands.
+ORDINARY_C = """
+#define IS_ON true
+#define APPLY(function, x) (function)(x)
+enum { NO = false, YES };
+FN int first(const int *__restrict list), twice(int);
+FN int first(const int *__restrict list) { return *list; }
+FN int twice(int n) { return 2 * n; }
+FN void run(SHARED u8 *shared, tensor y) {
+    const int t = thread_id();
+    int list[YES + 1] = {3, 4};
+    void *second = list + 1;
+#if IS_ON && !false
+    store_i64(y, 0, sizeof list);
+#endif
+    switch (t + 1) { case false: break; case true: store_i64(y, 1, first(list)); }
+    store_i64(y, 2, APPLY(twice, (int)APPLY(sqrtf, 9.0f)) + block_sum(t));
+    store_i64(y, 3, *(int *)(t ? list : second));
+}
+"""
+
+
+def test_ordinary_c(device: str) -> None:
+    assert run(ORDINARY_C, device, out=np.zeros(4, int), threads=1).tolist() == [8, 3, 6, 4]
+
+
+def test_the_functions_of_f64_convert_any_argument_on_cuda_too() -> None:
+    """Its compiler refuses an array whose size is negative."""
+    checks = [
+        f"char {name}_of_{kind}[sizeof({name}({', '.join([f'({kind})1'] * row[1])})) == 8 ? 1 : -1];"
+        for name, row in MATHEMATICS.items()
+        for kind in ("f32", "int")
+    ]
+    kernel = tw.kernel(f"FN void run(SHARED u8 *shared, tensor y) {{ {''.join(checks)} }}", "run", threads=1)
+    kernel(out=np.zeros(1), blocks=0, device="offline:sm_90")
+
+
+@pytest.mark.parametrize("device, limit", [("cpu", 128 << 10), ("sim:generic", 224 << 10)])
+def test_variables_that_would_overrun_a_threads_stack_are_refused(device: str, limit: int) -> None:
+    source = """FN void run(SHARED u8 *shared, tensor y) {
+        const int count = COUNT;
+        u8 own[count];
+        ROLLED(i, count) own[i] = i + thread_id();
+        sync_block();
+        store_i64(y, 1 + thread_id(), own[load_i64(y, 0)]);
+    }"""
+    y = np.array([7, 0, 0])
+    assert run(source, device, out=y, threads=2, constants={"COUNT": limit - 2048}).tolist() == [7, 7, 8]
+    with pytest.raises(tw.CompileError, match=f"source:3: .*variables are too large; the limit is {limit}"):
+        run(source, device, out=y, threads=2, constants={"COUNT": limit})
 
 
 BEYOND_VULKAN = """

@@ -311,7 +311,7 @@ def test_a_second_process_compiles_nothing(device, tmp_path):
             [sys.executable, EXAMPLE, device], env=environment, capture_output=True, check=True
         ).stderr
 
-    assert b"compile row_softmax" in log()
+    assert b"compile user_row_softmax" in log()
     assert b"compile" not in log()
 
 

@@ -175,7 +175,16 @@ source = '''FN void f(SHARED u8 *shared, tensor y) {
 }'''
 y = tw.kernel(source, "f", threads=2, constants={"SIZE": 30000})(out=np.ones(4, np.float32), blocks=1)
 np.testing.assert_allclose(y[2:], 2 * np.tanh(2), rtol=1e-6)
-with pytest.raises(tw.CompileError, match="frame size"):
+with pytest.raises(tw.CompileError, match="variables are too large"):
     tw.kernel(source, "f", threads=2, constants={"SIZE": 40000})(out=y, blocks=1)
+copying = '''typedef struct { f32 own[30000]; } big;
+FN void pick(big copy, tensor y) { __asm__ volatile("" : : "r"(&copy) : "memory"); }
+FN void f(SHARED u8 *shared, tensor y) {
+    big first = {{1}};
+    __asm__ volatile("" : : "r"(&first) : "memory");
+    pick(first, y);
+}'''
+with pytest.raises(tw.CompileError, match="frame size"):
+    tw.kernel(copying, "f", threads=2)(out=y, blocks=1)
 """
     run(code, tmp_path, TILEWRIGHT_CC=f"{compiler} -O3", TILEWRIGHT_ISA=isa)

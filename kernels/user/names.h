@@ -8,11 +8,15 @@
  *     rows, cols   must be constants that suit a tile
  *     const        as the result lets a call stand where a constant must
  *
- * A name may be declared again for other types. A call takes the first to which its numbers widen. */
+ * A name may be declared again for other types. A call takes the first to which its numbers widen. This
+ * file's own macros stay defined, and so have names that C reserves. */
 #pragma once
 /* clang-format off */
 
 #define _Pragma(text)
+#define __restrict __restrict__
+#define true 1
+#define false 0
 
 #define F16 1
 #define BF16 2
@@ -36,100 +40,100 @@
 #define U64 20
 
 #if HAS_F64
-#define TW_IF_F64(...) __VA_ARGS__
+#define _IF_F64(...) __VA_ARGS__
 #else
-#define TW_IF_F64(...)
+#define _IF_F64(...)
 #endif
-#define TW_ROOM SHARED u8 *room,
+#define _ROOM SHARED u8 *room,
 #if HAS_SHUFFLE
-#define TW_PLANE_ROOM
+#define _PLANE_ROOM
 #else
-#define TW_PLANE_ROOM TW_ROOM
+#define _PLANE_ROOM _ROOM
 #endif
 
-#define TW_FLOATS(X) X(f32) TW_IF_F64(X(f64))
-#define TW_NUMBERS(X) X(i32) X(u32) X(i64) X(u64) TW_FLOATS(X)
+#define _FLOATS(X) X(f32) _IF_F64(X(f64))
+#define _NUMBERS(X) X(i32) X(u32) X(i64) X(u64) _FLOATS(X)
 
-#define TW_ELEMENTS(T) T scalar_##T(scalar); T load_##T(tensor, i64); void store_##T(tensor, i64, T);
-#define TW_MATHEMATICS(T, f)                                                                                 \
-    T fabs##f(T); T floor##f(T); T ceil##f(T); T trunc##f(T); T rint##f(T); T sqrt##f(T); T exp##f(T);       \
-    T exp2##f(T); T expm1##f(T); T log##f(T); T log2##f(T); T log1p##f(T); T sin##f(T); T cos##f(T);         \
-    T tanh##f(T); T erf##f(T); T erfc##f(T); T pow##f(T, T); T fmod##f(T, T); T fmin##f(T, T);               \
-    T fmax##f(T, T); T copysign##f(T, T); T fma##f(T, T, T);
+#define _ELEMENTS(T) T scalar_##T(scalar); T load_##T(tensor, i64); void store_##T(tensor, i64, T);
+#define _OF_1(name) f32 name##f(f32); _IF_F64(f64 name(f64) = tw_##name##_of_f64;)
+#define _OF_2(name) f32 name##f(f32, f32); _IF_F64(f64 name(f64, f64) = tw_##name##_of_f64;)
 extern "user.h" {
     typedef signed char i8; typedef short i16; typedef int i32; typedef long i64;
     typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32; typedef unsigned long u64;
     typedef float f32;
-    TW_IF_F64(typedef double f64;)
+    _IF_F64(typedef double f64;)
     typedef __vector { u32 x, y; } u32x2;
     typedef __vector { u32 x, y, z, w; } u32x4;
-    bool true, false;
     f32 INFINITY, NAN;
 
     typedef struct tensor {
         GLOBAL u8 *data;
         int type, rank;
-        i64 shape[TW_RANK_LIMIT], strides[TW_RANK_LIMIT];
+        i64 shape[_RANK_LIMIT], strides[_RANK_LIMIT];
     } tensor;
     typedef struct scalar { int type; u64 code; } scalar;
     int type_bytes(int) = tw_type_bytes;
-    TW_ELEMENTS(i64) TW_FLOATS(TW_ELEMENTS)
+    _ELEMENTS(i64) _FLOATS(_ELEMENTS)
 
     int thread_id(void); int block_id(int); int block_count(int);
     void sync_block(void);
     u32 atomic_add_u32(GLOBAL u32 *, u32);
     u32 f32_bits(f32); f32 bits_f32(u32);
-    TW_MATHEMATICS(f32, f)
-    TW_IF_F64(u64 f64_bits(f64); f64 bits_f64(u64); TW_MATHEMATICS(f64, ))
+    _IF_F64(u64 f64_bits(f64); f64 bits_f64(u64);)
+    _OF_1(fabs) _OF_1(floor) _OF_1(ceil) _OF_1(trunc) _OF_1(rint) _OF_1(sqrt) _OF_1(exp) _OF_1(exp2)
+    _OF_1(expm1) _OF_1(log) _OF_1(log2) _OF_1(log1p) _OF_1(sin) _OF_1(cos) _OF_1(tanh) _OF_1(erf)
+    _OF_1(erfc) _OF_2(pow) _OF_2(fmod) _OF_2(fmin) _OF_2(fmax) _OF_2(copysign)
+    f32 fmaf(f32, f32, f32); _IF_F64(f64 fma(f64, f64, f64) = tw_fma_of_f64;)
 }
 
-#define TW_VECTORS(T)                                                                                        \
+#define _VECTORS(T)                                                                                          \
     void load_vector(tensor, i64, i64, T *, int) = tw_load_vector_##T;                                       \
     void store_vector(tensor, i64, i64, const T *, int) = tw_store_vector_##T;
-extern "user/vectors.h" { TW_VECTORS(i64) TW_FLOATS(TW_VECTORS) }
+extern "user/vectors.h" { _VECTORS(i64) _FLOATS(_VECTORS) }
 
-#define TW_CHOICES(T)                                                                                        \
+#define _CHOICES(T)                                                                                          \
     T min(T, T) = op_min_##T; T max(T, T) = op_max_##T; T clamp(T, T, T) = tw_clamp_##T;                     \
     T abs(T) = op_abs_##T; T relu(T) = tw_relu_##T;
-#define TW_CURVES(T)                                                                                         \
+#define _CURVES(T)                                                                                           \
     T rsqrt(T) = op_rsqrt_##T; T sigmoid(T) = op_sigmoid_##T; T silu(T) = op_silu_##T;                       \
     T gelu(T) = op_gelu_##T; T gelu_tanh(T) = op_gelu_tanh_##T;
-#define TW_APPROXIMATE(name) f32 name##_approximate(f32) = op_##name##_approximate;
+#define _APPROXIMATE(name) f32 name##_approximate(f32) = op_##name##_approximate;
 extern "user/functions.h" {
-    TW_NUMBERS(TW_CHOICES) TW_FLOATS(TW_CURVES)
+    _NUMBERS(_CHOICES) _FLOATS(_CURVES)
     f32 rsqrtf(f32) = op_rsqrt_f32;
-    TW_APPROXIMATE(exp) TW_APPROXIMATE(log) TW_APPROXIMATE(sqrt) TW_APPROXIMATE(rsqrt) TW_APPROXIMATE(tanh)
-    TW_APPROXIMATE(erf) TW_APPROXIMATE(sigmoid) TW_APPROXIMATE(silu) TW_APPROXIMATE(gelu)
-    TW_APPROXIMATE(gelu_tanh)
+    _APPROXIMATE(exp) _APPROXIMATE(log) _APPROXIMATE(sqrt) _APPROXIMATE(rsqrt) _APPROXIMATE(tanh)
+    _APPROXIMATE(erf) _APPROXIMATE(sigmoid) _APPROXIMATE(silu) _APPROXIMATE(gelu)
+    _APPROXIMATE(gelu_tanh)
 }
 
-#define TW_TOGETHER(T, team, room)                                                                           \
+#define _TOGETHER(T, team, room)                                                                             \
     T team##_sum(room T) = tw_##team##_sum_##T; T team##_scan(room T) = tw_##team##_scan_##T;                \
     T team##_min(room T) = tw_##team##_min_##T; T team##_max(room T) = tw_##team##_max_##T;
-#define TW_TEAMS(T)                                                                                          \
-    T shuffle(TW_PLANE_ROOM T, int lane) = tw_shuffle_##T;                                                   \
-    TW_TOGETHER(T, plane, TW_PLANE_ROOM) TW_TOGETHER(T, block, TW_ROOM)
+#define _TEAMS(T)                                                                                            \
+    T shuffle(_PLANE_ROOM T, int lane) = tw_shuffle_##T;                                                     \
+    _TOGETHER(T, plane, _PLANE_ROOM) _TOGETHER(T, block, _ROOM)
 extern "user/teams.h" {
     int lane_id(void) = tw_lane_id; int plane_id(void) = tw_plane_id;
     void sync_plane(void) = tw_sync_plane; void sync_warp(void) = tw_sync_plane;
-    TW_NUMBERS(TW_TEAMS)
-    bool plane_any(TW_PLANE_ROOM bool) = tw_plane_any; bool plane_all(TW_PLANE_ROOM bool) = tw_plane_all;
-    bool block_any(TW_ROOM bool) = tw_block_any; bool block_all(TW_ROOM bool) = tw_block_all;
-    u64 plane_ballot(TW_PLANE_ROOM bool) = tw_plane_ballot;
+    _NUMBERS(_TEAMS)
+    bool plane_any(_PLANE_ROOM bool) = tw_plane_any; bool plane_all(_PLANE_ROOM bool) = tw_plane_all;
+    bool block_any(_ROOM bool) = tw_block_any; bool block_all(_ROOM bool) = tw_block_all;
+    u64 plane_ballot(_PLANE_ROOM bool) = tw_plane_ballot;
 }
 
-#define TW_WHOLE_ATOMICS(T, space, in)                                                                       \
-    T atomic_add(space T *, T) = tw_add_##T##in; T atomic_compare_and_swap(space T *, T, T) = tw_swap_##T##in; \
+#define _WHOLE_ATOMICS(T, space, in)                                                                         \
+    T atomic_add(space T *, T) = tw_add_##T##in;                                                             \
+    T atomic_compare_and_swap(space T *, T, T) = tw_swap_##T##in;                                            \
     T atomic_min(space T *, T) = tw_min_##T##in; T atomic_max(space T *, T) = tw_max_##T##in;
-#define TW_ATOMICS(space, in)                                                                                \
-    TW_WHOLE_ATOMICS(i32, space, in) TW_WHOLE_ATOMICS(u32, space, in)                                        \
+#define _ATOMICS(space, in)                                                                                  \
+    _WHOLE_ATOMICS(i32, space, in) _WHOLE_ATOMICS(u32, space, in)                                            \
     f32 atomic_add(space f32 *, f32) = tw_add_f32##in;
-extern "user/atomics.h" { TW_ATOMICS(GLOBAL, _in_global) TW_ATOMICS(SHARED, _in_shared) }
+extern "user/atomics.h" { _ATOMICS(GLOBAL, _in_global) _ATOMICS(SHARED, _in_shared) }
 
 extern "user/quantized.h" {
     typedef struct {
         int rank;
-        i64 shape[TW_RANK_LIMIT], strides[TW_RANK_LIMIT];
+        i64 shape[_RANK_LIMIT], strides[_RANK_LIMIT];
     } quantized;
     f32 load_quantized(quantized, i64, int, int) = tw_load_quantized;
     void load_quantized_vector(quantized, i64, int, int, f32 *, int) = tw_load_quantized_vector;

@@ -6,7 +6,7 @@
 typedef struct tw_quantized {
     GLOBAL u8 *data; /* these are as in a tensor of bytes, but for the last two strides */
     int type, rank;
-    i64 shape[TW_RANK_LIMIT], strides[TW_RANK_LIMIT];
+    i64 shape[_RANK_LIMIT], strides[_RANK_LIMIT];
     tw_scheme scheme;
     bool is_transposed; /* it is packed along the axis before its last */
 } tw_quantized;

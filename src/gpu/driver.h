@@ -53,6 +53,7 @@ typedef struct tw_driver {
     bool can_spill;      /* launch() heeds a shape's `spills` */
     /* Its compiler is far slower over one kernel for every format than over one for a single format. */
     bool wants_constants;
+    int variable_bytes; /* that a user's kernel may declare, if its threads run on fibers; otherwise 0 */
     /* Appends, for the disk cache, what a binary depends on besides its source: to `target` all that decides
      * where it runs, with the options; to `compiler` the compiler's version, or nothing if none is installed.
      * NULL keeps binaries off the disk. */

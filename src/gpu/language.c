@@ -39,7 +39,7 @@ static parts split(const char *text) {
 
 static void print_block(const tw_chip *chip, const parts *given, int shared_bytes, tw_text *text) {
     tw_print(text,
-             "#define THREADS %d\n#define SHARED_BYTES %d\n#define PLANE_SIZE %d\n#define TW_RANK_LIMIT %d\n",
+             "#define THREADS %d\n#define SHARED_BYTES %d\n#define PLANE_SIZE %d\n#define _RANK_LIMIT %d\n",
              given->threads, shared_bytes, chip->plane_size, given->rank_limit);
 }
 
@@ -59,7 +59,8 @@ static tw_status check(const tw_gpu *gpu, const char *entry, const parts *given,
     tw_status status = expand(gpu, &names, &source);
     tw_append(&source, given->code, (size_t)given->code_size);
     if (status == TW_OK) status = tw_text_status(&source);
-    if (status == TW_OK) status = tw_check_kernel(source.data, gpu->chip.has_f64, checked, &log);
+    if (status == TW_OK)
+        status = tw_check_kernel(source.data, gpu->chip.has_f64, gpu->driver->variable_bytes, checked, &log);
     if (status == TW_ERR_COMPILE && log.size)
         status = tw_fail(status, "kernel %s did not compile for %s:\n%s", entry, gpu->device.name, log.data);
     free(source.data), free(log.data);

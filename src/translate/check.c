@@ -96,9 +96,12 @@ static void run_stages(translation *t, void *context) {
     print_tokens(first, checked->takes_room, &checked->code);
 }
 
-tw_status tw_check_kernel(const char *source, bool has_f64, tw_checked *checked, tw_text *log) {
-    translation t = {
-        &(tw_target){.f64 = {has_f64}}, log, {"source", 1}, .usage = &(usage){.takes_room = false}};
+tw_status tw_check_kernel(const char *source, bool has_f64, int variable_bytes, tw_checked *checked,
+                          tw_text *log) {
+    translation t = {&(tw_target){.f64 = {has_f64}},
+                     log,
+                     {"source", 1},
+                     .usage = &(usage){.most_variable_bytes = variable_bytes}};
     TW_TRY(tw_run_translation(&t, run_stages, &(request){source, checked}));
     tw_append(&checked->includes, "", 0);
     tw_append(&checked->code, "", 0);

@@ -16,5 +16,7 @@ typedef struct tw_checked {
     tw_type tile_type; /* TW_NONE unless it uses tiles */
 } tw_checked;
 
-/* `source` is kernels/user/names.h and then the kernel. Errors are as for tw_translate(). */
-tw_status tw_check_kernel(const char *source, bool has_f64, tw_checked *checked, tw_text *log);
+/* `source` is kernels/user/names.h and then the kernel. Errors are as for tw_translate(). Unless
+ * `variable_bytes` is 0, all the kernel's variables together must fit it. */
+tw_status tw_check_kernel(const char *source, bool has_f64, int variable_bytes, tw_checked *checked,
+                          tw_text *log);

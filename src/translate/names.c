@@ -9,7 +9,6 @@ static bool is_named(member parameter, const char *name) {
 
 void tw_declare_overload(parser *p, symbol *name, function read) {
     read.written = tw_accept(p, "=") ? tw_take_token(p).symbol->spelling : read.name;
-    tw_expect(p, ";");
     read.takes_room = read.parameters.count && is_named(read.parameters.items[0], "room");
     if (read.takes_room) read.parameters.items++, read.parameters.count--;
     function *made = memcpy(tw_zeros(p->t, sizeof read), &read, sizeof read);
@@ -29,6 +28,15 @@ void tw_note_use(parser *p, const meaning *known) {
     for (int i = 0; i < used->headers.count; i++)
         if (used->headers.items[i].written == known->header) return;
     TW_PUSH(p->t, used->headers, ((token){name->symbol, name->at, .written = known->header}));
+}
+
+/* A C compiler's own limit misses an array whose size is a const variable, since it takes that for a size
+ * that varies. */
+void tw_note_variable(parser *p, const c_type *type) {
+    usage *used = p->t->usage;
+    if (used && used->most_variable_bytes && (used->variable_bytes += type->size) > used->most_variable_bytes)
+        tw_reject(p->t, "a thread's variables are too large; the limit is %d bytes",
+                  used->most_variable_bytes);
 }
 
 /* Pointers must be of the very type. If `widens`, C's usual conversions must lead to each number's. */

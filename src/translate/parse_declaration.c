@@ -77,6 +77,12 @@ static void parse_part(initializer *in, const c_type *type, int offset) {
     tw_ascend(p->t);
 }
 
+static void place_variable(parser *p, symbol *name, node *variable) {
+    variable->offset = tw_add_member(p->t, p->frame->record, name, variable->type);
+    tw_declare(p, name, &name->meaning, (meaning){.value = variable});
+    tw_note_variable(p, variable->type);
+}
+
 static void parse_variable(parser *p, specifiers given, declarator declared, node_list *statements) {
     if (tw_reads_language(p)) {
         const node *number = tw_cast(&p->build, tw_whole_number(&p->build, tw_int_type(), 1), declared.type);
@@ -92,10 +98,7 @@ static void parse_variable(parser *p, specifiers given, declarator declared, nod
     /* An array may take its size from its initializer, and its place in the frame only then. */
     const bool is_open = declared.type->kind == ARRAY_TYPE && !declared.type->count && tw_is_next(p, "=");
     node *variable = tw_node(&p->build, (node){VARIABLE_NODE, .type = declared.type, .frame = p->frame});
-    if (!is_open) {
-        variable->offset = tw_add_member(p->t, p->frame->record, declared.name, declared.type);
-        tw_declare(p, declared.name, &declared.name->meaning, (meaning){.value = variable});
-    }
+    if (!is_open) place_variable(p, declared.name, variable);
     initializer in = {p, variable, statements};
     int count = 0;
     if (tw_accept(p, "=") && tw_accept(p, "{")) {
@@ -110,8 +113,7 @@ static void parse_variable(parser *p, specifiers given, declarator declared, nod
     variable->is_read_only = declared.is_const;
     if (!is_open) return;
     variable->type = tw_array_of(p->t, declared.type->target, count);
-    variable->offset = tw_add_member(p->t, p->frame->record, declared.name, variable->type);
-    tw_declare(p, declared.name, &declared.name->meaning, (meaning){.value = variable});
+    place_variable(p, declared.name, variable);
 }
 
 /* ---- Functions ---- */
@@ -156,7 +158,8 @@ static void parse_body(parser *p, function *defined) {
     if (strcmp(defined->name, "tw_divide_f64") == 0) p->build.dividers[1] = defined;
 }
 
-static void parse_function(parser *p, specifiers given, declarator declared) {
+/* Returns whether it had a body. */
+static bool parse_function(parser *p, specifiers given, declarator declared) {
     symbol *name = declared.name;
     function read = {name->spelling, declared.type, {tw_new_record(p->t, "frame")}, .threads = given.threads};
     if (read.result->kind == ARRAY_TYPE) tw_reject(p->t, "a function cannot return an array");
@@ -166,17 +169,17 @@ static void parse_function(parser *p, specifiers given, declarator declared) {
     if (tw_reads_language(p)) {
         read.is_constant = declared.is_const;
         tw_declare_overload(p, name, read);
-        return;
+        return false;
     }
     function *known = name->meaning && name->meaning->depth == p->depth ? name->meaning->function : NULL;
     if (!known || !have_one_signature(known, &read) || (known->body && tw_is_next(p, "{"))) {
         known = memcpy(tw_zeros(p->t, sizeof read), &read, sizeof read);
         tw_declare(p, name, &name->meaning, (meaning){.function = known});
     }
-    if (tw_accept(p, ";")) return;
-    if (!tw_is_next(p, "{")) tw_reject_next(p, "a function's body");
+    if (!tw_is_next(p, "{")) return false;
     *known = read;
     parse_body(p, known);
+    return true;
 }
 
 void tw_parse_declaration(parser *p, node_list *statements) {
@@ -185,15 +188,13 @@ void tw_parse_declaration(parser *p, node_list *statements) {
     do {
         const declarator each = tw_parse_declarator(p, given);
         if (!each.name) tw_reject_next(p, "a name");
-        if (!statements && !given.is_typedef && tw_accept(p, "(")) {
-            parse_function(p, given, each);
-            return;
-        }
         if (given.is_typedef)
             tw_declare(p, each.name, &each.name->meaning,
                        (meaning){each.type, .is_const = each.is_const, .space = each.space});
-        else
+        else if (statements || !tw_accept(p, "("))
             parse_variable(p, given, each, statements);
+        else if (parse_function(p, given, each))
+            return;
     } while (tw_accept(p, ","));
     tw_expect(p, ";");
 }

@@ -24,7 +24,18 @@ static node *parse_name(parser *p, const symbol *name) {
                         : tw_call(&p->build, known->function, tw_parse_arguments(p));
 }
 
+/* In (f)(x), which a careful macro gives, the name moves up to its arguments. */
+static void unwrap_function(parser *p) {
+    token *at = p->next;
+    const meaning *known = tw_is_next(p, "(") ? at[1].symbol->meaning : NULL;
+    if (!known || !known->function || !tw_spells(at[2], ")")) return;
+    const token name = at[1];
+    at[1] = at[2], at[2] = name, at[0].written = at[1].written = "";
+    p->next += 2;
+}
+
 static node *parse_primary(parser *p) {
+    unwrap_function(p);
     const token_kind kind = p->next->symbol->kind;
     if (kind == NUMERAL || kind == CHARACTER) return tw_parse_literal(p);
     if (kind == STRING) return tw_parse_string(p);

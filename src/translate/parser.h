@@ -96,6 +96,7 @@ void tw_parse_declaration(parser *p, node_list *statements);
 typedef struct usage {
     TW_LIST(token) headers; /* the first name that was used of each, with the header as `written` */
     bool takes_room;
+    int variable_bytes, most_variable_bytes;
 } usage;
 
 static inline bool tw_only_checks(const parser *p) { return p->t->usage; }
@@ -107,6 +108,7 @@ void tw_declare_overload(parser *p, symbol *name, function read);
 void tw_note_use(parser *p, const meaning *known);
 /* That token names a function, and its arguments come next. */
 node *tw_parse_checked_call(parser *p, const meaning *known);
+void tw_note_variable(parser *p, const c_type *type);
 /* Refuses recursion, and calls of what has no body. */
 void tw_check_calls(parser *p, function *caller);
 

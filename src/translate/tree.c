@@ -215,8 +215,10 @@ node *tw_choice(builder *b, node *condition, node *first, node *second) {
     condition = tw_condition(b, condition), first = tw_value_of(b, first), second = tw_value_of(b, second);
     const bool converts =
         first->type != second->type && tw_is_number(first->type) && tw_is_number(second->type);
+    const bool follows_second =
+        is_zero(first) || (is_pointer(second) && second->type->target->kind == VOID_TYPE);
     const c_type *type = converts         ? tw_common_type(first->type, second->type)
-                         : is_zero(first) ? second->type
+                         : follows_second ? second->type
                                           : first->type;
     first = tw_coerce(b, first, type), second = tw_coerce(b, second, type);
     if (type->kind != VOID_TYPE) tw_require_complete(b->t, type);

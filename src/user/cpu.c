@@ -109,8 +109,12 @@ static tw_status launch(tw_gpu *gpu, void *function, const tw_launch_shape *shap
     return found.status ? report(&found) : TW_OK;
 }
 
-static const tw_driver driver = {
-    .dialect = "cpu", .identify = identify, .compile = compile, .load = load, .launch = launch};
+static const tw_driver driver = {.dialect = "cpu",
+                                 .variable_bytes = LARGEST_FRAME,
+                                 .identify = identify,
+                                 .compile = compile,
+                                 .load = load,
+                                 .launch = launch};
 
 tw_gpu tw_cpu_for_kernels = {.device.name = "cpu",
                              .driver = &driver,

@@ -53,19 +53,18 @@ static const char *kind_of(const tw_kernel_call *call, int index) {
 static void print_forwarding(const tw_kernel_call *call, const char *name, const char *shared,
                              tw_text *text) {
     tw_print(text, "%s(%s", name, shared);
-    for (int i = 0; i < call->base.count; i++) tw_print(text, ", tw_%d", i);
+    for (int i = 0; i < call->base.count; i++) tw_print(text, ", _A%d", i);
     tw_print(text, "); }\n");
 }
 
-/* The last function in the language, where a wrong parameter is found. */
+/* The last function in the language, where a wrong parameter is found. Its names are ones that C reserves. */
 static void print_call(const tw_kernel_call *call, tw_text *text) {
-    tw_print(
-        text,
-        "\n\n#line 1 \"the call of %s with its inputs and outputs\"\nFN void tw_call(SHARED u8 *tw_shared",
-        call->args.name);
-    for (int i = 0; i < call->base.count; i++) tw_print(text, ", %s tw_%d", kind_of(call, i), i);
+    tw_print(text,
+             "\n\n#line 1 \"the call of %s with its inputs and outputs\"\nFN void _Call(SHARED u8 *_Shared",
+             call->args.name);
+    for (int i = 0; i < call->base.count; i++) tw_print(text, ", %s _A%d", kind_of(call, i), i);
     tw_print(text, ") { ");
-    print_forwarding(call, call->args.name, "tw_shared", text);
+    print_forwarding(call, call->args.name, "_Shared", text);
 }
 
 /* An extent or a stride for each axis up to the limit. The first is the launch's word number `at`. */
@@ -81,7 +80,7 @@ static void print_axes(int at, int rank, int rank_limit, int beyond, bool ends_i
  * it. */
 static void print_argument(const tw_kernel_call *call, int index, int at, int rank_limit, tw_text *text) {
     const tw_array *array = &call->arrays[index];
-    tw_print(text, "const %s tw_%d = {", kind_of(call, index), index);
+    tw_print(text, "const %s _A%d = {", kind_of(call, index), index);
     if (call->base.values[index].is_scalar) {
         tw_print(text, "%d, (u64)tw_given.tw_at[%d]", array->type, at);
     } else {
@@ -108,7 +107,7 @@ static void print_wrapper(const tw_kernel_call *call, const char *entry, int ran
     tw_print(text, ") {\nTW_TAKE_SHARED\nTAKE_FIRST(tw_words, tw_given)\n");
     for (int i = 0, at = 0; i < call->base.count; at += tw_words_of(&call->arrays[i++]))
         print_argument(call, i, at, rank_limit, text);
-    print_forwarding(call, TW_USERS_PREFIX "tw_call", "TW_SHARED_ARGUMENTS", text);
+    print_forwarding(call, TW_USERS_PREFIX "_Call", "TW_SHARED_ARGUMENTS", text);
 }
 
 static void define_codebooks(const tw_kernel_call *call, tw_text *text) {
@@ -120,8 +119,8 @@ tw_status tw_compile_variant(const tw_kernel_call *call, tw_variant *variant, co
     const tw_kernel_args *args = &call->args;
     int64_t rank_limit = 4;
     for (int i = 0; i < call->base.count; i++) rank_limit = tw_max(rank_limit, call->arrays[i].rank);
-    char entry[TW_MAX_KERNEL_NAME + sizeof "_kernel"];
-    memcpy(stpcpy(entry, args->name), "_kernel", sizeof "_kernel");
+    char entry[sizeof "user_" + TW_MAX_KERNEL_NAME]; /* no compiler's name starts so, nor the library's */
+    stpcpy(stpcpy(entry, "user_"), args->name);
 
     tw_text text = {0};
     define_codebooks(call, &text);

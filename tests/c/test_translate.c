@@ -31,10 +31,10 @@ static void forget(outcome *made) { free(made->binary.data), free(made->log.data
 /* The body is on line 2 of the file "mine". Allocation number `failing` fails, unless that is 0. */
 static outcome translated_but_for(const tw_target *target, const char *body, long failing) {
     static const tw_driver driver = {.dialect = "vulkan"};
-    tw_text text = tw_format(
-        "#define SHARED_BYTES 1000\n#define TW_RANK_LIMIT 4\n#include \"user.h\"\n#line 1 \"mine\"\n"
-        "KERNEL(64, 1) k(GLOBAL f32 *y, u8 n) { SHARED_ARENA(shared);\n%s\n}",
-        body);
+    tw_text text =
+        tw_format("#define SHARED_BYTES 1000\n#define _RANK_LIMIT 4\n#include \"user.h\"\n#line 1 \"mine\"\n"
+                  "KERNEL(64, 1) k(GLOBAL f32 *y, u8 n) { SHARED_ARENA(shared);\n%s\n}",
+                  body);
     tw_text source = {0};
     outcome made = {0};
     assert_ok(tw_expand_source(&(tw_gpu){.driver = &driver}, text.data, &source));

@@ -123,6 +123,7 @@ static tw_status launch(tw_gpu *gpu, void *function, const tw_launch_shape *shap
 /* ---- The devices ---- */
 
 static const tw_driver driver = {.dialect = "sim",
+                                 .variable_bytes = TW_FIBER_STACK / 8 * 7,
                                  .identify = identify,
                                  .compile = compile,
                                  .load = load,
