@@ -164,6 +164,24 @@ static tw_status tune_and_launch(const tw_args *args) {
     return tw_kernel(&call);
 }
 
+/* A kernel that is built is kept, so these two never are, and each call goes the whole way again. The front
+ * end refuses the first. The second gets as far as the compiler. */
+static tw_status fail_to_compile(const tw_args *args) {
+    static const char *const refusals[] = {"'plane_sum' takes 1 arguments", "\"false\" failed"};
+    for (int i = 0; i < 2; i++) {
+        const tw_status status = tw_kernel(
+            &(tw_kernel_args){"#define TILE_TYPE F16\n"
+                              "FN void f(SHARED u8 *shared, tensor y) { tile_await(block_sum(1));\n"
+                              "#if !IS_RIGHT\nplane_sum();\n#endif\n}",
+                              "f", .constants = &(tw_input){"IS_RIGHT", .scalar = tw_i64(i)},
+                              .constant_count = 1, .outputs = &(tw_input){"y", F32(result)},
+                              .output_count = 1, .threads = 32, .blocks = {1}, .device = args->device});
+        if (status != TW_ERR_COMPILE) return status;
+        if (!strstr(tw_last_error(), refusals[i])) return TW_ERR_NO_MEMORY; /* for the message */
+    }
+    return TW_OK;
+}
+
 static tw_status explain(const tw_args *args) {
     tw_plan *plan;
     tw_status status = tw_plan_create(args, &plan);
@@ -240,7 +258,11 @@ static void any_allocation_may_fail_in_the_core(void **state) {
 static void any_allocation_may_fail_on_the_cpu(void **state) {
     (void)state;
     sweep_device(NULL);
-    if (TW_HAS_SHELL) sweep(&(scene){tune_and_launch, {0}, 0.5f});
+    if (!TW_HAS_SHELL) return;
+    sweep(&(scene){tune_and_launch, {0}, 0.5f});
+    setenv("TILEWRIGHT_CC", "false", 1);
+    sweep(&(scene){fail_to_compile, {0}, UNTOUCHED});
+    setenv("TILEWRIGHT_CC", "", 1);
 }
 
 static void any_allocation_may_fail_on_a_gpu(void **state) {
