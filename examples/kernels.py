@@ -15,7 +15,7 @@ import tilewright as tw
 
 HERE = Path(__file__).parent
 GELU = tw.kernel(HERE / "gelu.h", "vector_gelu", threads=128)
-PREFIX_SUM = tw.kernel(HERE / "prefix_sum.h", "prefix_sum", threads=128)
+PREFIX_SUM = tw.kernel(HERE / "prefix_sum.h", "prefix_sum", threads=128, shared_bytes=4 * 128)
 
 
 def gelu(x: Any, y: Any, itemsize: int, device: object = None) -> Any:
@@ -45,6 +45,7 @@ def main() -> None:
     x = rng.normal(0, 2, 3003).astype(np.float32)
     exact_gelu = [value * math.erfc(-value / math.sqrt(2)) / 2 for value in x.tolist()]
     rows = rng.integers(-9, 10, (3, 1001)).astype(np.float32)
+    rows[1, 703] = np.inf  # which must not reach the sums before it
     a, b = (rng.integers(-3, 4, shape).astype(np.float16) for shape in [(70, 88), (88, 75)])
     for device in sys.argv[1:] or ["sim:sm_90", *tw.devices()]:
         y = gelu(x, np.empty_like(x), x.itemsize, device)

@@ -1,5 +1,6 @@
 /* c = a @ b, for matrices of any shapes and strides. A block computes SIDE x SIDE elements, DEPTH terms at a
- * time. While it multiplies one stage of its shared memory, the others are being fetched. */
+ * time. While it multiplies one stage of its shared memory, the others are being fetched, so STAGES is at
+ * least 2. THREADS and SIDE are powers of two. */
 
 #define TILE_TYPE F16
 
