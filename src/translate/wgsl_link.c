@@ -5,7 +5,8 @@
  */
 const tw_target tw_wgsl_target = {.has_shared_views = true, .is_wgsl = true};
 
-/* WGSL takes a shift's count modulo 32. It refuses a constant divisor of 0, unless that is a parameter. */
+/* Every shift's count is under 32. WGSL would take it modulo 32, but wgpu hands it on to SPIR-V, where the
+ * result is undefined. WGSL refuses a constant divisor of 0, unless that is a parameter. */
 static const char INTEGERS[] =
     "fn quotient(a: u32, b: u32) -> u32 { return a / b; }\n"
     "fn signed_quotient(a: u32, b: u32) -> u32 { return bitcast<u32>(bitcast<i32>(a) / bitcast<i32>(b)); }\n"
@@ -21,12 +22,12 @@ static const char INTEGERS[] =
     "  return vec2u(a.x * b.x, a.x * b.y + a.y * b.x + multiply_high(a.x, b.x));\n"
     "}\n"
     "fn shift_left(a: vec2u, n: u32) -> vec2u {\n"
-    "  let low = a.x << n;\n"
-    "  return select(vec2u(0u, low), vec2u(low, (a.y << n) | ((a.x >> 1u) >> ~n)), (n & 32u) == 0u);\n"
+    "  let low = a.x << (n & 31u); let high = (a.y << (n & 31u)) | ((a.x >> 1u) >> (~n & 31u));\n"
+    "  return select(vec2u(0u, low), vec2u(low, high), (n & 32u) == 0u);\n"
     "}\n"
     "fn shift_right(a: vec2u, n: u32) -> vec2u {\n"
-    "  let high = a.y >> n;\n"
-    "  return select(vec2u(high, 0u), vec2u((a.x >> n) | ((a.y << 1u) << ~n), high), (n & 32u) == 0u);\n"
+    "  let high = a.y >> (n & 31u); let low = (a.x >> (n & 31u)) | ((a.y << 1u) << (~n & 31u));\n"
+    "  return select(vec2u(high, 0u), vec2u(low, high), (n & 32u) == 0u);\n"
     "}\n"
     "fn signed_shift_right(a: vec2u, n: u32) -> vec2u { let s = vec2u(sign_of(a.y)); return shift_right(a ^ s, n) ^ s; }\n"
     "fn less(a: vec2u, b: vec2u) -> bool { return (a.y < b.y) | ((a.y == b.y) & (a.x < b.x)); }\n"
@@ -101,7 +102,7 @@ static void print_load(binding array, int memory, int bytes, tw_text *out) {
                      k);
     }
     if (bytes < 4)
-        tw_print(out, ") >> (i * %du %% 32u)) & %du; }\n", 8 * bytes, (1 << 8 * bytes) - 1);
+        tw_print(out, ") >> ((i * %du) & 31u)) & %du; }\n", 8 * bytes, (1 << 8 * bytes) - 1);
     else
         tw_print(out, ")); }\n");
 }
@@ -111,8 +112,8 @@ static void print_store(binding array, int memory, int bytes, tw_text *out) {
     tw_print(out, "fn store%d_%d(i: u32, x: %s) { ", bytes, memory, type_of(bytes));
     if (bytes < 4)
         tw_print(out,
-                 "let at = i / %du; let n = i * %du %% 32u; let mask = %du << n; "
-                 "atomicAnd(&m%d[at], ~mask); atomicOr(&m%d[at], (x << n) & mask); ",
+                 "let at = i / %du; let n = i * %du; let mask = %du << (n & 31u); "
+                 "atomicAnd(&m%d[at], ~mask); atomicOr(&m%d[at], (x << (n & 31u)) & mask); ",
                  4 / bytes, 8 * bytes, (1 << 8 * bytes) - 1, array.number, array.number);
     for (int k = 0, words = array.unit / 4; k < count; k++)
         tw_print(out,

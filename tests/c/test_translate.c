@@ -129,6 +129,30 @@ static void a_users_barrier_orders_a_read_before_a_write(void **state) {
     forget(&made);
 }
 
+/* Lavapipe takes a count modulo 32 whatever it is given, so this looks at the module too. */
+static void no_shift_in_wgsl_can_pass_its_word(void **state) {
+    (void)state;
+    outcome made =
+        translated(&tw_wgsl_target, "GLOBAL u8 *bytes = (GLOBAL u8 *)y;"
+                                    "bytes[n] = (bytes[1] << n >> n) + ((u32)n >> n) + ((i64)n << n >> n);");
+    assert_ok(made.status);
+    tw_wgsl_uses uses;
+    memcpy(&uses, made.binary.data, sizeof uses);
+    tw_link_wgsl(&made.shader, &uses, (uint8_t[TW_MEMORIES]){[TW_FIRST_POINTER] = TW_FIRST_POINTER},
+                 &made.binary);
+    int shifts = 0;
+    for (const char *at = made.binary.data + sizeof uses; *at; at++) {
+        if (!tw_starts_with(at, " << ") && !tw_starts_with(at, " >> ")) continue;
+        char *end;
+        const bool is_constant = strtol(at + 4, &end, 10) < 32 && *end == 'u';
+        const bool is_masked = *end == '(' && tw_starts_with(end + strcspn(end, "&;"), "& 31u)");
+        if (!is_constant && !is_masked) fail_msg("%.40s", at);
+        shifts++;
+    }
+    assert_true(shifts > 20);
+    forget(&made);
+}
+
 static void constants_ignore_the_callers_rounding(void **state) {
     (void)state;
     assert_int_equal(fesetround(FE_DOWNWARD), 0);
@@ -202,6 +226,7 @@ int main(void) {
                                        cmocka_unit_test(what_a_target_lacks_is_refused_by_name),
                                        cmocka_unit_test(the_types_of_matrix_are_limited),
                                        cmocka_unit_test(a_users_barrier_orders_a_read_before_a_write),
+                                       cmocka_unit_test(no_shift_in_wgsl_can_pass_its_word),
                                        cmocka_unit_test(constants_ignore_the_callers_rounding),
                                        cmocka_unit_test(each_allocation_may_fail),
                                        cmocka_unit_test(our_numbers_are_khronoss)};
