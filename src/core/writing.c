@@ -39,7 +39,9 @@ static bool close_after(int file, bool succeeded) {
 /* Makes `path`.XXXXXX.part. Unlike mkstemp(), it lets the umask and the folder decide the mode. */
 static int create_partial(const char *path, int mode, char partial[TW_MAX_PATH]) {
     enum { LONGEST_STEM = 200 }; /* which leaves room in a name for the rest */
-    const int stem = (int)tw_min((int64_t)strlen(path), tw_file_name(path) - path + LONGEST_STEM);
+    const int name = (int)(tw_file_name(path) - path);
+    int stem = (int)tw_min((int64_t)strlen(path), name + LONGEST_STEM);
+    while (stem > name && (path[stem] & 0xc0) == 0x80) stem--; /* some systems refuse part of a character */
     for (;;) {
         struct timespec now;
         clock_gettime(CLOCK_MONOTONIC, &now);

@@ -47,6 +47,18 @@ static void a_file_is_binary_and_its_path_is_utf8(void **state) {
     assert_true(tw_remove_file(path));
 }
 
+/* The partial file takes the start of the name, which Windows and macOS refuse unless it is UTF-8 too. */
+static void a_long_name_may_have_a_character_anywhere(void **state) {
+    (void)state;
+    for (int digits = 190; digits < 200; digits++) {
+        char name[256];
+        snprintf(name, sizeof name, "%0*d" FOREIGN, digits, 0);
+        assert_ok(tw_write_file(in_folder(name), NULL, 0, "new", 3));
+        assert_file_holds("new", 3);
+        assert_true(tw_remove_file(path));
+    }
+}
+
 /* Windows refuses, and the others leave the reader with the old file. */
 static void a_reader_never_sees_part_of_a_new_file(void **state) {
     (void)state;
@@ -156,6 +168,7 @@ static void what_needs_a_compiler_runs_or_is_refused_by_name(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         IN_FOLDER(a_file_is_binary_and_its_path_is_utf8),
+        IN_FOLDER(a_long_name_may_have_a_character_anywhere),
         IN_FOLDER(a_reader_never_sees_part_of_a_new_file),
         IN_FOLDER(failures_have_the_systems_reason),
         IN_FOLDER(the_cache_may_lie_deep_in_foreign_folders),
