@@ -3,9 +3,8 @@
 #include <stdatomic.h>
 
 #include "core/files.h"
+#include "drivers/allocations.h"
 #include "drivers/mock_vulkan.h"
-#include "drivers/processes.h"
-#include "drivers/scenes.h"
 #include "gpu/module.h"
 #include "gpu/vulkan/context.h"
 
@@ -123,6 +122,8 @@ static void imagine_properties(const struct imagined *gpu, VkPhysicalDevicePrope
                  .supportedOperations = ~0u);
         IF_IT_IS(VkPhysicalDeviceSubgroupSizeControlProperties, gpu->least_lanes, gpu->most_lanes, 32, ~0u);
         IF_IT_IS(VkPhysicalDeviceShaderSMBuiltinsPropertiesNV, .shaderSMCount = 77);
+        IF_IT_IS(VkPhysicalDeviceMaintenance3Properties, .maxMemoryAllocationSize = UINT64_MAX);
+        IF_IT_IS(VkPhysicalDeviceMaintenance4Properties, .maxBufferSize = 1024 * MIB);
         IF_IT_IS(VkPhysicalDeviceFloatControlsProperties, .shaderDenormPreserveFloat16 = true,
                  .shaderDenormPreserveFloat32 = true);
     }
@@ -137,9 +138,11 @@ static void imagine_features(const struct imagined *gpu, tw_feature_block *chain
 }
 
 static uint32_t imagine_extensions(VkExtensionProperties *list) {
+    static const char *const others[] = {"VK_NV_shader_sm_builtins", "VK_KHR_maintenance4"};
     uint32_t count = 0;
-    for (int bit = 0; bit <= TW_FEATURE_COUNT; bit++) {
-        const char *name = bit < TW_FEATURE_COUNT ? tw_feature_extension(bit) : "VK_NV_shader_sm_builtins";
+    for (int bit = 0; bit < TW_FEATURE_COUNT + (int)TW_COUNT(others); bit++) {
+        const char *name =
+            bit < TW_FEATURE_COUNT ? tw_feature_extension(bit) : others[bit - TW_FEATURE_COUNT];
         if (name) snprintf(list[count++].extensionName, sizeof list->extensionName, "%s", name);
     }
     return count;
@@ -210,6 +213,7 @@ static void gpus_come_first_and_say_what_they_have_or_lack(void) {
     while (first->kind != TW_MATRIX) first++;
     assert_memory_equal(first, units, sizeof units);
     assert_true(wide->gpu.chip.processors == 77 && wide->queue_family == 1 && !wide->ops.time);
+    assert_int_equal(wide->largest_allocation, 1024 * MIB);
     assert_true(wide->target.f32.keeps_subnormals &&
                 !wide->target.f16.keeps_subnormals); /* f16 is tied to f64 */
 
@@ -552,6 +556,8 @@ static void a_failed_allocation_loses_nothing(void) {
     end_program(&app);
 }
 
+static void each_allocation_may_fail(void) { fail_each_allocation("vulkan"); }
+
 static _Atomic enum { IN_SUBMITTING, IN_WAITING, WHEN_ASKED_AGAIN, BY_COUNTING_ALL } loss;
 
 /* Waits that do not show the loss never succeed. */
@@ -652,6 +658,7 @@ int main(void) {
         ALONE(a_program_mixes_its_own_work_with_products),
         ALONE(a_feature_that_the_program_left_out_is_named),
         ALONE(a_failed_allocation_loses_nothing),
+        ALONE(each_allocation_may_fail),
         ALONE(a_lost_device_is_an_error_from_then_on),
         ALONE(a_forked_child_is_refused),
     };

@@ -1,19 +1,8 @@
 /* The WebGPU driver on a real adapter. Each test has a process of its own. */
 #include <pthread.h>
 
-#include "drivers/processes.h"
-#include "drivers/scenes.h"
+#include "drivers/allocations.h"
 #include "gpu/webgpu/context.h"
-
-static long countdown; /* the allocation that takes it from 1 to 0 fails */
-static bool fails(void) { return countdown > 0 && countdown-- == 1; }
-
-void *__real_malloc(size_t size);
-void *__real_calloc(size_t count, size_t size);
-void *__real_realloc(void *old, size_t size);
-void *__wrap_malloc(size_t size) { return fails() ? NULL : __real_malloc(size); }
-void *__wrap_calloc(size_t count, size_t size) { return fails() ? NULL : __real_calloc(count, size); }
-void *__wrap_realloc(void *old, size_t size) { return fails() ? NULL : __real_realloc(old, size); }
 
 static tw_device *find(void) {
     tw_device *device;
@@ -93,14 +82,34 @@ static void long_copies_arrive_whole(void) {
     assert_int_equal(memcmp(sent, received, sizeof sent), 0);
 }
 
+/* Each launch that is still in the batch holds a buffer that has been released. */
+static void released_buffers_do_not_pile_up(void) {
+    enum { SIZE = 65 << 20 };
+    for (int i = 0; i < 6; i++) {
+        void *y;
+        OK(tw_allocate(find(), NULL, SIZE, &y));
+        assert_true(((tw_webgpu_gpu *)find())->batch.dispatches * SIZE <= 256 << 20);
+        OK(add(find(), y, 1));
+        tw_release(find(), NULL, y);
+    }
+}
+
 static void what_is_not_the_devices_is_refused(void) {
     float host[4] = {0};
+    tw_webgpu_buffer anothers = {.capacity = 16};
+    tw_release(find(), NULL, &anothers);
     void *buffer = zeros(4);
+    assert_ptr_not_equal(buffer, &anothers);
     assert_status(add(find(), host, 1), TW_ERR_ARGUMENT, "not one that tw_allocate() gave");
     assert_status(tw_upload(find(), NULL, buffer, 1, host, 4), TW_ERR_ARGUMENT, "covers bytes 1 to 5");
     assert_status(tw_synchronize(find(), host), TW_ERR_ARGUMENT, "stream must be NULL");
     assert_status(tw_allocate(find(), NULL, SIZE_MAX >> 16, &buffer), TW_ERR_NO_MEMORY,
                   "maxStorageBufferBindingSize");
+}
+
+static void unknown_limits_are_refused(void) {
+    setenv("TILEWRIGHT_WEBGPU_LIMITS", "defaults", 1);
+    assert_status(tw_device_find("webgpu", &(tw_device *){0}), TW_ERR_NO_DEVICE, "LIMITS is 'defaults'");
 }
 
 static tw_status add_once(void *y, void *stream) { return stream ? TW_ERR_ARGUMENT : add(find(), y, 1); }
@@ -114,20 +123,7 @@ static void the_device_times_work(void) {
     assert_true(seconds == 0);
 }
 
-static void each_allocation_may_fail(void) {
-    tw_device *device = find();
-    for (const scene *each = scenes; each < scenes + 2; each++) {
-        long failing = 0;
-        for (bool has_failed = true; has_failed;) {
-            countdown = ++failing;
-            const tw_status status = play(each, device);
-            has_failed = countdown == 0, countdown = 0;
-            if (status != TW_OK) assert_true(has_failed && status == TW_ERR_NO_MEMORY);
-            if (status == TW_OK) assert_true(scene_result[0] == each->first);
-        }
-        assert_true(failing > 3);
-    }
-}
+static void each_allocation_may_fail(void) { fail_each_allocation("webgpu"); }
 
 /* The driver is told that a buffer is larger than it is, so that wgpu-native itself objects. */
 static void an_error_of_webgpus_is_reported(void) {
@@ -154,7 +150,9 @@ int main(void) {
         ALONE(threads_launches_keep_their_order_and_arguments),
         ALONE(a_copy_of_any_bytes_spares_the_others),
         ALONE(long_copies_arrive_whole),
+        ALONE(released_buffers_do_not_pile_up),
         ALONE(what_is_not_the_devices_is_refused),
+        ALONE(unknown_limits_are_refused),
         ALONE(the_device_times_work),
         ALONE(each_allocation_may_fail),
         ALONE(an_error_of_webgpus_is_reported),

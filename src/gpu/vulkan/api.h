@@ -90,6 +90,7 @@
     X(VkPhysicalDeviceProperties2, 1000059001)                                                               \
     X(VkPhysicalDeviceSubgroupProperties, 1000094000)                                                        \
     X(VkPhysicalDeviceMaintenance3Properties, 1000168000)                                                    \
+    X(VkPhysicalDeviceMaintenance4Properties, 1000413001)                                                    \
     X(VkPhysicalDeviceDriverProperties, 1000196000)                                                          \
     X(VkSemaphoreTypeCreateInfo, 1000207002)                                                                 \
     X(VkTimelineSemaphoreSubmitInfo, 1000207003)                                                             \
@@ -553,6 +554,11 @@ typedef struct VkPhysicalDeviceMaintenance3Properties {
     uint32_t maxPerSetDescriptors;
     VkDeviceSize maxMemoryAllocationSize;
 } VkPhysicalDeviceMaintenance3Properties;
+
+typedef struct VkPhysicalDeviceMaintenance4Properties {
+    TW_VULKAN_HEAD;
+    VkDeviceSize maxBufferSize;
+} VkPhysicalDeviceMaintenance4Properties;
 
 typedef struct VkPhysicalDeviceDriverProperties {
     TW_VULKAN_HEAD;

@@ -24,6 +24,7 @@ typedef struct survey {
     VkPhysicalDeviceProperties2 basic;
     VkPhysicalDeviceSubgroupProperties subgroups;
     VkPhysicalDeviceMaintenance3Properties allocations;
+    VkPhysicalDeviceMaintenance4Properties buffers;
     VkPhysicalDeviceDriverProperties driver;
     VkPhysicalDeviceFloatControlsProperties floats;
     VkPhysicalDeviceSubgroupSizeControlProperties sizes;
@@ -62,6 +63,7 @@ static tw_status read_properties(tw_vulkan_gpu *self, survey *facts) {
     CHAIN(allocations, VkPhysicalDeviceMaintenance3Properties, NULL);
     CHAIN(driver, VkPhysicalDeviceDriverProperties, NULL);
     CHAIN(floats, VkPhysicalDeviceFloatControlsProperties, NULL);
+    CHAIN(buffers, VkPhysicalDeviceMaintenance4Properties, "VK_KHR_maintenance4");
     CHAIN(sizes, VkPhysicalDeviceSubgroupSizeControlProperties, "VK_EXT_subgroup_size_control");
     CHAIN(nvidia, VkPhysicalDeviceShaderSMBuiltinsPropertiesNV, "VK_NV_shader_sm_builtins");
     CHAIN(amd, VkPhysicalDeviceShaderCoreProperties2AMD, "VK_AMD_shader_core_properties2");
@@ -70,6 +72,8 @@ static tw_status read_properties(tw_vulkan_gpu *self, survey *facts) {
     self->api.vkGetPhysicalDeviceMemoryProperties(self->physical, &self->memory);
     self->limits = facts->basic.properties.limits;
     self->largest_allocation = facts->allocations.maxMemoryAllocationSize;
+    if (facts->buffers.maxBufferSize && facts->buffers.maxBufferSize < self->largest_allocation)
+        self->largest_allocation = facts->buffers.maxBufferSize;
     return TW_OK;
 }
 

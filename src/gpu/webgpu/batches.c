@@ -64,6 +64,7 @@ tw_status tw_webgpu_finish(tw_webgpu_gpu *self, void *context) {
     TW_TRY(tw_webgpu_submit(self));
     tw_wgpu.wgpuDevicePoll(self->device, true, NULL);
     memset(self->submissions, 0, sizeof self->submissions);
+    self->dropped_bytes = 0;
     return TW_OK;
 }
 

@@ -5,7 +5,7 @@
 
 #include "gpu/webgpu/context.h"
 
-enum { LARGEST_SPARE = 64 << 20 };
+enum { LARGEST_SPARE = 64 << 20, MOST_DROPPED_BYTES = 256 << 20 };
 
 void tw_webgpu_drop_buffer(tw_webgpu_buffer *buffer) {
     if (buffer && buffer->handle) tw_wgpu.wgpuBufferRelease(buffer->handle);
@@ -22,8 +22,10 @@ static tw_webgpu_buffer *take_spare(tw_webgpu_gpu *self, size_t capacity) {
     return NULL;
 }
 
+/* Where the host's memory is the device's, the system may end the process before an allocation fails. */
 static tw_status make_handle(tw_webgpu_gpu *self, tw_webgpu_buffer *buffer) {
     const uint64_t usage = WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc | WGPUBufferUsage_CopyDst;
+    if (self->dropped_bytes > MOST_DROPPED_BYTES) TW_TRY(tw_webgpu_finish(self, NULL));
     const tw_status status = tw_webgpu_make_buffer(self, usage, buffer->capacity, &buffer->handle);
     if (status != TW_ERR_NO_MEMORY) return status;
     for (int i = 0; i < TW_WEBGPU_SPARES; i++) tw_webgpu_drop_buffer(self->spares[i]), self->spares[i] = NULL;
@@ -78,12 +80,13 @@ void tw_webgpu_release(tw_device *device, void *stream, void *buffer) {
     (void)stream;
     tw_webgpu_gpu *self = (tw_webgpu_gpu *)device;
     tw_webgpu_buffer *dropped = buffer;
-    if (tw_is_inherited(&tw_webgpu_vendor)) return;
+    if (tw_is_inherited(&tw_webgpu_vendor) || dropped->owner != self) return;
     pthread_mutex_lock(&self->lock);
     if (dropped->capacity <= LARGEST_SPARE) {
         tw_webgpu_buffer **place = &self->spares[self->releases++ % TW_WEBGPU_SPARES];
         dropped = *place, *place = buffer;
     }
+    if (dropped) self->dropped_bytes += dropped->capacity;
     tw_webgpu_drop_buffer(dropped);
     pthread_mutex_unlock(&self->lock);
 }

@@ -63,6 +63,7 @@ struct tw_webgpu_gpu {
     tw_webgpu_buffer *nothing;                   /* stands for NULL */
     tw_webgpu_buffer *spares[TW_WEBGPU_SPARES];  /* released, and kept to be given again */
     unsigned releases;
+    size_t dropped_bytes; /* since the last wait; work that has not ended may still hold them */
 };
 
 /* ---- context.c ---- */

@@ -7,7 +7,10 @@
 #include "gpu/planner/ops.h"
 #include "gpu/webgpu/context.h"
 
-static tw_webgpu_gpu *devices;
+enum { MOST_ADAPTERS = 64 };
+
+/* They are not allocated, since a failure to list them is final. */
+static tw_webgpu_gpu devices[MOST_ADAPTERS];
 static int device_count;
 
 static tw_status synchronize(tw_device *device, void *stream) {
@@ -55,10 +58,8 @@ static void describe(tw_webgpu_gpu *self, const WGPUAdapterInfo *info, bool has_
              (int)info->description.length, info->description.data);
 }
 
-static void set_up(tw_webgpu_gpu *self, WGPUAdapter adapter, const WGPUAdapterInfo *info) {
+static void set_up(tw_webgpu_gpu *self, WGPUAdapter adapter, const WGPUAdapterInfo *info, bool has_defaults) {
     static const char lavapipe[] = "llvmpipe Mesa ";
-    const char *limits = getenv("TILEWRIGHT_WEBGPU_LIMITS");
-    const bool has_defaults = limits && strcmp(limits, "default") == 0;
     *self = (tw_webgpu_gpu){.gpu = {.device.ops = &self->ops, .driver = &tw_webgpu_driver},
                             .ops = {TW_GPU_OPS, .run = tw_gpu_run, .allocate = tw_webgpu_allocate,
                                     .release = tw_webgpu_release, .upload = tw_webgpu_upload,
@@ -86,12 +87,13 @@ static int rank_of(uint32_t type) {
                                                    : 2;
 }
 
-static void add_devices(const WGPUAdapter *adapters, size_t count) {
+static void add_devices(const WGPUAdapter *adapters, size_t count, bool has_defaults) {
     for (int rank = 0; rank <= rank_of(WGPUAdapterType_CPU); rank++) {
         for (size_t i = 0; i < count; i++) {
             WGPUAdapterInfo info = {0};
             if (tw_wgpu.wgpuAdapterGetInfo(adapters[i], &info) != WGPUStatus_Success) continue;
-            if (rank_of(info.adapterType) == rank) set_up(&devices[device_count++], adapters[i], &info);
+            if (rank_of(info.adapterType) == rank)
+                set_up(&devices[device_count++], adapters[i], &info, has_defaults);
             tw_wgpu.wgpuAdapterInfoFreeMembers(info);
         }
     }
@@ -106,9 +108,13 @@ static WGPUInstance create_instance(void) {
 }
 
 static tw_status list_devices(void) {
-    enum { MOST_ADAPTERS = 256 };
     static WGPUInstance instance; /* it lasts as long as the process */
     WGPUAdapter adapters[MOST_ADAPTERS];
+    const char *limits = getenv("TILEWRIGHT_WEBGPU_LIMITS");
+    const bool has_defaults = limits && *limits;
+    if (has_defaults && strcmp(limits, "default") != 0)
+        return tw_fail(TW_ERR_NO_DEVICE,
+                       "TILEWRIGHT_WEBGPU_LIMITS is '%.40s'; it must be 'default', or unset", limits);
     TW_TRY(tw_start_vendor(&tw_webgpu_vendor));
     instance = create_instance();
     const size_t count = instance ? tw_wgpu.wgpuInstanceEnumerateAdapters(instance, NULL, NULL) : 0;
@@ -116,10 +122,7 @@ static tw_status list_devices(void) {
         return tw_fail(TW_ERR_NO_DEVICE,
                        "there is no adapter for WebGPU: install a driver for Metal, Direct3D 12 or "
                        "Vulkan, such as Debian's mesa-vulkan-drivers");
-    devices = calloc(count, sizeof *devices);
-    TW_TRY(tw_check_allocation(devices, "a device"));
-    add_devices(adapters, (size_t)tw_min((int64_t)count, (int64_t)tw_wgpu.wgpuInstanceEnumerateAdapters(
-                                                             instance, NULL, adapters)));
+    add_devices(adapters, tw_wgpu.wgpuInstanceEnumerateAdapters(instance, NULL, adapters), has_defaults);
     return TW_OK;
 }
 
