@@ -83,11 +83,15 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():
-    """A WebGPU adapter may bind fewer or smaller buffers than a test has."""
+    """A WebGPU adapter may bind fewer or smaller buffers than a test has, and at the default limits it has
+    too little shared memory for some blueprints that tests force."""
+    limits = "maxStorageBuffer(sPerShaderStage|BindingSize)"
+    if os.environ.get("TILEWRIGHT_WEBGPU_LIMITS"):
+        limits += r"|blueprint cannot serve: it needs \d+ bytes of shared memory, and the device has 16384"
     try:
         return (yield)
     except Exception as error:
-        if re.search(r"maxStorageBuffer(sPerShaderStage|BindingSize)", str(error)):
+        if re.search(limits, str(error)):
             pytest.skip(str(error))
         raise
 

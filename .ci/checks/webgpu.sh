@@ -6,6 +6,4 @@ conform() { "$PYTHON" -m pytest -q -n "$JOBS" --device webgpu -k webgpu "$@"; }
 packages=$("$PYTHON" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
 TILEWRIGHT_WGPU_LIBRARY=$packages/wgpu/resources/libwgpu_native-release.so build/tests/c/test_webgpu
 conform tests/test_{webgpu,translator}.py --effort 0.3
-# That gradient is one problem only with more than the default 16 KiB of shared memory.
-TILEWRIGHT_WEBGPU_LIMITS=default conform tests/conformance -m smoke \
-    --deselect 'tests/conformance/test_direct.py::test_a_strided_data_gradient_is_one_problem[webgpu:0-patches]'
+TILEWRIGHT_WEBGPU_LIMITS=default conform tests/conformance -m smoke

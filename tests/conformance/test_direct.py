@@ -98,8 +98,10 @@ def test_strips(device, rng, layer, which, kind, keys):
 )
 def test_a_strided_data_gradient_is_one_problem(device, rng, layer, layout, keys):
     case = layer.case(rng, "backward_data", "f16", [layout] * 3)
-    assert "\n" not in case.explain(device, keys).blueprint
     case.check(device, keys)
+    if not keys and "default limits" in tw.Device(device).description:
+        pytest.skip("as one problem, its patches need more than WebGPU's default 16 KiB of shared memory")
+    assert "\n" not in case.explain(device, keys).blueprint
 
 
 @pytest.mark.parametrize("which", ["forward", "backward_weight"])
