@@ -84,8 +84,8 @@ def pytest_collection_modifyitems(config, items):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():
     """A WebGPU adapter may bind fewer or smaller buffers than a test has, and at the default limits it has
-    too little shared memory for some blueprints that tests force."""
-    limits = "maxStorageBuffer(sPerShaderStage|BindingSize)"
+    too little shared memory for some blueprints that tests force. An old lavapipe cannot take long sums."""
+    limits = "maxStorageBuffer(sPerShaderStage|BindingSize)|a sum this long may take"
     if os.environ.get("TILEWRIGHT_WEBGPU_LIMITS"):
         limits += r"|blueprint cannot serve: it needs \d+ bytes of shared memory, and the device has 16384"
     try:

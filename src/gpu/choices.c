@@ -50,6 +50,16 @@ bool tw_choose_split(tw_search *search, int64_t tiles, int64_t steps, int64_t sl
     return true;
 }
 
+bool tw_check_trips(tw_search *search, int64_t steps, int64_t trips_a_step) {
+    enum { FOR_A_TILE = 4096 };
+    const int64_t trips = tw_ceil_div(steps, search->made.split) * trips_a_step + FOR_A_TILE;
+    TW_REQUIRE(
+        search, !search->chip->most_trips || trips <= search->chip->most_trips,
+        "a sum this long may take %lld trips through a thread's loops, and the driver ends them after %d",
+        (long long)trips, search->chip->most_trips);
+    return true;
+}
+
 bool tw_infer_vector(tw_search *search, int slot, int usual, int widest) {
     const int vector = TW_INFER(search, of[slot].vector, usual);
     TW_REQUIRE(search, widest % vector == 0, "%s.vector=%d does not divide %d, the widest load that serves",

@@ -27,6 +27,8 @@ bool tw_check_cluster(tw_search *search, int blocks);
 /* Chooses `split`, once `cluster` is set: enough slices of the `steps` for `tiles` to fill whole waves of
  * `slots` blocks. */
 bool tw_choose_split(tw_search *search, int64_t tiles, int64_t steps, int64_t slots);
+/* Then refuses slices whose loops the driver would cut short. */
+bool tw_check_trips(tw_search *search, int64_t steps, int64_t trips_a_step);
 /* Infers an operand's `vector`, which must divide `widest`. */
 bool tw_infer_vector(tw_search *search, int slot, int usual, int widest);
 /* Then infers its `loader`: asynchronous where that can serve. `obstacle` is the routine's own reason why it

@@ -50,6 +50,13 @@ static bool takes_strips(tw_search *search, const layer *at) {
     return tw_suits_strips(at) && !search->chip->is_cpu && tw_next_index(&search->odometer, 2) == 0;
 }
 
+/* Of a weight gradient's loops: two stage a patch, and two go through it. */
+static int64_t trips_a_step(const tw_blueprint *made, const footprint *of) {
+    if (made->strips != TW_UNSET) return 1;
+    return 3 + (of->span[X] * of->channels + made->width * made->n) / of->threads +
+           tw_ceil_div(made->height, of->teams) * (made->width / made->run + 1);
+}
+
 static bool decide(tw_search *search) {
     const tw_chip *chip = search->chip;
     tw_blueprint *made = &search->made;
@@ -78,6 +85,7 @@ static bool decide(tw_search *search) {
         const int64_t most_parts = (int64_t)(2.0 * TW_MOST_PARTIAL_BYTES / tw_partial_bytes(search->job, 2));
         const int64_t wave = (int64_t)resident_blocks(chip, &of) * chip->processors;
         if (!tw_choose_split(search, tiles, of.steps, tw_min(wave, most_parts * tiles))) return false;
+        if (!tw_check_trips(search, of.steps, trips_a_step(made, &of))) return false;
         if (!tw_infer_out_vector(search, (int)tw_gcd(made->n, 4))) return false;
     }
     search->seconds = tw_direct_seconds(search, &at, &of, tiles);

@@ -218,6 +218,7 @@ static bool decide(tw_search *search) {
                block.registers, available);
     const int64_t tiles = tw_typical_tiles_down(&job, job.m, made->m) * tw_ceil_div(job.n, made->n);
     if (!tw_choose_split(search, tiles, tw_ceil_div(job.k, block.step_k), chip->processors)) return false;
+    if (!tw_check_trips(search, tw_ceil_div(job.k, block.step_k), 2)) return false;
     search->seconds = tw_few_rows_seconds(search, &job, &block, tiles);
     return true;
 }

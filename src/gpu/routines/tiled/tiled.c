@@ -338,6 +338,7 @@ static bool decide(tw_search *search) {
     const int64_t tiles = tw_typical_tiles_down(job, job->m, made->m) * tw_ceil_div(job->n, made->n);
     made->cluster = 1;
     if (!tw_choose_split(search, tiles, tw_ceil_div(job->k, made->k), wave)) return false;
+    if (!tw_check_trips(search, tw_ceil_div(job->k, made->k), 1)) return false;
     const int strip_sums = STRIP_ROWS * made->n / made->warps_n / chip->plane_size /
                            tw_operands_in(job, TW_B); /* of one thread */
     if (!tw_infer_out_vector(search, (int)tw_min(8, strip_sums))) return false;
