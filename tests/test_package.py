@@ -169,7 +169,8 @@ CALLS = {
     "take": lambda: tw.take(QUANTIZED, [1, 0]),
     "put": lambda: tw.put(B.copy(), [1], B[0]),
     "top_k": lambda: tw.top_k(Foreign(A), 2),
-    "kernel": lambda: IDLE(A, 1.5, out=np.zeros(1), blocks=0, device="sim:sm_80"),
+    # CPython 3.11 itself keeps the arguments of a frame like Kernel._submit's when its allocation fails.
+    "kernel": lambda: tw._core.launch(IDLE._definition, [0], (A, 1.5), (X,), "sim:sm_80", None),
 }
 IDLE = tw.kernel(
     "FN void f(SHARED u8 *s, tensor x, scalar a, tensor y) {}", "f", threads=1, constants={"A": 1}
