@@ -9,11 +9,12 @@ import pytest
 import tilewright as tw
 
 # Candidates differ in speed alone, but for FAULT. `mark` shows which ran, well within the tolerance.
+# The longest DELAY takes tens of milliseconds on any device, which outlasts the pauses of a busy machine.
 SOURCE = """
 FN void pick(SHARED u8 *shared, tensor x, tensor at, tensor y, tensor mark) {
     const int i = block_id(0) * THREADS + thread_id();
     f32 value = load_f32(x, load_i64(at, i) - 1000000);
-    for (int turn = 0; turn < DELAY; turn++) UNROLLED(j, 8) value = value * 0.5f + value * 0.5f;
+    ROLLED(turn, i ? 0 : DELAY) UNROLLED(j, 256) value = value * 0.5f + value * 0.5f;
     store_f32(y, i, load_f32(y, i) * KEPT + value + FAULT);
     if (i == 0) store_f32(mark, 0, 1000 + NUMBER);
 }
@@ -54,7 +55,7 @@ def empty_folder(tmp_path, monkeypatch):
 @pytest.mark.only("cpu", "driver", "sim:sm_90")
 @pytest.mark.parametrize("is_resident", [False, True])
 def test_the_fastest_right_candidate_serves_from_then_on(device, is_resident):
-    pick = kernel_of({"DELAY": 20000}, {"FAULT": 9}, {"WIDTH": 4096}, {"WIDTH": 32})
+    pick = kernel_of({"DELAY": 60000}, {"FAULT": 9}, {"WIDTH": 4096}, {"WIDTH": 32})
     assert number_launched(pick, device=device) == 0
     inputs, options = call_of(device)
     if is_resident:
