@@ -98,7 +98,6 @@ int tw_count_cores(void);
 /* Starts a thread that lasts as long as the process, and takes no signal but those of its own faults. It has
  * this thread's cores if `cores` is NULL. */
 bool tw_start_thread(void *(*work)(void *context), void *context, const tw_cores *cores);
-bool tw_lock_within_a_second(pthread_mutex_t *lock);
 
 /* Rounding and the like, without the flags that arithmetic raises. */
 #if defined(FE_DFL_MODE) || defined(_WIN32)

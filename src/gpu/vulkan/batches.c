@@ -183,12 +183,21 @@ static void *submit_what_is_left(void *gpu) {
     return NULL;
 }
 
+/* macOS has no pthread_mutex_timedlock(). */
+static bool lock_within_a_second(pthread_mutex_t *lock) {
+    for (int milliseconds = 0; milliseconds < 1000; milliseconds++) {
+        if (pthread_mutex_trylock(lock) == 0) return true;
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    }
+    return false;
+}
+
 /* A driver may crash if it is called, or is still at work, while exit() takes it apart. */
 static void quiet_threads(void) {
     if (tw_is_inherited(&tw_vulkan_vendor)) return;
     for (tw_vulkan_gpu *self = first_with_thread; self; self = self->batches->next_with_thread) {
         tw_batches *all = self->batches;
-        if (!tw_lock_within_a_second(&all->lock)) continue;
+        if (!lock_within_a_second(&all->lock)) continue;
         all->thread = NO_THREAD;
         uint64_t done;
         if (submit(self) == TW_OK) wait_briefly(self, all->submitted, &done);

@@ -66,13 +66,6 @@ bool tw_start_thread(void *(*work)(void *context), void *context, const tw_cores
     return true;
 }
 
-bool tw_lock_within_a_second(pthread_mutex_t *lock) {
-    struct timespec deadline;
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec++;
-    return pthread_mutex_timedlock(lock, &deadline) == 0;
-}
-
 /* ---- Memory and the processor ---- */
 
 void tw_advise_huge_pages(void *memory, size_t size, bool is_wanted) {

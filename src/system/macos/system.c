@@ -38,12 +38,6 @@ bool tw_start_thread(void *(*work)(void *context), void *context, const tw_cores
     return true;
 }
 
-bool tw_lock_within_a_second(pthread_mutex_t *lock) {
-    for (int milliseconds = 0; milliseconds < 1000; milliseconds++, usleep(1000))
-        if (pthread_mutex_trylock(lock) == 0) return true;
-    return false;
-}
-
 /* ---- Memory and the processor ---- */
 
 void tw_advise_huge_pages(void *memory, size_t size, bool is_wanted) {

@@ -71,13 +71,6 @@ bool tw_start_thread(void *(*work)(void *context), void *context, const tw_cores
     return true;
 }
 
-bool tw_lock_within_a_second(pthread_mutex_t *lock) {
-    struct timespec deadline;
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec++;
-    return pthread_mutex_timedlock(lock, &deadline) == 0;
-}
-
 /* ---- Memory ---- */
 
 void tw_exchange_bounds(tw_stack_bounds *other) {
