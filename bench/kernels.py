@@ -13,7 +13,7 @@ from .case import Binder, Case, Operands, fill_randomly
 from .matmul import MatmulCase
 from .rows import Row, Settings
 
-EXAMPLES = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "kernels.py"))
+EXAMPLES = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "own_kernels.py"))
 
 
 class GeluCase(Case):

@@ -488,13 +488,13 @@ def test_tiles_with_work_on_the_rows_between_two_products(device: str, rng: Gene
 
 # ---- The examples and the manual ----
 
-EXAMPLES = ROOT / "examples" / "kernels.py"
+EXAMPLES = ROOT / "examples" / "own_kernels.py"
 
 
 def test_the_examples(
     device: str, monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]
 ) -> None:
-    monkeypatch.setattr(sys, "argv", ["kernels.py", device])
+    monkeypatch.setattr(sys, "argv", ["own_kernels.py", device])
     runpy.run_path(str(EXAMPLES), run_name="__main__")
     assert "all three are right" in capsys.readouterr().out
 

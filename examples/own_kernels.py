@@ -1,6 +1,6 @@
 """Launches gelu.h, prefix_sum.h and tile_product.h on the simulator and on every device, and checks them.
 
-python examples/kernels.py [DEVICE ...]
+python examples/own_kernels.py [DEVICE ...]
 """
 
 import math
