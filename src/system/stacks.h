@@ -20,14 +20,10 @@ tw_status tw_call_on_stack(void *context, tw_status (*work)(void *context), char
 #define TW_SWITCH_BYTES (1024 + 2 * sizeof(ucontext_t))
 #endif
 
-/* Windows records where a thread's stack lies, for exceptions, longjmp() and the probes of large frames. So
- * each change of stack must exchange that record with `other`. */
+/* Windows and AddressSanitizer record where a thread's stack lies, for longjmp() among other things. So each
+ * change of stack must exchange that record with `other`. */
 typedef struct tw_stack_bounds {
     char *top, *lowest_usable, *start;
 } tw_stack_bounds;
 
-#if defined(_WIN32)
 void tw_exchange_bounds(tw_stack_bounds *other);
-#else
-static inline void tw_exchange_bounds(tw_stack_bounds *other) { (void)other; }
-#endif

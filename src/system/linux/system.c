@@ -11,6 +11,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "system/stacks.h"
+
 const char *tw_setting(const char *name) {
     const char *value = secure_getenv(name);
     return value && *value ? value : NULL;
@@ -67,6 +69,22 @@ bool tw_start_thread(void *(*work)(void *context), void *context, const tw_cores
 }
 
 /* ---- Memory and the processor ---- */
+
+/* Null unless the process has AddressSanitizer. */
+#define IF_PRESENT __attribute__((weak, visibility("default")))
+IF_PRESENT void __sanitizer_start_switch_fiber(void **frames, const void *lowest, size_t size);
+IF_PRESENT void __sanitizer_finish_switch_fiber(void *frames, const void **left_lowest, size_t *left_size);
+
+void tw_exchange_bounds(tw_stack_bounds *other) {
+    if (!__sanitizer_start_switch_fiber) return;
+    void *frames;
+    const void *lowest;
+    size_t size;
+    __sanitizer_start_switch_fiber(&frames, other->lowest_usable,
+                                   (size_t)(other->top - other->lowest_usable));
+    __sanitizer_finish_switch_fiber(frames, &lowest, &size);
+    other->lowest_usable = (char *)lowest, other->top = (char *)lowest + size;
+}
 
 void tw_advise_huge_pages(void *memory, size_t size, bool is_wanted) {
     (void)madvise(memory, size, is_wanted ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);

@@ -4,6 +4,8 @@
 #include <sys/sysctl.h>
 #include <unistd.h>
 
+#include "system/stacks.h"
+
 const char *tw_setting(const char *name) {
     const char *value = issetugid() ? NULL : getenv(name);
     return value && *value ? value : NULL;
@@ -39,6 +41,8 @@ bool tw_start_thread(void *(*work)(void *context), void *context, const tw_cores
 }
 
 /* ---- Memory and the processor ---- */
+
+void tw_exchange_bounds(tw_stack_bounds *other) { (void)other; }
 
 void tw_advise_huge_pages(void *memory, size_t size, bool is_wanted) {
     (void)memory, (void)size, (void)is_wanted;
