@@ -1,5 +1,6 @@
 #include "plan/sample.h"
 
+#include <float.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -48,9 +49,10 @@ static void fill_block(const tw_sample *sample, int index) {
         const double drawn = (double)(state >> 11) * 0x1p-51 - 2;    /* from -2 to 2 */
         const double taken = sample->call->batch_invariant ? drawn : rint(drawn);
         /* A quantized tensor gets bytes of 0 and 64, which are finite both as codes and as scales. */
-        store_code(type, sample->block, i,
-                   type == TW_NONE ? 64 * (state >> 63)
-                                   : encode_f64(type, type == TW_UE8M0 ? exp2(taken) : taken));
+        if (type == TW_NONE)
+            store_code(TW_U8, sample->block, i, 64 * (state >> 63));
+        else
+            store_code(type, sample->block, i, encode_f64(type, type == TW_UE8M0 ? exp2(taken) : taken));
     }
 }
 
@@ -125,21 +127,26 @@ tw_status tw_reset_outputs(const tw_sample *sample) {
     return TW_OK;
 }
 
-/* The geometric mean of some of an output's elements, which neither outliers nor the
- * epilogue's scale upset. With `before`, it is that of their changes. */
+/* The power of two that a third of an output's elements reach. Neither outliers nor the epilogue's scale
+ * upset it, nor the half of the rows whose weights may draw tiny scales. With `before`, it is that of their
+ * changes. */
 static double typical_size(tw_type type, const uint8_t *elements, const char *before, int64_t count) {
     const uint64_t poison = UINT64_MAX / 0xff * POISON;
-    double exponents = 0, taken = 0;
+    uint16_t with_exponent[DBL_MAX_EXP - DBL_MIN_EXP + 1] = {0};
+    int taken = 0;
     for (int64_t i = 0; i < count; i += count / SURVEYED | 1) {
         const uint64_t code = load_code(type, elements, i);
         const double size =
             fabs(decode_f64(type, code) -
                  (before ? decode_f64(type, load_code(type, (const uint8_t *)before, i)) : 0));
         if (!isnormal(size) || code == load_code(type, (const uint8_t *)&poison, 0)) continue;
-        exponents += log2(size);
+        with_exponent[ilogb(size) - ilogb(DBL_MIN)]++;
         taken++;
     }
-    return taken > 0 ? exp2(exponents / taken) : 0;
+    if (taken == 0) return 0;
+    int exponent = 0;
+    for (int below = 0; (below += with_exponent[exponent]) <= taken * 2 / 3;) exponent++;
+    return ldexp(DBL_MIN, exponent);
 }
 
 /* The tolerance allows for rounded operands, and still shows one term lost in thousands. */

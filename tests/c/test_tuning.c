@@ -238,6 +238,29 @@ static void the_cpu_tunes_and_follows_its_result(void **state) {
     tw_plan_destroy(plan);
 }
 
+static int weight_bytes[256]; /* how often each was seen */
+
+static tw_status count_weight_bytes(const tw_step *step, const tw_binding *bindings, void *scratch,
+                                    void *stream, bool is_later) {
+    (void)step, (void)scratch, (void)stream, (void)is_later;
+    const uint8_t *bytes = (uint8_t *)bindings[TW_B].address.buffer + bindings[TW_B].address.offset;
+    for (int i = 0; i < 7 * 40; i++) weight_bytes[bytes[i]]++;
+    return TW_OK;
+}
+
+static void candidates_are_checked_on_varied_and_finite_weights(void **state) {
+    (void)state;
+    tw_device_ops ops = plain_ops;
+    ops.run = count_weight_bytes;
+    tw_device device = {&ops, "counter", "a device that looks at its weights"};
+    tw_tensor weights = {.rank = 2, .shape = b_shape, .format = "q8", .transposed = true};
+    assert_ok(tw_quantized_size(&weights, &weights.size));
+    plain.seconds = 1;
+    assert_ok(tune(&(tw_args){.a = &a, .b = &weights, .out = &out, .device = &device}, "", (tw_tuning){0}));
+    tw_forget_plans();
+    for (int byte = 0; byte < 256; byte++) assert_int_equal(weight_bytes[byte] > 0, byte == 0 || byte == 64);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         IN_FOLDER(the_fastest_right_candidate_wins),
@@ -245,6 +268,7 @@ int main(void) {
         IN_FOLDER(the_callers_memory_is_left_alone),
         IN_FOLDER(budgets_are_kept),
         IN_FOLDER(each_phase_of_a_convolution_is_tuned),
+        IN_FOLDER(candidates_are_checked_on_varied_and_finite_weights),
         IN_FOLDER(bad_requests_are_refused),
         IN_FOLDER(a_damaged_file_is_named_and_harms_no_other),
         IN_FOLDER(other_releases_results_do_no_harm),

@@ -38,6 +38,11 @@ CALLS = {
         (ones(8, 256, dtype=ml_dtypes.bfloat16), tw.quantize(ones(64, 256), "q4g128").T),
         {},
     ),
+    "rounded": lambda: (
+        tw.matmul,
+        (ones(1, 512, dtype=np.float32), tw.quantize(ones(64, 512), "q8").T),
+        {"precision": "fast"},
+    ),
     "phases": lambda: (tw.conv_transpose, (ones(1, 16, 20), ones(16, 16, 3)), {"stride": 2}),
 }
 
