@@ -1,11 +1,12 @@
 """Every routine compiles cleanly for every chip, with no GPU, and the shared pieces are portable C."""
 
+import ctypes
 import multiprocessing
 import re
 import subprocess
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
-import numpy as np
 import pytest
 
 import sass
@@ -218,15 +219,31 @@ def test_any_nvrtc_serves_any_chip(arch):
     assert "error" not in tw.explain(operation, *arguments, **options).compiler_log
 
 
+DEQUANTIZE = """
+#include <tilewright.h>
+const char *dequantize_on(const char *name) {
+    static _Alignas(16) char codes[8192], values[16384];
+    const int64_t shape[] = {64, 128};
+    tw_tensor from = {codes, .rank = 2, .shape = shape, .format = "q4g128 order=tiles"};
+    tw_quantize_args args = {&from, &(tw_tensor){values, TW_BF16, 2, shape}};
+    if (!tw_device_find(name, &args.device) && !tw_quantized_size(&from, &from.size)) tw_dequantize(&args);
+    return tw_last_error();
+}"""
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("arch", ARCHS)
-def test_the_quantizer_compiles(arch):
-    """It has no plan, so it is compiled beside a user's kernel."""
-    scheme = re.search(r"#define [AB]_SCHEME (.*,.*)", explain("int4-decode", "offline:sm_90").source)[1]
-    source = f"#define JOB_SCHEME {scheme}\n#define PLAIN_TYPE BF16\n#define SOURCE_ORDER 0\n"
-    source += '#include "recode.c"\nFN void idle(SHARED u8 *shared, tensor y) {}'
-    out = np.zeros(1)
-    assert tw.kernel(source, "idle", threads=64)(out=out, blocks=0, device=f"offline:sm_{arch}") is out
+def test_the_quantizer_compiles(arch, tmp_path, monkeypatch):
+    """It has no plan, so C calls it on a device that can only refuse the launch."""
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path / "cache"))
+    root, caller = Path(__file__).parents[1], tmp_path / "caller.so"
+    flags = [f"-I{root}/include", f"-L{root}/build", f"-Wl,-rpath,{root}/build", "-ltilewright"]
+    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", caller, *flags]
+    subprocess.run(command, input=DEQUANTIZE, text=True, check=True)
+    dequantize_on = ctypes.CDLL(caller).dequantize_on
+    dequantize_on.restype = ctypes.c_char_p
+    assert b"only plans and compiles" in dequantize_on(f"offline:sm_{arch}".encode())
+    assert list(tmp_path.glob("cache/*.kernel"))
 
 
 @pytest.mark.parametrize("routine", ["specialized", "skinny", "tiled"])

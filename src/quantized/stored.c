@@ -10,7 +10,7 @@
 
 /* ---- The header ---- */
 
-static const char MAGIC[8] = "TWQUANT\n";
+static const char MAGIC[] = {'T', 'W', 'Q', 'U', 'A', 'N', 'T', '\n'};
 enum { UNCHECKED_DATA = 1, CHECKED_DATA = 2 }; /* the versions */
 
 /* Little-endian, as every supported machine is. */
