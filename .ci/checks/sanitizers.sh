@@ -29,10 +29,12 @@ done
 TILEWRIGHT_BUILD=build-asan "$PYTHON" -m pytest -q -n "$JOBS" tests/test_command.py --device cpu
 # The example keeps what it loads until it ends.
 TILEWRIGHT_BUILD=build-asan ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 "$PYTHON" -m pytest -q tests/llama/test_llama_input.py
-# Python was built without ASan, so its runtime has to come first; and Python frees little at exit.
+# Python was built without ASan, so its runtime has to come first; and Python frees little at exit. Two tests would
+# double the time. slow.sh runs them, and the C tests above have walked every instruction set.
 LD_PRELOAD="$(clang -print-file-name="libclang_rt.asan-$(uname -m).so") libstdc++.so.6" \
     ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 PYTHONMALLOC=malloc PYTHONPATH=$PWD/build-asan/python \
-    "$PYTHON" -m pytest -q -n "$JOBS" --capture=sys tests/conformance tests/test_package.py --device cpu --effort 0.1
+    "$PYTHON" -m pytest -q -n "$JOBS" --capture=sys tests/conformance tests/test_package.py --device cpu --effort 0.1 \
+    -k 'not each_lesser_instruction_set and not row_of_billions'
 
 # A simulated thread never returns, so its calls would pile up in TSan's record of the stack until that overflows.
 # Without the record, a report has only the racing lines themselves.
