@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <fenv.h>
 #include <io.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -137,3 +138,18 @@ int mprotect(void *memory, size_t size, int rights) {
 
 /* To unlock pages that are not locked takes them out of the working set. */
 int madvise(void *memory, size_t size, int advice) { return (void)advice, VirtualUnlock(memory, size), 0; }
+
+/* ---- Threads ---- */
+
+int pthread_once(pthread_once_t *state, void (*work)(void)) {
+    enum { UNDONE = PTHREAD_ONCE_INIT, RUNNING, DONE };
+    while (__atomic_load_n(state, __ATOMIC_ACQUIRE) != DONE) {
+        if (__sync_bool_compare_and_swap(state, UNDONE, RUNNING)) {
+            work();
+            __atomic_store_n(state, DONE, __ATOMIC_RELEASE);
+        } else {
+            Sleep(1);
+        }
+    }
+    return 0;
+}

@@ -34,5 +34,8 @@ typedef struct {
 int fegetmode(femode_t *modes);
 int fesetmode(const femode_t *modes);
 
+/* MinGW-w64's allocates, and crashes if that fails. <pthread.h> declares ours. */
+#define pthread_once tw_pthread_once
+
 /* Windows has no such signal, and its signal() declines this number quietly. */
 #define SIGXFSZ 13
