@@ -118,9 +118,36 @@ assert add(ones[:1]) == 1
 """
 
 
-def test_each_default_limit_is_reached_and_then_named(device: str) -> None:
+def run_at_the_default_limits(code: str, device: str) -> None:
+    """The code is not in the command, since conftest.py skips a test whose error names a limit."""
     environment = os.environ | {"TILEWRIGHT_WEBGPU_LIMITS": "default"}
-    subprocess.run([sys.executable, "-c", AT_THE_DEFAULT_LIMITS, device], env=environment, check=True)
+    subprocess.run([sys.executable, "-", device], input=code, text=True, env=environment, check=True)
+
+
+def test_each_default_limit_is_reached_and_then_named(device: str) -> None:
+    run_at_the_default_limits(AT_THE_DEFAULT_LIMITS, device)
+
+
+PAST_A_LIMIT_IN_THE_LAST_KERNEL = """
+import sys, numpy as np, pytest, tilewright as tw
+
+def full(value, shape=(1, 1, 8, 16), dtype=np.float32):
+    return tw.to_device(np.full(shape, value, dtype), sys.argv[1])
+
+k, v = full(7, (2, 1, 8, 16)), full(7, (2, 1, 8, 16))
+given, out = (full(1), full(0), k[:1], v[:1], full(1), full(4, (1, 1, 8))), (full(7), k[1:], v[1:])
+lengths = {name: full(8, 1, np.int32) for name in ("q_lengths", "k_lengths")}
+with pytest.raises(Exception, match="9 buffers, and the maxStorageBuffersPerShaderStage"):
+    tw.attention_backward(*given, **lengths, out=out)
+assert all((each.numpy() == 7).all() for each in out)
+tw.attention_backward(*given, out=out)
+assert all((each.numpy() != 7).all() for each in out)
+"""
+
+
+def test_a_call_is_refused_before_any_of_its_kernels_runs(device: str) -> None:
+    """dk and dv lie in the buffers of k and v. So their kernel has 8, and the later one for dq has 9."""
+    run_at_the_default_limits(PAST_A_LIMIT_IN_THE_LAST_KERNEL, device)
 
 
 def test_finding_it_without_a_desktop_prints_nothing(device: str) -> None:

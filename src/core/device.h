@@ -27,6 +27,9 @@ typedef struct tw_device_ops {
      * stream's last work is of the same call, and writes nothing that this reads or writes, scratch aside. */
     tw_status (*run)(const tw_step *step, const tw_binding *bindings, void *scratch, void *stream,
                      bool is_later);
+    /* A stream on which run() refuses what it would on any other, and queues nothing. NULL unless the device
+     * has limits that depend on the bindings. */
+    void *rehearsal;
     tw_status (*describe)(const tw_step *step, tw_topic topic, tw_text *text);
     void (*discard)(tw_step *step);
 

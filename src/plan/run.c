@@ -52,6 +52,12 @@ static tw_status check_scratch(tw_device *device, void *scratch, size_t size, si
     return TW_OK;
 }
 
+static tw_status run_on_stream(const tw_plan *plan, const tw_call *call, void *scratch, void *stream) {
+    for (int i = 0; i < plan->step_count; i++)
+        TW_TRY(tw_run_step(&plan->steps[i], call, scratch, stream, i > 0));
+    return TW_OK;
+}
+
 static tw_status run_steps(const tw_plan *plan, const tw_call *call) {
     const tw_scratch_offer *offer = &call->scratch;
     const size_t needed = plan->scratch_size;
@@ -63,9 +69,9 @@ static tw_status run_steps(const tw_plan *plan, const tw_call *call) {
         scratch = offer->memory ? offer->memory : offer->get(offer->context, needed);
         TW_TRY(check_scratch(call->device, scratch, offer->memory ? offer->size : needed, needed));
     }
-    tw_status status = TW_OK;
-    for (int i = 0; i < plan->step_count && status == TW_OK; i++)
-        status = tw_run_step(&plan->steps[i], call, scratch, call->stream, i > 0);
+    void *rehearsal = call->device->ops->rehearsal;
+    tw_status status = rehearsal ? run_on_stream(plan, call, scratch, rehearsal) : TW_OK;
+    if (status == TW_OK) status = run_on_stream(plan, call, scratch, call->stream);
     if (allocates) tw_release(call->device, call->stream, scratch);
     return status;
 }

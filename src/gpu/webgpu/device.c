@@ -12,6 +12,7 @@ enum { MOST_ADAPTERS = 64 };
 /* They are not allocated, since a failure to list them is final. */
 static tw_webgpu_gpu devices[MOST_ADAPTERS];
 static int device_count;
+static char rehearsal; /* its address is a stream that no caller has */
 
 static tw_status synchronize(tw_device *device, void *stream) {
     return tw_webgpu_enter(device, stream, tw_webgpu_finish, NULL);
@@ -61,10 +62,10 @@ static void describe(tw_webgpu_gpu *self, const WGPUAdapterInfo *info, bool has_
 static void set_up(tw_webgpu_gpu *self, WGPUAdapter adapter, const WGPUAdapterInfo *info, bool has_defaults) {
     static const char lavapipe[] = "llvmpipe Mesa ";
     *self = (tw_webgpu_gpu){.gpu = {.device.ops = &self->ops, .driver = &tw_webgpu_driver},
-                            .ops = {TW_GPU_OPS, .run = tw_gpu_run, .allocate = tw_webgpu_allocate,
-                                    .release = tw_webgpu_release, .upload = tw_webgpu_upload,
-                                    .download = tw_webgpu_download, .synchronize = synchronize,
-                                    .resolve = tw_webgpu_resolve},
+                            .ops = {TW_GPU_OPS, .run = tw_gpu_run, .rehearsal = &rehearsal,
+                                    .allocate = tw_webgpu_allocate, .release = tw_webgpu_release,
+                                    .upload = tw_webgpu_upload, .download = tw_webgpu_download,
+                                    .synchronize = synchronize, .resolve = tw_webgpu_resolve},
                             .adapter = adapter,
                             .timing = PTHREAD_MUTEX_INITIALIZER,
                             .lock = PTHREAD_MUTEX_INITIALIZER};

@@ -143,6 +143,7 @@ typedef struct launching {
     kernel *function;
     const int64_t *blocks;
     const tw_arguments *arguments;
+    bool is_rehearsal;
 } launching;
 
 /* Also lists each pointer's buffer, by its memory. */
@@ -195,6 +196,7 @@ static tw_status record(tw_webgpu_gpu *self, void *context) {
     TW_TRY(check_limit(&self->gpu, of->entry, "blocks along axis 1 or 2", tw_max(blocks[1], blocks[2]),
                        "maxComputeWorkgroupsPerDimension", longest));
     TW_TRY(find_pipeline(self, of, homes, &chosen));
+    if (job->is_rehearsal) return TW_OK;
     for (int64_t first = 0; first < blocks[0]; first += longest) {
         const uint32_t part[3] = {(uint32_t)tw_min(blocks[0] - first, longest), (uint32_t)blocks[1],
                                   (uint32_t)blocks[2]};
@@ -206,7 +208,8 @@ static tw_status record(tw_webgpu_gpu *self, void *context) {
 
 static tw_status launch(tw_gpu *gpu, void *function, const tw_launch_shape *shape,
                         const tw_arguments *arguments, void *stream) {
-    return tw_webgpu_enter(&gpu->device, stream, record, &(launching){function, shape->blocks, arguments});
+    launching job = {function, shape->blocks, arguments, stream == gpu->device.ops->rehearsal};
+    return tw_webgpu_enter(&gpu->device, job.is_rehearsal ? NULL : stream, record, &job);
 }
 
 /* Its dialect is the translator's. */
