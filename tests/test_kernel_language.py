@@ -104,6 +104,41 @@ def test_ordinary_c(device: str) -> None:
     assert run(ORDINARY_C, device, out=np.zeros(4, int), threads=1).tolist() == [8, 3, 6, 4]
 
 
+CONST_SIZES = """
+FN int last(const int list[2]) { return list[1]; }
+FN void run(SHARED u8 *shared, tensor y) {
+    const int n = 4, half = n / 2;
+    const u8 code = F32;
+    typedef struct { int at[half]; } pair;
+    const pair two = {{5, 6}};
+    int list[n] = {1}, rows[][half] = {{2, 3}, {4}}, bytes[sizeof list] = {0}, coded[code + 1] = {0}, bare[
+
+        n << 1];
+    bare[7] = 0;
+    for (int (*row)[half] = rows; row < rows + 2; row++) bare[7] += last(*row);
+    store_i64(y, 0, 10 * list[0] + list[n - 1] + bytes[15] + coded[F32]);
+    store_i64(y, 1, last(two.at));
+    store_i64(y, 2, bare[7]);
+    store_i64(y, 3, sizeof rows + sizeof bytes + sizeof bare);
+    store_i64(y, 4, sizeof coded / sizeof(int) - F32);
+}
+"""
+
+
+def test_a_const_variable_may_size_an_array_with_an_initializer(device: str) -> None:
+    assert run(CONST_SIZES, device, out=np.zeros(5, int), threads=1).tolist() == [10, 6, 3, 112, 1]
+
+
+@pytest.mark.parametrize("device", ["cpu", "sim:generic"])
+def test_a_const_variable_sizes_an_array_under_a_debugger(device: str, monkeypatch: Any) -> None:
+    """GCC knows the variable's value only if it optimizes."""
+    monkeypatch.setenv("TILEWRIGHT_CC", "cc -O0")
+    monkeypatch.setenv("TILEWRIGHT_SIM_CC", "cc -O0")
+    body = "const int n = 4; int list[n]; store_i64(y, 0, sizeof list);"
+    source = f"FN void run(SHARED u8 *shared, tensor y) {{ {body} }}"
+    assert run(source, device, out=np.zeros(1, int), threads=1) == 16
+
+
 def test_the_functions_of_f64_convert_any_argument_on_cuda_too() -> None:
     """Its compiler refuses an array whose size is negative."""
     checks = [

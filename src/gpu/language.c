@@ -95,8 +95,8 @@ static tw_status assemble(const tw_gpu *gpu, const parts *given, const tw_checke
     print_block(chip, given, module->shared_bytes, &text);
     if (checked->takes_room) tw_print(&text, "#define TW_ROOM_START %d\n", start);
     if (checked->tile_type) print_unit(chip, checked->tile_type, &text);
-    tw_print(&text, "#include \"user.h\"\n%s%s\n%s", checked->includes.data, checked->code.data,
-             given->wrapper);
+    tw_print(&text, "#include \"user.h\"\n#include \"user/extents.h\"\n%s%s\n%s", checked->includes.data,
+             checked->code.data, given->wrapper);
     return expand(gpu, &text, source);
 }
 

@@ -53,7 +53,7 @@ static int print_room(const token *opening, tw_text *code) {
     return unused;
 }
 
-/* Parentheses may hold a macro's arguments, where no directive is allowed. */
+/* Parentheses and brackets may hold a macro's arguments, where no directive is allowed. */
 static void print_tokens(const token *next, bool with_room, tw_text *code) {
     location at = {0};
     for (int depth = 0; next->symbol->kind != END_OF_TEXT; next++) {
@@ -62,7 +62,8 @@ static void print_tokens(const token *next, bool with_room, tw_text *code) {
             tw_print(code, "\n"), at.line++;
         else if (depth == 0 && (!is_same_file || next->at.line != at.line))
             tw_print(code, "\n#line %d \"%s\"\n", next->at.line, next->at.file), at = next->at;
-        depth += tw_spells(*next, "(") - tw_spells(*next, ")");
+        depth +=
+            tw_spells(*next, "(") + tw_spells(*next, "[") - tw_spells(*next, ")") - tw_spells(*next, "]");
         print_word(next, code);
         if (with_room && next->room) next += print_room(next, code);
     }

@@ -3,6 +3,7 @@
  *
  * - without macros, so that a user's constants touch nothing of the library's;
  * - with TW_USERS_PREFIX before each name of the user's, so that it clashes with nothing;
+ * - with TW_EXTENT() round each array's size, for kernels/user/extents.h;
  * - with the library's name for each of the language's, which may depend on the arguments' types;
  * - if any of those takes shared memory of its own, with `tw_room` as every function's first parameter. */
 #pragma once

@@ -30,8 +30,8 @@ void tw_note_use(parser *p, const meaning *known) {
     TW_PUSH(p->t, used->headers, ((token){name->symbol, name->at, .written = known->header}));
 }
 
-/* A C compiler's own limit misses an array whose size is a const variable, since it takes that for a size
- * that varies. */
+/* A C compiler's own limit misses an array whose size is a const variable, if it takes that for a size that
+ * varies: see kernels/user/extents.h. */
 void tw_note_variable(parser *p, const c_type *type) {
     usage *used = p->t->usage;
     if (used && used->most_variable_bytes && (used->variable_bytes += type->size) > used->most_variable_bytes)

@@ -180,10 +180,12 @@ specifiers tw_parse_specifiers(parser *p) {
 
 static const c_type *parse_extents(parser *p, const c_type *element) {
     if (!tw_accept(p, "[")) return element;
+    token *opening = p->next - 1;
     const bool is_given = !tw_is_next(p, "]");
     const int64_t count = is_given ? tw_parse_constant(p) : 0;
     if (is_given && count < 1) tw_reject(p->t, "an array's size is %" PRId64 "; it must be positive", count);
     tw_expect(p, "]");
+    if (is_given) opening->written = "[TW_EXTENT(", p->next[-1].written = ")]";
     tw_descend(p->t);
     element = parse_extents(p, element);
     tw_ascend(p->t);
