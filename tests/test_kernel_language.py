@@ -78,6 +78,15 @@ def test_a_kernels_own_name_clashes_with_nothing(name: str, device: str) -> None
     assert tw.kernel(source, name, threads=1)(out=np.zeros(1, int), blocks=1, device=device) == 7
 
 
+@pytest.mark.parametrize("name", ["tensor", "scalar", "quantized", "u8"])
+def test_a_kernel_may_have_the_name_of_a_parameters_type(name: str) -> None:
+    source = f"""FN void {name}(SHARED u8 *shared, scalar s, quantized q, tensor y) {{
+        store_i64(y, 0, scalar_i64(s) + q.shape[1]);
+    }}"""
+    weights = tw.quantize(np.ones((1, 32), np.float32), "q8")
+    assert tw.kernel(source, name, threads=1)(7, weights, out=np.zeros(1, int), blocks=1) == 39
+
+
 # Every device's own compiler takes this as it stands.
 ORDINARY_C = """
 #define IS_ON true

@@ -57,12 +57,16 @@ static void print_forwarding(const tw_kernel_call *call, const char *name, const
     tw_print(text, "); }\n");
 }
 
+/* These come before the user's text, which may hide the types' own names. */
+static void name_types(const tw_kernel_call *call, tw_text *text) {
+    for (int i = 0; i < call->base.count; i++) tw_print(text, "typedef %s _T%d;\n", kind_of(call, i), i);
+}
+
 /* The last function in the language, where a wrong parameter is found. Its names are ones that C reserves. */
 static void print_call(const tw_kernel_call *call, tw_text *text) {
-    tw_print(text,
-             "\n\n#line 1 \"the call of %s with its inputs and outputs\"\nFN void _Call(SHARED u8 *_Shared",
-             call->args.name);
-    for (int i = 0; i < call->base.count; i++) tw_print(text, ", %s _A%d", kind_of(call, i), i);
+    tw_print(text, "\n\n#line 1 \"the call of %s with its inputs and outputs\"\n", call->args.name);
+    tw_print(text, "FN void _Call(SHARED unsigned char *_Shared");
+    for (int i = 0; i < call->base.count; i++) tw_print(text, ", _T%d _A%d", i, i);
     tw_print(text, ") { ");
     print_forwarding(call, call->args.name, "_Shared", text);
 }
@@ -125,6 +129,7 @@ tw_status tw_compile_variant(const tw_kernel_call *call, tw_variant *variant, co
     tw_text text = {0};
     define_codebooks(call, &text);
     tw_begin_users_code(&text, &variant->shape, (int)rank_limit);
+    name_types(call, &text);
     for (const tw_value *at = variant->constants; at < variant->constants + variant->constant_count; at++)
         (tw_is_integer(at->tensor.type) ? print_integer : print_float)(at, &text);
     print_line_mark(args->file, &text);
