@@ -231,17 +231,22 @@ const char *dequantize_on(const char *name) {
 }"""
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("arch", ARCHS)
-def test_the_quantizer_compiles(arch, tmp_path, monkeypatch):
-    """It has no plan, so C calls it on a device that can only refuse the launch."""
-    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path / "cache"))
-    root, caller = Path(__file__).parents[1], tmp_path / "caller.so"
+@pytest.fixture(scope="module")
+def dequantize_on(tmp_path_factory):
+    root, caller = Path(__file__).parents[1], tmp_path_factory.mktemp("caller") / "caller.so"
     flags = [f"-I{root}/include", f"-L{root}/build", f"-Wl,-rpath,{root}/build", "-ltilewright"]
     command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", caller, *flags]
     subprocess.run(command, input=DEQUANTIZE, text=True, check=True)
-    dequantize_on = ctypes.CDLL(caller).dequantize_on
-    dequantize_on.restype = ctypes.c_char_p
+    function = ctypes.CDLL(caller).dequantize_on
+    function.restype = ctypes.c_char_p
+    return function
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ARCHS)
+def test_the_quantizer_compiles(arch, dequantize_on, tmp_path, monkeypatch):
+    """It has no plan, so C calls it on a device that can only refuse the launch."""
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path / "cache"))
     assert b"only plans and compiles" in dequantize_on(f"offline:sm_{arch}".encode())
     assert list(tmp_path.glob("cache/*.kernel"))
 

@@ -17,6 +17,12 @@
 #include "core/device.h"
 #include "system/system.h"
 
+static inline void skip_without_a_simulator(void) {
+    if (TW_HAS_SHELL) return;
+    print_message("the simulator needs a C compiler\n");
+    skip();
+}
+
 enum { HUNGRY_SCRATCH = 1 << 20 };
 
 static struct {

@@ -41,10 +41,7 @@ static void the_cpu_copies_nothing(void **state) {
 
 static void each_device_gets_its_own_order(void **state) {
     (void)state;
-    if (!TW_HAS_SHELL) {
-        print_message("the simulator needs a C compiler\n");
-        skip();
-    }
+    skip_without_a_simulator();
     static const char *const cases[][2] = {{"sim:generic", "Q8_0"}, {"sim:sm_90", "Q8_0 order=tiles"}};
     char format[TW_FORMAT_SIZE];
     for (size_t i = 0; i < TW_COUNT(cases); i++) {

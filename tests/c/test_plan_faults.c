@@ -267,10 +267,7 @@ static void any_allocation_may_fail_on_the_cpu(void **state) {
 
 static void any_allocation_may_fail_on_a_gpu(void **state) {
     (void)state;
-    if (!TW_HAS_SHELL) {
-        print_message("the simulator needs a C compiler\n");
-        skip();
-    }
+    skip_without_a_simulator();
     tw_device *device;
     assert_ok(tw_device_find("sim:sm_80", &device));
     sweep_device(device);
