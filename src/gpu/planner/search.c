@@ -137,11 +137,10 @@ static double decoding_penalty(const tw_search *search) {
 }
 
 /* Each kind of tile rounds its sums in its own way, and the direct routine has an order of its own. So
- * batch_invariant takes the best kind that serves, which does not depend on m, and only then the time. */
+ * batch_invariant takes the best kind that serves, which does not depend on m, and only then the time.
+ * Only products' estimates are fitted to one another, so any other problem takes wgmma where it can. */
 static double rank_of(const tw_search *search, const forms *jobs, double seconds) {
-    if (search->job->problem->kind == TW_ATTENTION)
-        return log(seconds) - 100 * (search->made.tile == TW_WGMMA);
-    if (search->job->problem->kind != TW_PRODUCT) return log(seconds);
+    if (search->job->problem->kind != TW_PRODUCT) return log(seconds) - 100 * (search->made.tile == TW_WGMMA);
     const int kind = search->made.routine == TW_DIRECT ? -1 : TW_UNIT_KINDS - 1 - search->made.tile;
     const double tier =
         search->job->problem->batch_invariant && tw_is_float(search->job->sum_type) ? kind : 0;
