@@ -11,10 +11,16 @@ FN int boxes_of(int operand) { return HEAD_BOXES(operand ? DV : D); }
 
 /* ---- Steps ---- */
 
+/* A lane takes each of a step's boxes, along the head. */
+enum { STEP_BOXES = STEP / STEP_BOX };
+FN int own_box(void) { return STEP_BOXES == 1 ? 0 : lane_id() % STEP_BOXES; }
+
 /* The lanes look at 32 of a tile's steps at a time. */
 typedef struct scan {
     int head, first_turn;
     u32 seen, partly_seen; /* a bit for each of them that has yet to be sent */
+    int first;             /* the next step's first position */
+    int page;              /* of this lane's box there. It is read a step ahead of its use */
 } scan;
 
 FN int step_of_turn(call c, const work *w, int turn) {
@@ -31,51 +37,61 @@ FN bool find_step(call c, const work *w, scan *s) {
         const cover found = cover_of_step(c, w, s->head, step_of_turn(c, w, s->first_turn + lane_id()));
         s->seen = warp_ballot(found != HIDDEN), s->partly_seen = warp_ballot(found == PARTLY_SEEN);
     }
+    s->first = step_of_turn(c, w, s->first_turn + lowest_bit(s->seen)) * STEP;
+    const int key = s->first + own_box() * STEP_BOX;
+    if (HAS(SLOT_PAGES)) s->page = key < w->keys.length ? page_of(c, w->batch, key) : -1;
     return true;
 }
 
-/* A step that is to be sent, of one of the kept tiles. */
+/* A box's coordinates in a walked map, less its element. */
+typedef struct window_place {
+    int line, low, high;
+} window_place;
+
+/* For `count` positions from `start` elements on. */
+FN window_place place_of(call c, int slot, i64 start, int count) {
+    const u64 bytes = count ? 2 * (start - (STEP_BOX - count) * c.p->shape->views[slot].row[0]) : 0;
+    const window_place place = {count ? STEP_BOX - count : -STEP_BOX, (int)(bytes % HIGH_STRIDE / LOW_STRIDE),
+                                (int)(bytes / HIGH_STRIDE)};
+    return place;
+}
+
+/* A step that is to be sent. */
 typedef struct parcel {
-    const SHARED work *of;
     int note, head;
+    window_place places[2]; /* of this lane's box, by operand */
 } parcel;
 
-/* A tile with no step to take gets one past the length, so that it needs no path of its own. */
+/* A tile with no step to take gets one past the length, so that it needs no path of its own. A bad page is
+ * read as zeros, and noted. */
 FN parcel take_step(call c, const work *w, scan *s) {
-    parcel taken = {w, count_steps(w) * STEP | HAS_EDGE | IS_LAST_STEP, OWNS_KEYS ? w->head : w->kv_head};
-    if (!s->seen) return taken;
-    const int lane = lowest_bit(s->seen), first = step_of_turn(c, w, s->first_turn + lane) * STEP;
-    taken.note = first | (s->partly_seen >> lane & 1 || first + STEP > walked_side(w).length ? HAS_EDGE : 0);
-    if (OWNS_KEYS) taken.head = s->head;
+    const sequence side = walked_side(w);
+    const int first = s->seen ? s->first : count_steps(w) * STEP, own = first + own_box() * STEP_BOX;
+    const bool has_edge = s->partly_seen & s->seen & -s->seen || first + STEP > side.length;
+    parcel taken = {first | (has_edge ? HAS_EDGE : 0), !OWNS_KEYS ? w->kv_head : s->seen ? s->head : w->head};
+    int count = clamped(side.length - own, 0, STEP_BOX), outer = w->batch, position = side.start + own;
+    if (HAS(SLOT_PAGES)) {
+        if (warp_ballot(is_bad_page(c, s->page))) taken.note |= HAS_BAD_PAGE;
+        if (!is_in_pool(c, s->page)) count = 0;
+        outer = count ? s->page : 0, position = place_in_page(c, own);
+    }
+    UNROLLED(operand, 2) {
+        const int slot = OWNS_KEYS ? (operand ? SLOT_DY : SLOT_Q) : operand ? SLOT_V : SLOT_K;
+        taken.places[operand] =
+            place_of(c, slot, position_offset(c, slot, outer, taken.head, position), count);
+    }
+    const bool was_step = s->seen;
     s->seen &= s->seen - 1;
-    if (!find_step(c, w, s)) taken.note |= IS_LAST_STEP;
+    if (!was_step || !find_step(c, w, s)) taken.note |= IS_LAST_STEP;
     return taken;
 }
 
 /* ---- Loads ---- */
 
-/* Where a box of a step lies, less its element. A bad page is read as zeros, and noted. */
-FN void find_box(call c, int operand, parcel *step, int box, int at[5]) {
-    const int slot = OWNS_KEYS ? (operand ? SLOT_DY : SLOT_Q) : operand ? SLOT_V : SLOT_K;
-    const sequence side = walked_side(step->of);
-    const int first = (step->note & ~NOTE_FLAGS) + box * STEP_BOX;
-    int count = clamped(side.length - first, 0, STEP_BOX), outer = step->of->batch,
-        position = side.start + first;
-    if (HAS(SLOT_PAGES)) {
-        outer = count ? page_of(c, outer, first) : -1, position = place_in_page(c, first);
-        if (!is_in_pool(c, outer)) count = 0;
-        if (!operand && warp_ballot(is_bad_page(c, outer))) step->note |= HAS_BAD_PAGE;
-    }
-    const i64 start = position_offset(c, slot, count ? outer : 0, step->head, position);
-    const u64 bytes = count ? 2 * (start - (STEP_BOX - count) * c.p->shape->views[slot].row[0]) : 0;
-    at[1] = count ? STEP_BOX - count : -STEP_BOX;
-    at[2] = (int)(bytes % HIGH_STRIDE / LOW_STRIDE), at[3] = (int)(bytes / HIGH_STRIDE);
-}
-
 /* Reads the terms of a step's queries, and keeps them once the stage is free. */
 FN void send_terms(block *b, parcel *step) {
     enum { EACH = STEP / WARP_THREADS };
-    const work *w = step->of;
+    const work *w = kept_work(b, 0);
     f32 lse[EACH], products[EACH];
     bool is_large = false;
     UNROLLED(i, EACH) {
@@ -95,16 +111,10 @@ FN void send_terms(block *b, parcel *step) {
     sync_warp();
 }
 
-/* A lane takes each of the step's boxes. All that can be is worked out before the wait. */
 FN void send_operand(block *b, const maps *from, int operand, parcel step) {
-    enum { BOXES = STEP / STEP_BOX };
     const attention_arguments *own = b->c.own;
     const bool is_read_once = !IS_BACKWARD && own->across == 1 && own->group.value == PACK;
-    const int box = BOXES == 1 ? 0 : lane_id() % BOXES;
-    int at[5] = {0};
-    find_box(b->c, operand, &step, box, at);
-    UNROLLED(i, 3) pin_i32(at + 1 + i);
-
+    const window_place place = step.places[operand];
     ring *r = &b->walked;
     if (OWNS_KEYS && !operand)
         send_terms(b, &step);
@@ -116,10 +126,10 @@ FN void send_operand(block *b, const maps *from, int operand, parcel step) {
         if (!operand && OWNS_KEYS) note_of(r)[MOST_WALKED_STAGES] = step.head;
         barrier_arrive_expecting(full_barrier(r, r->at), boxes_of(operand) * WALKED_BOX_BYTES);
     }
-    if (BOXES == 1 ? is_elect : lane_id() < BOXES) {
+    if (STEP_BOXES == 1 ? is_elect : lane_id() < STEP_BOXES) {
         UNROLLED(i, boxes_of(operand)) {
-            at[0] = i * BOX_ELEMENTS;
-            load_box(stage_address(r) + i * WALKED_BOX_BYTES + box * STEP_BOX * WIDEST_SWIZZLE,
+            const int at[5] = {i * BOX_ELEMENTS, place.line, place.low, place.high, 0};
+            load_box(stage_address(r) + i * WALKED_BOX_BYTES + own_box() * STEP_BOX * WIDEST_SWIZZLE,
                      from->walked[operand], 4, at, full_barrier(r, r->at), 0,
                      is_read_once ? EVICT_FIRST : KEEP_NORMALLY);
         }
@@ -168,13 +178,13 @@ FN void produce(block *b, const maps *from) {
         if (IS_BACKWARD) prefetch_map(from->owned[1]);
     }
     start_pass(c.p);
-    parcel owed = {kept_work(b, 0), -1, 0};
+    parcel owed = {-1};
     for (int index = block_id(0); index < c.p->shape->tiles; index = next_tile(c, index)) {
         const work found = work_at(c, index);
         if (found.first >= owned_side(&found).room) continue;
         send_tile(b, from, &found);
         const SHARED work *w = kept_work(b, 0);
-        scan steps = {w->head, -WARP_THREADS, 0, 0};
+        scan steps = {w->head, -WARP_THREADS, 0, 0, 0, -1};
         find_step(c, w, &steps);
         parcel step;
         do {
