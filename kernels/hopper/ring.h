@@ -7,7 +7,7 @@
 /* In bytes from the arena: RING_BARRIER_BYTES at `barriers`, and up to MOST_STAGES stages from `start` on. */
 typedef struct ring_layout {
     int barriers, start, stage_bytes, stages;
-    int copiers; /* threads that arrive at each `full` barrier too, once their own copies have landed */
+    int copiers; /* threads that arrive at each `full` barrier too, once their own part has landed */
 } ring_layout;
 
 typedef struct ring {
@@ -24,14 +24,14 @@ FN u32 empty_barrier(const ring *r, int stage) { return ring_barrier(r, MOST_STA
 FN u32 stage_offset(const ring *r) { return r->layout.start + r->at * r->layout.stage_bytes; }
 FN u32 stage_address(const ring *r) { return r->address + stage_offset(r); }
 
-/* `warps` consumers of each block read a stage. Once its rings are open, the first warp must call
- * publish_barriers(), and the block and its peers must synchronize. */
-FN ring open_ring(SHARED u8 *arena, ring_layout layout, int warps, int peers, int first_peer) {
+/* `readers` of each block give a stage back, usually one for each warp. Once its rings are open, the first
+ * warp must call publish_barriers(), and the block and its peers must synchronize. */
+FN ring open_ring(SHARED u8 *arena, ring_layout layout, int readers, int peers, int first_peer) {
     /* Without the shuffle, ptxas works the address out again at every stage, from a slow register. */
     const ring r = {arena, shuffle(shared_address(arena), 0), layout, peers, first_peer, 0, 0};
     if (thread_id() < layout.stages) {
         barrier_init(full_barrier(&r, thread_id()), 1 + layout.copiers);
-        barrier_init(empty_barrier(&r, thread_id()), warps * peers);
+        barrier_init(empty_barrier(&r, thread_id()), readers * peers);
     }
     return r;
 }

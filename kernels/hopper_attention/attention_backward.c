@@ -81,8 +81,10 @@ FN u32 run_step(consumer *self, running *run) {
     tile_wait(0);
     pin(run->first, HEAD_SUMS(D));
     if (OWNS_KEYS) pin(run->second, HEAD_SUMS(DV));
-    release(walked, first);
-    if (OWNS_KEYS) release(walked, second);
+    if (OWNS_KEYS) /* every lane has read the terms, so each gives the stages back */
+        barrier_arrive(empty_barrier(walked, first)), barrier_arrive(empty_barrier(walked, second));
+    else
+        release(walked, first);
     run->has_sums = true;
     return step.note;
 }

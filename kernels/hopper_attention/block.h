@@ -18,12 +18,14 @@ typedef struct block {
     int tiles_taken;
 } block;
 
-/* All threads call it. */
+/* All threads call it. Where lanes pass the queries' terms through a stage, each arrives at its barriers for
+ * itself. compute-sanitizer's racecheck does not let one lane stand for its warp. */
 FN block open_block(call c, SHARED u8 *arena) {
+    const int readers = OWNS_KEYS ? TEAM_WARPS * WARP_THREADS : TEAM_WARPS;
     const ring_layout owned = {0, OWNED_START, OWNED_BYTES, OWNED_STAGES};
-    const ring_layout walked = {RING_BARRIER_BYTES, WALKED_START, WALKED_BYTES, WALKED_STAGES};
-    block made = {c, open_ring(arena, owned, TEAM_WARPS, 1, 0), open_ring(arena, walked, TEAM_WARPS, 1, 0),
-                  0};
+    const ring_layout walked = {RING_BARRIER_BYTES, WALKED_START, WALKED_BYTES, WALKED_STAGES,
+                                OWNS_KEYS ? WARP_THREADS : 0};
+    block made = {c, open_ring(arena, owned, TEAM_WARPS, 1, 0), open_ring(arena, walked, readers, 1, 0), 0};
     made.walked.address = made.owned.address;
     if (thread_id() < WARP_THREADS) publish_barriers();
     sync_block();

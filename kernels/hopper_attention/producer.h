@@ -108,7 +108,6 @@ FN void send_terms(block *b, parcel *step) {
         to[i * WARP_THREADS] = exponent_base(lse[i], step->note & HAS_LARGE_LSE);
         to[i * WARP_THREADS + STEP] = products[i];
     }
-    sync_warp();
 }
 
 FN void send_operand(block *b, const maps *from, int operand, parcel step) {
@@ -120,6 +119,7 @@ FN void send_operand(block *b, const maps *from, int operand, parcel step) {
         send_terms(b, &step);
     else
         await_free_stage(r);
+    if (OWNS_KEYS) barrier_arrive(full_barrier(r, r->at)); /* each lane, for any terms that it has kept */
     const bool is_elect = is_elected();
     if (is_elect) {
         if (!operand) note_of(r)[0] = step.note;
