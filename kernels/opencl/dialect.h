@@ -65,6 +65,8 @@ typedef uint4 u32x4;
 FN u32 multiply_high(u32 a, u32 b) { return mul_hi(a, b); }
 FN u32 f32_bits(f32 x) { return as_uint(x); }
 FN f32 bits_f32(u32 bits) { return as_float(bits); }
+/* NVIDIA's compiler fuses a product into any later sum, but cannot know that no launch has an offset. */
+#define UNFUSED(product) bits_f32(f32_bits(product) ^ (u32)get_global_offset(0))
 /* Every device reads f16, even one that cannot compute in it, but Clang 13 and 14 then fail to declare the
  * function. A dialect may leave these two names out. */
 #if defined(cl_khr_fp16) || !defined(__clang__) || __clang_major__ < 13 || __clang_major__ > 14

@@ -70,8 +70,14 @@ FN f64 op_min_f64(f64 x, f64 y) { return x < y || x != x ? x : y; }
 FN f64 op_max_f64(f64 x, f64 y) { return x > y || x != x ? x : y; }
 #endif
 
+#ifndef UNFUSED /* a dialect whose compiler may fuse across statements has its own */
+#define UNFUSED(product) (product)
+#endif
+
 /* It is rounded on its own, whatever is added to it. */
-FN f32 op_multiply_apart_f32(f32 x, f32 y) { return NATIVE_OR(tw_native_multiply_apart(x, y), x * y); }
+FN f32 op_multiply_apart_f32(f32 x, f32 y) {
+    return NATIVE_OR(tw_native_multiply_apart(x, y), UNFUSED(x * y));
+}
 FN f32 op_min_f32(f32 x, f32 y) { return NATIVE_OR(tw_native_min(x, y), x < y || x != x ? x : y); }
 FN f32 op_max_f32(f32 x, f32 y) { return NATIVE_OR(tw_native_max(x, y), x > y || x != x ? x : y); }
 
