@@ -81,6 +81,10 @@ static const char *conversion_pattern(const instruction *source) {
     return PATTERNS[source->op == IR_CONVERT][source->in[0].type - IR_I32][source->type - IR_I32];
 }
 
+/* WGSL lets a compiler assume that there are no NaNs, and NVIDIA's does. So their bits are looked at. */
+#define IS_NUMBER(x) "((bitcast<u32>(" x ") & 0x7fffffffu) <= 0x7f800000u)"
+#define ORDERED(relation) "($0 " relation " $1) & " IS_NUMBER("$0") " & " IS_NUMBER("$1")
+
 /* NULL for what WGSL lacks. */
 static const char *pattern_of(const instruction *source) {
     static const struct {
@@ -97,10 +101,10 @@ static const char *pattern_of(const instruction *source) {
         [IR_SHIFT_LEFT] = {"$0 << (@1 & 31u)", "shift_left($0, @1)"},
         [IR_SHIFT_RIGHT] = {"bitcast<u32>(bitcast<i32>($0) >> (@1 & 31u))", "signed_shift_right($0, @1)"},
         [IR_SHIFT_RIGHT_UNSIGNED] = {"$0 >> (@1 & 31u)", "shift_right($0, @1)"},
-        [IR_EQUAL] = {"$0 == $1", "all($0 == $1)"},
-        [IR_LESS] = {"bitcast<i32>($0) < bitcast<i32>($1)", "signed_less($0, $1)", "$0 < $1"},
+        [IR_EQUAL] = {"$0 == $1", "all($0 == $1)", ORDERED("==")},
+        [IR_LESS] = {"bitcast<i32>($0) < bitcast<i32>($1)", "signed_less($0, $1)", ORDERED("<")},
         [IR_LESS_UNSIGNED] = {"$0 < $1", "less($0, $1)"},
-        [IR_AT_MOST] = {"$0 <= $1"},
+        [IR_AT_MOST] = {ORDERED("<=")},
         [IR_SELECT] = {"select($2, $1, $0)"},
         [IR_BITCAST] = {"bitcast<f32>($0)", NULL, "bitcast<u32>($0)"},
         [IR_GATHER] = {"vec2u($0, $1)"},
