@@ -76,13 +76,14 @@ def transpose(form: OnBytes) -> OnBytes:
 
 
 def _pick(x: Tensor, ids: Tensor) -> Tensor:
-    """`x.take_along_dim(ids, 0)`, whose gradient would have a copy of x for every row. That of an embedding
-    has not, and is summed in a fixed order, in the table's type."""
+    """`x.take_along_dim(ids, 0)`, whose gradient would have a copy of x for every row. That of a table has
+    not, and is summed in the table's type. The order is fixed for an embedding on the CPU, and for an index
+    on a GPU."""
     rows = ids[..., 0]
     for axis, side in enumerate(x.shape[1:-1], 3 - x.ndim):
         rows = rows * side + torch.arange(side, device=x.device).view(-1, *[1] * -axis)
-    wide = x.float() if x.is_floating_point() and x.itemsize < 4 else x
-    return torch.nn.functional.embedding(rows, wide.flatten(0, -2))
+    table = (x.float() if x.is_floating_point() and x.itemsize < 4 else x).flatten(0, -2)
+    return torch.nn.functional.embedding(rows, table) if x.is_cpu else table[rows]
 
 
 class Experts(NamedTuple):
