@@ -10,7 +10,7 @@ _Static_assert(TW_COUNT(((rows_arguments *)0)->zeros) >= TW_MOST_ROUNDS &&
                    TW_COUNT(((tw_passes *)0)->at) > TW_MOST_ROUNDS,
                "each round has a zero and a pass, and the outputs a pass");
 
-enum { MOST_EARLY_WORDS = 48, MOST_DECODED = 32 }; /* in a thread's registers */
+enum { MOST_EARLY_WORDS = 48, MOST_LONE_WORDS = 64, MOST_DECODED = 32 }; /* in a thread's registers */
 enum { MOST_ROOMY_THREADS = 256 }; /* a larger block has no registers to spare, if two are to be resident */
 
 typedef struct listing {
@@ -96,11 +96,17 @@ static tw_text writes_code(const listing *l) {
 
 /* ---- Passes ---- */
 
+/* A block that has its processor to itself has registers to spare, and nothing to hide a late load behind. */
+static int early_room(const listing *l) {
+    if (tw_ceil_div(l->job->m, l->made->m) * l->cut.segments <= l->chip->processors) return MOST_LONE_WORDS;
+    return l->made->m * l->made->n <= MOST_ROOMY_THREADS ? MOST_EARLY_WORDS : 0;
+}
+
 /* What the reductions read, and as many of the other inputs as there is room for. Adds their words to
  * `*words`. */
 static uint64_t early_slots(const listing *l, int *words) {
     const tw_job *job = l->job;
-    const int room = l->made->m * l->made->n <= MOST_ROOMY_THREADS ? MOST_EARLY_WORDS : 0;
+    const int room = early_room(l);
     const uint64_t reduced = tw_reduced_slots(job->problem, &l->rounds);
     uint64_t early = 0;
     for (int must = 1; must >= 0; must--) {
