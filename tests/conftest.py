@@ -156,4 +156,7 @@ def thorough(device, pytestconfig):
 
 @pytest.fixture
 def torch():
-    return pytest.importorskip("torch")
+    """A graph that is collected during a capture would spoil it, so PyTorch collects before each."""
+    module = pytest.importorskip("torch")
+    module.compiler.config.force_cudagraph_gc = True
+    return module

@@ -80,17 +80,19 @@ def test_same_numbers(place, name):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_no_product_is_left(place, name, left_to_pytorch):
+    """On a GPU, attention in f32 is faster in PyTorch."""
     original, model, x = both_ways(name, place, torch.float32)
+    theirs = {"_scaled_dot_product_efficient_attention"} if place == "cuda" else set()
     for _ in range(2):
         with disable(), left_to_pytorch() as before:
             expected, _ = step(original, x)
         with left_to_pytorch() as after:
             found, _ = step(model, x)
         torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
-        assert before and not after
+        assert before - theirs and after <= theirs
     with torch.inference_mode(), left_to_pytorch() as after:
         model.eval()(x)
-    assert not after
+    assert after <= theirs
 
 
 def test_autocast(place):
