@@ -99,6 +99,14 @@ PROBLEMS = {
     ),
     "map": (tw.evaluate, ("silu(x) * y", {"x": RESIDUAL, "y": RESIDUAL}), {}),
     "rows-norm": (tw.evaluate, (LAYER_NORM, {"x": RESIDUAL}), {}),
+    **{
+        f"rows-few-of-{n}": (
+            tw.evaluate,
+            (f"{LAYER_NORM} * w + b + g", dict.fromkeys("xwbg", Spec((2, n), "bf16"))),
+            {},
+        )
+        for n in (4096, 8191)
+    },
     "rows-logits": (tw.evaluate, (SOFTMAX, {"x": Spec((4, 128256), "f32")}), {}),
     "take": (tw.take, (RESIDUAL, Spec((4096,), "i64")), {}),
     "take-Q4_K": (tw.take, (quantized("Q4_K", 1)[1][1].T, Spec((4096,), "i32")), {}),

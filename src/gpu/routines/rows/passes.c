@@ -98,8 +98,9 @@ static tw_text writes_code(const listing *l) {
 
 /* A block that has its processor to itself has registers to spare, and nothing to hide a late load behind. */
 static int early_room(const listing *l) {
-    if (tw_ceil_div(l->job->m, l->made->m) * l->cut.segments <= l->chip->processors) return MOST_LONE_WORDS;
-    return l->made->m * l->made->n <= MOST_ROOMY_THREADS ? MOST_EARLY_WORDS : 0;
+    if (l->made->m * l->made->n > MOST_ROOMY_THREADS) return 0;
+    const int64_t blocks = tw_ceil_div(l->job->m, l->made->m) * l->cut.segments;
+    return blocks <= l->chip->processors ? MOST_LONE_WORDS : MOST_EARLY_WORDS;
 }
 
 /* What the reductions read, and as many of the other inputs as there is room for. Adds their words to
