@@ -149,8 +149,7 @@ def test_a_sum_of_more_than_2_to_the_31_terms():
 
 
 @pytest.fixture
-def torch(device):
-    torch = pytest.importorskip("torch")
+def torch(device, torch):
     yield torch
     torch.cuda.empty_cache()
 
