@@ -105,7 +105,7 @@ static void foreign_and_short_buffers_and_queues_are_refused(void **state) {
     assert_status(add(adopted, NULL, half_of(buffer, 2), 1, y), TW_ERR_ARGUMENT, "must be aligned to 4");
     assert_status(add(adopted, NULL, half_of(NULL, 0), 1, y), TW_ERR_ARGUMENT, "data is NULL");
     assert_status(tw_allocate(adopted, NULL, (size_t)1 << 55, &(void *){0}), TW_ERR_NO_MEMORY,
-                  "could not allocate");
+                  "could not allocate 36028797018963968 bytes: it has");
     assert_int_equal(element(NULL, buffer, COUNT - 1), COUNT - 1);
     release_queue(queue);
     tw_release(adopted, NULL, buffer);

@@ -26,6 +26,7 @@
     X(CL_DEVICE_MAX_PARAMETER_SIZE, 0x1017)                                                                  \
     X(CL_DEVICE_SINGLE_FP_CONFIG, 0x101B)                                                                    \
     X(CL_DEVICE_GLOBAL_MEM_CACHE_SIZE, 0x101E)                                                               \
+    X(CL_DEVICE_GLOBAL_MEM_SIZE, 0x101F)                                                                     \
     X(CL_DEVICE_LOCAL_MEM_SIZE, 0x1023)                                                                      \
     X(CL_DEVICE_ENDIAN_LITTLE, 0x1026)                                                                       \
     X(CL_DEVICE_NAME, 0x102B)                                                                                \

@@ -17,6 +17,7 @@ typedef struct tw_opencl_gpu {
     tw_gpu gpu;
     cl_platform_id platform;
     cl_device_id id;
+    uint64_t memory_bytes;
     const char *options; /* for the compiler */
     /* A kernel's source stands for its binary. PoCL makes machine code at the first launch, for that block
      * size, and caches it itself. Asking it for a binary makes a second version, which doubles the time. */

@@ -53,6 +53,7 @@ static tw_status set_up(tw_opencl_gpu *self, cl_device_id id) {
     TW_TRY(TW_CL_GET(clGetDeviceInfo, id, CL_DEVICE_PLATFORM, self->platform));
     TW_TRY(TW_CL_GET(clGetDeviceInfo, id, CL_DEVICE_SINGLE_FP_CONFIG, f32_features));
     TW_TRY(TW_CL_GET(clGetDeviceInfo, id, CL_DEVICE_TYPE, type));
+    TW_TRY(TW_CL_GET(clGetDeviceInfo, id, CL_DEVICE_GLOBAL_MEM_SIZE, self->memory_bytes));
     self->gpu.is_accelerator = type & CL_DEVICE_TYPE_ACCELERATOR;
     TW_TRY(read_chip(id, type, &self->gpu.chip));
     TW_TRY(TW_CL_GET(clGetPlatformInfo, self->platform, CL_PLATFORM_VERSION, platform));
