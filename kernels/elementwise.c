@@ -60,7 +60,7 @@ FN void read_run(const problem *p, const GLOBAL u8 *slice_data, int batch, int r
 
 /* Slices are read several at a time, so that their latencies overlap. */
 FN void add_later_slices(const problem *p, elementwise_arguments a, int batch, int row, int col, sum *sums) {
-    enum { AT_ONCE = OUT_VECTOR == 1 ? 32 : A_VECTOR < OUT_VECTOR ? 4 : 8 };
+    enum { AT_ONCE = SLICES ? SLICES : 1 };
     const GLOBAL u8 *slice_data = p->data[SLOT_A];
     for (int first = 1; first < (int)a.slices; first += AT_ONCE) {
         sum values[AT_ONCE][OUT_VECTOR] = {{0}};

@@ -10,7 +10,7 @@
     X(NUMBER, A_VECTOR)     /* the columns in one load */                                 \
     X(NUMBER, A_ROWS)       /* or else the rows in one */                                 \
     X(NUMBER, WRITES_PARTS) /* the output is written as parts: see parts.h */             \
-    X(NUMBER, SLICES)       /* A is the sum of no slice, of one, or (2) of several */
+    X(NUMBER, SLICES)       /* A is the sum of no slice, of one, or of several, read this many at once */
 /* clang-format on */
 
 /* A row that is split holds SPLIT_PARTS parts side by side, each padded with zeros to a multiple of

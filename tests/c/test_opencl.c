@@ -324,7 +324,7 @@ static void any_call_of_the_driver_may_fail(void **state) {
 
 static int set_up(void **state) {
     if (make_cache_folder(state) != 0) return -1;
-    setenv("POCL_CACHE_DIR", cache_folder, 0); /* CI shares one, since under ASan PoCL compiles for minutes */
+    setenv("POCL_CACHE_DIR", cache_folder, 0); /* CI shares one, since PoCL compiles slowly under ASan */
     OK(tw_device_find("opencl", &listed));
     id = ((tw_opencl_gpu *)listed)->id;
     context = tw_cl.clCreateContext(NULL, 1, &id, NULL, NULL, NULL);

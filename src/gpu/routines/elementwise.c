@@ -46,12 +46,15 @@ static void add_pass(const tw_chip *chip, tw_job *job, bool runs_beside, tw_pass
     const int lanes = (int)tw_min(threads, vectors == 1 ? 1 : job->m < 8 ? threads : wanted);
     const int sweeps = (int)tw_ceil_div(job->m, threads / lanes);
     const int repeats = (int)tw_max(!is_copy || sweeps == 1 ? 1 : sweeps == 2 ? 2 : 4, rows);
+    const int64_t a_vector = tw_min(vector, tw_widest_vector(job, TW_A, TW_COLS));
+    /* A CPU overlaps loads by itself, and each slice's branches double the time that PoCL compiles for. */
+    const int at_once = chip->is_cpu ? 2 : vector == 1 ? 32 : a_vector < vector ? 4 : 8;
 
     tw_pass *pass = &passes->at[passes->count++];
     tw_open_pass(pass, "elementwise", job, (int)vector);
     TW_DEFINE(&pass->text, ELEMENTWISE_CONTRACT, .THREADS = threads, .LANES = lanes, .REPEATS = repeats,
-              .A_VECTOR = tw_min(vector, tw_widest_vector(job, TW_A, TW_COLS)), .A_ROWS = rows,
-              .WRITES_PARTS = job->writes_parts, .SLICES = tw_min(job->slices, 2));
+              .A_VECTOR = a_vector, .A_ROWS = rows, .WRITES_PARTS = job->writes_parts,
+              .SLICES = job->slices > 1 ? at_once : job->slices);
     const elementwise_arguments own = {job->slices, job->slice_stride};
     TW_PASS_ARGUMENTS(pass, own);
     pass->geometry.runs_beside = runs_beside;
