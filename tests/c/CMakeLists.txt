@@ -25,3 +25,15 @@ foreach(program ${programs})
   # A test that needs more (link options, definitions) says so in a test_<topic>.cmake beside it.
   include(${CMAKE_CURRENT_SOURCE_DIR}/${name}.cmake OPTIONAL)
 endforeach()
+
+# A process has only its best set's vector loops, so the lesser sets get runs of their own.
+set(lesser_sets portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  list(APPEND lesser_sets avx2)
+endif()
+foreach(name test_cpu_attention test_quantized)
+  foreach(set ${lesser_sets})
+    add_test(NAME ${name}_${set} COMMAND ${name})
+    set_tests_properties(${name}_${set} PROPERTIES TIMEOUT 600 ENVIRONMENT TILEWRIGHT_ISA=${set})
+  endforeach()
+endforeach()

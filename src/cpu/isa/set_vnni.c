@@ -20,4 +20,5 @@
 MICROKERNELS(DEFINE_MICROKERNEL)
 static const tw_microkernel table[] = {MICROKERNELS(LIST_MICROKERNEL)};
 
-const tw_isa tw_vnni = {"vnni", table, .microkernel_count = TW_COUNT(table), .panel_kernel = &panel_kernel};
+const tw_isa tw_vnni = {"vnni", table, .microkernel_count = TW_COUNT(table), .row_kernel = &row_kernel,
+                        .panel_kernel = &panel_kernel};

@@ -185,14 +185,17 @@ static void multiply_panels(const tw_byte_tile *tile) {
 
 static const tw_byte_kernel panel_kernel = {PANEL_LINES, BYTES_ARE_SIGNED, round_to_bytes, multiply_panels};
 
-#if VECTOR_BYTES <= 32
-
 /* ---- A few rows of weights: lanes run along them ---- */
 
 enum { ROW_LINES = 4, LEAD = 4096 }; /* bytes past the next lines that prefetching reaches */
 
 INLINE vector scales_of_lanes(const f32 *scales, int unit, int at) {
-#if VECTOR_BYTES == 32
+#if VECTOR_BYTES == 64
+    const i32s quads = {0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3};
+    if (unit == 16)
+        return _mm512_permutevar_ps(_mm512_broadcast_f32x4(_mm_loadu_ps(scales + at / unit)), (__m512i)quads);
+    return _mm512_permutevar_ps(broadcast(8, scales + at / unit), (__m512i)(quads >> 1));
+#elif VECTOR_BYTES == 32
     if (unit == 16)
         return _mm256_permutevar_ps(broadcast(8, scales + at / unit),
                                     (__m256i)(i32s){0, 0, 0, 0, 1, 1, 1, 1});
@@ -216,27 +219,38 @@ INLINE void add_vectors(block_form form, const code_run *run, const u8 *const bl
 INLINE void add_lines(block_form form, const tw_byte_tile *tile, const i8 *x, const f32 *scales,
                       vector totals[ROW_LINES]) {
     const tw_reader *reader = tile->reader;
-    const code_run run = codes_from(reader, tile->line, tile->start, form.bits == 8);
-    const int fetches = (ROW_LINES * form.cols * (stored_bits(form) + form.high_bits + 1) / 8 + 63) / 64;
+    code_run run = codes_from(reader, tile->line, tile->start, BYTES_ARE_SIGNED && form.bits == 8);
+    const int step = form.cols < VECTOR_BYTES ? VECTOR_BYTES : form.cols;
+    const int64_t stride = step / form.cols * run.stride;
+    const int fetches = (ROW_LINES * step * (stored_bits(form) + form.high_bits + 1) / 8 + 63) / 64;
     const u8 *first = block_at(reader, tile->line, 0), *blocks[ROW_LINES];
     uintptr_t ahead =
         (uintptr_t)first + (uintptr_t)(ROW_LINES * (reader->pitch + (run.first - first)) + LEAD);
     vector sums[ROW_LINES];
     UNROLLED_FOR(int i = 0; i < ROW_LINES; i++)
         blocks[i] = run.first + tw_min(i, tile->lines - 1) * reader->pitch, sums[i] = totals[i];
-    ROLLED_FOR(const i8 *end = x + tile->depth; x < end;
-               x += form.cols, scales += form.cols / unit_in(form)) {
-        UNROLLED_FOR(int at = 0; at < form.cols; at += VECTOR_BYTES) {
-            UNROLLED_FOR(int i = at * fetches / form.cols; i < (at + VECTOR_BYTES) * fetches / form.cols; i++)
+    ROLLED_FOR(const i8 *end = x + tile->depth / step * step; x < end;
+               x += step, scales += step / unit_in(form)) {
+        UNROLLED_FOR(int at = 0; at < step; at += VECTOR_BYTES) {
+            UNROLLED_FOR(int i = at * fetches / step; i < (at + VECTOR_BYTES) * fetches / step; i++)
                 __builtin_prefetch((const char *)ahead + 64 * i);
             UNROLLED_FOR(int i = 0; i < ROW_LINES; i++) /* or codes that are loaded twice would be spilt */
                 blocks[i] = (const u8 *)opaque_pointer((const char *)blocks[i]);
             add_vectors(form, &run, blocks, at, load(x + at), scales, sums);
         }
-        UNROLLED_FOR(int i = 0; i < ROW_LINES; i++) blocks[i] += run.stride;
-        ahead += (uintptr_t)(ROW_LINES * run.stride);
+        UNROLLED_FOR(int i = 0; i < ROW_LINES; i++) blocks[i] += stride;
+        ahead += (uintptr_t)(ROW_LINES * stride);
     }
+    /* A last block that fills half a vector is read twice, and the second has a scale of zero. */
+    run.stride = 0;
+    if (step > form.cols && tile->depth % step) add_vectors(form, &run, blocks, 0, load(x), scales, sums);
     UNROLLED_FOR(int i = 0; i < ROW_LINES; i++) totals[i] = sums[i];
+}
+
+/* Arrays of units are padded to a multiple of 8, so a wider vector gets zeros past their `count`. */
+INLINE vector load_units(const f32 *from, int at, int count) {
+    return LANES <= 8 ? load(from + at)
+                      : load_part((const char *)(from + at), first_bytes(4 * tw_min(count - at, LANES)));
 }
 
 static void multiply_lines(const tw_byte_tile *tile) {
@@ -247,16 +261,17 @@ static void multiply_lines(const tw_byte_tile *tile) {
         vector sums[ROW_LINES] = {{0}};
         for (int u = 0; u < units; u += LANES)
             UNROLLED_FOR(int i = 0; i < ROW_LINES; i++) {
-                store(scales[i] + u, load(tile->units[i].scales + u) * load(x.scales + u));
-                sums[i] = fused(load(tile->units[i].offsets + u), load(x.sums + u), sums[i]);
+                const tw_units *own = &tile->units[i];
+                store(scales[i] + u, load_units(own->scales, u, units) * load_units(x.scales, u, units));
+                sums[i] = fused(load_units(own->offsets, u, units), load_units(x.sums, u, units), sums[i]);
             }
         WITH_FORM(tile->reader->form, add_lines, tile, x.codes, scales[0], sums);
         shuffle(sums, ROW_LINES, 1, 4);
         vector total = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+        if (QUADS > 2) total += shift_down(total, 32);
         if (QUADS > 1) total += shift_down(total, 16);
         UNROLLED_FOR(int i = 0; i < ROW_LINES; i++) tile->sums[row * TW_SUMS_PITCH + i] += total[i];
     }
 }
 
-static const tw_byte_kernel row_kernel = {ROW_LINES, true, round_to_bytes, multiply_lines};
-#endif
+static const tw_byte_kernel row_kernel = {ROW_LINES, BYTES_ARE_SIGNED, round_to_bytes, multiply_lines};

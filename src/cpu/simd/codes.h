@@ -66,6 +66,12 @@ INLINE code_run codes_from(const tw_reader *reader, int row, int col, bool is_si
 
 /* ---- From a field's bits to codes ---- */
 
+INLINE u64 bytes_at(const u8 *from, int count) {
+    u64 bytes = 0;
+    memcpy(&bytes, from, (size_t)count);
+    return bytes;
+}
+
 /* Gives a byte to each of the four values at the bottom of a word. */
 INLINE u32s spread_four(u32s four, int bits) {
     if (bits == 1) return (four & 15) * 0x204081;
@@ -108,7 +114,51 @@ INLINE u32s moved(u32s bits, int from, int to) {
     return from > to ? bits >> (from - to) : bits << (to - from);
 }
 
-/* ---- Along one row, for vectors of at most a chunk ---- */
+/* ---- Along one row ---- */
+
+#if VECTOR_BYTES == 64
+
+/* A vector is two chunks: from column `at` of `field`, and from column `later` of `other`. Each value starts
+ * at bit `to` of its byte. */
+INLINE u32s fields_at(const u8 *field, const u8 *other, int bits, int run, int at, int later, int to) {
+    if (bits == 0) return (u32s){0};
+    const int first = dealt_bit(bits, run, at), second = dealt_bit(bits, run, later);
+    const void *low = field + first / 8, *high = other + second / 8;
+    if (run == 1 && bits == 1) return (u32s)_mm512_movm_epi8(bytes_at(low, 4) | bytes_at(high, 4) << 32);
+    if (run == 1 && bits == 2) {
+        const __m128i fours = _mm_set_epi64x((i64)bytes_at(high, 8), (i64)bytes_at(low, 8));
+        return spread_four((u32s)_mm512_cvtepu8_epi32(fours), bits);
+    }
+    if (run == 1) {
+        const u32s pairs =
+            (u32s)_mm512_cvtepu8_epi16(_mm256_set_m128i(_mm_loadu_si128(high), _mm_loadu_si128(low)));
+        return pairs | pairs << 4;
+    }
+    if (run == 16) {
+        const __m512i firsts = _mm512_broadcast_i32x4(_mm_loadu_si128(low));
+        return (u32s)_mm512_mask_broadcast_i32x4(firsts, 0xff00, _mm_loadu_si128(high)) >>
+               (u32s){0, 0, 0, 0, 4, 4, 4, 4, 0, 0, 0, 0, 4, 4, 4, 4};
+    }
+    const __m256i bytes = _mm256_loadu_si256(low);
+    if (first % 8 == second % 8)
+        return moved((u32s)_mm512_inserti64x4(_mm512_castsi256_si512(bytes), _mm256_loadu_si256(high), 1),
+                     first % 8, to);
+    /* The chunks share their bytes. */
+    const __m512i turns = _mm512_mask_set1_epi32(_mm512_set1_epi32(first % 8 - to), 0xff00, second % 8 - to);
+    return (u32s)_mm512_rorv_epi32(_mm512_broadcast_i64x4(bytes), turns);
+}
+
+/* As for narrower vectors, below. After a block of one chunk comes the run's next block. */
+INLINE vector codes_at(block_form form, const code_run *run, const u8 *block, int at) {
+    const int later = (at + TW_CHUNK) % form.cols;
+    const u8 *other = later ? block : block + run->stride;
+    return codes_of(form, fields_at(block, other, stored_bits(form), form.run, at, later, 0),
+                    fields_at(block + run->high_at, other + run->high_at, form.high_bits, form.high_run, at,
+                              later, form.bits),
+                    run->flips);
+}
+
+#else
 
 /* Each value starts at bit `to` of its byte. */
 INLINE u32s field_at(const u8 *field, int bits, int run, int at, int to) {
@@ -143,6 +193,8 @@ INLINE vector codes_at(block_form form, const code_run *run, const u8 *block, in
     return codes_of(form, field_at(block, stored_bits(form), form.run, at, 0),
                     field_at(block + run->high_at, form.high_bits, form.high_run, at, form.bits), run->flips);
 }
+
+#endif
 
 /* Asks for what lies as far past `cols` columns of codes as the reader looks ahead. */
 INLINE void fetch_codes_ahead(block_form form, const code_run *run, const u8 *block, int cols) {

@@ -60,6 +60,12 @@ typedef struct block_lines {
     f32 least;
 } block_lines;
 
+/* Asks for the same bytes of the next lines, or memory would idle while these lines' scales are read. */
+INLINE void fetch_next_lines(block_lines piece, const u8 *from, int64_t bytes) {
+    const uintptr_t next = (uintptr_t)from + (uintptr_t)(piece.lines * piece.pitch);
+    for (int64_t at = 0; at < bytes; at += 64) __builtin_prefetch((const char *)next + at);
+}
+
 /* The scales of up to a vector of blocks, and then zeros. */
 INLINE vector gather_scales(int type, const u8 *from, int64_t stride, int count) {
     lane_halves codes = {0};
@@ -78,6 +84,7 @@ INLINE void unpack_small_blocks(int type, bool has_mins, int64_t stride, block_l
     for (const tw_units *end = units + piece.lines; units < end; units++, piece.first += piece.pitch)
         ROLLED_FOR(int i = 0; i < piece.count; i += LANES) {
             const u8 *block = piece.first + i * stride;
+            fetch_next_lines(piece, block, LANES * stride);
             const vector scales = piece.count - i >= LANES
                                       ? gather_scales(type, block, stride, LANES)
                                       : gather_scales(type, block, stride, piece.count - i);
@@ -103,12 +110,6 @@ INLINE u64 in_bytes(u64 eight, int bits) {
     const u64 fours = (eight | eight << (32 - 4 * bits)) & ((1U << 4 * bits) - 1) * 0x0000000100000001U;
     const u64 twos = (fours | fours << (16 - 2 * bits)) & ((1U << 2 * bits) - 1) * 0x0001000100010001U;
     return (twos | twos << (8 - bits)) & ((1U << bits) - 1) * 0x0101010101010101U;
-}
-
-INLINE u64 bytes_at(const u8 *from, int count) {
-    u64 bytes = 0;
-    memcpy(&bytes, from, (size_t)count);
-    return bytes;
 }
 
 /* Steps 8 * `eighth` on of a block of 256, as i8. Its negated min_steps follow its steps. */
@@ -138,6 +139,7 @@ INLINE void unpack_large_blocks(tw_code_form form, int each, bool has_mins, tw_s
     for (const tw_units *end = units + piece.lines; units < end; units++, piece.first += piece.pitch) {
         const u8 *block = piece.first;
         ROLLED_FOR(int64_t i = 0; i < piece.count * each; i += each, block += s.block_bytes) {
+            fetch_next_lines(piece, block, s.block_bytes);
             const vector scale = half_at(block + s.scale_at);
             const vector min = has_mins ? -half_at(block + s.scale_at + 2) : scale;
             u64 steps[4];

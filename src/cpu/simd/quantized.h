@@ -45,7 +45,7 @@ typedef struct tw_reader {
     f32 tensor_scale;
 } tw_reader;
 
-/* For each unit of a piece: element = code * scale + offset. Both are padded to whole vectors with finite
+/* For each unit of a piece: element = code * scale + offset. Both are padded to a multiple of 8 with finite
  * values. */
 typedef struct tw_units {
     _Alignas(64) f32 scales[TW_PIECE_UNITS];
