@@ -8,8 +8,8 @@ static tw_status allocate(tw_device *device, void *stream, size_t size, void **b
     TW_TRY(tw_opencl_queue(self, stream, &queue));
     /* NVIDIA's driver takes any size, and fails only when the buffer is first used. */
     if (size > self->memory_bytes)
-        return tw_fail(TW_ERR_NO_MEMORY, "%s could not allocate %zu bytes: it has %" PRIu64, device->name, size,
-                       self->memory_bytes);
+        return tw_fail(TW_ERR_NO_MEMORY, "%s could not allocate %zu bytes: it has %" PRIu64, device->name,
+                       size, self->memory_bytes);
     int result;
     cl_mem made = tw_cl.clCreateBuffer(self->context, CL_MEM_READ_WRITE, size, NULL, &result);
     const tw_status status = tw_opencl_check(result, "clCreateBuffer");
