@@ -87,6 +87,22 @@ static void check_other_rounding_modes(const tw_tensor *q, int64_t k) {
     }
 }
 
+/* Signed codes of zero give zero, whatever their scale: no offset of theirs has to cancel in f32. */
+static void check_zero_bytes(void) {
+    enum { K = 608, BLOCK_BYTES = 34 };
+    static uint8_t blocks[N * K / 32][BLOCK_BYTES];
+    for (size_t i = 0; i < TW_COUNT(blocks); i++) blocks[i][0] = (uint8_t)random_bits(), blocks[i][1] = 0x31;
+    for (int i = 0; i < K; i++) x[i] = 0.37F * (float)(random_bits() % 1000);
+    const tw_tensor b = {blocks,    .format = "Q8_0",           .size = sizeof blocks,
+                         .rank = 2, .shape = (int64_t[]){K, N}, .transposed = true};
+    const tw_args args = {.a = &(tw_tensor){x, TW_F32, 2, .shape = (int64_t[]){1, K}},
+                          .b = &b,
+                          .out = &(tw_tensor){y, TW_F32, 2, .shape = (int64_t[]){1, N}},
+                          .precision = TW_PRECISION_FAST};
+    require(tw_matmul(&args) == TW_OK, "zero bytes");
+    for (int i = 0; i < N; i++) require(y[i] == 0, "zero bytes");
+}
+
 /* Weights of 1, and activations that differ in each row and chunk, through several tasks, pieces and
  * stretches. */
 static void check_cuts(int64_t m, int64_t k, const char *blueprint) {
@@ -169,6 +185,7 @@ int main(void) {
     }
     check_cuts(3, 4160, "int8=1"), check_cuts(5, 4160, "int8=2"), check_cuts(35, 4160, "int8=2");
     check_cuts(130, 1056, "int8=2"), check_cuts(33, 64, "int8=1");
+    check_zero_bytes();
     printf("%zu formats passed\n", TW_COUNT(cases));
     return 0;
 }

@@ -206,9 +206,15 @@ INLINE vector scales_of_lanes(const f32 *scales, int unit, int at) {
 /* Each step is taken for all the lines before the next, so that a core finds work close together. */
 INLINE void add_vectors(block_form form, const code_run *run, const u8 *const blocks[ROW_LINES], int at,
                         vector x, const f32 *scales, vector sums[ROW_LINES]) {
+    /* Bytes that must be unsigned are 128 too great. That is taken off in integers, where it costs no
+     * accuracy. */
+    const bool is_biased = form.bits == 8 && !BYTES_ARE_SIGNED;
+    const vector start =
+        is_biased ? (vector) - (i32s)add_products(255, true, (vector)((u32s){0} + 0x80808080), x, x) : x;
     vector products[ROW_LINES];
     UNROLLED_FOR(int i = 0; i < ROW_LINES; i++)
-        products[i] = add_products(form.bits == 8 ? 255 : 63, true, codes_at(form, run, blocks[i], at), x, x);
+        products[i] =
+            add_products(form.bits == 8 ? 255 : 63, !is_biased, codes_at(form, run, blocks[i], at), x, start);
     UNROLLED_FOR(int i = 0; i < ROW_LINES; i++) products[i] = opaque((vector)total_of(products[i]));
     UNROLLED_FOR(int i = 0; i < ROW_LINES; i++)
         sums[i] = multiply_add(TW_F32, TW_F32, __builtin_convertvector((i32s)products[i], vector),
@@ -274,4 +280,4 @@ static void multiply_lines(const tw_byte_tile *tile) {
     }
 }
 
-static const tw_byte_kernel row_kernel = {ROW_LINES, BYTES_ARE_SIGNED, round_to_bytes, multiply_lines};
+static const tw_byte_kernel row_kernel = {ROW_LINES, true, round_to_bytes, multiply_lines};
