@@ -68,19 +68,24 @@ static void check_product(const tw_tensor *q, int64_t k, const char *blueprint) 
     }
 }
 
-/* 127 / 0.1 * 0.1 is above 127 when each step is rounded upward, and a byte holds no more. */
-static void check_other_rounding_modes(const tw_tensor *q, int64_t k) {
+/* y = the first row of x times the transpose of q, in bytes where the processor can. */
+static tw_status multiply_one_row(const tw_tensor *q, int64_t k) {
     tw_tensor b = *q;
     b.shape = (int64_t[]){k, N}, b.transposed = true;
     const tw_args args = {.a = &(tw_tensor){x, TW_F32, 2, .shape = (int64_t[]){1, k}},
                           .b = &b,
                           .out = &(tw_tensor){y, TW_F32, 2, .shape = (int64_t[]){1, N}},
                           .precision = TW_PRECISION_FAST};
+    return tw_matmul(&args);
+}
+
+/* 127 / 0.1 * 0.1 is above 127 when each step is rounded upward, and a byte holds no more. */
+static void check_other_rounding_modes(const tw_tensor *q, int64_t k) {
     for (int upward = 0; upward <= 1; upward++) {
         memset(x, 0, sizeof x);
         x[0] = upward ? 0.1F : -0.1F;
         fesetround(upward ? FE_UPWARD : FE_DOWNWARD);
-        const tw_status status = tw_matmul(&args);
+        const tw_status status = multiply_one_row(q, k);
         fesetround(FE_TONEAREST);
         require(status == TW_OK, "directed rounding");
         for (int i = 0; i < N; i++) require(fabsf(y[i] - x[0] * w[i * k]) < 1e-4F, "directed rounding");
@@ -93,13 +98,8 @@ static void check_zero_bytes(void) {
     static uint8_t blocks[N * K / 32][BLOCK_BYTES];
     for (size_t i = 0; i < TW_COUNT(blocks); i++) blocks[i][0] = (uint8_t)random_bits(), blocks[i][1] = 0x31;
     for (int i = 0; i < K; i++) x[i] = 0.37F * (float)(random_bits() % 1000);
-    const tw_tensor b = {blocks,    .format = "Q8_0",           .size = sizeof blocks,
-                         .rank = 2, .shape = (int64_t[]){K, N}, .transposed = true};
-    const tw_args args = {.a = &(tw_tensor){x, TW_F32, 2, .shape = (int64_t[]){1, K}},
-                          .b = &b,
-                          .out = &(tw_tensor){y, TW_F32, 2, .shape = (int64_t[]){1, N}},
-                          .precision = TW_PRECISION_FAST};
-    require(tw_matmul(&args) == TW_OK, "zero bytes");
+    const tw_tensor q = {blocks, .format = "Q8_0", .size = sizeof blocks, .rank = 2};
+    require(multiply_one_row(&q, K) == TW_OK, "zero bytes");
     for (int i = 0; i < N; i++) require(y[i] == 0, "zero bytes");
 }
 
