@@ -11,16 +11,10 @@ FN int boxes_of(int operand) { return HEAD_BOXES(operand ? DV : D); }
 
 /* ---- Steps ---- */
 
-/* A lane takes each of a step's boxes, along the head. */
-enum { STEP_BOXES = STEP / STEP_BOX };
-FN int own_box(void) { return STEP_BOXES == 1 ? 0 : lane_id() % STEP_BOXES; }
-
 /* The lanes look at 32 of a tile's steps at a time. */
 typedef struct scan {
     int head, first_turn;
     u32 seen, partly_seen; /* a bit for each of them that has yet to be sent */
-    int first;             /* the next step's first position */
-    int page;              /* of this lane's box there. It is read a step ahead of its use */
 } scan;
 
 FN int step_of_turn(call c, const work *w, int turn) {
@@ -31,15 +25,12 @@ FN bool find_step(call c, const work *w, scan *s) {
     while (!s->seen) {
         s->first_turn += WARP_THREADS;
         if (step_of_turn(c, w, s->first_turn) >= count_steps(w)) {
-            if (!OWNS_KEYS || ++s->head == w->head + (int)c.own->group.value) return false;
-            s->first_turn = 0;
+            if (!OWNS_KEYS || s->head + 1 == w->head + (int)c.own->group.value) return false;
+            s->head++, s->first_turn = 0;
         }
         const cover found = cover_of_step(c, w, s->head, step_of_turn(c, w, s->first_turn + lane_id()));
         s->seen = warp_ballot(found != HIDDEN), s->partly_seen = warp_ballot(found == PARTLY_SEEN);
     }
-    s->first = step_of_turn(c, w, s->first_turn + lowest_bit(s->seen)) * STEP;
-    const int key = s->first + own_box() * STEP_BOX;
-    if (HAS(SLOT_PAGES)) s->page = key < w->keys.length ? page_of(c, w->batch, key) : -1;
     return true;
 }
 
@@ -56,30 +47,57 @@ FN window_place place_of(call c, int slot, i64 start, int count) {
     return place;
 }
 
-/* A step that is to be sent. */
-typedef struct parcel {
-    int note, head;
-    window_place places[2]; /* of this lane's box, by operand */
-} parcel;
+FN window_place place_in_lane(window_place own, int lane) {
+    const window_place place = {(int)shuffle(own.line, lane), (int)shuffle(own.low, lane),
+                                (int)shuffle(own.high, lane)};
+    return place;
+}
 
-/* A tile with no step to take gets one past the length, so that it needs no path of its own. A bad page is
- * read as zeros, and noted. */
-FN parcel take_step(call c, const work *w, scan *s) {
+/* This warp shares a scheduler with consumers, which wait for its every instruction. So the lanes place 32
+ * boxes at a time, and a step only fetches its own from them. */
+enum { STEP_BOXES = STEP / STEP_BOX, PLACED_STEPS = WARP_THREADS / STEP_BOXES };
+typedef struct placing {
+    int head, first_turn;
+    u32 bad_pages;          /* a bit for each box. They are read as zeros */
+    window_place places[2]; /* of this lane's box, by operand */
+} placing;
+
+FN placing place_boxes(call c, const work *w, int head, int first_turn) {
     const sequence side = walked_side(w);
-    const int first = s->seen ? s->first : count_steps(w) * STEP, own = first + own_box() * STEP_BOX;
-    const bool has_edge = s->partly_seen & s->seen & -s->seen || first + STEP > side.length;
-    parcel taken = {first | (has_edge ? HAS_EDGE : 0), !OWNS_KEYS ? w->kv_head : s->seen ? s->head : w->head};
-    int count = clamped(side.length - own, 0, STEP_BOX), outer = w->batch, position = side.start + own;
+    const int step = smaller(step_of_turn(c, w, first_turn + lane_id() / STEP_BOXES), count_steps(w));
+    const int first = step * STEP + lane_id() % STEP_BOXES * STEP_BOX;
+    int count = clamped(side.length - first, 0, STEP_BOX), outer = w->batch, position = side.start + first;
+    placing made = {head, first_turn};
     if (HAS(SLOT_PAGES)) {
-        if (warp_ballot(is_bad_page(c, s->page))) taken.note |= HAS_BAD_PAGE;
-        if (!is_in_pool(c, s->page)) count = 0;
-        outer = count ? s->page : 0, position = place_in_page(c, own);
+        outer = page_of(c, w->batch, count ? first : 0), position = place_in_page(c, first);
+        made.bad_pages = warp_ballot(count && is_bad_page(c, outer));
+        if (!is_in_pool(c, outer)) count = 0, outer = 0;
     }
     UNROLLED(operand, 2) {
         const int slot = OWNS_KEYS ? (operand ? SLOT_DY : SLOT_Q) : operand ? SLOT_V : SLOT_K;
-        taken.places[operand] =
-            place_of(c, slot, position_offset(c, slot, outer, taken.head, position), count);
+        made.places[operand] = place_of(c, slot, position_offset(c, slot, outer, head, position), count);
     }
+    return made;
+}
+
+/* A step that is to be sent. */
+typedef struct parcel {
+    int note, head;
+    int first_lane; /* of those that have its boxes' `places` */
+    window_place places[2];
+} parcel;
+
+/* A tile with no step to take gets one past the length, so that it needs no path of its own. */
+FN parcel take_step(call c, const work *w, scan *s, placing *placed) {
+    const int turn = s->first_turn + (s->seen ? lowest_bit(s->seen) : 0);
+    const int first = smaller(step_of_turn(c, w, turn), count_steps(w)) * STEP;
+    const int head = OWNS_KEYS ? s->head : w->kv_head;
+    if (turn >= placed->first_turn + PLACED_STEPS || (OWNS_KEYS && head != placed->head))
+        *placed = place_boxes(c, w, head, turn);
+    parcel taken = {
+        first, head, (turn - placed->first_turn) * STEP_BOXES, {placed->places[0], placed->places[1]}};
+    if (s->partly_seen & s->seen & -s->seen || first + STEP > walked_side(w).length) taken.note |= HAS_EDGE;
+    if (placed->bad_pages >> taken.first_lane & ((1 << STEP_BOXES) - 1)) taken.note |= HAS_BAD_PAGE;
     const bool was_step = s->seen;
     s->seen &= s->seen - 1;
     if (!was_step || !find_step(c, w, s)) taken.note |= IS_LAST_STEP;
@@ -113,23 +131,23 @@ FN void send_terms(block *b, parcel *step) {
 FN void send_operand(block *b, const maps *from, int operand, parcel step) {
     const attention_arguments *own = b->c.own;
     const bool is_read_once = !IS_BACKWARD && own->across == 1 && own->group.value == PACK;
-    const window_place place = step.places[operand];
     ring *r = &b->walked;
     if (OWNS_KEYS && !operand)
         send_terms(b, &step);
     else
         await_free_stage(r);
     if (OWNS_KEYS) barrier_arrive(full_barrier(r, r->at)); /* each lane, for any terms that it has kept */
-    const bool is_elect = is_elected();
-    if (is_elect) {
+    if (is_elected()) {
         if (!operand) note_of(r)[0] = step.note;
         if (!operand && OWNS_KEYS) note_of(r)[MOST_WALKED_STAGES] = step.head;
         barrier_arrive_expecting(full_barrier(r, r->at), boxes_of(operand) * WALKED_BOX_BYTES);
     }
-    if (STEP_BOXES == 1 ? is_elect : lane_id() < STEP_BOXES) {
+    UNROLLED(box, STEP_BOXES) {
+        const window_place place = place_in_lane(step.places[operand], step.first_lane + box);
+        if (!is_elected()) continue;
         UNROLLED(i, boxes_of(operand)) {
             const int at[5] = {i * BOX_ELEMENTS, place.line, place.low, place.high, 0};
-            load_box(stage_address(r) + i * WALKED_BOX_BYTES + own_box() * STEP_BOX * WIDEST_SWIZZLE,
+            load_box(stage_address(r) + i * WALKED_BOX_BYTES + box * STEP_BOX * WIDEST_SWIZZLE,
                      from->walked[operand], 4, at, full_barrier(r, r->at), 0,
                      is_read_once ? EVICT_FIRST : KEEP_NORMALLY);
         }
@@ -184,11 +202,12 @@ FN void produce(block *b, const maps *from) {
         if (found.first >= owned_side(&found).room) continue;
         send_tile(b, from, &found);
         const SHARED work *w = kept_work(b, 0);
-        scan steps = {w->head, -WARP_THREADS, 0, 0, 0, -1};
+        scan steps = {w->head, -WARP_THREADS, 0, 0};
+        placing placed = {w->head, -PLACED_STEPS};
         find_step(c, w, &steps);
         parcel step;
         do {
-            step = take_step(c, w, &steps);
+            step = take_step(c, w, &steps, &placed);
             send_operand(b, from, 0, step);
             if (IS_BACKWARD || owed.note >= 0) send_operand(b, from, 1, IS_BACKWARD ? step : owed);
             owed = step;
