@@ -34,7 +34,7 @@ class GeluCase(Case):
         return operands
 
     def arguments(self, operands: Operands) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        return (operands["x"], operands["out"], self.dtype.itemsize), {}
+        return (operands["x"], operands["out"]), {}
 
     def peers(self) -> dict[str, Binder]:
         return {"torch": lambda operands: partial(F.gelu, operands["x"])}

@@ -18,8 +18,8 @@ GELU = tw.kernel(HERE / "gelu.h", "vector_gelu", threads=128)
 PREFIX_SUM = tw.kernel(HERE / "prefix_sum.h", "prefix_sum", threads=128, shared_bytes=4 * 128)
 
 
-def gelu(x: Any, y: Any, itemsize: int, device: object = None) -> Any:
-    return GELU(x, out=y, blocks=math.ceil(x.shape[0] * itemsize / (128 * 16)), device=device)
+def gelu(x: Any, y: Any, device: object = None) -> Any:
+    return GELU(x, out=y, blocks=math.ceil(x.shape[0] / (128 * 8)), device=device)
 
 
 @cache
@@ -48,7 +48,7 @@ def main() -> None:
     rows[1, 703] = np.inf  # which must not reach the sums before it
     a, b = (rng.integers(-3, 4, shape).astype(np.float16) for shape in [(70, 88), (88, 75)])
     for device in sys.argv[1:] or ["sim:sm_90", *tw.devices()]:
-        y = gelu(x, np.empty_like(x), x.itemsize, device)
+        y = gelu(x, np.empty_like(x), device)
         np.testing.assert_allclose(y, exact_gelu, rtol=1e-5, atol=1e-9)
         sums = PREFIX_SUM(rows, out=np.empty_like(rows), blocks=len(rows), device=device)
         np.testing.assert_array_equal(sums, rows.cumsum(axis=1))

@@ -551,7 +551,7 @@ def test_the_examples_as_they_are_timed(device: str, rng: Generator) -> None:
     c = examples["product"](a, b, np.zeros((130, 136), np.float16), (128, 128, 64, 3), device)
     np.testing.assert_array_equal(c, stored(a.astype(float) @ b, np.float16))
     x = rng.normal(0, 2, 2000).astype(np.float16)
-    y = examples["gelu"](x, np.zeros_like(x), 2, device)
+    y = examples["gelu"](x, np.zeros_like(x), device)
     assert (abs(y - gelu(x.astype(float))) <= 2**-9 * abs(x)).all()
 
 

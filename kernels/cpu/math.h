@@ -30,6 +30,6 @@ FN f32 tw_divide_f32(f32 a, f32 b) { return a / b; }
 #define erff tw_erff
 TW_EXPONENTIALS(f32, u32, f)
 TW_LOGARITHMS(f32, u32, f)
-TW_ERROR_FUNCTIONS(f32, f)
+TW_ERROR_FUNCTIONS(f32, u32, f)
 TW_QUICK_ERF(exp2f)
 #endif

@@ -39,6 +39,7 @@ FN i32 tw_native_clamp(i32 x, i32 least, i32 greatest) { return min(max(x, least
 NATIVE_2(f32, tw_native_multiply_apart, "mul.rn.f32 %0, %1, %2;")
 NATIVE_2(f32, tw_native_divide, "div.full.f32 %0, %1, %2;")
 NATIVE_1(f32, tw_native_tanh, f32, "tanh.approx.f32 %0, %1;")
+FN f32 tw_native_gate(f32 x, f32 u) { return fmaf(0.5f * x, tw_native_tanh(u), 0.5f * x); }
 NATIVE_1(f32, tw_native_sqrt, f32, "sqrt.approx.f32 %0, %1;")
 NATIVE_1(f32, tw_native_rsqrt, f32, "rsqrt.approx.f32 %0, %1;")
 NATIVE_1(f32, tw_native_exp2, f32, "ex2.approx.ftz.f32 %0, %1;")

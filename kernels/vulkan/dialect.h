@@ -108,3 +108,7 @@ FN f32 tw_native_tanh(f32 x) {
     const f32 size = __abs(x), power = __exp2(-2.88539008f * size);
     return size < 0x1p-5f ? x : copysignf(__divide(1 - power, 1 + power), x);
 }
+FN f32 tw_native_gate(f32 x, f32 u) {
+    const f32 power = __exp2(-2.88539008f * __abs(u));
+    return __divide(u < 0 ? x * power : x, 1 + power);
+}

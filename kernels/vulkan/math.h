@@ -161,12 +161,15 @@
     FN T sin##f(T x) { return tw_sine_##T(__abs(x), 0) * copysign##f(1, x); }                                \
     FN T cos##f(T x) { return tw_sine_##T(__abs(x), 1); }
 
-#define TW_ERROR_FUNCTIONS(T, f)                                                                             \
+#define TW_ERROR_FUNCTIONS(T, U, f)                                                                          \
     FN T erfc##f(T x) {                                                                                      \
         const T a = __abs(x) > TW_ERFC_END_##T ? TW_ERFC_END_##T : __abs(x), square = a * a;                 \
         const T u = (a - TW_ERFC_MID_##T) * tw_reciprocal_##T(a + TW_ERFC_MID_##T);                          \
         const T scaled = tw_quotient_##T(1 + tw_erfc_fit_##T(u), __fma(a, (T)2, (T)1));                      \
-        const T tail = scaled * tw_exp_of_sum_##T(-square, tw_residual_##T(square, a, a));                   \
+        U k = 0;                                                                                             \
+        const T p = tw_split_exp_##T(-square, tw_residual_##T(square, a, a), &k);                            \
+        /* 2^k may be too small to be normal, but 2^(k + 64) is not. */                                      \
+        const T tail = __fma(scaled, p, scaled) * tw_power_of_2_##T(k + 64) * 0x1p-64f;                      \
         return x < 0 ? 2 - tail : tail;                                                                      \
     }                                                                                                        \
     /* `tail` is erfc(|x|), which counts only from 1 on, and only to an ulp of 1. */                         \
@@ -185,7 +188,7 @@ TW_EXPONENTIALS(f32, u32, f)
 TW_LOGARITHMS(f32, u32, f)
 TW_POWER(f32, f)
 TW_SINES(f32, u32, i32, f)
-TW_ERROR_FUNCTIONS(f32, f)
+TW_ERROR_FUNCTIONS(f32, u32, f)
 TW_QUICK_ERF(__exp2)
 
 #if HAS_F64
@@ -193,7 +196,7 @@ TW_EXPONENTIALS(f64, u64, )
 TW_LOGARITHMS(f64, u64, )
 TW_POWER(f64, )
 TW_SINES(f64, u64, i64, )
-TW_ERROR_FUNCTIONS(f64, )
+TW_ERROR_FUNCTIONS(f64, u64, )
 FN f64 erf(f64 x) { return tw_erf_f64(x, erfc(__abs(x))); }
 #endif
 #endif

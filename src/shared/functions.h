@@ -78,12 +78,13 @@ FN f64 op_max_f64(f64 x, f64 y) { return x > y || x != x ? x : y; }
 FN f32 op_multiply_apart_f32(f32 x, f32 y) {
     return NATIVE_OR(tw_native_multiply_apart(x, y), UNFUSED(x * y));
 }
-FN f32 op_min_f32(f32 x, f32 y) { return NATIVE_OR(tw_native_min(x, y), x < y || x != x ? x : y); }
-FN f32 op_max_f32(f32 x, f32 y) { return NATIVE_OR(tw_native_max(x, y), x > y || x != x ? x : y); }
+/* The test for NaN is of y, so that it folds away for a constant limit. */
+FN f32 op_min_f32(f32 x, f32 y) { return NATIVE_OR(tw_native_min(x, y), x >= y || y != y ? y : x); }
+FN f32 op_max_f32(f32 x, f32 y) { return NATIVE_OR(tw_native_max(x, y), x <= y || y != y ? y : x); }
 
 /* ---- For outputs of 16 bits or fewer: within 2^-10 of the larger of the argument and the result ---- */
 
-/* A dialect without the rest of the native functions may still have these three. */
+/* A dialect without the rest of the native functions may still have these four. */
 #if HAS_NATIVE_MATH || defined(HAS_QUICK_MATH)
 #define QUICK_OR(native, plain) (native)
 #else
@@ -101,13 +102,13 @@ FN f32 op_exp_approximate(f32 x) { return exp2_approximate(x * 1.44269504f); }
 FN f32 op_log_approximate(f32 x) { return log2_approximate(x) * 0.693147181f; }
 
 /* x * (1 + tanh(u)) / 2 */
-FN f32 gated_by_tanh(f32 x, f32 u) { return 0.5f * x * op_tanh_approximate(u) + 0.5f * x; }
+FN f32 gated_by_tanh(f32 x, f32 u) { return QUICK_OR(tw_native_gate(x, u), 0.5f * x * tanhf(u) + 0.5f * x); }
 
 /* atanh(erf(scale * x)), by a fit that puts erf within 4e-5. The cap keeps it from turning back. */
 FN f32 atanh_of_erf(f32 x, f32 scale) {
     const f32 squared = scale * scale, s = op_min_f32(x * x, 25 / squared);
-    return x * (1.12814307f * scale +
-                s * (0.104082517f * scale * squared - 0.00178727496f * scale * squared * squared * s));
+    const f32 rest = fmaf(s, -0.00178727496f * scale * squared * squared, 0.104082517f * scale * squared);
+    return x * fmaf(s, rest, 1.12814307f * scale);
 }
 
 FN f32 op_erf_approximate(f32 x) { return op_tanh_approximate(atanh_of_erf(x, 1)); }
@@ -115,5 +116,5 @@ FN f32 op_sigmoid_approximate(f32 x) { return gated_by_tanh(1, 0.5f * x); }
 FN f32 op_silu_approximate(f32 x) { return gated_by_tanh(x, 0.5f * x); }
 FN f32 op_gelu_approximate(f32 x) { return gated_by_tanh(x, atanh_of_erf(x, 0.707106781f)); }
 FN f32 op_gelu_tanh_approximate(f32 x) {
-    return gated_by_tanh(x, x * (0.797884561f + 0.0356774081f * (x * x)));
+    return gated_by_tanh(x, x * fmaf(x * x, 0.0356774081f, 0.797884561f));
 }

@@ -100,6 +100,9 @@ FN u32 encode_small_float(int type, f32 x) {
     return magnitude > F32_INFINITY ? nan_code(type) : code;
 }
 
+/* The code is the word's high half, and the low one is left over. */
+FN u32 round_to_bf16(f32 x) { return x != x ? F32_NAN : f32_bits(x) + 0x7fff + (f32_bits(x) >> 16 & 1); }
+
 /* ue8m0 is f32's exponent alone, except that code 0 is 2^-127 and code 255 is NaN. */
 FN f32 decode_exponent(u32 code) { return bits_f32(code << 23 | (code == 0 || code == 255 ? 0x400000u : 0)); }
 
@@ -191,7 +194,7 @@ FN u64 encode_f32(int type, f32 x) {
 #if HAS_F64
     if (type == F64) return f64_bits(x);
 #endif
-    if (type == BF16) return x != x ? F32_NAN >> 16 : round_off(f32_bits(x), 16);
+    if (type == BF16) return round_to_bf16(x) >> 16;
     if (type == UE8M0) return encode_exponent(x);
     if (!TYPE_IS_INTEGER(type)) return encode_small_float(type, x);
     const f32 whole = rintf(x);
@@ -206,6 +209,7 @@ FN u32 encode_pair(int type, f32 low, f32 high) {
 #elif defined(HAS_F16_WRITES)
     if (type == F16) return f16_pair_bits(low, high);
 #endif
+    if (type == BF16) return round_to_bf16(low) >> 16 | (round_to_bf16(high) & 0xffff0000u);
     return (u32)encode_f32(type, low) | (u32)encode_f32(type, high) << 16;
 }
 
