@@ -284,6 +284,20 @@ def test_quantized_experts_are_multiplied_as_bytes(place, name, monkeypatch):
     assert torch.equal(*(m.generate(tokens, max_new_tokens=2, do_sample=False) for m in (model, rounded)))
 
 
+@pytest.mark.parametrize("name", MODELS)
+def test_a_decode_step_agrees_with_a_recorded_one(place, name, monkeypatch):
+    """In a group of processes, a layer that does not say may be given the choices of another."""
+    layer = experts_of(twt.accelerate(make(name, place).bfloat16(), quantize="q4g128", skip=["self_attn"]))
+    x, p = (torch.rand(2, n, dtype=torch.bfloat16, device=place) for n in (32, 2))
+    ids = torch.tensor([[4, 1], [-1, 0]], device=place)
+    recorded = layer(x.requires_grad_(), ids, p)
+    assert recorded.requires_grad
+    vars(layer).pop("_is_expert_parallel", None)
+    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
+    with torch.no_grad():
+        assert_close(layer(x, ids % 6, p), recorded)
+
+
 def test_a_stack_reads_as_its_values():
     stack = experts_of(twt.accelerate(make("Qwen3Moe"), quantize="q8")).down_proj
     values, x = stack.dequantize(), torch.randn(7, 32)

@@ -86,6 +86,15 @@ def _needs_gradient(p: Product) -> bool:
     return torch.is_grad_enabled() and _C._any_requires_grad(*_factors(p))
 
 
+def is_unwatched(*tensors: Tensor) -> bool:
+    """Whether `run` would only compute a product of these, so that a caller in a hurry may do that itself."""
+    return (
+        not (is_observed() or is_transformed() or tensors[0].is_meta)
+        and PLAIN.issuperset(map(type, tensors))
+        and not (torch.is_grad_enabled() and _C._any_requires_grad(*tensors))
+    )
+
+
 def refuse_transforms() -> None:
     if is_transformed():
         raise NotImplementedError(

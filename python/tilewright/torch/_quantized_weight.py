@@ -72,8 +72,12 @@ class QuantizedWeight(Tensor):
         return QuantizedWeight(q.data.view(torch.int8), form._replace(format=q.format), values.dtype)
 
     @cached_property
-    def _linear_operand(self) -> tw.Quantized:
-        return self.form.operand(self.codes).T
+    def operand(self) -> tw.Quantized:
+        return self.form.operand(self.codes)
+
+    @cached_property
+    def transposed_operand(self) -> tw.Quantized:
+        return self.operand.T
 
     def codes_in(self, form: QuantizedMatmul, device: torch.device) -> Tensor:
         """The bytes on that device, in that form's order. They are copied only if they must be."""
@@ -212,7 +216,7 @@ def _linear(x: Tensor, weight: QuantizedWeight, bias: Tensor | None = None) -> A
         return run(_product(transpose(weight.form), x, weight, bias))
     if x.is_cpu:
         share_threads()
-    return tw.matmul(x, weight._linear_operand, bias=bias)
+    return tw.matmul(x, weight.transposed_operand, bias=bias)
 
 
 # ---- Writes, and other calls that mean more than their operators ----
