@@ -128,6 +128,16 @@ def test_gated_choices_on_every_routine(device, rng, tokens, top):
     check_every_routine(device, map(case, routings(rng, tokens, top, experts)))
 
 
+@pytest.mark.only("sim:sm_90")
+def test_sorted_rows_are_multicast(device, rng):
+    draw, tokens, top, experts, n, k = draw_of(rng, "bf16"), 90, 2, 3, 264, 72
+    a, (b, gate) = draw(tokens, 1, k), (draw(experts, k, n, layout=COLUMNS) for _ in range(2))
+    for ids in routings(rng, tokens, top, experts):
+        want = mixed(products(a, b, ids), products(a, gate, ids))
+        case = case_of(a, b, want, gate=gate, choices=ids, epilogue=MIX)
+        case.check(device, "routine=specialized m=128 n=256 a.repack=1 a.multicast=2 b.multicast=1")
+
+
 def test_combining_with_a_bias_for_each_expert_and_a_weight_for_each_slot(device, rng):
     """Tokens are as many as experts, and slots as columns, so no shape tells the inputs apart."""
     draw, tokens, top, k = draw_of(rng, "bf16"), 24, 8, 72

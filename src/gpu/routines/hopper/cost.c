@@ -100,6 +100,15 @@ double tw_least_seconds(const tw_search *search, const tw_ring *ring, int64_t ti
     return launch + fmin(tw_overlapped(ceil(waves) * product, memory), waves < 2 ? split : INFINITY);
 }
 
+/* The fit has no experts. On sorted rows, pairs of blocks that share them take 0.85 to 0.98 of what it would
+ * say, and other arrangements take longer. */
+static double sorted_share(const tw_search *search) {
+    const tw_blueprint *made = &search->made;
+    if (made->of[TW_A].repack != 1 || !tw_may_sort_rows(search)) return 1;
+    const int peers = made->of[TW_A].multicast;
+    return !made->ping_pong && (peers == 2 || peers == TW_UNSET) ? 0.93 : 1.06;
+}
+
 double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int64_t tiles,
                               tw_finishing finishing) {
     const __auto_type cost = &costs_of(search)->specialized;
@@ -144,7 +153,7 @@ double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int6
         (made->ping_pong ? cost->ping_pong_walk : cost->walk) * turns / search->chip->clock_hz;
     return 1e-6 * (cost->launch_us + cost->exposed_us * exposed_share(search, work.busy) +
                    cost->peer_us * (cluster - 1)) +
-           fmax(seconds_of(search, &work, clocks), walking) + scattering;
+           fmax(seconds_of(search, &work, clocks) * sorted_share(search), walking) + scattering;
 }
 
 double tw_skinny_seconds(const tw_search *search, const tw_ring *ring, int64_t tiles, bool leaves_room) {

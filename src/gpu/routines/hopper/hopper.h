@@ -83,6 +83,8 @@ bool tw_has_tokens_along_n(const tw_job *job, const tw_blueprint *blueprint);
 
 /* Decides the tile's kind, and each operand's type, major and repacking. */
 bool tw_decide_operands(tw_search *search);
+/* Whether a sorted copy of chosen rows, which can be multicast, may pay. It is no larger than the output. */
+bool tw_may_sort_rows(const tw_search *search);
 /* The largest power of two, up to a cache line, that divides the bytes between a view's lines. */
 int tw_line_alignment(const tw_job *job, int slot, int major);
 

@@ -49,6 +49,13 @@ static bool has_lines_to_copy(const tw_job *job, int slot, int major, tw_type ty
            reach * tw_bytes(type) / PIECE_BYTES <= INT32_MAX;
 }
 
+bool tw_may_sort_rows(const tw_search *search) {
+    enum { MANY_ROWS = 1024 }; /* of an expert */
+    const tw_job *job = search->job;
+    return search->made.routine == TW_SPECIALIZED && tw_has_choices_of_rows(job->problem) &&
+           job->m >= MANY_ROWS && !job->problem->groups.combines && job->k <= job->problem->n;
+}
+
 /* With groups along k, each term is a line. */
 static bool decide_terms(tw_search *search, int slot, tw_type type) {
     tw_supply *supply = &search->made.of[slot];
@@ -97,7 +104,8 @@ static bool decide_operand(tw_search *search, int slot, tw_type type) {
     const bool is_copied = slot == TW_A && !is_ready && tw_has_choices_of_rows(job->problem) &&
                            has_lines_to_copy(job, slot, major, type);
     const int options[] = {!is_ready && !is_records && !is_scaled && !is_copied, 1};
-    const int repack = TW_CHOOSE_FROM(search, of[slot].repack, options, 1 + may_gain);
+    const int repack = TW_CHOOSE_FROM(search, of[slot].repack, options,
+                                      1 + (may_gain || (is_copied && tw_may_sort_rows(search))));
     TW_REQUIRE(search, repack ? !is_scaled : is_ready || is_records || is_scaled || is_copied,
                "%s.repack must be %d for this operand", name, !repack);
     if (is_copied && !repack) search->made.of[slot].loader = TW_ASYNC_COPIES;
