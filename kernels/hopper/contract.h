@@ -17,6 +17,7 @@
     X(NUMBER, GATHERS)      /* the left operand is tf32 and not k-major: see loop_gathering.h */             \
     X(NUMBER, DEQUANTIZES)  /* LEFT is quantized records: see loop_dequantizing.h */                         \
     X(NUMBER, ROUNDS_SCALES) /* their scales and mins may be rounded to wgmma's type */                      \
+    X(NUMBER, MAY_SCALE_SUMS) /* or be applied to the sums: see scales_sums() in dequantize.h */             \
     X(NUMBER, PROMOTES)     /* each stage's product is added up in f32: see loop_promoting.h */              \
     X(NUMBER, RIGHT_SCALES) /* a thread's scales of the right operand there: 1, or one a column */           \
     X(NUMBER, OUT_ALONG_M)  /* neighbours in the output's memory differ in their row */                      \

@@ -46,11 +46,23 @@ FN bool holds_scales(tw_scheme s, int type) {
     return type == F16 || s.scale_type != F16;
 }
 
-FN bool works_in_pairs(tw_scheme s, int type) {
-    const bool has_exact_levels =
-        has_e2m1_codes(s) || (has_integer_codes(s) && (type == F16 || s.bits < 8 || !s.has_zeros));
-    return has_exact_levels && (!s.has_mins || ROUNDS_SCALES) && (type == BF16 || holds_scales(s, type));
+FN bool has_exact_levels(tw_scheme s, int type) {
+    return has_e2m1_codes(s) || (has_integer_codes(s) && (type == F16 || s.bits < 8 || !s.has_zeros));
 }
+
+FN bool works_in_pairs(tw_scheme s, int type) {
+    return has_exact_levels(s, type) && (!s.has_mins || ROUNDS_SCALES) &&
+           (type == BF16 || holds_scales(s, type));
+}
+
+FN int groups_in_record(tw_scheme s) { return entries_in_record(s, s.step_cols ? STEPS : SCALES); }
+
+/* Where a record's row has one scale, its levels can be multiplied as they are, and their few sums scaled. */
+FN bool scales_sums(tw_scheme s, int type) {
+    return MAY_SCALE_SUMS && groups_in_record(s) == 1 && has_exact_levels(s, type) && !s.has_mins;
+}
+
+FN bool has_units(tw_scheme s, int type) { return type == F16 && !scales_sums(s, type); }
 
 /* 128 or 1024: a float whose last bit counts 1, so that a code put in its low bits is added to it. */
 FN u32 magic_of(int type) { return type == BF16 ? 0x4300 : 0x6400; }
@@ -101,13 +113,12 @@ FN void choose_unit(row_unit *unit, u32 exponent) {
  *     pairs    the scale, then its rounding error             minus the magic number and the zero
  *       or     the scale, then the middle level's weight      minus the magic number and that level
  *     f32      the scale                                      the zero and the magic number
- *       or     the scale, times 2^24                          the min */
+ *       or     the scale, times 2^24                          the min
+ *     sums     the scale, as an f32                           minus the magic number and the zero */
 typedef struct record_share {
     u32 low[2][8], high[2][2], factors[2][16], terms[2][16];
     bool is_raised; /* a constant: see below */
 } record_share;
-
-FN int groups_in_record(tw_scheme s) { return entries_in_record(s, s.step_cols ? STEPS : SCALES); }
 
 FN void read_entries(tw_scheme s, const SHARED u8 *record, u32 row, u32 group, u32 entries[PARTS]) {
     UNROLLED(part, PARTS) {
@@ -123,6 +134,11 @@ FN void describe_group(tw_scheme s, int type, const u32 entries[PARTS], f32 tens
                        u32 *factor, u32 *term) {
     const affine map = affine_of(s, entries);
     const f32 scale = map.scale * tensor_scale * gain;
+    *term = (magic_of(type) | HALF_SIGN) + (s.has_zeros ? entries[ZEROS] : s.zero);
+    if (scales_sums(s, type)) {
+        *factor = f32_bits(scale);
+        return;
+    }
     if (!works_in_pairs(s, type)) {
         *factor = f32_bits(s.has_mins ? scale * 0x1p24f : scale);
         *term = f32_bits(s.has_mins ? map.least * gain : 0x1p23f + map.zero);
@@ -137,7 +153,6 @@ FN void describe_group(tw_scheme s, int type, const u32 entries[PARTS], f32 tens
     const bool is_as_stored = type == BF16 && s.scale_type == BF16 && !s.has_tensor_scale;
     const u32 rounded = is_as_stored ? entries[SCALES] : pair_of(type, scale);
     *factor = holds_scales(s, type) ? rounded : encode_pair(type, scale, scale - decode_f32(type, rounded));
-    *term = (magic_of(type) | HALF_SIGN) + (s.has_zeros ? entries[ZEROS] : s.zero);
 }
 
 /* A row's four threads need the same groups. If there are four or more, each works out a quarter. */
@@ -149,14 +164,14 @@ FN void read_groups(tw_scheme s, int type, const SHARED u8 *record, u32 row, u32
         read_entries(s, record, row, turn * together + thread % together, entries[turn]);
         exponent = greater_bits(exponent, top_exponent(s, affine_of(s, entries[turn]), tensor_scale));
     }
-    if (type == F16) {
+    if (has_units(s, type)) {
         UNROLLED(bit, together / 2)
             exponent = greater_bits(exponent, shuffle(exponent, thread % PLANE_SIZE ^ 1 << bit));
         choose_unit(unit, exponent);
     }
     UNROLLED(turn, groups / together) {
         u32 factor, term;
-        describe_group(s, type, entries[turn], tensor_scale, type == F16 ? unit_reciprocal(*unit) : 1,
+        describe_group(s, type, entries[turn], tensor_scale, has_units(s, type) ? unit_reciprocal(*unit) : 1,
                        &factor, &term);
         UNROLLED(i, together) {
             const int lane = thread % PLANE_SIZE / 4 * 4 + i;
@@ -296,7 +311,8 @@ FN void dequantize_fragment(tw_scheme s, int type, const record_share *share, in
             continue;
         }
         const u32 factor = share->factors[r][group], term = share->terms[r][group];
-        a[i] = works_in_pairs(s, type)
+        a[i] = scales_sums(s, type) ? pair_levels(s, type, share, r, pair, term)
+               : works_in_pairs(s, type)
                    ? decode_in_pairs(s, type, share, r, pair, factor, term)
                    : encode_pair(type, decode_single(s, share, r, pair, 0, bits_f32(factor), bits_f32(term)),
                                  decode_single(s, share, r, pair, 1, bits_f32(factor), bits_f32(term)));

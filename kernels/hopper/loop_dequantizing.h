@@ -20,9 +20,9 @@ FN void multiply_half(const record_share *share, int which, fragment a[HALF_FRAG
     tile_commit();
 }
 
-/* Multiplies the sums of a thread's two rows by a factor each. Only f16 has units: see dequantize.h. */
+/* Multiplies the sums of a thread's two rows by a factor each. Only f16 may have units: see dequantize.h. */
 FN void change_units(tile_product of, accumulator sums[SUMS], f32 upper, f32 lower) {
-    if (of.a.type != F16) return;
+    if (!has_units(scheme_of(LEFT), of.a.type)) return;
     tile_pin(of, sums);
     UNROLLED(i, SUMS) sums[i] *= sum_row(i) ? lower : upper;
     tile_pin(of, sums);
@@ -47,7 +47,11 @@ FN bool can_raise_scales(const ring *r, portion rows) {
 FN void multiply_records(const ring *r, accumulator sums[REPEATS][SUMS], portion rows,
                          const f32 *tensor_scales, row_unit units[REPEATS][2], bool is_raised, int adds) {
     const tile_product of = product(rows);
+    const bool is_unscaled = scales_sums(scheme_of(LEFT), of.a.type);
     fragment halves[2][HALF_FRAGMENTS];
+    accumulator unscaled[REPEATS][SUMS];
+    f32 scales[REPEATS][2];
+    if (is_unscaled) prepare_sums(unscaled, rows);
     UNROLLED(repeat, REPEATS) {
         record_share share;
         row_unit *own = units[repeat];
@@ -56,14 +60,20 @@ FN void multiply_records(const ring *r, accumulator sums[REPEATS][SUMS], portion
                     thread_id() % WARPGROUP_THREADS, tensor_scales[repeat], is_raised, own, &share);
         change_units(of, sums[repeat], before[0] * unit_reciprocal(own[0]),
                      before[1] * unit_reciprocal(own[1]));
+        UNROLLED(row, is_unscaled ? 2 : 0) scales[repeat][row] = bits_f32(share.factors[row][0]);
         UNROLLED(which, 2) {
-            multiply_half(&share, which, halves[which], stage_address(r), of, sums[repeat], adds);
+            multiply_half(&share, which, halves[which], stage_address(r), of,
+                          is_unscaled ? unscaled[repeat] : sums[repeat], is_unscaled ? 0 : adds);
             /* After a last wait for all but one group, ptxas may copy sums that are not yet complete. */
             if (repeat < REPEATS - 1 || which == 0) tile_wait(1);
         }
     }
     tile_wait(0); /* ptxas serializes a wgmma whose registers are in use across the loop's end */
-    pin_sums(sums, rows);
+    pin_sums(is_unscaled ? unscaled : sums, rows);
+    UNROLLED(repeat, is_unscaled ? REPEATS : 0) {
+        UNROLLED(i, SUMS)
+            sums[repeat][i] = fmaf(unscaled[repeat][i], scales[repeat][sum_row(i) != 0], sums[repeat][i]);
+    }
 }
 
 FN void main_loop(const problem *p, ring *r, accumulator sums[REPEATS][SUMS], tile at, portion rows,
@@ -72,6 +82,7 @@ FN void main_loop(const problem *p, ring *r, accumulator sums[REPEATS][SUMS], ti
     UNROLLED(i, REPEATS) tensor_scales[i] = read_tensor_scale(matrix_of_record(p, at, record_of(rows, i)));
     row_unit units[REPEATS][2];
     UNROLLED(i, 2 * REPEATS) units[i / 2][i % 2] = first_unit();
+    if (scales_sums(scheme_of(LEFT), boxes_of(LEFT).type)) clear_sums(sums, rows);
     prepare_sums(sums, rows);
     ROLLED(step, part.steps) {
         await_operands(r);

@@ -413,6 +413,16 @@ def test_each_weight_is_rounded_once_at_most(device, rng, format, kind):
     case.check(device)
 
 
+@pytest.mark.parametrize("kind", ["bf16", "f16"])
+@pytest.mark.only("sim:sm_90")
+def test_hopper_scales_the_sums_of_a_few_rows_and_rounds_no_weight(device, rng, kind):
+    q, columns = weights(rng, "q4g128", (200, 384), device), rng.permutation(384)[:16]
+    options = {"out_dtype": "f32", "blueprint": "routine=skinny n=256 split=1", "device": device}
+    assert_same(
+        tw.matmul(np.eye(384).astype(TYPES[kind])[columns], q.T, **options), tw.dequantize(q).T[columns]
+    )
+
+
 @pytest.mark.parametrize("format", [*NAMES, *ALL_GGUF])
 @pytest.mark.parametrize("m", [1, 3, 8, 37])
 @pytest.mark.parametrize("precision", ["exact", "fast"])

@@ -3,6 +3,8 @@
 #include "gpu/routines/hopper/hopper.h"
 #include "gpu/scratch.h"
 
+enum { FEW_COLUMNS = 16 }; /* with more, scaling their sums is no faster than scaling the weights */
+
 /* A tma_operand (kernels/hopper/loader_tma.h) as an initializer. */
 static tw_text operand_code(const tw_job *job, const tw_supply *supply, const tw_ring *ring, int slot) {
     const tw_boxes *box = &ring->boxes[slot];
@@ -53,6 +55,8 @@ pipeline_arguments tw_configure_ring(const tw_chip *chip, const tw_job *job, con
         .PARTS_REVERSED = tw_parts(left) > 1 && (ring->left ^ blueprint->swap) == TW_B,
         .GATHERS = ring->gathers, .OUT_ALONG_M = tw_fast_side(job, TW_OUT) == TW_ROWS,
         .DEQUANTIZES = ring->record_bytes > 0, .ROUNDS_SCALES = ring->record_bytes && job->problem->fast,
+        .MAY_SCALE_SUMS =
+            ring->record_bytes && ring->columns <= FEW_COLUMNS && !job->problem->batch_invariant,
         .PROMOTES = ring->promotes, .RIGHT_SCALES = ring->right_scales,
         .IN_RUNS = tw_schedule_runs(pass, job, blueprint->k, job->sum_type), .WGMMAS = wgmmas);
 
