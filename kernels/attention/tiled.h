@@ -5,7 +5,7 @@
 #include "attention/tiled_contract.h"
 
 TILED_ATTENTION_CONTRACT(CHECK_DEFINED)
-#define THREADS (PLANE_SIZE * WARPS)
+#define THREADS (PLANE_SIZE * WARPS_M * WARPS_N)
 #define SUM f32
 #define SUM_TYPE F32
 #define HAS_EXACT_SUMS 0
@@ -27,10 +27,12 @@ TILED_ATTENTION_CONTRACT(CHECK_DEFINED)
 #endif
 #include "tile/across.h"
 
-enum { WARP_ROWS = TILE_ROWS / WARPS, OWN_ROWS = TILE_OWN_ROWS(WARP_ROWS), OWN_COLS = TILE_OWN_COLS(STEP) };
+enum { WARP_ROWS = TILE_ROWS / WARPS_M, OWN_ROWS = TILE_OWN_ROWS(WARP_ROWS), OWN_COLS = TILE_OWN_COLS(STEP) };
 
-FN int warp_row(void) { return (int)((u32)thread_id() / PLANE_SIZE) * WARP_ROWS; }
-FN SHARED u8 *spare_of(SHARED u8 *arena) { return arena + SPARE_START + warp_row() * spare_pitch(STEP); }
+FN int warp_row(void) { return (int)((u32)thread_id() / PLANE_SIZE / WARPS_N) * WARP_ROWS; }
+FN SHARED u8 *spare_of(SHARED u8 *arena) {
+    return arena + SPARE_START + (int)((u32)thread_id() / PLANE_SIZE) * WARP_ROWS * spare_pitch(STEP);
+}
 
 /* e^(x * unit), for a positive unit. */
 FN f32 weight_of(f32 x, f32 unit) {

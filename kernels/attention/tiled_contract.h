@@ -35,7 +35,8 @@ FN int loads_along(feed of, int threads) {
 
 /* clang-format off */
 #define TILED_ATTENTION_CONTRACT(X)                                                                          \
-    X(NUMBER, WARPS)    /* each has its own rows of the tile */                                              \
+    X(NUMBER, WARPS_M)  /* each has its own rows of the tile */                                              \
+    X(NUMBER, WARPS_N)  /* forward, so many make the same scores, and each its own columns of the result */  \
     X(NUMBER, RESIDENT) /* the blocks that must fit one processor's registers */                             \
     X(NUMBER, USES_MMA) X(NUMBER, MATRIX_M) X(NUMBER, MATRIX_N) X(NUMBER, MATRIX_K) /* as in tiled/ */       \
     X(NUMBER, IS_COMPACT) /* loops stay rolled where they can, for a compiler that is slow */                \

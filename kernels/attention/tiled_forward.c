@@ -1,8 +1,10 @@
 /* Attention on any device. A step's values load while its keys are multiplied, and the next step's keys load
- * during the rest, so each has one stage. */
+ * during the rest, so each has one stage. If they wait in registers, that may be the same one. */
 #include "attention/tiled.h"
 
-enum { SUMS = TILE_SUMS(WARP_ROWS, SECOND_COLS) };
+enum { WARP_COLS = SECOND_COLS / WARPS_N, SUMS = TILE_SUMS(WARP_ROWS, WARP_COLS) };
+
+FN int warp_col(void) { return (int)((u32)thread_id() / PLANE_SIZE % WARPS_N) * WARP_COLS; }
 
 /* A top stays until a score passes it by this much, so that sums are seldom scaled. f16 holds e^SLACK. */
 #define SLACK (Q_TYPE == F32 ? 0 : 5.5f)
@@ -90,13 +92,17 @@ FN void finish(call c, const work *w, tile_product pairs, tile_product output, S
                running *run) {
     tile_row_sum(pairs, spare_of(arena), run->totals);
     await_block();
-    tile_store(output, row_of_sums(arena, 0), SUMS_PITCH, run->sums);
+    tile_store(output, row_of_sums(arena, 0) + warp_col() * sizeof(sum), SUMS_PITCH, run->sums);
     UNROLLED(i, OWN_ROWS) {
         SHARED f32 *end = end_of_row(arena, tile_row(pairs, i));
-        if (tile_col(pairs, 0) == 0)
+        if (tile_col(pairs, 0) == 0 && warp_col() == 0)
             end[0] = op_max_f32(run->tops[i] * unit_of(c), LEAST_F32), end[1] = run->totals[i];
     }
-    sync_plane();
+    if (WARPS_N > 1)
+        sync_block();
+    else
+        sync_plane();
+    if (warp_col() > 0) return;
     ROLLED(turn, turns_down(SECOND_OUT_VECTOR)) finish_row(c, w, arena, row_in_turn(SECOND_OUT_VECTOR, turn));
 }
 
@@ -104,7 +110,7 @@ KERNEL(THREADS, RESIDENT) tiled_forward(CALL_PARAMETERS) {
     SHARED_ARENA(arena);
     OPEN_CALL(c);
     const feed q = KEPT, k = WALKED, v = WALKED_SECOND;
-    const tile_product pairs = pairs_of(q, k), output = blend_of(pairs, v, SECOND_COLS);
+    const tile_product pairs = pairs_of(q, k), output = blend_of(pairs, v, WARP_COLS);
     start_pass(c.p);
     const work w = work_at(c, block_id(0));
     visit at = visit_from(c, &w, w.head, w.part);
@@ -120,6 +126,7 @@ KERNEL(THREADS, RESIDENT) tiled_forward(CALL_PARAMETERS) {
     do {
         f32 values[OWN_ROWS * OWN_COLS];
         const visit next = visit_after(c, &w, at);
+        if (k.start == v.start) sync_block();
         arrive(k, arena, &hold);
         fetch(c, &w, v, first_line(at), arena, &hold);
         multiply_pairs(pairs, k.padded, arena, values);
@@ -127,10 +134,11 @@ KERNEL(THREADS, RESIDENT) tiled_forward(CALL_PARAMETERS) {
             make_scores(c, &w, pairs, at, true, values);
         else
             make_scores(c, &w, pairs, at, false, values);
+        if (k.start == v.start) sync_block();
         arrive(v, arena, &hold);
         fetch(c, &w, k, first_line(next), arena, &hold);
         weigh(c, pairs, output, arena, values, &run);
-        blend(output, pairs, values, 0, arena, run.sums);
+        blend(output, pairs, values, warp_col(), arena, run.sums);
         if (ends_run(&w, at, next)) add_run(c, output, arena, &earlier, &run), start_run(output, &run);
         at = next;
     } while (at.step < count_steps(&w));

@@ -22,6 +22,11 @@ def test_forced_tiles(device, rng, thorough, keys):
         case.check(device, f"routine=attention {keys}")
 
 
+def test_two_warps_share_the_rows_and_one_stage(device, rng):
+    call = replace(CAUSAL, kinds="f16", d=48).draw(rng, [3, 1], [90, 40])
+    call.forward().check(device, "routine=attention b.loader=plain warps_m=1 warps_n=2")
+
+
 def test_pages_that_are_converted_on_their_way(device, rng, thorough):
     for kinds in "f16 e4m3 e4m3", "bf16 e4m3 bf16", "f32 f32 e4m3":
         replace(PAGED, kinds=kinds).draw(rng, [2, 1], [200, 77]).check(device)

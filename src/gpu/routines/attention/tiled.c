@@ -21,10 +21,16 @@ static tw_unit least_of(const tw_search *search) {
     return tw_least_attention_shape(search->chip, search->job->problem, search->made.tile);
 }
 
-/* Whether one warp's least rows, and steps of `n`, fit in shared memory. */
+/* Whether one warp's least rows, and steps of `n`, fit in shared memory. It counts two stages, as
+ * copies need, so that the answer does not depend on how the tensors lie. */
 static bool may_fit(const tw_search *search, int tile, int n) {
     const tw_unit least = tw_least_attention_shape(search->chip, search->job->problem, tile);
-    const tw_blueprint lone = {.tile = tile, .m = least.m, .n = (int)tw_max(n, least.n), .warps_m = 1};
+    const tw_blueprint lone = {.tile = tile,
+                               .m = least.m,
+                               .n = (int)tw_max(n, least.n),
+                               .warps_m = 1,
+                               .warps_n = 1,
+                               .of[TW_B].loader = TW_ASYNC_COPIES};
     return largest_layout(search, &lone).shared_bytes <= search->chip->shared_per_block;
 }
 
@@ -87,6 +93,15 @@ static void shrink_to_fit(tw_search *search) {
     }
 }
 
+/* Whether a warp's sums leave too few registers for the loads that keep memory busy. */
+static bool is_crowded(const tw_search *search) {
+    enum { MOST_SUMS = 64 }; /* of one thread */
+    const tw_problem *problem = search->job->problem;
+    return !tw_is_backward(problem) && !search->chip->is_cpu &&
+           search->made.of[TW_B].loader == TW_PLAIN_LOADS &&
+           least_of(search).m * problem->attention.dv > MOST_SUMS * search->chip->plane_size;
+}
+
 /* As many warps as the rows can use, each as tall as they allow, since it then reads the stages less often.
  */
 static bool infer_ideal_sizes(tw_search *search) {
@@ -109,10 +124,13 @@ static bool infer_ideal_sizes(tw_search *search) {
     const int m = TW_INFER(search, m, warps * warp_rows), n = TW_INFER(search, n, longest_step(search));
     TW_REQUIRE(search, tw_is_power_of_two(m) && tw_is_power_of_two(n) && tw_is_power_of_two(warps),
                "m=%d, n=%d and warps_m=%d must be powers of two", m, n, warps);
+    const int across = TW_INFER(search, warps_n, warps == 1 && most > 1 && is_crowded(search) ? 2 : 1);
+    TW_REQUIRE(search, tw_is_power_of_two(across) && (across == 1 || !tw_is_backward(problem)),
+               "warps_n=%d must be a power of two, and 1 in the backward pass", across);
     TW_REQUIRE(search, m >= least.m * warps && n >= least.n,
                "m=%d and n=%d leave less than %d x %d for each of %d warps", m, n, least.m, least.n, warps);
-    TW_REQUIRE(search, warps * chip->plane_size <= chip->max_threads,
-               "%d warps are more than the device's %d threads a block", warps, chip->max_threads);
+    TW_REQUIRE(search, warps * across * chip->plane_size <= chip->max_threads,
+               "%d warps are more than the device's %d threads a block", warps * across, chip->max_threads);
     TW_REQUIRE(search, n == longest_step(search) || !problem->batch_invariant,
                "batch_invariant needs n=%d here", longest_step(search));
     return true;
@@ -154,7 +172,7 @@ static int64_t count_slots(const tw_search *search, const layout *at) {
     const tw_chip *chip = search->chip;
     const bool is_held = at->feeds[WALKED].way == BY_REGISTERS;
     return chip->processors *
-           tw_max(resident_blocks(chip, at), is_held * LOADING_WARPS / search->made.warps_m);
+           tw_max(resident_blocks(chip, at), is_held * LOADING_WARPS * chip->plane_size / at->threads);
 }
 
 /* No thread makes more, even if no loop is unrolled. */
@@ -225,7 +243,7 @@ static void add_pass(const tw_chip *chip, const tw_problem *problem, const tw_bl
     pass->shape.blocks[1] = at->slices;
     pass->shape.threads = at->threads, pass->shape.shared_bytes = at->shared_bytes;
     const tw_unit unit = tw_find_unit(chip, made->tile, stage_type(problem));
-    TW_DEFINE(&pass->text, TILED_ATTENTION_CONTRACT, .WARPS = made->warps_m,
+    TW_DEFINE(&pass->text, TILED_ATTENTION_CONTRACT, .WARPS_M = made->warps_m, .WARPS_N = made->warps_n,
               .RESIDENT = resident_blocks(chip, at), .USES_MMA = made->tile == TW_MMA, .MATRIX_M = unit.m,
               .MATRIX_N = unit.n, .MATRIX_K = unit.k, .IS_COMPACT = chip->is_cpu, .RUN_STEPS = at->run_steps,
               .KEPT = feed_code(at->feeds[KEPT]), .KEPT_SECOND = feed_code(at->feeds[KEPT_SECOND]),

@@ -29,6 +29,13 @@ static int held_loads(feed of, int threads) {
     return of.way == BY_REGISTERS ? loads_down(of, threads) * loads_along(of, threads) : 0;
 }
 
+/* Keys and values that wait in registers can take turns in one stage, so that more blocks fit a processor. A
+ * taller tile gains little room that way, and loses time at the barriers. */
+static bool take_turns(const tw_problem *problem, const tw_blueprint *made, const layout *at) {
+    return !tw_is_backward(problem) && made->warps_m == 1 && made->of[TW_B].loader == TW_PLAIN_LOADS &&
+           at->feeds[WALKED].way == BY_REGISTERS && at->feeds[WALKED_SECOND].way == BY_REGISTERS;
+}
+
 static void lay_out_feeds(const tw_chip *chip, const tw_problem *problem, const tw_blueprint *made,
                           layout *at) {
     static const int SLOTS_OF[2][FEEDS] = {{SLOT_Q, SLOT_DY, SLOT_K, SLOT_V},
@@ -40,7 +47,8 @@ static void lay_out_feeds(const tw_chip *chip, const tw_problem *problem, const 
         feed *of = &at->feeds[i];
         *of = feed_of(chip, problem, made, slot, (i % 2 ? at->second_cols : at->cols) * at->slices,
                       i < WALKED ? made->m : made->n);
-        of->start = end, end += of->lines * of->pitch;
+        of->start = i == WALKED_SECOND && take_turns(problem, made, at) ? at->feeds[WALKED].start : end;
+        end = (int)tw_max(end, of->start + of->lines * of->pitch);
         at->most_held = (int)tw_max(at->most_held, held_loads(*of, at->threads));
     }
     at->spare_start = end;
@@ -60,8 +68,8 @@ static int count_registers(const tw_chip *chip, const tw_problem *problem, const
                            const layout *at) {
     enum { BOOKKEEPING = 56, FOR_EXPRESSIONS = 24, FOR_PAGES = 8 };
     const bool is_backward = tw_is_backward(problem);
-    const int sums =
-        (is_backward ? at->cols : 0) + (!is_backward || at->tiles.owns_keys ? at->second_cols : 0);
+    const int sums = (is_backward ? at->cols : 0) +
+                     (!is_backward || at->tiles.owns_keys ? at->second_cols / made->warps_n : 0);
     const int loading = (int)tw_max(loading_registers(problem, at->feeds[WALKED], at->threads),
                                     loading_registers(problem, at->feeds[WALKED_SECOND], at->threads));
     const bool has_expressions = problem->exprs[SCORE_EXPR].count || problem->view_count > ATTENTION_SLOTS;
@@ -77,15 +85,16 @@ layout tw_attention_layout(const tw_chip *chip, const tw_problem *problem, const
     const tw_unit least = tw_least_attention_shape(chip, problem, made->tile);
     layout at = {
         {owns_keys, made->m, owns_keys ? 1 : made->pack, made->n, made->split},
-        .threads = chip->plane_size * made->warps_m,
+        .threads = chip->plane_size * made->warps_m * made->warps_n,
         .warp_rows = made->m / made->warps_m,
         .slices = owns_keys ? (int)tw_ceil_div(least.m * (s->d + s->dv), MOST_SUMS * chip->plane_size) : 1};
     at.cols = (int)tw_round_up(tw_ceil_div(s->d, at.slices), least.k);
-    at.second_cols = (int)tw_round_up(tw_ceil_div(s->dv, at.slices), least.k);
+    at.second_cols = (int)tw_round_up(tw_ceil_div(s->dv, at.slices), least.k * made->warps_n);
     const int64_t terms = owns_keys ? (int64_t)s->queries * (s->heads / s->kv_heads) : s->keys;
     if (stage_type(problem) == TW_F32 && terms > TW_LONGEST_RUN) at.run_steps = TW_LONGEST_RUN / made->n;
     lay_out_feeds(chip, problem, made, &at);
-    at.terms_start = at.spare_start + (made->tile == TW_MMA ? 0 : made->m * spare_pitch(made->n));
+    at.terms_start =
+        at.spare_start + (made->tile == TW_MMA ? 0 : made->m * made->warps_n * spare_pitch(made->n));
     /* The 8 further sums move each row to other banks. */
     at.sums_pitch =
         (int)((tw_max(tw_is_backward(problem) ? at.cols : 0, at.second_cols) + 8) * (int)sizeof(f32));
