@@ -211,8 +211,16 @@ tw_status tw_compile_pass(tw_gpu *gpu, tw_pass *pass) {
     return tw_compile_file(gpu, &pass->text, pass->kernel, argument_bytes(pass), &pass->shape, &pass->module);
 }
 
-tw_status tw_launch_pass(tw_gpu *gpu, const tw_pass *pass, const tw_binding *bindings, void *scratch,
+static bool is_read_only(const tw_problem *problem, int binding) {
+    const bool is_gradient = problem->kind == TW_ATTENTION && binding >= SLOT_DQ && binding <= SLOT_DV;
+    _Static_assert((int)SLOT_Y == TW_OUT && (int)SLOT_LSE == TW_OUT2,
+                   "attention's outputs are in those slots");
+    return binding != TW_SCRATCH && binding != TW_OUT && binding != TW_OUT2 && !is_gradient;
+}
+
+tw_status tw_launch_pass(const tw_step *step, const tw_pass *pass, const tw_binding *bindings, void *scratch,
                          void *stream, bool runs_beside) {
+    tw_gpu *gpu = (tw_gpu *)step->device;
     geometry shape;
     const size_t size = geometry_bytes(pass);
     memcpy(&shape, &pass->geometry, size);
@@ -229,6 +237,7 @@ tw_status tw_launch_pass(tw_gpu *gpu, const tw_pass *pass, const tw_binding *bin
         if (!(pass->buffers >> slot & 1)) continue;
         addresses[slot] = at.binding == TW_SCRATCH ? (tw_address){scratch, 0} : bindings[at.binding].address;
         shape.views[slot].start = addresses[slot].offset += at.offset;
+        arguments.read_only |= (uint64_t)is_read_only(&step->problem, at.binding) << arguments.count;
         tw_add_buffer(&arguments, &addresses[slot].buffer);
     }
     if (pass->own_size) tw_add_value(&arguments, pass->own, pass->own_size);

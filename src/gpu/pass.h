@@ -69,5 +69,5 @@ divisor tw_divisor(int64_t value);
 int tw_batch_rank(const tw_job *job);
 
 tw_status tw_compile_pass(tw_gpu *gpu, tw_pass *pass);
-tw_status tw_launch_pass(tw_gpu *gpu, const tw_pass *pass, const tw_binding *bindings, void *scratch,
+tw_status tw_launch_pass(const tw_step *step, const tw_pass *pass, const tw_binding *bindings, void *scratch,
                          void *stream, bool runs_beside);

@@ -127,7 +127,9 @@ static spv_id read_word(printer *p, spv_id result, uint32_t storage, words path)
 }
 
 static void print_argument(printer *p, printed x) {
-    const uint64_t index = x.source->in[0].bits;
+    const uint64_t word = x.source->in[0].bits, *read = p->ir->shader.read_words;
+    int index = __builtin_popcountll(read[word / 64] & ((1ull << word % 64) - 1));
+    for (uint64_t i = 0; i < word / 64; i++) index += __builtin_popcountll(read[i]);
     const spv_id member = tw_word_id(p, 0), quad = tw_word_id(p, index / 4);
     read_word(p, x.result, SpvStorageClassUniform,
               WORDS_OF(p->arguments, member, quad, tw_word_id(p, index % 4)));

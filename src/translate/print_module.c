@@ -147,7 +147,19 @@ static void put_header(printer *p) {
     }
 }
 
-void tw_print_spirv(const program *ir, tw_text *binary) {
+static void find_read_words(program *ir) {
+    for (const instruction *each = ir->code.items; each < ir->code.items + ir->code.count; each++) {
+        if (each->op != IR_ARGUMENT) continue;
+        const uint64_t word = each->in[0].bits;
+        if (word >= TW_MOST_ARGUMENT_WORDS)
+            tw_reject(ir->t, "the kernel reads past %d bytes of arguments", 4 * TW_MOST_ARGUMENT_WORDS);
+        ir->shader.read_count += !(ir->shader.read_words[word / 64] >> word % 64 & 1);
+        ir->shader.read_words[word / 64] |= 1ull << word % 64;
+    }
+}
+
+void tw_print_spirv(program *ir, tw_text *binary) {
+    find_read_words(ir);
     printer *p = tw_zeros(ir->t, sizeof *p);
     assembler *out = &p->out;
     out->t = ir->t, p->ir = ir, p->target = ir->t->target;
@@ -160,7 +172,7 @@ void tw_print_spirv(const program *ir, tw_text *binary) {
     if (ir->shader.uses_planes) tw_need(out, SpvCapabilityGroupNonUniform, NULL);
 
     p->grid_part = new_block(p, SpvStorageClassPushConstant, 4, sizeof(tw_grid_part));
-    p->arguments = new_block(p, SpvStorageClassUniform, 16, ir->shader.argument_bytes);
+    p->arguments = new_block(p, SpvStorageClassUniform, 16, 4 * ir->shader.read_count);
     TW_ASSEMBLE(out, DECORATIONS, SpvOpDecorate, p->arguments, SpvDecorationDescriptorSet, 0);
     TW_ASSEMBLE(out, DECORATIONS, SpvOpDecorate, p->arguments, SpvDecorationBinding, 0);
 

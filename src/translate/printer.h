@@ -4,7 +4,7 @@
 #include "translate/assembler.h"
 #include "translate/ir.h"
 
-void tw_print_spirv(const program *ir, tw_text *binary);
+void tw_print_spirv(program *ir, tw_text *binary);
 
 enum { TW_UNIT_SIZES = 5 }; /* 1 to 16 bytes */
 

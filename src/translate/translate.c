@@ -32,7 +32,10 @@ static void run_stages(translation *t, void *context) {
     program ir = tw_start_program(t);
     const token_list tokens = tw_preprocess(&macros, with_target(t, wanted->source));
     tw_flatten(&ir, tw_parse(&ir, &macros.source, tokens, wanted->entry));
-    (t->target->is_wgsl ? tw_print_wgsl : tw_print_spirv)(&ir, wanted->binary);
+    if (t->target->is_wgsl)
+        tw_print_wgsl(&ir, wanted->binary);
+    else
+        tw_print_spirv(&ir, wanted->binary);
     ir.shader.table_bytes = ir.tables.count * (int)sizeof *ir.tables.items;
     if (ir.tables.count) tw_append(wanted->binary, ir.tables.items, (size_t)ir.shader.table_bytes);
     *wanted->shader = ir.shader;

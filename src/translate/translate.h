@@ -4,8 +4,9 @@
  * A module's entry point is "main". It always needs bufferDeviceAddress, shaderInt64, and 8- and 16-bit
  * access to storage buffers with shaderInt8 and shaderInt16; beyond those, only what its target allows.
  *
- * The kernel's arguments lie in order, each at a multiple of 8 bytes, in the uniform buffer at set 0, binding
- * 0. A pointer is a device address. The push constants are a tw_grid_part. */
+ * The kernel's arguments lie in order, each at a multiple of 8 bytes, and a pointer is a device address. The
+ * uniform buffer at set 0, binding 0 holds only the words of them that it reads, without gaps, since a launch
+ * waits for each line that it touches. The push constants are a tw_grid_part. */
 #pragma once
 #include "core/text.h"
 
@@ -34,11 +35,15 @@ typedef struct tw_grid_part {
     uint64_t tables;              /* the address of a copy of the module's tables, if it has any */
 } tw_grid_part;
 
+enum { TW_MOST_ARGUMENT_WORDS = 4096 };
+
 /* What a pipeline must know of its module. */
 typedef struct tw_shader {
     int threads, shared_bytes, argument_bytes, table_bytes;
     /* Its subgroups must have the target's size, and be full if `threads` is a multiple of that. */
     bool uses_planes;
+    uint64_t read_words[TW_MOST_ARGUMENT_WORDS / 64]; /* of SPIR-V: a bit for each word that is passed */
+    int read_count;
 } tw_shader;
 
 /* Appends the module of the kernel `entry` to `binary`, and then its tables. For TW_ERR_COMPILE, appends

@@ -86,6 +86,14 @@ static void a_module_needs_only_what_its_target_has(void **state) {
     forget(&bare), forget(&full);
 }
 
+static void only_the_words_that_are_read_are_passed(void **state) {
+    (void)state;
+    outcome some = translated(&BARE, "*y = 1;"), all = translated(&BARE, "*y = n;");
+    assert_true(some.shader.read_count == 2 && some.shader.read_words[0] == 3);
+    assert_true(all.shader.read_count == 3 && all.shader.read_words[0] == 7);
+    forget(&some), forget(&all);
+}
+
 static void what_a_target_lacks_is_refused_by_name(void **state) {
     (void)state;
     static const char *const CASES[][2] = {
@@ -223,6 +231,7 @@ static void our_numbers_are_khronoss(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(a_module_needs_only_what_its_target_has),
+                                       cmocka_unit_test(only_the_words_that_are_read_are_passed),
                                        cmocka_unit_test(what_a_target_lacks_is_refused_by_name),
                                        cmocka_unit_test(the_types_of_matrix_are_limited),
                                        cmocka_unit_test(a_users_barrier_orders_a_read_before_a_write),

@@ -16,7 +16,7 @@ enum { MIB = 1 << 20 };
 static mock_hooks *hooks;
 static PFN_vkVoidFunction (*find_function)(VkInstance instance, const char *name);
 static atomic_int devices_made, objects, allocations, submissions, dispatches, submitted_dispatches,
-    pipelines;
+    pipelines, barriers;
 static size_t cache_bytes_given, cache_bytes_taken;
 
 static void count(mock_call *call) {
@@ -28,6 +28,7 @@ static void count(mock_call *call) {
     devices_made += IS(vkCreateDevice);
     pipelines += IS(vkCreateComputePipelines);
     dispatches += IS(vkCmdDispatch);
+    barriers += IS(vkCmdPipelineBarrier);
     submissions += IS(vkQueueSubmit);
     if (IS(vkQueueSubmit)) submitted_dispatches = dispatches;
     if (IS(vkGetPipelineCacheData)) cache_bytes_given = *(size_t *)POINTER(2);
@@ -312,6 +313,30 @@ static void a_kernel_past_a_limit_is_refused_by_name(void) {
     gpu->chip.shared_per_block = 1024;
     assert_status(tw_get_module(gpu, source, "f", &module), TW_ERR_UNSUPPORTED,
                   "16 bytes of arguments, and vulkan:0 allows 8");
+}
+
+/* Gives the barriers that come before y = x + 1. The timer's stream keeps launches in one batch. */
+static int barriers_before(void *y, void *x) {
+    const int before = barriers;
+    OK(tw_evaluate(&(tw_rows_args){"x + 1", .inputs = &(tw_input){"x", VECTOR(x, 2)}, .input_count = 1,
+                                   .out = VECTOR(y, 2), .device = find(), .stream = &tw_timed_stream}));
+    return barriers - before;
+}
+
+static void barriers_part_only_launches_whose_order_matters(void) {
+    tw_device *device = find();
+    void *a = two_zeros(device), *b = two_zeros(device), *c = two_zeros(device), *d = two_zeros(device);
+    OK(tw_synchronize(device, NULL));
+    assert_int_equal(barriers_before(b, a), 1);
+    assert_int_equal(barriers_before(c, a), 0);
+    assert_int_equal(barriers_before(d, b), 1); /* reads what the last but one wrote */
+    assert_int_equal(barriers_before(b, a), 1); /* writes what was read */
+    assert_int_equal(barriers_before(b, c), 1); /* writes what was written */
+    assert_int_equal(barriers_before(d, a), 0);
+    tw_release(device, NULL, a);
+    OK(tw_allocate(device, NULL, 2 * sizeof(float), &a));
+    assert_int_equal(barriers_before(a, c), 1); /* a new buffer, in memory that was read */
+    assert_true(total_in(device, a) == 2 && total_in(device, d) == 1);
 }
 
 static tw_status add_one(void *y, void *stream) {
@@ -650,6 +675,7 @@ int main(void) {
         ALONE(threads_share_a_device),
         ALONE(a_pipeline_is_built_once_and_kept_on_disk),
         ALONE(a_kernel_past_a_limit_is_refused_by_name),
+        ALONE(barriers_part_only_launches_whose_order_matters),
         ALONE(the_device_times_work),
         ALONE(buffers_share_chunks_and_no_bytes),
         ALONE(long_copies_arrive_whole),

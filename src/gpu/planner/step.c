@@ -108,7 +108,7 @@ tw_status tw_gpu_run(const tw_step *step, const tw_binding *bindings, void *scra
     for (int i = 0; i < self->pass_count; i++) {
         const tw_pass *pass = &self->passes[i];
         const bool runs_beside = pass->geometry.runs_beside || (is_later && step->scratch_size == 0);
-        TW_TRY(tw_launch_pass((tw_gpu *)step->device, pass, bindings, scratch, stream, runs_beside));
+        TW_TRY(tw_launch_pass(step, pass, bindings, scratch, stream, runs_beside));
     }
     return TW_OK;
 }

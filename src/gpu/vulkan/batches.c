@@ -30,7 +30,8 @@ typedef struct tw_batches {
     uint64_t tickets[MOST_BATCHES], submitted;
     int open; /* the batch that is being recorded, or -1 */
     size_t argument_bytes;
-    tw_command_kind last_kind;
+    bool follows_dispatch;
+    tw_footprint running; /* of the dispatches since the last barrier */
 
     pthread_cond_t awaits_thread;
     enum { NO_THREAD, HAS_THREAD, WANTS_THREAD } thread;
@@ -135,7 +136,7 @@ static tw_status open_batch(tw_vulkan_gpu *self) {
     TW_TRY(
         WATCHED(vkBeginCommandBuffer, all->commands[batch],
                 TW_VK_NEW(VkCommandBufferBeginInfo, .flags = VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)));
-    all->open = batch, all->argument_bytes = 0, all->last_kind = TW_OTHER_COMMAND;
+    all->open = batch, all->argument_bytes = 0, all->follows_dispatch = false;
     return TW_OK;
 }
 
@@ -146,7 +147,27 @@ static tw_status make_room(tw_vulkan_gpu *self, size_t argument_bytes) {
     return all->open >= 0 ? TW_OK : open_batch(self);
 }
 
-tw_status tw_begin_command(tw_vulkan_gpu *self, tw_command_kind kind, size_t argument_bytes,
+static bool may_run_beside(const tw_footprint *running, const tw_footprint *next) {
+    for (const struct tw_stretch *a = running->stretches; a < running->stretches + running->count; a++)
+        for (const struct tw_stretch *b = next->stretches; b < next->stretches + next->count; b++)
+            if ((a->is_written || b->is_written) && a->start < b->end && b->start < a->end) return false;
+    return running->count + next->count <= TW_MAX_ARGUMENTS;
+}
+
+/* A barrier leaves the GPU idle while one kernel drains and the next starts. */
+static void separate(const tw_vulkan_gpu *self, VkCommandBuffer commands, const tw_footprint *dispatch) {
+    tw_batches *all = self->batches;
+    const bool are_dispatches = dispatch && all->follows_dispatch;
+    if (!are_dispatches || !may_run_beside(&all->running, dispatch)) {
+        (are_dispatches ? separate_dispatches : separate_all)(self, commands);
+        all->running.count = 0;
+    }
+    for (int i = 0; dispatch && i < dispatch->count; i++)
+        all->running.stretches[all->running.count++] = dispatch->stretches[i];
+    all->follows_dispatch = dispatch;
+}
+
+tw_status tw_begin_command(tw_vulkan_gpu *self, const tw_footprint *dispatch, size_t argument_bytes,
                            tw_recording *place) {
     tw_batches *all = self->batches;
     pthread_mutex_lock(&all->lock);
@@ -157,9 +178,7 @@ tw_status tw_begin_command(tw_vulkan_gpu *self, tw_command_kind kind, size_t arg
     *place = (tw_recording){all->commands[all->open], all->ring.mapped + offset, (uint32_t)offset};
     all->argument_bytes +=
         tw_round_up((int64_t)argument_bytes, (int64_t)self->limits.minUniformBufferOffsetAlignment);
-    (kind == TW_DISPATCH && all->last_kind == TW_DISPATCH ? separate_dispatches
-                                                          : separate_all)(self, place->commands);
-    all->last_kind = kind;
+    separate(self, place->commands, dispatch);
     return TW_OK;
 }
 

@@ -166,14 +166,15 @@ static void choose_chip(tw_vulkan_gpu *self, const survey *facts) {
     if (self->requires_plane_size)
         threads = tw_min(threads, (int64_t)facts->sizes.maxComputeWorkgroupSubgroups * plane_size);
     tw_chip *chip = &self->gpu.chip;
-    *chip = (tw_chip){TW_ASSUMED_CHIP,
-                      .processors = count_processors(facts),
-                      .max_threads = (int)threads,
-                      .shared_per_block = (int)tw_min(limits->maxComputeSharedMemorySize, 1 << 20),
-                      .argument_bytes = (int)tw_min(limits->maxUniformBufferRange, 16 << 10),
-                      .has_f64 = self->target.f64.exists,
-                      .has_shuffles = plane_size > 0,
-                      .is_cpu = facts->basic.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU};
+    *chip =
+        (tw_chip){TW_ASSUMED_CHIP,
+                  .processors = count_processors(facts),
+                  .max_threads = (int)threads,
+                  .shared_per_block = (int)tw_min(limits->maxComputeSharedMemorySize, 1 << 20),
+                  .argument_bytes = (int)tw_min(limits->maxUniformBufferRange, 4 * TW_MOST_ARGUMENT_WORDS),
+                  .has_f64 = self->target.f64.exists,
+                  .has_shuffles = plane_size > 0,
+                  .is_cpu = facts->basic.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU};
     if (plane_size) chip->plane_size = plane_size;
     tw_guess_speeds(chip);
     /* Lavapipe 22.3 has this limit. Releases with cooperative matrices are taken to lack it, as 26.2 does. */

@@ -1,7 +1,7 @@
 /* A device, as the files of this folder share it.
  *
- * All its work goes to one queue, with a barrier between any two commands. So there are no streams, and
- * memory that is released may be given out again at once. */
+ * All its work goes to one queue, with a barrier between any two commands whose order could matter. So there
+ * are no streams, and memory that is released may be given out again at once. */
 #pragma once
 #include <pthread.h>
 
@@ -102,12 +102,21 @@ typedef struct tw_recording {
     uint32_t offset; /* of `arguments` in the ring */
 } tw_recording;
 
-typedef enum tw_command_kind { TW_DISPATCH, TW_OTHER_COMMAND } tw_command_kind;
+/* The device addresses that some dispatches may touch. */
+typedef struct tw_footprint {
+    int count;
+    struct tw_stretch {
+        VkDeviceAddress start, end;
+        bool is_written;
+    } stretches[TW_MAX_ARGUMENTS];
+} tw_footprint;
+
 typedef enum tw_urgency { TW_SUBMIT_NOW, TW_SUBMIT_SOON, TW_SUBMIT_WITH_LATER_WORK } tw_urgency;
 
-/* What is recorded between these two runs after all earlier work. If the first succeeds, it holds the queue's
- * lock. `*ticket`, if asked for, is for tw_vulkan_wait() once the command is submitted. */
-tw_status tw_begin_command(tw_vulkan_gpu *self, tw_command_kind kind, size_t argument_bytes,
+/* What is recorded between these two runs as if after all earlier work. `dispatch` is NULL for any other
+ * command. If the first succeeds, it holds the queue's lock. `*ticket`, if asked for, is for tw_vulkan_wait()
+ * once the command is submitted. */
+tw_status tw_begin_command(tw_vulkan_gpu *self, const tw_footprint *dispatch, size_t argument_bytes,
                            tw_recording *place);
 tw_status tw_end_command(tw_vulkan_gpu *self, tw_urgency urgency, uint64_t *ticket);
 /* Ticket 0 is always done. */

@@ -33,7 +33,7 @@ static tw_status copy_on_device(tw_vulkan_gpu *self, const transfer *job, size_t
                                     half_of(piece) * PIECE_BYTES};
     const int from = job->is_upload, to = !from;
     tw_recording place;
-    TW_TRY(tw_begin_command(self, TW_OTHER_COMMAND, 0, &place));
+    TW_TRY(tw_begin_command(self, NULL, 0, &place));
     self->api.vkCmdCopyBuffer(place.commands, buffers[from], buffers[to], 1,
                               &(VkBufferCopy){offsets[from], offsets[to], size_of(job, piece)});
     return tw_end_command(self, TW_SUBMIT_NOW, &self->staging->tickets[half_of(piece)]);

@@ -18,6 +18,7 @@ typedef struct header {
 
 typedef struct pipeline {
     VkPipeline handle;
+    tw_shader shader;
     tw_region tables;
     struct pipeline *next;
 } pipeline;
@@ -159,6 +160,7 @@ static tw_status load(tw_gpu *gpu, tw_text *binary, const char *entry, tw_module
     if (status == TW_OK) status = build(self, &head, entry, binary, &made->handle);
     if (status != TW_OK) tw_destroy_region(self, &made->tables), free(made);
     TW_TRY(status);
+    made->shader = *shader;
     made->next = atomic_exchange(&self->pipelines->first, made);
     module->function = made;
     return TW_OK;
@@ -168,14 +170,37 @@ static size_t room_of(const tw_arguments *arguments, int index) {
     return (arguments->sizes[index] + 7) / 8 * 8;
 }
 
-/* The ring may be the device's memory, which is slow to read and is best written in order. */
-static void write_arguments(const tw_arguments *arguments, char *to) {
-    for (int i = 0; i < arguments->count; to += room_of(arguments, i++)) {
-        if (arguments->buffers >> i & 1) {
-            const tw_vulkan_buffer *buffer = *(void **)arguments->values[i];
-            *(VkDeviceAddress *)to = buffer ? buffer->address : 0;
-        } else {
-            memcpy(to, arguments->values[i], arguments->sizes[i]);
+static const tw_vulkan_buffer *buffer_of(const tw_arguments *arguments, int index) {
+    return arguments->buffers >> index & 1 ? *(void **)arguments->values[index] : NULL;
+}
+
+static void find_footprint(const tw_arguments *arguments, tw_footprint *found) {
+    found->count = 0;
+    for (int i = 0; i < arguments->count; i++) {
+        const tw_vulkan_buffer *buffer = buffer_of(arguments, i);
+        if (!buffer) continue;
+        found->stretches[found->count++] = (struct tw_stretch){
+            buffer->address, buffer->address + buffer->size, !(arguments->read_only >> i & 1)};
+    }
+}
+
+/* Those words that the kernel reads. The ring may be the device's memory, which is slow to read and is best
+ * written in order. */
+static void write_arguments(const tw_shader *shader, const tw_arguments *arguments, uint32_t *to) {
+    const uint32_t *end = to + shader->read_count;
+    size_t word = 0;
+    for (int i = 0; i < arguments->count; i++) {
+        const tw_vulkan_buffer *buffer = buffer_of(arguments, i);
+        const char *from = buffer ? (const void *)&buffer->address : arguments->values[i];
+        const size_t size = arguments->sizes[i];
+        for (size_t at = 0; at < room_of(arguments, i) && to < end; at += 4, word++) {
+            if (!(shader->read_words[word / 64] >> word % 64 & 1)) continue;
+            uint32_t value = 0;
+            if (at + 4 <= size)
+                memcpy(&value, from + at, 4);
+            else if (at < size)
+                memcpy(&value, from + at, size - at);
+            *to++ = value;
         }
     }
 }
@@ -203,11 +228,11 @@ static tw_status launch(tw_gpu *gpu, void *function, const tw_launch_shape *shap
             return tw_fail(
                 TW_ERR_UNSUPPORTED, "the grid has %" PRId64 " blocks along axis %d, and %s allows %u",
                 shape->blocks[axis], axis, gpu->device.name, self->limits.maxComputeWorkGroupCount[axis]);
-    size_t bytes = 0;
-    for (int i = 0; i < arguments->count; i++) bytes += room_of(arguments, i);
+    tw_footprint footprint;
+    find_footprint(arguments, &footprint);
     tw_recording place;
-    TW_TRY(tw_begin_command(self, TW_DISPATCH, bytes, &place));
-    write_arguments(arguments, place.arguments);
+    TW_TRY(tw_begin_command(self, &footprint, 4 * (size_t)kernel->shader.read_count, &place));
+    write_arguments(&kernel->shader, arguments, (uint32_t *)place.arguments);
     self->api.vkCmdBindPipeline(place.commands, VK_PIPELINE_BIND_POINT_COMPUTE, kernel->handle);
     self->api.vkCmdBindDescriptorSets(place.commands, VK_PIPELINE_BIND_POINT_COMPUTE, self->pipelines->layout,
                                       0, 1, &self->pipelines->set, 1, &place.offset);

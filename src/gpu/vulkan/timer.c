@@ -14,7 +14,7 @@ typedef struct timer {
 
 static tw_status stamp(tw_vulkan_gpu *self, const timer *clock, uint32_t index) {
     tw_recording place;
-    TW_TRY(tw_begin_command(self, TW_OTHER_COMMAND, 0, &place));
+    TW_TRY(tw_begin_command(self, NULL, 0, &place));
     if (index == 0) self->api.vkCmdResetQueryPool(place.commands, clock->stamps, 0, 2);
     self->api.vkCmdWriteTimestamp(place.commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, clock->stamps, index);
     return tw_end_command(self, TW_SUBMIT_WITH_LATER_WORK, NULL);
