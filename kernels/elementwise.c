@@ -41,7 +41,9 @@ FN void read_columns(const problem *p, int batch, int row, int col, sum values[A
     }
 }
 
-FN void read_run(const problem *p, const GLOBAL u8 *slice_data, int batch, int row, int col, sum *values) {
+/* Only the load depends on `exists`. In a branch with it, decoding would hold up the next slice's load. */
+FN void read_run(const problem *p, const GLOBAL u8 *slice_data, bool exists, int batch, int row, int col,
+                 sum *values) {
     const place line = row_place(p, SLOT_A, A_FORM, row);
     UNROLLED(vector, OUT_VECTOR / A_VECTOR) {
         const int first = col + vector * A_VECTOR;
@@ -52,25 +54,25 @@ FN void read_run(const problem *p, const GLOBAL u8 *slice_data, int batch, int r
         const place at = col_place(p, SLOT_A, A_FORM, first);
         const i64 offset = batch_offset(p, SLOT_A, batch) + line.offset + at.offset;
         u32 words[WORDS(A_TYPE, A_VECTOR)] = {0};
-        if (first < p->shape->n && is_in_image(p, SLOT_A, line, at))
+        if (exists && first < p->shape->n && is_in_image(p, SLOT_A, line, at))
             load_global(words, slice_data + offset * TYPE_BYTES(A_TYPE), A_VECTOR * TYPE_BYTES(A_TYPE));
         UNROLLED(e, A_VECTOR) values[vector * A_VECTOR + e] = decode_sum(A_TYPE, get_code(words, A_TYPE, e));
     }
 }
 
 /* Slices are read several at a time, so that their latencies overlap. */
-FN void add_later_slices(const problem *p, elementwise_arguments a, int batch, int row, int col, sum *sums) {
+FN void add_slices(const problem *p, elementwise_arguments a, int batch, int row, int col, sum *sums) {
     enum { AT_ONCE = SLICES ? SLICES : 1 };
     const GLOBAL u8 *slice_data = p->data[SLOT_A];
-    for (int first = 1; first < (int)a.slices; first += AT_ONCE) {
+    for (int first = 0; first < (int)a.slices; first += AT_ONCE) {
         sum values[AT_ONCE][OUT_VECTOR] = {{0}};
         UNROLLED(i, AT_ONCE) {
+            read_run(p, slice_data, first + i < (int)a.slices, batch, row, col, values[i]);
             slice_data += a.slice_stride * TYPE_BYTES(A_TYPE);
-            if (first + i < (int)a.slices) read_run(p, slice_data, batch, row, col, values[i]);
         }
         UNROLLED(i, AT_ONCE) {
             if (first + i < (int)a.slices)
-                UNROLLED(e, OUT_VECTOR) sums[e] = add_sums(sums[e], values[i][e]);
+                UNROLLED(e, OUT_VECTOR) sums[e] = first + i ? add_sums(sums[e], values[i][e]) : values[i][e];
         }
     }
 }
@@ -85,8 +87,8 @@ KERNEL(THREADS, 2) elementwise(PROBLEM_PARAMETERS, UNIFORM elementwise_arguments
     UNROLLED(run, SLICES ? REPEATS / A_ROWS : 0) {
         const int i = run * A_ROWS, row = smaller(at.row + own_row(i), shape.m - A_ROWS);
         if (A_ROWS > 1) read_columns(p, at.batch, row, col, sums + i);
-        if (A_ROWS == 1) read_run(p, p->data[SLOT_A], at.batch, row, col, sums[i]);
-        if (SLICES > 1) add_later_slices(p, own, at.batch, row, col, sums[i]);
+        if (A_ROWS == 1 && SLICES == 1) read_run(p, p->data[SLOT_A], true, at.batch, row, col, sums[i]);
+        if (SLICES > 1) add_slices(p, own, at.batch, row, col, sums[i]);
     }
     UNROLLED(i, REPEATS) finish_run(p, at.batch, at.row + own_row(i), col, sums[i]);
     end_pass(p);
