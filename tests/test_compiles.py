@@ -77,6 +77,7 @@ PROBLEMS = {
     "Q4_K": quantized("Q4_K", 64),
     "Q4_K-in-loader": quantized("Q4_K", 64, batch_invariant=True),
     "nf4-gradient": gradient("nf4 order=tiles", 2048),
+    "nf4-short-gradient": gradient("nf4 order=tiles", 512),
     "gated": matmul("f16", gate=RESIDUAL.T, epilogue=SWIGLU),
     "gated-ragged": matmul("f16", m=300, n=14336, gate=Spec((14336, 4096), "f16").T, epilogue=SWIGLU),
     "experts-prefill": experts(4096),
@@ -282,6 +283,7 @@ def plan_of(problem, device="offline:sm_90"):
 @pytest.mark.slow
 def test_only_many_rows_have_weights_decoded_into_bounded_scratch():
     assert plan_of(PROBLEMS["nf4-gradient"]).scratch_size == 4096 * 4096 * 2
+    assert plan_of(PROBLEMS["nf4-short-gradient"]).scratch_size == 0
     assert plan_of(PROBLEMS["int4-prefill"]).scratch_size == 0
     assert plan_of(gradient("nf4 order=tiles", 1024, k=2**17)).scratch_size <= 2**26
     assert plan_of(gradient("nf4 order=tiles", 2048, k=2**17)).scratch_size == 2**30

@@ -16,6 +16,7 @@
     X(NUMBER, HAS_PHASES)   /* its batch is a data gradient's phases: see src/gpu/phases.h */                \
     X(NUMBER, GATHERS)      /* the left operand is tf32 and not k-major: see loop_gathering.h */             \
     X(NUMBER, DEQUANTIZES)  /* LEFT is quantized records: see loop_dequantizing.h */                         \
+    X(NUMBER, EXPANDS)      /* their rows lie along k: see loop_expanding.h instead */                       \
     X(NUMBER, ROUNDS_SCALES) /* their scales and mins may be rounded to wgmma's type */                      \
     X(NUMBER, MAY_SCALE_SUMS) /* or be applied to the sums: see scales_sums() in dequantize.h */             \
     X(NUMBER, PROMOTES)     /* each stage's product is added up in f32: see loop_promoting.h */              \

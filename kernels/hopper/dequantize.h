@@ -210,27 +210,31 @@ FN void read_raised_scales(tw_scheme s, const SHARED u8 *record, u32 row, u32 *f
 
 /* ---- Reading a record ---- */
 
+/* Reads row `top` + 8 * `r`, where `r` is a constant. The whole warp must call this. */
+FN void load_row(tw_scheme s, int type, const SHARED u8 *record, u32 top, int r, u32 thread, f32 tensor_scale,
+                 row_unit *unit, record_share *share) {
+    /* Offsets are linear in the row and the thread, so all but one term of each is a constant. */
+    const u32 quarter = top * 4 + thread % 4;
+    const int bytes = s.bits == 8 ? 16 : 4 * s.bits;
+    UNROLLED(piece, s.bits == 8 ? 2 : 1)
+        load_shared(share->low[r] + 4 * piece,
+                    record + bit_in_record(s, false, 8 * r, 64 * piece) / 8 + quarter * bytes, bytes);
+    if (s.high_bits)
+        load_shared(share->high[r], record + bit_in_record(s, true, 8 * r, 0) / 8 + quarter * 4 * s.high_bits,
+                    4 * s.high_bits);
+    if (share->is_raised)
+        read_raised_scales(s, record, top + 8 * r, share->factors[r]);
+    else
+        read_groups(s, type, record, top + 8 * r, thread, tensor_scale, unit, share->factors[r],
+                    share->terms[r]);
+}
+
 /* `thread` counts from 0 to 127, and the whole warp must call this. For F16 it updates the rows' units. */
 FN void load_record(tw_scheme s, int type, const SHARED u8 *record, u32 thread, f32 tensor_scale,
                     bool is_raised, row_unit units[2], record_share *share) {
+    const u32 top = thread / PLANE_SIZE * 16 + thread % PLANE_SIZE / 4;
     share->is_raised = is_raised;
-    UNROLLED(r, 2) {
-        /* Offsets are linear in the row and the thread, so all but one term of each is a constant. */
-        const u32 top = thread / PLANE_SIZE * 16 + thread % PLANE_SIZE / 4, quarter = top * 4 + thread % 4;
-        const int bytes = s.bits == 8 ? 16 : 4 * s.bits;
-        UNROLLED(piece, s.bits == 8 ? 2 : 1)
-            load_shared(share->low[r] + 4 * piece,
-                        record + bit_in_record(s, false, 8 * r, 64 * piece) / 8 + quarter * bytes, bytes);
-        if (s.high_bits)
-            load_shared(share->high[r],
-                        record + bit_in_record(s, true, 8 * r, 0) / 8 + quarter * 4 * s.high_bits,
-                        4 * s.high_bits);
-        if (is_raised)
-            read_raised_scales(s, record, top + 8 * r, share->factors[r]);
-        else
-            read_groups(s, type, record, top + 8 * r, thread, tensor_scale, &units[r], share->factors[r],
-                        share->terms[r]);
-    }
+    UNROLLED(r, 2) load_row(s, type, record, top, r, thread, tensor_scale, &units[r], share);
 }
 
 /* The pair's codes in the two halves of a word, with `flips` flipped. */
@@ -299,22 +303,21 @@ FN f32 decode_single(tw_scheme s, const record_share *share, int r, int pair, in
     return bits_f32(shuffle(f32_bits(level_of(s, lane_id() % 16)), word >> (at % 16 + 16 * e))) * factor;
 }
 
-/* The four registers for columns 16 * `part` to 16 * `part` + 15 of the record. `part` must be a constant,
- * and the whole warp must call this. Elements past the matrix's edges are finite wherever those before them
- * are. */
+/* A thread's two of the columns 8 * `pair` to 8 * `pair` + 7 of its row `r`. Those must be constants, and the
+ * whole warp must call this. Elements past the matrix's edges are finite wherever those before them are. */
+FN u32 dequantize_pair(tw_scheme s, int type, const record_share *share, int r, int pair) {
+    const int group = 8 * pair * groups_in_record(s) / TW_RECORD_COLS;
+    if (share->is_raised)
+        return multiply_pairs(type, tiny_levels(type, share, r, pair),
+                              half_in_both(share->factors[r][group % 2], group / 2));
+    const u32 factor = share->factors[r][group], term = share->terms[r][group];
+    if (scales_sums(s, type)) return pair_levels(s, type, share, r, pair, term);
+    if (works_in_pairs(s, type)) return decode_in_pairs(s, type, share, r, pair, factor, term);
+    return encode_pair(type, decode_single(s, share, r, pair, 0, bits_f32(factor), bits_f32(term)),
+                       decode_single(s, share, r, pair, 1, bits_f32(factor), bits_f32(term)));
+}
+
+/* The four registers for columns 16 * `part` to 16 * `part` + 15 of the record. */
 FN void dequantize_fragment(tw_scheme s, int type, const record_share *share, int part, u32 a[4]) {
-    UNROLLED(i, 4) {
-        const int r = i % 2, pair = 2 * part + i / 2, group = 8 * pair * groups_in_record(s) / TW_RECORD_COLS;
-        if (share->is_raised) {
-            a[i] = multiply_pairs(type, tiny_levels(type, share, r, pair),
-                                  half_in_both(share->factors[r][group % 2], group / 2));
-            continue;
-        }
-        const u32 factor = share->factors[r][group], term = share->terms[r][group];
-        a[i] = scales_sums(s, type) ? pair_levels(s, type, share, r, pair, term)
-               : works_in_pairs(s, type)
-                   ? decode_in_pairs(s, type, share, r, pair, factor, term)
-                   : encode_pair(type, decode_single(s, share, r, pair, 0, bits_f32(factor), bits_f32(term)),
-                                 decode_single(s, share, r, pair, 1, bits_f32(factor), bits_f32(term)));
-    }
+    UNROLLED(i, 4) a[i] = dequantize_pair(s, type, share, i % 2, 2 * part + i / 2);
 }

@@ -8,11 +8,6 @@ FN void main_loop(const problem *p, ring *r, accumulator sums[REPEATS][SUMS], ti
     prepare_sums(sums, own);
     ROLLED(step, part.steps) {
         await_operands(r);
-        tile_begin();
-        UNROLLED(repeat, REPEATS) multiply_stage(sums[repeat], stage_address(r), own, repeat, step);
-        tile_commit();
-        tile_wait(1);
-        if (step > 0) release_last_stage(r);
-        next_stage(r);
+        start_stage(r, sums, own, step);
     }
 }

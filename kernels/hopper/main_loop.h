@@ -2,10 +2,17 @@
 #pragma once
 #include "hopper/product.h"
 
+/* A header is pasted only where it is first included, and two loops need this one. */
+#if DEQUANTIZES
+#include "hopper/dequantize.h"
+#endif
+
 #if PROMOTES
 #include "hopper/loop_promoting.h"
 #elif GATHERS
 #include "hopper/loop_gathering.h"
+#elif EXPANDS
+#include "hopper/loop_expanding.h"
 #elif DEQUANTIZES
 #include "hopper/loop_dequantizing.h"
 #else
@@ -13,7 +20,7 @@
 #endif
 
 FN void drain_main_loop(const ring *r, accumulator sums[REPEATS][SUMS], portion own, slice part) {
-    const bool is_running = !PROMOTES && !GATHERS && !DEQUANTIZES;
+    const bool is_running = !PROMOTES && !LEFT_IN_REGISTERS;
     if (is_running) tile_wait(0);
     pin_sums(sums, own);
     if (is_running && (!HAS_PHASES || part.steps > 0)) release_last_stage(r);

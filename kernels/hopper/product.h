@@ -14,6 +14,8 @@ enum { REPEATS = (LEFT == SLOT_A ? BLOCK_M : BLOCK_N) * ABREAST / (TILE_WARPS * 
 enum { SUMS = TILE_SUMS(WGMMA_M, COLUMNS), OUT_ROWS = BLOCK_M / A_OPERANDS, OUT_COLS = BLOCK_N / B_OPERANDS };
 /* Where A is gated, the gate has a warpgroup's further repeats. */
 enum { OUT_REPEATS = REPEATS / A_OPERANDS };
+enum { LEFT_IN_REGISTERS = GATHERS || (DEQUANTIZES && !EXPANDS) };
+enum { CONSUMERS_BARRIER = 1 }; /* for sync_threads() */
 /* A stage is loaded from A, from B and from any gate. */
 enum { GATE_SOURCE = 2, SOURCES = 3 };
 
@@ -68,20 +70,27 @@ FN int repeat_row(int repeat) { return repeat % OUT_REPEATS * WGMMA_M + repeat /
 
 FN int slot_of_source(int source) { return source == GATE_SOURCE ? GATED_SLOT : source; }
 
-/* A quantized LEFT is a column of records, each of which counts as a box of one line. */
+/* A quantized LEFT is a column or a row of records, each of which counts as a box of one line. */
 FN tma_operand boxes_of(int slot) {
     const tma_operand a = A_BOXES, b = B_BOXES;
     return slot == SLOT_A ? a : b;
 }
 
+/* With EXPANDS, the boxes that the records are dequantized into follow them. */
+FN int expanded_offset(void) {
+    return (part_offset(boxes_of(LEFT), 1) + SWIZZLE_PERIOD - 1) / SWIZZLE_PERIOD * SWIZZLE_PERIOD;
+}
+
 FN tile_operand operand_of(int slot, int part, int mn) {
     const tma_operand in = boxes_of(slot);
+    if (EXPANDS && slot == LEFT)
+        return operand_in_boxes(in.type, mn, expanded_offset(), false, BLOCK_K, WIDEST_SWIZZLE);
     return operand_in_boxes(in.type, mn, part_offset(in, part), !in.is_mn_major, in.lines, in.width);
 }
 
 FN tile_product product(portion own) {
-    const tile_product of = {DEQUANTIZES || GATHERS ? operand_in_registers(boxes_of(LEFT).type)
-                                                    : operand_of(LEFT, 0, WGMMA_M),
+    const tile_product of = {LEFT_IN_REGISTERS ? operand_in_registers(boxes_of(LEFT).type)
+                                               : operand_of(LEFT, 0, WGMMA_M),
                              operand_of(RIGHT, 0, own.columns)};
     return of;
 }
@@ -100,11 +109,12 @@ FN quantized matrix_of_record(const problem *p, tile at, int index) {
     return quantized_operand(&source, LEFT, at.batch);
 }
 
-/* Rows past the edge read the last one again. */
+/* A record past the edge is the last one again. */
 FN const GLOBAL u8 *record_at(const problem *p, tile at, int index, int k) {
     const quantized q = matrix_of_record(p, at, index);
-    const int row = (LEFT == SLOT_A ? at.row : at.col) + index * TW_RECORD_ROWS % LEFT_LINES;
-    return q.data + record_offset(q, smaller(row, q.rows - 1), k);
+    const int first = LEFT == SLOT_A ? at.row : at.col;
+    if (EXPANDS) return q.data + record_offset(q, k, smaller(first + index * TW_RECORD_COLS, q.cols - 1));
+    return q.data + record_offset(q, smaller(first + index * TW_RECORD_ROWS % LEFT_LINES, q.rows - 1), k);
 }
 
 /* Where one part of a source lies in a stage. A gate and its operand share the boxes, or else the lines of
@@ -211,6 +221,16 @@ FN void multiply_stage(accumulator sums[SUMS], u32 stage, portion own, int repea
                            adds | turn | i);
         }
     }
+}
+
+/* Issues a stage's multiplies, waits for those of the stage before, and gives that one back. */
+FN void start_stage(ring *r, accumulator sums[REPEATS][SUMS], portion own, int step) {
+    tile_begin();
+    UNROLLED(repeat, REPEATS) multiply_stage(sums[repeat], stage_address(r), own, repeat, step);
+    tile_commit();
+    tile_wait(1);
+    if (step > 0) release_last_stage(r);
+    next_stage(r);
 }
 
 FN void pin_sums(accumulator sums[REPEATS][SUMS], portion own) {

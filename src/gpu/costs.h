@@ -35,6 +35,7 @@ typedef struct tw_stage_costs {
     double promoting, gathering, alone; /* the math's time is so much longer; and more for a lone warpgroup */
     double dequantizing, whole_record, short_record,
         exposed_math; /* for a stage, a wgmma, and what is not hidden */
+    double expanding; /* that is so much longer for a gradient, whose records go through shared memory */
 } tw_stage_costs;
 
 /* A whole kernel of Hopper's. */

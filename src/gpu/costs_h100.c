@@ -51,6 +51,7 @@ const tw_costs tw_h100_costs = {
     .hopper.stage.whole_record = 25.9,
     .hopper.stage.short_record = 54.6,
     .hopper.stage.exposed_math = 0.687,
+    .hopper.stage.expanding = 1.07,
     .hopper.clock_share = 0.999,
     .hopper.bandwidth_share = 0.971,
     .hopper.idle_boost = 0.147,

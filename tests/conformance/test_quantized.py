@@ -1,5 +1,7 @@
 """Quantized operands: decoding against the gguf package and NumPy, products against the decoded values."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -522,6 +524,30 @@ def test_weights_decoded_into_scratch_or_by_the_loader(device, rng, format, cols
         case = product(activations(rng, (2, 40, b.shape[1]), kind), b)
         case.check(device, "swap=0 b.repack=1 split=1")
     case.check(device, "routine=tiled swap=0 b.repack=0 split=1")
+
+
+EXPANDING = [
+    "routine=skinny swap=0 b.repack=0 m=40 n=128 cluster=2 split=2",
+    "routine=specialized swap=1 a.repack=0 m=128 n=32 b.multicast=2 split=1",
+    "routine=skinny swap=0 b.repack=0 m=16 n=256 b.stages=2 cluster=1 split=1",
+    "routine=specialized swap=1 a.repack=0 m=256 n=48 split=2",
+    "routine=skinny swap=0 b.repack=0 m=8 n=256 warps_n=4 cluster=1 split=1",
+]
+
+
+@pytest.mark.only("cuda", "sim:sm_90")
+@pytest.mark.parametrize(
+    "format, blueprint", list(zip([*NAMES, *GGUF, "TQ2_0", "codes=u2 group=8"], itertools.cycle(EXPANDING)))
+)
+def test_a_gradient_decodes_in_the_main_loop(device, rng, format, blueprint):
+    q = weights(rng, f"{format} order=tiles", (2, 200, 328))
+    product(activations(rng, (2, 37, 200), "bf16"), q).check(device, blueprint)
+
+
+def test_a_gradient_has_batch_invariant_rows(device, rng):
+    q, dy = weights(rng, "q4g128", (328, 136), device), normal(rng, (70, 328), "bf16")
+    options = {"out_dtype": "f32", "batch_invariant": True, "device": device}
+    assert_same(tw.matmul(dy[:1], q, **options), tw.matmul(dy, q, **options)[:1])
 
 
 @pytest.mark.only("driver", "sim")

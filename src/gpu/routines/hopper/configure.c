@@ -42,23 +42,25 @@ pipeline_arguments tw_configure_ring(const tw_chip *chip, const tw_job *job, con
     for (int i = 0; i < ring->widths; i++)
         tw_list_wgmma(&wgmmas, (tw_wgmma){ring->most_columns - i * WIDTH_STEP, (tw_type)left->type,
                                           (tw_type)right->type, left->major == TW_MN_MAJOR && !ring->gathers,
-                                          right->major == TW_MN_MAJOR, ring->record_bytes || ring->gathers});
-    TW_DEFINE(
-        &pass->text, PIPELINE_CONTRACT, .BLOCK_M = blueprint->m,
-        .BLOCK_N = ring->widths > 1 ? ring->most_columns : blueprint->n, .BLOCK_K = blueprint->k,
-        .TILE_WARPS = ring->warps, .ABREAST = ring->abreast, .LEFT = ring->left,
-        .A_BOXES = operand_code(job, &of[TW_A], ring, TW_A),
-        .B_BOXES = operand_code(job, &of[TW_B], ring, TW_B), .HAS_FILTERS = tw_has_filters(job),
-        .HAS_PHASES = job->phases > 1,
-        .COPIERS = tw_copies_lines(blueprint, TW_A) ? pass->shape.threads - consumers * WARP_THREADS : 0,
-        .OPERAND_PARTS = tw_parts(left),
-        .PARTS_REVERSED = tw_parts(left) > 1 && (ring->left ^ blueprint->swap) == TW_B,
-        .GATHERS = ring->gathers, .OUT_ALONG_M = tw_fast_side(job, TW_OUT) == TW_ROWS,
-        .DEQUANTIZES = ring->record_bytes > 0, .ROUNDS_SCALES = ring->record_bytes && job->problem->fast,
-        .MAY_SCALE_SUMS =
-            ring->record_bytes && ring->columns <= FEW_COLUMNS && !job->problem->batch_invariant,
-        .PROMOTES = ring->promotes, .RIGHT_SCALES = ring->right_scales,
-        .IN_RUNS = tw_schedule_runs(pass, job, blueprint->k, job->sum_type), .WGMMAS = wgmmas);
+                                          right->major == TW_MN_MAJOR,
+                                          (ring->record_bytes && !ring->expands) || ring->gathers});
+    TW_DEFINE(&pass->text, PIPELINE_CONTRACT, .BLOCK_M = blueprint->m,
+              .BLOCK_N = ring->widths > 1 ? ring->most_columns : blueprint->n, .BLOCK_K = blueprint->k,
+              .TILE_WARPS = ring->warps, .ABREAST = ring->abreast, .LEFT = ring->left,
+              .A_BOXES = operand_code(job, &of[TW_A], ring, TW_A),
+              .B_BOXES = operand_code(job, &of[TW_B], ring, TW_B), .HAS_FILTERS = tw_has_filters(job),
+              .HAS_PHASES = job->phases > 1,
+              .COPIERS =
+                  tw_copies_lines(blueprint, TW_A) ? pass->shape.threads - consumers * WARP_THREADS : 0,
+              .OPERAND_PARTS = tw_parts(left),
+              .PARTS_REVERSED = tw_parts(left) > 1 && (ring->left ^ blueprint->swap) == TW_B,
+              .GATHERS = ring->gathers, .OUT_ALONG_M = tw_fast_side(job, TW_OUT) == TW_ROWS,
+              .DEQUANTIZES = ring->record_bytes > 0, .EXPANDS = ring->expands,
+              .ROUNDS_SCALES = ring->record_bytes && job->problem->fast,
+              .MAY_SCALE_SUMS = ring->record_bytes && !ring->expands && ring->columns <= FEW_COLUMNS &&
+                                !job->problem->batch_invariant,
+              .PROMOTES = ring->promotes, .RIGHT_SCALES = ring->right_scales,
+              .IN_RUNS = tw_schedule_runs(pass, job, blueprint->k, job->sum_type), .WGMMAS = wgmmas);
 
     pipeline_arguments own = {.stages = of[TW_A].stages,
                               .stage_bytes = ring->stage_bytes,

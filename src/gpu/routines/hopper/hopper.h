@@ -44,6 +44,7 @@ typedef struct tw_ring {
     int64_t steps; /* the stages that k takes; a convolution starts a new one at each tap */
     tw_boxes boxes[2];
     int record_bytes; /* if not 0, the left operand is records, which are dequantized into registers */
+    bool expands;     /* or into the stage, since their rows lie along k */
     bool gathers;     /* the threads bring the left operand to registers, since wgmma cannot transpose it */
     bool promotes;    /* sums are added in f32 after each stage */
     int right_scales; /* the scales that a thread then needs of the other operand */

@@ -28,13 +28,15 @@ static tw_type fp8_codes(const tw_job *job, int slot) {
     return type == TW_E4M3 || type == TW_E5M2 ? type : TW_NONE;
 }
 
-/* Whether the left operand's records can go to the tensor cores as they lie. */
-static bool may_dequantize(const tw_search *search) {
-    const int left = tw_left_slot(&search->made);
+/* Whether the left operand's records can go to the tensor cores as they lie, in a 16-bit type. For f16 each
+ * of their rows has a unit, so rows cannot be summed. */
+static bool may_dequantize(const tw_search *search, tw_type type) {
+    const int left = tw_left_slot(&search->made), side = tw_fast_side(search->job, left);
     const tw_view *weights = &search->job->views[left];
     return (left == TW_B || !search->job->grouping) && search->forced.of[left].repack != 1 &&
-           search->forced.of[left].major != TW_MN_MAJOR && weights->scheme.order == TW_IN_TILES &&
-           tw_fast_side(search->job, left) == TW_COLS && weights->alignment == TMA_ALIGNMENT &&
+           search->forced.of[left].major != !side && weights->scheme.order == TW_IN_TILES &&
+           (side == TW_COLS || (type == TW_BF16 && !search->job->gate)) &&
+           weights->alignment == TMA_ALIGNMENT &&
            (weights->batch[0] | weights->batch[1] | weights->batch[2]) % TMA_ALIGNMENT == 0;
 }
 
@@ -96,7 +98,7 @@ static bool decide_operand(tw_search *search, int slot, tw_type type) {
                           job->exprs[slot].count == 0 && tw_parts(&search->made.of[slot]) == 1 &&
                           tw_map_view(job, slot, major, &layout);
     const bool is_records = slot == tw_left_slot(&search->made) && is_half &&
-                            tw_parts(&search->made.of[slot]) == 1 && may_dequantize(search);
+                            tw_parts(&search->made.of[slot]) == 1 && may_dequantize(search, type);
     const bool is_scaled = job->views[slot].scheme.order && tw_type_size(type) == 1;
     /* TMA is slow on lines that straddle sectors, so a copy can pay for itself. */
     const bool may_gain = is_ready && !is_image && layout.extents[1] > 1 &&
@@ -144,7 +146,7 @@ bool tw_decide_operands(tw_search *search) {
                "wgmma cannot multiply %s by %s", tw_type_name(tw_operand_type(job, TW_A)),
                tw_type_name(tw_operand_type(job, TW_B)));
     /* Records are dequantized in units that keep them within f16's range. */
-    if (tw_operand_type(job, !tw_left_slot(&search->made)) == TW_F16 && may_dequantize(search))
+    if (tw_operand_type(job, !tw_left_slot(&search->made)) == TW_F16 && may_dequantize(search, TW_F16))
         types[TW_A] = types[TW_B] = TW_F16;
     TW_REQUIRE(search, job->sum_type != TW_I64, "wgmma sums in i32, which %lld terms could overflow",
                (long long)job->k);

@@ -51,9 +51,10 @@ static tw_boxes boxes_of(const tw_job *job, const tw_blueprint *blueprint, int s
     box.lines = supply->major == TW_K_MAJOR ? rows_of(blueprint, slot) : blueprint->k;
     box.count = (int)tw_ceil_div(fast_bytes(blueprint, slot), box.width);
     const bool is_records = tw_has_records(job, blueprint, slot);
+    const bool expands = is_records && supply->major == TW_MN_MAJOR;
     if (is_records)
-        box = (tw_boxes){record_bytes(job->views[slot].scheme), 1, rows_of(blueprint, slot) / TW_RECORD_ROWS,
-                         .peers = 1};
+        box = (tw_boxes){record_bytes(job->views[slot].scheme), 1,
+                         rows_of(blueprint, slot) / (expands ? TW_RECORD_COLS : TW_RECORD_ROWS), .peers = 1};
     const bool may_shrink = supply->major == TW_K_MAJOR && box.peers == 1;
     if (slot == TW_B && has_widths(job, blueprint))
         box.lines = (int)tw_round_up(box.lines, (int64_t)8 * box.peers);
@@ -64,6 +65,7 @@ static tw_boxes boxes_of(const tw_job *job, const tw_blueprint *blueprint, int s
     box.filled_lines = may_shrink ? (int)tw_min(box.lines, rows) : box.lines;
     box.bytes =
         (int)tw_round_up((int64_t)tw_parts(supply) * box.count * box.lines * box.width, SWIZZLE_PERIOD);
+    if (expands) box.bytes += fast_bytes(blueprint, slot) * blueprint->k;
     return box;
 }
 
@@ -84,6 +86,7 @@ tw_ring tw_ring_of(const tw_job *job, const tw_blueprint *blueprint) {
         ring.stage_bytes += ring.boxes[slot].bytes;
     }
     ring.record_bytes = tw_has_records(job, blueprint, ring.left) ? ring.boxes[ring.left].width : 0;
+    ring.expands = ring.record_bytes && blueprint->of[ring.left].major == TW_MN_MAJOR;
 
     const bool is_fp8 = ring.element_bytes == 1 && job->sum_type == TW_F32;
     const bool has_scales =
@@ -104,7 +107,9 @@ tw_ring tw_ring_of(const tw_job *job, const tw_blueprint *blueprint) {
 /* 128 bytes, or 64 or 32 if that spares loading a fifth or more in zeros past the end of k. Parts are padded
  * to no more than 64. */
 static int usual_k(const tw_job *job, const tw_blueprint *blueprint) {
-    if (tw_has_records(job, blueprint, tw_left_slot(blueprint))) return TW_RECORD_COLS;
+    const int left = tw_left_slot(blueprint);
+    if (tw_has_records(job, blueprint, left))
+        return blueprint->of[left].major == TW_K_MAJOR ? TW_RECORD_COLS : TW_RECORD_ROWS;
     const int64_t run = run_of_k(job) * element_bytes(blueprint);
     const bool halves =
         tw_round_up(run, 64) * 5 <= tw_round_up(run, 128) * 4 && (run <= 64 || job->window_rank);
@@ -146,8 +151,9 @@ bool tw_decide_ring(tw_search *search, int depth, tw_ring *ring) {
     const tw_job *job = search->job;
     const tw_blueprint *made = &search->made;
     const int bytes = element_bytes(made), usual = usual_k(job, made);
-    const bool may_deepen =
-        bytes > 1 && usual * bytes == WIDEST_SWIZZLE && !job->window_rank && !job->problem->batch_invariant;
+    const bool may_deepen = bytes > 1 && usual * bytes == WIDEST_SWIZZLE &&
+                            !tw_has_records(job, made, tw_left_slot(made)) && !job->window_rank &&
+                            !job->problem->batch_invariant;
     const int k = TW_INFER(search, k, may_deepen ? depth * usual : usual);
     TW_REQUIRE(search, k * bytes % WGMMA_K_BYTES == 0, "k=%d is no multiple of wgmma's 32 bytes", k);
     TW_REQUIRE(search, tw_max(k, tw_max(made->m, made->n)) <= LONGEST_BOX_SIDE,
@@ -174,6 +180,9 @@ bool tw_decide_ring(tw_search *search, int depth, tw_ring *ring) {
                    made->n % (tw_has_records(job, made, TW_B) ? 2 * TW_RECORD_ROWS : 32) == 0,
                "with a gate, n=%d must be a multiple of 32, or of %d if it is quantized", made->n,
                2 * TW_RECORD_ROWS);
+    TW_REQUIRE(search, !ring->expands || ring->left_rows % TW_RECORD_COLS == 0,
+               "%s=%d is no multiple of a quantized record's %d columns", left, ring->left_rows,
+               TW_RECORD_COLS);
     TW_REQUIRE(search, ring->abreast == 1 || !ring->promotes, "promoted sums need warps_n=1");
     TW_REQUIRE(search, ring->columns % unit == 0, "wgmma needs %s to be a multiple of %d, not %d", right,
                unit, ring->columns);

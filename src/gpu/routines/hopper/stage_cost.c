@@ -92,8 +92,10 @@ static double working_clocks(const tw_search *search, const tw_ring *ring, traff
     const double per_wgmma = has_light_records(search, ring) ? cost->whole_record : cost->short_record;
     const double dequantizing =
         ring->record_bytes ? cost->dequantizing + wgmmas * per_wgmma + math * cost->exposed_math : 0;
+    const double expanding = ring->expands ? cost->expanding : 1;
     const double receiving = stage.received / cost->receiving_rate;
-    const double limits[] = {math, shared, dequantizing, stage.issued, receiving, l2, latency, cost->least};
+    const double limits[] = {math,    shared,     dequantizing * expanding, stage.issued, receiving, l2,
+                             latency, cost->least};
     return combined(limits, TW_COUNT(limits)) + cost->l2_power * l2 + cost->operand_power * reading;
 }
 
@@ -127,7 +129,8 @@ static double multicast_clocks(const tw_search *search, const tw_ring *ring, con
                            : search->job->window_rank           ? cost->multicast_pixels
                            : b_peers > 1                        ? cost->multicast_b
                                                                 : cost->multicast_a;
-    /* Only the plain loop still holds a stage while it multiplies the next. */
+    /* The plain loop still holds a stage while it multiplies the next. So does the expanding one, whose
+     * coefficient covers that. */
     const int held = ring->promotes || ring->gathers || ring->record_bytes ? 1 : 2;
     return working_clocks(search, ring, stage, l2_clocks(search, of, busy, (const int[]){a_peers, b_peers}),
                           cost->latency / (search->made.of[TW_A].stages - held + cost->spare_stages)) +
