@@ -1,6 +1,4 @@
-/* From token ids to the next token: a layer is eleven calls, or fifteen with experts. */
-#include <string.h>
-
+/* From token ids to the next token: a layer is nine calls, or thirteen with experts. */
 #include "model.h"
 
 /* One scratch buffer serves every call, and grows to the most that any has needed. */
@@ -41,28 +39,27 @@ static void normalize(model *self, rows some, const tw_tensor *weights) {
                     {"epsilon", .scalar = self->epsilon}));
 }
 
-/* Makes queries or keys, and turns each pair (a, b) of a head by its position's angle. Llama pairs
- * neighbours. Qwen3 pairs the head's two halves, and norms it first. The results always lie in halves, which
- * changes no product of a query and a key. */
-static void project(model *self, rows some, const tw_tensor *weights, const tw_tensor *norm, buffer to,
-                    int64_t first) {
-    const int64_t size = self->head_size, pairs = size / 2, row = weights->shape[1], step = norm ? 1 : 2;
-    MULTIPLY(.a = ROWS(self->normed, some, self->width), .b = weights,
-             .out = VIEW(self->projected, 0, some.count, row));
-
-#define HALF(in, first, step) STRIDED(in, first, SHAPE(some.count, row / size, pairs), row, size, step)
+/* Turns each pair of a head by its position's angle: x is an element, and y the other of its pair. Llama
+ * pairs neighbours. Qwen3 pairs the head's two halves, and norms it first. The results always lie in halves,
+ * which changes no product of a query and a key. Any `values` are copied on the way. */
+static void rotate(model *self, rows some, int64_t column, const tw_tensor *norm, const tw_tensor *to,
+                   const tw_tensor *values) {
+    const int64_t size = self->head_size, pairs = size / 2, row = (self->heads + 2 * self->kv_heads) * size;
+    const int64_t first = some.first * row + column, heads = to->shape[1];
+    const int64_t across = norm ? pairs : 1, along = norm ? 1 : 2;
+#define PAIRS(first, across, along)                                                                          \
+    STRIDED(self->projected, first, SHAPE(some.count, heads, 2, pairs), row, size, across, along)
     const buffer w = {norm ? norm->data : NULL, norm ? norm->type : TW_NONE};
-    const tw_input inputs[] = {{"a", HALF(self->projected, 0, step)},
-                               {"b", HALF(self->projected, norm ? pairs : 1, step)},
-                               {"c", VIEW(self->cosines, some.first * pairs, some.count, 1, pairs)},
-                               {"s", VIEW(self->sines, some.first * pairs, some.count, 1, pairs)},
-                               {"wa", VIEW(w, 0, pairs)},
-                               {"wb", VIEW(w, pairs, pairs)},
+    const tw_input inputs[] = {{"v", PAIRS(first + (values ? heads * size : 0), pairs, 1)},
+                               {"x", PAIRS(first, across, along)},
+                               {"y", PAIRS(first + across, -across, along)},
+                               {"c", VIEW(self->cosines, some.first * size, some.count, 1, 2, pairs)},
+                               {"s", VIEW(self->sines, some.first * size, some.count, 1, 2, pairs)},
+                               {"wx", VIEW(w, 0, 2, pairs)},
+                               {"wy", STRIDED(w, pairs, SHAPE(2, pairs), -pairs, 1)},
                                {"epsilon", .scalar = self->epsilon}};
-    EVALUATE(
-        norm ? "r = rsqrt(mean(a * a + b * b) / 2 + epsilon); u = a * r * wa; v = b * r * wb; u * c - v * s"
-             : "u = a; v = b; u * c - v * s",
-        "u * s + v * c", inputs, norm ? 7 : 4, .out = HALF(to, first, 1), .out2 = HALF(to, first + pairs, 1));
+    EVALUATE(norm ? "(x * wx * c + y * wy * s) * rsqrt(mean(x * x + y * y) / 2 + epsilon)" : "x * c + y * s",
+             values ? "v" : NULL, inputs + !values, (norm ? 8 : 5) - !values, .out = to, .out2 = values);
 }
 
 /* Keys and values go straight to their place in the cache. That is no part of a plan, and nor is the cache's
@@ -71,10 +68,16 @@ static void attend(model *self, const layer *own, rows all, rows wanted) {
     const int64_t size = self->head_size, q_size = self->heads * size, kv_size = self->kv_heads * size;
     const int64_t filled = self->position * kv_size;
     normalize(self, all, own->attention_norm);
-    MULTIPLY(.a = ROWS(self->normed, all, self->width), .b = own->v,
-             .out = VIEW(own->values, filled, all.count, kv_size));
-    project(self, all, own->k, own->k_norm, own->keys, filled);
-    project(self, wanted, own->q, own->q_norm, self->queries, 0);
+    for (int64_t i = 0, column = 0; own->projections[i]; column += own->projections[i++]->shape[1]) {
+        const tw_tensor *weights = own->projections[i];
+        MULTIPLY(.a = ROWS(self->normed, all, self->width), .b = weights,
+                 .out = STRIDED(self->projected, column, SHAPE(all.count, weights->shape[1]),
+                                q_size + 2 * kv_size, 1));
+    }
+    rotate(self, all, q_size, own->k_norm, VIEW(own->keys, filled, all.count, self->kv_heads, 2, size / 2),
+           VIEW(own->values, filled, all.count, self->kv_heads, 2, size / 2));
+    rotate(self, wanted, 0, own->q_norm, VIEW(self->queries, 0, wanted.count, self->heads, 2, size / 2),
+           NULL);
 
 #define HEADS(in, heads, count) STRIDED(in, 0, SHAPE(1, heads, count, size), 0, size, heads *size, 1)
     CALL(tw_attention, tw_attention_args, .q = HEADS(self->queries, self->heads, wanted.count),
@@ -90,11 +93,10 @@ static void attend(model *self, const layer *own, rows all, rows wanted) {
 static void expand(model *self, const layer *own, const tw_tensor *normed, const tw_tensor *choices,
                    const tw_tensor *hidden) {
     const tw_tensor *gate = own->gate, *up = own->up;
-    const bool are_alike = gate->type == up->type && (!up->format || strcmp(gate->format, up->format) == 0);
-    if (!are_alike) MULTIPLY(.a = normed, .b = gate, .choices = choices, .out = hidden);
+    const bool is_fused = are_alike(gate, up);
+    if (!is_fused) MULTIPLY(.a = normed, .b = gate, .choices = choices, .out = hidden);
     MULTIPLY(.a = normed, .b = up, .choices = choices, .out = hidden, .epilogue = "silu(gate) * acc",
-             .gate = are_alike ? gate : NULL, .inputs = &(tw_input){"gate", hidden},
-             .input_count = !are_alike);
+             .gate = is_fused ? gate : NULL, .inputs = &(tw_input){"gate", hidden}, .input_count = !is_fused);
 }
 
 static void feed_forward(model *self, const layer *own, rows some) {
@@ -125,12 +127,12 @@ static void mix_experts(model *self, const layer *own, rows some) {
  * result are ever used. */
 static rows read_batch(model *self, int64_t count) {
     const rows all = {0, count}, last = {count - 1, 1};
-    const int64_t pairs = self->head_size / 2;
+    const int64_t size = self->head_size;
     CALL(tw_take, tw_rows_args, .table = self->embeddings, .indices = VIEW(self->ids, 0, count),
          .out = ROWS(self->x, all, self->width));
-    EVALUATE("angle = (first + row) * f; cos(angle)", "sin(angle)", .out = ROWS(self->cosines, all, pairs),
-             .out2 = ROWS(self->sines, all, pairs),
-             INPUTS({"first", .scalar = tw_i64(self->position)}, {"f", VIEW(self->frequencies, 0, pairs)}));
+    EVALUATE("angle = (first + row) * f; cos(angle)", "sin(angle)", .out = ROWS(self->cosines, all, size),
+             .out2 = ROWS(self->sines, all, size),
+             INPUTS({"first", .scalar = tw_i64(self->position)}, {"f", VIEW(self->frequencies, 0, size)}));
     EVALUATE("n", INPUTS({"n", .scalar = tw_i64(self->position + count)}), .out = VIEW(self->length, 0, 1));
     for (int64_t i = 0; i < self->layer_count; i++) {
         const layer *own = &self->layers[i];

@@ -17,21 +17,33 @@ typedef struct weight {
     char format[TW_FORMAT_SIZE];
 } weight;
 
+bool are_alike(const tw_tensor *a, const tw_tensor *b) {
+    return a->type == b->type && (!a->format || strcmp(a->format, b->format) == 0);
+}
+
 /* `index` is the layer's, or -1. */
-static const tw_tensor *load(model *self, int64_t index, const char *name, tw_tensor wanted) {
+static tw_tensor find(model *self, int64_t index, const char *name, tw_tensor wanted) {
     char full[64];
     if (index < 0)
         snprintf(full, sizeof full, "%s.weight", name);
     else
         snprintf(full, sizeof full, "blk.%d.%s.weight", (int)index, name);
-    const tw_tensor mapped = gguf_tensor(self->file, full, wanted);
-    weight *placed = zeros(1, sizeof *placed);
-    placed->tensor = mapped;
-    if (tw_place_weights(self->options.device, NULL, &placed->tensor, placed->format) != TW_OK)
-        FAIL("cannot load %s: %s", full, tw_last_error());
-    if (placed->tensor.data != mapped.data) gguf_drop(mapped.data, mapped.size);
-    self->weight_bytes += mapped.size;
-    return &placed->tensor;
+    return gguf_tensor(self->file, full, wanted);
+}
+
+static weight *place(model *self, const char *name, weight *from) {
+    self->weight_bytes += from->tensor.size;
+    if (tw_place_weights(self->options.device, NULL, &from->tensor, from->format) != TW_OK)
+        FAIL("cannot load %s: %s", name, tw_last_error());
+    return from;
+}
+
+static const tw_tensor *load(model *self, int64_t index, const char *name, tw_tensor wanted) {
+    const tw_tensor mapped = find(self, index, name, wanted);
+    weight *own = zeros(1, sizeof *own);
+    own->tensor = mapped;
+    if (place(self, name, own)->tensor.data != mapped.data) gguf_drop(mapped.data, mapped.size);
+    return &own->tensor;
 }
 
 /* Weights lie as [outputs, inputs], and a product takes [inputs, outputs]. */
@@ -45,6 +57,27 @@ static const tw_tensor *transposed(const tw_tensor *from) {
     return &to->tensor;
 }
 
+/* Neighbours among q, k and v that are alike become one matrix, since a launch costs as much as k's product.
+ */
+static void load_projections(model *self, int64_t index, const tw_tensor **to) {
+    const int64_t q_size = self->heads * self->head_size, kv_size = self->kv_heads * self->head_size;
+    const tw_tensor parts[] = {find(self, index, "attn_q", (tw_tensor){SHAPE(q_size, self->width)}),
+                               find(self, index, "attn_k", (tw_tensor){SHAPE(kv_size, self->width)}),
+                               find(self, index, "attn_v", (tw_tensor){SHAPE(kv_size, self->width)})};
+    for (const tw_tensor *part = parts; part < parts + COUNT(parts);) {
+        weight *joined = zeros(1, sizeof *joined);
+        char *bytes = zeros(parts[0].size + parts[1].size + parts[2].size, 1);
+        *joined = (weight){{bytes, part->type, 2, joined->shape, .format = part->format}, {0, self->width}};
+        for (; part < parts + COUNT(parts) && are_alike(part, &joined->tensor); part++) {
+            memcpy(bytes + joined->tensor.size, part->data, part->size);
+            gguf_drop(part->data, part->size);
+            joined->shape[0] += part->shape[0], joined->tensor.size += part->size;
+        }
+        if (place(self, "attn_q, attn_k and attn_v", joined)->tensor.data != bytes) free(bytes);
+        *to++ = transposed(&joined->tensor);
+    }
+}
+
 static void load_layer(model *self, int64_t index) {
 #define VECTOR(name, size) load(self, index, name, (tw_tensor){SHAPE(size)})
 #define WEIGHTS(name, ...) transposed(load(self, index, name, (tw_tensor){SHAPE(__VA_ARGS__)}))
@@ -53,9 +86,7 @@ static void load_layer(model *self, int64_t index) {
     const tw_type cache_type = self->options.is_exact ? TW_F32 : TW_F16;
     layer *own = &self->layers[index];
     own->attention_norm = VECTOR("attn_norm", width);
-    own->q = WEIGHTS("attn_q", q_size, width);
-    own->k = WEIGHTS("attn_k", kv_size, width);
-    own->v = WEIGHTS("attn_v", kv_size, width);
+    load_projections(self, index, own->projections);
     own->q_norm = self->is_qwen ? VECTOR("attn_q_norm", self->head_size) : NULL;
     own->k_norm = self->is_qwen ? VECTOR("attn_k_norm", self->head_size) : NULL;
     own->output = WEIGHTS("attn_output", width, q_size);
@@ -72,22 +103,24 @@ static void load_layer(model *self, int64_t index) {
     self->cache_bytes += 2 * self->options.capacity * kv_size * tw_type_size(cache_type);
 }
 
-/* The angle by which each pair of a head turns from one position to the next. */
+/* The angle by which each pair of a head turns from one position to the next: backwards, and then forwards.
+ */
 static void load_frequencies(model *self) {
     const int64_t pairs = self->head_size / 2;
     const double base = gguf_number(self->file, ".rope.freq_base", 10000);
     if (!(base > 0)) FAIL("the key rope.freq_base is %g; it must be positive", base);
-    float *frequencies = zeros(pairs, sizeof *frequencies);
-    for (int64_t i = 0; i < pairs; i++) frequencies[i] = (float)pow(base, (double)-i / (double)pairs);
-    const tw_tensor all = {frequencies, TW_F32, SHAPE(pairs)};
+    float *frequencies = zeros(2 * pairs, sizeof *frequencies);
+    for (int64_t i = 0; i < pairs; i++)
+        frequencies[i] = -(frequencies[pairs + i] = (float)pow(base, (double)-i / (double)pairs));
+    const tw_tensor all = {frequencies, TW_F32, SHAPE(2, pairs)};
     if (gguf_has_tensor(self->file, "rope_freqs.weight")) {
-        const tw_tensor divisors = gguf_tensor(self->file, "rope_freqs.weight", all);
+        const tw_tensor divisors = gguf_tensor(self->file, "rope_freqs.weight", (tw_tensor){SHAPE(pairs)});
         check(tw_evaluate(
             &(tw_rows_args){"f / d", NULL, (tw_input[]){{"f", &all}, {"d", &divisors}}, 2, .out = &all}));
     }
-    self->frequencies = model_allocate(self, pairs, TW_F32);
+    self->frequencies = model_allocate(self, 2 * pairs, TW_F32);
     check(tw_upload(self->options.device, NULL, self->frequencies.data, 0, frequencies,
-                    pairs * sizeof *frequencies));
+                    2 * pairs * sizeof *frequencies));
     free(frequencies);
 }
 
@@ -128,10 +161,11 @@ static void allocate_batch(model *self) {
     self->ids = model_allocate(self, batch, TW_I32);
     self->x = model_allocate(self, batch * self->width, TW_F32);
     self->normed = model_allocate(self, batch * self->width, input_type);
-    self->cosines = model_allocate(self, batch * self->head_size / 2, TW_F32);
-    self->sines = model_allocate(self, batch * self->head_size / 2, TW_F32);
+    self->cosines = model_allocate(self, batch * self->head_size, TW_F32);
+    self->sines = model_allocate(self, batch * self->head_size, TW_F32);
     self->queries = model_allocate(self, batch * q_size, self->layers->keys.type);
-    const int64_t widest = MAX(q_size, MAX(self->top, 1) * self->hidden_size);
+    const int64_t widest =
+        MAX(q_size + 2 * self->kv_heads * self->head_size, MAX(self->top, 1) * self->hidden_size);
     self->projected = model_allocate(self, batch * widest, TW_F32);
     self->attended = self->hidden = (buffer){self->projected.data, input_type};
     self->router_scores = model_allocate(self, batch * self->experts, TW_F32);

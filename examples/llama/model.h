@@ -17,7 +17,8 @@ typedef struct buffer {
 } buffer;
 
 typedef struct layer {
-    const tw_tensor *attention_norm, *q, *k, *v, *q_norm, *k_norm, *output;
+    const tw_tensor *attention_norm, *q_norm, *k_norm, *output;
+    const tw_tensor *projections[4]; /* q, k and v in up to three matrices, and then NULL */
     const tw_tensor *feed_norm, *router, *gate, *up, *down;
     buffer keys, values; /* the cache: [capacity, kv_heads, head_size] */
 } layer;
@@ -45,6 +46,7 @@ typedef struct model {
 void model_check_architecture(gguf *file);
 model *model_load(gguf *file, model_options options);
 buffer model_allocate(const model *self, int64_t count, tw_type type);
+bool are_alike(const tw_tensor *a, const tw_tensor *b); /* in type and format */
 
 /* Each gives the likeliest next token, and leaves its `logits`. The first starts a text, and the second adds
  * the token that was last given. */
