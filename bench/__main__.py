@@ -21,7 +21,7 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "table",
         help="a name in bench/workloads such as matmul or rows; attention-cpu, attention-paged, census,"
-        " census-cpu, random or variety; or a CSV file. Commas join several",
+        " census-cpu, random, variety or variety-quantized; or a CSV file. Commas join several",
     )
     add("only", nargs="*", help="groups or rows to run, with wildcards; by default all")
     add("--device", help="such as vulkan or opencl:1; by default cpu for the -cpu tables, and otherwise cuda")

@@ -78,7 +78,7 @@ class Case(ABC):
         on_gpu = settings.device != "cpu" and torch.cuda.is_available()
         self.device = torch.device("cuda" if on_gpu else "cpu")
         self.dtype, self.out_dtype = DTYPES[operand_type], DTYPES[out_type]
-        self.precision = "tf32" if operand_type == "tf32" else settings.precision
+        self.precision = "tf32" if operand_type == "tf32" else row.get("precision", settings.precision)
         self.tolerance = TOLERANCES["tf32" if self.precision == "tf32" else out_type]
         if self.precision == "fast" and self.tolerance:
             self.tolerance = FAST_TOLERANCE

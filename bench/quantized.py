@@ -9,7 +9,7 @@ from torch import Tensor
 import tilewright as tw
 
 from . import ggml
-from .case import DTYPES, FAST_TOLERANCE, Binder, Operands, ProductCase, cheapest_view, fill_randomly
+from .case import DTYPES, FAST_TOLERANCE, Binder, Call, Operands, ProductCase, cheapest_view, fill_randomly
 from .matmul import MatmulCase
 from .report import DENSE
 from .rows import Row, Settings
@@ -106,6 +106,13 @@ class QuantizedCase(ProductCase):
         return (self.operand(operands, "a"), self.as_b(self.operand(operands, "b"))), super().arguments(
             operands
         )[1]
+
+    def ours(self, operands: Operands, **forced: Any) -> Call:
+        product = super().ours(operands, **forced)
+        if "spaced" not in self.row:
+            return product
+        x, y = torch.zeros(2, 1, 256, device=self.device)
+        return lambda: (product(), tw.evaluate("x * rsqrt(mean(x * x) + 1)", {"x": x}, out=y))[0]
 
     def product(self, a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
         return a @ b

@@ -8,7 +8,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from .census import Row, census
-from .variety import variety
+from .variety import decode_steps, quantized_batches, variety
 
 TABLES = Path(__file__).parent / "workloads"
 COMPILED = "torch.compile"  # a peer's name
@@ -84,6 +84,8 @@ def read_table(table: str, seed: int) -> list[Row]:
         return attention_on_the_cpu() if table == "attention-cpu" else attention_in_pages()
     if table == "variety":
         return variety(seed)
+    if table == "variety-quantized":
+        return decode_steps(seed) + quantized_batches(seed)
     if table in ("census", "census-cpu"):
         return census(seed, "cpu" if table == "census-cpu" else "cuda")
     path = Path(table) if table.endswith(".csv") else TABLES / f"{table}.csv"

@@ -6,6 +6,15 @@ from .census import LAYOUTS, PASSES, Row, conv_row, cost, log_uniform
 
 PRODUCTS, CONVOLUTIONS, QUANTIZED = 110, 36, 40
 FORMATS = ("Q4_K", "q4g128", "Q6_K", "Q8_0", "mxfp4")
+DECODE_STEPS, BATCHES, MOST_WEIGHTS = 192, 72, 3e8
+# The weights' format, the activations' type and the precision.
+DECODED = [(format, "bf16", "exact") for format in ("Q4_K", "q4g128", "mxfp4", "IQ4_XS")]
+DECODED += [
+    ("Q4_K", "bf16", "fast"),
+    ("Q6_K", "bf16", "fast"),
+    ("Q8_0", "f16", "exact"),
+    ("q4g128", "f16", "exact"),
+]
 EPILOGUES = ("acc + bias", "gelu(acc + bias)", "acc + bias + residual", "silu(acc) * residual")
 # The operands' type, the output's, and whether there is an epilogue.
 KINDS = (
@@ -51,16 +60,47 @@ def convolution(generator: random.Random, place: int) -> Row:
     return conv_row(texts, "f16", which, generator.choice(LAYOUTS), generator.choice((4, 16, 64)))
 
 
+def quantized_row(format: str, kind: str, m: int, n: int, k: int) -> Row:
+    return {
+        "name": f"{format.replace(' order=', '-')}-{m}x{n}x{k}",
+        **{"a": kind, "b": format, "out": kind, "layout": "nt", "epilogue": ""},
+        **{"batch": "1", "m": str(m), "n": str(n), "k": str(k)},
+    }
+
+
 def quantized(generator: random.Random, place: int) -> Row:
     """The order is spelled out, since the fit plans on the CPU, which would choose another."""
     format, order = FORMATS[place % len(FORMATS)], ("rows", "tiles")[place % 2]
     m = log_uniform(generator, 17, 1024) if place % 4 == 3 else generator.choice((1, 1, 2, 4, 8, 16))
     n, k = (256 * log_uniform(generator, 6, 64) for _ in range(2))
-    return {
-        "name": f"{format}-{order}-{m}x{n}x{k}",
-        **{"a": "f16", "b": f"{format} order={order}", "out": "f16", "layout": "nt", "epilogue": ""},
-        **{"batch": "1", "m": str(m), "n": str(n), "k": str(k)},
-    }
+    return quantized_row(f"{format} order={order}", "f16", m, n, k)
+
+
+def decode_steps(seed: int) -> list[Row]:
+    """Few rows by quantized weights in Hopper's order, which is most of what a language model does.
+
+    Each shape comes again as `spaced`, with a small kernel after each product, as in a model."""
+    generator, rows = random.Random(seed), list[Row]()
+    while len(rows) < 2 * DECODE_STEPS:
+        format, kind, precision = DECODED[len(rows) // 2 % len(DECODED)]
+        m = generator.choice((1, 1, 1, 1, 2, 4, 8, 16, 32, 64))
+        n, k = 256 * log_uniform(generator, 3, 192), 256 * log_uniform(generator, 4, 96)
+        if n * k < MOST_WEIGHTS:
+            row = quantized_row(f"{format} order=tiles", kind, m, n, k)
+            row |= {"group": "quantized", "precision": precision}
+            rows += [row, row | {"name": f"{row['name']}-spaced", "spaced": "1"}]
+    return rows
+
+
+def quantized_batches(seed: int) -> list[Row]:
+    """More rows by such weights, every other time for a gradient."""
+    generator, rows = random.Random(seed), list[Row]()
+    for place in range(BATCHES):
+        m, layout = log_uniform(generator, 65, 2048), ("nt", "nn")[place // 3 % 2]
+        n, k = (256 * log_uniform(generator, 8, 64) for _ in range(2))
+        row = quantized_row(f"{('q4g128', 'Q4_K', 'nf4')[place % 3]} order=tiles", "bf16", m, n, k)
+        rows.append(row | {"name": f"{row['name']}-{layout}", "group": "quantized", "layout": layout})
+    return rows
 
 
 def variety(seed: int) -> list[Row]:

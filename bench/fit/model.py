@@ -16,6 +16,7 @@ from .samples import Sample
 Vector = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 ALL = slice(None)
+SPACER_US = 1.7  # what the small kernel of a `spaced` row takes alone
 
 # It is built beside the package, with the same layouts of structs.
 LIBRARY = ctypes.CDLL(str(Path(tw.__file__).parents[2] / "libestimates.so"))
@@ -39,6 +40,14 @@ def problems_in(explanation: Any) -> int:
 
 def lowered(row: Row) -> Any:
     """A plan that holds the row's problem. The CPU's needs no compiler, but has other phases."""
+    if row.get("group") == "quantized":  # the benchmark would draw its weights, and on the CPU ask for `fast`
+        m, n, k = (int(row[side]) for side in "mnk")
+        shape = (k, n) if row["layout"] == "nn" else (n, k)
+        size = tw._core.quantized_size((row["b"], shape, False))
+        weights = tw.Quantized(tw.Spec((size,), "u8"), row["b"], shape)
+        b = weights if row["layout"] == "nn" else weights.T
+        precision = row.get("precision", "exact")
+        return tw.explain(tw.matmul, tw.Spec((m, k), row["a"]), b, precision=precision, device="cpu")
     case = make_case(row, Settings("cpu"))
     has_phases = row.get("pass") == "data" and row["stride"] != "1"
     return case.plan(case.blank(), device="offline:sm_90" if has_phases else "cpu")
@@ -53,7 +62,7 @@ class Timings:
         self.explanations = [lowered(sample.row) for sample in samples]
         plans = [address_of(explanation._plan) for explanation in self.explanations]
         entries = [
-            (index, plans[index], blueprint, us)
+            (index, plans[index], blueprint, us - SPACER_US * ("spaced" in sample.row))
             for index, sample in enumerate(samples)
             if problems_in(self.explanations[index]) == 1
             for blueprint, us in sample.us.items()

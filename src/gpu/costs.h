@@ -33,10 +33,17 @@ typedef struct tw_stage_costs {
     double tall, tall_alone,
         short_alone;                    /* the math's time over that of two warpgroups with one wgmma each */
     double promoting, gathering, alone; /* the math's time is so much longer; and more for a lone warpgroup */
-    double dequantizing, whole_record, short_record,
-        exposed_math; /* for a stage, a wgmma, and what is not hidden */
+    double dequantizing;                /* the waits in a stage of records, unless other blocks fill them */
+    double whole_record, light_record, short_record, exposed_math; /* for a wgmma, and what is not hidden */
     double expanding; /* that is so much longer for a gradient, whose records go through shared memory */
 } tw_stage_costs;
+
+typedef struct tw_skinny_costs {
+    double store, sideways_store, large_input, from_peers, partial_sum; /* for an element */
+    double finish, exposed_finish; /* for a block; the share of that which a second block does not hide */
+    double wide_cluster, crowding; /* the product's time grows: past two peers; if blocks double up */
+    double launch_us, exposed_us, shared_launch_us, peer_us, shared_peer_us;
+} tw_skinny_costs;
 
 /* A whole kernel of Hopper's. */
 typedef struct tw_hopper_costs {
@@ -63,12 +70,15 @@ typedef struct tw_hopper_costs {
             turn; /* with ping-pong: an epilogue's time over that of two warpgroups; passing */
         double walk, ping_pong_walk, launch_us, exposed_us, peer_us;
     } specialized;
+    tw_skinny_costs skinny, skinny_records;
+    /* With records, blocks on one SM fill one another's waits. */
     struct {
-        double store, sideways_store, large_input, from_peers, partial_sum; /* for an element */
-        double finish, exposed_finish; /* for a block; the share of that which a second block does not hide */
-        double wide_cluster, crowding; /* the product's time grows: past two peers; if blocks double up */
-        double launch_us, exposed_us, shared_launch_us, peer_us, shared_peer_us;
-    } skinny;
+        double crowding,
+            odd_crowding; /* the share of a block by which they double up; in clusters of 3 or 5 */
+        double filling;   /* as above, for each of their rings */
+        /* Memory's losses: with no room for the next kernel; to a short last turn; with no prefetch. */
+        double tight_slack, tail_slack, parted_slack;
+    } together;
 } tw_hopper_costs;
 
 typedef struct tw_tiled_costs {

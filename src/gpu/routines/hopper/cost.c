@@ -3,13 +3,19 @@
 
 #include "gpu/routines/hopper/hopper.h"
 
-/* A cluster lies within one group of about 16 SMs. Groups differ, so large ones reach 10 SMs in 11. */
+/* A cluster lies within one group of about 16 SMs. Groups differ, so large ones reach 10 SMs in 11. Even a
+ * small group holds two of 6. */
 int64_t tw_usable_processors(const tw_chip *chip, int cluster) {
-    const int64_t in_groups = (int64_t)chip->processors * 10 / 11 * (16 / cluster) / 16;
+    const int64_t reached = cluster == 6 ? chip->processors : (int64_t)chip->processors * 10 / 11;
+    const int64_t in_groups = reached * (16 / cluster) / 16;
     return tw_max(cluster <= 2 ? chip->processors / cluster : in_groups, 1) * cluster;
 }
 
 static const tw_hopper_costs *costs_of(const tw_search *search) { return &search->chip->costs->hopper; }
+
+static const tw_skinny_costs *skinny_costs(const tw_search *search, const tw_ring *ring) {
+    return ring->record_bytes ? &costs_of(search)->skinny_records : &costs_of(search)->skinny;
+}
 
 /* The share of the next kernel's blocks that find no idle SM on which to start early. */
 static double exposed_share(const tw_search *search, double busy) {
@@ -19,7 +25,8 @@ static double exposed_share(const tw_search *search, double busy) {
 /* The blocks run in `waves` of `busy`, and each one's product takes `product` clocks. */
 typedef struct workload {
     double waves, busy, steps, product;
-    bool leaves_room; /* for a second block on each SM, even of the next kernel */
+    double filling; /* the share of a ring's first loads that is waited for */
+    double slack;   /* the share of memory's time that the ring loses */
 } workload;
 
 /* Those of a tile on the busiest SM. If phases are tiles of their own, one of its tiles is of the longest. */
@@ -38,7 +45,11 @@ static workload workload_of(const tw_search *search, const tw_ring *ring, int64_
     const double waves = (double)tw_ceil_div(blocks, tw_usable_processors(search->chip, cluster)),
                  busy = (double)blocks / waves;
     const double steps = steps_of(search, ring, waves);
-    return (workload){waves, busy, steps, steps * tw_stage_clocks(search, ring, busy)};
+    const tw_hopper_costs *cost = costs_of(search);
+    const double slack = waves > 1 ? cost->ring_slack : cost->lone_ring_slack;
+    return (workload){waves,         busy,
+                      steps,         steps * tw_stage_clocks(search, ring, busy),
+                      cost->filling, slack / (search->made.of[TW_A].stages - 1)};
 }
 
 /* Memory passes each view once, and some of the operands again in each wave if L2 cannot keep them. The
@@ -64,23 +75,23 @@ static double memory_bytes(const tw_search *search, const workload *work) {
     return bytes + tw_input_bytes(job);
 }
 
-/* The 3-norm of the SMs' time and memory's. Every ring asks for all its stages at once, and waits for some of
- * that. */
-static double seconds_of(const tw_search *search, const workload *work, double clocks) {
+/* The 3-norm of the SMs' time and memory's. Dequantizing leaves the loads alone, so with it, the 6-norm. */
+static double both_seconds(const tw_ring *ring, double computing, double memory) {
+    if (!ring->record_bytes) return tw_overlapped(computing, memory);
+    return sqrt(tw_overlapped(computing * computing, memory * memory));
+}
+
+/* Every ring asks for all its stages at once, and waits for some of that. */
+static double seconds_of(const tw_search *search, const tw_ring *ring, const workload *work, double clocks) {
     const tw_hopper_costs *cost = costs_of(search);
     const double idle = fmax(1 - work->busy / search->chip->processors, 0);
-    const double slack = cost->idle_slack * idle + (work->leaves_room ? cost->shared_ring_slack
-                                                    : work->waves > 1 ? cost->ring_slack
-                                                                      : cost->lone_ring_slack) /
-                                                       (search->made.of[TW_A].stages - 1);
-    const double memory =
-        memory_bytes(search, work) * (1 + slack) / (cost->bandwidth_share * search->chip->bytes_per_second);
+    const double memory = memory_bytes(search, work) * (1 + cost->idle_slack * idle + work->slack) /
+                          (cost->bandwidth_share * search->chip->bytes_per_second);
     const double steps = work->waves * work->steps;
-    const double filling = (work->leaves_room ? cost->shared_filling : cost->filling) * memory *
-                           fmin(1, search->made.of[TW_A].stages / steps);
+    const double filling = work->filling * memory * fmin(1, search->made.of[TW_A].stages / steps);
     const double computing =
         clocks / (cost->clock_share * (1 + cost->idle_boost * idle) * search->chip->clock_hz) + filling;
-    return tw_overlapped(computing, memory);
+    return both_seconds(ring, computing, memory);
 }
 
 double tw_least_seconds(const tw_search *search, const tw_ring *ring, int64_t tiles) {
@@ -93,11 +104,12 @@ double tw_least_seconds(const tw_search *search, const tw_ring *ring, int64_t ti
                            (cost->clock_share * (1 + cost->idle_boost) * chip->clock_hz);
     const double memory = (tw_view_bytes(search->job, TW_A) + tw_view_bytes(search->job, TW_B)) /
                           (cost->bandwidth_share * chip->bytes_per_second);
-    const double launch = 1e-6 * (is_skinny ? fmin(cost->skinny.launch_us, cost->skinny.shared_launch_us)
-                                            : cost->specialized.launch_us);
+    const tw_skinny_costs *skinny = skinny_costs(search, ring);
+    const double launch =
+        1e-6 * (is_skinny ? fmin(skinny->launch_us, skinny->shared_launch_us) : cost->specialized.launch_us);
     const double split =
-        tw_overlapped(waves * product, memory) + (is_skinny ? 0 : 1e-6 * chip->costs->detour.sum_us);
-    return launch + fmin(tw_overlapped(ceil(waves) * product, memory), waves < 2 ? split : INFINITY);
+        both_seconds(ring, waves * product, memory) + (is_skinny ? 0 : 1e-6 * chip->costs->detour.sum_us);
+    return launch + fmin(both_seconds(ring, ceil(waves) * product, memory), waves < 2 ? split : INFINITY);
 }
 
 /* The fit has no experts. On sorted rows, pairs of blocks that share them take 0.85 to 0.98 of what it would
@@ -153,14 +165,38 @@ double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int6
         (made->ping_pong ? cost->ping_pong_walk : cost->walk) * turns / search->chip->clock_hz;
     return 1e-6 * (cost->launch_us + cost->exposed_us * exposed_share(search, work.busy) +
                    cost->peer_us * (cluster - 1)) +
-           fmax(seconds_of(search, &work, clocks) * sorted_share(search), walking) + scattering;
+           fmax(seconds_of(search, ring, &work, clocks) * sorted_share(search), walking) + scattering;
 }
 
-double tw_skinny_seconds(const tw_search *search, const tw_ring *ring, int64_t tiles, bool leaves_room) {
-    const __auto_type cost = &costs_of(search)->skinny;
+/* Blocks that dequantize fill one another's waits, so it counts how many of them an SM has at once. Returns
+ * the blocks by which the busiest has more than its share. */
+static double share_processors(const tw_search *search, const tw_ring *ring, int resident, workload *work) {
+    const __auto_type cost = &costs_of(search)->together;
+    const int cluster = search->made.cluster;
+    const double full = work->busy / (double)tw_usable_processors(search->chip, cluster);
+    const double turns = ceil(work->waves / resident), last_idle = 1 - work->waves * full / resident / turns;
+    tw_ring shared = *ring;
+    shared.together = (int)fmin(resident, work->waves);
+    work->product = work->steps * tw_stage_clocks(search, &shared, work->busy);
+    work->filling = cost->filling * shared.together;
+    const bool is_tight = resident < 2 * work->waves;
+    work->slack = (search->made.split > cluster ? cost->parted_slack : 0) +
+                  (is_tight ? cost->tight_slack : 0) + (turns > 1 ? cost->tail_slack * last_idle : 0);
+    if (resident <= work->waves) return 0;
+    return (cluster > 2 && cluster % 2 ? cost->odd_crowding : cost->crowding) * full / work->waves;
+}
+
+double tw_skinny_seconds(const tw_search *search, const tw_ring *ring, int64_t tiles, int resident) {
+    const tw_skinny_costs *cost = skinny_costs(search, ring);
     const tw_blueprint *made = &search->made;
+    const bool leaves_room = resident > 1;
     workload work = workload_of(search, ring, tiles, made->cluster);
-    work.leaves_room = leaves_room;
+    if (leaves_room) {
+        work.filling = costs_of(search)->shared_filling;
+        work.slack = costs_of(search)->shared_ring_slack / (made->of[TW_A].stages - 1);
+    }
+    const double turns = ring->record_bytes ? ceil(work.waves / resident) : work.waves;
+    const double crowding = ring->record_bytes ? share_processors(search, ring, resident, &work) : 0;
     const bool is_sideways = made->split == made->cluster && tw_fast_side(search->job, TW_OUT) == TW_ROWS;
     const double storing = (is_sideways ? cost->sideways_store : cost->store / made->out_vector) +
                            tw_epilogue_cost(search->job) / 128 +
@@ -176,11 +212,15 @@ double tw_skinny_seconds(const tw_search *search, const tw_ring *ring, int64_t t
     const bool follows_detour = made->split > made->cluster || made->of[TW_A].repack ||
                                 made->of[TW_B].repack || made->fold == 1 ||
                                 (made->sort == 0 && search->job->problem->groups.combines);
-    const double waves = work.waves + (leaves_room && follows_detour ? cost->crowding / work.waves : 0);
+    const double waves =
+        work.waves + crowding + (leaves_room && follows_detour ? cost->crowding / work.waves : 0);
     const double clocks = waves * work.product * (1 + (made->cluster > 2 ? cost->wide_cluster : 0)) +
-                          finish * (1 + (work.waves - 1) * (leaves_room ? cost->exposed_finish : 1));
+                          finish * (1 + (turns - 1) * (leaves_room ? cost->exposed_finish : 1));
     const double launch_us = leaves_room ? cost->shared_launch_us + cost->shared_peer_us * (made->cluster - 1)
                                          : cost->launch_us + cost->peer_us * (made->cluster - 1) +
                                                cost->exposed_us * exposed_share(search, work.busy);
-    return 1e-6 * launch_us + seconds_of(search, &work, clocks);
+    /* Set by hand, since no sample has a gate. Another product follows one that has, and cannot prefetch
+     * until it finds room. */
+    const double hindering_us = ring->record_bytes && search->job->gate && resident < 2 * work.waves ? 2 : 0;
+    return 1e-6 * (launch_us + hindering_us) + seconds_of(search, ring, &work, clocks);
 }

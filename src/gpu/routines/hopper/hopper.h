@@ -32,6 +32,8 @@ typedef struct tw_boxes {
     int peers;                      /* the blocks that load it together */
 } tw_boxes;
 
+enum { MOST_RESIDENT = 4 }; /* of skinny's blocks on one SM */
+
 /* The ring of pipeline stages that follows from a job and its blueprint. */
 typedef struct tw_ring {
     int left;                 /* the operand on wgmma's 64-row side */
@@ -48,6 +50,7 @@ typedef struct tw_ring {
     bool gathers;     /* the threads bring the left operand to registers, since wgmma cannot transpose it */
     bool promotes;    /* sums are added in f32 after each stage */
     int right_scales; /* the scales that a thread then needs of the other operand */
+    int together;     /* the blocks that dequantize on one SM at once */
     int registers;    /* that a thread's sums take, with those for promoting or dequantizing */
 } tw_ring;
 
@@ -119,5 +122,5 @@ typedef struct tw_finishing {
 /* Until the multicasts are chosen, this is the least that any of them would give. */
 double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int64_t tiles,
                               tw_finishing finishing);
-/* With `leaves_room`, a second block fits on the SM. */
-double tw_skinny_seconds(const tw_search *search, const tw_ring *ring, int64_t tiles, bool leaves_room);
+/* `resident` blocks fit on one SM. */
+double tw_skinny_seconds(const tw_search *search, const tw_ring *ring, int64_t tiles, int resident);

@@ -72,7 +72,8 @@ static tw_boxes boxes_of(const tw_job *job, const tw_blueprint *blueprint, int s
 tw_ring tw_ring_of(const tw_job *job, const tw_blueprint *blueprint) {
     tw_ring ring = {.left = tw_left_slot(blueprint),
                     .warps = blueprint->warps_m * blueprint->warps_n,
-                    .element_bytes = element_bytes(blueprint)};
+                    .element_bytes = element_bytes(blueprint),
+                    .together = 1};
     ring.abreast = ring.left == TW_A ? blueprint->warps_n : 1;
     ring.m = job->m + job->m / job->m_axes[0] * tw_idle_channels(job, &blueprint->of[TW_A]);
     ring.left_rows = rows_of(blueprint, ring.left);

@@ -30,6 +30,15 @@ static bool may_share(const tw_chip *chip, const tw_ring *ring, const tw_bluepri
            tw_max(partial_sum_bytes(blueprint), stages * ring->stage_bytes) <= half_room(chip);
 }
 
+/* The blocks that fit on one SM. */
+static int fitting_blocks(const tw_chip *chip, const tw_ring *ring, const tw_blueprint *blueprint) {
+    const int stages = blueprint->of[TW_A].stages;
+    if (!may_share(chip, ring, blueprint, stages)) return 1;
+    const bool is_small = ring->registers <= sum_registers(ring->warps, MOST_RESIDENT) &&
+                          stages * ring->stage_bytes <= half_room(chip) / 2;
+    return is_small ? MOST_RESIDENT : 2;
+}
+
 /* Two warpgroups can have more registers, if the producer is a whole warpgroup that gives its own up. A
  * whole one also copies lines faster, so it does that wherever a block has its SM to itself. */
 static bool borrows_registers(const tw_ring *ring, const tw_blueprint *blueprint) {
@@ -87,7 +96,8 @@ static bool decide(tw_search *search) {
 
     static const int CLUSTERS[] = {1, 2, 3, 4, 5, 6, 8};
     int sizes = 1;
-    const int64_t most_blocks = job->problem->batch_invariant ? INT64_MAX : 2 * (int64_t)chip->processors;
+    const int waves = ring.record_bytes ? 2 * MOST_RESIDENT : 2;
+    const int64_t most_blocks = job->problem->batch_invariant ? INT64_MAX : waves * (int64_t)chip->processors;
     while (sizes < (int)TW_COUNT(CLUSTERS) && tiles * CLUSTERS[sizes] <= most_blocks) sizes++;
     const int cluster = TW_CHOOSE_FROM(search, cluster, CLUSTERS, sizes);
     TW_REQUIRE(search, cluster <= MOST_PEERS, "cluster=%d is more than %d", cluster, MOST_PEERS);
@@ -95,8 +105,7 @@ static bool decide(tw_search *search) {
         !tw_infer_out_vector(search, SUM_VECTOR))
         return false;
     tw_infer_band(search, made->m, made->n, chip->processors);
-    search->seconds =
-        tw_skinny_seconds(search, &ring, tiles, may_share(chip, &ring, made, made->of[TW_A].stages));
+    search->seconds = tw_skinny_seconds(search, &ring, tiles, fitting_blocks(chip, &ring, made));
     return true;
 }
 

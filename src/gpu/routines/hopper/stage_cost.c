@@ -64,13 +64,17 @@ static double wgmmas_of(const tw_search *search, const tw_ring *ring) {
            WGMMA_K_BYTES;
 }
 
-/* Whether records take about as few instructions as those with one scale in a row: with scales that are
- * raised, or rounded. See kernels/hopper/dequantize.h. */
-static bool has_light_records(const tw_search *search, const tw_ring *ring) {
+/* For one wgmma's weights. Several scales in a record's row cost less if they are raised, or rounded. See
+ * kernels/hopper/dequantize.h. */
+static double record_clocks(const tw_search *search, const tw_ring *ring) {
     const tw_scheme s = search->job->views[ring->left].scheme;
-    return s.block_cols == TW_RECORD_COLS ||
-           (search->job->problem->fast && has_integer_codes(s) && !s.high_bits) ||
-           (search->made.of[ring->left].type == TW_BF16 && has_e2m1_codes(s) && s.scale_type != E4M3);
+    const bool is_light =
+        (search->job->problem->fast && has_integer_codes(s) && !s.high_bits) ||
+        (search->made.of[ring->left].type == TW_BF16 && has_e2m1_codes(s) && s.scale_type != E4M3);
+    const tw_stage_costs *cost = costs_of(search);
+    return s.block_cols == TW_RECORD_COLS ? cost->whole_record
+           : is_light                     ? cost->light_record
+                                          : cost->short_record;
 }
 
 /* The clocks of one stage, given its traffic and the clocks that L2 and memory's latency allow. A wgmma reads
@@ -89,13 +93,15 @@ static double working_clocks(const tw_search *search, const tw_ring *ring, traff
     const double math = wgmmas * ring->columns / 2 * pace * pausing * (pauses_alone ? cost->alone : 1);
     const double reading = wgmmas * ((ring->record_bytes ? 0 : WGMMA_M / 4.0) + ring->columns / 4.0);
     const double shared = reading * cost->shared_price + stage.received / cost->shared_write_rate;
-    const double per_wgmma = has_light_records(search, ring) ? cost->whole_record : cost->short_record;
+    const double waiting = cost->dequantizing / ring->together,
+                 expanding = ring->expands ? cost->expanding : 1;
     const double dequantizing =
-        ring->record_bytes ? cost->dequantizing + wgmmas * per_wgmma + math * cost->exposed_math : 0;
-    const double expanding = ring->expands ? cost->expanding : 1;
+        ring->record_bytes
+            ? expanding * (waiting + wgmmas * record_clocks(search, ring) + math * cost->exposed_math)
+            : 0;
     const double receiving = stage.received / cost->receiving_rate;
-    const double limits[] = {math,    shared,     dequantizing * expanding, stage.issued, receiving, l2,
-                             latency, cost->least};
+    const double pacing[] = {latency / ring->together, cost->least / ring->together};
+    const double limits[] = {math, shared, dequantizing, stage.issued, receiving, l2, pacing[0], pacing[1]};
     return combined(limits, TW_COUNT(limits)) + cost->l2_power * l2 + cost->operand_power * reading;
 }
 
@@ -157,5 +163,7 @@ double tw_least_stage_clocks(const tw_search *search, const tw_ring *ring) {
     traffic stage = {0};
     for (const tw_boxes *box = ring->boxes; box < ring->boxes + 2; box++)
         stage.received += box->count * box->filled_lines * box->width;
-    return working_clocks(search, ring, stage, 0, 0);
+    tw_ring crowded = *ring;
+    if (ring->record_bytes) crowded.together = MOST_RESIDENT;
+    return working_clocks(search, &crowded, stage, 0, 0);
 }
