@@ -1,8 +1,8 @@
 """Fits the cost models' coefficients to the training samples, and writes them into src/gpu/costs_h100.c.
 
 For more samples: `python -m bench census --seed 1 --candidates 20 --peer none --rounds 1 -o more.json`,
-and the same for the tables `variety` and `variety-quantized`. After a kernel changes, its old samples mislead:
-start the files afresh.
+and the same for the tables `variety` and `variety-quantized`. After a kernel changes, its old samples
+mislead: start the files afresh.
 """
 
 import argparse
