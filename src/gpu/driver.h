@@ -25,6 +25,7 @@ typedef struct tw_arguments {
     int count;
     uint64_t buffers;   /* a bit for each value that is a tw_address's `buffer`, which may be NULL */
     uint64_t read_only; /* and for each of those that the kernel is sure not to write */
+    bool may_stray;     /* to other buffers, by addresses that it finds in memory */
     void *values[TW_MAX_ARGUMENTS];
     size_t sizes[TW_MAX_ARGUMENTS];
 } tw_arguments;

@@ -24,7 +24,7 @@ static inline void tw_add_buffer(tw_arguments *list, void *const *buffer) {
 
 /* Every kernel's first argument is a struct. */
 static inline void tw_start_arguments(tw_arguments *list, const void *first, size_t size) {
-    list->count = 0, list->buffers = list->read_only = 0;
+    list->count = 0, list->buffers = list->read_only = 0, list->may_stray = false;
     tw_add_value(list, first, size);
 }
 

@@ -26,6 +26,7 @@ static tw_status run(const tw_step *base, const tw_binding *bindings, void *scra
     int64_t words[TW_MAX_KERNEL_WORDS];
     tw_arguments arguments;
     tw_start_arguments(&arguments, memcpy(words, step->words, size), size);
+    arguments.may_stray = true;
     for (int i = 0; i < base->problem.view_count; i++) {
         const bool is_scalar = base->problem.views[i].is_scalar;
         words[step->bound[i]] = is_scalar ? (int64_t)bindings[i].bits : bindings[i].address.offset;

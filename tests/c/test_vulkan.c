@@ -339,6 +339,25 @@ static void barriers_part_only_launches_whose_order_matters(void) {
     assert_true(total_in(device, a) == 2 && total_in(device, d) == 1);
 }
 
+/* It may reach any buffer, by an address that an earlier kernel has left in a tensor. */
+static void a_users_kernel_runs_alone(void) {
+    tw_device *device = find();
+    void *a = two_zeros(device), *b = two_zeros(device), *c = two_zeros(device), *d = two_zeros(device);
+    barriers_before(b, a);
+    const int before = barriers;
+    OK(tw_kernel(&(tw_kernel_args){.source = "FN void idle(SHARED u8 *shared, tensor y) {}",
+                                   .name = "idle",
+                                   .outputs = &(tw_input){.name = "y", .tensor = VECTOR(c, 2)},
+                                   .output_count = 1,
+                                   .threads = 1,
+                                   .blocks = {1},
+                                   .device = device,
+                                   .stream = &tw_timed_stream}));
+    assert_int_equal(barriers - before, 1);
+    assert_int_equal(barriers_before(d, a), 1);
+    OK(tw_synchronize(device, NULL));
+}
+
 static tw_status add_one(void *y, void *stream) {
     (void)stream;
     return add(find(), y, 1);
@@ -676,6 +695,7 @@ int main(void) {
         ALONE(a_pipeline_is_built_once_and_kept_on_disk),
         ALONE(a_kernel_past_a_limit_is_refused_by_name),
         ALONE(barriers_part_only_launches_whose_order_matters),
+        ALONE(a_users_kernel_runs_alone),
         ALONE(the_device_times_work),
         ALONE(buffers_share_chunks_and_no_bytes),
         ALONE(long_copies_arrive_whole),

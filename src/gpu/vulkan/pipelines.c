@@ -176,6 +176,10 @@ static const tw_vulkan_buffer *buffer_of(const tw_arguments *arguments, int inde
 
 static void find_footprint(const tw_arguments *arguments, tw_footprint *found) {
     found->count = 0;
+    if (arguments->may_stray) {
+        found->stretches[found->count++] = (struct tw_stretch){0, UINT64_MAX, true};
+        return;
+    }
     for (int i = 0; i < arguments->count; i++) {
         const tw_vulkan_buffer *buffer = buffer_of(arguments, i);
         if (!buffer) continue;
