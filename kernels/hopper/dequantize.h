@@ -57,9 +57,11 @@ FN bool works_in_pairs(tw_scheme s, int type) {
 
 FN int groups_in_record(tw_scheme s) { return entries_in_record(s, s.step_cols ? STEPS : SCALES); }
 
-/* Where a record's row has one scale, its levels can be multiplied as they are, and their few sums scaled. */
+/* Where a record's row has one scale, its levels can be multiplied as they are, and their few sums scaled.
+ * Beside bf16 those sums could overflow before that. */
 FN bool scales_sums(tw_scheme s, int type) {
-    return MAY_SCALE_SUMS && groups_in_record(s) == 1 && has_exact_levels(s, type) && !s.has_mins;
+    return MAY_SCALE_SUMS && type == F16 && groups_in_record(s) == 1 && has_exact_levels(s, type) &&
+           !s.has_mins;
 }
 
 FN bool has_units(tw_scheme s, int type) { return type == F16 && !scales_sums(s, type); }

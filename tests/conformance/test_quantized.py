@@ -415,13 +415,20 @@ def test_each_weight_is_rounded_once_at_most(device, rng, format, kind):
     case.check(device)
 
 
-@pytest.mark.parametrize("kind", ["bf16", "f16"])
 @pytest.mark.only("sim:sm_90")
-def test_hopper_scales_the_sums_of_a_few_rows_and_rounds_no_weight(device, rng, kind):
+def test_huge_activations_do_not_overflow_before_small_weights_are_scaled(device):
+    q = tw.quantize(np.tile(np.float32([0, 15 / 1024]), (64, 64)), "q4g128 order=tiles")
+    x = np.full((1, 128), 2.0**122, TYPES["bf16"])
+    y = tw.matmul(x, q.T, out_dtype="f32", blueprint="routine=skinny", device=device)
+    assert_same(y, np.full((1, 64), 2.0**122 * 15 / 16, np.float32))
+
+
+@pytest.mark.only("sim:sm_90")
+def test_hopper_scales_the_sums_of_a_few_rows_and_rounds_no_weight(device, rng):
     q, columns = weights(rng, "q4g128", (200, 384), device), rng.permutation(384)[:16]
     options = {"out_dtype": "f32", "blueprint": "routine=skinny n=256 split=1", "device": device}
     assert_same(
-        tw.matmul(np.eye(384).astype(TYPES[kind])[columns], q.T, **options), tw.dequantize(q).T[columns]
+        tw.matmul(np.eye(384, dtype=np.float16)[columns], q.T, **options), tw.dequantize(q).T[columns]
     )
 
 
