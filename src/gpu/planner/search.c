@@ -124,16 +124,18 @@ static bool decide(tw_search *search, const forms *jobs) {
 }
 
 /* What decoding them into scratch adds to a rank. Weights are quantized to save memory, so it must gain a
- * tenth, and only a request decodes those that dwarf the activations. With batch_invariant a single row would
- * need that pass too. */
+ * tenth, except for a gradient, whose training step holds far more. Only a request decodes those that dwarf
+ * the activations. With batch_invariant a single row would need that pass too. */
 static double decoding_penalty(const tw_search *search) {
     const int slot = weights_slot(search);
     if (slot < 0 || search->made.of[slot].repack != 1) return 0;
     const tw_job *job = search->job;
     const double activations = tw_distinct_bytes(job, !slot) + tw_view_bytes(job, TW_OUT);
     const double most = fmax(TW_MOST_DECODED_BYTES, 2 * activations);
-    return tw_repacked_bytes(job, slot, &search->made.of[slot]) > most || job->problem->batch_invariant ? 1000
-                                                                                                        : 0.1;
+    if (tw_repacked_bytes(job, slot, &search->made.of[slot]) > most || job->problem->batch_invariant)
+        return 1000;
+    const bool is_gradient = tw_fast_side(job, slot) != TW_K_MAJOR;
+    return is_gradient ? 0 : 0.1;
 }
 
 /* Each kind of tile rounds its sums in its own way, and the direct routine has an order of its own. So
