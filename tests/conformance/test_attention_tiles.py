@@ -17,7 +17,8 @@ TILES = ["b.loader=plain", "m=32 warps_m=1 n=16 pack=1", "tile=fma m=16 warps_m=
 
 @pytest.mark.parametrize("keys", TILES)
 def test_forced_tiles(device, rng, thorough, keys):
-    call = replace(CAUSAL, kinds="f16", d=24).draw(rng, [70, 3], [90, 140])
+    is_cramped = "warps_m=1" in keys and is_old_lavapipe(device)  # its narrow planes lack the registers
+    call = replace(CAUSAL, kinds="f16", d=24 if is_cramped else 48).draw(rng, [70, 3], [90, 140])
     for case in call.forward(), call.backward(rng):
         case.check(device, f"routine=attention {keys}")
 
