@@ -71,10 +71,9 @@ FN u32 nan_code(int type) { return SMALL_FLOAT(type, 0x7e00, 0x7f, 0x7e, 0, 0, 0
 
 FN f32 power_of_two(int exponent) { return bits_f32((u32)(exponent + 127) << 23); }
 
-/* Drops the low `count` bits, to nearest even. */
-FN u32 round_off(u32 bits, int count) {
-    return (bits + (1u << (count - 1)) - 1 + (bits >> count & 1)) >> count;
-}
+/* Rounds to nearest even above the low `count` bits, which are left over. */
+FN u32 round_above(u32 bits, int count) { return bits + ((1u << (count - 1)) - 1) + (bits >> count & 1); }
+FN u32 round_off(u32 bits, int count) { return round_above(bits, count) >> count; }
 
 /* Neither direction computes with an f32 subnormal, which some devices flush and others are slow at. */
 FN f32 decode_small_float(int type, u32 code) {
@@ -101,7 +100,7 @@ FN u32 encode_small_float(int type, f32 x) {
 }
 
 /* The code is the word's high half, and the low one is left over. */
-FN u32 round_to_bf16(f32 x) { return x != x ? F32_NAN : f32_bits(x) + 0x7fff + (f32_bits(x) >> 16 & 1); }
+FN u32 round_to_bf16(f32 x) { return x != x ? F32_NAN : round_above(f32_bits(x), 16); }
 
 /* ue8m0 is f32's exponent alone, except that code 0 is 2^-127 and code 255 is NaN. */
 FN f32 decode_exponent(u32 code) { return bits_f32(code << 23 | (code == 0 || code == 255 ? 0x400000u : 0)); }

@@ -78,21 +78,17 @@ def _factors(p: Product) -> tuple[Tensor, ...]:
     return p.a, p.b, *p.tensors
 
 
-def _needs_dispatcher(p: Product) -> bool:
-    return is_observed() or p.a.is_meta or not PLAIN.issuperset(map(type, _factors(p)))
+def _needs_dispatcher(factors: tuple[Tensor, ...]) -> bool:
+    return is_observed() or factors[0].is_meta or not PLAIN.issuperset(map(type, factors))
 
 
-def _needs_gradient(p: Product) -> bool:
-    return torch.is_grad_enabled() and _C._any_requires_grad(*_factors(p))
+def _needs_gradient(factors: tuple[Tensor, ...]) -> bool:
+    return torch.is_grad_enabled() and _C._any_requires_grad(*factors)
 
 
 def is_unwatched(*tensors: Tensor) -> bool:
     """Whether `run` would only compute a product of these, so that a caller in a hurry may do that itself."""
-    return (
-        not (is_observed() or is_transformed() or tensors[0].is_meta)
-        and PLAIN.issuperset(map(type, tensors))
-        and not (torch.is_grad_enabled() and _C._any_requires_grad(*tensors))
-    )
+    return not (_needs_dispatcher(tensors) or is_transformed() or _needs_gradient(tensors))
 
 
 def refuse_transforms() -> None:
@@ -104,9 +100,10 @@ def refuse_transforms() -> None:
 
 def run(p: Product) -> Any:
     refuse_transforms()
-    if _needs_dispatcher(p):
+    factors = _factors(p)
+    if _needs_dispatcher(factors):
         return _dispatch(p)
-    return _record(p) if _needs_gradient(p) else p.compute()
+    return _record(p) if _needs_gradient(factors) else p.compute()
 
 
 # ---- Autograd ----
@@ -188,7 +185,7 @@ def _through_epilogues(p: Product, acc: Tensor, grads: Sequence[Any], needed: Se
 class _Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, p: Product, *tensors: Tensor) -> Any:
-        result = _below_autograd(p) if _needs_dispatcher(p) else p.compute()
+        result = _below_autograd(p) if _needs_dispatcher(_factors(p)) else p.compute()
         ctx.set_materialize_grads(False)
         routing = p.form.routing if isinstance(p.form, Experts) else None  # so that a write to it is noticed
         ctx.save_for_backward(*tensors, result[1] if p.epilogue2 == "acc" else None, routing)
@@ -222,7 +219,7 @@ class _Differentiable(torch.autograd.Function):
 
 
 def _autograd(p: Product) -> Any:
-    return _record(p) if _needs_gradient(p) else _below_autograd(p)
+    return _record(p) if _needs_gradient(_factors(p)) else _below_autograd(p)
 
 
 def _autocast(device: str, p: Product) -> Any:

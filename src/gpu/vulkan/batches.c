@@ -31,7 +31,7 @@ typedef struct tw_batches {
     int open; /* the batch that is being recorded, or -1 */
     size_t argument_bytes;
     bool follows_dispatch;
-    tw_footprint running; /* of the dispatches since the last barrier */
+    tw_reach running; /* of the dispatches since the last barrier */
 
     pthread_cond_t awaits_thread;
     enum { NO_THREAD, HAS_THREAD, WANTS_THREAD } thread;
@@ -147,7 +147,7 @@ static tw_status make_room(tw_vulkan_gpu *self, size_t argument_bytes) {
     return all->open >= 0 ? TW_OK : open_batch(self);
 }
 
-static bool may_run_beside(const tw_footprint *running, const tw_footprint *next) {
+static bool may_run_beside(const tw_reach *running, const tw_reach *next) {
     for (const struct tw_stretch *a = running->stretches; a < running->stretches + running->count; a++)
         for (const struct tw_stretch *b = next->stretches; b < next->stretches + next->count; b++)
             if ((a->is_written || b->is_written) && a->start < b->end && b->start < a->end) return false;
@@ -155,7 +155,7 @@ static bool may_run_beside(const tw_footprint *running, const tw_footprint *next
 }
 
 /* A barrier leaves the GPU idle while one kernel drains and the next starts. */
-static void separate(const tw_vulkan_gpu *self, VkCommandBuffer commands, const tw_footprint *dispatch) {
+static void separate(const tw_vulkan_gpu *self, VkCommandBuffer commands, const tw_reach *dispatch) {
     tw_batches *all = self->batches;
     const bool are_dispatches = dispatch && all->follows_dispatch;
     if (!are_dispatches || !may_run_beside(&all->running, dispatch)) {
@@ -167,7 +167,7 @@ static void separate(const tw_vulkan_gpu *self, VkCommandBuffer commands, const 
     all->follows_dispatch = dispatch;
 }
 
-tw_status tw_begin_command(tw_vulkan_gpu *self, const tw_footprint *dispatch, size_t argument_bytes,
+tw_status tw_begin_command(tw_vulkan_gpu *self, const tw_reach *dispatch, size_t argument_bytes,
                            tw_recording *place) {
     tw_batches *all = self->batches;
     pthread_mutex_lock(&all->lock);

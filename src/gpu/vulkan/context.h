@@ -103,20 +103,20 @@ typedef struct tw_recording {
 } tw_recording;
 
 /* The device addresses that some dispatches may touch. */
-typedef struct tw_footprint {
+typedef struct tw_reach {
     int count;
     struct tw_stretch {
         VkDeviceAddress start, end;
         bool is_written;
     } stretches[TW_MAX_ARGUMENTS];
-} tw_footprint;
+} tw_reach;
 
 typedef enum tw_urgency { TW_SUBMIT_NOW, TW_SUBMIT_SOON, TW_SUBMIT_WITH_LATER_WORK } tw_urgency;
 
 /* What is recorded between these two runs as if after all earlier work. `dispatch` is NULL for any other
  * command. If the first succeeds, it holds the queue's lock. `*ticket`, if asked for, is for tw_vulkan_wait()
  * once the command is submitted. */
-tw_status tw_begin_command(tw_vulkan_gpu *self, const tw_footprint *dispatch, size_t argument_bytes,
+tw_status tw_begin_command(tw_vulkan_gpu *self, const tw_reach *dispatch, size_t argument_bytes,
                            tw_recording *place);
 tw_status tw_end_command(tw_vulkan_gpu *self, tw_urgency urgency, uint64_t *ticket);
 /* Ticket 0 is always done. */

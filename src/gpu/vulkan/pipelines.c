@@ -174,7 +174,7 @@ static const tw_vulkan_buffer *buffer_of(const tw_arguments *arguments, int inde
     return arguments->buffers >> index & 1 ? *(void **)arguments->values[index] : NULL;
 }
 
-static void find_footprint(const tw_arguments *arguments, tw_footprint *found) {
+static void find_reach(const tw_arguments *arguments, tw_reach *found) {
     found->count = 0;
     if (arguments->may_stray) {
         found->stretches[found->count++] = (struct tw_stretch){0, UINT64_MAX, true};
@@ -232,10 +232,10 @@ static tw_status launch(tw_gpu *gpu, void *function, const tw_launch_shape *shap
             return tw_fail(
                 TW_ERR_UNSUPPORTED, "the grid has %" PRId64 " blocks along axis %d, and %s allows %u",
                 shape->blocks[axis], axis, gpu->device.name, self->limits.maxComputeWorkGroupCount[axis]);
-    tw_footprint footprint;
-    find_footprint(arguments, &footprint);
+    tw_reach reach;
+    find_reach(arguments, &reach);
     tw_recording place;
-    TW_TRY(tw_begin_command(self, &footprint, 4 * (size_t)kernel->shader.read_count, &place));
+    TW_TRY(tw_begin_command(self, &reach, 4 * (size_t)kernel->shader.read_count, &place));
     write_arguments(&kernel->shader, arguments, (uint32_t *)place.arguments);
     self->api.vkCmdBindPipeline(place.commands, VK_PIPELINE_BIND_POINT_COMPUTE, kernel->handle);
     self->api.vkCmdBindDescriptorSets(place.commands, VK_PIPELINE_BIND_POINT_COMPUTE, self->pipelines->layout,

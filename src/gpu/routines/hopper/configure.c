@@ -57,8 +57,8 @@ pipeline_arguments tw_configure_ring(const tw_chip *chip, const tw_job *job, con
               .GATHERS = ring->gathers, .OUT_ALONG_M = tw_fast_side(job, TW_OUT) == TW_ROWS,
               .DEQUANTIZES = ring->record_bytes > 0, .EXPANDS = ring->expands,
               .ROUNDS_SCALES = ring->record_bytes && job->problem->fast,
-              .MAY_SCALE_SUMS = ring->record_bytes && !ring->expands && ring->columns <= FEW_COLUMNS &&
-                                !job->problem->batch_invariant,
+              .MAY_SCALE_SUMS =
+                  ring->record_bytes && ring->columns <= FEW_COLUMNS && !job->problem->batch_invariant,
               .PROMOTES = ring->promotes, .RIGHT_SCALES = ring->right_scales,
               .IN_RUNS = tw_schedule_runs(pass, job, blueprint->k, job->sum_type), .WGMMAS = wgmmas);
 

@@ -168,6 +168,9 @@ double tw_specialized_seconds(const tw_search *search, const tw_ring *ring, int6
            fmax(seconds_of(search, ring, &work, clocks) * sorted_share(search), walking) + scattering;
 }
 
+/* Whether the next kernel's blocks cannot all start beside these. */
+static bool is_tight(const workload *work, int resident) { return resident < 2 * work->waves; }
+
 /* Blocks that dequantize fill one another's waits, so it counts how many of them an SM has at once. Returns
  * the blocks by which the busiest has more than its share. */
 static double share_processors(const tw_search *search, const tw_ring *ring, int resident, workload *work) {
@@ -179,9 +182,9 @@ static double share_processors(const tw_search *search, const tw_ring *ring, int
     shared.together = (int)fmin(resident, work->waves);
     work->product = work->steps * tw_stage_clocks(search, &shared, work->busy);
     work->filling = cost->filling * shared.together;
-    const bool is_tight = resident < 2 * work->waves;
     work->slack = (search->made.split > cluster ? cost->parted_slack : 0) +
-                  (is_tight ? cost->tight_slack : 0) + (turns > 1 ? cost->tail_slack * last_idle : 0);
+                  (is_tight(work, resident) ? cost->tight_slack : 0) +
+                  (turns > 1 ? cost->tail_slack * last_idle : 0);
     if (resident <= work->waves) return 0;
     return (cluster > 2 && cluster % 2 ? cost->odd_crowding : cost->crowding) * full / work->waves;
 }
@@ -221,6 +224,6 @@ double tw_skinny_seconds(const tw_search *search, const tw_ring *ring, int64_t t
                                                cost->exposed_us * exposed_share(search, work.busy);
     /* Set by hand, since no sample has a gate. Another product follows one that has, and cannot prefetch
      * until it finds room. */
-    const double hindering_us = ring->record_bytes && search->job->gate && resident < 2 * work.waves ? 2 : 0;
+    const double hindering_us = ring->record_bytes && search->job->gate && is_tight(&work, resident) ? 2 : 0;
     return 1e-6 * (launch_us + hindering_us) + seconds_of(search, ring, &work, clocks);
 }

@@ -100,8 +100,8 @@ static double working_clocks(const tw_search *search, const tw_ring *ring, traff
             ? expanding * (waiting + wgmmas * record_clocks(search, ring) + math * cost->exposed_math)
             : 0;
     const double receiving = stage.received / cost->receiving_rate;
-    const double pacing[] = {latency / ring->together, cost->least / ring->together};
-    const double limits[] = {math, shared, dequantizing, stage.issued, receiving, l2, pacing[0], pacing[1]};
+    const double late = latency / ring->together, least = cost->least / ring->together;
+    const double limits[] = {math, shared, dequantizing, stage.issued, receiving, l2, late, least};
     return combined(limits, TW_COUNT(limits)) + cost->l2_power * l2 + cost->operand_power * reading;
 }
 
